@@ -1,0 +1,1 @@
+"""Pure folds of the journal and of the readings."""

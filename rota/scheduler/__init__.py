@@ -1,0 +1,1 @@
+"""The pure scheduler: no I/O, no clock, no random source."""

@@ -1,0 +1,1 @@
+"""Kafka clients, the journal on Kafka, and the Faust processors."""
