@@ -1,0 +1,60 @@
+"""Find Java and Maven, or bring conda-forge's into the cache."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from rota.local.errors import LocalError
+
+MIN_JAVA_VERSION = 17
+PACKAGES = ["openjdk 21.*", "maven 3.*"]
+
+Say = Callable[[str], None]
+
+
+def find_java(cache: Path, say: Say) -> Path:
+    """The first Java that is new enough: JAVA_HOME's, the one on the PATH, or our own."""
+    java_home = os.environ.get("JAVA_HOME")
+    for found in (java_home and shutil.which("java", path=f"{java_home}/bin"), shutil.which("java")):
+        if found and _version(found) >= MIN_JAVA_VERSION:
+            return Path(found).resolve()
+    return _tools(cache, say) / "lib/jvm/bin/java"
+
+
+def find_maven(cache: Path, say: Say) -> Path:
+    found = shutil.which("mvn")
+    return Path(found) if found else _tools(cache, say) / "bin/mvn"
+
+
+def _version(java: str) -> int:
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    found = re.search(r'version "(\d+)', banner)
+    return int(found[1]) if found else 0
+
+
+def _tools(cache: Path, say: Say) -> Path:
+    prefix = cache / "tools"
+    done = prefix / "complete"
+    if not done.exists():
+        say(f"Installing Java and Maven from conda-forge into {prefix} (once, about 600 MB)")
+        try:
+            asyncio.run(_install(prefix, cache / "packages"))
+        except Exception as error:  # rattler's errors share no base
+            reason = str(error).strip().partition("\n")[0]
+            raise LocalError(
+                f"Kafka needs Java {MIN_JAVA_VERSION} or later and Maven, and fetching them failed ({reason}); "
+                "install them (Debian and Ubuntu: apt install default-jre-headless maven), or use --kafka."
+            ) from None
+        done.touch()
+    return prefix
+
+
+async def _install(prefix: Path, packages: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, cache_dir=packages, show_progress=False)

@@ -1,0 +1,129 @@
+"""Read settings: a flag wins over a ROTA_* variable, which wins over $ROTA_HOME/rota.toml."""
+
+import csv
+import io
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+
+import msgspec
+import platformdirs
+
+from rota.schemas.settings import Settings
+
+MAX_FILE_BYTES = 1 << 20
+
+S = TypeVar("S", bound=Settings)
+
+
+class SettingsError(ValueError):
+    """A setting that cannot be used. The message names where it came from."""
+
+
+class Setting(NamedTuple):
+    """One field of a settings class, as users meet it."""
+
+    field: str
+    key: str
+    type: Any
+    default: Any
+    description: str
+    secret: bool
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "ROTA_" + self.key.upper()
+
+    @property
+    def repeats(self) -> bool:
+        return get_origin(self.type.__origin__) is tuple
+
+
+def describe(cls: type[Settings]) -> list[Setting]:
+    """The settings that a class declares, in order."""
+    found = []
+    for field in msgspec.structs.fields(cls):
+        meta = next(item for item in get_args(field.type)[1:] if item.description)
+        secret = meta.extra["secret"]
+        found.append(
+            Setting(field.name, field.encode_name, field.type, field.default, meta.description, secret)
+        )
+    return found
+
+
+def home_folder() -> Path:
+    """ROTA_HOME, or the platform's data folder."""
+    return Path(os.environ.get("ROTA_HOME") or platformdirs.user_data_dir("rota")).expanduser().absolute()
+
+
+def read_file(home: Path) -> dict[str, Any]:
+    """The keys of rota.toml, or none where there is no such file."""
+    path = home / "rota.toml"
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SettingsError(f"{path} is larger than 1 MiB; it should hold only settings.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8; save it again as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"{path} cannot be read: {error}.") from None
+
+
+def load(cls: type[S], flags: Mapping[str, Any] | None = None) -> S:
+    """Build `cls` from the file, the environment and `flags`, in which None means "not given"."""
+    home = home_folder()
+    in_file = read_file(home)
+    values = {}
+    for setting in describe(cls):
+        flag = (flags or {}).get(setting.key)
+        if flag is not None and flag != ():
+            values[setting.field] = _convert(setting, flag, setting.flag, Path.cwd())
+        elif text := os.environ.get(setting.variable):
+            value = next(csv.reader([text], skipinitialspace=True)) if setting.repeats else text
+            values[setting.field] = _convert(setting, value, setting.variable, Path.cwd())
+        elif setting.key in in_file:
+            source = f"{setting.key} in {home / 'rota.toml'}"
+            values[setting.field] = _convert(setting, in_file[setting.key], source, home)
+    try:
+        return cls(**values)
+    except ValueError as error:
+        raise SettingsError(f"{str(error).rstrip('.')}.") from None
+
+
+def to_environment(*settings: Settings) -> dict[str, str]:
+    """The variables from which another process loads the same settings."""
+    return {
+        setting.variable: _as_text(value)
+        for group in settings
+        for setting in describe(type(group))
+        if (value := getattr(group, setting.field)) is not None
+    }
+
+
+def _convert(setting: Setting, value: object, source: str, base: Path) -> Any:
+    def to_path(_: type, text: str) -> Path:
+        return base / Path(text).expanduser()
+
+    if setting.repeats and isinstance(value, str):
+        value = [value]
+    try:
+        return msgspec.convert(value, setting.type, strict=False, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        shown = "" if setting.secret else f" {value!r}"
+        raise SettingsError(f"{source} cannot take the value{shown}: {error}.") from None
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        row = io.StringIO()
+        csv.writer(row, lineterminator="").writerow(value)
+        return row.getvalue()
+    return str(value).lower() if isinstance(value, bool) else str(value)

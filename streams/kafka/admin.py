@@ -1,0 +1,109 @@
+"""Questions to Kafka about itself: is it there, does it know us, where do its partitions end."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec
+
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.config import client_config
+from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, explain
+
+TIMEOUT_S = 10.0
+_TRY_S = 0.5
+_PAUSE_S = 0.05
+
+
+@contextmanager
+def explained(kafka: KafkaSettings) -> Iterator[None]:
+    """Raise confluent-kafka's exceptions as ours."""
+    try:
+        yield
+    except KafkaException as failure:
+        raise explain(kafka, failure.args[0]) from None
+
+
+class Admin:
+    """A connection for metadata. Every call blocks for at most `timeout_s`, and may be made from any thread.
+
+    It is apart from any reader's connection, where a request would queue behind the waiting fetch.
+    """
+
+    def __init__(self, kafka: KafkaSettings, timeout_s: float = TIMEOUT_S) -> None:
+        self.kafka = kafka
+        self.timeout_s = timeout_s
+        errors: list[KafkaError] = []
+        self._errors = errors
+        with explained(kafka):
+            self.client = AdminClient({**client_config(kafka), "error_cb": errors.append})
+
+    def metadata(self, topic: str | None = None) -> ClusterMetadata:
+        """The brokers and topics. Wrong credentials raise at once, an absent broker after the timeout."""
+        deadline = time.monotonic() + self.timeout_s
+        try_s = _TRY_S
+        while True:
+            try:
+                found: ClusterMetadata = self.client.list_topics(topic, timeout=try_s)
+            except KafkaException as failure:
+                self._raise_refusal()
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    raise explain(self.kafka, failure.args[0]) from None
+                try_s = min(try_s * 1.5, left_s + _PAUSE_S)
+            else:
+                return found
+
+    def partitions(self, topic: str) -> list[int]:
+        """The partitions of a topic such as `orders`, once each has a leader."""
+        name = self.kafka.topic(topic)
+        deadline = time.monotonic() + self.timeout_s
+        while True:
+            found = self.metadata(name).topics[name]
+            if found.error is None and all(part.leader >= 0 for part in found.partitions.values()):
+                return sorted(found.partitions)
+            if found.error is not None and found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise explain(self.kafka, found.error)
+            if time.monotonic() > deadline:
+                raise KafkaUnreachable(
+                    f"The topic {name} is missing or has no leader on {self.kafka.servers}; "
+                    "start a processor, which creates it, or check topic_prefix."
+                )
+            time.sleep(_PAUSE_S)
+
+    def first_offsets(self, topic: str) -> dict[int, int]:
+        """For each partition, the offset of its oldest record."""
+        return self._offsets(topic, OffsetSpec.earliest())
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        """For each partition, the offset that its next record will get."""
+        return self._offsets(topic, OffsetSpec.latest())
+
+    def offsets_at(self, topic: str, time_s: float) -> dict[int, int]:
+        """For each partition, the first offset written at or after a Unix time, or else its end."""
+        ends = self.end_offsets(topic)
+        found = self._offsets(topic, OffsetSpec.for_timestamp(max(0, int(time_s * 1000))))
+        return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
+
+    def _offsets(self, topic: str, spec: Any) -> dict[int, int]:
+        deadline = time.monotonic() + self.timeout_s
+        while True:
+            asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
+            try:
+                with explained(self.kafka):
+                    answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
+                    return {part.partition: answer.result().offset for part, answer in answers.items()}
+            except KafkaUnreachable:
+                # A partition that is new, or changing leaders, refuses for a moment.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_PAUSE_S)
+
+    def _raise_refusal(self) -> None:
+        self.client.poll(0)
+        problems = [explain(self.kafka, error) for error in self._errors]
+        self._errors.clear()
+        for problem in problems:
+            if isinstance(problem, KafkaRefused):
+                raise problem from None

@@ -1,0 +1,93 @@
+"""librdkafka's settings, tuned for a short hop and an idle process that sleeps."""
+
+import logging
+from typing import Any
+
+from confluent_kafka import KafkaError
+
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.errors import KafkaRefused
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = 1_000_000
+
+# librdkafka wants a group even of a consumer that never joins one, and asks the broker about it.
+UNJOINED_GROUP = "rota-tail"
+
+
+def security_protocol(kafka: KafkaSettings) -> str:
+    transport = "SSL" if kafka.encrypted else "PLAINTEXT"
+    return f"SASL_{transport}" if kafka.user else transport
+
+
+def connection(kafka: KafkaSettings) -> dict[str, str]:
+    """Where Kafka is and who we are: all that kcat or another librdkafka client needs."""
+    config = {"bootstrap.servers": kafka.servers, "security.protocol": security_protocol(kafka)}
+    if kafka.user:
+        config["sasl.mechanisms"] = kafka.mechanism
+        config["sasl.username"] = kafka.user
+        config["sasl.password"] = kafka.password
+    if kafka.authority:
+        config["ssl.ca.location"] = str(kafka.authority)
+    if kafka.encrypted:
+        config["ssl.endpoint.identification.algorithm"] = "https"
+    return config
+
+
+def client_config(kafka: KafkaSettings) -> dict[str, Any]:
+    if kafka.authority and not kafka.authority.is_file():
+        raise KafkaRefused(f"{kafka.authority} is missing; set kafka_authority to a PEM file.")
+    return {
+        **connection(kafka),
+        "client.id": "rota",
+        "socket.nagle.disable": True,
+        "socket.keepalive.enable": True,
+        # The defaults leave a client away for up to 10 s after a broker is back, and wait
+        # 30 s for a host that drops packets.
+        "reconnect.backoff.ms": 50,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.connection.setup.timeout.ms": 10_000,
+        "socket.timeout.ms": 15_000,
+        "retry.backoff.ms": 20,
+        "allow.auto.create.topics": False,
+        "enable.metrics.push": False,
+        "log_level": 2,
+        "error_cb": _log_error,
+    }
+
+
+def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
+    return {
+        **client_config(kafka),
+        "enable.idempotence": True,
+        "acks": "all",
+        "linger.ms": 0,
+        "partitioner": "murmur2_random",  # as aiokafka and Java do
+        "compression.type": "lz4",
+        "message.max.bytes": MAX_REQUEST_BYTES,
+        "queue.buffering.max.kbytes": 64 * 1024,
+    }
+
+
+def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
+    return {
+        **client_config(kafka),
+        "group.id": UNJOINED_GROUP,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "error",
+        "isolation.level": "read_uncommitted",
+        "check.crcs": True,
+        # The broker answers as soon as there is a record, so this wait costs no latency.
+        "fetch.wait.max.ms": 500,
+        "fetch.error.backoff.ms": 100,
+        "fetch.queue.backoff.ms": 5,
+        "fetch.max.bytes": 4 << 20,
+        "queued.max.messages.kbytes": 8 * 1024,
+    }
+
+
+def _log_error(error: KafkaError) -> None:
+    if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        log.warning("Kafka: %s", error.str())

@@ -1,0 +1,50 @@
+"""What can go wrong with Kafka, each as one sentence with the cause and the fix."""
+
+from confluent_kafka import KafkaError
+
+from rota.schemas.settings.kafka import KafkaSettings
+
+_DENIALS = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+
+
+class KafkaProblem(Exception):
+    """The base of every error that this package raises."""
+
+
+class KafkaUnreachable(KafkaProblem):
+    """No answer in time. Trying again may help."""
+
+
+class KafkaRefused(KafkaProblem):
+    """Wrong credentials, an untrusted certificate, a missing right or an unsafe topic."""
+
+
+class OffsetMissing(KafkaProblem):
+    """The records that a reader needs next are not in the topic."""
+
+
+def explain(kafka: KafkaSettings, error: KafkaError) -> KafkaProblem:
+    """Turn one of librdkafka's errors into ours."""
+    where = f"Kafka at {kafka.servers}"
+    if error.code() == KafkaError._AUTHENTICATION:
+        return KafkaRefused(
+            f"{where} refused the user {kafka.user!r} with {kafka.mechanism}; "
+            "check kafka_user, ROTA_KAFKA_PASSWORD and kafka_mechanism."
+        )
+    if error.code() == KafkaError._SSL and "certificate verify failed" in error.str():
+        return KafkaRefused(
+            f"The certificate of {where} is not trusted, or is for another name; "
+            "set kafka_authority to the authority that signed it, and use a name that it lists."
+        )
+    if error.code() in _DENIALS:
+        return KafkaRefused(f"{where} does not let {kafka.user!r} do this ({error.str()}); check its ACLs.")
+    if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._ALL_BROKERS_DOWN):
+        return KafkaUnreachable(
+            f"{where} does not answer; check that it is running, and whether it wants SASL "
+            "(kafka_user) or TLS (kafka_tls)."
+        )
+    return KafkaUnreachable(f"{where} failed a request: {error.str()}.")

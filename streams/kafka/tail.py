@@ -1,0 +1,172 @@
+"""Read a topic from a known place, without a consumer group."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, NamedTuple, Self
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition, murmur2
+
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.admin import TIMEOUT_S, Admin, explained
+from rota.streams.kafka.config import consumer_config
+from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, OffsetMissing, explain
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH_RECORDS = 500
+_POLL_S = 0.2
+
+
+class Record(NamedTuple):
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes  # empty for a tombstone
+    time: float  # when the broker wrote it, in Unix seconds
+
+
+class Since(NamedTuple):
+    """Start with what was written at or after this Unix time."""
+
+    time: float
+
+
+Start = Literal["start", "end"] | Since | Mapping[int, int]
+
+
+class Tail:
+    """A reader of one topic, for one thread or one task at a time.
+
+    Making one blocks until its starting offsets are known, so that "end" misses nothing sent afterwards.
+    From then on it outlasts any absence of Kafka.
+
+    `start` may map partitions to the next offset wanted; those left out begin at their first record.
+    With `key`, only that key's partition is read and other keys are dropped. A record that is wanted but
+    gone raises OffsetMissing, unless `lossy` lets the reader go on from the oldest one.
+    """
+
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        topic: str,
+        start: Start = "start",
+        *,
+        key: str | None = None,
+        lossy: bool = False,
+        timeout_s: float = TIMEOUT_S,
+    ) -> None:
+        self._kafka = kafka
+        self._topic = topic
+        self._key = None if key is None else key.encode()
+        self._timeout_s = timeout_s
+        #: For each partition, the offset after the last record read.
+        self.offsets = _starting_offsets(Admin(kafka, timeout_s), topic, start)
+        if key is not None:
+            partition = murmur2(key.encode(), len(self.offsets))
+            self.offsets = {partition: self.offsets[partition]}
+        self._closed = False
+        self._reading = threading.Lock()
+        reset = "earliest" if lossy else "error"
+        with explained(kafka):
+            self._consumer = Consumer({**consumer_config(kafka), "auto.offset.reset": reset})
+            self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
+
+    def read(self, timeout_s: float = _POLL_S, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
+        """Wait for a record, and return it at once with those behind it. Empty when the time is up."""
+        with self._reading, explained(self._kafka):
+            # consume() alone would wait out the whole timeout for a partial batch.
+            if self._closed or (first := self._consumer.poll(timeout_s)) is None:
+                return []
+            messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
+        return [record for message in messages if (record := self._accept(message))]
+
+    def end_offsets(self) -> dict[int, int]:
+        """Ask where this reader's partitions end now. Blocks; to ask often, keep an Admin."""
+        ends = Admin(self._kafka, self._timeout_s).end_offsets(self._topic)
+        return {partition: ends[partition] for partition in self.offsets}
+
+    def reached(self, ends: Mapping[int, int]) -> bool:
+        return all(offset >= ends[partition] for partition, offset in self.offsets.items())
+
+    def catch_up(self) -> Iterator[list[Record]]:
+        """Batches, until all that the topic held at this call is read. The last may run past that."""
+        ends = self.end_offsets()
+        while not self.reached(ends):
+            before = dict(self.offsets)
+            if batch := self.read(self._timeout_s):
+                yield batch
+            elif self.offsets == before and self._closed:
+                return
+            elif self.offsets == before:
+                self.end_offsets()  # raises if Kafka has gone
+
+    async def batches(self) -> AsyncIterator[list[Record]]:
+        """Batches as they come, until `close`. A thread waits for them, so the loop never polls.
+
+        Cancelling the reading task may drop a batch: start a new Tail from the last record handled.
+        """
+        loop = asyncio.get_running_loop()
+        stop = threading.Event()
+        waiter = ThreadPoolExecutor(1, thread_name_prefix=f"tail-{self._topic}")
+        try:
+            while batch := await loop.run_in_executor(waiter, self._wait_for_batch, stop):
+                yield batch
+        finally:
+            stop.set()
+            waiter.shutdown(wait=False)
+
+    def close(self) -> None:
+        """May be called from any thread. Waits for a read in progress."""
+        if not self._closed:
+            self._closed = True
+            with self._reading:
+                self._consumer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait_for_batch(self, stop: threading.Event) -> list[Record]:
+        while not (self._closed or stop.is_set()) and threading.main_thread().is_alive():
+            if batch := self.read():
+                return batch
+        return []
+
+    def _accept(self, message: Message) -> Record | None:
+        partition, offset = message.partition() or 0, message.offset() or 0
+        if error := message.error():
+            self._raise_if_lasting(error, partition)
+            return None
+        self.offsets[partition] = offset + 1
+        key = message.key()
+        if self._key is not None and key != self._key:
+            return None
+        return Record(partition, offset, key, message.value() or b"", message.timestamp()[1] / 1000)
+
+    def _raise_if_lasting(self, error: KafkaError, partition: int) -> None:
+        where = f"Offset {self.offsets.get(partition)} of {self._kafka.topic(self._topic)}"
+        if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
+            raise OffsetMissing(f"{where} is not in Kafka: the topic was cut short or replaced.")
+        if error.code() in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError.INVALID_MSG):
+            raise OffsetMissing(f"{where} is damaged ({error.str()}); restore a backup.")
+        problem = explain(self._kafka, error)
+        if isinstance(problem, KafkaUnreachable) or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            log.debug("While reading %s: %s", self._topic, error.str())
+        elif isinstance(problem, KafkaRefused):
+            raise problem
+
+
+def _starting_offsets(admin: Admin, topic: str, start: Start) -> dict[int, int]:
+    if start == "end":
+        return admin.end_offsets(topic)
+    if isinstance(start, Since):
+        return admin.offsets_at(topic, start.time)
+    first = admin.first_offsets(topic)
+    if isinstance(start, str):
+        return first
+    return {partition: start.get(partition, offset) for partition, offset in first.items()}

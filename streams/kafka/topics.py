@@ -1,0 +1,142 @@
+"""Rota's topics: what each keeps, their creation, and the refusal of settings that would lose the journal."""
+
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.admin import Admin, explained
+from rota.streams.kafka.errors import KafkaRefused
+
+JOURNAL = "journal"
+COMMANDS = "commands"
+REPORTS = "reports"
+ORDERS = "orders"
+RESOURCES = "resources"
+RESOURCES_LATEST = "resources.latest"
+LOGS = "logs"
+EVENTS = "events"
+SNAPSHOTS = "snapshots"
+
+MAX_REPLICATION = 3
+_HOUR_MS = 3_600_000
+_DAY_MS = 24 * _HOUR_MS
+_MIB = 1 << 20
+_GIB = 1 << 30
+
+
+class Plan(NamedTuple):
+    """How a topic is made. `size_bytes` is for all its partitions together."""
+
+    keyed: bool
+    kept_ms: int = -1
+    size_bytes: int = -1
+    compacted: bool = False
+
+
+PLANS = {
+    JOURNAL: Plan(keyed=False),
+    COMMANDS: Plan(keyed=False, kept_ms=6 * _HOUR_MS, size_bytes=_GIB),
+    REPORTS: Plan(keyed=False, kept_ms=6 * _HOUR_MS, size_bytes=_GIB),
+    ORDERS: Plan(keyed=True, kept_ms=6 * _HOUR_MS, size_bytes=_GIB),
+    RESOURCES: Plan(keyed=True, kept_ms=7 * _DAY_MS, size_bytes=8 * _GIB),
+    RESOURCES_LATEST: Plan(keyed=True, compacted=True),
+    LOGS: Plan(keyed=True, kept_ms=7 * _DAY_MS, size_bytes=16 * _GIB),
+    EVENTS: Plan(keyed=True, kept_ms=30 * _DAY_MS, size_bytes=8 * _GIB),
+    SNAPSHOTS: Plan(keyed=False, compacted=True),
+}
+
+
+def ensure_topics(kafka: KafkaSettings, timeout_s: float = 30.0) -> None:
+    """Create the topics that are missing, and check the rest. Several servers may do this at once."""
+    admin = Admin(kafka, timeout_s)
+    cluster = admin.metadata()
+    replication = kafka.replication or min(len(cluster.brokers), MAX_REPLICATION)
+    missing = [
+        NewTopic(
+            kafka.topic(topic),
+            num_partitions=kafka.partitions if plan.keyed else 1,
+            replication_factor=replication,
+            config=_topic_config(topic, kafka.partitions, replication),
+        )
+        for topic, plan in PLANS.items()
+        if kafka.topic(topic) not in cluster.topics
+    ]
+    if missing:
+        _create(admin, missing)
+    _check_partitions(kafka, {topic: len(admin.partitions(topic)) for topic in PLANS})
+    _check_journal(admin)
+
+
+def _topic_config(topic: str, partitions: int, replication: int) -> dict[str, str]:
+    plan = PLANS[topic]
+    config = {
+        "cleanup.policy": "compact" if plan.compacted else "delete",
+        "min.insync.replicas": "2" if replication >= 3 else "1",
+        "unclean.leader.election.enable": "false",
+        # A node's clock may be wrong, and retention and reading from a time both go by timestamps.
+        "message.timestamp.type": "LogAppendTime",
+    }
+    if not plan.compacted:
+        share = partitions if plan.keyed else 1
+        config["retention.ms"] = str(plan.kept_ms)
+        config["retention.bytes"] = str(plan.size_bytes // share if plan.size_bytes > 0 else -1)
+    if topic != JOURNAL:
+        # Kafka deletes and compacts only whole, closed segments.
+        config["segment.bytes"] = str(16 * _MIB if plan.compacted else 64 * _MIB)
+        config["segment.ms"] = str(_HOUR_MS if plan.kept_ms < _DAY_MS else _DAY_MS)
+    elif replication == 1:
+        config["flush.messages"] = "1"  # there is no second copy to survive a power cut
+    return config
+
+
+def _create(admin: Admin, topics: list[NewTopic]) -> None:
+    for name, created in admin.client.create_topics(topics, request_timeout=admin.timeout_s).items():
+        try:
+            created.result()
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise KafkaRefused(
+                    f"Kafka at {admin.kafka.servers} would not create {name}: {error.str().rstrip('.')}; "
+                    "check `replication` and the user's rights."
+                ) from None
+
+
+def _check_partitions(kafka: KafkaSettings, counts: dict[str, int]) -> None:
+    for topic, plan in PLANS.items():
+        if not plan.keyed and counts[topic] != 1:
+            raise KafkaRefused(
+                f"{kafka.topic(topic)} has {counts[topic]} partitions, so its records have no one order; "
+                "create it with one, or choose another topic_prefix."
+            )
+    if counts[RESOURCES] != counts[RESOURCES_LATEST]:
+        raise KafkaRefused(
+            f"{kafka.topic(RESOURCES_LATEST)} needs as many partitions as {kafka.topic(RESOURCES)}; "
+            "add partitions to the one with fewer."
+        )
+
+
+def _check_journal(admin: Admin) -> None:
+    name = admin.kafka.topic(JOURNAL)
+    resource = ConfigResource(ResourceType.TOPIC, name)
+    with explained(admin.kafka):
+        config = admin.client.describe_configs([resource], request_timeout=admin.timeout_s)[resource].result()
+    safe = {
+        "cleanup.policy": "delete",
+        "retention.ms": "-1",
+        "retention.bytes": "-1",
+        "unclean.leader.election.enable": "false",
+    }
+    for key, wanted in safe.items():
+        if config[key].value != wanted:
+            raise KafkaRefused(
+                f"{name} has {key}={config[key].value}, which would lose history; set it to {wanted}."
+            )
+    copies = len(admin.metadata(name).topics[name].partitions[0].replicas)
+    if copies >= 3 and int(config["min.insync.replicas"].value) < 2:
+        raise KafkaRefused(
+            f"{name} has min.insync.replicas=1, so losing one broker could lose history; set it to 2."
+        )
