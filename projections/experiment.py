@@ -1,0 +1,165 @@
+"""Experiments, their groups of jobs and the attempts under way, in the live state."""
+
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+
+from rota.schemas.archive import Tries
+from rota.schemas.experiment import ExperimentSpec, GroupSpec, Shape
+from rota.schemas.ids import JOB_OUTCOMES, ExperimentOutcome, ExperimentState, JobState, Reason
+from rota.schemas.indices import Indices, Ranges
+
+Phase = Literal[
+    "blocked", "queued", "deferred", "paused", "placed", "succeeded", "failed", "cancelled", "skipped"
+]
+"""Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt, which has the detail."""
+
+WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
+
+
+class Rank(Struct, omit_defaults=True, gc=False):
+    node: str
+    gpus: list[int]
+    ordered: bool
+    """Whether its node was told to start it. A gang's later ranks wait for the rendezvous port."""
+    started: bool = False
+    ended: bool = False
+    ports: dict[str, int] = {}
+
+
+class Ending(Struct, gc=False):
+    reason: Reason
+    exit_code: int | None
+    message: str
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    job: str
+    experiment: int
+    group: str
+    index: int
+    number: int
+    shape: Shape
+    ranks: list[Rank]
+    placed_at: float
+    previous_node: str | None = None
+    started_at: float | None = None
+    paused_at: float | None = None
+    paused_seconds: float = 0.0
+    """Of pauses that are over."""
+    elapsed: float = 0.0
+    """The longest of its ranks that have ended."""
+    stopping: Ending | None = None
+
+    @property
+    def state(self) -> JobState:
+        if self.stopping is not None:
+            return "stopping"
+        if self.paused_at is not None:
+            return "paused"
+        return "starting" if self.started_at is None else "running"
+
+    def run_seconds(self, now: float) -> float:
+        """How long it has run, without paused time."""
+        if self.started_at is None:
+            return 0.0
+        until = now if self.paused_at is None else self.paused_at
+        return max(0.0, until - self.started_at - self.paused_seconds)
+
+
+class Group(Struct, omit_defaults=True, gc=False):
+    """One entry of an experiment's `jobs`: a single job, or a grid."""
+
+    experiment: int
+    name: str
+    order: int
+    """Its place in the file."""
+    spec: GroupSpec
+    size: int
+    priority: int
+    jobs: dict[Phase, Indices]
+    """Every index is in exactly one set, and no set is empty."""
+    unfinished: int
+    unfinished_needs: int
+    queued_at: float
+    """Since when it has had queued jobs without a break."""
+    dependants: list[str] = []
+    tried: dict[int, Tries] = {}
+    deferred_until: dict[int, float] = {}
+    runs: int = 0
+    run_seconds: float = 0.0
+    run_squares: float = 0.0
+    """With the two before it, the count, sum and sum of squares of its successful run times."""
+
+    def count(self, phase: Phase) -> int:
+        found = self.jobs.get(phase)
+        return 0 if found is None else found.size
+
+    def select(self, phases: tuple[Phase, ...], index: int | None = None) -> Ranges:
+        """The jobs in these phases, or only the one with that index."""
+        if index is not None:
+            return [(index, index + 1)] if self.phase(index) in phases else []
+        return sorted(span for phase in phases if phase in self.jobs for span in self.jobs[phase].ranges())
+
+    def phase(self, index: int) -> Phase:
+        for phase, members in self.jobs.items():
+            if index in members:
+                return phase
+        raise IndexError(f"{self.experiment}/{self.name} has no job {index}")
+
+    def ref(self, index: int) -> str:
+        return f"{self.experiment}/{self.spec.job_name(self.name, index)}"
+
+    @property
+    def at_max_parallel(self) -> bool:
+        return self.spec.max_parallel is not None and self.count("placed") >= self.spec.max_parallel
+
+
+class Experiment(Struct, omit_defaults=True, gc=False):
+    id: int
+    user: str
+    spec: ExperimentSpec
+    submitted_at: float
+    groups: dict[str, Group]
+    counts: dict[JobState, int]
+    """Its jobs by the state that users see. A state that none is in may be there as 0."""
+    unfinished: int
+    """Groups, not jobs."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: ExperimentOutcome | None = None
+    cancelled: bool = False
+    held: str | None = None
+    nodes: dict[str, None] = {}
+    """Every node that it has been placed on."""
+
+    @property
+    def state(self) -> ExperimentState:
+        return self.outcome or ("queued" if self.started_at is None else "running")
+
+
+def shown_as(phase: Phase) -> JobState:
+    """The state that users see. For a placed job it is the first; its attempt knows better."""
+    if phase == "deferred":
+        return "queued"
+    return "starting" if phase == "placed" else phase
+
+
+def job_state(group: Group, index: int, attempts: dict[str, Attempt]) -> JobState:
+    attempt = attempts.get(group.ref(index))
+    return attempt.state if attempt else shown_as(group.phase(index))
+
+
+def group_counts(group: Group, attempts: dict[str, Attempt]) -> dict[JobState, int]:
+    counts: Counter[JobState] = Counter()
+    for phase, members in group.jobs.items():
+        if phase == "placed":
+            counts.update(job_state(group, index, attempts) for index in members)
+        else:
+            counts[shown_as(phase)] += len(members)
+    return dict(counts)
+
+
+def is_final(phase: Phase) -> bool:
+    return phase in JOB_OUTCOMES

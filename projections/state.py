@@ -1,0 +1,68 @@
+"""The live state: what the journal's facts add up to. Only `apply` changes it."""
+
+from collections import OrderedDict
+
+from sortedcontainers import SortedList
+
+from rota.projections.account import Account
+from rota.projections.experiment import Attempt, Experiment, Group
+from rota.projections.node import Node
+from rota.projections.queue import Queue
+from rota.schemas.experiment import Shape
+from rota.schemas.facts import Reservation
+from rota.schemas.policy import Policy, Token
+
+REMEMBERED_COMMANDS = 50_000
+REMEMBERED_SHAPES = 1024
+
+
+class BrokenInvariant(Exception):
+    """The state contradicts itself, or a fact cannot follow from it."""
+
+
+class State:
+    def __init__(self) -> None:
+        self.timeline = ""
+        self.position = 0
+        self.now = 0.0
+        """The time of the last fact."""
+        self.last_experiment = 0
+        self.experiments: dict[int, Experiment] = {}
+        self.attempts: dict[str, Attempt] = {}
+        """Those under way, by the job's reference. So a job has at most one."""
+        self.nodes: dict[str, Node] = {}
+        self.accounts: dict[str, Account] = {}
+        """By policy scope, for each user and project that has submitted."""
+        self.policies: dict[str, Policy] = {}
+        self.tokens: dict[str, Token] = {}
+        """By hash."""
+        self.revoked: dict[str, float] = {}
+        """When each revoked token's hash was revoked. It can never be created again."""
+        self.manifests: dict[str, str] = {}
+        """The blob that lists each project's synced folders."""
+        self.reservations: list[Reservation] = []
+        self.shapes: dict[Shape, int] = {}
+        """How many jobs of each shape were submitted; the shape seen longest ago is first."""
+        self.commands: OrderedDict[str, float] = OrderedDict()
+        """When each remembered command was decided, oldest first."""
+        self.forgotten_until = -1.0
+        """The time of the last command that is no longer remembered."""
+
+        # Indexes, which a snapshot leaves out.
+        self.queue = Queue()
+        self.timers: SortedList[tuple[float, int, str, int]] = SortedList()
+        """Deferred jobs: until when, the experiment, the group and the index."""
+        self.finished: dict[int, float] = {}
+        """When each finished experiment ended or was recalled, oldest first."""
+        self.changed_nodes: dict[str, None] = {}
+        """Nodes whose room, state or existence changed since the planner last emptied this. Not part of the state."""
+
+    def group_of(self, attempt: Attempt) -> Group:
+        return self.experiments[attempt.experiment].groups[attempt.group]
+
+    def validate(self) -> None:
+        """Cross-check every index and invariant. It costs as much as the state is large."""
+        from rota.projections.invariants import violations  # it imports this module
+
+        if found := list(violations(self)):
+            raise BrokenInvariant("; ".join(found[:10]))

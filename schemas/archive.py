@@ -1,0 +1,37 @@
+"""What is kept of a finished experiment outside the live state: enough to take it up again."""
+
+from msgspec import Struct
+
+from rota.schemas.bounds import Amount, Count, Name, Positive, Whole
+from rota.schemas.experiment import ExperimentSpec
+from rota.schemas.ids import ExperimentOutcome, JobOutcome
+from rota.schemas.indices import Ranges
+
+
+class Tries(Struct, omit_defaults=True, gc=False):
+    """The past of a job that has been placed and has not succeeded."""
+
+    attempts: Count = 0
+    failures: Count = 0
+    """Attempts that count against `retries`."""
+    losses: Count = 0
+    node: str | None = None
+    """Where the first rank of the last attempt ran."""
+
+
+class ArchivedGroup(Struct, omit_defaults=True):
+    priority: Whole
+    jobs: dict[JobOutcome, Ranges]
+    tried: dict[int, Tries] = {}
+
+
+class Archive(Struct):
+    id: Positive
+    user: Name
+    spec: ExperimentSpec
+    submitted_at: Amount
+    started_at: Amount | None
+    ended_at: Amount
+    outcome: ExperimentOutcome
+    groups: dict[str, ArchivedGroup]
+    nodes: list[str]

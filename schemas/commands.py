@@ -1,0 +1,136 @@
+"""Commands: what gateways ask of the scheduler on `rota.commands`. Each is answered by one `CommandDone` fact."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from rota.schemas.archive import Archive
+from rota.schemas.bounds import Amount, Count, Digest, Name, Positive, Sentence, Whole
+from rota.schemas.errands import Errand
+from rota.schemas.experiment import ExperimentSpec
+from rota.schemas.policy import Actor, Policy, Token
+
+
+class Submit(Struct, tag="submit.v1", omit_defaults=True):
+    spec: ExperimentSpec
+    rerun_of: Positive | None = None
+
+
+class JobsAction(Struct, omit_defaults=True, kw_only=True):
+    """Something to do to an experiment, or to the jobs in it that `job` names (`train`, `train.3`)."""
+
+    experiment: Positive
+    job: Name | None = None
+    archive: Archive | None = None
+    """Supplied by the gateway when the experiment has left the live state."""
+
+
+class Cancel(JobsAction, tag="cancel.v1"): ...
+
+
+class Pause(JobsAction, tag="pause.v1"): ...
+
+
+class Unpause(JobsAction, tag="unpause.v1"):
+    """Also releases an experiment that is held, when an admin asks."""
+
+
+class Retry(JobsAction, tag="retry.v1"): ...
+
+
+class SetPriority(JobsAction, tag="set_priority.v1"):
+    priority: Whole
+
+
+class Remove(JobsAction, tag="remove.v1"):
+    """Delete a finished experiment's files from the nodes that ran it. Its history stays."""
+
+
+class View(Struct, tag="view.v1"):
+    """Record that someone looked."""
+
+    experiment: Positive
+    job: Name | None
+    project: Name
+    what: Literal["logs", "resources"]
+
+
+class Drain(Struct, tag="drain.v1"):
+    node: Name
+    reason: Sentence = ""
+
+
+class Undrain(Struct, tag="undrain.v1"):
+    node: Name
+
+
+class Keep(Struct, tag="keep.v1"):
+    """Drain all but this many nodes, or take back earlier such drains to reach it."""
+
+    nodes: Count
+
+
+class RemoveNode(Struct, tag="remove_node.v1"):
+    node: Name
+
+
+class SetPolicy(Struct, tag="set_policy.v1"):
+    scope: Sentence
+    changes: Policy
+    unset: list[str] = []
+
+
+class CreateToken(Struct, tag="create_token.v1"):
+    token: Token
+
+
+class RevokeToken(Struct, tag="revoke_token.v1"):
+    id: Name
+
+
+class SendErrand(Struct, tag="send_errand.v1"):
+    """The gateway has checked that the actor may. The errand's id is the command's."""
+
+    errand: Errand
+    nodes: list[Name]
+
+
+class PublishFolders(Struct, tag="publish_folders.v1"):
+    """Replace the manifest of a project's synced folders, unless it has changed since `base`."""
+
+    project: Name
+    base: Digest | None
+    manifest: Digest
+
+
+Action = (
+    Submit
+    | Cancel
+    | Pause
+    | Unpause
+    | Retry
+    | SetPriority
+    | Remove
+    | View
+    | Drain
+    | Undrain
+    | Keep
+    | RemoveNode
+    | SetPolicy
+    | CreateToken
+    | RevokeToken
+    | SendErrand
+    | PublishFolders
+)
+
+
+class Command(Struct, tag="command.v1", omit_defaults=True):
+    id: Annotated[str, Meta(min_length=1, max_length=128)]
+    """The same id is decided once, however often it is sent."""
+    timeline: str
+    seen: Amount
+    """The time of the last fact that the gateway had read when it found no outcome for this id."""
+    actor: Actor
+    action: Action
+    fingerprint: Annotated[str, Meta(max_length=64)] = ""
+    """Kept with the outcome, so that a gateway can tell a key that was reused for another request."""

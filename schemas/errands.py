@@ -1,0 +1,29 @@
+"""Errands: work on a node's files. One stays wanted, through restarts and absences, until the node reports it done."""
+
+from msgspec import Struct
+
+from rota.schemas.bounds import Name, Positive
+
+
+class RemoveFiles(Struct, tag="remove_files", omit_defaults=True):
+    """Delete an experiment's unpacked code, outputs and logs."""
+
+    experiment: Positive
+    outputs: str | None = None
+
+
+class UploadOutputs(Struct, tag="upload_outputs", omit_defaults=True):
+    """Send the output folders of these jobs to the gateway as one blob; of all, when none is named."""
+
+    experiment: Positive
+    jobs: list[str] = []
+    outputs: str | None = None
+
+
+class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
+    """Publish the node's changes to a project's folders, and bring its copy up to date."""
+
+    project: Name
+
+
+Errand = RemoveFiles | UploadOutputs | SyncFolders

@@ -1,0 +1,98 @@
+"""Orders: what nodes are told on `rota.orders`, keyed by the node's name."""
+
+from msgspec import Struct
+
+from rota.schemas.errands import Errand
+from rota.schemas.experiment import Launch, Shape, Workspace
+from rota.schemas.ids import Reason
+
+
+class RankOrder(Struct, omit_defaults=True, gc=False):
+    job: str
+    """The job's reference, such as `42/train.3`."""
+    attempt: int
+    rank: int
+
+
+class Start(RankOrder, tag="start.v1"):
+    index: int
+    user: str
+    project: str
+    launch: Launch
+    shape: Shape
+    workspace: Workspace
+    params: dict[str, str] = {}
+    gpus: list[int] = []
+    world_size: int = 1
+    master_address: str | None = None
+    """Set when the job needs a rendezvous: a gang, or several GPUs. Rank 0 then chooses the port."""
+    master_port: int | None = None
+    previous_node: str | None = None
+
+
+class Stop(RankOrder, tag="stop.v1"):
+    """The rank ends with this reason, whatever its exit code, unless it has ended already."""
+
+    reason: Reason
+
+
+class Pause(RankOrder, tag="pause.v1"): ...
+
+
+class Unpause(RankOrder, tag="unpause.v1"): ...
+
+
+class RunErrand(Struct, tag="run_errand.v1"):
+    id: str
+    errand: Errand
+
+
+Order = Start | Stop | Pause | Unpause | RunErrand
+
+
+class Wanted(Struct, omit_defaults=True):
+    start: Start
+    stop: Reason | None = None
+    """A rank that must stop and was never started is reported as ended, without starting it."""
+    paused: bool = False
+
+
+class Sync(Struct, omit_defaults=True):
+    """A node's whole wanted state. A rank that is not listed has lost its authority and is killed."""
+
+    nonce: str | None
+    ranks: list[Wanted] = []
+    errands: list[RunErrand] = []
+
+
+class Orders(Struct, tag="orders.v1", omit_defaults=True):
+    """One record for one session of a node. All that it reflects is in the journal."""
+
+    session: str
+    timeline: str
+    position: int
+    """A node ignores a sync from before a position that it has seen."""
+    taken: int
+    """The number of the last report in the journal."""
+    number: int
+    """The number of the node's last order. Those here are the ones that lead up to it, with no gap."""
+    orders: list[Order] = []
+    sync: Sync | None = None
+
+
+class Refused(Struct, tag="refused.v1"):
+    """This session may not be the node. It says why and exits, and leaves its tasks alone."""
+
+    session: str
+    reason: str
+
+
+class Claimed(Struct, tag="claimed.v1"):
+    """There is a new leader: send again what is unconfirmed. Keyed `EVERY_NODE`, on each partition."""
+
+    epoch: int
+
+
+EVERY_NODE = "*"
+
+Dispatch = Orders | Refused | Claimed

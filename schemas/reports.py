@@ -1,0 +1,114 @@
+"""Reports: what nodes tell the scheduler on `rota.reports`."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from rota.schemas.bounds import Amount, Count, Digest, Name, Positive, Sentence, Whole
+from rota.schemas.ids import Reason
+from rota.schemas.inventory import Inventory
+
+HEARTBEAT_SECONDS = 5.0
+RESEND_SECONDS = 2.0
+MAX_METRICS = 256
+
+MASTER_PORT = ""
+"""The rendezvous port's name among an attempt's ports. No port of a user's can have it."""
+
+Metrics = Annotated[dict[str, float], Meta(max_length=MAX_METRICS)]
+
+
+class Usage(Struct, omit_defaults=True, gc=False):
+    """What one rank really used. An unknown reading is None."""
+
+    cpu_seconds: Amount | None = None
+    gpu_seconds: Amount | None = None
+    """Device time, weighted by utilisation."""
+    peak_memory_bytes: Count | None = None
+
+
+class RankReport(Struct, omit_defaults=True, gc=False):
+    job: str
+    """The job's reference, such as `42/train.3`."""
+    attempt: Positive
+    rank: Count
+
+
+class PortsChosen(RankReport, tag="ports_chosen.v1"):
+    """Sent as soon as the order is taken. A gang's other ranks are ordered only once rank 0 has sent it."""
+
+    ports: Annotated[dict[str, Count], Meta(max_length=256)]
+
+
+class TaskStarted(RankReport, tag="task_started.v1"):
+    task: Count
+
+
+class TaskEnded(RankReport, tag="task_ended.v1"):
+    task: Count
+    exit_code: Whole | None
+    """128 plus the signal's number for a task that a signal ended, as in a shell."""
+    elapsed: Amount
+
+
+class RankEnded(RankReport, tag="rank_ended.v1"):
+    """Sent once for each rank that was ordered, when its last descendant has gone."""
+
+    reason: Reason
+    exit_code: Whole | None = None
+    message: Sentence = ""
+    elapsed: Amount = 0.0
+    """By the node's own clock, without paused time."""
+    log_bytes: Count = 0
+    """The offset at which its output ends, so that readers know when they have it all."""
+    usage: Usage = field(default_factory=Usage)
+    metrics: Metrics = {}
+
+
+class InventoryChanged(Struct, tag="inventory_changed.v1"):
+    inventory: Inventory
+
+
+class ErrandDone(Struct, tag="errand_done.v1", omit_defaults=True):
+    errand: str
+    blob: Digest | None = None
+    error: Sentence | None = None
+
+
+Report = PortsChosen | TaskStarted | TaskEnded | RankEnded | InventoryChanged | ErrandDone
+
+
+class Hello(Struct):
+    """Asks for a sync. It rides on every record until a sync echoes its nonce."""
+
+    nonce: str
+    protocol: Count
+    starts: Count
+    """How often an agent has started on this state folder, which tells a restart from a rival."""
+    inventory: Inventory
+
+
+class Reports(Struct, tag="reports.v1", omit_defaults=True):
+    """One record from a node. With no reports in it, it is a heartbeat."""
+
+    node: Name
+    incarnation: Name
+    session: Name
+    timeline: str
+    """Of the last sync that this incarnation took; empty before the first."""
+    obeyed: Count
+    """The number of the last order that the node has taken in."""
+    first: Positive = 1
+    """The number of the first report here. Each incarnation counts from 1."""
+    reports: list[Report] = []
+    hello: Hello | None = None
+
+
+class Tick(Struct, tag="tick.v1"):
+    """Sent by the leader to itself, each second. Silence is counted in these, so an outage blames no node."""
+
+    epoch: Count
+    number: Count
+
+
+TICK_SECONDS = 1.0

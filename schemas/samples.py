@@ -1,0 +1,93 @@
+"""Readings on `rota.resources`, keyed by node. An unknown reading is None; ratios run from 0 to 1."""
+
+from msgspec import Struct
+
+
+class HostReading(Struct, gc=False):
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    disk_bytes: int | None = None
+    disk_total_bytes: int | None = None
+    network_in_bytes_per_second: float | None = None
+    network_out_bytes_per_second: float | None = None
+
+
+class GpuProcess(Struct, gc=False):
+    pid: int
+    memory_bytes: int | None = None
+    job: str | None = None
+
+
+class GpuReading(Struct, gc=False):
+    index: int
+    uuid: str
+    model: str
+    healthy: bool = True
+    utilization: float | None = None
+    memory_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    memory_utilization: float | None = None
+    """The share of time spent reading or writing memory, not how full it is."""
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    minor: int | None = None
+    bus_id: str | None = None
+    serial: str | None = None
+    processes: list[GpuProcess] = []
+
+
+class RankGpuReading(Struct, gc=False):
+    """One rank's own use of a device."""
+
+    index: int
+    utilization: float | None = None
+    memory_bytes: int | None = None
+    memory_total_bytes: int | None = None
+
+
+class MetricPoint(Struct, gc=False):
+    name: str
+    value: float
+    step: int | None = None
+
+
+class RankReading(Struct, gc=False):
+    job: str
+    attempt: int
+    rank: int
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    gpus: list[RankGpuReading] = []
+    container_id: str | None = None
+    progress: float | None = None
+    points: list[MetricPoint] = []
+    """What the job has reported since the last sample."""
+    ended: bool = False
+    """The rank has gone, and this carries only its last points."""
+
+
+class Sample(Struct, tag="sample.v1", gc=False):
+    node: str
+    timeline: str
+    time: float
+    """By the node's clock, which may be off. Staleness goes by the record's time, which is the broker's."""
+    interval: float
+    host: HostReading
+    gpus: list[GpuReading] = []
+    ranks: list[RankReading] = []
+    backlog_bytes: int = 0
+    """Output and reports that the node has not yet sent."""
+
+
+class Latest(Struct, tag="latest.v1", gc=False):
+    """A value of the latest-resource table, and of its changelog `rota.resources.latest`."""
+
+    received_at: float
+    sample: Sample
+    gpu_idle_since: dict[int, float] = {}
+    """By index, for the devices whose load is known and next to nothing."""
+
+    def is_stale(self, now: float) -> bool:
+        return now - self.received_at > 3 * self.sample.interval + 4
