@@ -1,0 +1,68 @@
+"""The one place where an error becomes a sentence and an exit status."""
+
+import click
+
+FAILED = 1
+BAD_INPUT = 2
+UNREACHABLE = 3
+TIMED_OUT = 124
+RUN_ERROR = 125
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+# By name, because importing a class would load its package, and an extra may not be installed.
+_STATUSES = {
+    "rota.sdk.errors.WaitTimeout": TIMED_OUT,
+    "rota.sdk.errors.Unreachable": UNREACHABLE,
+    "rota.sdk.errors.RotaError": BAD_INPUT,
+    "rota.schemas.loader.document.Invalid": BAD_INPUT,
+    "rota.schemas.settings.load.SettingsError": BAD_INPUT,
+    "rota.local.errors.LocalError": BAD_INPUT,
+    "rota.streams.kafka.errors.KafkaProblem": UNREACHABLE,
+}
+_AGENT_MODULES = {"docker", "pynvml"}
+_SHARED_MODULES = {"confluent_kafka", "filelock", "psutil"}
+_SERVER_MODULES = {
+    *("aiokafka", "apispec", "cryptography", "faust", "fsspec", "httptools"),
+    *("prometheus_client", "rattler", "starlette", "uvicorn", "uvloop"),
+}
+
+
+class Failure(Exception):
+    """Ends a command with one sentence, which gives the cause and the fix."""
+
+    def __init__(self, message: str, status: int = BAD_INPUT) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def explain(error: Exception, command: str | None) -> Failure | None:
+    """What to tell the user; None for a bug, which keeps its traceback."""
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, click.UsageError):
+        path = error.ctx.command_path if error.ctx else "rota"
+        message = " ".join(error.format_message().split())
+        asks = message.endswith(("?", "?)"))
+        return Failure(message if asks else f"{message.rstrip('.')}; see `{path} --help`.")
+    if isinstance(error, click.ClickException):
+        return Failure(error.format_message(), error.exit_code)
+    if isinstance(error, ModuleNotFoundError) and (extra := _extra(error.name or "", command)):
+        return Failure(f"This needs more of Rota than is installed; run: pip install 'rota[{extra}]'")
+    for kind in type(error).__mro__:
+        if status := _STATUSES.get(f"{kind.__module__}.{kind.__qualname__}"):
+            return Failure(str(error), status)
+    if isinstance(error, OSError) and error.strerror:
+        return Failure(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+    return None
+
+
+def _extra(module: str, command: str | None) -> str | None:
+    package = module.partition(".")[0]
+    if package == "s3fs":
+        return "s3"
+    if package not in _AGENT_MODULES | _SHARED_MODULES | _SERVER_MODULES:
+        return None
+    if command in ("up", "demo"):
+        return "agent,server"
+    return "agent" if command == "agent" or package in _AGENT_MODULES else "server"

@@ -1,0 +1,152 @@
+"""The entry point. A command's module is imported only when that command runs, to keep start-up short."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from rota.cli import errors
+
+# Section, then command: its module in this package, and its line in `rota --help`.
+SECTIONS = {
+    "Run work": {
+        "run": ("run", "Run one command on the cluster and stream its output."),
+        "submit": ("submit", "Submit an experiment file."),
+        "wait": ("wait", "Follow progress until the work ends."),
+        "logs": ("logs", "Print a job's output."),
+        "results": ("results", "Set a grid's parameters beside its metrics."),
+        "get": ("files", "Fetch a job's outputs."),
+        "sync": ("files", "Publish or remove a project's synced folders."),
+        "convert": ("convert", "Rewrite another system's file as an experiment file."),
+    },
+    "Look": {
+        "ls": ("ls", "List experiments."),
+        "show": ("show", "Show an experiment or a job."),
+        "why": ("why", "Say why a job is waiting."),
+        "nodes": ("nodes", "List the nodes, or remove one."),
+        "resources": ("resources", "Print the readings of a job or a node."),
+        "usage": ("usage", "Set hours allocated beside hours used."),
+        "events": ("events", "Print who did what, where and when."),
+        "audit": ("events", "Replay the journal and check every invariant."),
+        "simulate": ("simulate", "Try other hardware or policy on a past workload."),
+    },
+    "Change work": {
+        "cancel": ("controls", "Stop jobs for good."),
+        "pause": ("controls", "Freeze running jobs, which keep their resources."),
+        "unpause": ("controls", "Let paused jobs go on."),
+        "retry": ("controls", "Queue again what did not succeed."),
+        "rerun": ("controls", "Run an experiment again, as a new one."),
+        "set": ("controls", "Change the priority of jobs."),
+        "rm": ("controls", "Delete a finished experiment's files from the nodes."),
+    },
+    "Keep a cluster": {
+        "demo": ("cluster", "Start a cluster and run an example."),
+        "up": ("cluster", "Start a whole cluster on this machine."),
+        "down": ("cluster", "Stop it."),
+        "status": ("cluster", "Show its addresses, leader and processes."),
+        "login": ("cluster", "Use a cluster that runs elsewhere."),
+        "join-token": ("cluster", "Make a token with which a node joins."),
+        "agent": ("roles", "Make this machine a node."),
+        "processor": ("roles", "Run the scheduler and telemetry alone."),
+        "gateway": ("roles", "Run the HTTP gateway alone."),
+        "drain": ("nodes", "Give a node no new work."),
+        "undrain": ("nodes", "Let a drained node take work again."),
+        "policy": ("policy", "Show or set weights, quotas and limits."),
+        "token": ("tokens", "Create, list or revoke users' tokens."),
+        "kafka-config": ("cluster", "Print a configuration file for kcat."),
+        "backup": ("backup", "Save the journal."),
+        "restore": ("backup", "Restore a backup."),
+        "completion": ("completion", "Print the script that completes commands in a shell."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"rota.cli.{COMMANDS[cmd_name][0]}")
+        attribute = cmd_name.replace("-", "_")
+        command: click.Command = getattr(module, f"{attribute}_", None) or getattr(module, attribute)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], COMMANDS, 1)
+            fix = f"did you mean `rota {near[0]}`?" if near else "`rota --help` lists them."
+            raise errors.Failure(f"There is no command {args[0]!r}; {fix}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(12), line) for name, (_, line) in section.items()])
+
+    def shell_complete(
+        self, ctx: click.Context, incomplete: str
+    ) -> "list[click.shell_completion.CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [CompletionItem(name, help=COMMANDS[name][1]) for name in names] + options
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Caught here, since click would print "Aborted!" for one, and exit with 1 for the other.
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(errors.INTERRUPTED) from None
+        except BrokenPipeError:
+            _leave_quietly()
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="rota", message="rota %(version)s")
+def rota() -> None:
+    """Run and watch jobs on your own CPU and GPU machines.
+
+    \b
+    Example:
+      rota up --detach
+      rota run --gpus 1 -- python train.py
+    """
+
+
+def main() -> NoReturn:
+    command = sys.argv[1] if len(sys.argv) > 1 else None
+    try:
+        status = rota.main(prog_name="rota", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        status = 0
+    except click.Abort:
+        status = errors.INTERRUPTED
+    except BrokenPipeError:
+        _leave_quietly()
+    except Exception as error:
+        failure = errors.explain(error, command)
+        if failure is None:
+            raise
+        from rota.cli.output import note
+
+        note(f"rota: {failure}")
+        status = errors.RUN_ERROR if command == "run" else failure.status
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _leave_quietly() -> NoReturn:
+    """The reader has gone, as `head` does. Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(errors.BROKEN_PIPE)

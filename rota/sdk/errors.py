@@ -1,0 +1,22 @@
+"""What the SDK raises. Each message is one sentence, with the cause and the fix."""
+
+
+class RotaError(Exception):
+    """The base of every error of the SDK."""
+
+
+class Unreachable(RotaError):
+    """No gateway gave an answer."""
+
+
+class Refused(RotaError):
+    """The request was wrong, or is not allowed. Nothing has changed."""
+
+    def __init__(self, message: str, status: int = 422) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status: 401, 403, 404, 409, 422 and so on."""
+
+
+class WaitTimeout(RotaError, TimeoutError):
+    """The work had not ended when the time was up. It goes on."""

@@ -1,0 +1,245 @@
+"""HTTP to the gateways: kept-alive connections, fail-over, and retries under one idempotency key.
+
+It stands on `http.client`, because importing a larger client would double the time of every command.
+"""
+
+import http.client
+import os
+import select
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import IO, Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+from rota.schemas import codec
+from rota.sdk.errors import Refused, RotaError, Unreachable
+from rota.sdk.login import Login, split_urls
+
+CONNECT_SECONDS = 5.0
+ANSWER_SECONDS = 120.0
+PATIENCE_SECONDS = 60.0
+CHUNK_BYTES = 1 << 20
+_TRY_AGAIN = (429, 502, 503, 504)
+
+T = TypeVar("T")
+Query = Mapping[str, object]
+Body = bytes | IO[bytes] | None
+
+
+def with_query(path: str, query: Query | None) -> str:
+    """The path with those parameters that are not None or False."""
+    given = {
+        key: "true" if value is True else value
+        for key, value in (query or {}).items()
+        if value is not None and value is not False
+    }
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+def refusal(status: int, body: bytes, url: str) -> RotaError:
+    """The error that a problem document stands for."""
+    try:
+        detail = str(codec.parse(body)["detail"])
+    except (codec.Malformed, KeyError, TypeError):
+        detail = f"{url} answered with HTTP status {status}; check that it is a Rota gateway."
+    return Unreachable(detail) if status >= 500 or status in _TRY_AGAIN else Refused(detail, status)
+
+
+class Transport:
+    """Safe to share between threads: each request has a connection to itself."""
+
+    def __init__(self, login: Login, patience_seconds: float = PATIENCE_SECONDS) -> None:
+        self.login = login
+        self.urls = [_checked(url) for url in split_urls(login.url) or [login.url]]
+        self.patience_seconds = patience_seconds
+        """How long to keep trying, once a gateway has been reached."""
+        self.reached = False
+        self._idle: list[tuple[str, http.client.HTTPConnection]] = []
+        if not (login.token.isascii() and login.token.isprintable()):
+            raise Refused("The token has characters that no token has; copy it again.", 401)
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while getattr(self, "_idle", None):
+            self._idle.pop()[1].close()
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        authority = self.login.authority
+        try:
+            if authority and "-----BEGIN" in authority:
+                return ssl.create_default_context(cadata=authority)
+            return ssl.create_default_context(cafile=authority)
+        except OSError as error:
+            raise Refused(f"The certificate authority cannot be read ({error}); log in again.") from None
+
+    def call(self, method: str, path: str, kind: type[T], body: object = None, **query: object) -> T:
+        """Send `body` as JSON, and decode the answer as `kind`."""
+        data = None if body is None else codec.encode(body)
+        with self.open(method, with_query(path, query), data) as response:
+            return self.decode(response, kind)
+
+    def pages(self, path: str, kind: type[T], most: int | None = None, **query: object) -> Iterator[T]:
+        """The items of a list, following its pages; `most` stops it early."""
+        target: str | None = with_query(path, {**query, "limit": min(most or 1000, 1000)})
+        while target and most != 0:
+            with self.open("GET", target) as response:
+                items = self.decode(response, list[kind])[:most]  # type: ignore[valid-type]
+            yield from items
+            most = None if most is None else most - len(items)
+            link = urlsplit(response.getheader("Link", "").partition(">")[0].lstrip("<"))
+            target = link.path and f"{link.path[link.path.find('/v1/') :]}?{link.query}"
+
+    def decode(self, response: http.client.HTTPResponse, kind: type[T]) -> T:
+        try:
+            return codec.decode(response.read(), kind)
+        except codec.Malformed as error:
+            raise Unreachable(
+                f"The answer of {self.urls[0]} makes no sense ({error}); "
+                "check that it is a Rota gateway of this version."
+            ) from None
+
+    def chunks(self, path: str, **query: object) -> Iterator[bytes]:
+        """A body as it arrives."""
+        with self.open("GET", with_query(path, query)) as response:
+            while chunk := response.read1(CHUNK_BYTES):
+                yield chunk
+            response.read()  # raises if the body was cut short
+
+    @contextmanager
+    def open(
+        self, method: str, target: str, body: Body = None, headers: Mapping[str, str] | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        """A successful response, whose body is still to be read."""
+        sent = {"Authorization": f"Bearer {self.login.token}"}
+        if method in ("POST", "DELETE"):
+            sent |= {"Idempotency-Key": os.urandom(16).hex(), "Content-Type": "application/json"}
+        if body is not None and not isinstance(body, bytes):
+            sent["Content-Length"] = str(body.seek(0, os.SEEK_END))
+        url, connection, response = self._persist(method, target, body, {**sent, **(headers or {})})
+        try:
+            yield response
+        except (http.client.HTTPException, ConnectionResetError, TimeoutError, ssl.SSLError) as error:
+            raise Unreachable(f"{url} broke off its answer ({_cause(error)}); try again.") from None
+        finally:
+            if response.isclosed() and not response.length:
+                self._idle.append((url, connection))
+            else:
+                response.close()
+                connection.close()
+
+    def tries(self) -> Iterator[str]:
+        """The gateways to try in turn, until patience runs out.
+
+        A cluster that was never reached gets one try for each gateway, so that a wrong address fails at once.
+        """
+        give_up_at, pause = time.monotonic() + self.patience_seconds, 0.05
+        while True:
+            for url in list(self.urls):
+                self.urls = [url, *(other for other in self.urls if other != url)]
+                yield url
+            if not self.reached or time.monotonic() + pause > give_up_at:
+                return
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)
+
+    def _persist(
+        self, method: str, target: str, body: Body, headers: dict[str, str]
+    ) -> tuple[str, http.client.HTTPConnection, http.client.HTTPResponse]:
+        problem: RotaError = Unreachable()
+        maybe_done = False
+        for url in self.tries():
+            connection = None
+            try:
+                connection = self._connect(url)
+                maybe_done = method != "GET"
+                response = _exchange(connection, method, urlsplit(url).path + target, body, headers)
+                self.reached = True
+                if response.status < 300:
+                    return url, connection, response
+                problem = refusal(response.status, response.read(), url)
+                if response.status not in _TRY_AGAIN:
+                    connection.close()
+                    raise problem
+            except (OSError, http.client.HTTPException) as error:
+                self.reached |= maybe_done  # it may have taken the request, so ask again under the same key
+                problem = unreachable(url, error, maybe_done)
+            if connection:
+                connection.close()
+        raise problem
+
+    def _connect(self, url: str) -> http.client.HTTPConnection:
+        while self._idle:
+            try:
+                its_url, connection = self._idle.pop()
+            except IndexError:  # another thread took the last
+                break
+            if its_url == url and _is_quiet(connection):
+                return connection
+            connection.close()
+        parts = urlsplit(url)
+        if parts.scheme == "https":
+            connection = http.client.HTTPSConnection(parts.netloc, timeout=CONNECT_SECONDS, context=self.tls)
+        else:
+            connection = http.client.HTTPConnection(parts.netloc, timeout=CONNECT_SECONDS)
+        connection.blocksize = CHUNK_BYTES
+        connection.connect()
+        connection.sock.settimeout(ANSWER_SECONDS)
+        return connection
+
+
+def unreachable(url: str, error: Exception, maybe_done: bool = False) -> Unreachable:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Unreachable(
+            f"The certificate of {url} is not trusted ({error.verify_message}); "
+            "run `rota login` with its authority, or set ROTA_AUTHORITY."
+        )
+    if maybe_done:
+        return Unreachable(
+            f"{url} went away before it answered ({_cause(error)}); "
+            "when it is back, see with `rota ls` whether the request took effect."
+        )
+    return Unreachable(
+        f"The cluster at {url} cannot be reached ({_cause(error)}); "
+        "start it with `rota up`, or check the address in ROTA_URL or `rota login`."
+    )
+
+
+def _cause(error: Any) -> str:
+    return str(getattr(error, "strerror", None) or error or type(error).__name__).lower()
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url:
+            return url
+    except ValueError:
+        pass
+    raise Refused(f"{url!r} is not a gateway's address; write it like http://127.0.0.1:8642.")
+
+
+def _is_quiet(connection: http.client.HTTPConnection) -> bool:
+    """Whether it is still open. An idle connection becomes readable only when the other end closes it."""
+    if connection.sock is None:
+        return False
+    poll = select.poll()
+    poll.register(connection.sock, select.POLLIN)
+    return not poll.poll(0)
+
+
+def _exchange(
+    connection: http.client.HTTPConnection, method: str, target: str, body: Body, headers: dict[str, str]
+) -> http.client.HTTPResponse:
+    if body is not None and not isinstance(body, bytes):
+        body.seek(0)
+    try:
+        connection.request(method, target, body, headers)
+    except (BrokenPipeError, ConnectionResetError):
+        pass  # a gateway that refuses a large body closes early; its answer is still there to read
+    return connection.getresponse()
