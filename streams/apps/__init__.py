@@ -1,0 +1,1 @@
+"""The Faust apps. No other package imports Faust."""

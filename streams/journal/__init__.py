@@ -1,0 +1,1 @@
+"""The journal on Kafka: its reader, its fenced writer, and the snapshots that shorten a replay."""

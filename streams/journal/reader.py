@@ -1,0 +1,117 @@
+"""Read the journal's accepted facts, from its start or from a bookmark."""
+
+import hashlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.projections.journal import Acceptor, DamagedJournal
+from rota.schemas.facts import Fact
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.errors import KafkaUnreachable, OffsetMissing
+from rota.streams.kafka.tail import Record, Tail
+from rota.streams.kafka.topics import JOURNAL
+
+_WAIT_S = 0.2
+_BOOKMARK_WAIT_S = 10.0
+
+
+class Bookmark(Struct):
+    """A place in one particular journal. Store it with whatever was built from the facts before it."""
+
+    acceptor: Acceptor
+    last_record: str
+    """The digest of the record before that place, which tells this journal from any other."""
+
+
+class StaleBookmark(Exception):
+    """The bookmark is of another journal, so what was stored with it must be built again."""
+
+
+def digest(record: bytes) -> str:
+    return hashlib.sha256(record).hexdigest()
+
+
+def copy_of(acceptor: Acceptor) -> Acceptor:
+    return replace(acceptor, parts=list(acceptor.parts))
+
+
+class JournalReader:
+    """For one thread or task at a time. Making one blocks, and raises KafkaUnreachable or StaleBookmark.
+
+    Reading outlasts any absence of Kafka, and raises DamagedJournal rather than skip history. Facts come
+    in whole batches, and `bookmark()` is always the place just after the last facts handed out.
+    """
+
+    def __init__(self, kafka: KafkaSettings, bookmark: Bookmark | None = None) -> None:
+        self.acceptor = copy_of(bookmark.acceptor) if bookmark else Acceptor()
+        self._last_record = b""
+        self._tail = Tail(kafka, JOURNAL, {0: max(0, self.acceptor.offset - 1)})
+        try:
+            if bookmark and self.acceptor.offset:
+                self._check(bookmark)
+        except BaseException:
+            self.close()
+            raise
+
+    def bookmark(self) -> Bookmark:
+        return Bookmark(copy_of(self.acceptor), digest(self._last_record))
+
+    def end_offset(self) -> int:
+        """Ask where the journal ends now. The reader is there once `acceptor.offset` is."""
+        return self._tail.end_offsets()[0]
+
+    def read(self, timeout_s: float = _WAIT_S) -> list[Fact]:
+        """Wait for records. Empty when the time is up, and for records without facts, such as a claim."""
+        try:
+            return self._accept(self._tail.read(timeout_s))
+        except OffsetMissing as error:
+            raise DamagedJournal(str(error)) from None
+
+    def catch_up(self) -> Iterator[list[Fact]]:
+        """Facts, until all that the journal held at this call is read. The last list may run past that."""
+        try:
+            for records in self._tail.catch_up():
+                yield self._accept(records)
+        except OffsetMissing as error:
+            raise DamagedJournal(str(error)) from None
+
+    async def batches(self) -> AsyncIterator[list[Fact]]:
+        """Facts as they come, until `close`. A list may be empty: see whether `acceptor.epoch` has moved."""
+        try:
+            async for records in self._tail.batches():
+                yield self._accept(records)
+        except OffsetMissing as error:
+            raise DamagedJournal(str(error)) from None
+
+    def close(self) -> None:
+        """May be called from any thread."""
+        self._tail.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _accept(self, records: list[Record]) -> list[Fact]:
+        facts: list[Fact] = []
+        for record in records:
+            facts += self.acceptor.read(record.offset, record.value)
+            self._last_record = record.value
+        return facts
+
+    def _check(self, bookmark: Bookmark) -> None:
+        if self.end_offset() < self.acceptor.offset:
+            raise StaleBookmark("The journal is shorter than it was.")
+        try:
+            records = self._tail.read(_BOOKMARK_WAIT_S, limit=1)
+        except OffsetMissing as error:
+            raise StaleBookmark(str(error)) from None
+        if not records:
+            raise KafkaUnreachable("Kafka did not serve the journal in time; check that it is running.")
+        self._last_record = records[0].value
+        if digest(self._last_record) != bookmark.last_record:
+            raise StaleBookmark("The journal was replaced.")
