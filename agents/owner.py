@@ -1,0 +1,61 @@
+"""Touching a job's files with no more right than the job has.
+
+Under `--run-as` the agent is root, and the job can swap any of its folders for a link at any moment. No
+check of paths can win that race, so the kernel is asked to treat one thread as the job's account.
+"""
+
+import ctypes
+import os
+import platform
+import pwd
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+_libc = ctypes.CDLL(None, use_errno=True)
+# The C library's setgroups changes every thread, and the system call only the caller.
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81, "s390x": 206}
+
+
+class Owner(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+    @classmethod
+    def named(cls, name: str) -> "Owner":
+        """Raises KeyError when there is no such account."""
+        entry = pwd.getpwnam(name)
+        return cls(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(name, entry.pw_gid)))
+
+
+@contextmanager
+def acting_as(owner: Owner | None) -> Iterator[None]:
+    """Within this, the thread reads and writes files as the owner. Do not nest it, await or import in it."""
+    if owner is None or owner.uid == os.geteuid():
+        yield
+        return
+    own = Owner(os.geteuid(), os.getegid(), tuple(os.getgroups()))
+    _set_groups(owner.groups)
+    try:
+        _set_ids(owner)
+        yield
+    finally:
+        _set_ids(own)
+        _set_groups(own.groups)
+
+
+def _set_groups(groups: Sequence[int]) -> None:
+    call = _SETGROUPS.get(platform.machine())
+    if call is None:
+        raise PermissionError(f"the agent cannot act as another account on {platform.machine()}")
+    if _libc.syscall(call, len(groups), (ctypes.c_uint32 * len(groups))(*groups)):
+        raise PermissionError("the agent must be root to act as another account")
+
+
+def _set_ids(owner: Owner) -> None:
+    for setter, wanted in ((_libc.setfsgid, owner.gid), (_libc.setfsuid, owner.uid)):
+        setter(wanted)
+        # These report no error. They return the value before, so a second call shows whether the first held.
+        if setter(wanted) & 0xFFFFFFFF != wanted:
+            raise PermissionError(f"the agent may not act as user {owner.uid}")

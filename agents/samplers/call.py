@@ -1,0 +1,27 @@
+"""Calls that may never return, as into a driver or a daemon that hangs."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Call(Generic[T]):
+    """Runs a function on a thread of its own. Unlike an executor's, that thread cannot hold up the exit."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.result: T | None = None
+        """None while it runs, and if it raised."""
+        self.began = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=(function,), name="reading", daemon=True)
+        self._thread.start()
+
+    def _run(self, function: Callable[[], T]) -> None:
+        self.result = function()
+
+    def wait(self, until: float) -> bool:
+        """Whether it has ended by that monotonic time."""
+        self._thread.join(max(0.0, until - time.monotonic()))
+        return not self._thread.is_alive()

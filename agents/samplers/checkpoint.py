@@ -1,0 +1,47 @@
+"""Each rank's totals on disk, so that they carry on after the agent starts again."""
+
+import logging
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from rota.agents.samplers.watch import Totals
+from rota.schemas import codec
+
+log = logging.getLogger(__name__)
+
+
+class _Saved(Struct, tag="totals.v1"):
+    ranks: dict[str, Totals]
+
+
+class Checkpoint:
+    """Only figures depend on it, so it is not flushed, and a failure to read or write it stops nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._written = b""
+        self._saved: dict[str, Totals] = {}
+        try:
+            self._saved = codec.decode(path.read_bytes(), _Saved).ranks
+        except FileNotFoundError:
+            pass
+        except (OSError, codec.Malformed) as error:
+            log.warning("Usage totals start again from now, because %s cannot be read: %s", path, error)
+
+    def take(self, key: str) -> Totals:
+        return self._saved.pop(key, None) or Totals()
+
+    def save(self, ranks: dict[str, Totals]) -> None:
+        data = codec.encode(_Saved(ranks))
+        if data == self._written:
+            return
+        draft = self._path.with_suffix(".new")
+        try:
+            draft.write_bytes(data)
+            os.replace(draft, self._path)
+        except OSError as error:
+            log.debug("Usage totals were not saved: %s", error)
+        else:
+            self._written = data

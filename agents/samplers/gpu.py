@@ -1,0 +1,88 @@
+"""The GPUs that this node offers. Each is read on its own thread, so one that hangs holds up no other."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rota.agents.samplers import nvml
+from rota.agents.samplers.call import Call
+from rota.schemas.inventory import MAX_GPUS, Gpu
+from rota.schemas.samples import GpuReading
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 5.0
+"""The wait for the driver at start, and again for the devices. What is slower is offered when it answers."""
+LOOK_SECONDS = 1.0
+HUNG_SECONDS = 5.0
+
+
+class Gpus:
+    def __init__(self, declared: int | None = None, model: str | None = None) -> None:
+        """Declared devices take the place of detected ones, and have no readings."""
+        self._visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._declared = [
+            GpuReading(index, f"declared-{index}", model or "unknown") for index in range(declared or 0)
+        ]
+        self._devices: list[nvml.Device] = []
+        self._calls: dict[nvml.Device, Call[nvml.Look]] = {}
+        self._last: list[GpuReading] = []
+        self._counting = Call(nvml.count_devices) if declared is None and self._visible != "" else None
+        if self._counting is not None and not self._counting.wait(time.monotonic() + START_SECONDS):
+            log.warning("NVML does not answer. GPUs are offered when it does; check nvidia-smi.")
+        self.look(START_SECONDS)
+
+    def look(self, seconds: float = LOOK_SECONDS) -> list[nvml.Look]:
+        """Read the detected devices that are offered, waiting that long at most."""
+        if self._counting is not None and self._counting.wait(0):
+            self._devices = [nvml.Device(index) for index in range(min(self._counting.result or 0, MAX_GPUS))]
+            self._counting = None
+        for device in self._devices:
+            if device not in self._calls:
+                self._calls[device] = Call(device.look)
+        until = time.monotonic() + seconds
+        looks = [self._collect(device, until) for device in self._devices]
+        self._last = [look.reading for look in looks]
+        offered = {reading.index for reading in only_visible(self._last, self._visible)}
+        return [look for look in looks if look.reading.index in offered]
+
+    def _collect(self, device: nvml.Device, until: float) -> nvml.Look:
+        call = self._calls[device]
+        if call.wait(until):
+            del self._calls[device]
+            return call.result or nvml.Look(replace(device.identity, healthy=False))
+        was_healthy = all(last.healthy for last in self._last if last.index == device.identity.index)
+        healthy = device.identity.healthy and was_healthy and time.monotonic() - call.began < HUNG_SECONDS
+        return nvml.Look(replace(device.identity, healthy=healthy))
+
+    def offered(self) -> list[Gpu]:
+        """As of the last look. Whether one is taken is for the sampler to say, which knows the ranks."""
+        return [
+            Gpu(gpu.index, gpu.uuid, gpu.model, gpu.memory_total_bytes, gpu.healthy)
+            for gpu in only_visible(self._declared or self._last, self._visible)
+        ]
+
+    def cuda_names(self, indices: Iterable[int]) -> list[str]:
+        """For `CUDA_VISIBLE_DEVICES`. CUDA does not count a lost card, so then only UUIDs are safe."""
+        uuids = {} if all(gpu.healthy for gpu in self._last) else {gpu.index: gpu.uuid for gpu in self._last}
+        return [uuids.get(index, str(index)) for index in indices]
+
+
+def only_visible(gpus: list[GpuReading], visible: str | None) -> list[GpuReading]:
+    """Read `CUDA_VISIBLE_DEVICES` as CUDA does: indices or starts of UUIDs, up to the first bad one."""
+    if visible is None:
+        return gpus
+    chosen = set()
+    for name in map(str.strip, visible.split(",")):
+        matches = [
+            gpu.index
+            for gpu in gpus
+            if name == str(gpu.index) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
+        ]
+        if len(matches) != 1:
+            break
+        chosen.update(matches)
+    return [gpu for gpu in gpus if gpu.index in chosen]

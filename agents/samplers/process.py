@@ -1,0 +1,174 @@
+"""The CPU and memory of a tree of processes.
+
+This reads `/proc` itself: one `stat` file gives all that a process needs, and a pass reads only the
+processes that are new or belong to a rank.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_SHORTEST_SPAN_SECONDS = 0.1
+"""CPU time comes in ticks of 10 ms, so a rate over less than this is noise."""
+_SHARING_COST_RATIO = 0.002
+"""The share of a core that one rank's search for shared pages may take, while its size holds still."""
+_SHARING_LASTS_SECONDS = 6.0
+_STILL_RATIO = 0.02
+
+
+class Process(NamedTuple):
+    parent: int
+    session: int
+    started: float
+    """In seconds since boot. With the pid, it tells one process from another."""
+    cpu_seconds: float
+    """Its own, and that of the children which it has waited for."""
+    resident_bytes: int
+
+
+class Use(NamedTuple):
+    """One reading of a rank."""
+
+    cpu_cores: float | None
+    memory_bytes: int | None
+
+
+def read_process(pid: int) -> Process | None:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    if len(fields) < 22:
+        return None
+    return Process(
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        started=int(fields[19]) / _TICKS_PER_SECOND,
+        cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
+        resident_bytes=int(fields[21]) * _PAGE_BYTES,
+    )
+
+
+class Census:
+    """Whose child each process on the machine was when it was first seen, and in whose session."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], Process | None] = {}
+        self.followers: dict[int, list[int]] = {}
+
+    def refresh(self) -> None:
+        with os.scandir("/proc") as entries:
+            # A pid that is used again has another inode.
+            present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
+        known = self._known
+        self._known = {key: known.get(key) or read_process(int(key[0])) for key in present}
+        self.followers = defaultdict(list)
+        for (name, _), process in self._known.items():
+            if process is not None:
+                for leader in {process.parent, process.session}:
+                    self.followers[leader].append(int(name))
+
+
+class Tree:
+    """One rank's processes. One that is orphaned stays a member."""
+
+    def __init__(self) -> None:
+        self.members: dict[int, Process] = {}
+        self.cpu_seconds = 0.0
+        self._read_at: float | None = None
+        self._shared_bytes = 0
+        self._shared_for: dict[int, Process] = {}
+        self._shared_until = 0.0
+
+    def read(self, roots: Iterable[int], census: Census) -> Use:
+        now = time.clock_gettime(time.CLOCK_BOOTTIME)
+        before, self.members = self.members, self._find(roots, census)
+        if not self.members:
+            return Use(None, None)
+        spent = _spent(before, self.members)
+        self.cpu_seconds += spent
+        span = now - (self._read_at or min(process.started for process in self.members.values()))
+        self._read_at = now
+        cores = round(spent / span, 3) if span >= _SHORTEST_SPAN_SECONDS else None
+        return Use(cores, self._memory_bytes(now))
+
+    def _find(self, roots: Iterable[int], census: Census) -> dict[int, Process]:
+        found: dict[int, Process] = {}
+        waiting = [*roots, *self.members]
+        seen = set()
+        while waiting:
+            pid = waiting.pop()
+            if pid in seen:
+                continue
+            seen.add(pid)
+            process, earlier = read_process(pid), self.members.get(pid)
+            if process is not None:
+                if earlier is not None and earlier.started != process.started:
+                    continue
+                found[pid] = process
+            waiting += census.followers.get(pid, ())
+        return found
+
+    def _memory_bytes(self, now: float) -> int:
+        """Resident memory, with each page that several processes share counted once."""
+        resident = sum(process.resident_bytes for process in self.members.values())
+        if len(self.members) == 1:
+            return resident
+        if now >= self._shared_until or not _same_sizes(self._shared_for, self.members):
+            # This walks every page table, so the answer is kept for as long as it stays true.
+            began = time.thread_time()
+            self._shared_bytes = resident - sum(_share_bytes(*member) for member in self.members.items())
+            lasts = max(_SHARING_LASTS_SECONDS, (time.thread_time() - began) / _SHARING_COST_RATIO)
+            self._shared_for, self._shared_until = self.members, now + lasts
+        return max(0, resident - self._shared_bytes)
+
+
+def _spent(before: dict[int, Process], after: dict[int, Process]) -> float:
+    """The CPU time spent between two readings."""
+    stayed = {
+        pid for pid, process in after.items() if pid in before and before[pid].started == process.started
+    }
+    spent = sum(process.cpu_seconds for process in after.values())
+    for pid, process in before.items():
+        # All the time of a process that has gone is now in that of the ancestor which waited for it.
+        if pid in stayed or _has_ancestor(pid, stayed, before):
+            spent -= process.cpu_seconds
+    return max(0.0, spent)
+
+
+def _has_ancestor(pid: int, among: set[int], processes: dict[int, Process]) -> bool:
+    for _ in processes:
+        pid = processes[pid].parent
+        if pid in among or pid not in processes:
+            break
+    return pid in among
+
+
+def _same_sizes(before: dict[int, Process], after: dict[int, Process]) -> bool:
+    return before.keys() == after.keys() and all(
+        abs(process.resident_bytes - before[pid].resident_bytes) <= _STILL_RATIO * process.resident_bytes
+        for pid, process in after.items()
+    )
+
+
+def _share_bytes(pid: int, process: Process) -> int:
+    """Its proportional set size; or all that is resident, where that may not be read."""
+    words = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(maxsplit=1)
+    if words:
+        return int(words[0]) * 1024
+    # One that has just ended must not count: a fork would bring its parent's pages a second time.
+    still = read_process(pid)
+    return min(process.resident_bytes, still.resident_bytes) if still else 0
+
+
+def _read(path: str) -> bytes:
+    """Empty when the process has gone."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""

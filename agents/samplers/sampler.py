@@ -1,0 +1,202 @@
+"""One sample of the whole node, and each rank's totals at its end.
+
+`sample` blocks, and runs on a thread beside the agent's calls of `watch` and `finish`. Those two do next
+to nothing, so that a job which ends between two samples costs no reading.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rota.agents.progress import thin
+from rota.agents.samplers.attribution import Attribution
+from rota.agents.samplers.call import Call
+from rota.agents.samplers.checkpoint import Checkpoint
+from rota.agents.samplers.container import Meter, Stats
+from rota.agents.samplers.gpu import Gpus
+from rota.agents.samplers.host import HostSampler
+from rota.agents.samplers.process import Census, Tree, Use
+from rota.agents.samplers.watch import Totals, Watch
+from rota.schemas import codec
+from rota.schemas.inventory import Gpu
+from rota.schemas.records import MAX_RECORD_BYTES
+from rota.schemas.reports import Usage
+from rota.schemas.samples import RankGpuReading, RankReading, Sample
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+__all__ = ["Sampler", "Watch"]
+
+log = logging.getLogger(__name__)
+
+MAX_POINTS = 1000
+"""For one rank in one sample. A job that reports more is thinned."""
+MAX_ENDED_RANKS = 2000
+DOCKER_SECONDS = 1.5
+SAMPLES_TO_BE_TAKEN = 2
+"""A process may start or end between reading the ranks and reading the device, so once is not proof."""
+
+
+class Sampler:
+    def __init__(
+        self, node: str, interval_s: float, gpus: Gpus, folder: Path, docker: "APIClient | None" = None
+    ) -> None:
+        self.docker = docker
+        self._node = node
+        self._interval_s = interval_s
+        self._gpus = gpus
+        self._host = HostSampler(folder)
+        self._census = Census()
+        self._checkpoint = Checkpoint(folder / "usage.json")
+        self._lock = threading.Lock()
+        """Guards the watches, their metrics files and the ended ranks."""
+        self._watches: dict[Watch, None] = {}
+        self._ended: deque[RankReading] = deque(maxlen=MAX_ENDED_RANKS)
+        self._stats_calls: dict[str, Call[Stats]] = {}
+        self._seen_taken: dict[int, int] = {}
+        """By device, in how many samples in a row."""
+        self._sampled_at: float | None = None
+
+    def watch(
+        self,
+        job: str,
+        attempt: int,
+        rank: int,
+        gpus: list[int],
+        gpu_millis: int,
+        metrics_file: Path,
+        adopted: bool = False,
+    ) -> Watch:
+        """Start to follow a rank. An adopted one ran before this agent started, and its totals carry on."""
+        watch = Watch(job, attempt, rank, gpus, gpu_millis, metrics_file, Totals())
+        if adopted:
+            watch.totals = self._checkpoint.take(watch.key)
+        with self._lock:
+            self._watches[watch] = None
+        return watch
+
+    def finish(
+        self, watch: Watch, cpu_seconds: float | None = None, peak_memory_bytes: int | None = None
+    ) -> tuple[Usage, dict[str, float]]:
+        """The rank's usage and last metrics. Pass what the kernel counted, if that is known."""
+        totals = watch.totals
+        with self._lock:
+            self._watches.pop(watch, None)
+            if points := thin(totals.progress.read(watch.metrics_file, last=True), MAX_POINTS):
+                self._ended.append(
+                    RankReading(watch.job, watch.attempt, watch.rank, points=points, ended=True)
+                )
+        cpu = [seconds for seconds in (cpu_seconds, watch.cpu_seconds) if seconds is not None]
+        peaks = [size for size in (peak_memory_bytes, totals.peak_memory_bytes) if size is not None]
+        usage = Usage(max(cpu, default=None), totals.gpu_seconds, max(peaks, default=None))
+        return usage, totals.progress.metrics
+
+    def offered(self) -> list[Gpu]:
+        """The node's GPUs, with their health and whether they are taken, as of the last sample."""
+        return [
+            replace(gpu, taken=self._seen_taken.get(gpu.index, 0) >= SAMPLES_TO_BE_TAKEN)
+            for gpu in self._gpus.offered()
+        ]
+
+    def sample(self, timeline: str, backlog_bytes: int) -> Sample:
+        with self._lock:
+            watches = list(self._watches)
+        sample = Sample(self._node, timeline, time.time(), self._interval_s, self._host.read())
+        sample.backlog_bytes = backlog_bytes
+        ranks = self._read_ranks(watches)
+        self._read_gpus(sample, ranks)
+        for watch, reading in ranks.items():
+            with self._lock:
+                if watch in self._watches:
+                    reading.points = thin(watch.totals.progress.read(watch.metrics_file), MAX_POINTS)
+                    reading.progress = watch.totals.progress.ratio
+                    sample.ranks.append(reading)
+        with self._lock:
+            sample.ranks += self._ended
+            self._ended.clear()
+            totals = {watch.key: watch.totals for watch in self._watches}
+        self._checkpoint.save(totals)
+        return _fit(sample)
+
+    def _read_ranks(self, watches: list[Watch]) -> dict[Watch, RankReading]:
+        if any(watch.roots and watch.container is None for watch in watches):
+            self._census.refresh()
+        stats = self._read_stats([watch.container for watch in watches if watch.container])
+        readings = {}
+        for watch in watches:
+            use = self._read_use(watch, stats)
+            watch.note_memory(use.memory_bytes)
+            readings[watch] = RankReading(
+                watch.job, watch.attempt, watch.rank, *use, container_id=watch.container
+            )
+        return readings
+
+    def _read_use(self, watch: Watch, stats: dict[str, Stats]) -> Use:
+        if container := watch.container:
+            watch.meter = watch.meter or Meter()
+            return watch.meter.read(container, stats.get(container, {}))
+        watch.tree = watch.tree or Tree()
+        return watch.tree.read(watch.roots, self._census)
+
+    def _read_stats(self, containers: list[str]) -> dict[str, Stats]:
+        """A container whose last answer is still awaited is not asked again."""
+        calls = {
+            container: self._stats_calls.get(container) or Call(partial(self._ask_docker, container))
+            for container in containers
+        }
+        until = time.monotonic() + DOCKER_SECONDS
+        self._stats_calls = {container: call for container, call in calls.items() if not call.wait(until)}
+        return {
+            container: call.result or {}
+            for container, call in calls.items()
+            if container not in self._stats_calls
+        }
+
+    def _ask_docker(self, container: str) -> Stats:
+        if self.docker is None:
+            return {}
+        try:
+            stats = self.docker.stats(container, stream=False, one_shot=True)
+        except Exception as error:  # the client raises its own errors, and those of three libraries below it
+            log.debug("No statistics for container %s: %s", container, error)
+            return {}
+        return stats if isinstance(stats, dict) else {}
+
+    def _read_gpus(self, sample: Sample, ranks: dict[Watch, RankReading]) -> None:
+        looks = self._gpus.look()
+        sample.gpus = [look.reading for look in looks]
+        shares = {look.reading.index: Attribution(look, list(ranks)) for look in looks}
+        now = time.monotonic()
+        span_s, self._sampled_at = now - (self._sampled_at or now), now
+        for index, share in shares.items():
+            # At the first sample no rank has just come or gone, and work must not land on a stranger's.
+            seen = self._seen_taken.get(index, SAMPLES_TO_BE_TAKEN)
+            if share.taken is not None:
+                self._seen_taken[index] = seen + 1 if share.taken else 0
+        for watch, reading in ranks.items():
+            reading.gpus = [
+                shares[index].of(watch) if index in shares else RankGpuReading(index) for index in watch.gpus
+            ]
+            if loads := [gpu.utilization for gpu in reading.gpus if gpu.utilization is not None]:
+                held_s = min(span_s, now - watch.began)
+                watch.totals.gpu_seconds = (watch.totals.gpu_seconds or 0.0) + sum(loads) * held_s
+
+
+def _fit(sample: Sample) -> Sample:
+    """Halve what a sample says until it fits a record: first its points, then its lists."""
+    while len(codec.encode(sample)) > MAX_RECORD_BYTES:
+        if most := max((len(rank.points) for rank in sample.ranks), default=0):
+            for rank in sample.ranks:
+                rank.points = thin(rank.points, most // 2)
+        else:
+            del sample.ranks[len(sample.ranks) // 2 :]
+            for gpu in sample.gpus:
+                del gpu.processes[len(gpu.processes) // 2 :]
+    return sample
