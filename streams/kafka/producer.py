@@ -41,6 +41,7 @@ class Producer:
         value: bytes | None,
         *,
         key: str | bytes | None = None,
+        partition: int | None = None,
         headers: Mapping[str, str | bytes] | None = None,
         on_delivery: OnDelivery | None = None,
     ) -> None:
@@ -51,6 +52,8 @@ class Producer:
         confirmed may still have been written.
         """
         options: dict[str, Any] = {"key": key}
+        if partition is not None:
+            options["partition"] = partition
         if headers:
             options["headers"] = dict(headers)
         if on_delivery:

@@ -1,0 +1,252 @@
+"""Facts as public events: one structured CloudEvent for each, so that positions have no gaps.
+
+Only the fields that `rota.schemas.events` names get out. A field of the same name is copied from the fact,
+and the functions here work out the rest.
+"""
+
+import shlex
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from rota.projections.state import State
+from rota.schemas import codec, events, facts, indices
+from rota.schemas.events import MAX_LISTED, MAX_TEXT
+from rota.schemas.experiment import WHOLE, GroupSpec
+from rota.schemas.facts import Fact
+from rota.schemas.ids import Ref
+
+T = TypeVar("T")
+Data = dict[str, Any]
+
+_TEXTS = {"message", "reason", "error"}
+_LAST_TIME = 253_402_300_799.0  # the end of the year 9999
+
+
+def to_event(fact: Fact, state: State) -> dict[str, Any]:
+    """The event, as plain JSON types. Call this just before the fact is applied."""
+    event_type, copied, texts, complete, owned = _RECIPES[type(fact)]
+    data = {name: getattr(fact, name) for name in copied}
+    for name in texts:
+        data[name] = data[name] and data[name][:MAX_TEXT]
+    if owned:
+        data["user"], data["project"] = _owner(data["experiment"], state)
+    if complete:
+        data.update(complete(fact, state))
+    position = str(state.position + 1).zfill(events.POSITION_DIGITS)
+    event = {
+        "specversion": "1.0",
+        "id": position,
+        "source": "urn:rota:" + data.get("timeline", state.timeline),
+        "type": event_type,
+        "time": _time(fact.at),
+        "sequence": position,
+        "datacontenttype": "application/json",
+        "data": data,
+    }
+    if subject := data.get("job") or data.get("experiment") or data.get("node"):
+        event["subject"] = str(subject)
+    return event
+
+
+def partition_key(event: dict[str, Any]) -> str:
+    """An experiment's events stay in order, as do a node's and the cluster's."""
+    data = event["data"]
+    return str(data.get("experiment") or data.get("node") or "cluster")
+
+
+@lru_cache(maxsize=16)
+def _time(at: float) -> str:
+    return datetime.fromtimestamp(min(at, _LAST_TIME), UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def _owner(number: int | None, state: State) -> tuple[str | None, str | None]:
+    experiment = state.experiments.get(number or 0)
+    return (experiment.user, experiment.spec.project) if experiment else (None, None)
+
+
+def _bounded(mapping: dict[str, T]) -> dict[str, T]:
+    return {name[:MAX_TEXT]: value for name, value in islice(mapping.items(), MAX_LISTED)}
+
+
+def _command_done(fact: facts.CommandDone, state: State) -> Data:
+    outcome = fact.outcome
+    user, project = _owner(outcome.experiment, state)
+    return {
+        "status": outcome.status,
+        # An exception's text may quote the input.
+        "message": "" if outcome.status == "failed" else outcome.message[:MAX_TEXT],
+        "changed": outcome.changed,
+        "experiment": outcome.experiment,
+        "user": user,
+        "project": project,
+    }
+
+
+def _policy_set(fact: facts.PolicySet, _: State) -> Data:
+    kind, _colon, name = fact.scope.partition(":")
+    return {
+        "user": name if kind == "user" else None,
+        "project": name if kind == "project" else None,
+        "policy": codec.to_document(fact.policy),
+    }
+
+
+def _token_created(fact: facts.TokenCreated, _: State) -> Data:
+    holder = fact.token.actor
+    projects = list(holder.projects[:MAX_LISTED])
+    return {"id": fact.token.id, "user": holder.user, "role": holder.role, "projects": projects}
+
+
+def _reservations(fact: facts.ReservationsChanged, _: State) -> Data:
+    listed = [
+        {
+            "job": str(Ref(kept.experiment, kept.group)),
+            "node_count": len(kept.nodes),
+            "start": None if kept.start is None else _time(kept.start),
+        }
+        for kept in fact.reservations[:MAX_LISTED]
+    ]
+    return {"count": len(fact.reservations), "reservations": listed}
+
+
+def _submitted(fact: facts.ExperimentSubmitted, _: State) -> Data:
+    spec = fact.spec
+    return {
+        "user": fact.user,
+        "actor": fact.user,
+        "project": spec.project,
+        "name": spec.name[:MAX_TEXT],
+        "job_count": sum(group.size for group in spec.groups.values()),
+        "group_count": len(spec.groups),
+        "groups": [_group(*entry) for entry in islice(spec.groups.items(), MAX_LISTED)],
+        "deadline": None if spec.deadline is None else _time(fact.at + spec.deadline),
+    }
+
+
+def _group(name: str, spec: GroupSpec) -> Data:
+    shape, launch = spec.shape, spec.launch
+    command = launch.tasks[0].command if launch.tasks else ""
+    return {
+        "name": name,
+        "job_count": spec.size,
+        "ranks": shape.ranks,
+        "cpus": shape.cpu_millis / WHOLE,
+        "memory": shape.memory_bytes,
+        "gpus": shape.gpus * shape.gpu_millis / WHOLE,
+        "command": (command if isinstance(command, str) else shlex.join(command))[:MAX_TEXT],
+        "image": launch.image and launch.image[:MAX_TEXT],
+    }
+
+
+def _recalled(fact: facts.ExperimentRecalled, _: State) -> Data:
+    return {"user": fact.archive.user, "project": fact.archive.spec.project}
+
+
+def _viewed(fact: facts.JobViewed, _: State) -> Data:
+    return {"project": fact.project, "job": fact.job and f"{fact.experiment}/{fact.job}"}
+
+
+def _jobs(fact: facts.JobsFact, state: State) -> Data:
+    count = indices.count(fact.indices)
+    experiment = state.experiments.get(fact.experiment)
+    group = experiment.groups.get(fact.group) if experiment else None
+    return {
+        "job": group.ref(fact.indices[0][0]) if group and count == 1 else f"{fact.experiment}/{fact.group}",
+        "count": count,
+        "indices": [[start, stop - 1] for start, stop in fact.indices[:MAX_LISTED]],
+    }
+
+
+def _deferred(fact: facts.JobDeferred, state: State) -> Data:
+    return _jobs(fact, state) | {"until": _time(fact.until)}
+
+
+def _placed(fact: facts.AttemptPlaced, _: State) -> Data:
+    seats = enumerate(fact.ranks[:MAX_LISTED])
+    ranks = [{"rank": rank, "node": seat.node, "gpus": seat.gpus} for rank, seat in seats]
+    return {"rank_count": len(fact.ranks), "ranks": ranks}
+
+
+def _ports(fact: facts.PortsChosen, _: State) -> Data:
+    return {"ports": _bounded(fact.ports)}
+
+
+def _task(fact: facts.TaskStarted | facts.TaskEnded, state: State) -> Data:
+    try:
+        return {"name": state.group_of(state.attempts[fact.job]).spec.launch.task_name(fact.task)[:MAX_TEXT]}
+    except LookupError:  # judging a fact is for `apply`
+        return {"name": ""}
+
+
+def _rank_ended(fact: facts.RankEnded, _: State) -> Data:
+    return {
+        "cpus": fact.cpu_millis / WHOLE,
+        "gpus": fact.gpu_millis / WHOLE,
+        "used_cpu_seconds": fact.usage.cpu_seconds,
+        "used_gpu_seconds": fact.usage.gpu_seconds,
+        "peak_memory": fact.usage.peak_memory_bytes,
+        "metrics": fact.metrics and _bounded(fact.metrics),
+    }
+
+
+def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: State) -> Data:
+    inventory = fact.inventory
+    return {
+        "cpus": inventory.cpu_millis / WHOLE,
+        "memory": inventory.memory_bytes,
+        "gpus": [
+            {"index": gpu.index, "model": gpu.model[:MAX_LISTED], "healthy": gpu.healthy, "taken": gpu.taken}
+            for gpu in inventory.gpus
+        ],
+        "labels": {name: value[:MAX_TEXT] for name, value in _bounded(inventory.labels).items()},
+        "version": inventory.version[:MAX_TEXT],
+    }
+
+
+def _errand_sent(fact: facts.ErrandSent, _: State) -> Data:
+    return {"kind": fact.errand.__struct_config__.tag}
+
+
+_COMPLETIONS: dict[type, Callable[[Any, State], Data]] = {
+    facts.CommandDone: _command_done,
+    facts.PolicySet: _policy_set,
+    facts.TokenCreated: _token_created,
+    facts.ReservationsChanged: _reservations,
+    facts.ExperimentSubmitted: _submitted,
+    facts.ExperimentRecalled: _recalled,
+    facts.JobViewed: _viewed,
+    facts.JobsFact: _jobs,
+    facts.JobDeferred: _deferred,
+    facts.AttemptPlaced: _placed,
+    facts.PortsChosen: _ports,
+    facts.TaskStarted: _task,
+    facts.TaskEnded: _task,
+    facts.RankEnded: _rank_ended,
+    facts.NodeJoined: _inventory,
+    facts.NodeChanged: _inventory,
+    facts.ErrandSent: _errand_sent,
+}
+
+
+class _Recipe(NamedTuple):
+    event_type: str
+    copied: tuple[str, ...]
+    texts: tuple[str, ...]
+    complete: Callable[[Any, State], Data] | None
+    owned: bool
+
+
+def _recipe(kind: type[Fact]) -> _Recipe:
+    event_type = f"rota.{kind.__struct_config__.tag}"
+    copied = tuple(
+        name for name in events.DATA[event_type].__struct_fields__ if name in kind.__struct_fields__
+    )
+    complete = next((_COMPLETIONS[base] for base in kind.__mro__ if base in _COMPLETIONS), None)
+    texts = tuple(name for name in copied if name in _TEXTS)
+    return _Recipe(event_type, copied, texts, complete, issubclass(kind, facts.ExperimentFact))
+
+
+_RECIPES = {kind: _recipe(kind) for kind in get_args(Fact)}

@@ -1,0 +1,173 @@
+"""Faust, made fit for a scheduler. Every use of its private parts, and of aiokafka's, is here.
+
+Both are pinned, and `tests/integration/test_adapter.py` covers each change.
+"""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import faust
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.admin import DescribeGroupsRequest
+from aiokafka.protocol.coordination import CoordinationType
+from aiokafka.protocol.group import LeaveGroupRequest
+from faust.tables.manager import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from mode.utils.futures import maybe_async
+
+from rota.schemas.settings.kafka import KafkaSettings
+
+log = logging.getLogger(__name__)
+
+FETCH_WAIT_MS = 500
+REQUEST_TIMEOUT_S = 30.0
+_IDLE_S = 1.0
+
+
+class Host(NamedTuple):
+    """The process that an app is embedded in."""
+
+    name: str
+    """The same after a restart, and different from that of any other live processor."""
+    folder: Path
+    """Faust insists on one, though it stores nothing there."""
+    session_timeout_s: int = 6
+
+
+class App(faust.App):
+    on_assignment: Callable[[set[str] | None], None] | None = None
+    """Told which topics are being read, and None as soon as a rebalance begins."""
+
+    def on_rebalance_start(self) -> None:
+        super().on_rebalance_start()
+        if self.on_assignment:
+            self.on_assignment(None)
+
+    def on_rebalance_end(self) -> None:
+        super().on_rebalance_end()
+        if self.on_assignment:
+            self.on_assignment({partition.topic for partition in self.consumer.assignment()})
+
+    def _new_transport(self) -> "_Transport":
+        return _Transport(self.conf.broker_consumer, self)
+
+
+def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) -> App:
+    """An app of raw records that declares no topic and serves no web page. Call this in the running loop.
+
+    One without tables reads from the end of its topics after each rebalance, whatever was committed.
+    """
+    # They log each routine retry as an error. What matters reaches us as a crash, or through the watchdog.
+    for library in ("faust", "mode", "aiokafka"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    settings = {
+        "broker": [f"kafka://{server}" for server in kafka.server_list],
+        "broker_credentials": _credentials(kafka),
+        "broker_client_id": host.name,
+        "broker_session_timeout": host.session_timeout_s,
+        "broker_heartbeat_interval": min(1.0, host.session_timeout_s / 4),
+        "broker_rebalance_timeout": host.session_timeout_s + 4,
+        "broker_request_timeout": REQUEST_TIMEOUT_S,
+        "consumer_auto_offset_reset": "latest",
+        "datadir": host.folder / name,
+        "key_serializer": "raw",
+        "value_serializer": "raw",
+        "store": "memory://",
+        "stream_buffer_maxsize": 100_000,  # a full buffer makes Faust sleep for a second
+        "stream_wait_empty": False,
+        "table_standby_replicas": 1,  # with none, topics of one partition each go to different workers
+        "topic_allow_declare": False,
+        "topic_disable_leader": True,
+        "web_enabled": False,
+        "TableManager": _TableManager,
+    }
+    return App(kafka.group(name), **settings | overrides)
+
+
+def _credentials(kafka: KafkaSettings) -> Any:
+    context = ssl.create_default_context(cafile=kafka.authority) if kafka.encrypted else None
+    if kafka.user:
+        return faust.SASLCredentials(
+            username=kafka.user, password=kafka.password, mechanism=kafka.mechanism, ssl_context=context
+        )
+    return faust.SSLCredentials(context) if context else None
+
+
+class _TableManager(TableManager):
+    async def on_start(self) -> None:
+        """As Faust's, without its second of sleep: our tables are all declared before the start."""
+        await self._update_channels()
+        await self.recovery.start()
+
+
+class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
+    """Runs aiokafka on the app's own loop instead of a thread.
+
+    That saves each record two hops, and a stuck processor stops its heartbeats, so a standby takes over.
+    """
+
+    async def maybe_start(self) -> bool:
+        await self.on_start()
+        fetcher = self._ensure_consumer()._fetcher
+        fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
+        fetcher._fetcher_timeout = _IDLE_S
+        if not self.app.tables:
+            # Fetching for an idle partition alone would keep the busy one beside it waiting.
+            fetcher._prefetch_backoff = REQUEST_TIMEOUT_S
+        with contextlib.suppress(KafkaError):  # then its session just runs out
+            await self._evict_predecessor()
+        return True
+
+    async def stop(self) -> None:
+        if self._consumer is not None:
+            await self._consumer.stop()
+
+    async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return await maybe_async(fun(*args, **kwargs))
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        if self.app.tables:
+            return await super().seek_to_committed()
+        await self._ensure_consumer().seek_to_end()
+        return {}
+
+    async def _evict_predecessor(self) -> None:
+        """Leave the group in the name of this processor's last life, so that nobody waits for it."""
+        client, group = self._ensure_consumer()._client, self.app.conf.id
+        coordinator = await client.coordinator_lookup(CoordinationType.GROUP, group)
+        described = await client.send(coordinator, DescribeGroupsRequest([group]))
+        for member, client_id, *_ in described.groups[0][5]:
+            if client_id == self.app.conf.broker_client_id:
+                await client.send(coordinator, LeaveGroupRequest(group, member))
+
+
+class _Consumer(driver.Consumer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._resumed = asyncio.Event()
+
+    def _new_consumer_thread(self) -> driver.AIOKafkaConsumerThread:
+        return _InlineConsumerThread(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
+
+    def resume_partitions(self, tps: Iterable[TP]) -> None:
+        super().resume_partitions(tps)
+        self._resumed.set()
+
+    async def _wait_next_records(self, timeout: float) -> Any:
+        """With nothing to read Faust sleeps a second at a time, which would delay a takeover."""
+        if self._get_active_partitions():
+            return await super()._wait_next_records(timeout)
+        self._resumed.clear()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._resumed.wait(), _IDLE_S)
+        return None, None
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer

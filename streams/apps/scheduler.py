@@ -1,0 +1,23 @@
+"""The Faust app whose partitions elect the leader, and which brings it its inputs."""
+
+from typing import Any
+
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.apps.adapter import App, Host, create_app
+from rota.streams.inputs import Inputs
+from rota.streams.kafka.topics import COMMANDS, REPORTS
+
+
+def scheduler_app(kafka: KafkaSettings, host: Host, inputs: Inputs) -> App:
+    app = create_app(kafka, "scheduler", host)
+    app.boot_strategy.enable_kafka_producer = False  # all writing is confluent-kafka's
+    topics = {kafka.topic(topic): topic for topic in (COMMANDS, REPORTS)}
+    app.on_assignment = lambda held: inputs.assign(None if held is None else held >= topics.keys())
+
+    @app.agent(app.topic(*topics, acks=False), name="inputs")
+    async def receive(stream: Any) -> None:
+        async for event in stream.events():
+            record = event.message
+            inputs.put(topics[record.topic], record.value or b"", record.timestamp)
+
+    return app

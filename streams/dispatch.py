@@ -1,0 +1,53 @@
+"""What the leader sends without journalling it: orders to nodes, and ticks to itself.
+
+Any of it may be lost. A node that misses an order is sent a sync.
+"""
+
+from collections.abc import Iterable
+from itertools import count
+
+from rota.schemas import codec, records
+from rota.schemas.orders import EVERY_NODE, Claimed, Orders, Refused
+from rota.schemas.reports import Tick
+from rota.streams.health import Health
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.topics import ORDERS, REPORTS
+
+Parcel = tuple[str, bytes]
+"""A node's name, and a record for it."""
+
+
+def pack(dispatches: Iterable[tuple[str, Orders | Refused]]) -> list[Parcel]:
+    return [(node, value) for node, message in dispatches for value in records.pack(message)]
+
+
+class Dispatcher:
+    """Its producer is not the journal's, so that no order queues behind a flush to disk."""
+
+    def __init__(self, producer: Producer, health: Health) -> None:
+        self._producer = producer
+        self._health = health
+        self._tick_in_flight = False
+        self._ticks = count(1)
+
+    def send(self, parcels: list[Parcel]) -> None:
+        """Only once all that they reflect is accepted."""
+        for node, value in parcels:
+            self._producer.send(ORDERS, value, key=node)
+
+    def announce(self, epoch: int, partitions: list[int]) -> None:
+        for partition in partitions:
+            self._producer.send(ORDERS, codec.encode(Claimed(epoch)), key=EVERY_NODE, partition=partition)
+
+    def tick(self, epoch: int) -> None:
+        """Ticks saved up during an outage would arrive together, and make every node look silent."""
+        if not self._tick_in_flight:
+            self._tick_in_flight = True
+            tick = Tick(epoch, next(self._ticks))
+            self._producer.send(REPORTS, codec.encode(tick), on_delivery=self._tick_delivered)
+
+    def _tick_delivered(self, outcome: int | KafkaProblem) -> None:
+        self._tick_in_flight = False
+        if not isinstance(outcome, KafkaProblem):
+            self._health.unheard_ticks += 1

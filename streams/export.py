@@ -1,0 +1,154 @@
+"""The exporter: follows the journal, publishes each fact on `rota.events`, and takes the snapshots.
+
+Events are delivered at least once. The export mark is saved only after all earlier deliveries succeeded, and
+a snapshot only after the mark, so starting again from any snapshot misses no event.
+"""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any, NoReturn
+
+import confluent_kafka
+
+from rota.projections.cloudevents import partition_key, to_event
+from rota.projections.journal import DamagedJournal
+from rota.schemas import codec
+from rota.schemas.events import CONTENT_TYPE
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.load import load
+from rota.schemas.settings.processor import ProcessorSettings
+from rota.streams.journal.reader import JournalReader, StaleBookmark
+from rota.streams.journal.replica import Replica
+from rota.streams.journal.snapshots import SLOTS, ExportMark, Snapshots, save_export_mark, save_snapshot
+from rota.streams.kafka.config import producer_config
+from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain
+from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.topics import EVENTS, ensure_topics
+
+log = logging.getLogger(__name__)
+
+MARK_EVERY_S = 5.0
+DELIVERY_TIMEOUT_S = 60
+SNAPSHOT_BYTES_PER_FACT = 100
+"""A large state is saved less often, so that snapshots never cost more than the facts between them."""
+NICENESS = 10
+_HEADERS: Any = [("content-type", CONTENT_TYPE.encode())]
+
+
+class Publisher:
+    """Sends events in large, compressed batches, and hears only of failures."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._kafka = kafka
+        self._topic = kafka.topic(EVENTS)
+        self._errors: list[confluent_kafka.KafkaError] = []
+        lazy = {
+            "linger.ms": 50,
+            "compression.type": "lz4",
+            "message.timeout.ms": DELIVERY_TIMEOUT_S * 1000,
+            "queue.buffering.max.kbytes": 16 * 1024,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: self._errors.append(error),
+        }
+        self._client = confluent_kafka.Producer(producer_config(kafka) | lazy)
+
+    def publish(self, event: dict[str, Any]) -> None:
+        value, key = codec.encode(event), partition_key(event)
+        try:
+            self._client.produce(self._topic, value, key, headers=_HEADERS)
+        except BufferError:
+            self.flush()
+            self._client.produce(self._topic, value, key, headers=_HEADERS)
+
+    def flush(self) -> None:
+        """Return only if every event so far was delivered."""
+        if self._client.flush(DELIVERY_TIMEOUT_S + 5):
+            raise KafkaUnreachable(f"Kafka at {self._kafka.servers} did not take the events in time.")
+        if self._errors:
+            raise explain(self._kafka, self._errors[0])
+
+
+class Exporter:
+    def __init__(self, kafka: KafkaSettings, snapshot_facts: int) -> None:
+        self._publisher = Publisher(kafka)
+        self._producer = Producer(kafka)
+        self._snapshot_facts = snapshot_facts
+        snapshots = Snapshots(kafka)
+        self._replica = Replica.restore(kafka, snapshots)
+        self._slot = self._replica.slot or 0
+        self._next_snapshot = self._replica.state.position + snapshot_facts
+        self._marked_at = 0.0
+        self.exported = max(self._replica.state.position, _marked_position(kafka, snapshots))
+
+    def step(self) -> None:
+        replica, state = self._replica, self._replica.state
+        for fact in replica.reader.read(1.0):
+            event = to_event(fact, state) if state.position >= self.exported else None
+            replica.apply(fact)
+            if event:
+                self._publisher.publish(event)
+        snapshot_due = state.position >= self._next_snapshot
+        if state.position > self.exported and (
+            snapshot_due or time.monotonic() > self._marked_at + MARK_EVERY_S
+        ):
+            self._mark()
+        if snapshot_due:
+            self._snapshot()
+
+    def _mark(self) -> None:
+        self._publisher.flush()
+        position = self._replica.state.position
+        save_export_mark(self._producer, ExportMark(position, self._replica.reader.bookmark()))
+        self.exported, self._marked_at = position, time.monotonic()
+
+    def _snapshot(self) -> None:
+        state = self._replica.state
+        self._slot = (self._slot + 1) % len(SLOTS)  # never the last good one
+        size = save_snapshot(self._producer, self._slot, state, self._replica.reader.bookmark())
+        self._next_snapshot = state.position + max(self._snapshot_facts, size // SNAPSHOT_BYTES_PER_FACT)
+
+
+def _marked_position(kafka: KafkaSettings, snapshots: Snapshots) -> int:
+    if (mark := snapshots.export_mark()) is None:
+        return 0
+    try:
+        JournalReader(kafka, mark.bookmark).close()
+    except StaleBookmark:
+        return 0
+    return mark.position
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main() -> NoReturn:
+    """Run as the processor's child: report progress on stdout, and end when stdin closes."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s exporter: %(message)s")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    kafka = load(KafkaSettings)
+    try:
+        ensure_topics(kafka)  # `rota.snapshots` may have been deleted
+        exporter = Exporter(kafka, load(ProcessorSettings).snapshot_facts)
+        os.nice(NICENESS)
+        reported = None
+        while True:
+            if exporter.exported != reported:
+                print(reported := exporter.exported, flush=True)
+            exporter.step()
+    except (KafkaProblem, DamagedJournal) as error:
+        log.error("%s", error)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""A state that follows the journal, begun from the newest snapshot that fits it."""
+
+import logging
+from typing import Self
+
+from rota.projections.apply import apply
+from rota.projections.journal import DamagedJournal
+from rota.projections.state import State
+from rota.schemas.facts import Fact
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.journal.reader import JournalReader, StaleBookmark
+from rota.streams.journal.snapshots import Snapshots
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, state: State, reader: JournalReader, slot: int | None = None) -> None:
+        self.state = state
+        self.reader = reader
+        self.slot = slot
+        """Of the snapshot that it began from."""
+
+    @classmethod
+    def restore(cls, kafka: KafkaSettings, snapshots: Snapshots) -> Self:
+        """Blocks. The caller then reads on, to the journal's end."""
+        for slot, state, bookmark in snapshots.newest_first():
+            try:
+                reader = JournalReader(kafka, bookmark)
+            except StaleBookmark as error:
+                log.warning("Ignoring the snapshot at position %d. %s", state.position, error)
+            else:
+                log.info("Starting from the snapshot at position %d", state.position)
+                return cls(state, reader, slot)
+        return cls(State(), JournalReader(kafka))
+
+    def apply(self, fact: Fact) -> None:
+        position = self.state.position + 1
+        try:
+            apply(self.state, fact)
+        except Exception as error:
+            raise DamagedJournal(
+                f"The journal's fact {position} cannot follow from those before it ({error!r}): "
+                "run `rota audit`, and restore a backup."
+            ) from error

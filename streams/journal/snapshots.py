@@ -1,0 +1,122 @@
+"""`rota.snapshots`: the last two snapshots of the state, and how far the export has got.
+
+All of it is a cache. What is damaged, unfinished, of another version or of another journal is ignored.
+The keys are `snapshot.S.N` for the parts in slot S, `snapshot.S` for their manifest, and `export`.
+"""
+
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from rota.projections import snapshot
+from rota.projections.state import State
+from rota.schemas import codec, records
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.journal.reader import Bookmark, digest
+from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.tail import Tail
+from rota.streams.kafka.topics import SNAPSHOTS
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SLOTS = (0, 1)
+EXPORT_KEY = "export"
+
+
+class SnapshotPart(Struct, tag="snapshot_part.v1"):
+    text: str
+
+
+class Manifest(Struct, tag="snapshot_manifest.v1"):
+    """Written after its parts are delivered."""
+
+    version: int
+    position: int
+    parts: int
+    digest: str
+    """Of the bookmark and the state together."""
+    bookmark: Bookmark
+
+
+class ExportMark(Struct, tag="export_mark.v1"):
+    """Every fact up to here has been delivered to `rota.events`."""
+
+    position: int
+    bookmark: Bookmark
+
+
+class Snapshot(NamedTuple):
+    slot: int
+    state: State
+    bookmark: Bookmark
+
+
+class Snapshots:
+    """What the topic held when this was made. Making one blocks."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self.rejected = 0
+        self._values: dict[str, bytes] = {}
+        with Tail(kafka, SNAPSHOTS, lossy=True) as tail:
+            for batch in tail.catch_up():
+                self._values.update(((r.key or b"").decode(errors="replace"), r.value) for r in batch)
+
+    def newest_first(self) -> Iterator[Snapshot]:
+        manifests = {slot: found for slot in SLOTS if (found := self._decode(_key(slot), Manifest))}
+        for slot, manifest in sorted(manifests.items(), key=lambda item: -item[1].position):
+            try:
+                yield Snapshot(slot, self._load(slot, manifest), manifest.bookmark)
+            except Exception as error:
+                self._reject(_key(slot), error)
+
+    def export_mark(self) -> ExportMark | None:
+        return self._decode(EXPORT_KEY, ExportMark)
+
+    def _load(self, slot: int, manifest: Manifest) -> State:
+        if manifest.version != snapshot.VERSION:
+            raise ValueError(
+                f"it is of version {manifest.version}, and this release reads {snapshot.VERSION}"
+            )
+        values = (self._values[_key(slot, index)] for index in range(manifest.parts))
+        data = "".join(codec.decode(value, SnapshotPart).text for value in values).encode()
+        if _digest(manifest.bookmark, data) != manifest.digest:
+            raise ValueError("its parts do not match its manifest")
+        return snapshot.load(data)
+
+    def _decode(self, key: str, kind: type[T]) -> T | None:
+        try:
+            return codec.decode(self._values[key], kind) if self._values.get(key) else None
+        except codec.Malformed as error:
+            self._reject(key, error)
+            return None
+
+    def _reject(self, key: str, error: Exception) -> None:
+        self.rejected += 1
+        log.warning("Ignoring %s, which the journal makes up for: %.200s", key, error)
+
+
+def save_snapshot(producer: Producer, slot: int, state: State, bookmark: Bookmark) -> int:
+    """Overwrite one slot, and return the snapshot's size in bytes. Blocks."""
+    data = snapshot.dump(state)
+    texts = records.split(data)
+    for index, text in enumerate(texts):
+        producer.submit(SNAPSHOTS, codec.encode(SnapshotPart(text)), key=_key(slot, index)).result()
+    manifest = Manifest(snapshot.VERSION, state.position, len(texts), _digest(bookmark, data), bookmark)
+    producer.submit(SNAPSHOTS, codec.encode(manifest), key=_key(slot)).result()
+    return len(data)
+
+
+def save_export_mark(producer: Producer, mark: ExportMark) -> None:
+    producer.submit(SNAPSHOTS, codec.encode(mark), key=EXPORT_KEY).result()
+
+
+def _key(*numbers: int) -> str:
+    return ".".join(["snapshot", *map(str, numbers)])
+
+
+def _digest(bookmark: Bookmark, data: bytes) -> str:
+    return digest(codec.encode(bookmark) + data)

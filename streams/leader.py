@@ -1,0 +1,184 @@
+"""One term as leader: inputs in, facts to the journal, and only then orders out.
+
+One batch is in flight at a time. On an idle cluster an input is decided and written at once; under load,
+all that arrives during a write goes into the next batch.
+"""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rota.projections.state import State
+from rota.scheduler.engine import Engine, PassFailed, Timeouts
+from rota.schemas.facts import ExperimentFact, Fact
+from rota.schemas.reports import TICK_SECONDS, Tick
+from rota.streams import dispatch
+from rota.streams.dispatch import Dispatcher
+from rota.streams.health import Health
+from rota.streams.inputs import Inputs, Message
+from rota.streams.journal.writer import Deliveries, JournalWriter
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.topics import JOURNAL
+from rota.streams.poison import Poison
+
+SLICE_S = 0.02
+"""How long taking inputs, or placing, may go on before the other gets its turn."""
+JOURNAL_CHECK_S = 3.0
+
+
+class Office(NamedTuple):
+    """What outlasts a term."""
+
+    inputs: Inputs
+    dispatcher: Dispatcher
+    poison: Poison
+    health: Health
+    admin: Admin
+    timeouts: Timeouts
+    on_accepted: Callable[[State, list[Fact]], None] = lambda state, facts: None
+
+
+class Leader:
+    def __init__(self, office: Office, state: State, writer: JournalWriter, assignment: int) -> None:
+        self._office = office
+        self._inputs = office.inputs
+        self._state = state
+        self._writer = writer
+        self._assignment = assignment
+        self._engine = Engine(state, writer.epoch, timeouts=office.timeouts)
+        self._journal_end = 0
+        self._suspect: Message | None = None
+
+    async def run(self) -> None:
+        """Lead until the partitions go. On a return the state is all accepted; after an exception, drop it."""
+        chores = [asyncio.create_task(self._send_ticks()), asyncio.create_task(self._watch_journal())]
+        try:
+            if not self._state.timeline:
+                self._engine.start_timeline(uuid.uuid4().hex[:16], time.time())
+            self._office.poison.remedy(self._engine, time.time())
+            await self._commit()
+            while self._inputs.assignments == self._assignment:
+                await self._step()
+            await self._commit(last=True)
+        finally:
+            for chore in chores:
+                chore.cancel()
+
+    async def _step(self) -> None:
+        self._inputs.changed.clear()
+        if self._journal_end > self._writer.offset:
+            await self._commit(last=True)
+            await self._writer.read_back()
+        if self._office.poison.careful:
+            await self._take_singly()
+        self._take_inputs()
+        started = time.perf_counter()
+        more = self._schedule(started + SLICE_S)
+        if await self._commit(started):
+            return
+        if more or self._inputs.waiting:
+            await asyncio.sleep(0)
+        else:
+            await self._wait_for_work()
+
+    async def _commit(self, started: float | None = None, last: bool = False) -> bool:
+        """Write what is decided, and dispatch it. True if that took a write, during which inputs were taken."""
+        facts, dispatches = self._engine.drain()
+        health, position = self._office.health, self._state.position
+        deliveries = self._send(facts) if facts else None
+        parcels = dispatch.pack(dispatches)
+        if deliveries is not None:
+            sent = time.perf_counter()
+            health.decision_seconds.observe(sent - (started or sent))
+            if not (last or self._office.poison.careful):
+                await self._take_inputs_until(deliveries)
+            await self._writer.confirm(deliveries)
+        self._office.dispatcher.send(parcels)
+        if deliveries is not None:
+            health.write_seconds.observe(time.perf_counter() - sent)
+            health.position = position
+            self._office.on_accepted(self._state, facts)
+        return deliveries is not None
+
+    def _send(self, facts: list[Fact]) -> Deliveries:
+        try:
+            return self._writer.send(facts)
+        except Exception as error:
+            poison = self._office.poison
+            if self._suspect is not None:
+                poison.blame_input(self._suspect, error)
+            elif poison.careful:
+                placed = (fact.experiment for fact in facts if isinstance(fact, ExperimentFact))
+                poison.blame_experiment(next(placed, None), error)
+            poison.blame_nothing()
+            raise
+
+    async def _take_inputs_until(self, deliveries: Deliveries) -> None:
+        changed = self._inputs.changed
+        deliveries.add_done_callback(lambda _: changed.set())
+        while not deliveries.done():
+            changed.clear()
+            self._take_inputs()
+            await (asyncio.sleep(0) if self._inputs.waiting else changed.wait())
+
+    def _take_inputs(self) -> None:
+        waiting = self._inputs.waiting
+        deadline = time.perf_counter() + SLICE_S
+        while waiting and time.perf_counter() < deadline:
+            self._take(waiting.popleft())
+
+    async def _take_singly(self) -> None:
+        """A batch for each input, so that one whose facts cannot be written is known."""
+        while self._inputs.waiting:
+            self._suspect = self._inputs.waiting.popleft()
+            self._take(self._suspect)
+            await self._commit(last=True)
+        self._suspect = None
+
+    def _take(self, message: Message) -> None:
+        if isinstance(message, Tick):
+            self._office.health.unheard_ticks = 0
+        elif self._office.poison.bars(message):
+            return
+        try:
+            self._engine.take(message, time.time())
+        except Exception as error:
+            self._office.poison.blame_input(message, error)
+            raise
+
+    def _schedule(self, deadline: float) -> bool:
+        try:
+            while more := self._engine.schedule(time.time()):
+                if time.perf_counter() > deadline:
+                    break
+        except PassFailed as failure:
+            self._office.poison.blame_experiment(failure.experiment, failure.__cause__ or failure)
+            raise
+        return more
+
+    async def _wait_for_work(self) -> None:
+        changed, due_at = self._inputs.changed, self._engine.due_at
+        wait_s = TICK_SECONDS if due_at is None else due_at - time.time()
+        if wait_s >= TICK_SECONDS:  # a tick comes sooner
+            await changed.wait()
+            return
+        timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), changed.set)
+        await changed.wait()
+        timer.cancel()
+
+    async def _send_ticks(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self._office.dispatcher.tick(self._writer.epoch)
+
+    async def _watch_journal(self) -> None:
+        """A leader with nothing to write would otherwise never learn of a foreign claim."""
+        while True:
+            await asyncio.sleep(JOURNAL_CHECK_S)
+            with contextlib.suppress(KafkaProblem):
+                self._journal_end = (await asyncio.to_thread(self._office.admin.end_offsets, JOURNAL))[0]
+                self._inputs.changed.set()

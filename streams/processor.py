@@ -1,0 +1,128 @@
+"""The processor: the scheduler and telemetry apps, the exporter and the metrics port, in one role."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Coroutine, Iterable
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from rota.scheduler.engine import Timeouts
+from rota.schemas.reports import TICK_SECONDS
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.processor import ProcessorSettings
+from rota.streams.apps.adapter import App, Host
+from rota.streams.apps.scheduler import scheduler_app
+from rota.streams.dispatch import Dispatcher
+from rota.streams.export_process import keep_exporting
+from rota.streams.health import Health
+from rota.streams.inputs import Inputs
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.producer import Producer
+from rota.streams.leader import Office
+from rota.streams.metrics import MetricsServer
+from rota.streams.poison import Poison
+from rota.streams.succession import Succession
+from rota.streams.watchdog import ProcessorFailed, watch
+
+ORDER_TIMEOUT_S = 10.0
+HAND_OVER_S = 2.0
+LEAVE_S = 3.0
+
+
+def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
+    """Serve until SIGTERM or SIGINT. Raises ProcessorFailed, DamagedJournal or KafkaProblem."""
+    # The state is many long-lived objects and few cycles, so frequent collections would find nothing.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    sys.setswitchinterval(0.001)  # a delivery report waits this long for a busy loop
+    with contextlib.ExitStack() as resources:
+        uvloop.run(_serve(kafka, settings, resources))
+
+
+async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: contextlib.ExitStack) -> None:
+    health, registry = Health(), CollectorRegistry()
+    registry.register(health)
+    ProcessCollector(registry=registry)
+    port = resources.enter_context(_listen(settings, registry, health)).port
+    # No other live process on this host has the port, and a restart gets the same one.
+    name = f"{socket.gethostname()}:{port}"
+    folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="rota-faust-"))
+    host = Host(name, Path(folder), settings.failover_seconds)
+
+    journal = resources.enter_context(Producer(kafka))
+    orders = resources.enter_context(Producer(kafka, delivery_timeout_s=ORDER_TIMEOUT_S))
+    timeouts = Timeouts(
+        round(settings.unreachable_seconds / TICK_SECONDS), round(settings.lost_seconds / TICK_SECONDS)
+    )
+    office = Office(Inputs(health), Dispatcher(orders, health), Poison(), health, Admin(kafka), timeouts)
+    succession = Succession(kafka, journal, office, name, _metrics_url(settings.metrics_listen, port))
+    apps = [scheduler_app(kafka, host, office.inputs)]
+
+    chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
+    await _run_until_one_ends(succession, apps, chores)
+
+
+async def _run_until_one_ends(
+    succession: Succession, apps: list[App], chores: list[Coroutine[Any, Any, None]]
+) -> None:
+    scheduling = asyncio.create_task(succession.run())
+    tasks = [scheduling, *map(asyncio.create_task, chores)]
+    starts = [asyncio.create_task(_start(app)) for app in apps]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            task.result()
+    finally:
+        # The last batch is accepted before the partitions go, so the successor has nothing to redo.
+        succession.retire()
+        if succession.leading_state is not None:
+            await asyncio.wait([scheduling], timeout=HAND_OVER_S)
+        await _cancel(tasks + starts)
+        await asyncio.gather(*map(_leave, apps))
+
+
+async def _stop_signal() -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await stop.wait()
+
+
+async def _start(app: App) -> None:
+    try:
+        await app.start()
+    except Exception as error:
+        await app.crash(error)  # for the watchdog to find
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    await asyncio.gather(*(task for task in tasks if task.cancel()), return_exceptions=True)
+
+
+async def _leave(app: App) -> None:
+    with contextlib.suppress(Exception):  # then its session runs out instead
+        await asyncio.wait_for(app.stop(), LEAVE_S)
+
+
+def _listen(settings: ProcessorSettings, registry: CollectorRegistry, health: Health) -> MetricsServer:
+    host, port = settings.metrics_listen, settings.metrics_port
+    try:
+        return MetricsServer(host, port, registry, health.unready)
+    except OSError as error:
+        raise ProcessorFailed(
+            f"The processor cannot listen on {host} port {port} ({error.strerror}); "
+            "choose another with --metrics-port or --metrics-listen."
+        ) from None
+
+
+def _metrics_url(listen: str, port: int) -> str:
+    host = socket.gethostname() if listen in ("0.0.0.0", "::") else listen
+    return f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"

@@ -1,0 +1,52 @@
+"""End a processor that has gone deaf, so that whatever runs it starts a sound one.
+
+Faust can crash without ending the process, or stay in a rebalance for ever without crashing.
+"""
+
+import asyncio
+from typing import NoReturn
+
+from rota.streams.apps.adapter import App
+from rota.streams.health import Health
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.errors import KafkaUnreachable
+from rota.streams.kafka.topics import REPORTS
+
+PATIENCE_S = 30
+_SUSPICION_S = 10
+_AGAIN = "start the processor again"
+
+
+class ProcessorFailed(Exception):
+    """The processor cannot start or go on. The message gives the cause and the fix."""
+
+
+def is_settled(app: App) -> bool:
+    return app.rebalancing_count > 0 and not app.rebalancing
+
+
+async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
+    """Seconds are counted in turns of this loop, and only while Kafka answers: a pause or an outage is no fault."""
+    unsettled_s = 0
+    while True:
+        await asyncio.sleep(1)
+        for app in apps:
+            if app.crashed:
+                raise ProcessorFailed(
+                    f"The Faust app {app.conf.id} crashed ({app.crash_reason!r}); {_AGAIN}."
+                )
+        if health.unheard_ticks > PATIENCE_S:
+            raise ProcessorFailed(f"The leader has not read its own ticks for {PATIENCE_S} s; {_AGAIN}.")
+        unsettled_s = 0 if all(map(is_settled, apps)) else unsettled_s + 1
+        if unsettled_s > _SUSPICION_S and not await asyncio.to_thread(_answers, admin):
+            unsettled_s = 0
+        if unsettled_s > PATIENCE_S:
+            raise ProcessorFailed(f"Faust has not got its partitions for {PATIENCE_S} s; {_AGAIN}.")
+
+
+def _answers(admin: Admin) -> bool:
+    try:
+        admin.end_offsets(REPORTS)
+    except KafkaUnreachable:
+        return False
+    return True
