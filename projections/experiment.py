@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from rota.schemas.archive import Tries
 from rota.schemas.experiment import ExperimentSpec, GroupSpec, Shape
-from rota.schemas.ids import JOB_OUTCOMES, ExperimentOutcome, ExperimentState, JobState, Reason
+from rota.schemas.ids import ExperimentOutcome, ExperimentState, JobState, Reason
 from rota.schemas.indices import Indices, Ranges
 
 Phase = Literal[
     "blocked", "queued", "deferred", "paused", "placed", "succeeded", "failed", "cancelled", "skipped"
 ]
-"""Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt, which has the detail."""
+"""Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt."""
 
 WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
 
@@ -51,6 +51,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     elapsed: float = 0.0
     """The longest of its ranks that have ended."""
     stopping: Ending | None = None
+    lost: bool = False
+    """Some rank was lost, and so may still be running."""
 
     @property
     def state(self) -> JobState:
@@ -140,10 +142,10 @@ class Experiment(Struct, omit_defaults=True, gc=False):
 
 
 def shown_as(phase: Phase) -> JobState:
-    """The state that users see. For a placed job it is the first; its attempt knows better."""
+    """The state that users see. A placed job is without an attempt only between its end and the verdict."""
     if phase == "deferred":
         return "queued"
-    return "starting" if phase == "placed" else phase
+    return "stopping" if phase == "placed" else phase
 
 
 def job_state(group: Group, index: int, attempts: dict[str, Attempt]) -> JobState:
@@ -159,7 +161,3 @@ def group_counts(group: Group, attempts: dict[str, Attempt]) -> dict[JobState, i
         else:
             counts[shown_as(phase)] += len(members)
     return dict(counts)
-
-
-def is_final(phase: Phase) -> bool:
-    return phase in JOB_OUTCOMES

@@ -10,7 +10,7 @@ from rota.schemas.journal import Batch, Claim, Record
 
 
 class DamagedJournal(Exception):
-    """History cannot be read whole. A reader stops: skipping would give it another past than the others have."""
+    """History cannot be read whole. A reader stops: skipping would give it a past of its own."""
 
 
 class Acceptor(Struct):

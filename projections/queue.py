@@ -26,7 +26,7 @@ class Queue:
         self.lanes: dict[Lane, SortedDict[tuple[int, int], Group]] = {}
         """No lane is empty. Its groups are keyed by experiment and place in the file."""
         self.changed_lanes: dict[Lane, None] = {}
-        """Existing lanes that gained or lost a group since the planner last emptied this. Not part of the state."""
+        """Existing lanes that gained or lost a group since the planner last emptied this."""
         self._members: dict[tuple[int, int], Lane] = {}
 
     def first(self, lane: Lane) -> Group:

@@ -10,6 +10,7 @@ from rota.projections.node import Node
 from rota.projections.queue import Queue
 from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
+from rota.schemas.orders import Order
 from rota.schemas.policy import Policy, Token
 
 REMEMBERED_COMMANDS = 50_000
@@ -47,21 +48,27 @@ class State:
         """When each remembered command was decided, oldest first."""
         self.forgotten_until = -1.0
         """The time of the last command that is no longer remembered."""
+        self.finished: OrderedDict[int, float] = OrderedDict()
+        """When each finished experiment ended or was recalled, oldest first."""
+        self.recalled: dict[int, float] = {}
+        """When each experiment that came back from the archive last did so."""
 
         # Indexes, which a snapshot leaves out.
         self.queue = Queue()
         self.timers: SortedList[tuple[float, int, str, int]] = SortedList()
         """Deferred jobs: until when, the experiment, the group and the index."""
-        self.finished: dict[int, float] = {}
-        """When each finished experiment ended or was recalled, oldest first."""
         self.changed_nodes: dict[str, None] = {}
-        """Nodes whose room, state or existence changed since the planner last emptied this. Not part of the state."""
+        """Nodes whose room, state or existence changed since the planner last emptied this."""
+        self.changed_accounts: dict[str, None] = {}
+        """The same for the scopes whose holdings changed."""
+        self.issued: list[tuple[str, Order]] | None = None
+        """The leader sets a list here to collect orders, each with its node. Other readers only count them."""
 
     def group_of(self, attempt: Attempt) -> Group:
         return self.experiments[attempt.experiment].groups[attempt.group]
 
     def validate(self) -> None:
-        """Cross-check every index and invariant. It costs as much as the state is large."""
+        """Cross-check every index and invariant, between batches. It costs as much as the state is large."""
         from rota.projections.invariants import violations  # it imports this module
 
         if found := list(violations(self)):

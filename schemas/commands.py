@@ -1,4 +1,4 @@
-"""Commands: what gateways ask of the scheduler on `rota.commands`. Each is answered by one `CommandDone` fact."""
+"""Commands: what gateways ask of the scheduler on `rota.commands`. One `CommandDone` fact answers each."""
 
 from typing import Annotated, Literal
 

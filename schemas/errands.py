@@ -1,4 +1,4 @@
-"""Errands: work on a node's files. One stays wanted, through restarts and absences, until the node reports it done."""
+"""Errands: work on a node's files. One stays wanted, through any absence, until it is reported done."""
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ class RemoveFiles(Struct, tag="remove_files", omit_defaults=True):
 
     experiment: Positive
     outputs: str | None = None
+    user: str = ""
+    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
 
 
 class UploadOutputs(Struct, tag="upload_outputs", omit_defaults=True):
@@ -18,6 +20,8 @@ class UploadOutputs(Struct, tag="upload_outputs", omit_defaults=True):
     experiment: Positive
     jobs: list[str] = []
     outputs: str | None = None
+    user: str = ""
+    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
 
 
 class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):

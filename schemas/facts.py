@@ -51,10 +51,11 @@ class CommandDone(BaseFact, tag="command.done.v1"):
 
 
 class InputRejected(BaseFact, tag="input.rejected.v1"):
-    """A node's reports made the scheduler fail, and were set aside."""
+    """A node's report made the scheduler fail, and was set aside. The job that it was about may have run."""
 
     node: str
     error: str
+    job: str | None = None
 
 
 class PolicySet(BaseFact, tag="policy.set.v1"):
@@ -223,7 +224,7 @@ class AttemptUnpaused(AttemptFact, tag="attempt.unpaused.v1"):
 
 
 class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
-    """The attempt will end with this reason. Only a cancel replaces an earlier one."""
+    """Its ranks are told to stop, for this reason. Only a cancel replaces an earlier one."""
 
     reason: Reason
     exit_code: int | None = None

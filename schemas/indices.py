@@ -32,6 +32,10 @@ class Indices(Struct, array_like=True, gc=False):
     def first(self) -> int:
         return self.bounds[0]
 
+    def run_end(self, index: int) -> int:
+        """The first index after this member that is not one."""
+        return self.bounds[bisect_right(self.bounds, index)]
+
     def ranges(self) -> Ranges:
         return list(zip(self.bounds[::2], self.bounds[1::2], strict=True))
 

@@ -55,6 +55,8 @@ class Wanted(Struct, omit_defaults=True):
     stop: Reason | None = None
     """A rank that must stop and was never started is reported as ended, without starting it."""
     paused: bool = False
+    started: bool = False
+    """The journal says that it has run here. A node with no record of it reports it lost, and never starts it."""
 
 
 class Sync(Struct, omit_defaults=True):

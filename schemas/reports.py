@@ -86,6 +86,8 @@ class Hello(Struct):
     starts: Count
     """How often an agent has started on this state folder, which tells a restart from a rival."""
     inventory: Inventory
+    replaces: str | None = None
+    """The session that this same process had before it began a new incarnation."""
 
 
 class Reports(Struct, tag="reports.v1", omit_defaults=True):

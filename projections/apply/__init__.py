@@ -1,0 +1,20 @@
+"""`apply(state, fact)`: the fold of the journal. It decides nothing, so old history replays under any policy."""
+
+from rota.projections.apply import attempts, cluster, experiments, nodes
+from rota.projections.apply.table import EFFECTS
+from rota.projections.state import BrokenInvariant, State
+from rota.schemas.facts import Fact
+
+__all__ = ["apply", "attempts", "cluster", "experiments", "nodes"]
+
+
+def apply(state: State, fact: Fact) -> None:
+    """Raises `BrokenInvariant` for a fact that cannot follow, after which the state must be dropped."""
+    state.position += 1
+    state.now = fact.at
+    try:
+        EFFECTS[type(fact)](state, fact)
+    except (LookupError, ValueError) as error:
+        raise BrokenInvariant(
+            f"fact {state.position}, {fact.__struct_config__.tag}, does not fit the state: {error!r}"
+        ) from error

@@ -1,0 +1,143 @@
+"""The effects of facts about experiments, and about jobs that have no attempt under way."""
+
+from rota.projections import archive
+from rota.projections.account import Account
+from rota.projections.apply.table import effect
+from rota.projections.experiment import Experiment, Group, Phase
+from rota.projections.state import REMEMBERED_SHAPES, BrokenInvariant, State
+from rota.projections.transitions import move
+from rota.schemas import facts
+from rota.schemas.policy import project_scope, user_scope
+
+
+def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:
+    experiment.held = reason
+    for group in experiment.groups.values():
+        state.queue.update(experiment, group)
+
+
+@effect
+def submitted(state: State, fact: facts.ExperimentSubmitted) -> None:
+    if fact.experiment <= state.last_experiment:
+        raise BrokenInvariant(f"experiment {fact.experiment} was submitted twice")
+    experiment = archive.submitted(fact.experiment, fact.user, fact.spec, fact.at)
+    state.last_experiment = experiment.id
+    state.experiments[experiment.id] = experiment
+    for scope in (user_scope(fact.user), project_scope(fact.spec.project)):
+        state.accounts.setdefault(scope, Account())
+    shapes = state.shapes
+    for group in experiment.groups.values():
+        state.queue.update(experiment, group)
+        shapes[group.spec.shape] = shapes.pop(group.spec.shape, 0) + group.size
+        if len(shapes) > REMEMBERED_SHAPES:
+            del shapes[next(iter(shapes))]
+
+
+@effect
+def cancelled(state: State, fact: facts.ExperimentCancelled) -> None:
+    state.experiments[fact.experiment].cancelled = True
+
+
+@effect
+def held(state: State, fact: facts.ExperimentHeld) -> None:
+    set_hold(state, state.experiments[fact.experiment], fact.reason)
+
+
+@effect
+def released(state: State, fact: facts.ExperimentReleased) -> None:
+    set_hold(state, state.experiments[fact.experiment], None)
+
+
+@effect
+def ended(state: State, fact: facts.ExperimentEnded) -> None:
+    experiment = state.experiments[fact.experiment]
+    if experiment.unfinished or experiment.outcome is not None:
+        raise BrokenInvariant(f"experiment {experiment.id} ended twice, or before its jobs")
+    experiment.outcome, experiment.ended_at, experiment.held = fact.state, fact.at, None
+    state.finished[experiment.id] = fact.at
+
+
+@effect
+def archived(state: State, fact: facts.ExperimentArchived) -> None:
+    del state.finished[fact.experiment]
+    del state.experiments[fact.experiment]
+
+
+@effect
+def recalled(state: State, fact: facts.ExperimentRecalled) -> None:
+    if fact.experiment in state.experiments:
+        raise BrokenInvariant(f"experiment {fact.experiment} was recalled while it was live")
+    state.experiments[fact.experiment] = archive.recall(fact.archive)
+    state.finished[fact.experiment] = state.recalled[fact.experiment] = fact.at
+
+
+@effect
+def removed(state: State, fact: facts.ExperimentRemoved) -> None:
+    """Only history cares: the errands that follow do the work."""
+
+
+@effect
+def viewed(state: State, fact: facts.JobViewed) -> None:
+    """Only history cares."""
+
+
+@effect
+def priority_set(state: State, fact: facts.PrioritySet) -> None:
+    experiment = state.experiments[fact.experiment]
+    group = experiment.groups[fact.group]
+    state.queue.remove(group)
+    group.priority = fact.priority
+    state.queue.update(experiment, group)
+
+
+@effect
+def job_queued(state: State, fact: facts.JobQueued) -> None:
+    group = state.experiments[fact.experiment].groups[fact.group]
+    if group.unfinished_needs and group.phase(fact.indices[0][0]) == "blocked":
+        raise BrokenInvariant(f"{fact.experiment}/{fact.group} was queued before its needs had ended")
+    _move(state, fact, "queued")
+
+
+@effect
+def job_deferred(state: State, fact: facts.JobDeferred) -> None:
+    group = _move(state, fact, "deferred")
+    for start, stop in fact.indices:
+        for index in range(start, stop):
+            group.deferred_until[index] = fact.until
+            state.timers.add((fact.until, fact.experiment, fact.group, index))
+
+
+@effect
+def job_paused(state: State, fact: facts.JobPaused) -> None:
+    _move(state, fact, "paused")
+
+
+@effect
+def job_unpaused(state: State, fact: facts.JobUnpaused) -> None:
+    _move(state, fact, "blocked")
+
+
+@effect
+def job_retried(state: State, fact: facts.JobRetried) -> None:
+    group = _move(state, fact, "blocked")
+    for index, tries in group.tried.items():
+        if index in group.jobs["blocked"]:
+            tries.failures = tries.losses = 0
+    experiment = state.experiments[fact.experiment]
+    experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
+    state.finished.pop(experiment.id, None)
+
+
+@effect
+def job_ended(state: State, fact: facts.JobEnded) -> None:
+    group = _move(state, fact, fact.state)
+    if fact.state == "succeeded":
+        for start, _ in fact.indices:  # a job succeeds alone
+            del group.tried[start]
+
+
+def _move(state: State, fact: facts.JobsFact, target: Phase) -> Group:
+    experiment = state.experiments[fact.experiment]
+    group = experiment.groups[fact.group]
+    move(state, experiment, group, fact.indices, target)
+    return group

@@ -1,0 +1,91 @@
+"""The effects of facts about nodes."""
+
+from rota.projections import orders
+from rota.projections.apply.table import effect
+from rota.projections.node import Drain, Node
+from rota.projections.state import BrokenInvariant, State
+from rota.schemas import facts
+from rota.schemas.orders import RunErrand
+
+
+@effect
+def joined(state: State, fact: facts.NodeJoined) -> None:
+    if fact.node not in state.nodes:
+        state.nodes[fact.node] = Node(fact.node, fact.incarnation, fact.session, fact.starts, fact.inventory)
+    node = _changed(state, fact)
+    if node.incarnation != fact.incarnation:
+        if node.ranks:
+            raise BrokenInvariant(f"{node.name} began a new incarnation with the old one's ranks on it")
+        node.incarnation, node.taken, node.ordered = fact.incarnation, 0, 0
+    node.session, node.starts, node.inventory, node.contact = (
+        fact.session,
+        fact.starts,
+        fact.inventory,
+        "heard",
+    )
+
+
+@effect
+def changed(state: State, fact: facts.NodeChanged) -> None:
+    _changed(state, fact).inventory = fact.inventory
+
+
+@effect
+def reported(state: State, fact: facts.NodeReported) -> None:
+    state.nodes[fact.node].taken = fact.taken
+
+
+@effect
+def unreachable(state: State, fact: facts.NodeUnreachable) -> None:
+    _changed(state, fact).contact = "unreachable"
+
+
+@effect
+def lost(state: State, fact: facts.NodeLost) -> None:
+    _changed(state, fact).contact = "lost"
+
+
+@effect
+def returned(state: State, fact: facts.NodeReturned) -> None:
+    _changed(state, fact).contact = "heard"
+
+
+@effect
+def draining(state: State, fact: facts.NodeDraining) -> None:
+    _changed(state, fact).drain = Drain(fact.reason, fact.surplus)
+
+
+@effect
+def drained(state: State, fact: facts.NodeDrained) -> None:
+    node = _changed(state, fact)
+    if node.drain is None or node.ranks:
+        raise BrokenInvariant(f"{node.name} was called safe to remove while it was in use")
+    node.drain.done = True
+
+
+@effect
+def undrained(state: State, fact: facts.NodeUndrained) -> None:
+    _changed(state, fact).drain = None
+
+
+@effect
+def removed(state: State, fact: facts.NodeRemoved) -> None:
+    if _changed(state, fact).ranks:
+        raise BrokenInvariant(f"{fact.node} was removed with ranks on it")
+    del state.nodes[fact.node]
+
+
+@effect
+def errand_sent(state: State, fact: facts.ErrandSent) -> None:
+    state.nodes[fact.node].errands[fact.id] = fact.errand
+    orders.issue(state, fact.node, RunErrand(fact.id, fact.errand))
+
+
+@effect
+def errand_done(state: State, fact: facts.ErrandDone) -> None:
+    del state.nodes[fact.node].errands[fact.id]
+
+
+def _changed(state: State, fact: facts.NodeFact) -> Node:
+    state.changed_nodes[fact.node] = None
+    return state.nodes[fact.node]

@@ -1,0 +1,16 @@
+"""Which function applies which fact."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, get_type_hints
+
+from rota.projections.state import State
+
+F = TypeVar("F")
+
+EFFECTS: dict[type, Callable[[State, Any], None]] = {}
+
+
+def effect(function: Callable[[State, F], None]) -> Callable[[State, F], None]:
+    """Register a function for the type of its `fact`."""
+    EFFECTS[get_type_hints(function)["fact"]] = function
+    return function

@@ -1,0 +1,89 @@
+"""Experiments enter the live state from a submission or an archive, and leave it as an archive."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from rota.projections.experiment import Experiment, Group, Phase, shown_as
+from rota.projections.state import BrokenInvariant
+from rota.schemas.archive import Archive, ArchivedGroup
+from rota.schemas.experiment import ExperimentSpec
+from rota.schemas.ids import JOB_OUTCOMES, JobState
+from rota.schemas.indices import Indices
+
+
+def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment:
+    groups = {}
+    for order, (name, group_spec) in enumerate(spec.groups.items()):
+        size = group_spec.size
+        phase: Phase = "blocked" if group_spec.needs else "queued"
+        groups[name] = Group(
+            id,
+            name,
+            order,
+            group_spec,
+            size,
+            group_spec.priority,
+            jobs={phase: Indices([0, size], size)},
+            unfinished=size,
+            unfinished_needs=len(group_spec.needs),
+            queued_at=at,
+        )
+    for group in groups.values():
+        for need in group.spec.needs:
+            groups[need].dependants.append(group.name)
+    return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups))
+
+
+def archive(experiment: Experiment) -> Archive:
+    if experiment.outcome is None or experiment.ended_at is None:
+        raise BrokenInvariant(f"experiment {experiment.id} has not ended, so it cannot be archived")
+    groups = {
+        name: ArchivedGroup(
+            group.priority,
+            {outcome: group.jobs[outcome].ranges() for outcome in JOB_OUTCOMES if outcome in group.jobs},
+            group.tried,
+        )
+        for name, group in experiment.groups.items()
+    }
+    return Archive(
+        experiment.id,
+        experiment.user,
+        experiment.spec,
+        experiment.submitted_at,
+        experiment.started_at,
+        experiment.ended_at,
+        experiment.outcome,
+        groups,
+        list(experiment.nodes),
+    )
+
+
+def recall(kept: Archive) -> Experiment:
+    experiment = submitted(kept.id, kept.user, kept.spec, kept.submitted_at)
+    for name, group in experiment.groups.items():
+        archived = kept.groups[name]
+        group.priority, group.unfinished, group.unfinished_needs = archived.priority, 0, 0
+        # Copies, because the fact that holds the archive may be encoded after the state has moved on.
+        group.tried = {index: replace(tries) for index, tries in archived.tried.items()}
+        group.jobs = {outcome: Indices() for outcome in archived.jobs}
+        for outcome, ranges in archived.jobs.items():
+            for start, stop in ranges:
+                group.jobs[outcome].add(start, stop)
+    return replace(
+        experiment,
+        counts=_count(experiment.groups),
+        unfinished=0,
+        started_at=kept.started_at,
+        ended_at=kept.ended_at,
+        outcome=kept.outcome,
+        nodes=dict.fromkeys(kept.nodes),
+    )
+
+
+def _count(groups: dict[str, Group]) -> dict[JobState, int]:
+    counts: Counter[JobState] = Counter()
+    for group in groups.values():
+        for phase, members in group.jobs.items():
+            counts[shown_as(phase)] += members.size
+    return dict(counts)

@@ -1,0 +1,81 @@
+"""Taking in an experiment: the policy's limits are checked, and its defaults written into what is journalled."""
+
+import graphlib
+
+from msgspec.structs import replace
+
+from rota.projections.state import State
+from rota.scheduler.outcomes import Decision, plural
+from rota.scheduler.policy import Limits, limits
+from rota.schemas import facts
+from rota.schemas.commands import Submit
+from rota.schemas.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec
+from rota.schemas.facts import Outcome
+from rota.schemas.ids import is_group_name
+from rota.schemas.policy import Actor
+from rota.schemas.units import format_duration
+
+
+def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
+    spec = action.spec
+    if not actor.owns(actor.user, spec.project):
+        return Outcome("forbidden", f"This token may not submit to the project {spec.project}: ask an admin.")
+    if flaw := _flaw(spec):
+        return Outcome("invalid", flaw)
+    allowed = limits(state, actor.user, spec.project)
+    for name, group in spec.groups.items():
+        if refusal := priority_refusal(actor, allowed, group.priority) or _time_refusal(allowed, name, group):
+            return refusal
+    groups = {name: _with_defaults(group, allowed) for name, group in spec.groups.items()}
+    id = state.last_experiment + 1
+    yield facts.ExperimentSubmitted(now, id, actor.user, replace(spec, groups=groups), action.rerun_of)
+    jobs = sum(state.experiments[id].counts.values())
+    return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
+
+
+def priority_refusal(actor: Actor, allowed: Limits, priority: int) -> Outcome | None:
+    if actor.role == "admin" or priority <= max(allowed.max_priority, 0):
+        return None
+    return Outcome(
+        "forbidden",
+        f"Priority {priority} is above your max_priority of {allowed.max_priority}: lower it, or ask an admin.",
+    )
+
+
+def _time_refusal(allowed: Limits, name: str, group: GroupSpec) -> Outcome | None:
+    most = allowed.max_time_limit
+    if most is None or (group.launch.time_limit or 0) <= most:
+        return None
+    return Outcome(
+        "forbidden",
+        f"The time_limit of {name} is above the max_time_limit of {format_duration(most)}: lower it, or ask an admin.",
+    )
+
+
+def _with_defaults(group: GroupSpec, allowed: Limits) -> GroupSpec:
+    if group.launch.time_limit is None:
+        bounds = [limit for limit in (allowed.default_time_limit, allowed.max_time_limit) if limit]
+        if bounds:
+            group = replace(group, launch=replace(group.launch, time_limit=min(bounds)))
+    if not group.shape.memory_bytes and allowed.default_memory:
+        group = replace(group, shape=replace(group.shape, memory_bytes=allowed.default_memory))
+    return group
+
+
+def _flaw(spec: ExperimentSpec) -> str | None:
+    """The loader gives better messages. This keeps what could never end out of the journal, whoever sent it."""
+    groups = spec.groups
+    if not 0 < len(groups) <= MAX_GROUPS or sum(group.size for group in groups.values()) > MAX_JOBS:
+        return f"An experiment has from 1 to {MAX_JOBS:,} jobs, of which {MAX_GROUPS:,} may be written out."
+    for name, group in groups.items():
+        if not is_group_name(name) or not group.size or not group.launch.tasks:
+            return f"The job {name[:128]!r} has a bad name, an empty grid or no command."
+        if not all(need in groups for need in group.needs):
+            return f"The job {name} needs one that is not in the experiment."
+    try:
+        graphlib.TopologicalSorter(
+            {name: group.needs for name, group in groups.items() if group.needs}
+        ).prepare()
+    except graphlib.CycleError as error:
+        return f"The job {error.args[1][0]} needs itself, through a cycle."
+    return None

@@ -1,0 +1,68 @@
+"""Which nodes are silent. Only the leader knows this, and it starts again at each claim."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rota.projections.node import Node
+from rota.projections.state import State
+from rota.scheduler import lifecycle
+from rota.schemas import facts
+from rota.schemas.facts import Fact
+from rota.schemas.reports import HEARTBEAT_SECONDS, TICK_SECONDS
+
+
+class Timeouts(NamedTuple):
+    unreachable_ticks: int = 15
+    lost_ticks: int = 300
+
+
+class Liveness:
+    def __init__(self, state: State, timeouts: Timeouts) -> None:
+        self.ticks = 0
+        self._state = state
+        self._timeouts = timeouts
+        self._ticked_at: float | None = None
+        self._counting_since = 0
+        self._heard: dict[str, int] = {}
+
+    def hear(self, node: Node) -> None:
+        self._heard[node.name] = self.ticks
+
+    def is_silent(self, node: Node) -> bool:
+        return node.contact != "heard" or self._silence(node) >= self._timeouts.unreachable_ticks
+
+    def tick(self, now: float) -> Iterator[Fact]:
+        """The leader has read back a tick, so whatever a node sent before it has been read too."""
+        gap = TICK_SECONDS if self._ticked_at is None else now - self._ticked_at
+        if gap < TICK_SECONDS / 2:
+            return  # ticks that queued up during an outage arrive together, and show no passing of time
+        self._ticked_at = now
+        self.ticks += 1
+        if gap > HEARTBEAT_SECONDS:
+            self._counting_since = self.ticks  # we were away, and nodes need time to reconnect
+        nodes = self._state.nodes
+        if len(self._heard) > len(nodes):
+            self._heard = {name: tick for name, tick in self._heard.items() if name in nodes}
+
+        silent = [node for node in nodes.values() if node.contact != "lost" and self.is_silent(node)]
+        outage = bool(silent) and self._most_are_silent()
+        for node in silent:
+            if node.contact == "heard":
+                yield facts.NodeUnreachable(now, node.name)
+            if self._silence(node) >= self._timeouts.lost_ticks and (not outage or _is_released(node)):
+                yield facts.NodeLost(now, node.name)
+                yield from lifecycle.lose_ranks(self._state, node, f"{node.name} fell silent", now)
+
+    def _silence(self, node: Node) -> int:
+        return self.ticks - max(self._heard.get(node.name, 0), self._counting_since)
+
+    def _most_are_silent(self) -> bool:
+        """Then the fault is more likely near Kafka than in all of them, and their jobs are probably fine."""
+        expected = [
+            node for node in self._state.nodes.values() if node.contact != "lost" and not _is_released(node)
+        ]
+        return len(expected) > 1 and 2 * sum(map(self.is_silent, expected)) > len(expected)
+
+
+def _is_released(node: Node) -> bool:
+    return node.drain is not None and node.drain.done
