@@ -8,7 +8,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from rota.local.broker import AGENT, OPERATOR, READER
+from rota.local.home import AGENT, OPERATOR, READER
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.streams.kafka import topics
 from rota.streams.kafka.admin import Admin, explained

@@ -8,10 +8,9 @@ from pathlib import Path
 from rota.local.distribution import Distribution
 from rota.local.errors import LocalError
 from rota.local.files import write_private
+from rota.local.home import SERVER
 from rota.local.ports import LOOPBACK, address
 from rota.schemas.settings.kafka import KafkaSettings
-
-SERVER, AGENT, READER, OPERATOR = PRINCIPALS = ("server", "agent", "reader", "operator")
 
 # A small JVM that starts fast: one collector thread, a heap that grows only when it must, and only the
 # quick compiler, whose code is ample for a broker that mostly copies bytes.

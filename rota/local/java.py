@@ -46,8 +46,8 @@ def _tools(cache: Path, say: Say) -> Path:
         except Exception as error:  # rattler's errors share no base
             reason = str(error).strip().partition("\n")[0]
             raise LocalError(
-                f"Kafka needs Java {MIN_JAVA_VERSION} or later and Maven, and fetching them failed ({reason}); "
-                "install them (Debian and Ubuntu: apt install default-jre-headless maven), or use --kafka."
+                f"Kafka needs Java {MIN_JAVA_VERSION} or later and Maven, and fetching them failed "
+                f"({reason}); install them (apt install default-jre-headless maven), or use --kafka."
             ) from None
         done.touch()
     return prefix

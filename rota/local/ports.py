@@ -3,6 +3,7 @@
 import errno
 import random
 import socket
+from collections.abc import Collection
 
 from rota.local.errors import LocalError
 
@@ -34,10 +35,10 @@ def is_free(port: int, host: str = LOOPBACK) -> bool:
     return True
 
 
-def free_port(host: str = LOOPBACK) -> int:
+def free_port(host: str = LOOPBACK, *, avoiding: Collection[int] = ()) -> int:
     """A port that is free now, and that this process has not been given before."""
     for port in random.SystemRandom().sample(_CHOICES, _MAX_TRIES):
-        if port not in _chosen and is_free(port, host):
+        if port not in _chosen and port not in avoiding and is_free(port, host):
             _chosen.add(port)
             return port
     raise LocalError(f"No port is free between {_CHOICES.start} and {_CHOICES.stop}; stop some servers.")

@@ -77,21 +77,27 @@ def read_file(home: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} cannot be read: {error}.") from None
 
 
-def load(cls: type[S], flags: Mapping[str, Any] | None = None) -> S:
-    """Build `cls` from the file, the environment and `flags`, in which None means "not given"."""
+def load(
+    cls: type[S], flags: Mapping[str, Any] | None = None, fallback: Mapping[str, str] | None = None
+) -> S:
+    """Build `cls` from `flags`, in which None means "not given", the environment and the file.
+
+    `fallback` holds variables, as `to_environment` gives them, for what none of those sets.
+    """
     home = home_folder()
     in_file = read_file(home)
     values = {}
     for setting in describe(cls):
         flag = (flags or {}).get(setting.key)
         if flag is not None and flag != ():
-            values[setting.field] = _convert(setting, flag, setting.flag, Path.cwd())
+            values[setting.field] = _convert(setting, flag, setting.flag, Path())
         elif text := os.environ.get(setting.variable):
-            value = next(csv.reader([text], skipinitialspace=True)) if setting.repeats else text
-            values[setting.field] = _convert(setting, value, setting.variable, Path.cwd())
+            values[setting.field] = _from_text(setting, text)
         elif setting.key in in_file:
             source = f"{setting.key} in {home / 'rota.toml'}"
             values[setting.field] = _convert(setting, in_file[setting.key], source, home)
+        elif text := (fallback or {}).get(setting.variable):
+            values[setting.field] = _from_text(setting, text)
     try:
         return cls(**values)
     except ValueError as error:
@@ -108,9 +114,14 @@ def to_environment(*settings: Settings) -> dict[str, str]:
     }
 
 
+def _from_text(setting: Setting, text: str) -> Any:
+    value = next(csv.reader([text], skipinitialspace=True)) if setting.repeats else text
+    return _convert(setting, value, setting.variable, Path())
+
+
 def _convert(setting: Setting, value: object, source: str, base: Path) -> Any:
     def to_path(_: type, text: str) -> Path:
-        return base / Path(text).expanduser()
+        return (base / Path(text).expanduser()).absolute()
 
     if setting.repeats and isinstance(value, str):
         value = [value]

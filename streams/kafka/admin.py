@@ -1,12 +1,12 @@
 """Questions to Kafka about itself: is it there, does it know us, where do its partitions end."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, OffsetSpec, ResourceType
 
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.streams.kafka.config import client_config
@@ -15,6 +15,8 @@ from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, explain
 TIMEOUT_S = 10.0
 _TRY_S = 0.5
 _PAUSE_S = 0.05
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -72,6 +74,15 @@ class Admin:
                 )
             time.sleep(_PAUSE_S)
 
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, self.kafka.topic(topic))
+
+        def ask() -> dict[str, str]:
+            answer = self.client.describe_configs([resource], request_timeout=self.timeout_s)[resource]
+            return {key: entry.value for key, entry in answer.result().items()}
+
+        return self._persist(ask)
+
     def first_offsets(self, topic: str) -> dict[int, int]:
         """For each partition, the offset of its oldest record."""
         return self._offsets(topic, OffsetSpec.earliest())
@@ -87,15 +98,21 @@ class Admin:
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def _offsets(self, topic: str, spec: Any) -> dict[int, int]:
+        def ask() -> dict[int, int]:
+            asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
+            answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
+            return {part.partition: answer.result().offset for part, answer in answers.items()}
+
+        return self._persist(ask)
+
+    def _persist(self, ask: Callable[[], T]) -> T:
+        """A topic that is new, or changing leaders, refuses for a moment."""
         deadline = time.monotonic() + self.timeout_s
         while True:
-            asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
             try:
                 with explained(self.kafka):
-                    answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
-                    return {part.partition: answer.result().offset for part, answer in answers.items()}
+                    return ask()
             except KafkaUnreachable:
-                # A partition that is new, or changing leaders, refuses for a moment.
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(_PAUSE_S)

@@ -64,23 +64,23 @@ def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
         "acks": "all",
         "linger.ms": 0,
         "partitioner": "murmur2_random",  # as aiokafka and Java do
-        "compression.type": "lz4",
         "message.max.bytes": MAX_REQUEST_BYTES,
         "queue.buffering.max.kbytes": 64 * 1024,
     }
 
 
-def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
+def consumer_config(kafka: KafkaSettings, *, lossy: bool, lazy: bool) -> dict[str, Any]:
     return {
         **client_config(kafka),
         "group.id": UNJOINED_GROUP,
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
-        "auto.offset.reset": "error",
+        "auto.offset.reset": "earliest" if lossy else "error",
         "isolation.level": "read_uncommitted",
         "check.crcs": True,
-        # The broker answers as soon as there is a record, so this wait costs no latency.
-        "fetch.wait.max.ms": 500,
+        # The broker answers as soon as it has the least number of bytes, so a wait for one costs no latency.
+        "fetch.min.bytes": 1 << 20 if lazy else 1,
+        "fetch.wait.max.ms": 250 if lazy else 500,
         "fetch.error.backoff.ms": 100,
         "fetch.queue.backoff.ms": 5,
         "fetch.max.bytes": 4 << 20,

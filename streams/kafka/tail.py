@@ -44,8 +44,10 @@ class Tail:
     From then on it outlasts any absence of Kafka.
 
     `start` may map partitions to the next offset wanted; those left out begin at their first record.
-    With `key`, only that key's partition is read and other keys are dropped. A record that is wanted but
-    gone raises OffsetMissing, unless `lossy` lets the reader go on from the oldest one.
+    With `key`, only that key's partition is read, and keys other than it and `also_key` are dropped.
+    A record that is wanted but gone raises OffsetMissing, unless `lossy` lets the reader go on from the
+    oldest one. A `lazy` reader is up to a quarter of a second late, and costs the broker only a few
+    fetches a second however busy the topic is.
     """
 
     def __init__(
@@ -55,12 +57,14 @@ class Tail:
         start: Start = "start",
         *,
         key: str | None = None,
+        also_key: str | None = None,
         lossy: bool = False,
+        lazy: bool = False,
         timeout_s: float = TIMEOUT_S,
     ) -> None:
         self._kafka = kafka
         self._topic = topic
-        self._key = None if key is None else key.encode()
+        self._keys = {wanted.encode() for wanted in (key, also_key) if wanted is not None}
         self._timeout_s = timeout_s
         #: For each partition, the offset after the last record read.
         self.offsets = _starting_offsets(Admin(kafka, timeout_s), topic, start)
@@ -69,9 +73,8 @@ class Tail:
             self.offsets = {partition: self.offsets[partition]}
         self._closed = False
         self._reading = threading.Lock()
-        reset = "earliest" if lossy else "error"
         with explained(kafka):
-            self._consumer = Consumer({**consumer_config(kafka), "auto.offset.reset": reset})
+            self._consumer = Consumer(consumer_config(kafka, lossy=lossy, lazy=lazy))
             self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
 
     def read(self, timeout_s: float = _POLL_S, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
@@ -144,7 +147,7 @@ class Tail:
             return None
         self.offsets[partition] = offset + 1
         key = message.key()
-        if self._key is not None and key != self._key:
+        if self._keys and key not in self._keys:
             return None
         return Record(partition, offset, key, message.value() or b"", message.timestamp()[1] / 1000)
 

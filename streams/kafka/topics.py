@@ -1,13 +1,13 @@
 """Rota's topics: what each keeps, their creation, and the refusal of settings that would lose the journal."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from rota.schemas.settings.kafka import KafkaSettings
-from rota.streams.kafka.admin import Admin, explained
+from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaRefused
 
 JOURNAL = "journal"
@@ -21,6 +21,9 @@ EVENTS = "events"
 SNAPSHOTS = "snapshots"
 
 MAX_REPLICATION = 3
+# The journal's retention.bytes while a restore fills it. No server starts on such a journal, so none
+# can take half a history for the whole.
+RESTORING = str(2**63 - 1)
 _HOUR_MS = 3_600_000
 _DAY_MS = 24 * _HOUR_MS
 _MIB = 1 << 20
@@ -52,20 +55,9 @@ PLANS = {
 def ensure_topics(kafka: KafkaSettings, timeout_s: float = 30.0) -> None:
     """Create the topics that are missing, and check the rest. Several servers may do this at once."""
     admin = Admin(kafka, timeout_s)
-    cluster = admin.metadata()
-    replication = kafka.replication or min(len(cluster.brokers), MAX_REPLICATION)
-    missing = [
-        NewTopic(
-            kafka.topic(topic),
-            num_partitions=kafka.partitions if plan.keyed else 1,
-            replication_factor=replication,
-            config=_topic_config(topic, kafka.partitions, replication),
-        )
-        for topic, plan in PLANS.items()
-        if kafka.topic(topic) not in cluster.topics
-    ]
-    if missing:
-        _create(admin, missing)
+    present = admin.metadata().topics
+    if missing := [topic for topic in PLANS if kafka.topic(topic) not in present]:
+        create_topics(admin, missing)
     _check_partitions(kafka, {topic: len(admin.partitions(topic)) for topic in PLANS})
     _check_journal(admin)
 
@@ -92,8 +84,19 @@ def _topic_config(topic: str, partitions: int, replication: int) -> dict[str, st
     return config
 
 
-def _create(admin: Admin, topics: list[NewTopic]) -> None:
-    for name, created in admin.client.create_topics(topics, request_timeout=admin.timeout_s).items():
+def create_topics(admin: Admin, topics: list[str], overrides: Mapping[str, str] | None = None) -> None:
+    kafka = admin.kafka
+    replication = kafka.replication or min(len(admin.metadata().brokers), MAX_REPLICATION)
+    wanted = [
+        NewTopic(
+            kafka.topic(topic),
+            num_partitions=kafka.partitions if PLANS[topic].keyed else 1,
+            replication_factor=replication,
+            config={**_topic_config(topic, kafka.partitions, replication), **(overrides or {})},
+        )
+        for topic in topics
+    ]
+    for name, created in admin.client.create_topics(wanted, request_timeout=admin.timeout_s).items():
         try:
             created.result()
         except KafkaException as failure:
@@ -121,9 +124,11 @@ def _check_partitions(kafka: KafkaSettings, counts: dict[str, int]) -> None:
 
 def _check_journal(admin: Admin) -> None:
     name = admin.kafka.topic(JOURNAL)
-    resource = ConfigResource(ResourceType.TOPIC, name)
-    with explained(admin.kafka):
-        config = admin.client.describe_configs([resource], request_timeout=admin.timeout_s)[resource].result()
+    config = admin.topic_config(JOURNAL)
+    if config["retention.bytes"] == RESTORING:
+        raise KafkaRefused(
+            f"A restore into {name} has not finished; wait for it, or run `rota restore` again."
+        )
     safe = {
         "cleanup.policy": "delete",
         "retention.ms": "-1",
@@ -131,12 +136,12 @@ def _check_journal(admin: Admin) -> None:
         "unclean.leader.election.enable": "false",
     }
     for key, wanted in safe.items():
-        if config[key].value != wanted:
+        if config[key] != wanted:
             raise KafkaRefused(
-                f"{name} has {key}={config[key].value}, which would lose history; set it to {wanted}."
+                f"{name} has {key}={config[key]}, which would lose history; set it to {wanted}."
             )
     copies = len(admin.metadata(name).topics[name].partitions[0].replicas)
-    if copies >= 3 and int(config["min.insync.replicas"].value) < 2:
+    if copies >= 3 and int(config["min.insync.replicas"]) < 2:
         raise KafkaRefused(
             f"{name} has min.insync.replicas=1, so losing one broker could lose history; set it to 2."
         )

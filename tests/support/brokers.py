@@ -1,14 +1,14 @@
 """Real Kafka brokers as child processes, alone or as a replicated cluster."""
 
-import secrets
 import subprocess
 import uuid
 
 from msgspec.structs import replace
 
 from rota.local.acls import grant_rights
-from rota.local.broker import PRINCIPALS, SERVER, Broker
+from rota.local.broker import Broker
 from rota.local.distribution import ensure_distribution
+from rota.local.home import SERVER, Secrets
 from rota.local.ports import LOOPBACK, address, free_port
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable
@@ -23,14 +23,14 @@ class Brokers:
     """
 
     def __init__(self, folder, hosts=(LOOPBACK,), wrap=lambda index, command: command, **options):
-        self.passwords = {principal: secrets.token_hex(16) for principal in PRINCIPALS}
-        cluster_id = "A" + secrets.token_urlsafe(16)[1:]
+        secrets = Secrets.generate()
+        self.passwords = secrets.passwords
         controller_ports = [free_port() for _ in hosts]
         voters = {index + 1: address(host, controller_ports[index]) for index, host in enumerate(hosts)}
         self.nodes = [
             Broker(
                 folder=folder / f"broker-{index}",
-                cluster_id=cluster_id,
+                cluster_id=secrets.cluster_id,
                 passwords=self.passwords,
                 port=free_port(),
                 controller_port=controller_ports[index],

@@ -1,0 +1,213 @@
+"""A whole cluster on this machine: `up`, `down`, `status` and `demo`."""
+
+import contextlib
+import logging
+import sys
+import time
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from rota.cli.access import authority_fingerprint, join_token, kafka_config, login  # noqa: F401
+from rota.cli.errors import FAILED, UNREACHABLE, Failure
+from rota.cli.output import fields, json_option, note, print_json, say
+from rota.cli.settings import Sectioned, settings_options
+from rota.local.home import Home
+from rota.schemas.settings.catalog import refuse_unknown_keys
+from rota.schemas.settings.load import load
+from rota.schemas.settings.up import UpSettings
+from rota.schemas.views import Changed, ExperimentSummary
+from rota.sdk.client import Client
+from rota.sdk.errors import Refused
+from rota.sdk.login import login_file, read_login
+
+PROCESSES = ("kafka", "processor", "gateway", "agent")
+CANCEL_WAIT_S = 300.0
+_POLL_S = 0.1
+
+
+@click.command(cls=Sectioned)
+@click.option("--detach", "-d", is_flag=True, help="Return when the cluster is ready, and leave it running.")
+@settings_options()
+@json_option
+def up(detach: bool, as_json: bool, **flags: Any) -> None:
+    """Start Kafka, a processor, a gateway and an agent, and restart any that dies.
+
+    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME.
+
+    \b
+    Example:
+      rota up --detach
+      rota up --detach --listen 0.0.0.0
+    """
+    _check_before_starting(flags)
+    if detach:
+        from rota.local.daemon import start_detached
+
+        start_detached(flags, note)
+        _announce(as_json, "`rota down` stops it.")
+        return
+    from rota.local.cluster import supervised
+
+    with contextlib.suppress(KeyboardInterrupt), supervised(flags, note) as cluster:
+        cluster.start_kafka()
+        cluster.start_roles()
+        _announce(as_json, "Ctrl-C stops it, and leaves running tasks alone.")
+        cluster.serve()
+
+
+@click.command()
+@click.option("--cancel", is_flag=True, help="First cancel all unfinished work, and wait for it to stop.")
+@json_option
+def down(cancel: bool, as_json: bool) -> None:
+    """Stop what `rota up` started. Running tasks go on, and the next `rota up` picks them up.
+
+    \b
+    Example:
+      rota down --cancel
+    """
+    from rota.local import running
+
+    home = Home()
+    cancelled = _cancel_everything(home) if cancel else []
+    stopped = running.stop(home)
+    if as_json:
+        print_json({"stopped": stopped, "cancelled": cancelled})
+    else:
+        say("Rota is down." if stopped else f"Nothing was running in {home.folder}.")
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show the cluster's addresses, its leader and, under `rota up`, its processes.
+
+    \b
+    Example:
+      rota status --json
+    """
+    _print_status(Client(), as_json)
+
+
+@click.command(cls=Sectioned)
+@click.option("--exit", "then_exit", is_flag=True, help="Stop the cluster when the example has ended.")
+@settings_options()
+@json_option
+def demo(then_exit: bool, as_json: bool, **flags: Any) -> None:
+    """Start a cluster, train small networks on it, and stay up for a look at the dashboard.
+
+    A cluster that is already up in this home is used, and left running.
+
+    \b
+    Example:
+      rota demo
+    """
+    _check_before_starting(flags)
+    from rota.cli.demo import prefer_usual_port, run_example
+    from rota.local import running
+    from rota.local.cluster import supervised
+
+    if running.is_up(Home()):
+        sys.exit(run_example(_own_client(), as_json))
+    with supervised(prefer_usual_port(flags), note) as cluster:
+        cluster.start_kafka()
+        cluster.start_roles()
+        outcome = run_example(_own_client(), as_json)
+        if outcome == 0 and not then_exit:
+            with contextlib.suppress(KeyboardInterrupt):
+                note("The cluster stays up until Ctrl-C.")
+                cluster.serve()
+    sys.exit(outcome)
+
+
+def _check_before_starting(flags: dict[str, Any]) -> None:
+    """The roles are other processes, so what they will lack is looked for here."""
+    refuse_unknown_keys(Home().folder)
+    needed = ["faust", "starlette", "uvicorn", "confluent_kafka"]
+    needed += [] if load(UpSettings, flags).no_agent else ["docker", "pynvml"]
+    for module in needed:
+        if find_spec(module) is None:
+            raise ModuleNotFoundError(name=module)
+    logging.basicConfig(format="%(message)s")
+
+
+def _own_client() -> Client:
+    """For this home's cluster, whatever ROTA_URL says."""
+    saved = read_login(login_file())
+    run = Home().last_run()
+    if saved is None or run is None or saved.url != run.url:
+        raise Failure(f"{login_file()} does not name this home's cluster; run `rota down` and `rota up`.")
+    return Client(saved.url, saved.token, authority=saved.authority)
+
+
+def _announce(as_json: bool, how_to_stop: str) -> None:
+    client = _own_client()
+    _print_status(client, as_json)
+    note(f"Rota is up. {how_to_stop}")
+    if client.http.login.url.startswith("https"):
+        note("To add a machine, run `rota join-token`.")
+
+
+def _print_status(client: Client, as_json: bool) -> None:
+    found = client.status()
+    url = client.http.urls[0]
+    pids = _pids(url)
+    document = {
+        "url": url,
+        "dashboard_url": f"{url}/#token={client.http.login.token}",
+        "metrics_url": found.metrics_url,
+        "position": found.position,
+        "leader": found.leader,
+        "processes": {name: pids.get(name) for name in PROCESSES},
+        "version": found.version,
+        "user": found.user,
+        "fingerprint": authority_fingerprint(client.http.login),
+    }
+    if as_json:
+        print_json(document)
+        return
+    shown = {**document, "processes": ", ".join(f"{name} {pid}" for name, pid in pids.items())}
+    click.echo("\n".join(fields((key.removesuffix("_url"), value) for key, value in shown.items())))
+
+
+def _pids(url: str) -> dict[str, int]:
+    run = Home().last_run()
+    if run is None or run.url != url or find_spec("psutil") is None:
+        return {}
+    from rota.local.running import processes
+
+    return {name: process.pid for name, process in processes(run).items()}
+
+
+def _cancel_everything(home: Home) -> list[int]:
+    from rota.local.running import is_up
+
+    if not is_up(home):
+        raise Failure(
+            "Rota is not up, so nothing can be cancelled; run `rota up --detach` first.", UNREACHABLE
+        )
+    http = _own_client().http
+
+    def unfinished() -> list[int]:
+        lists = (
+            http.pages("/v1/experiments", ExperimentSummary, state=state) for state in ("queued", "running")
+        )
+        return sorted({experiment.id for found in lists for experiment in found})
+
+    cancelled = unfinished()
+    for number in cancelled:
+        with contextlib.suppress(Refused):  # it has ended meanwhile
+            http.call("POST", f"/v1/experiments/{number}/cancel", Changed)
+    if cancelled:
+        note(f"Waiting for {len(cancelled)} cancelled experiments to stop")
+    deadline = time.monotonic() + CANCEL_WAIT_S
+    while left := unfinished():
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"Experiment {left[0]} has not stopped, so Rota stays up; see `rota why {left[0]}`, "
+                "or run `rota down` without --cancel.",
+                FAILED,
+            )
+        time.sleep(_POLL_S)
+    return cancelled

@@ -1,0 +1,129 @@
+"""The certificate that Kafka and the gateway show off loopback: from the home's own authority, or the user's."""
+
+import ipaddress
+import ssl
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from rota.local.errors import LocalError
+from rota.local.files import write_private
+
+AUTHORITY_LIFETIME = timedelta(days=20 * 365)
+SERVER_LIFETIME = timedelta(days=825)  # the longest that Apple's systems trust
+CLOCK_ALLOWANCE = timedelta(days=1)
+
+_USAGES = (
+    "digital_signature",
+    "content_commitment",
+    "key_encipherment",
+    "data_encipherment",
+    "key_agreement",
+    "key_cert_sign",
+    "crl_sign",
+    "encipher_only",
+    "decipher_only",
+)
+
+
+class Identity(NamedTuple):
+    """`bundle` holds the key and then the chain. Without an `authority`, the system's are trusted."""
+
+    bundle: Path
+    authority: Path | None
+
+
+def issue(folder: Path, hosts: Iterable[str]) -> Identity:
+    """A new certificate for these names and addresses. The authority is made once, since nodes pin it."""
+    authority_key, authority = _authority(folder)
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _builder(_name("Rota server"), authority.subject, key, SERVER_LIFETIME)
+        .add_extension(x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(hosts)]), False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), True)
+        .add_extension(_usage("digital_signature"), True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), False)
+        .sign(authority_key, hashes.SHA256())
+    )
+    write_private(folder / "server.pem", _key_text(key) + _text(certificate) + _text(authority))
+    return Identity(folder / "server.pem", folder / "authority.pem")
+
+
+def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None) -> Identity:
+    """The user's own certificate, checked, and put in the one form that Kafka reads."""
+    try:
+        private = serialization.load_pem_private_key(key.read_bytes(), password=None)
+        chain = x509.load_pem_x509_certificates(certificate.read_bytes())
+    except (OSError, ValueError, TypeError) as error:
+        raise LocalError(
+            f"{certificate} and {key} cannot be used ({str(error).partition('.')[0]}); "
+            "give a PEM certificate, and its PEM key without a passphrase."
+        ) from None
+    if private.public_key() != chain[0].public_key():
+        raise LocalError(f"{key} is not the key of {certificate}; give the pair that belongs together.")
+    if authority:
+        try:
+            ssl.create_default_context(cafile=authority)
+        except OSError:
+            raise LocalError(f"{authority} holds no certificate; set tls_authority to a PEM file.") from None
+    write_private(folder / "server.pem", _key_text(private) + "".join(map(_text, chain)))
+    return Identity(folder / "server.pem", authority)
+
+
+def _authority(folder: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    key_path, path = folder / "authority.key", folder / "authority.pem"
+    if not path.exists():
+        key = ec.generate_private_key(ec.SECP256R1())
+        name = _name(f"Rota authority {x509.random_serial_number() % 2**32:08x}")
+        certificate = (
+            _builder(name, name, key, AUTHORITY_LIFETIME)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), True)
+            .add_extension(_usage("key_cert_sign", "crl_sign"), True)
+            .sign(key, hashes.SHA256())
+        )
+        write_private(key_path, _key_text(key))  # first, since the certificate marks the pair as complete
+        write_private(path, _text(certificate))
+    stored = serialization.load_pem_private_key(key_path.read_bytes(), password=None)
+    return cast(ec.EllipticCurvePrivateKey, stored), x509.load_pem_x509_certificate(path.read_bytes())
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
+) -> x509.CertificateBuilder:
+    start = datetime.now(UTC) - CLOCK_ALLOWANCE
+    builder = x509.CertificateBuilder(
+        issuer, subject, key.public_key(), x509.random_serial_number(), start, start + lifetime
+    )
+    return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _host(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _usage(*allowed: str) -> x509.KeyUsage:
+    return x509.KeyUsage(**{usage: usage in allowed for usage in _USAGES})
+
+
+def _key_text(key: PrivateKeyTypes) -> str:
+    pkcs8 = serialization.PrivateFormat.PKCS8
+    return key.private_bytes(serialization.Encoding.PEM, pkcs8, serialization.NoEncryption()).decode()
+
+
+def _text(certificate: x509.Certificate) -> str:
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()

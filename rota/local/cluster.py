@@ -1,0 +1,186 @@
+"""`rota up`: start Kafka and the three roles in order, keep them running, and stop them in reverse."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from rota.local import running
+from rota.local.acls import grant_rights
+from rota.local.broker import Broker
+from rota.local.distribution import ensure_distribution
+from rota.local.errors import LocalError
+from rota.local.home import Home, Run
+from rota.local.java import Say
+from rota.local.layout import Layout, plan
+from rota.local.readiness import Readiness
+from rota.local.supervisor import Child, stop_together
+from rota.schemas.settings.catalog import by_key
+from rota.schemas.settings.load import to_environment
+from rota.sdk.errors import Refused
+from rota.sdk.login import save_login
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.topics import ensure_topics
+
+log = logging.getLogger(__name__)
+
+START_TIMEOUT_S = 600.0  # after a crash Kafka checks its files, and a gateway may rebuild a long history
+_POLL_S = 0.05
+_SAY_WAITING_EVERY_S = 20.0
+_ROTATE_EVERY_S = 60.0
+
+
+class LocalCluster:
+    """The processes of one `rota up`. Use `supervised` to make one."""
+
+    def __init__(self, home: Home, layout: Layout, say: Say) -> None:
+        self.layout = layout
+        self._home = home
+        self._say = say
+        self._children: dict[str, Child] = {}
+        self._readiness = Readiness(layout, datetime.now(UTC))
+        self._recording = threading.Lock()
+        self._run = Run(
+            uuid.uuid4().hex, layout.url, layout.ports, _shared(layout), layout.broker is not None
+        )
+
+    def start_kafka(self) -> None:
+        """Return when Kafka answers."""
+        if self.layout.broker:
+            self._start_broker(self.layout.broker)
+            grant_rights(self.layout.kafka)
+        else:
+            Admin(self.layout.kafka).metadata()
+
+    def start_roles(self) -> None:
+        """Return when work can be submitted, and the node, if there is one, has joined."""
+        layout = self.layout
+        ensure_topics(layout.kafka)
+        roles = {
+            "processor": to_environment(layout.kafka, layout.processor),
+            "gateway": to_environment(layout.kafka, layout.gateway, layout.join),
+        }
+        if layout.with_agent:
+            roles["agent"] = to_environment(layout.agent_kafka, layout.agent)
+        self._say("Starting the " + ", ".join(roles))
+        for role, variables in roles.items():
+            self._spawn(role, [sys.executable, "-P", "-m", "rota", role], variables)
+        self._wait_for("processor", self._readiness.processor)
+        self._wait_for("gateway", self._gateway_ready)
+        if layout.with_agent:
+            self._wait_for("agent", self._readiness.agent)
+        save_login(layout.login)
+        for child in self._children.values():
+            child.keep_running()
+
+    def serve(self) -> None:
+        """Until a signal interrupts it."""
+        while True:
+            time.sleep(_ROTATE_EVERY_S)
+            for child in self._children.values():
+                with contextlib.suppress(OSError):
+                    child.rotate_log()
+
+    def stop(self) -> None:
+        stop_together([child for child in self._children.values() if child.name != "kafka"])
+        stop_together([child for child in self._children.values() if child.name == "kafka"])
+
+    def _start_broker(self, broker: Broker) -> None:
+        distribution = ensure_distribution(self._say)
+        self._say("Starting Kafka")
+        self._spawn("kafka", broker.prepare(distribution), {})
+        self._wait_for("kafka", self._readiness.kafka)
+
+    def _gateway_ready(self) -> bool:
+        try:
+            return self._readiness.gateway()
+        except Refused:
+            self._home.renew_admin_token()
+            raise LocalError(
+                "The admin token of this home was revoked, and has been replaced; run `rota up` again "
+                "(with a new ROTA_ADMIN_TOKEN, if you set one)."
+            ) from None
+
+    def _spawn(self, name: str, command: list[str], variables: Mapping[str, str]) -> None:
+        # Each role gets only its own secrets.
+        withheld = {"ROTA_TOKEN", *(setting.variable for setting in by_key().values())}
+        inherited = {key: value for key, value in os.environ.items() if key not in withheld}
+        environment = {
+            "MALLOC_ARENA_MAX": "2",  # glibc would keep freed memory for each of dozens of threads
+            **inherited,
+            **variables,
+            "ROTA_HOME": str(self._home.folder),
+            running.RUN_VARIABLE: self._run.id,
+        }
+        self._children[name] = Child(name, command, environment, self._home.log(name), self._record)
+
+    def _record(self, child: Child) -> None:
+        with self._recording:
+            self._run.processes[child.name] = child.pid
+            try:
+                self._home.save_run(self._run)
+            except OSError as error:
+                log.error("The pid of the %s could not be recorded: %s", child.name, error)
+
+    def _wait_for(self, name: str, ready: Callable[[], bool]) -> None:
+        started = said = time.monotonic()
+        while not ready():
+            for child in self._children.values():
+                if child.ended:
+                    cause = child.last_words().removeprefix("rota: ").rstrip(".")
+                    raise LocalError(f"The {child.name} did not start: {cause} (see {child.log_file}).")
+            if time.monotonic() - started > START_TIMEOUT_S:
+                raise LocalError(
+                    f"The {name} was not ready in {START_TIMEOUT_S:g} s; see {self._home.log(name)}."
+                )
+            if time.monotonic() - said > _SAY_WAITING_EVERY_S:
+                said = time.monotonic()
+                self._say(f"Still waiting for the {name}; its log is {self._home.log(name)}")
+            time.sleep(_POLL_S)
+
+
+@contextlib.contextmanager
+def supervised(flags: Mapping[str, Any], say: Say) -> Iterator[LocalCluster]:
+    """A cluster with nothing started yet. Inside, SIGTERM and SIGHUP interrupt as Ctrl-C does.
+
+    However the block ends, all that was started is stopped. Tasks and their keeper go on.
+    """
+    home = Home()
+    home.create()
+    with running.exclusively(home):
+        home.pid_file.write_text(f"{os.getpid()}\n")
+        running.stop_leftovers(home)
+        cluster = LocalCluster(home, plan(home, flags), say)
+        # Under nohup a hang-up is already ignored, and stays so.
+        signals = [signal.SIGINT, signal.SIGTERM]
+        signals += [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        before = {number: signal.signal(number, signal.default_int_handler) for number in signals}
+        try:
+            yield cluster
+        finally:
+            for number in signals:
+                signal.signal(number, signal.SIG_IGN)
+            cluster.stop()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _shared(layout: Layout) -> dict[str, dict[str, str]]:
+    """What a role started by hand beside `rota up` needs, and no setting that it must have for itself."""
+
+    def only(variables: dict[str, str], *keys: str) -> dict[str, str]:
+        return {name: variables[name] for key in keys if (name := f"ROTA_{key.upper()}") in variables}
+
+    gateway = only(to_environment(layout.gateway), "admin_token", "admin_user", "agent_token", "blobs")
+    agent = only(to_environment(layout.agent), "gateway", "agent_token", "gateway_authority")
+    return {
+        "server": to_environment(layout.kafka, layout.join) | gateway,
+        "agent": to_environment(layout.agent_kafka) | agent,
+    }

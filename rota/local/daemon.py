@@ -1,0 +1,70 @@
+"""`rota up --detach`: a supervisor in the background, which tells its starter how the start goes."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rota.local.errors import LocalError
+from rota.local.home import Home
+from rota.local.java import Say
+from rota.schemas import codec
+from rota.schemas.settings.load import SettingsError
+from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable
+
+_REFUSALS = {kind.__name__: kind for kind in (KafkaUnreachable, KafkaRefused, SettingsError, LocalError)}
+
+
+def start_detached(flags: Mapping[str, Any], say: Say) -> None:
+    """Return when the cluster is ready, or raise what kept it from starting."""
+    home = Home()
+    home.create()
+    # No flag is a secret, so they can go on the command line.
+    command = [sys.executable, "-P", "-m", "rota.local.daemon", codec.encode(flags).decode()]
+    with home.log("supervisor").open("ab") as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+        )
+    try:
+        for line in process.stdout or ():
+            kind, text = codec.decode(line, tuple[str, str])
+            if kind == "ready":
+                return
+            if kind in _REFUSALS:
+                process.wait()
+                raise _REFUSALS[kind](text)
+            say(text)
+    except KeyboardInterrupt:
+        process.terminate()
+        process.wait()
+        raise
+    raise LocalError(f"The start was cut short; see {home.log('supervisor')}.")
+
+
+def _tell(kind: str, text: str = "") -> None:
+    with contextlib.suppress(BrokenPipeError):  # the starter may have gone
+        os.write(sys.stdout.fileno(), codec.encode((kind, text)) + b"\n")
+
+
+def _main() -> None:
+    from rota.local.cluster import supervised
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        with supervised(codec.parse(sys.argv[1]), lambda text: _tell("progress", text)) as cluster:
+            cluster.start_kafka()
+            cluster.start_roles()
+            os.chdir("/")
+            _tell("ready")
+            cluster.serve()
+    except tuple(_REFUSALS.values()) as error:
+        _tell(type(error).__name__, str(error))
+    except KeyboardInterrupt:
+        logging.info("Stopped")
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,1 @@
+"""The experiment that `rota demo` runs."""

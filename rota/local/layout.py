@@ -1,0 +1,206 @@
+"""From the settings of `rota up` to those of each role: ports, secrets and certificates."""
+
+import contextlib
+import getpass
+import ipaddress
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from msgspec.structs import replace
+
+from rota.local.broker import Broker, Listener
+from rota.local.errors import LocalError
+from rota.local.home import AGENT, SERVER, Home
+from rota.local.ports import LOOPBACK, address, free_port, is_free
+from rota.schemas.ids import is_name
+from rota.schemas.settings.agent import AgentSettings
+from rota.schemas.settings.gateway import GatewaySettings
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.load import load
+from rota.schemas.settings.processor import ProcessorSettings
+from rota.schemas.settings.up import JoinSettings, UpSettings
+from rota.sdk.login import Login
+
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+@dataclass(frozen=True)
+class Layout:
+    url: str
+    authority: Path | None
+    ports: dict[str, int]
+    broker: Broker | None
+    """None with `--kafka`."""
+    kafka: KafkaSettings
+    agent_kafka: KafkaSettings
+    join: JoinSettings
+    processor: ProcessorSettings
+    gateway: GatewaySettings
+    agent: AgentSettings
+    with_agent: bool
+
+    @property
+    def login(self) -> Login:
+        return Login(self.url, self.gateway.admin_token, str(self.authority) if self.authority else None)
+
+
+class _Ports:
+    """Gives each use the port that was asked for, else the one that it had last time, else any."""
+
+    def __init__(self, previous: Mapping[str, int]) -> None:
+        self.chosen = dict(previous)
+        self._taken: set[int] = set()
+
+    def choose(
+        self, use: str, host: str = LOOPBACK, *, asked: int = 0, flag: str = "", liked: int = 0
+    ) -> int:
+        if asked and not self._is_free(asked, host):
+            raise LocalError(
+                f"Port {asked} on {host} is in use; stop what has it, or choose another with {flag}."
+            )
+        candidates = (asked, liked, self.chosen.get(use))
+        port = next((port for port in candidates if port and self._is_free(port, host)), None)
+        self.chosen[use] = port or free_port(host, avoiding=self.chosen.values())
+        self._taken.add(self.chosen[use])
+        return self.chosen[use]
+
+    def _is_free(self, port: int, host: str) -> bool:
+        return port not in self._taken and is_free(port, host)
+
+
+def plan(home: Home, flags: Mapping[str, Any]) -> Layout:
+    up = load(UpSettings, flags)
+    gateway = load(GatewaySettings, flags)
+    last = home.last_run()
+    ports = _Ports(last.ports if last else {})
+    processor = load(ProcessorSettings, flags)
+    kafka = load(KafkaSettings, flags)
+    join = load(JoinSettings, flags)
+    agent = load(AgentSettings, flags)
+    _refuse_another_journal(home, kafka)
+
+    any_ports = gateway.port == 0
+    port = ports.choose("gateway", gateway.listen, asked=gateway.port, flag="--port")
+    processor = replace(processor, metrics_port=_metrics_port(processor, ports, any_ports))
+    host = up.advertise or _reachable_address(gateway.listen)
+    bundle, authority = _identity(home, up, gateway, host)
+    url = f"{'https' if bundle else 'http'}://{address(host, port)}"
+    gateway = replace(_with_tokens(home, gateway), port=port, tls_certificate=bundle, tls_key=bundle)
+    agent = replace(agent, gateway=url, agent_token=gateway.agent_token, gateway_authority=authority)
+
+    broker = None
+    agent_kafka = kafka
+    if kafka.servers and join.agent_kafka_user:
+        agent_kafka = replace(kafka, user=join.agent_kafka_user, password=join.agent_kafka_password)
+    if not kafka.servers:
+        public = None
+        if bundle:
+            public_port = ports.choose("broker", gateway.listen, asked=up.broker_port, flag="--broker-port")
+            public = Listener(gateway.listen, host, public_port, bundle)
+        broker = _broker(home, up, ports, public)
+        kafka, agent_kafka = (
+            replace(broker.settings(principal, kafka.prefix), partitions=kafka.partitions)
+            for principal in (SERVER, AGENT)
+        )
+        join = JoinSettings(
+            agent_kafka=address(public.host, public.port) if public else kafka.servers,
+            agent_kafka_user=AGENT,
+            agent_kafka_password=agent_kafka.password,
+            agent_kafka_tls=public is not None,
+            agent_kafka_authority=authority,
+        )
+    return Layout(
+        url,
+        authority,
+        ports.chosen,
+        broker,
+        kafka,
+        agent_kafka,
+        join,
+        processor,
+        gateway,
+        agent,
+        not up.no_agent,
+    )
+
+
+def _refuse_another_journal(home: Home, kafka: KafkaSettings) -> None:
+    """Forgetting `--kafka` once would start an empty cluster, whose agent ends the real one's tasks."""
+    last = home.last_run()
+    if last and not last.embedded and not kafka.servers and not (home.kafka / "data").exists():
+        servers = last.shared["server"]["ROTA_KAFKA"]
+        raise LocalError(
+            f"The history of {home.folder} is in the Kafka at {servers}; give --kafka again "
+            "(or put it in rota.toml), or set another ROTA_HOME for a new cluster."
+        )
+
+
+def _metrics_port(processor: ProcessorSettings, ports: _Ports, any_ports: bool) -> int:
+    """The usual port where it is free, so that a second home needs only `--port`."""
+    usual = ProcessorSettings().metrics_port
+    if processor.metrics_port != usual:
+        return ports.choose(
+            "metrics", processor.metrics_listen, asked=processor.metrics_port, flag="--metrics-port"
+        )
+    return ports.choose("metrics", processor.metrics_listen, liked=0 if any_ports else usual)
+
+
+def _with_tokens(home: Home, gateway: GatewaySettings) -> GatewaySettings:
+    secrets = home.secrets()
+    user = gateway.admin_user
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        if user == GatewaySettings().admin_user and is_name(getpass.getuser()):
+            user = getpass.getuser()
+    return replace(
+        gateway,
+        admin_user=user,
+        admin_token=gateway.admin_token or secrets.admin_token,
+        agent_token=gateway.agent_token or secrets.agent_token,
+    )
+
+
+def _identity(
+    home: Home, up: UpSettings, gateway: GatewaySettings, host: str
+) -> tuple[Path | None, Path | None]:
+    if up.listen is None and gateway.tls_certificate is None:
+        return None, None
+    from rota.local import certificates  # cryptography costs 10 MB that a loopback cluster can do without
+
+    if gateway.tls_certificate and gateway.tls_key:
+        return certificates.adopt(home.tls, gateway.tls_certificate, gateway.tls_key, up.tls_authority)
+    return certificates.issue(home.tls, [host, "localhost", LOOPBACK, *_own_addresses()])
+
+
+def _broker(home: Home, up: UpSettings, ports: _Ports, public: Listener | None) -> Broker:
+    secrets = home.secrets()
+    return Broker(
+        folder=home.kafka,
+        cluster_id=secrets.cluster_id,
+        passwords=secrets.passwords,
+        port=ports.choose("local broker"),
+        controller_port=ports.choose("controller"),
+        public=public,
+        heap_mb=up.broker_heap_mb,
+    )
+
+
+def _reachable_address(listen: str) -> str:
+    return next(iter(_own_addresses()), LOOPBACK) if listen in _EVERY_ADDRESS else listen
+
+
+def _own_addresses() -> list[str]:
+    """Of the interfaces that are up, in the kernel's order, which puts real cards before bridges."""
+    states = psutil.net_if_stats()
+    return [
+        found.address
+        for interface, addresses in psutil.net_if_addrs().items()
+        for found in addresses
+        if found.family == socket.AF_INET
+        and interface in states
+        and states[interface].isup
+        and not ipaddress.ip_address(found.address).is_loopback
+    ]

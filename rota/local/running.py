@@ -1,0 +1,111 @@
+"""Find and stop what `rota up` started, from another process."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+import psutil
+from filelock import FileLock, Timeout
+
+from rota.local.errors import LocalError
+from rota.local.home import Home, Run
+from rota.local.supervisor import STOP_GRACE_S
+
+RUN_VARIABLE = "ROTA_RUN_ID"
+
+# Long enough to tell a holder from a command that is only looking.
+_LOCK_WAIT_S = 0.3
+_POLL_S = 0.02
+
+
+@contextlib.contextmanager
+def exclusively(home: Home) -> Iterator[None]:
+    """Be this home's one supervisor. The kernel drops the lock however its holder ends."""
+    lock = FileLock(home.lock_file)
+    try:
+        lock.acquire(timeout=_LOCK_WAIT_S)
+    except Timeout:
+        raise LocalError(
+            f"Rota is already up in {home.folder}; see `rota status`, stop it with `rota down`, "
+            "or set another ROTA_HOME."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_up(home: Home) -> bool:
+    return home.lock_file.exists() and not _unlocked_within(home, 0)
+
+
+def processes(run: Run) -> dict[str, psutil.Process]:
+    """Those of a run's children that still live."""
+    found = {}
+    for name, pid in run.processes.items():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.environ().get(RUN_VARIABLE) == run.id:
+                found[name] = process
+    return found
+
+
+def stop(home: Home) -> bool:
+    """Stop the supervisor and its children, but no task. False if nothing was running."""
+    was_up = is_up(home)
+    if was_up:
+        supervisor = _supervisor_pid(home)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(supervisor, signal.SIGTERM)
+            if not _unlocked_within(home, 3 * STOP_GRACE_S):
+                os.kill(supervisor, signal.SIGKILL)
+    return stop_leftovers(home) or was_up
+
+
+def stop_leftovers(home: Home) -> bool:
+    """Stop the children of a supervisor that was killed. Kafka goes last, so that the others can flush."""
+    run = home.last_run()
+    left = processes(run) if run else {}
+    _terminate([process for name, process in left.items() if name != "kafka"])
+    _terminate([process for name, process in left.items() if name == "kafka"])
+    return bool(left)
+
+
+def _supervisor_pid(home: Home) -> int:
+    deadline = time.monotonic() + STOP_GRACE_S
+    while time.monotonic() < deadline:
+        # One that has only just taken the lock may not have written its pid yet.
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
+            holder = psutil.Process(int(home.pid_file.read_text()))
+            if any(os.path.samefile(file.path, home.lock_file) for file in holder.open_files()):
+                return holder.pid
+        time.sleep(_POLL_S)
+    raise LocalError(f"{home.lock_file} is held by a process that is not yours; run this as its owner.")
+
+
+def _unlocked_within(home: Home, timeout_s: float) -> bool:
+    try:
+        with FileLock(home.lock_file).acquire(timeout=timeout_s, poll_interval=_POLL_S):
+            return True
+    except Timeout:
+        return False
+
+
+def _terminate(victims: list[psutil.Process]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for victim in victims:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim.send_signal(number)
+        deadline = time.monotonic() + STOP_GRACE_S
+        while (victims := [victim for victim in victims if _lives(victim)]) and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+
+
+def _lives(process: psutil.Process) -> bool:
+    """In a container an orphan may never be reaped, so a zombie counts as gone."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,120 @@
+"""Keep child processes running, each with a log file, until told to stop."""
+
+import logging
+import os
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+FIRST_RESTART_DELAY_S = 0.1
+MAX_RESTART_DELAY_S = 10.0
+HEALTHY_AFTER_S = 10.0
+STOP_GRACE_S = 20.0
+MAX_LOG_BYTES = 16 << 20
+_LAST_WORDS_BYTES = 4096
+
+
+class Child:
+    """One process. Once `keep_running` is called, it is started again whenever it ends."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log_file: Path,
+        on_start: Callable[["Child"], None],
+    ) -> None:
+        self.name = name
+        self.log_file = log_file
+        self._command = command
+        self._environment = environment
+        self._on_start = on_start
+        self._stopping = threading.Event()
+        self._spawning = threading.Lock()
+        self._spawn()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def keep_running(self) -> None:
+        threading.Thread(target=self._restart_for_ever, name=self.name, daemon=True).start()
+
+    def ask_to_stop(self) -> None:
+        with self._spawning:
+            self._stopping.set()
+            self._process.terminate()
+
+    def wait_or_kill(self) -> None:
+        try:
+            self._process.wait(STOP_GRACE_S)
+        except subprocess.TimeoutExpired:
+            log.warning("The %s did not stop within %g s, and is killed", self.name, STOP_GRACE_S)
+            self._process.kill()
+            self._process.wait()
+
+    def last_words(self) -> str:
+        """The last line that this start wrote, leaving out the frames of a stack trace."""
+        with self.log_file.open("rb") as file:
+            file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()
+        said = [line for line in lines if line[:1].strip()]
+        return said[-1] if said else f"exit status {self._process.returncode}"
+
+    def rotate_log(self) -> None:
+        """The child appends, so it carries on at the start of the emptied file."""
+        if self.log_file.stat().st_size > MAX_LOG_BYTES:
+            shutil.copyfile(self.log_file, self.log_file.with_suffix(".log.1"))
+            os.truncate(self.log_file, 0)
+
+    def _spawn(self) -> None:
+        with self.log_file.open("ab") as output:
+            self._log_start = output.tell()
+            # In a session of its own, so that Ctrl-C reaches only the supervisor, which stops them in order.
+            self._process = subprocess.Popen(
+                self._command,
+                env=self._environment,
+                cwd=self.log_file.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self._on_start(self)
+
+    def _restart_for_ever(self) -> None:
+        delay_s = FIRST_RESTART_DELAY_S
+        while True:
+            started = time.monotonic()
+            status = self._process.wait()
+            if time.monotonic() - started > HEALTHY_AFTER_S:
+                delay_s = FIRST_RESTART_DELAY_S
+            if self._stopping.wait(delay_s):
+                return
+            log.warning(
+                "The %s ended with status %d and starts again; see %s", self.name, status, self.log_file
+            )
+            delay_s = min(delay_s * 2, MAX_RESTART_DELAY_S)
+            with self._spawning:
+                try:
+                    if not self._stopping.is_set():
+                        self._spawn()
+                except OSError as error:  # such as a full disk; the next turn tries again
+                    log.error("Starting the %s failed: %s", self.name, error)
+
+
+def stop_together(children: Sequence[Child]) -> None:
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.wait_or_kill()

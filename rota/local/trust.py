@@ -1,0 +1,54 @@
+"""Learn a gateway's authority from the gateway itself, for a user who then checks its fingerprint."""
+
+import hashlib
+import re
+import socket
+import ssl
+from urllib.parse import urlsplit
+
+from rota.sdk.transport import CONNECT_SECONDS, unreachable
+
+
+def certificates_in(data: bytes) -> str:
+    """The PEM certificates alone, so that a key kept in the same file is never passed on."""
+    found = re.findall(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", data)
+    return "".join(certificate.decode() + "\n" for certificate in found)
+
+
+def fingerprint(pem: str) -> str:
+    """The SHA-256 of the first certificate, as `openssl x509 -fingerprint -sha256` gives it but for colons."""
+    first = pem[pem.index(ssl.PEM_HEADER) : pem.index(ssl.PEM_FOOTER)] + ssl.PEM_FOOTER
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first)).hexdigest()
+
+
+def is_trusted(url: str) -> bool:
+    """Whether the system's authorities vouch for it."""
+    try:
+        _handshake(url, ssl.create_default_context())
+    except ssl.SSLCertVerificationError:
+        return False
+    return True
+
+
+def offered_authority(url: str) -> str:
+    """The last certificate of the chain that a gateway shows. Nothing is sent, and nothing is verified."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return _handshake(url, context)[-1]
+
+
+def _handshake(url: str, context: ssl.SSLContext) -> list[str]:
+    parts = urlsplit(url)
+    try:
+        with (
+            socket.create_connection((parts.hostname, parts.port or 443), CONNECT_SECONDS) as connection,
+            context.wrap_socket(connection, server_hostname=parts.hostname) as secured,
+        ):
+            # Public only from Python 3.13, where it gives DER.
+            chain = secured._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
+            return [certificate.public_bytes() for certificate in chain]
+    except ssl.SSLCertVerificationError:
+        raise
+    except OSError as error:
+        raise unreachable(url, error) from None
