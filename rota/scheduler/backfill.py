@@ -1,0 +1,147 @@
+"""Reservations, and what other jobs may do around them.
+
+A reservation sets aside, on each of its nodes, all that is free of what its job needs. So that room only grows,
+and the job's wait is bounded without any time limit. The rest of the node stays open to all, and the part set
+aside is open to jobs of higher priority and to those whose time limit ends before the reserved job could start.
+"""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from rota.projections.account import cost
+from rota.projections.experiment import Attempt, Group
+from rota.projections.node import Node
+from rota.projections.state import State
+from rota.scheduler.fit import Room, allowed, copies, ranks_in, room_after, set_aside
+from rota.schemas.experiment import Shape
+from rota.schemas.facts import Reservation
+
+SHORTLIST_NODES = 16
+"""Beyond the job's ranks, how many of the nodes nearest to fitting have their time limits looked at."""
+
+
+@dataclass(eq=False)
+class Hold:
+    """A reservation with its group at hand."""
+
+    group: Group
+    nodes: list[str]
+    """One for each rank."""
+    since: float
+    start: float | None = None
+    widened_at: float = 0.0
+
+    @property
+    def shape(self) -> Shape:
+        return self.group.spec.shape
+
+    def binds(self, priority: int, ends_by: float) -> bool:
+        return priority <= self.group.priority and (self.start is None or ends_by > self.start)
+
+    def record(self) -> Reservation:
+        return Reservation(self.group.experiment, self.group.name, list(self.nodes), self.since, self.start)
+
+
+def holds_of(state: State) -> list[Hold]:
+    """The journalled reservations whose groups are still in the queue."""
+    found = []
+    for kept in state.reservations:
+        experiment = state.experiments.get(kept.experiment)
+        if experiment and state.queue.lane_of(group := experiment.groups[kept.group]):
+            found.append(Hold(group, list(kept.nodes), kept.since, kept.start, kept.since))
+    return found
+
+
+def binding(holds: Iterable[Hold], group: Group | None, priority: int, ends_by: float) -> list[Hold]:
+    """The reservations that a job must respect. One that has its own respects only those before it."""
+    found = []
+    for hold in holds:
+        if hold.group is group:
+            break
+        if hold.binds(priority, ends_by):
+            found.append(hold)
+    return found
+
+
+def end_of(time_limit: float | None, now: float) -> float:
+    return math.inf if time_limit is None else now + time_limit
+
+
+def left_by(holds: Iterable[Hold], name: str, room: Room) -> Room:
+    for hold in holds:
+        for _ in range(hold.nodes.count(name)):
+            room = set_aside(room, hold.shape)
+    return room
+
+
+def stated_end(state: State, attempt: Attempt, now: float) -> float:
+    """When its estimate or its time limit says that it will be over."""
+    spec = state.group_of(attempt).spec
+    if attempt.stopping is not None:
+        return now
+    if attempt.paused_at is not None:
+        return math.inf
+    began = (now if attempt.started_at is None else attempt.started_at) + attempt.paused_seconds
+    limit = max(now, end_of(spec.launch.time_limit, began))
+    expected = end_of(spec.estimate, began)
+    return min(limit, expected) if expected > now else limit
+
+
+def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> float:
+    """When stated ends leave room for that many ranks on the node; infinity if they never do."""
+    ends = sorted((stated_end(state, state.attempts[job], now), job) for job in node.ranks)
+    known = [(end, state.attempts[job]) for end, job in ends if end < math.inf]
+
+    def enough(leaving: int) -> bool:
+        return copies(room_after(node, (attempt for _, attempt in known[:leaving])), shape) >= ranks
+
+    if not enough(len(known)):
+        return math.inf
+    leaving = bisect_left(range(len(known)), True, key=enough)
+    return known[leaving - 1][0] if leaving else now
+
+
+def start_of(state: State, shape: Shape, nodes: list[str], now: float) -> float | None:
+    """When the job's ranks have room among these nodes."""
+    missing = shape.ranks
+    for time, ranks in sorted(
+        (free_at(state, state.nodes[name], shape, min(ranks, shape.ranks), now), ranks)
+        for name, ranks in Counter(nodes).items()
+    ):
+        missing -= ranks
+        if missing <= 0:
+            return time if time < math.inf else None
+    return None
+
+
+def choose_nodes(
+    state: State, shape: Shape, rooms: Mapping[str, Room], capacities: Mapping[str, Room], now: float
+) -> list[str]:
+    """The nodes among `rooms` that should be free soonest, one for each rank. Empty if they are too few."""
+    ranks_by_capacity: dict[Room, int] = {}
+    shortfalls: dict[tuple[Room, int], float] = {}
+    candidates = []
+    for name, room in rooms.items():
+        capacity = capacities[name]
+        if (ranks := ranks_by_capacity.get(capacity)) is None:
+            ranks = ranks_by_capacity[capacity] = min(shape.ranks, ranks_in(capacity, shape))
+        if ranks and allowed(name, shape):
+            if (short := shortfalls.get((room, ranks))) is None:
+                short = shortfalls[room, ranks] = shortfall(room, shape, ranks)
+            candidates.append((short, len(state.nodes[name].ranks), name, ranks))
+    shortlist = heapq.nsmallest(shape.ranks + SHORTLIST_NODES, candidates)
+    shortlist.sort(key=lambda each: free_at(state, state.nodes[each[2]], shape, each[3], now))
+    nodes = [name for _, _, name, ranks in shortlist for _ in range(ranks)]
+    return sorted(nodes[: shape.ranks]) if len(nodes) >= shape.ranks else []
+
+
+def shortfall(room: Room, shape: Shape, ranks: int) -> float:
+    """The part of that many ranks' needs that is not free, from 0 to 1."""
+    cpu_millis, gpu_millis = ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
+    missing = cost(max(0, cpu_millis - room.cpu_millis), max(0, gpu_millis - room.gpu_millis))
+    memory = 1 - room.memory_bytes / (ranks * shape.memory_bytes) if shape.memory_bytes else 0.0
+    return max(missing / (cost(cpu_millis, gpu_millis) or 1), memory)

@@ -1,0 +1,178 @@
+"""Whether a job fits in a node's room. Placement, preemption, forecasts and `why` all ask here."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from rota.projections.experiment import Attempt
+from rota.projections.node import Node
+from rota.schemas.experiment import WHOLE, Shape
+
+Device = tuple[int, str]
+"""A GPU's free thousandths and its model. It has no index, so that nodes in the same state are equal."""
+
+Obstacle = Literal["labels", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
+
+UNLIMITED = 2**53
+
+
+class Room(Struct, frozen=True, cache_hash=True, gc=False):
+    """What a node has free, without its name."""
+
+    cpu_millis: int
+    memory_bytes: int
+    gpus: tuple[Device, ...]
+    """Ascending, without those that are full."""
+    labels: tuple[tuple[str, str], ...] = ()
+    docker: bool = False
+    containers: tuple[str, ...] = ()
+
+    @property
+    def gpu_millis(self) -> int:
+        return sum([free for free, _ in self.gpus])
+
+
+def room_of(node: Node) -> Room:
+    inventory, used = node.inventory, node.gpu_millis
+    gpus = [
+        (free, gpu.model)
+        for gpu in inventory.gpus
+        if (free := WHOLE - used.get(gpu.index, 0)) > 0 and gpu.healthy and not gpu.taken
+    ]
+    gpus.sort()
+    containers = tuple(inventory.containers)
+    for name, count in node.containers.items():
+        containers = _without(containers, name, count)
+    labels = tuple(sorted(inventory.labels.items())) if inventory.labels else ()
+    return Room(
+        node.free_cpu_millis, node.free_memory_bytes, tuple(gpus), labels, inventory.docker, containers
+    )
+
+
+def capacity_of(node: Node, *, repaired: bool = False) -> Room:
+    """Its room with no job on it. `repaired` counts GPUs that are unhealthy or taken, too."""
+    inventory = node.inventory
+    gpus = [(WHOLE, gpu.model) for gpu in inventory.gpus if repaired or (gpu.healthy and not gpu.taken)]
+    return Room(
+        inventory.cpu_millis,
+        inventory.memory_bytes,
+        tuple(sorted(gpus)),
+        tuple(sorted(inventory.labels.items())),
+        inventory.docker,
+        tuple(inventory.containers),
+    )
+
+
+def room_after(node: Node, leaving: Iterable[Attempt]) -> Room:
+    """Its room once these attempts, which are on it, have gone."""
+    vacated = structs.replace(node, gpu_millis=dict(node.gpu_millis), containers=dict(node.containers))
+    for attempt in leaving:
+        for rank in node.ranks[attempt.job]:
+            vacated.hold(attempt.shape, attempt.ranks[rank].gpus, -1)
+    return room_of(vacated)
+
+
+@lru_cache(maxsize=16_384)
+def model_matches(model: str, wanted: tuple[str, ...]) -> bool:
+    """By whole words, whatever their case: `a100` is in `NVIDIA A100-SXM4-80GB`, and `A10` is not."""
+    words = set(_words(model))
+    return not wanted or any(words.issuperset(_words(name)) for name in wanted)
+
+
+def usable_gpus(room: Room, shape: Shape) -> list[Device]:
+    need, models = shape.gpu_millis, shape.gpu_models
+    return [gpu for gpu in room.gpus if gpu[0] >= need and (not models or model_matches(gpu[1], models))]
+
+
+def obstacle(room: Room, shape: Shape) -> Obstacle | None:
+    """What keeps one rank out of this room, if anything does. A pin is for the caller, who knows the name."""
+    if shape.labels and not all(label in room.labels for label in shape.labels):
+        return "labels"
+    if shape.runtime != "process" and not room.docker:
+        return "docker"
+    if shape.container is not None and shape.container not in room.containers:
+        return "container"
+    if shape.gpus:
+        if len(room.gpus) < shape.gpus or room.gpus[-shape.gpus][0] < shape.gpu_millis:
+            return "gpus"
+        if shape.gpu_models and len(usable_gpus(room, shape)) < shape.gpus:
+            return "gpu_model"
+    if room.cpu_millis < shape.cpu_millis:
+        return "cpus"
+    return "memory" if room.memory_bytes < shape.memory_bytes else None
+
+
+def copies(room: Room, shape: Shape) -> int:
+    """How many ranks of this shape the room holds at once."""
+    if obstacle(room, shape):
+        return 0
+    count = room.cpu_millis // shape.cpu_millis if shape.cpu_millis else UNLIMITED
+    if shape.memory_bytes:
+        count = min(count, room.memory_bytes // shape.memory_bytes)
+    if shape.gpus:
+        shares = sum([free // shape.gpu_millis for free, _ in usable_gpus(room, shape)])
+        count = min(count, shares // shape.gpus)
+    if shape.container is not None:
+        count = min(count, room.containers.count(shape.container))
+    return count
+
+
+def ranks_in(room: Room, shape: Shape) -> int:
+    """How many ranks of one job the room can take, given the job's placement."""
+    count = copies(room, shape)
+    if shape.placement == "spread":
+        return min(count, 1)
+    return 0 if shape.placement == "one_node" and count < shape.ranks else count
+
+
+def allowed(name: str, shape: Shape) -> bool:
+    return shape.node is None or shape.node == name
+
+
+def fits_among(rooms: Iterable[tuple[str, Room]], shape: Shape) -> bool:
+    """Whether these named rooms hold the whole job, at the low end of its ranges."""
+    missing = shape.ranks
+    for name, room in rooms:
+        if allowed(name, shape):
+            missing -= ranks_in(room, shape)
+            if missing <= 0:
+                return True
+    return False
+
+
+def take(room: Room, shape: Shape, devices: Iterable[Device]) -> Room:
+    """What is left after one rank takes its part, or as much of its part as there is."""
+    gpus = list(room.gpus)
+    for device in devices:
+        gpus.remove(device)
+        if device[0] > shape.gpu_millis:
+            gpus.append((device[0] - shape.gpu_millis, device[1]))
+            gpus.sort()
+    return Room(
+        max(0, room.cpu_millis - shape.cpu_millis),
+        max(0, room.memory_bytes - shape.memory_bytes),
+        tuple(gpus),
+        room.labels,
+        room.docker,
+        room.containers if shape.container is None else _without(room.containers, shape.container, 1),
+    )
+
+
+def set_aside(room: Room, shape: Shape) -> Room:
+    """What is left for others while one rank waits here: it keeps all that it can use of what is free."""
+    devices = usable_gpus(room, shape)[: shape.gpus]
+    if len(devices) < shape.gpus:
+        devices = [gpu for gpu in room.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
+    return take(room, shape, devices)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold()) or [text]
+
+
+def _without(names: tuple[str, ...], name: str, count: int) -> tuple[str, ...]:
+    others = [other for other in names if other != name]
+    return (*others, *[name] * (names.count(name) - count))

@@ -1,0 +1,178 @@
+"""When an experiment will finish, and how many nodes would meet its deadline."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from rota.projections.experiment import Experiment, Group
+from rota.projections.state import State
+from rota.scheduler.outlook import Outlook, Release, Size
+from rota.scheduler.quota import quota
+from rota.scheduler.stages import Playback, Stage, stages_of
+from rota.schemas import views
+from rota.schemas.bounds import MAX_SECONDS
+from rota.schemas.experiment import Shape
+from rota.schemas.policy import project_scope, user_scope
+
+MAX_NODES = 10_000
+"""A deadline that needs more counts as one that cannot be met."""
+FRESH_SIZE = 2000
+"""With more groups and attempts than this, answers are reused for a time in proportion to their cost."""
+REUSE_SECONDS_EACH = 2e-4
+
+
+class _Need(NamedTuple):
+    for_deadline: int | None
+    share: float
+    """Its part of the cluster's count. Small experiments share a node."""
+
+
+@dataclass
+class _Memo:
+    position: int
+    expires_at: float
+    outlook: Outlook
+    finishes: dict[int, float] = field(default_factory=dict)
+    needs: dict[int, _Need] = field(default_factory=dict)
+
+
+_memos: WeakKeyDictionary[State, _Memo] = WeakKeyDictionary()
+
+
+def forecast(state: State, experiment: Experiment, now: float) -> views.Forecast:
+    deadline = _deadline(experiment)
+    if experiment.ended_at is not None:
+        late = None if deadline is None else experiment.ended_at > deadline
+        return views.Forecast(views.timestamp(experiment.ended_at), None, late)
+    memo = _memo(state, now)
+    if experiment.id not in memo.finishes:
+        memo.finishes[experiment.id] = _finish(state, memo.outlook, experiment)
+    finish = memo.finishes[experiment.id]
+    known = finish < now + MAX_SECONDS
+    answer = views.Forecast(views.timestamp(max(finish, now)) if known else None)
+    if deadline is not None:
+        answer.nodes_needed = _need(state, memo, experiment).for_deadline
+        answer.late = max(finish, now) > deadline if known else (now > deadline or None)
+    return answer
+
+
+def nodes_needed(state: State, now: float) -> int | None:
+    """For an autoscaler: enough for every deadline, beside what other experiments are using."""
+    memo = _memo(state, now)
+    live = (each for each in state.experiments.values() if each.outcome is None)
+    return min(MAX_NODES, math.ceil(sum(_need(state, memo, each).share for each in live) - 1e-9))
+
+
+def start_of(state: State, experiment: Experiment, group: Group, place: int, now: float) -> float | None:
+    """When the group's waiting job with `place` others before it should start."""
+    if experiment.held is not None:
+        return None
+    outlook = _memo(state, now).outlook
+    stages, numbers = stages_of(state, outlook, experiment, apart=group)
+    stage = stages[numbers[group.name]]
+    stage.waiting = min(stage.waiting, place + 1)
+    size = _sizer(state, outlook, experiment)
+    playback = Playback(stages, size, outlook.releases, outlook.now)
+    playback.finish()
+    own = size(stage.shape)
+    before = place * own.part * stage.seconds if place and own.slots else 0.0
+    start = playback.last_start[numbers[group.name]]
+    start += outlook.rival_seconds(experiment, own.pool, stage.priority, before)
+    return max(now, start) if start < now + MAX_SECONDS else None
+
+
+def _memo(state: State, now: float) -> _Memo:
+    memo = _memos.get(state)
+    if memo is not None and memo.position <= state.position:
+        unchanged = memo.position == state.position and memo.outlook.now == now
+        if unchanged or memo.outlook.now <= now < memo.expires_at:
+            return memo
+    size = len(state.attempts) + sum(each.unfinished for each in state.experiments.values())
+    expires_at = now + size * REUSE_SECONDS_EACH if size > FRESH_SIZE else now
+    memo = _memos[state] = _Memo(state.position, expires_at, Outlook(state, now))
+    return memo
+
+
+def _deadline(experiment: Experiment) -> float | None:
+    return None if experiment.spec.deadline is None else experiment.submitted_at + experiment.spec.deadline
+
+
+def _sizer(
+    state: State, outlook: Outlook, experiment: Experiment, nodes: int | None = None
+) -> Callable[[Shape], Size]:
+    """Sizes on the ready nodes, or on that many, within the experiment's quotas."""
+    limit = quota(state, user_scope(experiment.user))
+    limit = limit.within(quota(state, project_scope(experiment.spec.project)))
+    known: dict[Shape, Size] = {}
+
+    def size(shape: Shape) -> Size:
+        if shape not in known:
+            whole = outlook.size(shape) if nodes is None else outlook.size_on(shape, nodes)
+            known[shape] = whole._replace(slots=min(whole.slots, limit.ranks(shape) // shape.ranks))
+        return known[shape]
+
+    return size
+
+
+def _finish(state: State, outlook: Outlook, experiment: Experiment) -> float:
+    if experiment.held is not None:
+        return math.inf
+    stages, _ = stages_of(state, outlook, experiment)
+    size = _sizer(state, outlook, experiment)
+    alone = Playback(stages, size, outlook.releases, outlook.now).finish()
+    if alone == math.inf:
+        return alone
+    delay = 0.0
+    for pool in (False, True):
+        if waiting := [stage for stage in stages if stage.waiting and size(stage.shape).pool == pool]:
+            work = sum(stage.waiting * stage.seconds * size(stage.shape).part for stage in waiting)
+            priority = min(stage.priority for stage in waiting)
+            delay = max(delay, outlook.rival_seconds(experiment, pool, priority, work))
+    return alone + delay
+
+
+def _need(state: State, memo: _Memo, experiment: Experiment) -> _Need:
+    if experiment.id not in memo.needs:
+        memo.needs[experiment.id] = _find_need(state, memo.outlook, experiment)
+    return memo.needs[experiment.id]
+
+
+def _find_need(state: State, outlook: Outlook, experiment: Experiment) -> _Need:
+    stages, _ = stages_of(state, outlook, experiment)
+    least, in_use, most = _widths(outlook, stages)
+    if not state.nodes:
+        return _Need(None, 1 / len(state.experiments))  # one node, to learn what a node holds
+    deadline = _deadline(experiment)
+    unknown = any(stage.seconds == math.inf or (math.inf, 1) in stage.running for stage in stages)
+    if deadline is None or unknown or experiment.held is not None:
+        return _Need(None, max(least, in_use))
+
+    def in_time(nodes: int) -> bool:
+        size = _sizer(state, outlook, experiment, nodes)
+        held = [
+            Release(end, False, jobs * size(stage.shape).part)
+            for stage in stages
+            for end, jobs in stage.running
+        ]
+        return Playback(stages, size, held, outlook.now).finish() <= deadline
+
+    counts = range(max(1, math.ceil(least)), min(MAX_NODES, max(1, math.ceil(most))) + 1)
+    if not counts or not in_time(counts[-1]):
+        return _Need(None, most)
+    nodes = counts[bisect_left(counts, True, hi=len(counts) - 1, key=in_time)]
+    return _Need(nodes, min(nodes, most))
+
+
+def _widths(outlook: Outlook, stages: list[Stage]) -> tuple[float, float, float]:
+    """In nodes: its largest job, what it is running, and all that it could run at once."""
+    least = in_use = most = 0.0
+    for stage in stages:
+        if density := outlook.density(stage.shape):
+            running = sum(jobs for _, jobs in stage.running)
+            least = max(least, 1 / density)
+            in_use += running / density
+            most += min(stage.waiting + running, stage.max_parallel) / density
+    return least, in_use, most

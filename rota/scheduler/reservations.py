@@ -1,0 +1,208 @@
+"""The planner's reservations, and the rooms that they leave to other jobs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rota.projections.experiment import Group
+from rota.projections.state import State
+from rota.scheduler import backfill
+from rota.scheduler.backfill import Hold
+from rota.scheduler.fit import (
+    Room,
+    allowed,
+    capacity_of,
+    copies,
+    fits_among,
+    obstacle,
+    ranks_in,
+    room_of,
+    set_aside,
+)
+from rota.scheduler.quota import headroom
+from rota.scheduler.rooms import Rooms
+from rota.schemas.experiment import Shape
+from rota.schemas.facts import Fact, ReservationsChanged
+from rota.schemas.inventory import Inventory
+
+MAX_RESERVATIONS = 16
+RESERVED_SHARE = 0.1
+"""No further reservation is made once this share of the nodes is reserved."""
+START_PRECISION_SECONDS = 5.0
+"""A reservation's start is journalled again only when it comes this much nearer."""
+
+
+class Reservations:
+    def __init__(self, state: State, rooms: Rooms) -> None:
+        self._state = state
+        self._rooms = rooms
+        self.holds = backfill.holds_of(state)
+        """By priority, then age."""
+        self.capacities: dict[str, Room] = {}
+        """Of the ready nodes."""
+        self.capacity_changed = False
+        self.loosened = False
+        """Room may have been given back. The planner resets this flag and the one before."""
+        self._inventories: dict[str, Inventory] = {}
+        self._feasible: dict[Shape, bool] = {}
+        self._by_node: dict[str, list[Hold]] = {}
+        self._reserved_rooms: dict[str, Room] = {}
+        """All that is free on each reserved node."""
+        self._unrecorded = True
+
+    def refresh(self, name: str) -> Room | None:
+        """Follow a change to a node. Gives all that is free on it, if it is ready."""
+        node = self._state.nodes.get(name)
+        if node is None or node.state != "ready":
+            self._set_capacity(name, None)
+            self._inventories.pop(name, None)
+            self._reserved_rooms.pop(name, None)
+            self._rooms.put(name, None)
+            return None
+        if self._inventories.get(name) is not node.inventory:
+            self._inventories[name] = node.inventory
+            self._set_capacity(name, capacity_of(node))
+        room = room_of(node)
+        if name in self._by_node:
+            self._reserved_rooms[name] = room
+            self._rooms.put(name, backfill.left_by(self._by_node[name], name, room))
+        else:
+            self._rooms.put(name, room)
+        return room
+
+    def feasible(self, shape: Shape) -> bool:
+        """Whether the ready nodes could hold it if they were empty."""
+        if shape not in self._feasible:
+            self._feasible[shape] = fits_among(self.capacities.items(), shape)
+        return self._feasible[shape]
+
+    def wider(self, priority: int, ends_by: float, group: Group | None = None) -> dict[str, Room]:
+        """The reserved nodes where such a job may use more than others, with what it may use."""
+        bound = backfill.binding(self.holds, group, priority, ends_by)
+        if len(bound) == len(self.holds):
+            return {}
+        return {
+            name: backfill.left_by([h for h in self._by_node[name] if h in bound], name, room)
+            for hold in self.holds
+            if hold not in bound
+            for name in hold.nodes
+            if (room := self._reserved_rooms.get(name)) is not None
+        }
+
+    def hold_of(self, group: Group) -> Hold | None:
+        return next((hold for hold in self.holds if hold.group is group), None)
+
+    def has_space(self, priority: int) -> bool:
+        rivals = [hold for hold in self.holds if hold.group.priority >= priority]
+        reserved = sum(len(set(hold.nodes)) for hold in rivals)
+        return len(rivals) < MAX_RESERVATIONS and reserved < RESERVED_SHARE * len(self.capacities)
+
+    def hinders(self, passing: Shape, name: str, waiting: Shape) -> bool:
+        """Whether a rank placed on this node would take something that the waiting job needs there."""
+        room = self._rooms.by_node[name]
+        ranks = min(waiting.ranks, ranks_in(self.capacities[name], waiting)) if allowed(name, waiting) else 0
+        for _ in range(ranks):
+            room = set_aside(room, waiting)
+        return ranks > 0 and obstacle(room, passing) is not None
+
+    def reserve(self, group: Group, now: float) -> bool:
+        rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
+        rooms = self._rooms.by_node | self._reserved_rooms
+        for name in rivals:
+            del rooms[name]
+        nodes = backfill.choose_nodes(self._state, group.spec.shape, rooms, self.capacities, now)
+        if nodes:
+            self.set(group, nodes, now)
+        return bool(nodes)
+
+    def widen(self, passing: Shape, priority: int, name: str, now: float) -> bool:
+        """Add this node to a reservation if all its jobs have come and gone while the reserved nodes' have not.
+
+        Otherwise one job that never ends would keep a reservation waiting for ever.
+        """
+        state = self._state
+        if name in self._by_node:
+            return False
+        for hold in self.holds:
+            if (
+                hold.start is None
+                and hold.group.priority >= priority
+                and all(state.attempts[job].placed_at > hold.widened_at for job in state.nodes[name].ranks)
+                and self.hinders(passing, name, hold.shape)
+            ):
+                ranks = min(hold.shape.ranks, ranks_in(self.capacities[name], hold.shape))
+                self.set(hold.group, hold.nodes + [name] * ranks, now)
+                hold.widened_at = now
+                return True
+        return False
+
+    def set(self, group: Group, nodes: list[str], now: float) -> None:
+        """Make, change or, with no nodes, end a group's reservation."""
+        hold = self.hold_of(group)
+        if hold is None:
+            hold = Hold(group, [], now, widened_at=now)
+            self.holds.append(hold)
+        before, hold.nodes = hold.nodes, nodes
+        if before != nodes:
+            hold.start = backfill.start_of(self._state, hold.shape, nodes, now)
+            self.loosened |= bool(before)
+        self.reindex(before + nodes)
+
+    def served(self, hold: Hold, used: Iterable[str], now: float) -> None:
+        """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
+        left = list(hold.nodes)
+        for name in used:
+            if left:
+                left.remove(name if name in left else left[-1])
+        enough = len(left) >= hold.shape.ranks and self._state.queue.lane_of(hold.group) is not None
+        self.set(hold.group, left if enough and self._valid(hold.group, left) else [], now)
+
+    def prune(self, now: float, *, thorough: bool) -> None:
+        """End the reservations whose job has left the queue, or could not use them."""
+        for hold in list(self.holds):
+            if self._state.queue.lane_of(hold.group) is None or (
+                thorough and not self._valid(hold.group, hold.nodes)
+            ):
+                self.set(hold.group, [], now)
+
+    def review(self, now: float) -> None:
+        """Bring starts nearer. One never moves back, or jobs could go on slipping in before it."""
+        for hold in self.holds:
+            start = backfill.start_of(self._state, hold.shape, hold.nodes, now)
+            if start is not None and (hold.start is None or start < hold.start - START_PRECISION_SECONDS):
+                hold.start, self.loosened = start, True
+        self.reindex([])
+
+    def reindex(self, names: list[str]) -> None:
+        self.holds = sorted((h for h in self.holds if h.nodes), key=lambda h: (-h.group.priority, h.since))
+        self._by_node = {}
+        for hold in self.holds:
+            for name in dict.fromkeys(hold.nodes):
+                self._by_node.setdefault(name, []).append(hold)
+        for name in dict.fromkeys(names):
+            self._reserved_rooms.pop(name, None)
+            self.refresh(name)
+        self._unrecorded = True
+
+    def record(self, now: float) -> Iterator[Fact]:
+        if self._unrecorded:
+            self._unrecorded = False
+            records = [hold.record() for hold in self.holds]
+            if records != self._state.reservations:
+                yield ReservationsChanged(now, records)
+
+    def _valid(self, group: Group, nodes: list[str]) -> bool:
+        experiment, shape = self._state.experiments[group.experiment], group.spec.shape
+        return headroom(self._state, experiment.user, experiment.spec.project).admits(shape) and all(
+            name in self.capacities and copies(self.capacities[name], shape) >= ranks
+            for name, ranks in Counter(nodes).items()
+        )
+
+    def _set_capacity(self, name: str, capacity: Room | None) -> None:
+        if self.capacities.get(name) == capacity:
+            return
+        if capacity is None:
+            del self.capacities[name]
+        else:
+            self.capacities[name] = capacity
+        self._feasible.clear()
+        self.capacity_changed = True

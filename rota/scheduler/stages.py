@@ -1,0 +1,198 @@
+"""What is left of an experiment, played forward in bulk: many like jobs start and end as one batch."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+
+from rota.projections.experiment import WAITING, Experiment, Group
+from rota.projections.state import State
+from rota.scheduler.outlook import MAX_RELEASES, Outlook, Release, Size, deviation
+from rota.schemas.experiment import Shape
+
+MAX_SEPARATE_GROUPS = 256
+"""In a larger experiment, groups with the same shape and the same neighbours in the graph form one stage."""
+_ROUNDING = 1e-6
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    shape: Shape
+    priority: int
+    max_parallel: float
+    deviation: float
+    waiting: int = 0
+    seconds: float = 0.0
+    """The mean for its waiting jobs; infinite when unknown."""
+    running: list[tuple[float, int]] = field(default_factory=list)
+    """Ends, and how many jobs end then."""
+    dependants: list[int] = field(default_factory=list)
+    needs: int = 0
+
+
+def stages_of(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None = None
+) -> tuple[list[Stage], dict[str, int]]:
+    """The unfinished groups as stages, and each group's stage. `apart` is never merged with another."""
+    stages: list[Stage] = []
+    keys: dict[object, int] = {}
+    numbers: dict[str, int] = {}
+    merge = experiment.unfinished > MAX_SEPARATE_GROUPS
+    for name, group in experiment.groups.items():
+        if not group.unfinished:
+            continue
+        spec = group.spec
+        key: object = name
+        if merge and spec.max_parallel is None and spec.when != "failure" and group is not apart:
+            key = (spec.shape, group.priority, tuple(spec.needs), tuple(group.dependants))
+        number = numbers[name] = keys.setdefault(key, len(stages))
+        if number == len(stages):
+            stages.append(Stage(spec.shape, group.priority, spec.max_parallel or math.inf, deviation(group)))
+        _add(stages[number], state, outlook, experiment, group)
+    for name, number in numbers.items():
+        stage = stages[number]
+        if not stage.dependants:
+            later = experiment.groups[name].dependants
+            stage.dependants = sorted({numbers[each] for each in later if each in numbers})
+            for dependant in stage.dependants:
+                stages[dependant].needs += 1
+    for stage in stages:
+        stage.seconds /= stage.waiting or 1
+        if len(stage.running) > MAX_RELEASES:
+            stage.running = _batched(sorted(stage.running))
+    return stages, numbers
+
+
+def _add(stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group) -> None:
+    placed = group.jobs.get("placed")
+    if placed is not None:
+        stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), 1) for i in placed]
+    if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
+        return  # expected to be skipped
+    if waiting := sum(len(members) for phase, members in group.jobs.items() if phase in WAITING):
+        stage.waiting += waiting
+        stage.seconds += math.inf if "paused" in group.jobs else waiting * outlook.duration(experiment, group)
+
+
+def _batched(ends: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    step = len(ends) // MAX_RELEASES + 1
+    return [(run[-1][0], len(run)) for run in (ends[at : at + step] for at in range(0, len(ends), step))]
+
+
+class Playback:
+    """Starts the stages' jobs in order as room and needs allow. `releases` gives back all that is held now."""
+
+    def __init__(
+        self, stages: list[Stage], size: Callable[[Shape], Size], releases: Iterable[Release], now: float
+    ) -> None:
+        self.last_start = [math.inf] * len(stages)
+        self._stages = stages
+        self._sizes = [size(stage.shape) for stage in stages]
+        self._waiting = [stage.waiting for stage in stages]
+        self._running = [0] * len(stages)
+        self._needs = [stage.needs for stage in stages]
+        self._unfinished = len(stages)
+        self._free = [1.0, 1.0]
+        self._lasting = [1.0, 1.0]
+        """Of each pool, the part that is not held for ever."""
+        self._in_use: dict[Shape, int] = {}
+        self._ready: dict[Shape, list[tuple[int, int]]] = {}
+        self._events: list[tuple[float, int, int, int, bool, float]] = []
+        self._serial = count()
+        self._now = now
+        for release in releases:
+            self._free[release.pool] -= release.part
+            self._lasting[release.pool] -= release.part if release.at == math.inf else 0.0
+            self._expect(release.at, -1, 0, release.pool, release.part)
+        for number, stage in enumerate(stages):
+            for end, jobs in stage.running:
+                self._hold(number, jobs, end, 0.0)
+            if not stage.needs:
+                self._open(number)
+
+    def finish(self) -> float:
+        """When the last job ends; infinite if some job never starts or its run time is unknown."""
+        events = self._events
+        while self._unfinished:
+            if not events or events[0][0] > self._now:
+                self._start_all()
+            if not events or events[0][0] == math.inf:
+                return math.inf
+            self._now, _, number, jobs, pool, part = heapq.heappop(events)
+            self._free[pool] += part
+            if number >= 0:
+                self._ended(number, jobs)
+        return self._now
+
+    def _open(self, number: int) -> None:
+        stage = self._stages[number]
+        if self._waiting[number]:
+            heapq.heappush(self._ready.setdefault(stage.shape, []), (-stage.priority, number))
+        elif not self._running[number]:
+            self._hold(number, 0, self._now, 0.0)
+
+    def _start_all(self) -> None:
+        for shape, ready in sorted(self._ready.items(), key=lambda item: item[1][0]):
+            limited = []
+            while ready:
+                number = ready[0][1]
+                self._start(number)
+                if not self._waiting[number]:
+                    heapq.heappop(ready)
+                elif self._running[number] >= self._stages[number].max_parallel:
+                    limited.append(heapq.heappop(ready))
+                else:
+                    break
+            for entry in limited:
+                heapq.heappush(ready, entry)
+            if not ready:
+                del self._ready[shape]
+
+    def _start(self, number: int) -> None:
+        stage, size, waiting = self._stages[number], self._sizes[number], self._waiting[number]
+        if not size.slots:
+            return
+        room = int(self._free[size.pool] / size.part + _ROUNDING)
+        slots = size.slots - self._in_use.get(stage.shape, 0)
+        jobs = int(min(waiting, room, slots, stage.max_parallel - self._running[number]))
+        if jobs <= 0:
+            return
+        # A batch runs several jobs in a row, so that a million take a few dozen events.
+        width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
+        rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
+        self._waiting[number] -= jobs * rounds
+        self._free[size.pool] -= jobs * size.part
+        if not self._waiting[number]:
+            self.last_start[number] = self._now
+        self._hold(number, jobs, self._now + rounds * stage.seconds, jobs * size.part)
+
+    def _hold(self, number: int, jobs: int, until: float, part: float) -> None:
+        shape = self._stages[number].shape
+        self._running[number] += jobs
+        self._in_use[shape] = self._in_use.get(shape, 0) + jobs
+        self._expect(until, number, jobs, self._sizes[number].pool, part)
+
+    def _expect(self, at: float, number: int, jobs: int, pool: bool, part: float) -> None:
+        heapq.heappush(self._events, (at, next(self._serial), number, jobs, pool, part))
+
+    def _ended(self, number: int, jobs: int) -> None:
+        stage = self._stages[number]
+        self._running[number] -= jobs
+        self._in_use[stage.shape] -= jobs
+        if self._running[number] or self._waiting[number]:
+            return
+        if jobs and (late := self._straggler_seconds(number)):
+            self._hold(number, 0, self._now + late, 0.0)
+            return
+        self._unfinished -= 1
+        for dependant in stage.dependants:
+            self._needs[dependant] -= 1
+            if not self._needs[dependant]:
+                self._open(dependant)
+
+    def _straggler_seconds(self, number: int) -> float:
+        """When run times vary, the slowest of the last jobs ends later than the mean."""
+        stage = self._stages[number]
+        abreast = min(stage.waiting, self._sizes[number].slots, stage.max_parallel)
+        return stage.deviation * math.sqrt(math.log(abreast)) / 2 if abreast > 1 else 0.0
