@@ -1,0 +1,208 @@
+"""The node's side of the gateway's routes for files: blobs, and each project's current manifest."""
+
+import errno
+import hashlib
+import http.client
+import io
+import os
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http import HTTPStatus
+from pathlib import Path
+from typing import IO, TypeVar
+from urllib.parse import quote, urlsplit
+
+from rota.schemas import codec
+from rota.schemas.manifest import Current, Manifest, Publication
+from rota.schemas.unpacking import CHUNK_BYTES
+
+T = TypeVar("T")
+
+SILENCE_SECONDS = 60.0
+PATIENCE_SECONDS = 120.0
+"""How long a gateway may be away, as for a restart, before the work that needs it fails."""
+_TRY_AGAIN = (429, 502, 503, 504)
+_OWN_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+"""Those of this node's disk, which no other try would mend."""
+
+
+class FilesError(Exception):
+    """One sentence on why a job's files could not be moved."""
+
+
+class GatewayRefused(FilesError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Gateway:
+    def __init__(
+        self, urls: list[str], token: str, authority: Path | None, patience_s: float = PATIENCE_SECONDS
+    ) -> None:
+        self.urls = urls
+        self.token = token
+        self.patience_s = patience_s
+        self._authority = authority
+
+    @contextmanager
+    def visit(self) -> Iterator["Visit"]:
+        """One thread's connection. Open it before acting as a job's account, which may not read the authority."""
+        if not self.urls or not self.token:
+            raise FilesError("This node has no gateway for files: start its agent with --join, or --gateway.")
+        visit = Visit(self, self._tls if any(url.startswith("https:") for url in self.urls) else None)
+        try:
+            yield visit
+        finally:
+            visit.close()
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._authority)
+
+
+class Visit:
+    def __init__(self, gateway: Gateway, tls: ssl.SSLContext | None) -> None:
+        self._gateway = gateway
+        self._tls = tls
+        self._urls = list(gateway.urls)
+        self._connection: http.client.HTTPConnection | None = None
+        "".encode("idna")  # sockets load this codec at first use, when the thread may have lost the right to
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def download(self, digest: str, file: IO[bytes]) -> None:
+        def copy(response: http.client.HTTPResponse) -> str:
+            file.seek(0)
+            file.truncate()
+            seen = hashlib.sha256()
+            while chunk := response.read(CHUNK_BYTES):
+                seen.update(chunk)
+                file.write(chunk)
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
+            return seen.hexdigest()
+
+        if self._ask("GET", f"/v1/blobs/{digest}", None, copy) != digest:
+            raise FilesError(f"The gateway's blob {digest} is damaged: delete it there, and send it again.")
+        file.flush()
+
+    def upload(self, digest: str, file: IO[bytes], size_bytes: int) -> None:
+        """Send the first bytes of a file, unless the gateway has them. It refuses them if they have changed."""
+        try:
+            self._ask("HEAD", f"/v1/blobs/{digest}", None, _read)
+        except GatewayRefused as refusal:
+            if refusal.status != HTTPStatus.NOT_FOUND:
+                raise
+            self._ask("PUT", f"/v1/blobs/{digest}", (file, size_bytes), _read)
+
+    def manifest(self, project: str) -> tuple[str | None, Manifest]:
+        """The project's current manifest, after its digest."""
+        try:
+            digest = codec.decode(self._ask("GET", _sync_path(project), None, _read), Current).manifest
+            if digest is None:
+                return None, Manifest()
+            self.download(digest, content := io.BytesIO())
+            return digest, codec.decode(content.getvalue(), Manifest)
+        except codec.Malformed as error:
+            raise FilesError(
+                f"The list of {project}'s synced files cannot be read ({error}): upgrade this node's agent."
+            ) from None
+
+    def publish(self, project: str, base: str | None, manifest: Manifest) -> bool:
+        """False when another node has published since `base` was read."""
+        content = codec.encode(manifest)
+        digest = hashlib.sha256(content).hexdigest()
+        if digest == base:
+            return True
+        self.upload(digest, io.BytesIO(content), len(content))
+        body = codec.encode(Publication(base, digest))
+        try:
+            self._ask("POST", f"{_sync_path(project)}/manifest", (io.BytesIO(body), len(body)), _read)
+        except GatewayRefused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            return False
+        return True
+
+    def _ask(
+        self,
+        method: str,
+        path: str,
+        body: tuple[IO[bytes], int] | None,
+        take: Callable[[http.client.HTTPResponse], T],
+    ) -> T:
+        """Try each gateway in turn, until one answers or patience runs out."""
+        headers = {"Authorization": f"Bearer {self._gateway.token}", "Idempotency-Key": os.urandom(16).hex()}
+        if body is not None:
+            kind = "application/json" if method == "POST" else "application/octet-stream"
+            headers |= {"Content-Length": str(body[1]), "Content-Type": kind}
+        give_up_at, pause_s = None, 0.05
+        while True:
+            try:
+                response = self._send(method, path, body and _chunks(*body), headers)
+                if response.status < 300:
+                    return take(response)
+                cause = _detail(response)
+                if response.status not in _TRY_AGAIN:
+                    self.close()
+                    raise GatewayRefused(f"The gateway refused this node: {cause}", response.status)
+            except (OSError, http.client.HTTPException) as error:
+                if getattr(error, "errno", None) in _OWN_FAULTS:
+                    self.close()
+                    raise
+                cause = str(error) or type(error).__name__
+            self.close()
+            give_up_at = give_up_at or time.monotonic() + self._gateway.patience_s
+            if time.monotonic() > give_up_at:
+                raise FilesError(
+                    f"This node cannot reach the gateway at {self._urls[0]} ({cause}): "
+                    "check that it is up, and the agent's --gateway."
+                )
+            self._urls.append(self._urls.pop(0))
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 2.0)
+
+    def _send(
+        self, method: str, path: str, body: Iterator[bytes] | None, headers: dict[str, str]
+    ) -> http.client.HTTPResponse:
+        url = urlsplit(self._urls[0])
+        if self._connection is None and url.scheme == "https":
+            self._connection = http.client.HTTPSConnection(
+                url.netloc, timeout=SILENCE_SECONDS, context=self._tls
+            )
+        elif self._connection is None:
+            self._connection = http.client.HTTPConnection(url.netloc, timeout=SILENCE_SECONDS)
+        # A gateway that refuses a large body closes early, and its answer is still there to read.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self._connection.request(method, url.path + path, body, headers)
+        return self._connection.getresponse()
+
+
+def _sync_path(project: str) -> str:
+    return f"/v1/projects/{quote(project)}/sync"
+
+
+def _chunks(file: IO[bytes], size_bytes: int) -> Iterator[bytes]:
+    """Exactly that many bytes, so that the request ends even if the file has shrunk."""
+    file.seek(0)
+    for offset in range(0, size_bytes, CHUNK_BYTES):
+        length = min(CHUNK_BYTES, size_bytes - offset)
+        yield file.read(length).ljust(length, b"\0")
+
+
+def _read(response: http.client.HTTPResponse) -> bytes:
+    return response.read()
+
+
+def _detail(response: http.client.HTTPResponse) -> str:
+    try:
+        return str(codec.parse(response.read())["detail"])
+    except (codec.Malformed, KeyError, TypeError):
+        return f"it answered with HTTP status {response.status}."

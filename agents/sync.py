@@ -1,0 +1,141 @@
+"""Keeping a node's copy of a project's folders in step with the project.
+
+Each file has three versions: the project's, this copy's, and the one that both had when they last agreed.
+Whichever side has moved on gives its version to the other. When both have, the project's keeps the name
+and this copy's is set aside under another, to be published like any new file. A file that is missing here
+is fetched again: only `rota sync --remove` takes one out of the project.
+"""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from rota.agents.gateway import FilesError, GatewayRefused, Visit
+from rota.agents.mirror import Mirror, conflict_path
+from rota.schemas.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version, is_under
+from rota.schemas.unpacking import is_inside, replacing
+
+RACE_SECONDS = 300.0
+"""How long to go on trying while other nodes publish first."""
+
+Folders = dict[str, list[str]]
+"""Each with the patterns that it ignores."""
+
+
+def pull(visit: Visit, mirror: Mirror, manifest: Manifest, folders: Folders) -> None:
+    record = mirror.record
+    for path, removal in manifest.removals.items():
+        if removal not in record.removals:
+            mirror.remove(path)
+    record.removals = set(manifest.removals.values())
+    for folder in folders:
+        mirror.clear_way(f"{folder}/.")
+        (mirror.top / folder).mkdir(exist_ok=True)
+    for path, theirs in manifest.files.items():
+        if any(is_under(path, folder) for folder in folders):
+            _pull_file(visit, mirror, path, theirs)
+
+
+def _pull_file(visit: Visit, mirror: Mirror, path: str, theirs: Version) -> None:
+    mirror.clear_way(path)
+    ours, agreed = mirror.version(path), mirror.record.agreed.get(path)
+    if ours is None or theirs not in (ours, agreed):
+        with replacing(mirror.top / path, theirs.executable) as file:
+            visit.download(theirs.digest, file)
+            # It is looked at again, since a running job may have written it during the download.
+            if os.path.lexists(mirror.top / path):
+                ours = mirror.version(path)
+                if ours is None or ours not in (theirs, agreed):
+                    mirror.set_aside(path)
+    mirror.record.agreed[path] = theirs
+
+
+def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None) -> None:
+    """Bring the copy up to date, and publish its changes: in these folders, or in all of the project's."""
+    changes: dict[str, Version] = {}
+
+    def add_changes(manifest: Manifest) -> None:
+        manifest.folders |= folders or {}
+        pull(visit, mirror, manifest, folders or manifest.folders)
+        changes.clear()
+        for folder, ignore in (folders or manifest.folders).items():
+            for path in mirror.paths(folder, ignore):
+                version = _changed(visit, mirror, path, manifest.files.get(path))
+                if version is not None:
+                    changes[path] = version
+        manifest.files |= changes
+
+    _revise(visit, project, add_changes)
+    mirror.record.agreed |= changes
+
+
+def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment: int) -> None:
+    """Publish the files that came with the code inside its synced folders.
+
+    Only those that are new or edited since they were last shipped, so that jobs' changes are not undone.
+    """
+
+    def add_shipped(manifest: Manifest) -> None:
+        manifest.folders |= folders
+        for path in (path for folder in folders for path in code.paths(folder, [])):
+            last, version = manifest.shipped.get(path), code.version(path)
+            if version is None or (last is not None and last.experiment >= experiment):
+                continue
+            if (last is None or last.digest != version.digest) and _changed(visit, code, path, None):
+                _displace(manifest, path, version)
+            manifest.shipped[path] = Shipped(experiment, version.digest)
+
+    _revise(visit, project, add_shipped)
+
+
+def _displace(manifest: Manifest, path: str, shipped: Version) -> None:
+    """A job's version of a file is kept beside the shipped one that takes its name."""
+    present, last = manifest.files.get(path), manifest.shipped.get(path)
+    if present is not None and present.digest not in (shipped.digest, last and last.digest):
+        manifest.files[conflict_path(path, "job")] = present
+    manifest.files[path] = shipped
+
+
+def _changed(visit: Visit, mirror: Mirror, path: str, published: Version | None) -> Version | None:
+    """The file's version, uploaded, if that is news. One that is being written waits for the next time."""
+    try:
+        version = mirror.version(path)
+        if version is None or version == published:
+            return None
+        _check_name(path)
+        with mirror.open(path) as file:
+            visit.upload(version.digest, file, version.size)
+    except FileNotFoundError:
+        return None
+    except GatewayRefused as refusal:
+        if refusal.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
+            return None
+        raise
+    return version
+
+
+def _check_name(path: str) -> None:
+    if not is_inside(path) or path != os.fsencode(path).decode(errors="replace"):
+        raise FilesError(f"The path {path!a} is too long or not UTF-8: rename it, or list it in sync.ignore.")
+
+
+def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> None:
+    """Change the current manifest, and begin again whenever another node has been quicker."""
+    give_up_at, pause_s = None, 0.02
+    while True:
+        base, manifest = visit.manifest(project)
+        change(manifest)
+        if len(manifest.files) > MAX_SYNCED_FILES:
+            raise FilesError(
+                f"Project {project} would have more than {MAX_SYNCED_FILES:,} synced files: "
+                "pack some into an archive, or list them in sync.ignore."
+            )
+        if (base is None and manifest == Manifest()) or visit.publish(project, base, manifest):
+            return
+        give_up_at = give_up_at or time.monotonic() + RACE_SECONDS
+        if time.monotonic() > give_up_at:
+            raise FilesError(f"Other nodes kept publishing {project} first: run `rota sync {project}` later.")
+        time.sleep(random.uniform(0, pause_s))
+        pause_s = min(2 * pause_s, 5.0)

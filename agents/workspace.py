@@ -1,0 +1,200 @@
+"""The folders that jobs run in: each experiment's shipped code, and each project's synced folders.
+
+```
+code/42-1a2b3c4d5e6f/    the code of experiment 42, with a link for each synced folder
+sync/vision/1000/        account 1000's copy of project vision's folders
+sync/vision/1000.json    what that copy last agreed with, which only the agent can read
+```
+
+Every method blocks, and any thread may call it.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from rota.agents.gateway import FilesError, Gateway, Visit
+from rota.agents.mirror import Mirror, Record, remove_tree
+from rota.agents.owner import Owner, acting_as
+from rota.agents.sync import Folders, pull, push, seed
+from rota.schemas import codec
+from rota.schemas.experiment import SyncSpec
+from rota.schemas.manifest import check_folders
+from rota.schemas.orders import Start
+from rota.schemas.packing import MAX_CODE_BYTES, MAX_CODE_FILES
+from rota.schemas.unpacking import Limits, UnsafeArchive, link, obstacle, replacing, unpack
+
+__all__ = ["FilesError", "Prepared", "Workspaces"]
+
+
+class Prepared(NamedTuple):
+    folder: Path
+    mounts: list[Path]
+    """A container needs each at the same path, for the links to lead anywhere."""
+
+
+class Workspaces:
+    def __init__(self, root: Path, gateway: Gateway, node: str, run_as: bool = True) -> None:
+        """With `run_as`, accounts are kept apart. Without it an owner is just the user of a container."""
+        self.gateway = gateway
+        self.root = root
+        self._node = node
+        self._run_as = run_as
+        self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
+        self._locks_lock = threading.Lock()
+
+    def prepare(self, start: Start, owner: Owner | None) -> Prepared:
+        """Unpack the code unless it is here, and bring the synced folders up to date."""
+        experiment, code = int(start.job.partition("/")[0]), start.workspace.code
+        folder = self.root / "code" / f"{experiment}-{(code or 'empty')[:12]}"
+        account = self._account(owner)
+        with explained(f"prepare its files on {self._node}"):
+            with self._locked(folder):
+                if not folder.exists():
+                    self._unpack(start, experiment, folder, account)
+            prepared = Prepared(folder, [folder])
+            if start.workspace.sync is not None:
+                prepared.mounts.append(self._pull(start, start.workspace.sync, folder, account))
+            if owner is not None and account is None:
+                for mount in prepared.mounts:
+                    _hand_over(mount, owner)
+        return prepared
+
+    def publish(self, start: Start, owner: Owner | None) -> None:
+        if start.workspace.sync is not None:
+            with explained(f"publish its synced folders from {self._node}"):
+                self._push(start.project, self._account(owner), _folders(start.workspace.sync))
+
+    def sync(self, project: str, owner: Owner | None = None, create: bool = False) -> None:
+        """Update and publish each copy of a project that is here. With `create`, the owner gets one."""
+        paths = sorted((self.root / "sync" / project).glob("*.json"))
+        accounts = {record.owner for record in map(_read_record, paths)}
+        for account in accounts or ([self._account(owner)] if create else []):
+            self._push(project, account, None)
+
+    def remove_code(self, experiment: int) -> None:
+        for folder in (self.root / "code").glob(f"{experiment}-*"):
+            with self._locked(folder):
+                remove_tree(folder)
+
+    def _account(self, owner: Owner | None) -> Owner | None:
+        return owner if self._run_as else None
+
+    def _unpack(self, start: Start, experiment: int, folder: Path, account: Owner | None) -> None:
+        """The folder appears whole or not at all."""
+        draft = folder.with_suffix(".draft")
+        remove_tree(draft)
+        _make_own_folder(draft, account)
+        if start.workspace.code is not None:
+            with self.gateway.visit() as visit, tempfile.TemporaryFile(dir=folder.parent) as archive:
+                visit.download(start.workspace.code, archive)
+                archive.seek(0)
+                with acting_as(account):
+                    unpack(archive, draft, Limits(MAX_CODE_BYTES, MAX_CODE_FILES))
+                    if start.workspace.sync is not None:
+                        self._seed(visit, start.project, _folders(start.workspace.sync), experiment, draft)
+        draft.rename(folder)
+
+    def _seed(self, visit: Visit, project: str, folders: Folders, experiment: int, code: Path) -> None:
+        shipped = Mirror(code, Record(), self._node)
+        seed(visit, shipped, project, folders, experiment)
+        for folder in folders:
+            shipped.remove(folder)
+
+    def _pull(self, start: Start, spec: SyncSpec, code: Path, account: Owner | None) -> Path:
+        folders = _folders(spec)
+        with self._mirror(start.project, account) as (visit, mirror):
+            pull(visit, mirror, visit.manifest(start.project)[1], folders)
+            for folder in folders:
+                place = code / folder
+                if obstacle(code, folder) or (place.exists() and not place.is_symlink()):
+                    raise FilesError(
+                        f"The synced folder {folder} cannot be linked into {code}, where a job has put "
+                        "something in its way: let jobs write inside it, and not replace it."
+                    )
+                place.parent.mkdir(parents=True, exist_ok=True)
+                link(place, mirror.top / folder)
+        return mirror.top
+
+    def _push(self, project: str, account: Owner | None, folders: Folders | None) -> None:
+        with self._mirror(project, account) as (visit, mirror):
+            push(visit, mirror, project, folders)
+
+    @contextmanager
+    def _mirror(self, project: str, account: Owner | None) -> Iterator[tuple[Visit, Mirror]]:
+        """An account's copy, for this thread alone, which acts as that account meanwhile."""
+        top = self.root / "sync" / project / str(os.geteuid() if account is None else account.uid)
+        record_path = top.with_suffix(".json")
+        with self._locked(top), self.gateway.visit() as visit:
+            _make_own_folder(top, account)
+            record = _read_record(record_path)
+            record.owner = account
+            try:
+                with acting_as(account):
+                    yield visit, Mirror(top, record, self._node)
+            finally:
+                with replacing(record_path) as file:
+                    os.fchmod(file.fileno(), 0o600)
+                    file.write(codec.encode(record))
+                    file.flush()
+                    os.fsync(file.fileno())
+
+    def _locked(self, folder: Path) -> "threading.Lock":
+        with self._locks_lock:
+            return self._locks.setdefault(folder, threading.Lock())
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn whatever a job's files can cause into a sentence, so that it fails the job and not the node."""
+    try:
+        yield
+    except UnsafeArchive as error:
+        raise FilesError(f"The shipped code was refused, because {error}: submit it again.") from None
+    except OSError as error:
+        place = f"{error.filename!a}: " if error.filename else ""
+        raise FilesError(f"Rota could not {doing}: {place}{error.strerror or error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise FilesError(f"Rota could not {doing}: {error}.") from None
+
+
+def _folders(spec: SyncSpec) -> Folders:
+    return dict.fromkeys(check_folders(spec.folders), spec.ignore)
+
+
+def _read_record(path: Path) -> Record:
+    try:
+        return codec.decode(path.read_bytes(), Record)
+    except FileNotFoundError:
+        return Record()
+    except codec.Malformed as error:
+        raise FilesError(
+            f"{path} is damaged or from a newer Rota ({error}): upgrade, or delete it."
+        ) from None
+
+
+def _make_own_folder(folder: Path, account: Owner | None) -> None:
+    """A folder for one account alone, below folders that only the agent can change."""
+    for parent in reversed(folder.parents):
+        if not parent.exists():
+            parent.mkdir(exist_ok=True)
+            parent.chmod(0o711)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if account is not None:
+        os.chown(folder, account.uid, account.gid)
+
+
+def _hand_over(folder: Path, owner: Owner) -> None:
+    """Let a container's user write what the agent, as root, has made."""
+    if os.geteuid() != 0:
+        return
+    for _, folders, files, descriptor in os.fwalk(folder):
+        for name in (".", *folders, *files):
+            with suppress(FileNotFoundError):
+                if os.lstat(name, dir_fd=descriptor).st_uid != owner.uid:
+                    os.chown(name, owner.uid, owner.gid, dir_fd=descriptor, follow_symlinks=False)

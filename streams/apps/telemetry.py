@@ -1,0 +1,118 @@
+"""The Faust app that folds `rota.resources` into the latest-resource table.
+
+Processors share its partitions. Each recovers its part of the table from `rota.resources.latest`, and
+then reads samples from the end: those that it missed are older than the next.
+"""
+
+import contextlib
+import logging
+import time
+from typing import Any
+
+import faust
+from faust.stores import memory
+from faust.types import TP, EventT, Message, StoreT
+
+from rota.projections.resources import fold, is_expired
+from rota.schemas import codec
+from rota.schemas.samples import Latest, Sample
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.apps.adapter import App
+from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
+
+log = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 300.0
+
+
+class _Store(memory.Store[bytes, bytes]):
+    async def on_recovery_completed(self, active_tps: set[TP], standby_tps: set[TP]) -> None:
+        """Faust's own drops other partitions' entries but keeps its place in their changelog, so losing them."""
+
+
+class _Table(faust.Table[bytes, bytes]):
+    def _new_store(self) -> StoreT[bytes, bytes]:
+        return _Store("memory://", self.app, self)
+
+
+class Telemetry:
+    def __init__(self, app: App, kafka: KafkaSettings) -> None:
+        self.samples = 0
+        self.rejected = 0
+        self.lag_s = 0.0
+        """How long the last sample waited in Kafka."""
+        self.partitions: set[int] = set()
+        """Those whose nodes this processor speaks for. None during a rebalance."""
+        self._app = app
+        self._topic = kafka.topic(RESOURCES)
+        self._nodes: dict[int, set[bytes]] = {}
+        """By partition."""
+        self._swept_at: dict[int, float] = {}
+        changelog = app.topic(kafka.topic(RESOURCES_LATEST), key_type=bytes, value_type=bytes, acks=False)
+        self._table = _Table(
+            app,
+            name="latest",
+            key_type=bytes,
+            value_type=bytes,
+            changelog_topic=changelog,
+            on_changelog_event=self._recovered,
+        )
+        app.tables.add(self._table)
+        app.on_assignment = self._assigned
+        app.agent(app.topic(self._topic, acks=False), name="samples")(self._receive)
+
+    def entries(self) -> list[bytes]:
+        """This processor's part of the table, still encoded. Call it on the app's loop."""
+        keys = (key for partition in self.partitions for key in self._nodes.get(partition, ()))
+        return [value for key in keys if (value := self._table.data.get(key))]
+
+    def _assigned(self, topics: set[str]) -> None:
+        held = self._app.consumer.assignment() if topics else ()
+        self.partitions = {partition.partition for partition in held if partition.topic == self._topic}
+
+    async def _recovered(self, event: EventT[Any]) -> None:
+        if event.message.key:
+            self._nodes.setdefault(event.message.partition, set()).add(event.message.key)
+
+    async def _receive(self, stream: Any) -> None:
+        async for event in stream.events():
+            try:
+                self._take(event.message)
+            except Exception as error:  # Faust would drop it without a word
+                self.rejected += 1
+                if self.rejected & (self.rejected - 1) == 0:
+                    log.warning("Set aside %d records of %s. The last: %s", self.rejected, self._topic, error)
+
+    def _take(self, record: Message) -> None:
+        sample = codec.decode(record.value or b"", Sample)
+        key = sample.node.encode()
+        if record.key != key:
+            raise codec.Malformed("its key is not its node's name")
+        latest = fold(read_entry(self._table.data.get(key)), sample, record.timestamp)
+        if latest is not None:
+            self._table[key] = codec.encode(latest)
+            self._nodes.setdefault(record.partition, set()).add(key)
+        self.samples += 1
+        self.lag_s = max(0.0, time.time() - record.timestamp)
+        self._sweep(record.partition, record.timestamp)
+
+    def _sweep(self, partition: int, now: float) -> None:
+        """Forget nodes that are long silent. Faust lets a table be written only for the record in hand."""
+        if now - self._swept_at.get(partition, 0.0) < SWEEP_SECONDS:
+            return
+        self._swept_at[partition] = now
+        keys = self._nodes.get(partition, set())
+        for key in list(keys):
+            latest = read_entry(self._table.data.get(key))
+            if latest is None or is_expired(latest, now):
+                keys.remove(key)
+                with contextlib.suppress(KeyError):
+                    del self._table[key]
+
+
+def read_entry(value: bytes | None) -> Latest | None:
+    """An entry that cannot be read is as good as none: the node's next sample replaces it."""
+    try:
+        return codec.decode(value, Latest) if value else None
+    except codec.Malformed:
+        return None
