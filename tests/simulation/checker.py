@@ -1,0 +1,117 @@
+"""Reads accepted facts, and keeps books of its own. It shares no code with the scheduler."""
+
+from collections import Counter
+
+from rota.schemas import facts
+
+
+class Violation(AssertionError):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Violation(message)
+
+
+class Checker:
+    def __init__(self):
+        self.inventories, self.specs, self.outcomes = {}, {}, {}
+        self.seats = {}
+        """The ranks that hold room, by job, attempt and rank."""
+        self.under_way = {}
+        self.released = set()
+        self.failures = Counter()
+        self.commands = Counter()
+        self.seen = Counter()
+
+    def read(self, fact):
+        self.seen[type(fact).__name__] += 1
+        match fact:
+            case facts.NodeJoined() | facts.NodeChanged():
+                self.inventories[fact.node] = fact.inventory
+            case facts.ExperimentSubmitted():
+                self.specs[fact.experiment] = fact.spec.groups
+            case facts.CommandDone():
+                self.commands[fact.command] += 1
+                require(self.commands[fact.command] == 1, f"{fact.command} was decided twice")
+            case facts.AttemptPlaced():
+                self.placed(fact)
+            case facts.RankEnded():
+                del self.seats[fact.job, fact.attempt, fact.rank]
+            case facts.AttemptEnded():
+                self.seen[fact.reason] += 1
+                job = self.under_way.pop(fact.job)
+                failed = fact.reason in ("oom", "start_error") or (
+                    fact.reason == "exit" and fact.exit_code != 0
+                )
+                self.failures[job] += failed
+            case facts.JobEnded():
+                for job in jobs_of(fact):
+                    require(job not in self.outcomes, f"{job} ended twice")
+                    require(job not in self.under_way.values(), f"{job} ended under its attempt")
+                    self.outcomes[job] = fact.state
+            case facts.JobRetried():
+                for job in jobs_of(fact):
+                    require(self.outcomes.pop(job) != "succeeded", f"{job} was retried after a success")
+                    self.released.discard(job)
+                    del self.failures[job]
+            case facts.JobQueued():
+                self.released.update(job for job in jobs_of(fact) if self.needs_are_met(*job[:2]))
+
+    def placed(self, fact):
+        job, spec = (fact.experiment, fact.group, fact.index), self.specs[fact.experiment][fact.group]
+        require(fact.job not in self.under_way, f"{fact.job} has two attempts")
+        require(job not in self.outcomes, f"{fact.job} was placed after it had ended")
+        require(not spec.needs or job in self.released, f"{fact.job} went before its needs")
+        require(self.failures[job] <= spec.retries, f"{fact.job} went past its retries")
+        shape = spec.shape
+        require(
+            shape.ranks <= len(fact.ranks) <= (shape.max_ranks or shape.ranks),
+            f"{fact.job} is a partial gang",
+        )
+        self.under_way[fact.job] = job
+        for rank, seat in enumerate(fact.ranks):
+            require(
+                shape.gpus <= len(set(seat.gpus)) <= (shape.max_gpus or shape.gpus), f"{fact.job} lacks GPUs"
+            )
+            self.seats[fact.job, fact.attempt, rank] = (seat, shape)
+        for node in {seat.node for seat in fact.ranks}:
+            self.check_room(node)
+
+    def check_room(self, node):
+        here = [(seat, shape) for seat, shape in self.seats.values() if seat.node == node]
+        has = self.inventories[node]
+        require(
+            sum(shape.cpu_millis for _, shape in here) <= has.cpu_millis, f"{node}'s CPUs are overcommitted"
+        )
+        require(
+            sum(shape.memory_bytes for _, shape in here) <= has.memory_bytes,
+            f"{node}'s memory is overcommitted",
+        )
+        for gpu in has.gpus:
+            shares = sum(shape.gpu_millis for seat, shape in here if gpu.index in seat.gpus)
+            require(shares <= 1000, f"GPU {gpu.index} of {node} is overcommitted")
+
+    def needs_are_met(self, experiment, group):
+        groups = self.specs[experiment]
+        spec = groups[group]
+        ends = [
+            self.outcomes.get((experiment, need, n)) for need in spec.needs for n in range(groups[need].size)
+        ]
+        if None in ends:
+            return False
+        return {"success": set(ends) <= {"succeeded"}, "failure": "failed" in ends, "always": True}[spec.when]
+
+    def unfinished(self, feasible):
+        return [
+            (experiment, name, index)
+            for experiment, groups in self.specs.items()
+            for name, spec in groups.items()
+            for index in range(spec.size)
+            if feasible(spec) and (experiment, name, index) not in self.outcomes
+        ]
+
+
+def jobs_of(fact):
+    return [(fact.experiment, fact.group, index) for span in fact.indices for index in range(*span)]

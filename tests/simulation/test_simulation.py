@@ -1,0 +1,57 @@
+"""Seeded runs of the real core: faults first, then proof that it settles. Set SEEDS=1000 for a longer search."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from rota.projections import journal, snapshot
+from rota.projections.state import BrokenInvariant
+from rota.scheduler import graph, lifecycle
+from rota.scheduler.sessions import Sessions
+from tests.simulation.checker import Violation
+from tests.simulation.world import run
+
+
+def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
+    seen = Counter()
+    for seed in range(int(os.environ.get("SEEDS", "12"))):
+        print("seed", seed)
+        seen += run(seed).checker.seen
+    rare = [
+        "preempted",
+        "node_lost",
+        "timeout",
+        "NodeLost",
+        "NodeDrained",
+        "JobDeferred",
+        "ExperimentRecalled",
+    ]
+    assert [name for name in rare if not seen[name]] == []
+
+
+def forget_commands(data, load=snapshot.load):
+    state = load(data)
+    state.commands.clear()
+    return state
+
+
+PLANTED = {
+    "no fencing": (journal.Acceptor, "_accept", lambda self, record: getattr(record, "facts", [])),
+    "a snapshot that forgets commands": (snapshot, "load", forget_commands),
+    "failed needs are ignored": (graph, "_why_skipped", lambda experiment, group: None),
+    "endless retries": (
+        lifecycle,
+        "_verdict",
+        lambda *args: (None, False) if args[2].exit_code else ("succeeded", False),
+    ),
+    "lost orders are never sent again": (Sessions, "_lags_for_long", lambda *args: False),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_found(bug, monkeypatch):
+    monkeypatch.setattr(*PLANTED[bug])
+    with pytest.raises((Violation, BrokenInvariant, KeyError)):
+        for seed in range(12):
+            run(seed)
