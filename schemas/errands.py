@@ -28,6 +28,8 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
     """Publish the node's changes to a project's folders, and bring its copy up to date."""
 
     project: Name
+    user: str = ""
+    """Who asked. A node with no copy makes one for that user; without a user it does nothing."""
 
 
 Errand = RemoveFiles | UploadOutputs | SyncFolders
