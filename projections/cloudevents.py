@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from rota.projections.state import State
 from rota.schemas import codec, events, facts, indices
 from rota.schemas.events import MAX_LISTED, MAX_TEXT
-from rota.schemas.experiment import WHOLE, GroupSpec
+from rota.schemas.experiment import WHOLE, ExperimentSpec, GroupSpec
 from rota.schemas.facts import Fact
 from rota.schemas.ids import Ref
 
@@ -25,30 +25,53 @@ _TEXTS = {"message", "reason", "error"}
 _LAST_TIME = 253_402_300_799.0  # the end of the year 9999
 
 
+class Owner(NamedTuple):
+    """Of the experiment that a fact is about."""
+
+    user: str
+    spec: ExperimentSpec
+
+
 def to_event(fact: Fact, state: State) -> dict[str, Any]:
     """The event, as plain JSON types. Call this just before the fact is applied."""
-    event_type, copied, texts, complete, owned = _RECIPES[type(fact)]
-    data = {name: getattr(fact, name) for name in copied}
-    for name in texts:
-        data[name] = data[name] and data[name][:MAX_TEXT]
+    found = state.experiments.get(experiment_of(fact) or 0)
+    return event(fact, state.position + 1, state.timeline, Owner(found.user, found.spec) if found else None)
+
+
+def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict[str, Any]:
+    """The same for a reader without a state. `owner` is that of `experiment_of(fact)`."""
+    name, copied, texts, complete, owned = _RECIPES[type(fact)]
+    data = {field: getattr(fact, field) for field in copied}
+    for field in texts:
+        data[field] = data[field] and data[field][:MAX_TEXT]
     if owned:
-        data["user"], data["project"] = _owner(data["experiment"], state)
+        data["user"], data["project"] = (owner.user, owner.spec.project) if owner else (None, None)
     if complete:
-        data.update(complete(fact, state))
-    position = str(state.position + 1).zfill(events.POSITION_DIGITS)
-    event = {
+        data.update(complete(fact, owner))
+    padded = str(position).zfill(events.POSITION_DIGITS)
+    envelope = {
         "specversion": "1.0",
-        "id": position,
-        "source": "urn:rota:" + data.get("timeline", state.timeline),
-        "type": event_type,
+        "id": padded,
+        "source": "urn:rota:" + data.get("timeline", timeline),
+        "type": name,
         "time": _time(fact.at),
-        "sequence": position,
+        "sequence": padded,
         "datacontenttype": "application/json",
         "data": data,
     }
     if subject := data.get("job") or data.get("experiment") or data.get("node"):
-        event["subject"] = str(subject)
-    return event
+        envelope["subject"] = str(subject)
+    return envelope
+
+
+def event_type(fact: Fact) -> str:
+    return _RECIPES[type(fact)].event_type
+
+
+def experiment_of(fact: Fact) -> int | None:
+    if isinstance(fact, facts.ExperimentFact):
+        return fact.experiment
+    return fact.outcome.experiment if isinstance(fact, facts.CommandDone) else None
 
 
 def partition_key(event: dict[str, Any]) -> str:
@@ -62,30 +85,23 @@ def _time(at: float) -> str:
     return datetime.fromtimestamp(min(at, _LAST_TIME), UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def _owner(number: int | None, state: State) -> tuple[str | None, str | None]:
-    experiment = state.experiments.get(number or 0)
-    return (experiment.user, experiment.spec.project) if experiment else (None, None)
-
-
 def _bounded(mapping: dict[str, T]) -> dict[str, T]:
     return {name[:MAX_TEXT]: value for name, value in islice(mapping.items(), MAX_LISTED)}
 
 
-def _command_done(fact: facts.CommandDone, state: State) -> Data:
+def _command_done(fact: facts.CommandDone, _: Owner | None) -> Data:
     outcome = fact.outcome
-    user, project = _owner(outcome.experiment, state)
     return {
         "status": outcome.status,
         # An exception's text may quote the input.
         "message": "" if outcome.status == "failed" else outcome.message[:MAX_TEXT],
         "changed": outcome.changed,
         "experiment": outcome.experiment,
-        "user": user,
-        "project": project,
+        "user": fact.actor,
     }
 
 
-def _policy_set(fact: facts.PolicySet, _: State) -> Data:
+def _policy_set(fact: facts.PolicySet, _: Owner | None) -> Data:
     kind, _colon, name = fact.scope.partition(":")
     return {
         "user": name if kind == "user" else None,
@@ -94,13 +110,13 @@ def _policy_set(fact: facts.PolicySet, _: State) -> Data:
     }
 
 
-def _token_created(fact: facts.TokenCreated, _: State) -> Data:
+def _token_created(fact: facts.TokenCreated, _: Owner | None) -> Data:
     holder = fact.token.actor
     projects = list(holder.projects[:MAX_LISTED])
     return {"id": fact.token.id, "user": holder.user, "role": holder.role, "projects": projects}
 
 
-def _reservations(fact: facts.ReservationsChanged, _: State) -> Data:
+def _reservations(fact: facts.ReservationsChanged, _: Owner | None) -> Data:
     listed = [
         {
             "job": str(Ref(kept.experiment, kept.group)),
@@ -112,7 +128,7 @@ def _reservations(fact: facts.ReservationsChanged, _: State) -> Data:
     return {"count": len(fact.reservations), "reservations": listed}
 
 
-def _submitted(fact: facts.ExperimentSubmitted, _: State) -> Data:
+def _submitted(fact: facts.ExperimentSubmitted, _: Owner | None) -> Data:
     spec = fact.spec
     return {
         "user": fact.user,
@@ -141,47 +157,49 @@ def _group(name: str, spec: GroupSpec) -> Data:
     }
 
 
-def _recalled(fact: facts.ExperimentRecalled, _: State) -> Data:
+def _recalled(fact: facts.ExperimentRecalled, _: Owner | None) -> Data:
     return {"user": fact.archive.user, "project": fact.archive.spec.project}
 
 
-def _viewed(fact: facts.JobViewed, _: State) -> Data:
-    return {"project": fact.project, "job": fact.job and f"{fact.experiment}/{fact.job}"}
+def _viewed(fact: facts.JobViewed, _: Owner | None) -> Data:
+    return {"user": fact.actor, "project": fact.project, "job": fact.job and f"{fact.experiment}/{fact.job}"}
 
 
-def _jobs(fact: facts.JobsFact, state: State) -> Data:
+def _jobs(fact: facts.JobsFact, owner: Owner | None) -> Data:
     count = indices.count(fact.indices)
-    experiment = state.experiments.get(fact.experiment)
-    group = experiment.groups.get(fact.group) if experiment else None
+    group = owner.spec.groups.get(fact.group) if owner else None
+    job = group.job_name(fact.group, fact.indices[0][0]) if group and count == 1 else fact.group
     return {
-        "job": group.ref(fact.indices[0][0]) if group and count == 1 else f"{fact.experiment}/{fact.group}",
+        "job": f"{fact.experiment}/{job}",
         "count": count,
         "indices": [[start, stop - 1] for start, stop in fact.indices[:MAX_LISTED]],
     }
 
 
-def _deferred(fact: facts.JobDeferred, state: State) -> Data:
-    return _jobs(fact, state) | {"until": _time(fact.until)}
+def _deferred(fact: facts.JobDeferred, owner: Owner | None) -> Data:
+    return _jobs(fact, owner) | {"until": _time(fact.until)}
 
 
-def _placed(fact: facts.AttemptPlaced, _: State) -> Data:
+def _placed(fact: facts.AttemptPlaced, _: Owner | None) -> Data:
     seats = enumerate(fact.ranks[:MAX_LISTED])
     ranks = [{"rank": rank, "node": seat.node, "gpus": seat.gpus} for rank, seat in seats]
     return {"rank_count": len(fact.ranks), "ranks": ranks}
 
 
-def _ports(fact: facts.PortsChosen, _: State) -> Data:
+def _ports(fact: facts.PortsChosen, _: Owner | None) -> Data:
     return {"ports": _bounded(fact.ports)}
 
 
-def _task(fact: facts.TaskStarted | facts.TaskEnded, state: State) -> Data:
+def _task(fact: facts.TaskStarted | facts.TaskEnded, owner: Owner | None) -> Data:
+    groups, job = owner.spec.groups if owner else {}, fact.job.partition("/")[2]
+    group = groups.get(job) or groups.get(job.rpartition(".")[0])
     try:
-        return {"name": state.group_of(state.attempts[fact.job]).spec.launch.task_name(fact.task)[:MAX_TEXT]}
-    except LookupError:  # judging a fact is for `apply`
+        return {"name": group.launch.task_name(fact.task)[:MAX_TEXT] if group else ""}
+    except IndexError:  # judging a fact is for `apply`
         return {"name": ""}
 
 
-def _rank_ended(fact: facts.RankEnded, _: State) -> Data:
+def _rank_ended(fact: facts.RankEnded, _: Owner | None) -> Data:
     return {
         "cpus": fact.cpu_millis / WHOLE,
         "gpus": fact.gpu_millis / WHOLE,
@@ -192,7 +210,7 @@ def _rank_ended(fact: facts.RankEnded, _: State) -> Data:
     }
 
 
-def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: State) -> Data:
+def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: Owner | None) -> Data:
     inventory = fact.inventory
     return {
         "cpus": inventory.cpu_millis / WHOLE,
@@ -206,11 +224,11 @@ def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: State) -> Data:
     }
 
 
-def _errand_sent(fact: facts.ErrandSent, _: State) -> Data:
+def _errand_sent(fact: facts.ErrandSent, _: Owner | None) -> Data:
     return {"kind": fact.errand.__struct_config__.tag}
 
 
-_COMPLETIONS: dict[type, Callable[[Any, State], Data]] = {
+_COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.CommandDone: _command_done,
     facts.PolicySet: _policy_set,
     facts.TokenCreated: _token_created,
@@ -235,7 +253,7 @@ class _Recipe(NamedTuple):
     event_type: str
     copied: tuple[str, ...]
     texts: tuple[str, ...]
-    complete: Callable[[Any, State], Data] | None
+    complete: Callable[[Any, Owner | None], Data] | None
     owned: bool
 
 
@@ -246,7 +264,9 @@ def _recipe(kind: type[Fact]) -> _Recipe:
     )
     complete = next((_COMPLETIONS[base] for base in kind.__mro__ if base in _COMPLETIONS), None)
     texts = tuple(name for name in copied if name in _TEXTS)
-    return _Recipe(event_type, copied, texts, complete, issubclass(kind, facts.ExperimentFact))
+    return _Recipe(
+        event_type, copied, texts, complete, issubclass(kind, facts.ExperimentFact | facts.CommandDone)
+    )
 
 
 _RECIPES = {kind: _recipe(kind) for kind in get_args(Fact)}

@@ -34,14 +34,14 @@ class TimelineStarted(Struct):
 
 
 class CommandDone(Acted):
-    """The scheduler answered a command. Its effects are the events just before."""
+    """The scheduler answered a command. Its effects are the events just before. `user` is who sent it."""
 
     action: str
     status: str
     message: str
     changed: int
     experiment: int | None
-    user: str | None
+    user: str
     project: str | None
 
 
@@ -135,10 +135,10 @@ class PrioritySet(ExperimentActed):
 
 
 class JobViewed(Acted):
-    """`user` is null once the experiment is archived."""
+    """Someone looked at logs or resources. `user` is who looked."""
 
     experiment: int
-    user: str | None
+    user: str
     project: str
     job: str | None
     what: Literal["logs", "resources"]

@@ -79,7 +79,7 @@ class Exporter:
         self._producer = Producer(kafka)
         self._snapshot_facts = snapshot_facts
         snapshots = Snapshots(kafka)
-        self._replica = Replica.restore(kafka, snapshots)
+        self._replica = Replica.restore(kafka, snapshots, lazy=True)
         self._slot = self._replica.slot or 0
         self._next_snapshot = self._replica.state.position + snapshot_facts
         self._marked_at = 0.0

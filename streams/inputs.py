@@ -6,6 +6,7 @@ import time
 from collections import deque
 from typing import Any, cast
 
+from rota.scheduler.engine import Input
 from rota.schemas import codec
 from rota.schemas.commands import Command
 from rota.schemas.records import Unpacker
@@ -15,15 +16,13 @@ from rota.streams.kafka.topics import COMMANDS, REPORTS
 
 log = logging.getLogger(__name__)
 
-Message = Command | Reports | Tick
-
 MAX_WAITING = 20_000
 """While the leader is rebuilding. The oldest are dropped, and their senders send them again."""
 
 
 class Inputs:
     def __init__(self, health: Health) -> None:
-        self.waiting: deque[Message] = deque(maxlen=MAX_WAITING)
+        self.waiting: deque[Input] = deque(maxlen=MAX_WAITING)
         self.assigned = False
         """Whether Faust has given this processor both input partitions."""
         self.assignments = 0

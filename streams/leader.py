@@ -12,13 +12,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.projections.state import State
-from rota.scheduler.engine import Engine, PassFailed, Timeouts
+from rota.scheduler.engine import Engine, Input, PassFailed
+from rota.scheduler.liveness import Timeouts
 from rota.schemas.facts import ExperimentFact, Fact
 from rota.schemas.reports import TICK_SECONDS, Tick
 from rota.streams import dispatch
 from rota.streams.dispatch import Dispatcher
 from rota.streams.health import Health
-from rota.streams.inputs import Inputs, Message
+from rota.streams.inputs import Inputs
 from rota.streams.journal.writer import Deliveries, JournalWriter
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaProblem
@@ -39,7 +40,7 @@ class Office(NamedTuple):
     health: Health
     admin: Admin
     timeouts: Timeouts
-    on_accepted: Callable[[State, list[Fact]], None] = lambda state, facts: None
+    on_accepted: Callable[[State, Fact], None]
 
 
 class Leader:
@@ -51,10 +52,10 @@ class Leader:
         self._assignment = assignment
         self._engine = Engine(state, writer.epoch, timeouts=office.timeouts)
         self._journal_end = 0
-        self._suspect: Message | None = None
+        self._suspect: Input | None = None
 
     async def run(self) -> None:
-        """Lead until the partitions go. On a return the state is all accepted; after an exception, drop it."""
+        """Lead until the partitions go. The state is then all accepted; after an exception, drop it."""
         chores = [asyncio.create_task(self._send_ticks()), asyncio.create_task(self._watch_journal())]
         try:
             if not self._state.timeline:
@@ -67,6 +68,7 @@ class Leader:
         finally:
             for chore in chores:
                 chore.cancel()
+            self._state.issued = None  # a standby issues no orders
 
     async def _step(self) -> None:
         self._inputs.changed.clear()
@@ -75,7 +77,8 @@ class Leader:
             await self._writer.read_back()
         if self._office.poison.careful:
             await self._take_singly()
-        self._take_inputs()
+        else:
+            self._take_inputs()
         started = time.perf_counter()
         more = self._schedule(started + SLICE_S)
         if await self._commit(started):
@@ -86,7 +89,7 @@ class Leader:
             await self._wait_for_work()
 
     async def _commit(self, started: float | None = None, last: bool = False) -> bool:
-        """Write what is decided, and dispatch it. True if that took a write, during which inputs were taken."""
+        """Write what is decided, and dispatch it. True after a write, during which inputs may be taken."""
         facts, dispatches = self._engine.drain()
         health, position = self._office.health, self._state.position
         deliveries = self._send(facts) if facts else None
@@ -101,7 +104,8 @@ class Leader:
         if deliveries is not None:
             health.write_seconds.observe(time.perf_counter() - sent)
             health.position = position
-            self._office.on_accepted(self._state, facts)
+            for fact in facts:
+                self._office.on_accepted(self._state, fact)
         return deliveries is not None
 
     def _send(self, facts: list[Fact]) -> Deliveries:
@@ -133,13 +137,15 @@ class Leader:
 
     async def _take_singly(self) -> None:
         """A batch for each input, so that one whose facts cannot be written is known."""
-        while self._inputs.waiting:
-            self._suspect = self._inputs.waiting.popleft()
-            self._take(self._suspect)
+        messages = list(self._inputs.waiting)
+        self._inputs.waiting.clear()
+        for message in messages:
+            self._suspect = message
+            self._take(message)
             await self._commit(last=True)
         self._suspect = None
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Input) -> None:
         if isinstance(message, Tick):
             self._office.health.unheard_ticks = 0
         elif self._office.poison.bars(message):
@@ -156,7 +162,7 @@ class Leader:
                 if time.perf_counter() > deadline:
                     break
         except PassFailed as failure:
-            self._office.poison.blame_experiment(failure.experiment, failure.__cause__ or failure)
+            self._office.poison.blame_experiment(failure.experiment, failure)
             raise
         return more
 

@@ -4,10 +4,9 @@ import logging
 import time
 from collections import deque
 
-from rota.scheduler.engine import Engine
+from rota.scheduler.engine import Engine, Input, InputFailed, PassFailed
 from rota.schemas import codec
 from rota.schemas.reports import Tick
-from rota.streams.inputs import Message
 from rota.streams.journal.reader import digest
 
 log = logging.getLogger(__name__)
@@ -19,31 +18,31 @@ MAX_ERROR_CHARS = 300
 
 class Poison:
     def __init__(self) -> None:
-        self._blamed: tuple[Message | int, str] | None = None
+        self._blamed: tuple[Input | int, str] | None = None
         self._failed_once: deque[str] = deque(maxlen=MAX_REMEMBERED)
         self._failed_twice: deque[str] = deque(maxlen=MAX_REMEMBERED)
         self._careful_until = 0.0
 
-    def blame_input(self, message: Message, error: Exception) -> None:
+    def blame_input(self, message: Input, error: Exception) -> None:
         if isinstance(message, Tick):
             return
         name = digest(codec.encode(message))
         (self._failed_twice if name in self._failed_once else self._failed_once).append(name)
-        self._blamed = message, _describe(error)
+        self._blamed = error.input if isinstance(error, InputFailed) else message, _describe(error)
 
-    def blame_experiment(self, experiment: int | None, error: BaseException) -> None:
+    def blame_experiment(self, experiment: int | None, error: Exception) -> None:
         if experiment is not None:
             self._blamed = experiment, _describe(error)
 
     def blame_nothing(self) -> None:
-        """A whole batch failed. For a while each gets one input or pass, so that a repeat shows the cause."""
+        """For a while each input and pass gets a batch of its own, so that a repeat shows the cause."""
         self._careful_until = time.monotonic() + CAREFUL_S
 
     @property
     def careful(self) -> bool:
         return time.monotonic() < self._careful_until
 
-    def bars(self, message: Message) -> bool:
+    def bars(self, message: Input) -> bool:
         """Whether it failed again after its rejection, as one that a node keeps sending may."""
         return bool(self._failed_twice) and digest(codec.encode(message)) in self._failed_twice
 
@@ -52,6 +51,10 @@ class Poison:
         if self._blamed is None:
             return
         (culprit, error), self._blamed = self._blamed, None
+        if isinstance(culprit, int) and culprit not in engine.state.experiments:
+            self.blame_nothing()  # it was lost with the batch, and must be journalled before it can be held
+            return
+        self._careful_until = 0.0
         if isinstance(culprit, int):
             log.warning("Holding experiment %d, whose placement failed: %s", culprit, error)
             engine.hold(culprit, error, now)
@@ -60,6 +63,5 @@ class Poison:
             engine.reject(culprit, error, now)
 
 
-def _describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}"[:MAX_ERROR_CHARS]
-    return text.encode(errors="replace").decode()
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, InputFailed | PassFailed) else ascii(error)[:MAX_ERROR_CHARS]

@@ -14,14 +14,16 @@ from typing import Any
 import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from rota.scheduler.engine import Timeouts
+from rota.scheduler.liveness import Timeouts
 from rota.schemas.reports import TICK_SECONDS
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.processor import ProcessorSettings
-from rota.streams.apps.adapter import App, Host
+from rota.streams.apps.adapter import App, Host, create_app
 from rota.streams.apps.scheduler import scheduler_app
+from rota.streams.apps.telemetry import Telemetry
 from rota.streams.dispatch import Dispatcher
 from rota.streams.export_process import keep_exporting
+from rota.streams.gauges import Gauges
 from rota.streams.health import Health
 from rota.streams.inputs import Inputs
 from rota.streams.kafka.admin import Admin
@@ -62,9 +64,11 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     timeouts = Timeouts(
         round(settings.unreachable_seconds / TICK_SECONDS), round(settings.lost_seconds / TICK_SECONDS)
     )
-    office = Office(Inputs(health), Dispatcher(orders, health), Poison(), health, Admin(kafka), timeouts)
+    inputs, dispatcher = Inputs(health), Dispatcher(orders, health)
+    apps = [scheduler_app(kafka, host, inputs), create_app(kafka, "telemetry", host)]
+    gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(apps[1], kafka))
+    office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     succession = Succession(kafka, journal, office, name, _metrics_url(settings.metrics_listen, port))
-    apps = [scheduler_app(kafka, host, office.inputs)]
 
     chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
     await _run_until_one_ends(succession, apps, chores)

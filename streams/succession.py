@@ -1,4 +1,4 @@
-"""A processor's life: stand by, claim the journal, lead, and after any failure start again from the journal."""
+"""A processor's life: stand by, claim the journal, lead, and after any failure rebuild."""
 
 import asyncio
 import contextlib

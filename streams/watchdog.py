@@ -26,7 +26,7 @@ def is_settled(app: App) -> bool:
 
 
 async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
-    """Seconds are counted in turns of this loop, and only while Kafka answers: a pause or an outage is no fault."""
+    """Time counts in turns of this loop, and only while Kafka answers: a pause or an outage is no fault."""
     unsettled_s = 0
     while True:
         await asyncio.sleep(1)

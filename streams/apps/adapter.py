@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import faust
+from aiokafka.client import CoordinationType
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.admin import DescribeGroupsRequest
-from aiokafka.protocol.coordination import CoordinationType
 from aiokafka.protocol.group import LeaveGroupRequest
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver

@@ -43,12 +43,13 @@ class JournalReader:
 
     Reading outlasts any absence of Kafka, and raises DamagedJournal rather than skip history. Facts come
     in whole batches, and `bookmark()` is always the place just after the last facts handed out.
+    A `lazy` reader gets them a quarter of a second late, and costs the broker far less.
     """
 
-    def __init__(self, kafka: KafkaSettings, bookmark: Bookmark | None = None) -> None:
+    def __init__(self, kafka: KafkaSettings, bookmark: Bookmark | None = None, *, lazy: bool = False) -> None:
         self.acceptor = copy_of(bookmark.acceptor) if bookmark else Acceptor()
         self._last_record = b""
-        self._tail = Tail(kafka, JOURNAL, {0: max(0, self.acceptor.offset - 1)})
+        self._tail = Tail(kafka, JOURNAL, {0: max(0, self.acceptor.offset - 1)}, lazy=lazy)
         try:
             if bookmark and self.acceptor.offset:
                 self._check(bookmark)

@@ -22,17 +22,17 @@ class Replica:
         """Of the snapshot that it began from."""
 
     @classmethod
-    def restore(cls, kafka: KafkaSettings, snapshots: Snapshots) -> Self:
+    def restore(cls, kafka: KafkaSettings, snapshots: Snapshots, *, lazy: bool = False) -> Self:
         """Blocks. The caller then reads on, to the journal's end."""
         for slot, state, bookmark in snapshots.newest_first():
             try:
-                reader = JournalReader(kafka, bookmark)
+                reader = JournalReader(kafka, bookmark, lazy=lazy)
             except StaleBookmark as error:
                 log.warning("Ignoring the snapshot at position %d. %s", state.position, error)
             else:
                 log.info("Starting from the snapshot at position %d", state.position)
                 return cls(state, reader, slot)
-        return cls(State(), JournalReader(kafka))
+        return cls(State(), JournalReader(kafka, lazy=lazy))
 
     def apply(self, fact: Fact) -> None:
         position = self.state.position + 1

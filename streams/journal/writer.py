@@ -1,7 +1,7 @@
 """Append to the journal as its one writer.
 
 Kafka acknowledges a deposed leader's records too, so a delivery proves nothing by itself. A batch is
-accepted when it lands directly after the last accepted record, or else when reading back shows that it counts.
+accepted when it lands directly after the last accepted record, or when reading back shows that it counts.
 """
 
 import asyncio
@@ -91,7 +91,7 @@ class JournalWriter:
 
 
 def append(kafka: KafkaSettings, leader: str, batches: Iterable[list[Fact]]) -> None:
-    """Claim the journal and write these batches, as a restore does. Blocks. Raises Deposed or KafkaProblem."""
+    """Claim the journal and write these batches, as a restore does. Blocks, and may raise Deposed."""
 
     async def write(producer: Producer) -> None:
         epoch = await producer.deliver(JOURNAL, codec.encode(Claim(leader, time.time())))
