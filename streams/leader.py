@@ -40,7 +40,7 @@ class Office(NamedTuple):
     health: Health
     admin: Admin
     timeouts: Timeouts
-    on_accepted: Callable[[State, Fact], None]
+    on_accepted: Callable[[State, list[Fact]], None]
 
 
 class Leader:
@@ -104,8 +104,7 @@ class Leader:
         if deliveries is not None:
             health.write_seconds.observe(time.perf_counter() - sent)
             health.position = position
-            for fact in facts:
-                self._office.on_accepted(self._state, fact)
+            self._office.on_accepted(self._state, facts)
         return deliveries is not None
 
     def _send(self, facts: list[Fact]) -> Deliveries:

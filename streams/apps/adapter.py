@@ -23,8 +23,6 @@ from mode.utils.futures import maybe_async
 
 from rota.schemas.settings.kafka import KafkaSettings
 
-log = logging.getLogger(__name__)
-
 FETCH_WAIT_MS = 500
 REQUEST_TIMEOUT_S = 30.0
 _IDLE_S = 1.0
@@ -66,6 +64,7 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
     # They log each routine retry as an error. What matters reaches us as a crash, or through the watchdog.
     for library in ("faust", "mode", "aiokafka"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger(__package__).setLevel(logging.WARNING)  # subclasses of theirs log as ours
     settings = {
         "broker": [f"kafka://{server}" for server in kafka.server_list],
         "broker_credentials": _credentials(kafka),
