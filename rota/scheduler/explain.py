@@ -158,8 +158,8 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
     """All that would hold it back on an idle cluster."""
     phase = group.phase(index)
     if experiment.held is not None:
-        reason = experiment.held.rstrip(".")
-        yield f"Its experiment is held ({reason}): an admin releases it with `rota unpause {experiment.id}`."
+        cause = experiment.held.rstrip(".")
+        yield f"Its experiment is held ({cause}): an admin releases it with `rota unpause {experiment.id}`."
     if phase == "paused":
         yield f"It is paused: `rota unpause {group.ref(index)}` queues it again."
     elif phase == "deferred":
@@ -228,8 +228,8 @@ def _lack_of_room(
         yield from _reserved_for_others(in_the_way or bound, now)
     if own is not None:
         yield _own_reservation(state, own)
-    if ahead := _ahead(state, group, place, now) if own is None or place else None:
-        yield ahead
+    if own is None or place:
+        yield _ahead(state, group, place, now)
 
 
 def _reserved_for_others(holds: list[Hold], now: float) -> Iterator[str]:

@@ -142,7 +142,7 @@ class Order:
                     yield lanes[head][0]
 
     def _rank(self, tenant: _Tenant, now: float) -> None:
-        state, scope = self._state, user_scope(tenant.user)
+        scope = user_scope(tenant.user)
         if tenant.turn is not None:
             self._turns.remove((tenant.turn, tenant))
         if not tenant.projects:
@@ -152,20 +152,17 @@ class Order:
             return
         if len(tenant.projects) > 1:
             turns = {
-                project: (self._share(project_scope(project), now), next(iter(lanes)))
+                project: (self._share(project_scope(project), tenant.user, project, now), next(iter(lanes)))
                 for project, lanes in tenant.projects.items()
             }
             tenant.projects = {name: tenant.projects[name] for name in sorted(turns, key=turns.__getitem__)}
         project, lanes = next(iter(tenant.projects.items()))
-        share = self._share(scope, now)
-        if state.policies:
-            share /= weight(state, project_scope(project))
+        share = self._share(scope, tenant.user, project, now)
         tenant.turn = (-tenant.priority, share, next(iter(lanes)), tenant.user)
         self._turns.add((tenant.turn, tenant))
 
-    def _share(self, scope: str, now: float) -> float:
-        used = usage(self._state, scope, now)
-        return used / weight(self._state, scope) if self._state.policies else used
+    def _share(self, scope: str, user: str, project: str, now: float) -> float:
+        return usage(self._state, scope, now) / weight(self._state, user, project)
 
     def _tenant(self, lane: Lane) -> _Tenant:
         tenants = self._tenants.setdefault(user_scope(lane.user), {})

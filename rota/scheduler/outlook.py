@@ -14,7 +14,6 @@ from rota.projections.state import State
 from rota.scheduler.fit import Room, capacity_of, ranks_in
 from rota.scheduler.quota import weight
 from rota.schemas.experiment import Shape
-from rota.schemas.policy import user_scope
 
 MAX_RELEASES = 128
 """More ends than this are merged with their neighbours."""
@@ -48,7 +47,8 @@ class Outlook:
         self._typical: dict[int, float | None] = {}
         self.releases = merged([self._release(state, attempt) for attempt in state.attempts.values()])
         self._queued = self._queued_work(state)
-        self._weights = {user: weight(state, user_scope(user)) for _, _, user in self._queued}
+        tenants = dict.fromkeys((lane.user, lane.project) for lane in state.queue.lanes)
+        self._weights = {user: weight(state, user, project) for user, project in tenants}
 
     def duration(self, experiment: Experiment, group: Group) -> float:
         """Measured, else its estimate, else what the experiment's other jobs took, else its time limit."""

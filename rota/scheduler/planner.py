@@ -45,7 +45,7 @@ class Planner:
         self._rooms = Rooms(packing or Packing())
         self._reservations = Reservations(state, self._rooms)
         self._reservations.reindex(list(state.nodes))
-        self._policies = dict(state.policies)
+        self._policies = state.policies
         self._order = Order(state, state.now)
         self._open: dict[Want, None] = {}
         self._parked: dict[str, dict[Lane, None]] = {}
@@ -58,6 +58,11 @@ class Planner:
             for attempt in state.attempts.values()
             if (group := state.group_of(attempt)).spec.preemptible
         }
+
+    @property
+    def review_at(self) -> float:
+        """A step from this time on also looks at what only time changes."""
+        return self._reviewed_at + REVIEW_SECONDS
 
     def step(self, now: float) -> Iterator[Fact]:
         """The caller applies each fact before it asks for the next."""
@@ -74,9 +79,9 @@ class Planner:
 
     def _take_in(self, now: float) -> None:
         state, reservations = self._state, self._reservations
-        review = now - self._reviewed_at >= REVIEW_SECONDS
-        if state.policies != self._policies:
-            self._policies, self._order, self._parked = dict(state.policies), Order(state, now), {}
+        review = now >= self.review_at
+        if state.policies is not self._policies:
+            self._policies, self._order, self._parked = state.policies, Order(state, now), {}
             review = True
         rooms = [room for name in state.changed_nodes if (room := reservations.refresh(name)) is not None]
         state.changed_nodes.clear()

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from rota.projections.state import State
 from rota.scheduler.fit import UNLIMITED
-from rota.schemas.experiment import WHOLE, Shape
-from rota.schemas.policy import CLUSTER, Policy, project_scope, user_scope
-
-_UNSET = Policy()
+from rota.scheduler.policy import limits
+from rota.schemas.experiment import Shape
+from rota.schemas.policy import project_scope, user_scope
 
 
 class Headroom(NamedTuple):
@@ -34,18 +33,19 @@ class Headroom(NamedTuple):
 NO_QUOTA = Headroom()
 
 
-def weight(state: State, scope: str) -> float:
-    return state.policies.get(scope, _UNSET).weight or _fallback(state, scope).weight or 1.0
+def weight(state: State, user: str, project: str) -> float:
+    return limits(state, user, project).weight if state.policies else 1.0
 
 
 def quota(state: State, scope: str) -> Headroom:
     """The whole quota of a user or a project."""
-    own, fallback = state.policies.get(scope, _UNSET), _fallback(state, scope)
-    cpus = fallback.max_cpus if own.max_cpus is None else own.max_cpus
-    gpus = fallback.max_gpus if own.max_gpus is None else own.max_gpus
-    if cpus is None and gpus is None:
+    if not state.policies:
         return NO_QUOTA
-    return Headroom(*(UNLIMITED if limit is None else round(limit * WHOLE) for limit in (cpus, gpus)))
+    kind, _, name = scope.partition(":")
+    most = limits(state, name, "").user_quota if kind == "user" else limits(state, "", name).project_quota
+    if most == (None, None):
+        return NO_QUOTA
+    return Headroom(*(UNLIMITED if limit is None else limit for limit in most))
 
 
 def unused(state: State, scope: str) -> Headroom:
@@ -60,7 +60,3 @@ def headroom(state: State, user: str, project: str) -> Headroom:
     if not state.policies:
         return NO_QUOTA
     return unused(state, user_scope(user)).within(unused(state, project_scope(project)))
-
-
-def _fallback(state: State, scope: str) -> Policy:
-    return state.policies.get(CLUSTER, _UNSET) if scope.startswith(user_scope("")) else _UNSET
