@@ -22,6 +22,7 @@ from rota.schemas import indices
 from rota.schemas.facts import AttemptEnded, Fact, JobEnded
 from rota.schemas.ids import JOB_OUTCOMES, Reason
 from rota.streams.apps.telemetry import Telemetry, read_entry
+from rota.streams.forecasts import forecast_points
 
 SLICE_SECONDS = 0.002
 SCRAPE_SECONDS = 20.0
@@ -86,7 +87,7 @@ class Gauges(Collector):
 
     async def _walk(self, state: State) -> list[Point]:
         now = time.time()
-        sources = [state_points, *(extension.points for extension in self._extensions)]
+        sources = [state_points, forecast_points, *(extension.points for extension in self._extensions)]
         points = []
         pause_at = time.perf_counter() + SLICE_SECONDS
         for point in chain.from_iterable(source(state, now) for source in sources):

@@ -18,13 +18,11 @@ from rota.scheduler.liveness import Timeouts
 from rota.schemas.reports import TICK_SECONDS
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.processor import ProcessorSettings
-from rota.streams.apps.adapter import App, Host, create_app, create_app
+from rota.streams.apps.adapter import App, Host, create_app
 from rota.streams.apps.scheduler import scheduler_app
-from rota.streams.apps.telemetry import Telemetry
 from rota.streams.apps.telemetry import Telemetry
 from rota.streams.dispatch import Dispatcher
 from rota.streams.export_process import keep_exporting
-from rota.streams.gauges import Gauges
 from rota.streams.gauges import Gauges
 from rota.streams.health import Health
 from rota.streams.inputs import Inputs
@@ -69,14 +67,8 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     inputs, dispatcher = Inputs(health), Dispatcher(orders, health)
     apps = [scheduler_app(kafka, host, inputs), create_app(kafka, "telemetry", host)]
     gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(apps[1], kafka))
-    telemetry = create_app(kafka, "telemetry", host)
-    gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(telemetry, kafka))
-    dispatcher = Dispatcher(orders, health)
-    office = Office(Inputs(health), dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
-    succession: Succession = Succession(
-        kafka, journal, office, name, _metrics_url(settings.metrics_listen, port)
-    )
-    apps = [scheduler_app(kafka, host, office.inputs), telemetry]
+    office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
+    succession = Succession(kafka, journal, office, name, _metrics_url(settings.metrics_listen, port))
 
     chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
     await _run_until_one_ends(succession, apps, chores)

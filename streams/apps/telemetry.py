@@ -27,7 +27,7 @@ SWEEP_SECONDS = 300.0
 
 class _Store(memory.Store[bytes, bytes]):
     async def on_recovery_completed(self, active_tps: set[TP], standby_tps: set[TP]) -> None:
-        """Faust's own drops other partitions' entries but keeps its place in their changelog, so losing them."""
+        """Faust would drop other partitions' entries, yet keep its place in their changelog."""
 
 
 class _Table(faust.Table[bytes, bytes]):
