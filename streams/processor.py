@@ -68,7 +68,8 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     apps = [scheduler_app(kafka, host, inputs), create_app(kafka, "telemetry", host)]
     gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(apps[1], kafka))
     office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
-    succession = Succession(kafka, journal, office, name, _metrics_url(settings.metrics_listen, port))
+    metrics_url = _metrics_url(settings.metrics_listen, port)
+    succession: Succession = Succession(kafka, journal, office, name, metrics_url)
 
     chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
     await _run_until_one_ends(succession, apps, chores)
