@@ -18,6 +18,10 @@ _STATUSES = {
     "rota.schemas.loader.document.Invalid": BAD_INPUT,
     "rota.schemas.settings.load.SettingsError": BAD_INPUT,
     "rota.local.errors.LocalError": BAD_INPUT,
+    "rota.agents.errors.AgentError": BAD_INPUT,
+    "rota.schemas.packing.PackingError": BAD_INPUT,
+    "rota.streams.watchdog.ProcessorFailed": FAILED,
+    "rota.projections.journal.DamagedJournal": FAILED,
     "rota.streams.kafka.errors.KafkaProblem": UNREACHABLE,
 }
 _AGENT_MODULES = {"docker", "pynvml"}

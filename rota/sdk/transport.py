@@ -9,7 +9,7 @@ import select
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -80,9 +80,19 @@ class Transport:
 
     def call(self, method: str, path: str, kind: type[T], body: object = None, **query: object) -> T:
         """Send `body` as JSON, and decode the answer as `kind`."""
-        data = None if body is None else codec.encode(body)
+        try:
+            data = None if body is None else codec.encode(body)
+        except (TypeError, UnicodeError) as error:
+            raise Refused(
+                f"The request cannot be sent ({error}); use UTF-8 text and smaller numbers."
+            ) from None
         with self.open(method, with_query(path, query), data) as response:
             return self.decode(response, kind)
+
+    def send(self, method: str, path: str, body: Body = None) -> None:
+        """A request whose answer does not matter, as long as it is no refusal."""
+        with self.open(method, path, body) as response:
+            response.read()
 
     def pages(self, path: str, kind: type[T], most: int | None = None, **query: object) -> Iterator[T]:
         """The items of a list, following its pages; `most` stops it early."""
@@ -109,7 +119,8 @@ class Transport:
         with self.open("GET", with_query(path, query)) as response:
             while chunk := response.read1(CHUNK_BYTES):
                 yield chunk
-            response.read()  # raises if the body was cut short
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
 
     @contextmanager
     def open(
@@ -133,12 +144,14 @@ class Transport:
                 response.close()
                 connection.close()
 
-    def tries(self) -> Iterator[str]:
+    def tries(self, after_pause: bool = False) -> Iterator[str]:
         """The gateways to try in turn, until patience runs out.
 
         A cluster that was never reached gets one try for each gateway, so that a wrong address fails at once.
         """
         give_up_at, pause = time.monotonic() + self.patience_seconds, 0.05
+        if after_pause:
+            time.sleep(4 * pause)
         while True:
             for url in list(self.urls):
                 self.urls = [url, *(other for other in self.urls if other != url)]
@@ -238,8 +251,7 @@ def _exchange(
 ) -> http.client.HTTPResponse:
     if body is not None and not isinstance(body, bytes):
         body.seek(0)
-    try:
+    # A gateway that refuses a large body closes early, and its answer is still there to read.
+    with suppress(BrokenPipeError, ConnectionResetError):
         connection.request(method, target, body, headers)
-    except (BrokenPipeError, ConnectionResetError):
-        pass  # a gateway that refuses a large body closes early; its answer is still there to read
     return connection.getresponse()

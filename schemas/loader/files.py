@@ -134,6 +134,8 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
     resolver = local.Resolver(base, os.environ)
     resolver.resolve(document)
     code = document.pop("code", None)
+    if is_unset("code", code) and folder and not is_unset("sync", document.get("sync")):
+        code = "."  # synced folders are linked into shipped code
     code = None if is_unset("code", code) else under("code", partial(local.code_folder, base), code)
     if not is_unset("outputs", document.get("outputs")):
         document["outputs"] = str(under("outputs", partial(local.local_path, base), document["outputs"]))

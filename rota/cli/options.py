@@ -1,0 +1,78 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.core import Context, Parameter
+
+from rota.schemas.units import parse_duration
+from rota.sdk.client import Client
+from rota.sdk.errors import RotaError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+COMPLETED_EXPERIMENTS = 20
+COMPLETED_JOBS = 200
+
+
+def _complete_ref(_: Context, __: Parameter, typed: str) -> list[str]:
+    experiment, slash, _job = typed.partition("/")
+    try:
+        client = Client(patience=0)
+        if slash:
+            groups = client.experiment(experiment, limit=1).groups[:COMPLETED_JOBS]
+            refs = [f"{experiment}/{group.name}" for group in groups]
+        else:
+            refs = ["last", *(str(found.id) for found in client.experiments(limit=COMPLETED_EXPERIMENTS))]
+    except RotaError:
+        return []
+    return [ref for ref in refs if ref.startswith(typed)]
+
+
+def complete_node(_: Context, __: Parameter, typed: str) -> list[str]:
+    try:
+        return [node.name for node in Client(patience=0).nodes() if node.name.startswith(typed)]
+    except RotaError:
+        return []
+
+
+def ref_argument(required: bool = True) -> Callable[[F], F]:
+    return click.argument("ref", required=required, shell_complete=_complete_ref)
+
+
+def seconds(_: Context, __: Parameter, typed: str | None) -> float | None:
+    """The callback of an option that takes a duration, or a number of seconds."""
+    try:
+        return None if typed is None else parse_duration(typed, bare_seconds=True)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+at_option = click.option(
+    "--at", metavar="TIME|POSITION", help="Answer as of then: a time, an age such as 1h, or a position."
+)
+watch_option = click.option("--watch", "-w", is_flag=True, help="Keep it up to date until Ctrl-C.")
+since_option = click.option("--since", metavar="TIME", help="From this time, or this long ago, such as 1h.")
+until_option = click.option("--until", metavar="TIME", help="Up to this time, or this long ago.")
+
+
+def filter_options(command: F) -> F:
+    """The keys of `rota.sdk.client.Filters`."""
+    for option in (
+        click.option("--node", metavar="NAME", help="Only on this node.", shell_complete=complete_node),
+        click.option("--state", metavar="STATE", help="Only in this state, such as running or failed."),
+        click.option("--project", metavar="NAME", help="Only of this project."),
+        click.option("--user", metavar="NAME", help="Only of this user."),
+        until_option,
+        since_option,
+    ):
+        command = option(command)
+    return command
+
+
+def pair(text: str, example: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise click.UsageError(f"{text!r} has no value; write it like {example}", click.get_current_context())
+    return key, value

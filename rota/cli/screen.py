@@ -1,0 +1,75 @@
+"""Lines that are drawn again in place."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Self, TextIO, TypeVar
+
+import click
+
+from rota.cli.output import print_json, width
+
+WATCH_SECONDS = 1.0
+
+T = TypeVar("T")
+
+_STYLE = re.compile(r"(\x1b\[[0-9;]*m)")
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+class Screen:
+    """The last lines of a terminal. They are wiped when the block ends, unless they are to be kept."""
+
+    def __init__(self, stream: TextIO, keep: bool = False) -> None:
+        self._stream = stream
+        self._keep = keep
+        self._drawn = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._keep:
+            self.draw([])
+
+    def draw(self, lines: list[str]) -> None:
+        """What would wrap or scroll is cut off, because it could not be reached again."""
+        columns, rows = os.get_terminal_size(self._stream.fileno())
+        shown = [_cut(line, (columns or 80) - 1) for line in lines[: (rows or 24) - 1]]
+        up = f"\r\x1b[{self._drawn}A" if self._drawn else ""
+        self._stream.write(up + "".join(f"{line}\x1b[K\n" for line in shown) + "\x1b[J" * bool(up))
+        self._stream.flush()
+        self._drawn = len(shown)
+
+
+def _cut(line: str, columns: int) -> str:
+    pieces = _STYLE.split(line)
+    for at in range(0, len(pieces), 2):
+        pieces[at] = pieces[at][:columns]
+        while width(pieces[at]) > columns:
+            pieces[at] = pieces[at][:-1]
+        columns -= width(pieces[at])
+    return "".join(pieces)
+
+
+def present(fetch: Callable[[], T], render: Callable[[T], list[str]], as_json: bool, watch: bool) -> None:
+    """Print an answer. To watch is to redraw it in a terminal, and elsewhere to print it whenever it changes."""
+    stream = click.get_text_stream("stdout")
+    last = None
+    with Screen(stream, keep=True) as screen:
+        while True:
+            answer = fetch()
+            if watch and not as_json and is_terminal(stream):
+                screen.draw(render(answer))
+            elif answer != last and as_json:
+                print_json(answer)
+            elif answer != last:
+                click.echo("\n".join(render(answer) + [""] * watch))
+            if not watch:
+                return
+            last = answer
+            time.sleep(WATCH_SECONDS)

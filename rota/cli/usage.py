@@ -1,0 +1,53 @@
+"""`rota usage`."""
+
+from typing import Any, Literal
+
+import click
+
+from rota.cli import words
+from rota.cli.options import filter_options
+from rota.cli.output import csv_option, json_option, print_csv, print_json, print_table, say
+from rota.schemas.views import UsageRow
+from rota.sdk.client import Client
+
+_COLUMNS = ("attempts", "cpu_hours", "cpu_hours_used", "gpu_hours", "gpu_hours_used")
+
+
+@click.command()
+@click.option("--by", type=click.Choice(["user", "project"]), default="user", help="One row for each.")
+@filter_options
+@csv_option
+@json_option
+def usage(by: Literal["user", "project"], as_csv: bool, as_json: bool, **filters: Any) -> None:
+    """Set the CPU and GPU hours that were allocated beside those really used.
+
+    \b
+    Example:
+      rota usage --by project --since 30d --csv
+    """
+    rows = Client().usage(by, **filters)
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        print_csv([by, *_COLUMNS], ([getattr(row, column) for column in (by, *_COLUMNS)] for row in rows))
+    elif not rows:
+        say("Nothing has run that matches.")
+    else:
+        print_table((by.upper(), ">ATTEMPTS", ">CPU HOURS", ">USED", ">GPU HOURS", ">USED"), map(_row, rows))
+        if idle := [gpu for row in rows for gpu in row.idle_gpus]:
+            say()
+            for line in words.idle_gpus(idle):
+                say(line)
+
+
+def _row(row: UsageRow) -> list[object]:
+    hours = [*_hours(row.cpu_hours, row.cpu_hours_used), *_hours(row.gpu_hours, row.gpu_hours_used)]
+    return [row.user or row.project, f"{row.attempts:,}", *hours]
+
+
+def _hours(allocated: float, used: float | None) -> list[str]:
+    if not allocated:
+        return ["", ""]
+    digits = 1 if allocated >= 10 else 2 if allocated >= 0.1 else 4
+    share = "unknown" if used is None else f"{used:,.{digits}f} ({words.percent(used / allocated)})"
+    return [f"{allocated:,.{digits}f}", share]

@@ -1,0 +1,130 @@
+"""States, counts, times and resources in a few words, the same in every command."""
+
+import shlex
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from rota.cli.output import Styled
+from rota.schemas import views
+from rota.schemas.ids import JOB_OUTCOMES, JobState
+from rota.schemas.units import format_duration, format_size, format_time
+
+_COLOURS = {
+    **dict.fromkeys(("succeeded", "ready"), "green"),
+    **dict.fromkeys(("failed", "lost", "unreachable"), "red"),
+    **dict.fromkeys(("running", "starting"), "cyan"),
+    **dict.fromkeys(("paused", "stopping", "draining", "drained", "held"), "yellow"),
+    **dict.fromkeys(("cancelled", "skipped", "blocked"), "dim"),
+}
+_COUNT_ORDER: tuple[JobState, ...] = (
+    *JOB_OUTCOMES,
+    "stopping",
+    "running",
+    "starting",
+    "paused",
+    "queued",
+    "blocked",
+)
+_REASONS = {
+    "timeout": "reached its time limit",
+    "oom": "ran out of memory",
+    "start_error": "could not start",
+    "node_lost": "its node was lost",
+    "signal": "killed by a signal",
+}
+
+
+def state(name: str) -> Styled:
+    return Styled(name, _COLOURS.get(name))
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:,} {noun}".replace(".0 ", " ") + ("" if count == 1 else "s")
+
+
+def counts(by_state: Mapping[JobState, int]) -> str:
+    return ", ".join(f"{by_state[name]:,} {name}" for name in _COUNT_ORDER if by_state.get(name))
+
+
+def ended(by_state: Mapping[JobState, int]) -> int:
+    return sum(by_state.get(name, 0) for name in JOB_OUTCOMES)
+
+
+def unix(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def local(timestamp: str | None) -> str:
+    return format_time(unix(timestamp)) if timestamp else ""
+
+
+def relative(timestamp: str) -> str:
+    ahead = unix(timestamp) - time.time()
+    rounded = format_duration(round(abs(ahead)))
+    return f"in {rounded}" if ahead >= 0.5 else f"{rounded} ago" if ahead <= -0.5 else "now"
+
+
+def moment(timestamp: str | None) -> str:
+    return f"{local(timestamp)} ({relative(timestamp)})" if timestamp else ""
+
+
+def duration(seconds: float | None) -> str:
+    return "" if seconds is None else format_duration(seconds)
+
+
+def size(size_bytes: float | None) -> str:
+    return "" if size_bytes is None else format_size(size_bytes)
+
+
+def percent(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.0%}"
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return " ".join(
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
+    )
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    listed = list(dict.fromkeys(names))
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def command(typed: str | list[str] | None) -> str:
+    return shlex.join(typed) if isinstance(typed, list) else (typed or "").strip()
+
+
+def ending(reason: str | None, exit_code: int | None, message: str) -> str:
+    """Why an attempt or a job ended, unless it simply succeeded."""
+    if reason == "exit" and not message:
+        return f"exit code {exit_code}" if exit_code else ""
+    return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
+
+
+def resources(asked: views.Resources) -> str:
+    gpus = plural(asked.gpus, "GPU") + (f" ({' or '.join(asked.gpu_models)})" if asked.gpu_models else "")
+    parts = [plural(asked.cpus, "CPU"), size(asked.memory or None), gpus if asked.gpus else ""]
+    each = ", ".join(filter(None, parts))
+    return each if asked.ranks == 1 else f"{asked.ranks} ranks, each with {each}"
+
+
+def forecast(experiment: views.ExperimentSummary) -> str:
+    """Empty once it has ended, or while nothing is known."""
+    expected = experiment.forecast
+    if experiment.ended_at:
+        return ""
+    parts = [f"ends {relative(expected.finish_at)}" if expected.finish_at else ""]
+    if expected.late:
+        parts.append("after its deadline")
+    if expected.nodes_needed is not None:
+        parts.append(f"the deadline needs {plural(expected.nodes_needed, 'node')}")
+    return ", ".join(filter(None, parts))
+
+
+def idle_gpus(idle: list[views.IdleGpu]) -> list[str]:
+    return [
+        f"{gpu.user} holds GPU {gpu.index} of {gpu.node} with {gpu.job}, idle for {duration(gpu.idle_seconds)}."
+        for gpu in idle
+    ]

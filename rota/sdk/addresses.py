@@ -1,0 +1,63 @@
+"""References, names and times as parts of a gateway's address."""
+
+import re
+import time
+import unicodedata
+from datetime import datetime
+from urllib.parse import quote
+
+from rota.schemas import units, views
+from rota.schemas.ids import is_name
+from rota.sdk.errors import Refused
+
+RefLike = int | str
+"""`42`, `"last"`, `"42/train"` or `"42/train.3"`."""
+Moment = str | int | datetime | None
+"""A time, an age such as `"1h"` or, for `at`, a position."""
+
+
+def split_ref(ref: RefLike) -> tuple[str, str | None]:
+    """The experiment, and the job or grid in it, if any."""
+    experiment, _, job = unicodedata.normalize("NFC", str(ref)).strip().partition("/")
+    if not re.fullmatch("[0-9]{1,15}|last", experiment) or (job and not is_name(job)):
+        raise Refused(f"{units.quote(str(ref))} is not a reference; write 42, last, 42/train or 42/train.3.")
+    return experiment, job or None
+
+
+def ref_path(ref: RefLike) -> str:
+    experiment, job = split_ref(ref)
+    return f"experiments/{experiment}/jobs/{quote(job)}" if job else f"experiments/{experiment}"
+
+
+def experiment_path(ref: RefLike) -> str:
+    experiment, job = split_ref(ref)
+    if job:
+        raise Refused(f"This is for a whole experiment, not for one job; write {experiment}.")
+    return f"experiments/{experiment}"
+
+
+def name_part(name: str) -> str:
+    if not is_name(name):
+        raise Refused(f"{units.quote(name)} is not a name; names have only letters, digits and _ - . @ +.")
+    return quote(name)
+
+
+def time_query(moment: Moment) -> str | None:
+    """Local times become UTC here. An age is left to the gateway, whose clock the history goes by."""
+    if moment is None:
+        return None
+    if isinstance(moment, datetime):
+        return views.timestamp(moment.timestamp())
+    typed = str(moment).strip()
+    try:
+        seconds = units.parse_time(typed, time.time())
+    except ValueError as error:
+        raise Refused(f"{error}.") from None
+    if re.fullmatch("([0-9.]+[wdhms])+", typed):
+        return typed
+    # A float would lose the microsecond that tells two facts apart.
+    return typed if re.fullmatch(r"[0-9-]{10}T[0-9:.]+Z", typed) else views.timestamp(seconds)
+
+
+def at_query(at: Moment) -> str | None:
+    return str(at) if re.fullmatch("[0-9]{1,18}", str(at)) else time_query(at)

@@ -1,0 +1,84 @@
+"""WebSocket streams, which go on where they were after a connection drops."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from rota.schemas import codec, views
+from rota.sdk.errors import Refused, RotaError, Unreachable
+from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, unreachable, with_query
+
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+_POLICY_VIOLATION = 1008
+
+Message = dict[str, Any]
+
+
+class Output(NamedTuple):
+    """Some bytes that one rank wrote, and where in its log they stand."""
+
+    job: str
+    attempt: int
+    rank: int
+    offset: int
+    data: bytes
+
+
+def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator[Message]:
+    """Each message up to the one of type `end`. `query` is asked anew for each connection."""
+    from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+    from websockets.sync.client import connect
+
+    tries = http.tries()
+    problem: RotaError = Unreachable()
+    while url := next(tries, None):
+        heard = False
+        try:
+            with connect(
+                "ws" + url.removeprefix("http") + with_query(path, query()),
+                ssl=http.tls if url.startswith("https") else None,
+                additional_headers={"Authorization": f"Bearer {http.login.token}"},
+                proxy=None,
+                compression=None,
+                open_timeout=3 * CONNECT_SECONDS,
+                close_timeout=1,
+                max_size=MAX_MESSAGE_BYTES,
+            ) as socket:
+                http.reached = heard = True
+                while (message := codec.parse(socket.recv())).get("type") != "end":
+                    yield message
+                return
+        except InvalidStatus as error:
+            problem = refusal(error.response.status_code, bytes(error.response.body), url)
+        except ConnectionClosed as error:
+            if error.rcvd and (error.rcvd.code == _POLICY_VIOLATION or 4400 <= error.rcvd.code < 4500):
+                raise Refused(error.rcvd.reason or "The gateway closed the stream.", 403) from None
+            problem = unreachable(url, error)
+        except (OSError, WebSocketException) as error:
+            problem = unreachable(url, error)
+        if isinstance(problem, Refused):
+            break
+        if heard:
+            tries = http.tries(after_pause=True)
+    raise problem
+
+
+def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views.Event]:
+    """Without a gap or a repeat, from that position on."""
+    for message in messages(http, "/v1/ws/events", lambda: {**filters, "from": first}):
+        event = codec.from_document(message, views.Event)
+        first = int(event.sequence) + 1
+        yield event
+
+
+def follow_output(http: Transport, path: str, query: Query) -> Iterator[Output]:
+    """After a drop the gateway sends its backlog again, and what was seen is left out."""
+    seen: dict[tuple[str, int, int], int] = {}
+    for message in messages(http, path, lambda: {**query, "tail": None} if seen else query):
+        text = message.get("text")
+        data = text.encode() if text is not None else base64.b64decode(message["base64"])
+        log, offset = (message["job"], message["attempt"], message["rank"]), message["offset"]
+        known = max(0, seen.get(log, 0) - offset)
+        if known < len(data):
+            seen[log] = offset + len(data)
+            yield Output(*log, offset + known, data[known:])
