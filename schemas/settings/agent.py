@@ -33,7 +33,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     gpu_model: Annotated[str, about("The model of the declared GPUs.")] = ""
     label: Annotated[tuple[str, ...], about("A label, as KEY=VALUE. May be repeated.")] = ()
     address: Annotated[
-        str, about("Where other nodes and users reach this one. Default: its address towards Kafka.")
+        str, about("Where other nodes and users reach this one. Default: its default route's.")
     ] = ""
     outputs: Annotated[Path | None, about("Where jobs write. Default: STATE_DIR/outputs.")] = None
     run_as: Annotated[

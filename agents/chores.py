@@ -1,0 +1,98 @@
+"""The work around a rank's tasks. `prepare`, `finish` and `release` block; a plain job needs none of them."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from rota.agents.errors import StartError
+from rota.agents.runtimes.contract import Runtime
+from rota.agents.samplers.sampler import Watch
+from rota.agents.services import Services
+from rota.agents.site import Site, account_for
+from rota.agents.workspace import FilesError
+from rota.schemas.experiment import Launch
+from rota.schemas.reports import Usage
+from rota.schemas.settings.agent import AgentSettings
+
+log = logging.getLogger(__name__)
+
+TAIL_BYTES = 1 << 20
+"""For a rank, shared among its tasks."""
+
+
+def log_limits(settings: AgentSettings, launch: Launch) -> tuple[int, int]:
+    """How much of a task's head and tail to keep."""
+    return settings.log_cap_bytes, max(1024, TAIL_BYTES // launch.task_count)
+
+
+def needs_preparing(services: Services, runtime: Runtime, site: Site) -> bool:
+    workspace = site.start.workspace
+    return bool(workspace.code or workspace.sync or services.settings.run_as) or runtime.is_slow(site)
+
+
+def prepare(services: Services, runtime: Runtime, site: Site) -> None:
+    site.account = account_for(site.start.user, services.settings)
+    owner = site.account.owner
+    try:
+        if site.start.workspace.code or site.start.workspace.sync:
+            prepared = services.workspaces.prepare(site.start, owner)
+            site.course.folder = str(prepared.folder)
+            site.mounts = [str(mount) for mount in prepared.mounts]
+        if owner:  # who may not create files in that folder
+            Path(site.metrics_file).touch(0o600)
+            os.chown(site.metrics_file, owner.uid, owner.gid)
+        if runtime.is_slow(site):
+            runtime.prepare(site)
+    except OSError as error:
+        raise StartError(f"cannot prepare {error.filename or 'the job'}: {error.strerror or error}") from None
+
+
+def needs_finishing(runtime: Runtime, site: Site) -> bool:
+    return runtime.is_slow(site) or _must_publish(site)
+
+
+def finish(services: Services, runtime: Runtime, site: Site) -> str | None:
+    """Gives the cause if a success cannot stand, because later jobs would not see its files."""
+    release(runtime, site)
+    try:
+        if _must_publish(site):
+            services.workspaces.publish(site.start, account_for(site.start.user, services.settings).owner)
+    except (FilesError, StartError, OSError) as error:
+        return f"the job ran, but its synced folders were not published: {error}"
+    return None
+
+
+def release(runtime: Runtime, site: Site) -> None:
+    try:
+        if runtime.is_slow(site):
+            runtime.release(site)
+    except Exception:
+        log.exception("Clearing up after %s failed", site.start.job)
+
+
+def watch(services: Services, site: Site) -> Watch:
+    start = site.start
+    return services.sampler.watch(
+        start.job,
+        start.attempt,
+        start.rank,
+        start.gpus,
+        start.shape.gpu_millis,
+        Path(site.metrics_file),
+        adopted=site.course.phase != "preparing",
+    )
+
+
+def last_readings(services: Services, site: Site, watch: Watch) -> tuple[Usage, dict[str, float]]:
+    readings = services.sampler.finish(watch, site.course.cpu_seconds, site.course.peak_memory_bytes)
+    with contextlib.suppress(OSError):
+        os.unlink(site.metrics_file)
+    return readings
+
+
+def _must_publish(site: Site) -> bool:
+    return site.start.workspace.sync is not None and (site.course.reason, site.course.exit_code) == (
+        "exit",
+        0,
+    )

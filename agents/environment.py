@@ -1,0 +1,96 @@
+"""A task's command line and variables. Nothing of the agent's own environment gets in."""
+
+import os
+import re
+from pathlib import Path
+
+from rota.agents.errors import StartError
+from rota.agents.site import Site
+from rota.schemas import grid
+from rota.schemas.experiment import WHOLE
+from rota.schemas.ids import is_name
+from rota.schemas.orders import Start
+from rota.schemas.reports import MASTER_PORT
+
+MAX_SECRET_BYTES = 64 * 1024
+
+
+def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]:
+    launch = start.launch
+    command = launch.task_at(task)[0].command
+    if not isinstance(command, str):
+        return list(grid.substitute(command, start.params))
+    if launch.shell:
+        return [*launch.shell.split(), "-c", command]
+    if launch.warn_signal:
+        # The warning goes to the whole group, and would otherwise end the shell around the program.
+        command = f"trap : {launch.warn_signal}; {command}"
+    return [*default_shell, "-c", command]
+
+
+def variables(site: Site, node: str, secrets_dir: Path | None) -> dict[str, str]:
+    """What a task gets in every runtime. A job may override the first two, but not what says who it is."""
+    start, course = site.start, site.course
+    experiment, _, job = start.job.partition("/")
+    env = {
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(max(1, start.shape.cpu_millis // WHOLE)),
+        **start.launch.env,
+        **start.params,
+        "ROTA_EXPERIMENT": experiment,
+        "ROTA_JOB": job,
+        "ROTA_TASK": start.launch.task_name(course.task),
+        "ROTA_INDEX": str(start.index),
+        "ROTA_ATTEMPT": str(start.attempt),
+        "ROTA_NODE": node,
+        "ROTA_OUTPUT_DIR": site.output_dir,
+        "ROTA_EXPERIMENT_DIR": site.experiment_dir,
+        "ROTA_METRICS_FILE": site.metrics_file,
+    }
+    if start.previous_node:
+        env["ROTA_PREVIOUS_NODE"] = start.previous_node
+    for name in start.launch.secrets:
+        env[name] = _secret(secrets_dir, start.user, name)
+    ports = course.ports or {}
+    for name in start.launch.ports:
+        env["ROTA_PORT_" + re.sub(r"\W", "_", name).upper()] = str(ports[name])
+    if start.master_address:
+        env |= _rendezvous(start, start.master_address, ports.get(MASTER_PORT, start.master_port))
+    return env
+
+
+def _rendezvous(start: Start, address: str, port: int | None) -> dict[str, str]:
+    """For `env://` in a plain program, and for torchrun, which reads only its own PET_ names."""
+    return {
+        "RANK": str(start.rank),
+        "WORLD_SIZE": str(start.world_size),
+        "LOCAL_RANK": "0",
+        "MASTER_ADDR": address,
+        "MASTER_PORT": str(port),
+        "PET_NNODES": str(start.world_size),
+        "PET_NODE_RANK": str(start.rank),
+        "PET_NPROC_PER_NODE": str(max(1, len(start.gpus))),
+        "PET_MASTER_ADDR": address,
+        "PET_MASTER_PORT": str(port),
+    }
+
+
+def _secret(folder: Path | None, user: str, name: str) -> str:
+    if folder is None:
+        raise StartError(f"the job wants the secret {name}, and the agent has no --secrets-dir")
+    if not (is_name(user) and re.fullmatch(r"\w+", name)):
+        raise StartError(f"{name!r} is not the name of a secret")
+    path = folder / user / name
+    try:
+        # Users may own their folders, and the agent may be root: a link could name any file.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            data = file.read(MAX_SECRET_BYTES + 1) or b""
+    except OSError as error:
+        raise StartError(f"cannot read the secret {path}, a plain file: {error.strerror}") from None
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if len(data) > MAX_SECRET_BYTES or "\0" in text:
+        raise StartError(f"the secret {path} is not UTF-8 text of at most 64K; save it again as such")
+    return text.replace("\r\n", "\n").rstrip("\r\n")

@@ -1,0 +1,51 @@
+"""`python -m rota.agents.keeper FOLDER` returns once a keeper listens there, as nobody's child."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+import socket
+import sys
+
+from rota.agents.keeper import wire
+from rota.agents.keeper.server import Keeper
+
+MAX_OPEN_FILES = 65_536
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(folder: str) -> None:
+    os.chdir(folder)  # a socket's address is too short for some paths
+    lock = os.open(wire.LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_EX)  # the last keeper may be on its way out
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(wire.SOCKET)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(wire.SOCKET)
+    listener.listen()
+    os.chdir("/")
+    keeper = Keeper(folder, listener)
+    if pid := os.fork():
+        with contextlib.suppress(OSError):  # a full disk
+            os.pwrite(lock, b"%-10d" % pid, 0)
+        os._exit(0)
+    _prepare_for_children()
+    keeper.run()
+
+
+def _prepare_for_children() -> None:
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise SystemExit("The keeper needs Linux 3.19 or later.")
+    # A task inherits an ignored signal, but not a handler.
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_OPEN_FILES)), hard))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,219 @@
+"""The keeper's two loops: one takes the agent's requests, and one reaps tasks and copies their output.
+
+Why two threads. The keeper is a subreaper, so whatever a task leaves behind becomes its child. Linux hands
+such orphans to the main thread, while a task is the child of the thread that started it. So when a task
+ends, one call says whether the main thread has any child, and only if it has must /proc be searched.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import threading
+import time
+
+from rota.agents.keeper import family, wire
+from rota.agents.keeper.exits import Exits
+from rota.agents.keeper.output import Output
+from rota.agents.keeper.spawn import SpawnFailed, spawn
+from rota.agents.keeper.task import Task
+from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Started, Wrote
+
+FIRST_AGENT_SECONDS = 10.0
+KILL_SECONDS = 5.0
+_RECEIVE_BYTES = 64 * 1024
+_WNOTHREAD = 0x20000000
+
+
+class Keeper:
+    def __init__(self, folder: str, listener: socket.socket) -> None:
+        self._listener = listener
+        self._exits = Exits(folder)
+        self._tasks: dict[int, Task] = {}
+        self._by_pid: dict[int, Task] = {}
+        self._by_pipe: dict[int, Task] = {}
+        self._reaped: list[Task] = []
+        self._agent: socket.socket | None = None
+        self._awaits_agent = True
+        self._unsent = bytearray()
+        self._congested = False
+        self._ending = False
+        self._lock = threading.Lock()
+        self._poller = select.epoll()
+
+    def run(self) -> None:
+        """Reap and copy until there is no agent and no task, or until SIGTERM, which ends the tasks too."""
+        signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_ending", True))
+        self._poller.register(signals, select.EPOLLIN)
+        threading.Thread(target=self._serve_agents, daemon=True).start()
+        while True:
+            ready = self._poller.poll()
+            with self._lock:
+                if self._ending:
+                    family.kill_all(self._tasks, KILL_SECONDS)
+                    os._exit(0)  # with no exit recorded, they are reported lost
+                for descriptor, _ in ready:
+                    if descriptor == signals:
+                        os.read(signals, 4096)
+                        self._reap()
+                    elif task := self._by_pipe.get(descriptor):
+                        self._copy(task)
+                self._send()
+                self._leave_if_idle()
+
+    def _serve_agents(self) -> None:
+        try:
+            self._listener.settimeout(FIRST_AGENT_SECONDS)
+            while True:
+                with contextlib.suppress(TimeoutError, ConnectionError):
+                    self._serve(self._listener.accept()[0])
+                self._listener.settimeout(None)
+                with self._lock:
+                    self._drop_agent()
+                    self._leave_if_idle()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)  # a keeper that cannot be reached is worse than none
+
+    def _serve(self, agent: socket.socket) -> None:
+        with self._lock:
+            self._agent = agent
+            self._retell()
+            self._send()
+        with agent.makefile("rb", _RECEIVE_BYTES) as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    self._obey(wire.decode(line))
+
+    def _obey(self, request: wire.Request) -> None:
+        with self._lock:
+            if isinstance(request, Spawn):
+                self._start(request)
+                self._send()
+            elif isinstance(request, Signal):
+                self._signal(request)
+            else:
+                self._exits.by_mark.pop(request.mark, None)
+
+    def _retell(self) -> None:
+        for exited in self._exits.by_mark.values():
+            self._tell(exited)
+        for mark, task in self._tasks.items():
+            self._tell(task.started)
+            if task.output.wrote:
+                self._tell(Wrote(mark))
+            if task.orphaned:
+                self._tell(Orphaned(mark, task.started.task))
+        self._tell(Greeting(wire.VERSION, os.getpid()))
+
+    def _start(self, request: Spawn) -> None:
+        output = None
+        try:
+            output = Output(request.log, request.head_bytes, request.tail_bytes)
+            pid = spawn(request, output.writer)
+        except (SpawnFailed, OSError) as failure:
+            if output:
+                output.close()
+            self._record(Exited(request.mark, request.task, time.monotonic(), error=str(failure)))
+            return
+        task = Task(Started(request.mark, request.task, pid, time.monotonic()), output)
+        self._tasks[request.mark] = self._by_pid[pid] = self._by_pipe[output.reader] = task
+        self._poller.register(output.reader, select.EPOLLIN)
+        self._tell(task.started)
+
+    def _signal(self, request: Signal) -> None:
+        task = self._tasks.get(request.mark)
+        if task is None:
+            return
+        if request.scope == "strays":
+            task.stray_signal = request.number
+            task.signal_strays()
+        else:
+            task.signal(request.number, request.scope)
+
+    def _copy(self, task: Task) -> None:
+        had_written = task.output.wrote
+        if task.output.copy() and not had_written:
+            self._tell(Wrote(task.started.mark))
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                if task := self._by_pid.pop(child[0], None):
+                    task.reaped(*child[1:])
+                    self._reaped.append(task)
+        if not self._reaped:
+            return
+        marks = {task.started.mark for task in self._reaped}
+        left = family.census(marks) if _has_orphans() else {}
+        reaped, self._reaped = self._reaped, []
+        for task in reaped:
+            if task.started.mark not in left:
+                self._finish(task)
+                continue
+            self._reaped.append(task)
+            task.signal_strays()
+            if not task.orphaned:
+                task.orphaned = True
+                self._tell(Orphaned(task.started.mark, task.started.task))
+
+    def _finish(self, task: Task) -> None:
+        started, output = task.started, task.output
+        del self._tasks[started.mark], self._by_pipe[output.reader]
+        self._poller.unregister(output.reader)
+        output.close()
+        self._record(task.exited())
+
+    def _record(self, exited: Exited) -> None:
+        line = wire.encode(exited)
+        self._exits.add(exited, line)
+        if self._agent:
+            self._unsent += line
+
+    def _tell(self, event: Event) -> None:
+        if self._agent:
+            self._unsent += wire.encode(event)
+
+    def _send(self) -> None:
+        """Never waits: an agent that has stopped reading must not hold up the tasks' output."""
+        if not (self._unsent and self._agent):
+            return
+        try:
+            del self._unsent[: self._agent.send(self._unsent, socket.MSG_DONTWAIT)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()  # the next agent is told everything again
+        if self._congested != bool(self._unsent):
+            self._congested = not self._congested
+            if self._congested:
+                self._poller.register(self._agent, select.EPOLLOUT)
+            else:
+                self._poller.unregister(self._agent)
+
+    def _drop_agent(self) -> None:
+        if self._agent:
+            if self._congested:
+                self._poller.unregister(self._agent)
+            self._agent.close()
+        self._agent = None
+        self._awaits_agent = self._congested = False
+        self._unsent.clear()
+
+    def _leave_if_idle(self) -> None:
+        if self._agent is None and not self._awaits_agent and not self._tasks:
+            self._exits.rewrite()
+            if self._exits.safe:
+                os._exit(0)
+
+
+def _has_orphans() -> bool:
+    """Whether the main thread, which must be the caller, has a child."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _WNOTHREAD)
+    except ChildProcessError:
+        return False
+    return True

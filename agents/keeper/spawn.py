@@ -1,0 +1,120 @@
+"""Start one task: in a session of its own, with default signals, no input and no stray descriptor."""
+
+import os
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.agents.keeper.family import RLIMIT_LOCKS
+from rota.agents.keeper.wire import Spawn
+
+_OWN_LIMIT = resource.getrlimit(RLIMIT_LOCKS)
+_MAX_ERROR_BYTES = 4000
+
+
+class SpawnFailed(Exception):
+    """Says which step failed, and on what path."""
+
+
+def spawn(request: Spawn, output: int) -> int:
+    """The pid of the task, which writes to `output`. For one thread only: it borrows the process's state."""
+    with _step("set a limit for", request.argv[0]):
+        resource.setrlimit(RLIMIT_LOCKS, (request.mark, _OWN_LIMIT[1]))
+    try:
+        if request.account or request.cgroup or request.stdin:
+            return _fork(request, output)
+        return _spawn_plainly(request, output)
+    finally:
+        resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT)
+        os.chdir("/")
+
+
+def _spawn_plainly(request: Spawn, output: int) -> int:
+    _enter(request)
+    with _step("run", request.argv[0]):
+        os.putenv("PATH", request.env.get("PATH", os.defpath))  # where posix_spawnp looks
+        return os.posix_spawnp(
+            request.argv[0],
+            request.argv,
+            request.env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
+            setsid=True,
+        )
+
+
+def _fork(request: Spawn, output: int) -> int:
+    """The slower way, for what posix_spawn cannot do. The child reports a failure through a pipe."""
+    with _step("fork for", request.argv[0]):
+        reader, writer = os.pipe()
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(reader)
+            os.close(writer)
+            raise
+    if pid == 0:
+        try:
+            _become(request, output)
+        except SpawnFailed as failure:
+            os.write(writer, str(failure).encode(errors="replace")[:_MAX_ERROR_BYTES])
+        finally:
+            os._exit(127)
+    os.close(writer)
+    with open(reader, "rb") as failures:
+        if error := failures.read():
+            raise SpawnFailed(error.decode(errors="replace"))
+    return pid
+
+
+def _become(request: Spawn, output: int) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, request.blocked_signals)
+    os.setsid()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if request.stdin:
+        with open(os.memfd_create("stdin"), "w+") as stdin:
+            stdin.write(request.stdin)
+            stdin.seek(0)
+            os.dup2(stdin.fileno(), 0)
+    if request.cgroup:
+        with _step("join the cgroup", request.cgroup), open(f"{request.cgroup}/cgroup.procs", "w") as procs:
+            procs.write("0")
+    if request.account:
+        user, group, groups = request.account
+        with _step("become the user", str(user)):
+            os.fchown(output, user, group)  # or it could not open /dev/stdout
+            os.setgroups(groups)
+            os.setgid(group)
+            os.setuid(user)
+    _enter(request)
+    with _step("run", request.argv[0]):
+        _exec(request.argv, request.env)
+
+
+def _exec(argv: list[str], env: dict[str, str]) -> None:
+    """As os.execvpe, which imports a module that the task's account may have no right to read."""
+    folders = [""] if "/" in argv[0] else env.get("PATH", os.defpath).split(":")
+    paths = [os.path.join(folder, argv[0]) for folder in folders]
+    runnable = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
+    os.execve(next(runnable, paths[0]), argv, env)
+
+
+def _enter(request: Spawn) -> None:
+    if request.folder:
+        with _step("make the output folder", request.folder):
+            try:
+                os.mkdir(request.folder)
+            except (FileExistsError, FileNotFoundError):
+                os.makedirs(request.folder, exist_ok=True)
+    with _step("enter the working folder", request.workdir):
+        os.chdir(request.workdir)
+
+
+@contextmanager
+def _step(action: str, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SpawnFailed(f"cannot {action} {subject[:1000]!r}: {cause}") from None

@@ -1,0 +1,67 @@
+"""A task as the keeper holds it, from its start until its last descendant has gone."""
+
+import os
+import resource
+import time
+
+from rota.agents.keeper import family
+from rota.agents.keeper.family import Process
+from rota.agents.keeper.output import Output
+from rota.agents.keeper.wire import Exited, Scope, Started
+
+
+class Task:
+    def __init__(self, started: Started, output: Output) -> None:
+        self.started = started
+        self.output = output
+        self.orphaned = False
+        self.stray_signal: int | None = None
+        self._code: int | None = None
+        self._cpu_seconds = 0.0
+        self._peak_memory_bytes = 0
+
+    def reaped(self, status: int, usage: resource.struct_rusage) -> None:
+        self._code = os.waitstatus_to_exitcode(status)
+        self._cpu_seconds = round(usage.ru_utime + usage.ru_stime, 6)
+        # A new process inherits its parent's peak, so a peak no higher than ours says nothing.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self._peak_memory_bytes = usage.ru_maxrss * 1024
+
+    def signal(self, number: int, scope: Scope) -> None:
+        root = self.started.pid
+        if scope == "all":
+            for process in self._members():
+                family.send(process.pid, number)
+        elif self._code is None:
+            family.send(root, number, os.killpg if scope == "group" else os.kill)
+        # Once the first process is reaped, its pid may be a stranger's, unless its group lives on.
+        elif scope == "group" and any(process.group == root for process in self._members()):
+            family.send(root, number, os.killpg)
+
+    def signal_strays(self) -> None:
+        """Not before the group has gone: a launcher such as torchrun stops its own workers."""
+        if self.stray_signal is None or self._code is None:
+            return
+        members = self._members()
+        if all(process.group != self.started.pid or process.zombie for process in members):
+            for process in members:
+                family.send(process.pid, self.stray_signal)
+            self.stray_signal = None
+
+    def exited(self) -> Exited:
+        return Exited(
+            self.started.mark,
+            self.started.task,
+            time.monotonic(),
+            self._code,
+            cpu_seconds=self._cpu_seconds,
+            peak_memory_bytes=self._peak_memory_bytes,
+            started_at=self.started.time,
+            wrote=self.output.wrote,
+            unwritten_bytes=self.output.unwritten_bytes,
+        )
+
+    def _members(self) -> list[Process]:
+        mark = self.started.mark
+        unreaped = [self.started.pid] if self._code is None else []
+        return family.with_descendants(unreaped + family.census((mark,)).get(mark, []))

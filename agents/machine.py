@@ -1,0 +1,46 @@
+"""What this machine has to run jobs with: its hardware, its runtimes and its folders of code."""
+
+from msgspec.structs import replace
+
+from rota.agents.folder import StateFolder
+from rota.agents.gateway import Gateway
+from rota.agents.inventory import detect
+from rota.agents.runtimes.cgroup import Cgroups
+from rota.agents.runtimes.contract import Runtime
+from rota.agents.runtimes.process import ProcessRuntime
+from rota.agents.samplers.gpu import Gpus
+from rota.agents.samplers.sampler import Sampler
+from rota.agents.workspace import Workspaces
+from rota.schemas import experiment
+from rota.schemas.experiment import WHOLE
+from rota.schemas.inventory import Inventory
+from rota.schemas.samples import Sample
+from rota.schemas.settings.agent import AgentSettings
+
+
+class Machine:
+    def __init__(self, settings: AgentSettings, folder: StateFolder) -> None:
+        gpus = Gpus(settings.gpus, settings.gpu_model or None)
+        cgroups = Cgroups(settings.cgroup) if settings.cgroup else Cgroups.delegated()
+        gateway = Gateway(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
+        self.sampler = Sampler(settings.node_name, settings.sample_seconds, gpus, folder.path)
+        self.workspaces = Workspaces(folder.path, gateway, settings.node_name, run_as=bool(settings.run_as))
+        self.runtimes: dict[experiment.Runtime, Runtime] = {"process": ProcessRuntime(gpus, cgroups)}
+        self._fixed = detect(
+            cpu_millis=None if settings.cpus is None else round(settings.cpus * WHOLE),
+            memory_bytes=settings.memory_bytes,
+            labels=settings.labels,
+            address=settings.address or None,
+            gpus=[],
+            docker=False,
+            containers=[],
+            outputs=str(settings.outputs_folder),
+        )
+
+    def inventory(self) -> Inventory:
+        """As of the last sample."""
+        return replace(self._fixed, gpus=self.sampler.offered())
+
+    def sample(self, timeline: str, backlog_bytes: int) -> Sample:
+        """Blocks."""
+        return self.sampler.sample(timeline, backlog_bytes)

@@ -1,0 +1,232 @@
+"""One incarnation of a node, running: the turns of its loop, and the order in which effects leave it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+
+from rota.agents.errands import run_errand
+from rota.agents.errors import AgentError, StartError
+from rota.agents.folder import StateFolder
+from rota.agents.keeper.wire import Event, Exited
+from rota.agents.ledger import Ledger
+from rota.agents.link import KeeperLink
+from rota.agents.logs import Shipper
+from rota.agents.machine import Machine
+from rota.agents.owner import Owner
+from rota.agents.protocol import Session
+from rota.agents.reconcile import Reconciler
+from rota.agents.services import Services, in_thread
+from rota.agents.site import account_for
+from rota.schemas import codec, records
+from rota.schemas.orders import Dispatch, RunErrand, Sync
+from rota.schemas.reports import ErrandDone, InventoryChanged, Report
+from rota.schemas.settings.agent import AgentSettings
+from rota.streams.kafka import topics
+from rota.streams.kafka.producer import Producer
+
+log = logging.getLogger(__name__)
+
+MAX_QUEUED_RECORDS = 5000
+"""While Kafka is away, queueing more heartbeats and samples would only delay the fresh ones."""
+
+
+class Node:
+    def __init__(
+        self,
+        settings: AgentSettings,
+        folder: StateFolder,
+        ledger: Ledger,
+        machine: Machine,
+        producer: Producer,
+    ) -> None:
+        self._settings = settings
+        self._folder = folder
+        self._ledger = ledger
+        self._machine = machine
+        self._producer = producer
+        self._loop = asyncio.get_running_loop()
+        self._keeper_lost = asyncio.Event()
+        self._keeper = KeeperLink(self._take_events, self._keeper_lost.set)
+        self._shipper = Shipper(str(folder.logs), ledger, producer, self._take_shipped)
+        self._errands: set[str] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
+        self._turn_is_ending = False
+        self._is_listening = self._is_ready = False
+        header = ledger.header
+        self._rebooted = header.boot != folder.boot
+        self._complete = header.closed or not self._rebooted
+        header.starts += 1
+        header.closed = False
+        if not ledger.rewrite():
+            raise AgentError(f"{folder.ledger} cannot be written; make room on its disk.")
+        self._session = Session(
+            header.node,
+            header.incarnation,
+            header.starts,
+            machine.inventory(),
+            ledger.outbox,
+            time.monotonic(),
+        )
+        services = Services(
+            settings,
+            folder,
+            ledger,
+            self._keeper,
+            self._shipper,
+            machine.sampler,
+            machine.workspaces,
+            machine.runtimes,
+            self._report,
+            self._changed,
+            self._loop,
+        )
+        self._ranks = Reconciler(services, self._run_errand)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._ranks.live)
+
+    async def start(self, replaces: str | None) -> None:
+        """Take over the tasks that are running, and take the first readings."""
+        self._session.replaces = replaces
+        for rank in list(self._ranks.live.values()):
+            rank.adopt()
+        await self._meet_keeper(self._rebooted)
+        await self._sample()
+        self._session.inventory = self._machine.inventory()
+        if any(isinstance(report, InventoryChanged) for report in self._ledger.outbox.reports):
+            self._report(InventoryChanged(self._session.inventory))  # or the older one would win
+
+    def listen(self) -> None:
+        """Begin to speak to the scheduler. Its answers must be heard from now on."""
+        self._is_listening = True
+        self._changed()
+
+    async def mind_keeper(self) -> None:
+        while await self._keeper_lost.wait():
+            self._keeper_lost.clear()
+            log.warning("The keeper has died. Its tasks are ended, and reported lost.")
+            await self._meet_keeper(rebooted=False)
+
+    async def take_readings(self) -> None:
+        interval = self._settings.sample_seconds
+        while True:
+            await asyncio.sleep(interval - time.monotonic() % interval)
+            await self._sample()
+            if (inventory := self._machine.inventory()) != self._session.inventory:
+                self._session.inventory = inventory
+                self._report(InventoryChanged(inventory))
+
+    def take(self, dispatches: list[Dispatch]) -> None:
+        for dispatch in dispatches:
+            orders = self._session.receive(dispatch, time.monotonic())
+            self._ranks.forget_confirmed()
+            if isinstance(orders, Sync):
+                self._take_sync(orders)
+            else:
+                for order in orders:
+                    self._ranks.obey(order)
+        self._changed()
+
+    def close(self) -> None:
+        self._end_turn()
+        self._is_listening = False
+        self._keeper.close()
+        self._shipper.close()
+        self._ledger.close(complete=self._complete)
+
+    async def _meet_keeper(self, rebooted: bool) -> None:
+        unsure = [rank for rank in self._ranks.live.values() if rank.course.phase == "running"]
+        retold = await self._keeper.connect(self._folder.path)
+        await self._ranks.recover(retold, unsure, rebooted=rebooted)
+        self._changed()
+
+    def _take_sync(self, sync: Sync) -> None:
+        self._ranks.take_sync(sync, complete=self._complete)
+        if not self._is_ready:
+            self._become_ready()
+
+    def _become_ready(self) -> None:
+        """The new boot's id is written only once each rank that a crash may hide has been accounted for."""
+        self._complete = self._is_ready = True
+        self._ledger.header.boot = self._folder.boot
+        self._ledger.rewrite()
+        with contextlib.suppress(OSError):
+            self._folder.ready.write_text(str(os.getpid()))
+        log.info("The node %s is ready.", self._ledger.header.node)
+
+    def _take_events(self, events: list[Event]) -> None:
+        self._ranks.take_events(events)
+
+    def _take_shipped(self, mark: int) -> None:
+        self._ranks.forget_shipped(mark)
+
+    async def _sample(self) -> None:
+        outbox = self._ledger.outbox
+        unsent_bytes = 0 if self._session.synced or not outbox.reports else len(codec.encode(outbox.reports))
+        backlog_bytes = self._shipper.backlog_bytes + unsent_bytes
+        sample = await asyncio.to_thread(self._machine.sample, outbox.timeline, backlog_bytes)
+        if self._is_ready and self._producer.pending < MAX_QUEUED_RECORDS:
+            self._producer.send(topics.RESOURCES, codec.encode(sample), key=sample.node)
+        for rank in list(self._ranks.live.values()):
+            rank.check_memory()
+
+    def _run_errand(self, order: RunErrand) -> None:
+        unsent = (report for report in self._ledger.outbox.reports if isinstance(report, ErrandDone))
+        if order.id in self._errands or any(report.errand == order.id for report in unsent):
+            return
+
+        def done(work: "asyncio.Future[ErrandDone]") -> None:
+            self._errands.remove(order.id)
+            self._report(work.result())
+
+        self._errands.add(order.id)
+        workspaces, outputs = self._machine.workspaces, self._settings.outputs_folder
+        in_thread(lambda: run_errand(order, workspaces, outputs, self._owner_of)).add_done_callback(done)
+
+    def _owner_of(self, user: str) -> Owner | None:
+        try:
+            return account_for(user, self._settings).owner
+        except StartError:
+            return Owner.named("nobody")  # such a user's jobs never ran here
+
+    def _report(self, report: Report) -> None:
+        self._session.report(report, time.monotonic())
+        self._changed()
+
+    def _changed(self) -> None:
+        if not self._turn_is_ending:
+            self._turn_is_ending = True
+            self._loop.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        """Save, and only then act: no process and no report may exist that the ledger does not know."""
+        self._turn_is_ending = False
+        if not self._ledger.save():
+            cause = f"the disk of {self._folder.path} is full; make room"
+            spawns = self._keeper.withdraw_spawns()
+            self._take_events(
+                [Exited(each.mark, each.task, time.monotonic(), error=cause) for each in spawns]
+            )
+        self._keeper.flush()
+        if self._is_listening:
+            self._speak()
+
+    def _speak(self) -> None:
+        now = time.monotonic()
+        if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
+            for value in records.pack(record):
+                self._producer.send(topics.REPORTS, value, key=record.node)
+        # A timer that is too early does no harm, so it is replaced only when it would be late.
+        if self._timer is None or self._session.due_at < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = self._session.due_at
+            self._timer = self._loop.call_later(self._timer_at - now, self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        self._changed()

@@ -1,0 +1,80 @@
+"""Where on this node a rank runs, and as whom."""
+
+import os
+import pwd
+from functools import cache
+from typing import NamedTuple
+
+from rota.agents.errors import StartError
+from rota.agents.ledger import Course
+from rota.agents.owner import Owner
+from rota.schemas.orders import Start
+from rota.schemas.settings.agent import SUBMITTER, AgentSettings
+
+
+class Account(NamedTuple):
+    name: str
+    home: str
+    owner: Owner | None = None
+    """None for the agent's own account."""
+
+
+class Site:
+    """Making one touches no file. `prepare` steps, on their thread, fill in the rest."""
+
+    __slots__ = (
+        "abandoned",
+        "account",
+        "course",
+        "experiment_dir",
+        "mark",
+        "metrics_file",
+        "mounts",
+        "output_dir",
+        "start",
+    )
+
+    def __init__(self, mark: int, start: Start, course: Course, outputs: str, metrics: str) -> None:
+        self.mark = mark
+        self.start = start
+        self.course = course
+        experiment, _, job = start.job.partition("/")
+        self.experiment_dir = f"{start.workspace.outputs or outputs}/{experiment}"
+        self.output_dir = f"{self.experiment_dir}/{job}"
+        self.metrics_file = f"{metrics}/{mark}"
+        self.account = own_account()
+        self.mounts: list[str] = []
+        """The shipped code and the synced folders."""
+        self.abandoned = False
+        """Tells a slow preparation to give up."""
+
+    @property
+    def workdir(self) -> str:
+        return self.workdir_under(self.course.folder or self.start.workspace.folder or self.output_dir)
+
+    def workdir_under(self, folder: str) -> str:
+        workdir = self.start.launch.workdir
+        return os.path.join(folder, workdir) if workdir else folder
+
+
+@cache
+def own_account() -> Account:
+    try:
+        entry = pwd.getpwuid(os.geteuid())
+    except KeyError:  # a container run under a bare number
+        return Account(str(os.geteuid()), os.environ.get("HOME", "/"))
+    return Account(entry.pw_name, entry.pw_dir)
+
+
+def account_for(user: str, settings: AgentSettings) -> Account:
+    """The account that runs this user's jobs."""
+    if not settings.run_as:
+        return own_account()
+    name = user if settings.run_as == SUBMITTER else settings.run_as
+    try:
+        owner, home = Owner.named(name), pwd.getpwnam(name).pw_dir
+    except KeyError:
+        raise StartError(f"there is no account named {name!r} to run as; create it") from None
+    if owner.uid == 0 and settings.run_as == SUBMITTER:
+        raise StartError("--run-as submitter runs nothing as root; submit as another user")
+    return Account(name, home, None if owner.uid == os.geteuid() else owner)
