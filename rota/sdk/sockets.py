@@ -65,9 +65,10 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
 
 def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views.Event]:
     """Without a gap or a repeat, from that position on."""
-    for message in messages(http, "/v1/ws/events", lambda: {**filters, "from": first}):
+    query = {**filters, "from": first}
+    for message in messages(http, "/v1/ws/events", lambda: query):
         event = codec.from_document(message, views.Event)
-        first = int(event.sequence) + 1
+        query["from"] = int(event.sequence) + 1
         yield event
 
 
