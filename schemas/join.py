@@ -1,6 +1,7 @@
 """How a machine joins: an admin hands it an invitation, which it trades at a gateway for a membership."""
 
 import base64
+import re
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -63,3 +64,9 @@ def read_token(token: str) -> Invitation:
         return codec.decode(base64.urlsafe_b64decode(token.removeprefix(TOKEN_PREFIX) + "=="), Invitation)
     except ValueError:
         raise codec.Malformed("it is cut short or altered") from None
+
+
+def certificates_in(data: bytes) -> str:
+    """The PEM certificates alone, so that a key kept in the same file is never passed on."""
+    found = re.findall(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", data)
+    return "".join(certificate.decode() + "\n" for certificate in found)

@@ -10,7 +10,7 @@ from rota.cli.output import json_option, note, print_json, say
 from rota.local import trust
 from rota.local.home import OPERATOR, READER, Home
 from rota.schemas import views
-from rota.schemas.join import Invitation, Ticket, TicketRequest
+from rota.schemas.join import Invitation, Ticket, TicketRequest, certificates_in
 from rota.schemas.units import parse_duration
 from rota.sdk.client import Client
 from rota.sdk.login import Login, login_file, save_login
@@ -114,7 +114,7 @@ def _authority_text(saved: Login) -> str | None:
 
 def _read_authority(path: str) -> str:
     with Path(path).open("rb") as file:
-        pem = trust.certificates_in(file.read(MAX_AUTHORITY_BYTES))
+        pem = certificates_in(file.read(MAX_AUTHORITY_BYTES))
     if not pem:
         raise Failure(f"{path} holds no certificate; give the authority's PEM file.")
     return pem

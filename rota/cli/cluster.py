@@ -14,22 +14,23 @@ from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.cli.output import fields, json_option, note, print_json, say
 from rota.cli.settings import Sectioned, settings_options
 from rota.local.home import Home
-from rota.schemas.settings.catalog import refuse_unknown_keys
+from rota.schemas.settings.catalog import CLASSES, refuse_unknown_keys
 from rota.schemas.settings.load import load
-from rota.schemas.settings.up import UpSettings
+from rota.schemas.settings.up import BrokerSettings, UpSettings
 from rota.schemas.views import Changed, ExperimentSummary
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.login import login_file, read_login
 
 PROCESSES = ("kafka", "processor", "gateway", "agent")
+ROLES = [settings for settings in CLASSES.values() if settings is not BrokerSettings]
 CANCEL_WAIT_S = 300.0
 _POLL_S = 0.1
 
 
 @click.command(cls=Sectioned)
 @click.option("--detach", "-d", is_flag=True, help="Return when the cluster is ready, and leave it running.")
-@settings_options()
+@settings_options(*ROLES)
 @json_option
 def up(detach: bool, as_json: bool, **flags: Any) -> None:
     """Start Kafka, a processor, a gateway and an agent, and restart any that dies.
@@ -92,7 +93,7 @@ def status(as_json: bool) -> None:
 
 @click.command(cls=Sectioned)
 @click.option("--exit", "then_exit", is_flag=True, help="Stop the cluster when the example has ended.")
-@settings_options()
+@settings_options(*ROLES)
 @json_option
 def demo(then_exit: bool, as_json: bool, **flags: Any) -> None:
     """Start a cluster, train small networks on it, and stay up for a look at the dashboard.

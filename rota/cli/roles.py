@@ -1,13 +1,15 @@
-"""One role alone, in the foreground: `agent`, `processor` and `gateway`."""
+"""One role alone, in the foreground: `agent`, `processor`, `gateway` or `broker`; and `provision` for them."""
 
+import json
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from rota.cli.errors import Failure
-from rota.cli.output import json_option
+from rota.cli.output import json_option, note, print_json, say
 from rota.cli.settings import Sectioned, settings_options
 from rota.local.home import Home
 from rota.local.ports import is_free
@@ -17,7 +19,7 @@ from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.load import load
 from rota.schemas.settings.processor import ProcessorSettings
-from rota.schemas.settings.up import JoinSettings
+from rota.schemas.settings.up import BrokerSettings, JoinSettings
 
 
 @click.command(cls=Sectioned)
@@ -53,13 +55,12 @@ def processor(as_json: bool, **flags: Any) -> None:
     Example:
       rota processor --kafka kafka1:9092,kafka2:9092 --kafka-user rota
     """
-    from rota.streams.kafka.topics import ensure_topics
     from rota.streams.processor import run
 
     shared = _shared(_begin(as_json), "server", flags)
     kafka, settings = _kafka(flags, shared), load(ProcessorSettings, flags, shared)
     _claim(settings.metrics_listen, settings.metrics_port, "--metrics-port")
-    ensure_topics(kafka)
+    _prepare(kafka)
     run(kafka, settings)
 
 
@@ -74,19 +75,61 @@ def gateway(as_json: bool, **flags: Any) -> None:
       rota gateway --kafka kafka1:9092 --kafka-user rota --blobs s3://team/rota
     """
     from rota.api.server import run
-    from rota.streams.kafka.topics import ensure_topics
 
     shared = _shared(_begin(as_json), "server", flags)
     kafka, settings = _kafka(flags, shared), load(GatewaySettings, flags, shared)
     _claim(settings.listen, settings.port, "--port")
-    ensure_topics(kafka)
+    _prepare(kafka)
     run(kafka, settings, load(JoinSettings, flags, shared))
+
+
+@click.command(cls=Sectioned)
+@click.argument("number", type=click.IntRange(min=1))
+@settings_options(BrokerSettings, only=("broker_dir", "broker_listen", "broker_heap_mb"))
+def broker(number: int, **flags: Any) -> None:
+    """Run the NUMBER-th Kafka broker of a home that `rota provision` made.
+
+    \b
+    Example:
+      rota broker 2
+    """
+    from rota.local.distribution import ensure_distribution
+    from rota.local.provision import member
+
+    chosen = member(_begin(as_json=False), number, flags)
+    for port in (chosen.port, chosen.controller_port):
+        _claim(chosen.bind or chosen.host, port, "`kafka` in rota.toml")
+    command = chosen.prepare(ensure_distribution(note))
+    os.execv(command[0], command)
+
+
+@click.command()
+@click.option("--brokers", required=True, metavar="HOST:PORT,…", help="Each also takes the next port.")
+@click.option("--gateways", required=True, metavar="HOST:PORT,…", help="As users and nodes will reach them.")
+@click.option("--blobs", required=True, metavar="FOLDER|URL", help="A place that all gateways share.")
+@json_option
+def provision(brokers: str, gateways: str, blobs: str, as_json: bool) -> None:
+    """Write the settings, secrets and certificates of a highly available cluster into ROTA_HOME.
+
+    Copy that folder to each server, and run `rota broker N`, `rota processor` and `rota gateway` there.
+    Running this again keeps the secrets and the authority, and renews the certificate.
+
+    \b
+    Example:
+      rota provision --brokers a:9092,b:9092,c:9092 --gateways a:8642,b:8642 --blobs s3://team/rota
+    """
+    from rota.local.provision import write_home
+
+    home = Home()
+    url = write_home(home, brokers, gateways, blobs)
+    if as_json:
+        print_json({"home": str(home.folder), "url": url})
+    else:
+        say(f"Wrote {home.folder}. Copy it to each server, and keep it private: it holds every secret.")
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        import json
-
         line = {"time": record.created, "level": record.levelname, "logger": record.name}
         return json.dumps({**line, "message": super().format(record)})
 
@@ -116,6 +159,15 @@ def _kafka(
     if not kafka.servers:
         raise Failure(f"No cluster is known here; {fix}.")
     return kafka
+
+
+def _prepare(kafka: KafkaSettings) -> None:
+    from rota.local.acls import grant_rights
+    from rota.streams.kafka.topics import ensure_topics
+
+    ensure_topics(kafka)
+    if load(BrokerSettings).own_brokers:
+        grant_rights(kafka)
 
 
 def _claim(host: str, port: int, flag: str) -> None:

@@ -42,8 +42,8 @@ _TUNING = {
     "log.index.size.max.bytes": 2 << 20,
     "metadata.max.idle.interval.ms": 0,
     # A broker that was killed cannot register again until its old session has run out.
-    "broker.heartbeat.interval.ms": 500,
-    "broker.session.timeout.ms": 3000,
+    "broker.heartbeat.interval.ms": 1000,
+    "broker.session.timeout.ms": 4000,
 }
 
 
@@ -59,7 +59,10 @@ class Listener:
 
 @dataclass(frozen=True)
 class Broker:
-    """`voters` maps node ids to controller addresses; without it, this node is alone."""
+    """`voters` maps node ids to controller addresses; without it, this node is alone.
+
+    With `key_file`, the main listener and the controller speak TLS, and trust `authority` among themselves.
+    """
 
     folder: Path
     cluster_id: str
@@ -70,6 +73,9 @@ class Broker:
     node_id: int = 1
     voters: Mapping[int, str] | None = None
     public: Listener | None = None
+    bind: str | None = None
+    key_file: Path | None = None
+    authority: Path | None = None
     heap_mb: int = 512
     overrides: Mapping[str, object] = field(default_factory=dict)
 
@@ -80,6 +86,8 @@ class Broker:
             prefix=prefix,
             user=principal,
             password=self.passwords[principal],
+            tls=self.key_file is not None,
+            authority=self.authority,
         )
 
     def prepare(self, distribution: Distribution) -> list[str]:
@@ -111,15 +119,14 @@ class Broker:
         controller = address(self.host, self.controller_port)
         voters = self.voters or {self.node_id: controller}
         copies = min(len(voters), 3)
-        bound = {"LOCAL": address(self.host, self.port), "CONTROLLER": controller}
-        advertised = dict(bound)
-        protocols = dict.fromkeys(bound, "SASL_PLAINTEXT")
-        tls = {}
+        ports = {"MAIN": self.port, "CONTROLLER": self.controller_port}
+        bound = {name: address(self.bind or self.host, port) for name, port in ports.items()}
+        advertised = {name: address(self.host, port) for name, port in ports.items()}
+        protocols = dict.fromkeys(ports, "SASL_SSL" if self.key_file else "SASL_PLAINTEXT")
         if self.public:
             bound["PUBLIC"] = address(self.public.bind, self.public.port)
             advertised["PUBLIC"] = address(self.public.host, self.public.port)
             protocols["PUBLIC"] = "SASL_SSL"
-            tls = {"ssl.keystore.type": "PEM", "ssl.keystore.location": self.public.key_file}
         return {
             "process.roles": "broker,controller",
             "node.id": self.node_id,
@@ -129,8 +136,8 @@ class Broker:
             "advertised.listeners": ",".join(f"{name}://{at}" for name, at in advertised.items()),
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
             "controller.listener.names": "CONTROLLER",
-            "inter.broker.listener.name": "LOCAL",
-            **tls,
+            "inter.broker.listener.name": "MAIN",
+            **self._stores(),
             "sasl.enabled.mechanisms": "PLAIN",
             "sasl.mechanism.inter.broker.protocol": "PLAIN",
             "sasl.mechanism.controller.protocol": "PLAIN",
@@ -141,6 +148,17 @@ class Broker:
             **_TUNING,
             **self.overrides,
         }
+
+    def _stores(self) -> dict[str, object]:
+        files = {
+            "keystore": self.public.key_file if self.public else self.key_file,
+            "truststore": self.authority,
+        }
+        stores: dict[str, object] = {}
+        for store, file in files.items():
+            if file:
+                stores |= {f"ssl.{store}.type": "PEM", f"ssl.{store}.location": file}
+        return stores
 
     def _logins(self, listener: str) -> str:
         known = [SERVER] if listener == "CONTROLLER" else self.passwords

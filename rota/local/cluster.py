@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from rota.local import running
 from rota.local.acls import grant_rights
 from rota.local.broker import Broker
@@ -23,6 +25,7 @@ from rota.local.layout import Layout, plan
 from rota.local.readiness import Readiness
 from rota.local.supervisor import Child, stop_together
 from rota.schemas.settings.catalog import by_key
+from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.load import to_environment
 from rota.sdk.errors import Refused
 from rota.sdk.login import save_login
@@ -50,6 +53,11 @@ class LocalCluster:
         self._run = Run(
             uuid.uuid4().hex, layout.url, layout.ports, _shared(layout), layout.broker is not None
         )
+
+    def keep_last_run(self) -> None:
+        """Record only processes, so that what the last `rota up` chose still stands afterwards."""
+        if last := self._home.last_run():
+            self._run = replace(last, id=self._run.id, processes={})
 
     def start_kafka(self) -> None:
         """Return when Kafka answers."""
@@ -170,6 +178,15 @@ def supervised(flags: Mapping[str, Any], say: Say) -> Iterator[LocalCluster]:
             cluster.stop()
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def broker_alone(kafka: KafkaSettings, say: Say) -> Iterator[KafkaSettings]:
+    """This home's embedded broker without any role, for work on the journal while the cluster is down."""
+    with supervised({"port": 0, "topic_prefix": kafka.prefix}, say) as cluster:
+        cluster.keep_last_run()
+        cluster.start_kafka()
+        yield cluster.layout.kafka
 
 
 def _shared(layout: Layout) -> dict[str, dict[str, str]]:

@@ -74,3 +74,7 @@ def _fetch(maven: Path, java: Path, folder: Path, say: Say) -> None:
             "in ~/.m2/settings.xml, or use --kafka."
         )
     partial.rename(folder / "libs")
+
+
+if __name__ == "__main__":  # an image's build fetches ahead of time
+    ensure_distribution()

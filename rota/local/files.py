@@ -1,9 +1,11 @@
-"""Small files that hold secrets, and must never be seen half written."""
+"""Files that hold secrets, and must never be seen half written."""
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from rota.local.errors import LocalError
 from rota.schemas import codec
@@ -13,14 +15,24 @@ FORMAT_VERSION = 1
 T = TypeVar("T")
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A draft of mode 0600, which takes the file's place in one step once all of it is on disk."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
 def write_private(path: Path, content: str) -> None:
-    """Replace a file in one step, with mode 0600, and have it on disk before returning."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    path.parent.mkdir(mode=0o711, parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(content.encode())
 
 
 def store(path: Path, value: object) -> None:

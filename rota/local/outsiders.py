@@ -2,13 +2,19 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rota.local.errors import LocalError
 from rota.local.home import Home
 from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.load import load
+from rota.schemas.settings.up import BrokerSettings
 
 
 def outside_settings(home: Home, principal: str) -> KafkaSettings:
     """Where nodes reach the embedded broker, with the password of a principal that can only read."""
+    if load(BrokerSettings).own_brokers:
+        return replace(load(KafkaSettings), user=principal, password=home.secrets().passwords[principal])
     run = home.last_run()
     if run is None:
         raise LocalError(f"No Kafka was started in {home.folder}; run this where `rota up` runs.")

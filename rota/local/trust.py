@@ -1,18 +1,11 @@
 """Learn a gateway's authority from the gateway itself, for a user who then checks its fingerprint."""
 
 import hashlib
-import re
 import socket
 import ssl
 from urllib.parse import urlsplit
 
 from rota.sdk.transport import CONNECT_SECONDS, unreachable
-
-
-def certificates_in(data: bytes) -> str:
-    """The PEM certificates alone, so that a key kept in the same file is never passed on."""
-    found = re.findall(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", data)
-    return "".join(certificate.decode() + "\n" for certificate in found)
 
 
 def fingerprint(pem: str) -> str:

@@ -9,7 +9,7 @@ from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.load import Setting, SettingsError, describe, read_file
 from rota.schemas.settings.processor import ProcessorSettings
-from rota.schemas.settings.up import JoinSettings, UpSettings
+from rota.schemas.settings.up import BrokerSettings, JoinSettings, UpSettings
 
 CLASSES: dict[str, type[Settings]] = {
     "This machine": UpSettings,
@@ -18,6 +18,7 @@ CLASSES: dict[str, type[Settings]] = {
     "Processor": ProcessorSettings,
     "Kafka": KafkaSettings,
     "Joining nodes": JoinSettings,
+    "Replicated brokers": BrokerSettings,
 }
 
 

@@ -73,7 +73,7 @@ def read_file(home: Path) -> dict[str, Any]:
         return {}
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8; save it again as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise SettingsError(f"{path} cannot be read: {error}.") from None
 
 

@@ -12,6 +12,9 @@ from rota.schemas.settings import Settings, about
 _HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?")
 
 
+HeapSetting = Annotated[int, about("The most heap that a broker of Rota's own may use."), Meta(ge=128)]
+
+
 class UpSettings(Settings, frozen=True, kw_only=True):
     """`rota up`"""
 
@@ -30,15 +33,24 @@ class UpSettings(Settings, frozen=True, kw_only=True):
         about("Where other machines reach the embedded Kafka. 0 picks a port and keeps it."),
         Meta(ge=0, le=65535),
     ] = 0
-    broker_heap_mb: Annotated[int, about("The most heap that the embedded Kafka may use."), Meta(ge=128)] = (
-        512
-    )
+    broker_heap_mb: HeapSetting = 512
     no_agent: Annotated[bool, about("Run no jobs on this machine.")] = False
 
     def __post_init__(self) -> None:
         for key, host in (("listen", self.listen), ("advertise", self.advertise)):
             if host is not None and not is_host(host):
                 raise ValueError(f"{key} is {host!r}; give an address or a host name, and the port as --port")
+
+
+class BrokerSettings(Settings, frozen=True, kw_only=True):
+    """Replicated brokers"""
+
+    own_brokers: Annotated[
+        bool, about("The servers in `kafka` run `rota broker`, so Rota keeps their users and ACLs.")
+    ] = False
+    broker_dir: Annotated[Path | None, about("A broker's data. Default: broker-N in ROTA_HOME.")] = None
+    broker_listen: Annotated[str, about("The address that a broker binds. Default: its own in `kafka`.")] = ""
+    broker_heap_mb: HeapSetting = 512
 
 
 class JoinSettings(Settings, frozen=True, kw_only=True):
@@ -51,6 +63,13 @@ class JoinSettings(Settings, frozen=True, kw_only=True):
     agent_kafka_authority: Annotated[
         Path | None, about("The authority that nodes trust for Kafka, if not kafka_authority.")
     ] = None
+
+    def __post_init__(self) -> None:
+        if self.agent_kafka_user and not self.agent_kafka_password:
+            raise ValueError("agent_kafka_user has no password; set ROTA_AGENT_KAFKA_PASSWORD")
+
+    def __repr__(self) -> str:
+        return f"JoinSettings({self.agent_kafka_user}@{self.agent_kafka})"
 
 
 def is_host(text: str) -> bool:

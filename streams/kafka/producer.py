@@ -1,6 +1,7 @@
 """An idempotent producer whose delivery reports arrive without anyone polling."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -127,6 +128,9 @@ class Producer:
             log.exception("A delivery callback failed")
 
     def _serve_reports(self) -> None:
+        # Left to itself, librdkafka connects for its producer id only on a timer, half a second later.
+        with contextlib.suppress(KafkaException):
+            self._client.list_topics(timeout=_POLL_S)
         while not self._closed:
             client = self._client
             try:

@@ -74,7 +74,9 @@ class Tail:
         self._closed = False
         self._reading = threading.Lock()
         with explained(kafka):
-            self._consumer = Consumer(consumer_config(kafka, lossy=lossy, lazy=lazy))
+            self._consumer = Consumer(
+                consumer_config(kafka, partitions=len(self.offsets), lossy=lossy, lazy=lazy)
+            )
             self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
 
     def read(self, timeout_s: float = _POLL_S, limit: int = MAX_BATCH_RECORDS) -> list[Record]:

@@ -1,0 +1,82 @@
+"""Letting nodes in: an admin gets a ticket, and a node trades it for its credentials.
+
+A ticket is its expiry and a signature by the gateway's own tokens. So every gateway honours it, nothing is
+stored, and changing either token voids all tickets.
+"""
+
+import hmac
+import time
+from datetime import UTC, datetime
+
+from rota.api import auth
+from rota.api.call import Call
+from rota.api.problems import Problem
+from rota.api.routing import Routes
+from rota.schemas.join import Membership, Ticket, TicketRequest, certificates_in
+from rota.schemas.records import PROTOCOL
+
+routes = Routes()
+
+
+@routes.post("/v1/join-tokens", "admin", status=201)
+async def create_ticket(call: Call, body: TicketRequest) -> Ticket:
+    """Make the secret part of a join token."""
+    auth.require_all_projects(call.actor)
+    _membership(call)  # so that the admin hears of a missing setting, rather than the node
+    expires = int(time.time() + body.lifetime)
+    return Ticket(f"{expires}.{_signature(call, str(expires))}", _as_text(expires))
+
+
+@routes.post("/v1/join", "open")
+async def join(call: Call) -> Membership:
+    """Trade the secret of a join token, sent as the bearer token, for a node's credentials."""
+    expires, _, signature = auth.secret_of(call.connection).partition(".")
+    settings = call.gateway.settings
+    signed = hmac.compare_digest(signature.encode(), _signature(call, expires).encode())
+    if not (signed and settings.agent_token):
+        raise Problem(
+            401,
+            "The join token is not one of this cluster's; make one with `rota join-token`.",
+            auth.CHALLENGE,
+        )
+    if int(expires) < time.time():
+        raise Problem(
+            401,
+            f"The join token expired at {_as_text(int(expires))}; make another with `rota join-token`.",
+            auth.CHALLENGE,
+        )
+    return _membership(call)
+
+
+def _signature(call: Call, expires: str) -> str:
+    settings = call.gateway.settings
+    key = f"{settings.admin_token} {settings.agent_token}"
+    return hmac.new(key.encode(), f"join {expires}".encode(), "sha256").hexdigest()
+
+
+def _membership(call: Call) -> Membership:
+    kafka, nodes, agent_token = call.gateway.kafka, call.gateway.join, call.gateway.settings.agent_token
+    if not agent_token:
+        raise Problem(409, "The gateway has no token for agents; start it with ROTA_AGENT_TOKEN.")
+    if kafka.user and not nodes.agent_kafka_user:
+        raise Problem(
+            409,
+            "Nodes are never given the servers' Kafka user; start the gateway with "
+            "--agent-kafka-user and ROTA_AGENT_KAFKA_PASSWORD.",
+        )
+    authority = nodes.agent_kafka_authority or kafka.authority
+    return Membership(
+        protocol=PROTOCOL,
+        kafka=nodes.agent_kafka or kafka.servers,
+        topic_prefix=kafka.prefix,
+        kafka_user=nodes.agent_kafka_user,
+        kafka_password=nodes.agent_kafka_password,
+        kafka_mechanism=kafka.mechanism,
+        kafka_tls=nodes.agent_kafka_tls or kafka.encrypted,
+        kafka_authority=certificates_in(authority.read_bytes()) if authority else None,
+        agent_token=agent_token,
+    )
+
+
+def _as_text(moment: int) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
