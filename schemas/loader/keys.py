@@ -31,15 +31,13 @@ def digest(value: Document) -> str:
 
 
 def _sync(value: Document) -> SyncSpec:
+    from rota.schemas.manifest import check_folders
+
     given = v.mapping(value, "{folders: [data, models]}")
     v.only_keys(given, ("folders", "ignore"))
     if not given.get("folders"):
         raise Invalid("it names no `folders`; write it like {folders: [data, models]}")
-    folders = v.under("folders", v.listed(v.inner_path), given["folders"])
-    for folder in folders:
-        parents = {folder[: slash.start()] for slash in re.finditer("/", folder)}
-        if not parents.isdisjoint(folders):
-            raise Invalid(f"{folder!r} lies inside another synced folder; keep the outer one", ("folders",))
+    folders = v.under("folders", lambda named: check_folders(v.listed(v.word)(named)), given["folders"])
     return SyncSpec(folders, v.under("ignore", v.listed(v.word), given.get("ignore") or []))
 
 

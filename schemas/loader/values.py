@@ -230,14 +230,6 @@ def mount(value: Document) -> str:
     return f"{match[1]}:{match[2] or match[1]}" + (":ro" if match[3] == "ro" else "")
 
 
-def inner_path(value: Document) -> str:
-    """A path that stays inside the folder that it is joined to."""
-    parts = [part for part in word(value).split("/") if part not in ("", ".")]
-    if not parts or ".." in parts or word(value).startswith("/"):
-        raise Invalid(f"{quote(value)} is not a folder inside the code; write it like data or models/large")
-    return "/".join(parts)
-
-
 def absolute_path(value: Document) -> str:
     if not text(value).startswith("/"):
         raise Invalid(f"{quote(value)} is not an absolute path; start it with /")
