@@ -24,10 +24,17 @@ _NODE_COLUMNS = (
 @click.option("--node", metavar="NAME", help="Of this node, instead of a job.", shell_complete=complete_node)
 @since_option
 @until_option
+@click.option("--format", "format_name", type=click.Choice(["aetros"]), help="Print a job's monitoring.csv.")
 @csv_option
 @json_option
 def resources(
-    ref: str | None, node: str | None, since: str | None, until: str | None, as_csv: bool, as_json: bool
+    ref: str | None,
+    node: str | None,
+    since: str | None,
+    until: str | None,
+    format_name: str | None,
+    as_csv: bool,
+    as_json: bool,
 ) -> None:
     """Print what a job, or a whole node, really used over time. An unknown reading is left empty.
 
@@ -36,6 +43,15 @@ def resources(
       rota resources 42/train.3
       rota resources --node gpu7 --since 1h --csv
     """
+    if format_name:
+        if ref is None or any((node, since, until, as_json)):
+            raise Failure(
+                "`--format aetros` is for one whole job, as in `rota resources 42/train --format aetros`."
+            )
+        from rota.cli import aetros
+
+        aetros.write(Client(), ref)
+        return
     points: Sequence[RankPoint | NodePoint]
     if ref is not None and node is None:
         points = list(Client().resources(ref, since=since, until=until))

@@ -24,6 +24,14 @@ dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Only check it and list its jobs. Needs no cluster."
 )
 
+executor_option = click.option(
+    "--executor",
+    "executors",
+    multiple=True,
+    metavar="TYPE=COMMAND",
+    help="For MLComp's files: the command that stands in for a type of executor.",
+)
+
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True, readable=False))
@@ -40,7 +48,7 @@ dry_run_option = click.option(
 @click.option(
     "--format", "format_name", type=click.Choice(["rota", *FORMATS]), help="Default: known from the keys."
 )
-@click.option("--executor", metavar="COMMAND", help="For MLComp's files: what runs its Python executors.")
+@executor_option
 @json_option
 def submit(
     file: Path,
@@ -49,7 +57,7 @@ def submit(
     dry_run: bool,
     overrides: tuple[str, ...],
     format_name: str | None,
-    executor: str | None,
+    executors: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Submit an experiment file, in YAML or JSON. A FILE of - is standard input.
@@ -59,7 +67,7 @@ def submit(
       rota submit sweep.yaml --wait
       rota submit sweep.yaml --set train.gpus=2 --dry-run
     """
-    draft = load_file(file, overrides, format_name, executor)
+    draft = load_file(file, overrides, format_name, executors)
     if dry_run:
         print_plan(draft, as_json)
         return

@@ -40,7 +40,7 @@ def load_mapping(
 
 
 def load_file(
-    path: Path, overrides: Sequence[str] = (), format_name: str | None = None, executor: str | None = None
+    path: Path, overrides: Sequence[str] = (), format_name: str | None = None, executors: Sequence[str] = ()
 ) -> Draft:
     """A file of Rota's or of another system; `-` is standard input."""
     text = local.read_text(path)
@@ -53,11 +53,11 @@ def load_file(
         translation = foreign.Translation(document)
         if format_name:
             translation = foreign.translate(
-                format_name, foreign.ForeignFile(text, document, folder, executor)
+                format_name, foreign.ForeignFile(text, document, folder, executors)
             )
             document = from_python(translation.document)
             submission["tags"] = {"format": format_name, **translation.tags}
-        elif executor is not None:
+        elif executors:
             raise Invalid("`--executor` is for MLComp's files, and this is Rota's; leave it out")
         if isinstance(document, dict) and not piped and path.stem.strip() and path.stem.isprintable():
             document.setdefault("name", path.stem)

@@ -10,7 +10,7 @@ from rota.schemas.loader.document import Document
 
 # The top-level keys by which each format is known.
 FORMATS = {
-    "mlcomp": ("executors",),
+    "mlcomp": ("executors", "pipes"),
     "jqueuer": ("container_name", "image_url", "experiment_deadline", "single_task_duration"),
 }
 
@@ -20,8 +20,8 @@ class ForeignFile(NamedTuple):
     document: Document
     """None when the text is neither JSON nor YAML."""
     folder: Path
-    executor: str | None = None
-    """The value of `--executor`."""
+    executors: Sequence[str] = ()
+    """Each `--executor TYPE=COMMAND`."""
 
 
 class Translation(NamedTuple):

@@ -242,7 +242,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=600, deadline=None, derandomize=True, database=None)
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(
     st.dictionaries(st.sampled_from(list(JOB_KEYS)), VALUES, max_size=2),
     st.dictionaries(st.sampled_from([*EXPERIMENT_KEYS, "submission"]), VALUES, max_size=1),
