@@ -1,0 +1,186 @@
+"""Find stored facts that match a filter, and turn them into public events."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
+
+from rota.api.moment import covers
+from rota.api.problems import Problem
+from rota.api.recorder import Recorder
+from rota.api.stores import pages
+from rota.api.stores.history import Filter
+from rota.api.stores.pages import Owner, Page
+from rota.projections import cloudevents
+from rota.projections.cloudevents import experiment_of
+from rota.schemas import codec, facts
+from rota.schemas.facts import Fact
+from rota.schemas.ids import Ref
+from rota.schemas.units import quote
+
+MAX_KEPT_TEXTS = 2048
+MAX_KEPT_SPECS = 16
+
+_KINDS: tuple[type[Fact], ...] = get_args(Fact)
+_ENDS = (facts.JobEnded, facts.ExperimentEnded)
+_ENTERING: dict[str, tuple[type[Fact], ...]] = {
+    "blocked": (facts.JobRetried, facts.JobUnpaused),
+    "queued": (facts.ExperimentSubmitted, facts.JobQueued, facts.JobDeferred),
+    "starting": (facts.AttemptPlaced,),
+    "running": (facts.AttemptStarted, facts.AttemptUnpaused),
+    "paused": (facts.JobPaused, facts.AttemptPaused),
+    "stopping": (facts.AttemptStopping,),
+}
+"""The facts by which work enters each state. For a final state they are `_ENDS`."""
+
+
+def kinds_named(text: str) -> set[type[Fact]]:
+    """Types joined by commas. `rota.` and the version may be left out, and `node` stands for all `node.*`."""
+    found = set()
+    for name in text.split(","):
+        start = name.strip().removeprefix("rota.").removesuffix("*").removesuffix(".") + "."
+        named = {kind for kind in _KINDS if f"{pages.type_key(kind)}.".startswith(start)}
+        if not named:
+            raise Problem(422, f"There is no event type {quote(name)}; write one like rota.job.ended.v1.")
+        found |= named
+    return found
+
+
+class Search:
+    """What is wanted of events. `keys` rules pages out, and `matches` judges each fact of the others."""
+
+    def __init__(self, wanted: Filter, ref: Ref | None, types: str | None) -> None:
+        self.wanted, self._ref = wanted, ref
+        self._kinds = kinds_named(types) if types else None
+        if wanted.state:
+            self._kinds = (self._kinds or set(_KINDS)).intersection(_ENTERING.get(wanted.state, _ENDS))
+        self.keys = list(self._keys())
+        self.everything = not (self.keys or wanted.projects) and wanted.since is None and wanted.until is None
+
+    def _keys(self) -> Iterator[list[str]]:
+        wanted, ref = self.wanted, self._ref
+        if self._kinds is not None:
+            yield [pages.type_key(kind) for kind in self._kinds]
+        if ref:
+            yield [pages.experiment_key(ref.experiment)]
+        if ref and ref.cell is not None:
+            yield [str(ref), pages.ranges_key(ref.experiment)]
+        named = (
+            (pages.user_key, wanted.user),
+            (pages.project_key, wanted.project),
+            (pages.node_key, wanted.node),
+        )
+        yield from ([key(name)] for key, name in named if name)
+
+    def matches(self, fact: Fact, owner: Owner | None) -> bool:
+        wanted = self.wanted
+        user, project = owner or (None, fact.project if isinstance(fact, facts.FoldersPublished) else None)
+        return (
+            (self._kinds is None or type(fact) in self._kinds)
+            and (self._ref is None or _is_about(fact, self._ref))
+            and (wanted.since is None or fact.at >= wanted.since)
+            and (wanted.until is None or fact.at <= wanted.until)
+            and (not wanted.state or getattr(fact, "state", wanted.state) == wanted.state)
+            and (not wanted.user or wanted.user in (user, getattr(fact, "actor", None)))
+            and (not wanted.project or wanted.project == project)
+            and (not wanted.node or wanted.node in pages.nodes_of(fact))
+            and (not wanted.projects or project in wanted.projects or _is_for_all(fact))
+        )
+
+
+def _is_for_all(fact: Fact) -> bool:
+    """Whether a token that is limited to projects sees it too."""
+    is_errand = isinstance(fact, facts.ErrandSent | facts.ErrandDone)
+    return isinstance(fact, facts.NodeFact | facts.TimelineStarted) and not is_errand
+
+
+def _is_about(fact: Fact, ref: Ref) -> bool:
+    if experiment_of(fact) != ref.experiment:
+        return False
+    if ref.group is None:
+        return True
+    if isinstance(fact, facts.AttemptFact):
+        return covers(ref, fact.job)
+    if isinstance(fact, facts.JobsFact):
+        cell = ref.cell
+        return fact.group == ref.group and (
+            cell is None or any(low <= cell < high for low, high in fact.indices)
+        )
+    if isinstance(fact, facts.JobViewed):
+        return covers(ref, f"{fact.experiment}/{fact.job}")
+    return isinstance(fact, facts.PrioritySet) and fact.group == ref.group
+
+
+class Found(NamedTuple):
+    position: int
+    fact: Fact
+
+
+class Step(NamedTuple):
+    """What one page held, and the position from which to look on."""
+
+    found: list[Found]
+    next: int
+
+
+class Events:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._texts: OrderedDict[int, str] = OrderedDict()
+        self._archived_owner = lru_cache(MAX_KEPT_SPECS)(self._read_owner)
+
+    def forwards(self, search: Search, first: int) -> Step:
+        """The first step from a position, which must not be past the last."""
+        page = self._page(search, first, False)
+        first = max(first, page.first)
+        found = _sift(search, page, enumerate(page.facts[first - page.first :], first))
+        return Step(found, page.first + len(page.facts))
+
+    def backwards(self, search: Search, last: int) -> Step:
+        page = self._page(search, last, True)
+        found = _sift(search, page, enumerate(page.facts[: last - page.first + 1], page.first))
+        return Step(found[::-1], page.first - 1)
+
+    def _page(self, search: Search, position: int, backwards: bool) -> Page:
+        """The nearest that may match. Past the last one going backwards, an empty one."""
+        newest = self._recorder.open_page()
+        if position >= newest.first:
+            return newest
+        if recent := self._recorder.recent_page(position):
+            return recent
+        store, wanted = self._recorder.store(), search.wanted
+        start = position - (position - 1) % pages.PAGE_FACTS
+        first = store.find_page(start, backwards, search.keys, wanted.since, wanted.until)
+        return (store.page(first) if first else None) or (Page(1, [], {}) if backwards else newest)
+
+    def document(self, found: Found) -> dict[str, Any]:
+        recorder, number = self._recorder, experiment_of(found.fact)
+        owner = None
+        if live := recorder.state.experiments.get(number or 0):
+            owner = cloudevents.Owner(live.user, live.spec)
+        elif number and number <= recorder.state.last_experiment:
+            owner = self._archived_owner(number)
+        return cloudevents.event(
+            found.fact, found.position, recorder.history.timeline_at(found.position), owner
+        )
+
+    def text(self, found: Found) -> str:
+        """Encoded once, however many sockets send it."""
+        text = self._texts.get(found.position)
+        if text is None:
+            text = self._texts[found.position] = codec.encode(self.document(found)).decode()
+            if len(self._texts) > MAX_KEPT_TEXTS:
+                self._texts.popitem(last=False)
+        return text
+
+    def _read_owner(self, experiment: int) -> cloudevents.Owner | None:
+        kept = self._recorder.store().archive(experiment, self._recorder.state.position)
+        return cloudevents.Owner(kept.user, kept.spec) if kept else None
+
+
+def _sift(search: Search, page: Page, numbered: Iterator[tuple[int, Fact]]) -> list[Found]:
+    return [
+        Found(position, fact)
+        for position, fact in numbered
+        if search.everything or search.matches(fact, page.owners.get(experiment_of(fact) or 0))
+    ]

@@ -1,0 +1,147 @@
+"""Follow the journal: keep the recorder up to date, and tell those who wait."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rota.api import signals
+from rota.api.recorder import Recorder, digest
+from rota.api.signals import Signals, Turns
+from rota.api.stores.database import delete_database
+from rota.projections.state import BrokenInvariant
+from rota.schemas import facts
+from rota.schemas.facts import Fact
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.tail import Record, Tail
+from rota.streams.kafka.topics import JOURNAL
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 1.0
+SYNC_SECONDS = 2.0
+
+DAMAGE = (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError, BrokenInvariant)
+
+
+class Follower:
+    def __init__(self, kafka: KafkaSettings, path: Path, changes: Signals) -> None:
+        """Blocks while it loads the database, and checks that it was made from this journal."""
+        self._changes = changes
+        self._admin = Admin(kafka, SYNC_SECONDS)
+        self._end_at_start = Admin(kafka).end_offsets(JOURNAL)[0]
+        self.recorder = _open_recorder(kafka, path, self._end_at_start)
+        self._tail = Tail(kafka, JOURNAL, {0: self.recorder.acceptor.offset})
+        self.listeners: list[Callable[[list[Fact]], None]] = []
+        """Called with each batch, once it is applied."""
+        self.claimed: list[Callable[[], None]] = []
+        """Called at each new leader's claim."""
+        self.broken: str | None = None
+        """Why it has stopped, if the journal holds a fact that cannot be."""
+        self.lag_seconds = 0.0
+        """From Kafka's write of the last record to its fold here."""
+        self._flush: asyncio.TimerHandle | None = None
+        self._asking: asyncio.Future[dict[int, int]] | None = None
+
+    @property
+    def caught_up(self) -> bool:
+        return self.recorder.acceptor.offset >= self._end_at_start
+
+    async def run(self) -> None:
+        try:
+            async for batch in self._tail.batches():
+                turns = Turns()
+                for record in batch:
+                    self._take(record)
+                    await turns.share()
+                self.lag_seconds = max(0.0, time.time() - batch[-1].time)
+                if self._flush is None:
+                    self._flush = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_now)
+        except BrokenInvariant as error:
+            # It stays up, refusing all else, so that `rota audit` can still show the damage.
+            self._stop(
+                f"The journal holds an impossible fact ({error}); run `rota audit`, and restore a backup."
+            )
+            log.critical(self.broken)
+        except Exception:
+            self._stop("The gateway can no longer follow the journal, and is stopping.")
+            raise
+
+    def _take(self, record: Record) -> None:
+        epoch = self.recorder.acceptor.epoch
+        if batch := self.recorder.take(record.offset, record.value):
+            for listener in list(self.listeners):
+                listener(batch)
+        if self._changes:
+            self._changes.fire(signals.ANY_FACT)
+            for number in {fact.experiment for fact in batch if isinstance(fact, facts.ExperimentFact)}:
+                self._changes.fire(signals.facts_of(number))
+        if self.recorder.acceptor.epoch != epoch:
+            for claimed in self.claimed:
+                claimed()
+
+    def _stop(self, why: str) -> None:
+        self.broken = why
+        self.recorder.abandon()
+        self._changes.fire(signals.ANY_FACT)
+
+    def _flush_now(self) -> None:
+        self._flush = None
+        try:
+            self.recorder.flush()
+        except sqlite3.OperationalError as error:
+            log.error("%s cannot be written (%s); free some disk space.", self.recorder.path, error)
+
+    async def sync(self) -> None:
+        """Read what the journal holds now, if that is quick. Another gateway may have been first to see it."""
+        with suppress(TimeoutError, KafkaProblem), self._changes.watch(signals.ANY_FACT) as event:
+            async with asyncio.timeout(SYNC_SECONDS):
+                end = await self._end_offset()
+                while self.recorder.acceptor.offset < end and not self.broken:
+                    await signals.changed(event)
+
+    async def _end_offset(self) -> int:
+        # Callers share one question to Kafka, but never one that was asked before they came.
+        if self._asking and not self._asking.done():
+            await asyncio.wait([self._asking])
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.ensure_future(asyncio.to_thread(self._admin.end_offsets, JOURNAL))
+            self._asking.add_done_callback(lambda asked: asked.cancelled() or asked.exception())
+        return (await asyncio.shield(self._asking))[0]
+
+    def close(self) -> None:
+        self._tail.close()
+        if self._flush:
+            self._flush.cancel()
+        self._flush_now()
+        self.recorder.close()
+
+
+def _open_recorder(kafka: KafkaSettings, path: Path, end: int) -> Recorder:
+    try:
+        recorder = Recorder(path)
+    except DAMAGE as error:
+        log.warning("%s is damaged (%s), and is being rebuilt from the journal.", path, error)
+    else:
+        if _is_same_journal(kafka, recorder, end):
+            return recorder
+        log.warning("%s was made from another journal, and is being rebuilt.", path)
+        recorder.close()
+    delete_database(path)
+    return Recorder(path)
+
+
+def _is_same_journal(kafka: KafkaSettings, recorder: Recorder, end: int) -> bool:
+    offset = recorder.acceptor.offset
+    if not 0 < offset <= end:
+        return offset == 0
+    with Tail(kafka, JOURNAL, {0: offset - 1}) as tail:
+        return digest(next(tail.catch_up())[0].value) == recorder.digest

@@ -1,0 +1,165 @@
+"""A gateway's parts, and the work that they do in the background."""
+
+import asyncio
+import logging
+import secrets
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Coroutine, Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rota.api import auth, signals
+from rota.api.commands import Commands
+from rota.api.events import Events
+from rota.api.feeds import Feed
+from rota.api.follower import Follower
+from rota.api.forecasts import Forecasts
+from rota.api.moment import Moment
+from rota.api.output import Output
+from rota.api.problems import CannotStart, Problem
+from rota.api.readings import Readings
+from rota.api.signals import Signals
+from rota.api.stores.blobs import Blobs
+from rota.api.stores.database import settle
+from rota.api.viewings import Viewings
+from rota.api.workers import Workers
+from rota.projections.state import State
+from rota.schemas.commands import CreateToken
+from rota.schemas.facts import ErrandDone, Fact, TokenRevoked
+from rota.schemas.policy import Actor, Token
+from rota.schemas.settings.gateway import GatewaySettings
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.up import JoinSettings
+from rota.streams.kafka.producer import Producer
+
+log = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 5.0
+AGENT_USER = "agent"
+
+
+class Gateway:
+    def __init__(
+        self, kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings, folder: Path
+    ) -> None:
+        """Blocks while it loads its databases."""
+        self.kafka, self.settings, self.join, self.folder = kafka, settings, join, folder
+        self.changes = Signals()
+        self.follower = Follower(kafka, folder / "history.db", self.changes)
+        self.recorder = self.follower.recorder
+        self.readings = Readings(self.follower, folder / "series.db", settings.series_megabytes << 20)
+        self.output = Output(self.follower, folder / "logs", settings.logs_megabytes << 20)
+        self.events = Events(self.recorder)
+        self.blobs = Blobs.of(settings)
+        self.workers = Workers()
+        self.forecasts = Forecasts(self.state)
+        self._producer = Producer(kafka)
+        self.commands = Commands(self.follower, self._producer)
+        self.viewings = Viewings(self.commands)
+        self.feeds: dict[Hashable, Feed] = {}
+        self.sockets = 0
+        self.auditing = asyncio.Lock()
+        """Audits take turns, so that they never hold every worker."""
+        self.ready = False
+        """It has read the journal, and the tokens of its settings are in it."""
+        self.stopping = False
+        self.answers: Counter[int] = Counter()
+        """How many requests were answered, by status."""
+        self.follower.listeners.append(self._note_revocations)
+
+    @property
+    def state(self) -> State:
+        return self.recorder.state
+
+    def present(self) -> Moment:
+        recorder, now = self.recorder, max(time.time(), self.state.now)
+        return Moment(self.state, recorder.history, recorder.store, self.readings, self.forecasts, now)
+
+    def history_path(self) -> Path:
+        """For another process or thread, which will find in it all that the state now reflects."""
+        self.recorder.flush()
+        return self.recorder.path
+
+    async def errand(self, errand: str, node: str, timeout_s: float) -> ErrandDone | None:
+        """The end of an errand, or None when the time is up first."""
+        ended: asyncio.Future[ErrandDone] = asyncio.get_running_loop().create_future()
+
+        def look(batch: list[Fact]) -> None:
+            for fact in batch:
+                if type(fact) is ErrandDone and (fact.id, fact.node) == (errand, node) and not ended.done():
+                    ended.set_result(fact)
+
+        if stored := self.recorder.store().errand(errand, node):
+            return stored
+        with suppress(TimeoutError), signals.subscribed(self.follower.listeners, look):
+            return await asyncio.wait_for(ended, timeout_s)
+        return None
+
+    def own_tokens(self) -> list[Token]:
+        settings = self.settings
+        wanted = {
+            settings.admin_token: Actor(settings.admin_user, "admin"),
+            settings.agent_token: Actor(AGENT_USER, "agent"),
+        }
+        return [auth.token_for(secret, actor) for secret, actor in wanted.items() if secret]
+
+    async def run(self) -> None:
+        """Until it is cancelled, or one of its parts fails."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.follower.run())
+            tasks.create_task(self._settle_databases())
+            tasks.create_task(self.readings.follow_latest(self.kafka))
+            with self.changes.watch(signals.ANY_FACT) as event:
+                while not (self.follower.caught_up and self.state.timeline):
+                    await signals.changed(event)
+            for work in self._once_caught_up():
+                tasks.create_task(work)
+            await asyncio.gather(*map(self._create, self.own_tokens()))
+            if not self.state.tokens:
+                raise CannotStart("No token exists yet, so no one could sign in; set ROTA_ADMIN_TOKEN.")
+            self.ready = True
+            self.changes.fire(signals.ANY_FACT)
+
+    def _once_caught_up(self) -> list[Coroutine[Any, Any, None]]:
+        return [self.output.run(self.kafka), self.output.tidy(), self.readings.follow_samples(self.kafka)]
+
+    async def _create(self, token: Token) -> None:
+        while token.hash not in self.state.tokens:
+            if token.hash in self.state.revoked:
+                log.warning("The %s token in this gateway's settings was revoked.", token.actor.role)
+                return
+            envelope = self.commands.envelope(secrets.token_hex(12), Actor(self.settings.admin_user, "admin"))
+            try:
+                await self.commands.send(envelope, envelope.pack(CreateToken(token)))
+            except Problem as problem:
+                # A conflict means that another gateway was first.
+                if problem.status < 500 and token.hash not in self.state.tokens.keys() | self.state.revoked:
+                    raise CannotStart(f"The {token.actor.role} token was refused: {problem}") from None
+
+    async def _settle_databases(self) -> None:
+        while True:
+            await asyncio.sleep(SETTLE_SECONDS)
+            for path in (self.recorder.path, self.readings.path):
+                with suppress(sqlite3.OperationalError):  # a full disk, which the writers report
+                    await asyncio.to_thread(settle, path)
+
+    def _note_revocations(self, batch: list[Fact]) -> None:
+        if self.changes:
+            for fact in batch:
+                if type(fact) is TokenRevoked:
+                    self.changes.fire(signals.token(fact.id))
+
+    def stop(self) -> None:
+        """Let requests that only wait answer now."""
+        self.stopping = True
+        self.changes.fire(signals.STOPPING)
+
+    async def close(self) -> None:
+        await self.workers.close()
+        await self.viewings.finish()
+        self._producer.close(0)
+        self.follower.close()
+        self.readings.close()

@@ -1,0 +1,229 @@
+"""Fold the journal's records into the live state and the history database."""
+
+import hashlib
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rota.api.stores.database import open_database
+from rota.api.stores.history import SCHEMA, VERSION, HistoryStore
+from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
+from rota.projections import snapshot, views
+from rota.projections.apply import apply
+from rota.projections.archive import archive
+from rota.projections.history import Finished, History
+from rota.projections.journal import Acceptor
+from rota.projections.state import State
+from rota.schemas import codec, facts
+from rota.schemas.facts import Fact, Outcome
+
+CHECKPOINT_FACTS = 50_000
+"""About the most that a start, or a look at the past, replays."""
+CHECKPOINT_BYTES_PER_FACT = 100
+"""A large state is saved less often, so that checkpoints stay a fixed share of the work."""
+MAX_UNWRITTEN_FACTS = 4096
+RECENT_PAGES = 8
+KEYED = "key-"
+"""Starts the id of a command that a client may ask about again. Only those outcomes are indexed."""
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def digest(value: bytes) -> bytes:
+    return hashlib.sha256(value).digest()
+
+
+def replay(state: State, history: History, numbered: Iterable[tuple[int, Fact]], until: int) -> None:
+    """Bring a checkpoint forward over stored facts."""
+    stored_already = Finished()
+    for position, fact in numbered:
+        if position > until:
+            break
+        apply(state, fact)
+        history.take(state, fact, stored_already)
+        if position % PAGE_FACTS == 0:
+            stored_already = Finished()
+
+
+class Recorder:
+    """Rows are gathered in memory, and written with the reader's place in one transaction by `flush`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._store = HistoryStore(open_database(path, VERSION, SCHEMA))
+        try:
+            self._resume()
+        except BaseException:
+            self._store.close()
+            raise
+        self._finished = Finished()
+        self._rows: dict[str, list[tuple[Any, ...]]] = {}
+        self._outcomes: dict[str, tuple[int, Outcome]] = {}
+        self._owners: dict[int, Owner] = {}
+        """Of experiments submitted since the last flush."""
+        self._last_record = b""
+        self._abandoned = False
+        self._recent: deque[Page] = deque(maxlen=RECENT_PAGES)
+        self._notes: dict[type, Callable[[Any], None]] = {
+            facts.ExperimentSubmitted: self._note_submission,
+            facts.ExperimentArchived: self._note_archive,
+            facts.CommandDone: self._note_outcome,
+            facts.ErrandDone: self._note_errand,
+        }
+
+    def _resume(self) -> None:
+        place = self._store.place()
+        position = place.position if place else 0
+        self.acceptor = place.acceptor if place else Acceptor()
+        self.digest = place.digest if place else b""
+        saved = self._store.checkpoint_position(position)
+        self.state, self.history = self._store.checkpoint(saved)
+        replay(self.state, self.history, self._store.facts(saved + 1), position)
+        if self.state.position != position:
+            raise codec.Malformed(f"it ends at fact {self.state.position}, and should at {position}")
+        self._checkpoint_due = saved + CHECKPOINT_FACTS
+        self._written = (position, self.acceptor.offset)
+        self._open = OpenPage(position - position % PAGE_FACTS + 1)
+        if position % PAGE_FACTS and (last := self._store.page(position)):
+            self._open.add(last.facts)
+            self._open.page.owners.update(last.owners)
+
+    @property
+    def unwritten(self) -> bool:
+        return self._written[1] != self.acceptor.offset and not self._abandoned
+
+    def take(self, offset: int, value: bytes) -> list[Fact]:
+        """Fold one record, and return its accepted facts. After an exception, call `abandon`."""
+        batch = self.acceptor.read(offset, value)
+        self._last_record = value
+        done = 0
+        while done < len(batch):
+            run = batch[done : done + self._open.room]
+            self._fold(run)
+            done += len(run)
+        if self.state.position >= self._checkpoint_due:
+            self._checkpoint()
+        if self.state.position - self._written[0] >= MAX_UNWRITTEN_FACTS:
+            self.flush()
+        return batch
+
+    def _fold(self, run: list[Fact]) -> None:
+        self._open.add(run)
+        state, take, finished, notes = self.state, self.history.take, self._finished, self._notes
+        for fact in run:
+            if note := notes.get(type(fact)):
+                note(fact)
+            apply(state, fact)
+            take(state, fact, finished)
+        if not self._open.room:
+            self._add_page()
+            self._recent.append(self._open.page)
+            self._open = OpenPage(state.position + 1)
+
+    # Each note is taken before its fact is applied.
+
+    def _note_submission(self, fact: facts.ExperimentSubmitted) -> None:
+        self._owners[fact.experiment] = (fact.user, fact.spec.project)
+        self._add("experiments", fact.experiment, fact.user, fact.spec.project, fact.spec.name, fact.at)
+
+    def _note_archive(self, fact: facts.ExperimentArchived) -> None:
+        experiment, position = self.state.experiments.get(fact.experiment), self.state.position + 1
+        if experiment is None or experiment.outcome is None:
+            return  # `apply` will refuse it
+        summary = views.summary(experiment, views.hindsight(experiment), False)
+        nodes = f" {' '.join(experiment.nodes)} "
+        self._add("summaries", experiment.id, position, experiment.outcome, nodes, _encode(summary))
+        self._add("archives", position, _encode(archive(experiment)))
+
+    def _note_outcome(self, fact: facts.CommandDone) -> None:
+        # A late copy of a command that the scheduler has forgotten is refused as stale. The first outcome stands.
+        if fact.command.startswith(KEYED) and not (
+            fact.outcome.status == "stale" and self.outcome(fact.command)
+        ):
+            self._outcomes[fact.command] = (self.state.position + 1, fact.outcome)
+
+    def _note_errand(self, fact: facts.ErrandDone) -> None:
+        self._add("errands", fact.id, fact.node, _encode(fact))
+
+    def _add(self, table: str, *row: object) -> None:
+        self._rows.setdefault(table, []).append(row)
+
+    def _add_page(self) -> None:
+        self.open_page()
+        *index, data = self._open.row()
+        self._add("pages", *index)
+        self._add("page_data", index[0], data)
+
+    def _checkpoint(self) -> None:
+        state, history = snapshot.dump(self.state), _encode(self.history)
+        position = self.state.position
+        self._add(
+            "checkpoints", position, snapshot.VERSION, zlib.compress(state, 1), zlib.compress(history, 1)
+        )
+        spacing = max(CHECKPOINT_FACTS, (len(state) + len(history)) // CHECKPOINT_BYTES_PER_FACT)
+        self._checkpoint_due = position + spacing
+
+    def open_page(self) -> Page:
+        """The newest facts, straight from memory."""
+        page = self._open.page
+        for number in self._open.unowned():
+            if owner := self.owner(number):
+                page.owners[number] = owner
+        return page
+
+    def recent_page(self, position: int) -> Page | None:
+        """A full page that is still in memory, where followers who are a little behind find it."""
+        return next((page for page in self._recent if 0 <= position - page.first < PAGE_FACTS), None)
+
+    def owner(self, experiment: int) -> Owner | None:
+        if live := self.state.experiments.get(experiment):
+            return live.user, live.spec.project
+        return self._owners.get(experiment) or self._store.owner(experiment)
+
+    def outcome(self, command: str) -> tuple[int, Outcome] | None:
+        return self._outcomes.get(command) or self._store.outcome(command)
+
+    def store(self) -> HistoryStore:
+        """The database, holding all that has been folded."""
+        self.flush()
+        return self._store
+
+    def flush(self) -> None:
+        if not self.unwritten:
+            return
+        if self._open.page.facts and self.state.position > self._written[0]:
+            self._add_page()
+        finished, self._finished = self._finished, Finished()
+        for position, fact in finished.verdicts:
+            for start, stop in fact.indices:
+                self._add("verdicts", fact.experiment, fact.group, start, position, stop, fact.message)
+        self._rows.setdefault("holdings", []).extend(finished.holdings)
+        self._rows.setdefault("attempts", []).extend(
+            (record.experiment, record.group, record.index, position, _encode(record))
+            for position, record in finished.attempts
+        )
+        self._rows["outcomes"] = [
+            (key, at, _encode(outcome)) for key, (at, outcome) in self._outcomes.items()
+        ]
+        self.digest = digest(self._last_record)
+        self._rows["place"] = [(1, self.state.position, codec.encode(self.acceptor), self.digest)]
+        with self._store.db as db:
+            for table, rows in self._rows.items():
+                if rows:
+                    db.executemany(
+                        f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows
+                    )
+        self._rows, self._outcomes, self._owners = {}, {}, {}
+        self._written = (self.state.position, self.acceptor.offset)
+
+    def abandon(self) -> None:
+        """Write no more: a batch was folded only in part."""
+        self._abandoned = True
+
+    def close(self) -> None:
+        """What was not flushed is read from the journal again at the next start."""
+        self._store.close()

@@ -1,0 +1,148 @@
+"""Tokens, browser sessions and policy."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from rota.api import auth
+from rota.api.call import Call
+from rota.api.problems import Problem
+from rota.api.routing import Routes
+from rota.schemas import codec, commands, views
+from rota.schemas.bounds import Name
+from rota.schemas.ids import Role
+from rota.schemas.policy import CLUSTER, Actor, Policy, Token, project_scope, user_scope
+from rota.schemas.units import parse_duration, parse_size, quote
+
+routes = Routes()
+
+MAX_PROJECTS = 100
+SESSION_SECONDS = 30 * 86_400
+
+_POLICY_READERS: dict[str, tuple[Callable[[str], float], str]] = {
+    "weight": (float, "a number from 0.000001 to 1000000"),
+    "max_gpus": (float, "a number that is not negative"),
+    "max_cpus": (float, "a number that is not negative"),
+    "max_priority": (int, "a whole number"),
+    "default_time_limit": (parse_duration, "a duration such as 15m, 1h30m or 2d"),
+    "max_time_limit": (parse_duration, "a duration such as 15m, 1h30m or 2d"),
+    "default_memory": (parse_size, "a size such as 512M or 8G"),
+}
+
+
+class TokenRequest(Struct, forbid_unknown_fields=True):
+    user: Name
+    role: Role
+    projects: Annotated[list[Name], Meta(max_length=MAX_PROJECTS)] = []
+
+
+class PolicyChange(Struct, forbid_unknown_fields=True):
+    set: dict[str, str | int | float | None]
+    """Each value as it is typed, such as `2h` or `8G`. Null unsets the key."""
+    user: Name | None = None
+    project: Name | None = None
+
+
+def _info(token: Token) -> tuple[str, str, Role, list[str]]:
+    return token.id, token.actor.user, token.actor.role, list(token.actor.projects)
+
+
+@routes.get("/v1/tokens", "admin")
+async def list_tokens(call: Call) -> list[views.TokenInfo]:
+    """List the tokens that work. Their secrets are kept nowhere."""
+    auth.require_all_projects(call.actor)
+    return [views.TokenInfo(*_info(token)) for token in call.gateway.state.tokens.values()]
+
+
+@routes.post("/v1/tokens", "admin", status=201)
+async def create_token(call: Call, body: TokenRequest) -> views.NewToken:
+    """Create a token. Its secret is in this answer only."""
+    envelope = await call.envelope()
+    secret = f"rota_{call.derive_secret(envelope)}"
+    token = auth.token_for(secret, Actor(body.user, body.role, tuple(dict.fromkeys(body.projects))))
+    await call.gateway.commands.send(envelope, envelope.pack(commands.CreateToken(token)))
+    if token.hash not in call.gateway.state.tokens:
+        raise Problem(
+            409, "This Idempotency-Key made a token that is revoked or was another's; use a new key."
+        )
+    return views.NewToken(*_info(token), secret)
+
+
+@routes.delete("/v1/tokens/{token}", "admin")
+async def revoke_token(call: Call) -> views.Changed:
+    """Revoke a token by its id, and close its sockets."""
+    return await call.change(commands.RevokeToken(call.name("token")))
+
+
+@routes.post("/v1/session", "viewer", status=204)
+async def sign_in(call: Call) -> Response:
+    """Give the browser a cookie that stands for this token, on this origin only."""
+    response, request = Response(status_code=204), call.request
+    response.set_cookie(
+        auth.cookie_name(request),
+        auth.secret_of(request),
+        SESSION_SECONDS,
+        path="/v1",
+        secure=request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:"),
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+@routes.delete("/v1/session", "viewer", status=204)
+async def sign_out(call: Call) -> Response:
+    """Take the browser's cookie away."""
+    response = Response(status_code=204)
+    response.delete_cookie(auth.cookie_name(call.request), path="/v1", httponly=True, samesite="strict")
+    return response
+
+
+@routes.get("/v1/policy")
+async def show_policy(call: Call) -> views.Policies:
+    """The policy keys that are set, for the cluster, each user and each project."""
+    policies, actor = call.gateway.state.policies, call.actor
+
+    def of(prefix: str) -> dict[str, Policy]:
+        return {
+            scope.removeprefix(prefix): policy
+            for scope, policy in policies.items()
+            if scope.startswith(prefix)
+        }
+
+    return views.Policies(
+        policies.get(CLUSTER, Policy()),
+        {
+            user: policy
+            for user, policy in of(user_scope("")).items()
+            if not actor.projects or user == actor.user
+        },
+        {project: policy for project, policy in of(project_scope("")).items() if actor.sees(project)},
+    )
+
+
+@routes.post("/v1/policy", "admin")
+async def set_policy(call: Call, body: PolicyChange) -> views.Changed:
+    """Set or unset policy keys for the cluster, or for one user or project."""
+    if body.user and body.project:
+        raise Problem(422, "A policy is for a user or for a project; name only one.")
+    scope = user_scope(body.user) if body.user else project_scope(body.project) if body.project else CLUSTER
+    values = {key: _policy_value(key, value) for key, value in body.set.items()}
+    unset = [key for key, value in values.items() if value is None]
+    return await call.change(commands.SetPolicy(scope, codec.from_document(values, Policy), unset))
+
+
+def _policy_value(key: str, typed: str | float | None) -> float | None:
+    if key not in _POLICY_READERS:
+        raise Problem(422, f"{quote(key)} is not a policy key; they are {', '.join(_POLICY_READERS)}.")
+    if typed is None:
+        return None
+    read, form = _POLICY_READERS[key]
+    try:
+        value = read(str(typed))
+        codec.from_document({key: value}, Policy)
+    except ValueError:
+        raise Problem(422, f"{key} cannot be {quote(str(typed))}; give {form}.") from None
+    return value

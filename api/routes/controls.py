@@ -1,0 +1,63 @@
+"""Changing submitted work."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from rota.api.call import Call
+from rota.api.routes.experiments import REF
+from rota.api.routing import Routes
+from rota.projections.archive import archive
+from rota.schemas import commands, views
+from rota.schemas.bounds import Whole
+
+routes = Routes()
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    priority: Whole
+
+
+async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
+    ref = await call.ref()
+    experiment = call.gateway.present().experiment(ref.experiment)
+    # One that has ended may have left the scheduler's state by the time this arrives.
+    kept = archive(experiment) if experiment.outcome else None
+    action: Any = kind(experiment=ref.experiment, job=ref.job, archive=kept, **fields)
+    return await call.change(action)
+
+
+@routes.post(f"{REF}/cancel")
+async def cancel(call: Call) -> views.Changed:
+    """Cancel what has not ended."""
+    return await _control(call, commands.Cancel)
+
+
+@routes.post(f"{REF}/pause")
+async def pause(call: Call) -> views.Changed:
+    """Pause jobs. Those that run keep their resources."""
+    return await _control(call, commands.Pause)
+
+
+@routes.post(f"{REF}/unpause")
+async def unpause(call: Call) -> views.Changed:
+    """Let paused jobs go on. From an admin, this also releases a held experiment."""
+    return await _control(call, commands.Unpause)
+
+
+@routes.post(f"{REF}/retry")
+async def retry(call: Call) -> views.Changed:
+    """Queue again what failed, was cancelled or was skipped."""
+    return await _control(call, commands.Retry)
+
+
+@routes.post(f"{REF}/set")
+async def set_priority(call: Call, body: Settings) -> views.Changed:
+    """Change the priority."""
+    return await _control(call, commands.SetPriority, priority=body.priority)
+
+
+@routes.delete("/v1/experiments/{experiment}")
+async def remove(call: Call) -> views.Changed:
+    """Delete a finished experiment's files and logs. Its history stays."""
+    return await _control(call, commands.Remove)

@@ -1,0 +1,84 @@
+"""Who did what, where and when; and whether the record of it holds."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from rota.api.audit import audit_journal
+from rota.api.auth import require_all_projects
+from rota.api.call import Call
+from rota.api.events import Search
+from rota.api.moment import select
+from rota.api.paging import Cursor, FilterQuery, Limit, Number, Paged, Word, whole_number
+from rota.api.problems import Problem
+from rota.api.routing import Routes
+from rota.api.signals import Turns
+from rota.projections import snapshot
+from rota.schemas import views
+from rota.schemas.ids import JobState, Ref
+from rota.streams.kafka.errors import KafkaProblem
+
+routes = Routes()
+
+MAX_EVENTS = 10_000
+
+
+class EventFilter(FilterQuery, kw_only=True):
+    first: Number | None = field(default=None, name="from")
+    ref: Word | None = None
+    type: (
+        Annotated[str, Meta(max_length=2048, description="Types or their beginnings, joined by commas.")]
+        | None
+    ) = None
+    state: JobState | None = None
+
+
+class EventsQuery(EventFilter, kw_only=True):
+    limit: Limit = 1000
+    cursor: Cursor | None = None
+    order: Literal["asc", "desc"] = "asc"
+
+
+async def search_for(call: Call, query: EventFilter) -> Search:
+    ref = None
+    if query.ref:
+        experiment, _, job = query.ref.partition("/")
+        ref = Ref.of(await call.experiment_number(experiment), job or None)
+        if ref.group:
+            select(call.gateway.present().experiment(ref.experiment), ref)
+    return Search(call.filter(query, query.state), ref, query.type)
+
+
+@routes.get("/v1/events")
+async def list_events(call: Call, query: EventsQuery) -> Paged[views.Event]:
+    """List public events. `from` is the first position wanted, or with `order=desc` the last."""
+    search, events, turns = await search_for(call, query), call.gateway.events, Turns()
+    cursor, limit, last = call.cursor(query.cursor), min(query.limit, MAX_EVENTS), call.gateway.state.position
+    position = query.first if cursor is None else whole_number(cursor)
+    if query.order == "asc":
+        step, position = events.forwards, position or 1
+    else:
+        step, position = events.backwards, last if position is None else min(position, last)
+    documents: list[Any] = []
+    while 0 < position <= last:
+        found, position = step(search, position)
+        for each in found:
+            if len(documents) == limit:
+                return Paged(documents, str(each.position))
+            documents.append(events.document(each))
+        await turns.share()
+    return Paged(documents)
+
+
+@routes.get("/v1/audit", when_broken=True)
+async def audit(call: Call) -> views.Audit:
+    """Replay the whole journal from Kafka, check every invariant, and compare with this gateway's state."""
+    require_all_projects(call.actor)
+    gateway = call.gateway
+    async with gateway.auditing:
+        await gateway.follower.sync()
+        live = None if gateway.follower.broken else (gateway.state.position, snapshot.dump(gateway.state))
+        try:
+            return await gateway.workers.run(audit_journal, gateway.kafka, live)
+        except KafkaProblem as problem:
+            raise Problem(503, str(problem)) from None

@@ -1,0 +1,144 @@
+"""Reading experiments and jobs."""
+
+import time
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import PlainTextResponse, Response
+
+from rota.api import signals
+from rota.api.call import Call
+from rota.api.moment import ending, select
+from rota.api.paging import (
+    MAX_LIMIT,
+    MAX_POSITION,
+    At,
+    AtQuery,
+    Cursor,
+    FilterQuery,
+    Limit,
+    Paged,
+    PageQuery,
+    Word,
+    whole_number,
+)
+from rota.api.problems import Problem
+from rota.api.questions import cluster, experiments
+from rota.api.routing import Routes
+from rota.schemas import views
+from rota.schemas.ids import ExperimentState, JobState, Ref
+
+routes = Routes()
+
+REF = "/v1/experiments/{experiment}[/jobs/{job}]"
+INLINE_JOBS = 2000
+"""More than this in one answer are rendered in a worker."""
+INLINE_RESULTS = 10_000
+MAX_EXPERIMENTS = 10_000
+MAX_WAIT_SECONDS = 60
+
+
+class ListQuery(FilterQuery, kw_only=True):
+    state: ExperimentState | None = None
+    search: Word | None = None
+    at: At | None = None
+    limit: Limit = 1000
+    cursor: Cursor | None = None
+
+
+class ShowQuery(AtQuery, kw_only=True):
+    limit: Annotated[int, Meta(ge=0, le=MAX_POSITION, description=f"The most jobs, up to {MAX_LIMIT:,}.")] = (
+        1000
+    )
+
+
+class JobsQuery(PageQuery, kw_only=True):
+    group: Word | None = None
+    state: JobState | None = None
+    at: At | None = None
+
+
+class ResultsQuery(PageQuery, kw_only=True):
+    sort: Word | None = None
+    desc: bool = False
+    at: At | None = None
+
+
+class WaitQuery(Struct):
+    timeout: Annotated[float, Meta(ge=0, le=1e9, description=f"Seconds, up to {MAX_WAIT_SECONDS}.")] = 30
+
+
+def _more_jobs_than(call: Call, ref: Ref, count: int) -> bool:
+    spans = select(call.gateway.present().experiment(ref.experiment), ref)
+    return sum(stop - start for _, start, stop in spans) > count
+
+
+@routes.get("/v1/experiments")
+async def list_experiments(call: Call, query: ListQuery) -> Paged[views.ExperimentSummary]:
+    """List experiments, newest first. `since` and `until` go by the time of submission."""
+    wanted, cursor = call.filter(query, query.state, query.search), call.cursor(query.cursor)
+    at_most = MAX_POSITION if cursor is None else whole_number(cursor)
+    return await call.ask(
+        query.at, False, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
+    )
+
+
+@routes.get(f"{REF}/wait")
+async def wait(call: Call, query: WaitQuery) -> views.ExperimentSummary:
+    """Answer as soon as it has ended, or when the time is up, with its state and counts."""
+    gateway, ref = call.gateway, await call.ref()
+    deadline = time.monotonic() + min(query.timeout, MAX_WAIT_SECONDS)
+    with gateway.changes.watch(signals.facts_of(ref.experiment), signals.STOPPING) as event:
+        while True:
+            moment = gateway.present()
+            experiment = moment.experiment(ref.experiment)
+            if ending(experiment, ref) or gateway.stopping or time.monotonic() >= deadline:
+                return experiments.summary(moment, experiment, ref)
+            await signals.changed(event, deadline - time.monotonic())
+
+
+@routes.get(REF)
+async def show(call: Call, query: ShowQuery) -> views.Experiment | views.Job:
+    """Show an experiment or a job. A grid's name gives the experiment with that grid's counts and jobs."""
+    ref, limit = await call.ref(), min(query.limit, MAX_LIMIT)
+    heavy = limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS)
+    return await call.ask(query.at, heavy, experiments.describe, call.actor, ref, limit)
+
+
+@routes.get("/v1/experiments/{experiment}/jobs")
+async def list_jobs(call: Call, query: JobsQuery) -> Paged[views.Job]:
+    """List an experiment's jobs, in the order of its file."""
+    ref = Ref.of((await call.ref()).experiment, query.group)
+    order, _, index = (call.cursor(query.cursor) or "0.0").partition(".")
+    start = (whole_number(order), whole_number(index))
+    heavy = query.limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS)
+    return await call.ask(query.at, heavy, experiments.jobs, call.actor, ref, query.state, query.limit, start)
+
+
+@routes.get(f"{REF}/why")
+async def why(call: Call, query: AtQuery) -> views.Why:
+    """Say why it waits, or what it is doing."""
+    return await call.ask(query.at, False, cluster.why, call.actor, await call.ref())
+
+
+@routes.get(f"{REF}/results")
+async def results(call: Call, query: ResultsQuery) -> Paged[views.Result]:
+    """List each job's parameters beside its last metrics. Sorted by a metric, jobs without it come last."""
+    ref, skipped = await call.ref(), whole_number(call.cursor(query.cursor) or "0")
+    heavy = bool(query.sort or query.limit > INLINE_RESULTS) and _more_jobs_than(call, ref, INLINE_RESULTS)
+    return await call.ask(
+        query.at, heavy, experiments.results, ref, query.sort, query.desc, query.limit, skipped
+    )
+
+
+@routes.get("/v1/experiments/{experiment}/source", media="text/plain")
+async def source(call: Call) -> Response:
+    """The file as it was submitted. It may hold `env` values, so only its owner and admins get it."""
+    number = (await call.ref()).experiment
+    experiment = call.gateway.present().experiment(number)
+    call.require_owner(experiment)
+    if experiment.spec.source is None:
+        raise Problem(
+            404, f"Experiment {number} was not submitted as a file; `rota show {number}` has its jobs."
+        )
+    return PlainTextResponse(experiment.spec.source)

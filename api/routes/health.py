@@ -1,0 +1,68 @@
+"""The gateway about itself."""
+
+from functools import cache
+from importlib.metadata import version
+
+from starlette.responses import PlainTextResponse, Response
+
+from rota.api.call import Call
+from rota.api.problems import Problem
+from rota.api.routing import JSON, Routes, unready
+from rota.projections.views import optional_timestamp
+from rota.schemas import codec, views
+
+routes = Routes()
+
+
+@cache
+def _version() -> str:
+    return version("rota")
+
+
+@routes.get("/healthz", "open", media="text/plain")
+async def health(call: Call) -> Response:
+    """Whether the process is alive."""
+    return PlainTextResponse("ok\n")
+
+
+@routes.get("/readyz", "open", media="text/plain")
+async def readiness(call: Call) -> Response:
+    """Whether it has read the journal, and can answer."""
+    if why := unready(call.gateway):
+        broken = "The gateway has stopped following the journal; see its log."
+        raise Problem(503, broken if call.gateway.follower.broken else why)
+    return PlainTextResponse("ok\n")
+
+
+@routes.get("/metrics", "open", media="text/plain")
+async def metrics(call: Call) -> Response:
+    """This gateway's own health, for Prometheus. It names no user, project, job or node."""
+    from rota.api.metrics import exposition  # only a gateway that is scraped pays for the import
+
+    return Response(exposition(call.gateway), media_type="text/plain; version=0.0.4")
+
+
+@routes.get("/openapi.json", "viewer", media=JSON)
+async def openapi(call: Call) -> Response:
+    """This description."""
+    from rota.api.openapi import describe  # rarely asked for, and slow to import
+
+    return Response(codec.encode(describe(call.request.app.state.endpoints, _version())), media_type=JSON)
+
+
+@routes.get("/v1/status", "agent")
+async def status(call: Call) -> views.Status:
+    """Where the journal stands, who leads, and whose token this is."""
+    recorder, actor = call.gateway.recorder, call.actor
+    claim = recorder.acceptor.claim
+    return views.Status(
+        position=recorder.state.position,
+        timeline=recorder.state.timeline,
+        started_at=optional_timestamp(recorder.history.started_at),
+        leader=claim.leader if claim else None,
+        metrics_url=claim.metrics_url if claim else None,
+        version=_version(),
+        user=actor.user,
+        role=actor.role,
+        projects=list(actor.projects),
+    )

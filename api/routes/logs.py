@@ -1,0 +1,73 @@
+"""A job's output, as its bytes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from rota.api import signals
+from rota.api.call import Call
+from rota.api.gateway import Gateway
+from rota.api.logs import LogReader, choose_attempt, require_logs, require_rank
+from rota.api.moment import require_single_job
+from rota.api.paging import Number
+from rota.api.problems import Problem
+from rota.api.routing import BYTES, Routes
+from rota.schemas.ids import Ref
+
+routes = Routes()
+
+RECHECK_SECONDS = 0.5
+"""While bytes are late, how often to see whether it is time to give up on them."""
+
+
+class LogsQuery(Struct):
+    attempt: Annotated[int, Meta(ge=1, le=2**31, description="Without it, the last.")] | None = None
+    rank: Number | None = None
+    offset: Number = 0
+    tail: Annotated[int, Meta(ge=0, le=2**53, description="Only this many last lines.")] | None = None
+
+
+@routes.get("/v1/experiments/{experiment}/jobs/{job}/logs", media=BYTES)
+async def read_logs(call: Call, query: LogsQuery) -> Response:
+    """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0."""
+    gateway, ref = call.gateway, await call.ref()
+    moment = gateway.present()
+    experiment = moment.experiment(ref.experiment)
+    group, index = require_single_job(experiment, ref)
+    require_logs(gateway, experiment.id)
+    records = moment.attempts(group, index, index + 1).get(index, [])
+    record = choose_attempt(records, query.attempt)
+    if record is None and query.attempt is not None:
+        raise Problem(404, f"{ref} has no attempt {query.attempt}; it has had {len(records)}.")
+    gateway.viewings.record(call.actor, ref, experiment.spec.project, "logs")
+    if record is None:
+        return Response(media_type=BYTES)
+    require_rank(str(ref), record, query.rank or 0)
+    reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
+    return StreamingResponse(_stream(gateway, reader, ref, query.tail), media_type=BYTES)
+
+
+async def _stream(gateway: Gateway, reader: LogReader, ref: Ref, tail: int | None) -> AsyncIterator[bytes]:
+    arrived = asyncio.Event()
+
+    def note(job: Ref) -> None:
+        if job == ref:
+            arrived.set()
+
+    with signals.subscribed(gateway.output.listeners, note):
+        if tail is not None:
+            while reader.awaits_bytes:
+                await signals.changed(arrived, RECHECK_SECONDS)
+            await reader.skip_to_last(tail)
+        end = reader.end
+        while reader.offset < end:
+            if data := reader.read(end):
+                yield data
+                await asyncio.sleep(0)
+            elif reader.ended:
+                await signals.changed(arrived, RECHECK_SECONDS)
+            else:
+                return

@@ -1,0 +1,80 @@
+"""What jobs and nodes have used over time, and the metrics that jobs report."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from rota.api import series
+from rota.api.call import Call
+from rota.api.moment import require_single_job
+from rota.api.paging import Paged, PageQuery, Time, bad_cursor
+from rota.api.problems import Problem
+from rota.api.routes.experiments import REF
+from rota.api.routing import Routes
+from rota.api.series import FOREVER, Stretch
+from rota.api.stores.series import Row, node_key
+from rota.schemas import views
+
+T = TypeVar("T")
+
+routes = Routes()
+
+MAX_POINTS = 10_000
+
+
+class SeriesQuery(PageQuery, kw_only=True):
+    since: Time | None = None
+    until: Time | None = None
+
+
+async def _page(call: Call, query: SeriesQuery, stretch: Stretch, read: Callable[[Row], list[T]]) -> Paged[T]:
+    """A page ends with a whole sample, so it may pass the limit by the ranks of one node."""
+    stretch = stretch.narrowed(call.time("since", query.since), call.time("until", query.until))
+    if cursor := call.cursor(query.cursor):
+        stretch = stretch._replace(after=_place(cursor))
+    points: list[T] = []
+    async for row in series.rows_of(call.gateway, stretch):
+        points += read(row)
+        if len(points) >= min(query.limit, MAX_POINTS):
+            return Paged(points, f"{row.time!r}_{row.node}")
+    return Paged(points)
+
+
+def _place(cursor: str) -> tuple[float, str]:
+    time, _, node = cursor.partition("_")
+    try:
+        if math.isfinite(float(time)):
+            return float(time), node
+    except ValueError:
+        pass
+    raise bad_cursor()
+
+
+@routes.get(f"{REF}/resources")
+async def rank_series(call: Call, query: SeriesQuery) -> Paged[views.RankPoint]:
+    """List what its ranks used, oldest first: every sample of recent hours, and five-minute means before."""
+    gateway, ref = call.gateway, await call.ref()
+    experiment = gateway.present().experiment(ref.experiment)
+    stretch = series.stretch_of(gateway, experiment, ref)
+    gateway.viewings.record(call.actor, ref, experiment.spec.project, "resources")
+    return await _page(
+        call, query, stretch, lambda row: series.rank_points(row.time, row.sample().ranks, ref)
+    )
+
+
+@routes.get("/v1/nodes/{node}/resources")
+async def node_series(call: Call, query: SeriesQuery) -> Paged[views.NodePoint]:
+    """List a node's readings, oldest first."""
+    name, gateway = call.name("node"), call.gateway
+    if name not in gateway.state.nodes and gateway.readings.series.last(node_key(name), FOREVER) is None:
+        raise Problem(404, f"There is no node {name}; `rota nodes` lists them.")
+    stretch = Stretch(node_key(name), (0.0, ""), FOREVER, [])
+    return await _page(call, query, stretch, lambda row: [series.node_point(row, not call.actor.projects)])
+
+
+@routes.get("/v1/experiments/{experiment}/jobs/{job}/curves")
+async def curves(call: Call) -> dict[str, list[views.CurvePoint]]:
+    """Each metric that a job has reported, thinned evenly to at most 2,000 points."""
+    ref = await call.ref()
+    require_single_job(call.gateway.present().experiment(ref.experiment), ref)
+    return await series.curves_of(call.gateway, str(ref))

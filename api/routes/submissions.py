@@ -1,0 +1,70 @@
+"""New experiments."""
+
+import asyncio
+from typing import NamedTuple
+
+from rota.api.call import Call
+from rota.api.commands import Done, Envelope
+from rota.api.problems import Problem
+from rota.api.routing import JSON, Routes
+from rota.scheduler import explain
+from rota.schemas import views
+from rota.schemas.commands import Submit
+from rota.schemas.loader import Invalid, from_json
+
+routes = Routes()
+
+MAX_EXPERIMENT_BYTES = 32 << 20
+INLINE_BYTES = 256 * 1024
+"""A larger document is checked in a worker, where it holds up no other request."""
+
+
+class Packed(NamedTuple):
+    values: list[bytes]
+    code: str | None
+
+
+def pack_submission(envelope: Envelope, body: bytes) -> Packed:
+    try:
+        spec = from_json(body)
+    except Invalid as error:
+        raise Problem(422, str(error)) from None
+    return Packed(envelope.pack(Submit(spec)), spec.workspace.code)
+
+
+@routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
+async def submit(call: Call) -> views.Submitted:
+    """Submit an experiment: the keys of its file, as JSON. The answer comes once the journal holds it."""
+    gateway, body = call.gateway, await call.body()
+    envelope = await call.envelope()
+    if done := gateway.commands.recall(envelope):
+        return _submitted(call, done)
+    if len(body) <= INLINE_BYTES:
+        values, code = pack_submission(envelope, body)
+    else:
+        values, code = await gateway.workers.run(pack_submission, envelope, body)
+    await _require_code(call, code)
+    return _submitted(call, await gateway.commands.send(envelope, values))
+
+
+@routes.post("/v1/experiments/{experiment}/rerun", status=201)
+async def rerun(call: Call) -> views.Submitted:
+    """Submit an experiment again, with its original code."""
+    number = (await call.ref()).experiment
+    original = call.gateway.present().experiment(number)
+    call.require_owner(original)
+    await _require_code(call, original.spec.workspace.code)
+    return _submitted(call, await call.command(Submit(original.spec, rerun_of=number)))
+
+
+async def _require_code(call: Call, digest: str | None) -> None:
+    if digest and await asyncio.to_thread(call.gateway.blobs.size, digest) is None:
+        raise Problem(
+            422, f"The experiment's code is not on the gateway; first PUT it to /v1/blobs/{digest}."
+        )
+
+
+def _submitted(call: Call, done: Done) -> views.Submitted:
+    state, number = call.gateway.state, done.outcome.experiment or 0
+    live = state.experiments.get(number)
+    return views.Submitted(number, explain.warnings(state, live) if live and not live.outcome else [])

@@ -1,0 +1,50 @@
+"""Who has held and used what."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+from rota.api.call import Call
+from rota.api.paging import FilterQuery
+from rota.api.questions import cluster
+from rota.api.questions.experiments import matches
+from rota.api.routing import Routes
+from rota.api.stores.history import Filter, HistoryStore
+from rota.projections import usage
+from rota.projections.usage import Tally
+from rota.schemas import views
+from rota.schemas.ids import ExperimentState
+
+routes = Routes()
+
+
+class UsageQuery(FilterQuery, kw_only=True):
+    by: Literal["user", "project"] = "user"
+    state: ExperimentState | None = None
+
+
+def _stored(path: Path, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
+    with closing(HistoryStore.reading(path)) as store:
+        return store.usage(wanted, live, position)
+
+
+@routes.get("/v1/usage")
+async def show_usage(call: Call, query: UsageQuery) -> list[views.UsageRow]:
+    """Hours allocated and used, between two times. A run that crosses either counts in proportion."""
+    wanted, moment = call.filter(query, query.state), call.gateway.present()
+    state, owners = moment.state, wanted._replace(since=None, until=None, node=None)
+    until = moment.now if wanted.until is None else min(wanted.until, moment.now)
+    held = usage.under_way(state, wanted.since, until, wanted.node)
+    tallies = [tally for experiment, tally in held if matches(experiment, owners)]
+    idle = [
+        gpu
+        for gpu in cluster.idle_gpus(moment, call.actor)
+        if wanted.node in (None, gpu.node)
+        and matches(state.experiments[state.attempts[gpu.job].experiment], owners)
+    ]
+    live: dict[int, str] = (
+        {each.id: each.state for each in state.experiments.values()} if wanted.state else {}
+    )
+    tallies += await asyncio.to_thread(_stored, call.gateway.history_path(), wanted, live, state.position)
+    return usage.rows(tallies, idle if until == moment.now else [], query.by)

@@ -1,0 +1,108 @@
+"""The whole cluster, live."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import asdict
+
+from rota.api.feeds import Feed
+from rota.api.forecasts import LIST_SECONDS
+from rota.api.gateway import Gateway
+from rota.api.moment import Moment
+from rota.api.paging import MAX_POSITION
+from rota.api.questions import cluster, experiments
+from rota.api.routing import Routes
+from rota.api.signals import subscribed
+from rota.api.sockets.socket import Socket, text_of
+from rota.api.stores.history import Filter
+from rota.api.stores.pages import nodes_of
+from rota.projections import views as show
+from rota.schemas import facts, views
+from rota.schemas.policy import Actor
+
+routes = Routes()
+
+EXPERIMENTS_SHOWN = 200
+
+_SILENT = (facts.NodeReported, facts.JobViewed, facts.ExperimentArchived, facts.TaskStarted, facts.TaskEnded)
+
+
+@routes.socket("/v1/ws/cluster")
+async def follow_cluster(socket: Socket) -> None:
+    """`{type: "snapshot", cluster, experiments}`, and then a `{type: "change"}` for each change.
+
+    A change has the fields of a cluster, with only the nodes that changed; and `removed_nodes` and `experiments`.
+    """
+    await socket.follow(("cluster", socket.actor.projects), lambda: ClusterFeed(socket.gateway, socket.actor))
+
+
+class ClusterFeed(Feed):
+    """Of its actor only the projects matter."""
+
+    def __init__(self, gateway: Gateway, actor: Actor) -> None:
+        super().__init__()
+        self._gateway, self._actor = gateway, actor
+        self._nodes: set[str] = set()
+        self._experiments: set[int] = set()
+        self._stale = self._stale_nodes(gateway.present())
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with (
+            subscribed(self._gateway.follower.listeners, self._note_facts),
+            subscribed(self._gateway.readings.node_listeners, self._note_reading),
+        ):
+            yield
+
+    def _note_facts(self, batch: list[facts.Fact]) -> None:
+        for fact in batch:
+            if type(fact) not in _SILENT:
+                self._nodes.update(nodes_of(fact))
+                if isinstance(fact, facts.ExperimentFact):
+                    self._experiments.add(fact.experiment)
+        if self._nodes or self._experiments:
+            self.touched.set()
+
+    def _note_reading(self, node: str) -> None:
+        if node in self._gateway.state.nodes:
+            self._nodes.add(node)
+            self.touched.set()
+
+    def snapshot(self) -> str:
+        moment = self._gateway.present()
+        newest = experiments.summaries(
+            moment, Filter(self._actor.projects), EXPERIMENTS_SHOWN, MAX_POSITION
+        ).items
+        return text_of(
+            {"type": "snapshot", "cluster": cluster.cluster(moment, self._actor), "experiments": newest}
+        )
+
+    def change(self) -> str | None:
+        moment = self._gateway.present()
+        stale = self._stale_nodes(moment)
+        nodes, changed = self._nodes | (stale - self._stale), self._summaries(moment)
+        self._nodes, self._experiments, self._stale = set(), set(), stale
+        if not (nodes or changed):
+            return None
+        present = cluster.cluster(moment, self._actor, [name for name in nodes if name in moment.state.nodes])
+        removed = sorted(nodes - moment.state.nodes.keys())
+        return text_of(
+            {"type": "change", **asdict(present), "removed_nodes": removed, "experiments": changed}
+        )
+
+    def _summaries(self, moment: Moment) -> list[views.ExperimentSummary]:
+        deadline, removed = time.monotonic() + LIST_SECONDS, moment.history.removed
+        return [
+            show.summary(each, moment.forecasts.of(each, moment.now, deadline), each.id in removed)
+            for each in map(moment.experiment, sorted(self._experiments, reverse=True))
+            if self._actor.sees(each.spec.project)
+        ]
+
+    @staticmethod
+    def _stale_nodes(moment: Moment) -> set[str]:
+        """No record tells that a reading has grown old, so it is looked for."""
+        readings = moment.readings.latest.items()
+        return {
+            name for name, latest in readings if latest.is_stale(moment.now) and name in moment.state.nodes
+        }

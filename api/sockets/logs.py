@@ -1,0 +1,176 @@
+"""Output, live: of one job, or of all the jobs of a grid or an experiment."""
+
+import asyncio
+import base64
+from collections.abc import Iterator
+
+from rota.api import signals
+from rota.api.feeds import TooSlow
+from rota.api.logs import LogReader, choose_attempt, require_logs, require_rank
+from rota.api.moment import covers, ending, find_group, select, single_job
+from rota.api.problems import Problem
+from rota.api.routes.logs import RECHECK_SECONDS, LogsQuery
+from rota.api.routing import Routes
+from rota.api.signals import Turns
+from rota.api.sockets.socket import REF, Socket, text_of
+from rota.projections.experiment import job_state
+from rota.projections.history import AttemptRecord
+from rota.schemas.facts import AttemptPlaced, ExperimentFact, Fact, RankEnded
+from rota.schemas.ids import Ref
+
+routes = Routes()
+
+MAX_OPEN_JOBS = 100_000
+"""Jobs whose output is not yet all sent. A client that lets more pile up is closed."""
+_JOBS_AT_ONCE = 256
+
+
+@routes.socket(f"{REF}/logs")
+async def follow_logs(socket: Socket, query: LogsQuery) -> None:
+    """The output so far, then live, then `{type: "end", state}`.
+
+    Each message is `{type: "log", job, attempt, rank, offset, next, text | base64}`. To resume one rank,
+    give its `attempt`, its `rank`, and the last `next` as `offset`.
+    """
+    gateway, ref = socket.gateway, await socket.ref()
+    experiment = gateway.present().experiment(ref.experiment)
+    require_logs(gateway, experiment.id)
+    follower = _Follower(socket, ref, query)
+    follower.check()
+    gateway.viewings.record(socket.actor, ref, experiment.spec.project, "logs")
+    with (
+        signals.subscribed(gateway.follower.listeners, follower.note_facts),
+        signals.subscribed(gateway.output.listeners, follower.note_output),
+    ):
+        await socket.accept()
+        await follower.send_backlog()
+        await socket.send(text_of({"type": "end", "state": await follower.send_until_ended()}))
+
+
+class _Follower:
+    """It reads the files at its client's pace, so nothing queues up for a slow one."""
+
+    def __init__(self, socket: Socket, ref: Ref, query: LogsQuery) -> None:
+        self._socket, self._gateway, self._ref, self._query = socket, socket.gateway, ref, query
+        self._began = socket.gateway.state.position
+        self._open: dict[str, list[LogReader]] = {}
+        """By the job's name."""
+        self._due: dict[str, None] = {}
+        self._woken = asyncio.Event()
+        self._turns = Turns()
+        self._wanted_attempt: AttemptRecord | None = None
+
+    def check(self) -> None:
+        """Refuse an attempt or a rank that one job will never have."""
+        moment, query = self._gateway.present(), self._query
+        experiment = moment.experiment(self._ref.experiment)
+        self._single = job = single_job(experiment, self._ref)
+        if job:
+            records = moment.attempts(job[0], job[1], job[1] + 1).get(job[1], [])
+            if record := choose_attempt(records, query.attempt):
+                require_rank(str(self._ref), record, query.rank or 0)
+            elif query.attempt and ending(experiment, self._ref):
+                raise Problem(404, f"{self._ref} has no attempt {query.attempt}; it has had {len(records)}.")
+
+    def note_facts(self, batch: list[Fact]) -> None:
+        ref, history = self._ref, self._gateway.recorder.history
+        for fact in batch:
+            if isinstance(fact, ExperimentFact) and fact.experiment == ref.experiment:
+                self._woken.set()
+                if isinstance(fact, AttemptPlaced | RankEnded) and covers(ref, fact.job):
+                    name, record = fact.job.partition("/")[2], history.open.get(fact.job)
+                    if isinstance(fact, AttemptPlaced) and record and record.number == fact.attempt:
+                        self._add(record, name, 0)
+                    self._note(name)
+
+    def note_output(self, job: Ref) -> None:
+        if job.experiment == self._ref.experiment:
+            self._note(job.job or "")
+
+    def _note(self, name: str) -> None:
+        if name in self._open:
+            self._due[name] = None
+            self._woken.set()
+
+    def _add(self, record: AttemptRecord, name: str, offset: int) -> list[LogReader]:
+        query = self._query
+        if query.attempt not in (None, record.number):
+            return []
+        if query.attempt and self._single:
+            self._wanted_attempt = record
+        ranks = [rank for rank in range(len(record.ranks)) if query.rank in (None, rank)]
+        readers = [LogReader(self._gateway, record, name, rank, offset) for rank in ranks]
+        self._open.setdefault(name, []).extend(readers)
+        self._open[name].sort(key=lambda reader: reader.record.number)
+        return readers
+
+    async def send_backlog(self) -> None:
+        for name, record in self._earlier_attempts():
+            if record:
+                for reader in self._add(record, name, self._query.offset):
+                    if self._query.tail is not None:
+                        await reader.skip_to_last(self._query.tail)
+                if not await self._send_job(name):
+                    self._due[name] = None
+            await self._turns.share()
+
+    def _earlier_attempts(self) -> Iterator[tuple[str, AttemptRecord | None]]:
+        """Of each job, the one wanted among those placed before this began. `note_facts` has the later ones."""
+        present, number = self._gateway.present, self._ref.experiment
+        for group, start, stop in select(present().experiment(number), self._ref):
+            for low in range(start, stop, _JOBS_AT_ONCE):
+                # `group` is the live one for as long as it has an attempt under way.
+                attempts = present().attempts(group, low, min(stop, low + _JOBS_AT_ONCE))
+                yield "", None
+                for index, records in sorted(attempts.items()):
+                    earlier = [record for record in records if record.position <= self._began]
+                    yield group.spec.job_name(group.name, index), choose_attempt(earlier, self._query.attempt)
+
+    async def send_until_ended(self) -> str:
+        """Returns the state in which it ended."""
+        while True:
+            due, self._due = self._due, {}
+            late = [name for name in due if not await self._send_job(name)]
+            self._due |= dict.fromkeys(late)
+            if not self._open and (state := self._ending()):
+                return state
+            await signals.changed(self._woken, RECHECK_SECONDS if late else None)
+
+    def _ending(self) -> str | None:
+        moment = self._gateway.present()
+        experiment = moment.experiment(self._ref.experiment)
+        if self._wanted_attempt and self._single:  # it is over, though its job may go again
+            return job_state(find_group(experiment, self._ref), self._single[1], moment.state.attempts)
+        return ending(experiment, self._ref)
+
+    async def _send_job(self, name: str) -> bool:
+        """Send what is here. False when bytes that should be here are late."""
+        if len(self._open) > MAX_OPEN_JOBS:
+            raise TooSlow
+        on_time, readers = True, self._open.get(name, [])
+        for reader in list(readers):
+            end = reader.end  # so that a job that never stops writing takes turns with the others
+            while (offset := reader.offset) < end and (data := reader.read(end)):
+                await self._socket.send(_message(reader, offset, data))
+                await self._turns.share()
+            if reader.finished:
+                readers.remove(reader)
+            elif reader.offset < end:
+                on_time = False
+        if not readers:
+            self._open.pop(name, None)
+        return on_time
+
+
+def _message(reader: LogReader, offset: int, data: bytes) -> str:
+    try:
+        content = {"text": data.decode()}
+    except UnicodeDecodeError as error:
+        if error.reason == "unexpected end of data" and error.start:  # the rest of the character comes next
+            reader.offset -= len(data) - error.start
+            content = {"text": data[: error.start].decode()}
+        else:
+            content = {"base64": base64.b64encode(data).decode()}
+    record = reader.record
+    where = {"job": f"{record.experiment}/{reader.job}", "attempt": record.number, "rank": reader.rank}
+    return text_of({"type": "log", **where, "offset": offset, "next": reader.offset, **content})

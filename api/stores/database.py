@@ -1,0 +1,48 @@
+"""SQLite files that hold a cache: quick to write, whole after a crash, and marked with their format."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from rota.api.problems import CannotStart
+
+_CACHE_KIB = 4096
+_MAX_LOG_BYTES = 32 << 20
+
+
+def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
+    """Create the file if need be. Raises sqlite3.DatabaseError when it is damaged."""
+    db = sqlite3.connect(path)
+    try:
+        found = db.execute("PRAGMA user_version").fetchone()[0]
+        if found > version:
+            raise CannotStart(
+                f"{path} has format {found}, from a newer release of Rota; upgrade, or delete it to rebuild it."
+            )
+        db.execute("PRAGMA journal_mode=WAL")
+        # A commit then waits for no disk. Only `settle` does, on a thread.
+        db.execute("PRAGMA synchronous=NORMAL")
+        db.execute("PRAGMA wal_autocheckpoint=0")
+        db.execute(f"PRAGMA journal_size_limit={_MAX_LOG_BYTES}")
+        db.execute(f"PRAGMA cache_size=-{_CACHE_KIB}")
+        if not found:
+            db.executescript(f"BEGIN; {schema} PRAGMA user_version={version}; COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def settle(path: Path) -> None:
+    """Move the write-ahead log into the file. It blocks on the disk, and holds up no reader or writer."""
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def delete_database(path: Path) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)

@@ -1,0 +1,245 @@
+"""Reading the history database. All of it can be rebuilt from the journal.
+
+Rows are only ever added, each with its position, so one query serves the present and any past instant.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rota.api.stores.database import open_to_read
+from rota.api.stores.pages import Owner, Page, decode_page
+from rota.projections import snapshot
+from rota.projections.history import AttemptRecord, History
+from rota.projections.journal import Acceptor
+from rota.projections.state import State
+from rota.projections.usage import Tally
+from rota.schemas import codec, views
+from rota.schemas.archive import Archive
+from rota.schemas.facts import ErrandDone, Fact, Outcome
+
+VERSION = 1
+SCHEMA = """
+CREATE TABLE place (only INTEGER PRIMARY KEY, position INTEGER, acceptor BLOB, digest BLOB);
+CREATE TABLE pages (first INTEGER PRIMARY KEY, first_at REAL, last_at REAL, keys TEXT);
+CREATE TABLE page_data (first INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE checkpoints (position INTEGER PRIMARY KEY, version INTEGER, state BLOB, history BLOB);
+CREATE TABLE experiments (id INTEGER PRIMARY KEY, user TEXT, project TEXT, name TEXT, submitted_at REAL);
+CREATE INDEX experiments_by_user ON experiments (user);
+CREATE TABLE summaries (
+    id INTEGER, position INTEGER, state TEXT, nodes TEXT, summary BLOB, PRIMARY KEY (id, position)
+) WITHOUT ROWID;
+CREATE TABLE archives (position INTEGER PRIMARY KEY, archive BLOB);
+CREATE TABLE attempts (
+    experiment INTEGER, grp TEXT, idx INTEGER, position INTEGER, record BLOB,
+    PRIMARY KEY (experiment, grp, idx, position)
+) WITHOUT ROWID;
+CREATE TABLE verdicts (
+    experiment INTEGER, grp TEXT, start INTEGER, position INTEGER, stop INTEGER, message TEXT,
+    PRIMARY KEY (experiment, grp, start, position)
+) WITHOUT ROWID;
+CREATE TABLE holdings (
+    position INTEGER PRIMARY KEY, ended_at REAL, seconds REAL, experiment INTEGER, node TEXT, rank INTEGER,
+    cpu REAL, gpu REAL, cpu_used REAL, gpu_used REAL
+);
+CREATE TABLE outcomes (command TEXT PRIMARY KEY, position INTEGER, outcome BLOB) WITHOUT ROWID;
+CREATE TABLE errands (id TEXT, node TEXT, fact BLOB, PRIMARY KEY (id, node)) WITHOUT ROWID;
+"""
+
+_decode_record = msgspec.msgpack.Decoder(AttemptRecord).decode
+
+
+class Place(NamedTuple):
+    """How far the database has read the journal, with a digest of the last record to know that journal by."""
+
+    position: int
+    acceptor: Acceptor
+    digest: bytes
+
+
+class Filter(NamedTuple):
+    """Which experiments are wanted. `projects` is what the token may see, and is empty for all."""
+
+    projects: Sequence[str] = ()
+    since: float | None = None
+    until: float | None = None
+    user: str | None = None
+    project: str | None = None
+    state: str | None = None
+    node: str | None = None
+    search: str | None = None
+
+    def parameters(self) -> dict[str, Any]:
+        return self._asdict() | {"projects": codec.encode(self.projects).decode()}
+
+
+OWNER_MATCHES = """
+    (:user IS NULL OR user = :user) AND (:project IS NULL OR project = :project)
+    AND (:projects = '[]' OR project IN (SELECT value FROM json_each(:projects)))
+"""
+
+
+def mentions(search: str, number: int, name: str, user: str, project: str) -> bool:
+    return search.casefold() in f"{number} {name} {user} {project}".casefold()
+
+
+class HistoryStore:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        db.create_function("mentions", 5, mentions, deterministic=True)
+
+    @classmethod
+    def reading(cls, path: Path) -> "HistoryStore":
+        return cls(open_to_read(path))
+
+    def close(self) -> None:
+        self.db.close()
+
+    def place(self) -> Place | None:
+        row = self.db.execute("SELECT position, acceptor, digest FROM place").fetchone()
+        return Place(row[0], codec.decode(row[1], Acceptor), row[2]) if row else None
+
+    def checkpoint_position(self, position: int) -> int:
+        """Of the last checkpoint at or before a position that this release can load, or 0."""
+        query = "SELECT position FROM checkpoints WHERE position <= ? AND version = ? ORDER BY position DESC"
+        return self._value(query, position, snapshot.VERSION) or 0
+
+    def checkpoint(self, position: int) -> tuple[State, History]:
+        if not position:
+            return State(), History()
+        query = "SELECT state, history FROM checkpoints WHERE position = ?"
+        state, history = map(zlib.decompress, self.db.execute(query, (position,)).fetchone())
+        return snapshot.load(state), msgspec.msgpack.decode(history, type=History)
+
+    def page(self, position: int) -> Page | None:
+        """The one that holds this position."""
+        query = "SELECT first, data FROM page_data WHERE first <= ? ORDER BY first DESC LIMIT 1"
+        row = self.db.execute(query, (position,)).fetchone()
+        return decode_page(*row) if row else None
+
+    def facts(self, first: int = 1) -> Iterator[tuple[int, Fact]]:
+        """Every stored fact from that position on, with its position."""
+        while (page := self.page(first)) and (fresh := page.facts[first - page.first :]):
+            yield from enumerate(fresh, first)
+            first += len(fresh)
+
+    def find_page(
+        self,
+        start: int,
+        backwards: bool,
+        keys: Sequence[Sequence[str]],
+        since: float | None,
+        until: float | None,
+    ) -> int | None:
+        """Where the nearest page from `start` begins that has one key of each set, and touches those times."""
+        clauses = ["first <= ?" if backwards else "first >= ?", "last_at >= ?", "first_at <= ?"]
+        clauses += [f"({' OR '.join(['instr(keys, ?)'] * len(choice)) or '0'})" for choice in keys]
+        order = "DESC" if backwards else "ASC"
+        query = f"SELECT first FROM pages WHERE {' AND '.join(clauses)} ORDER BY first {order} LIMIT 1"
+        times = (-1e18 if since is None else since, 1e18 if until is None else until)
+        found: int | None = self._value(
+            query, start, *times, *(f" {key} " for choice in keys for key in choice)
+        )
+        return found
+
+    def position_at(self, time: float) -> int:
+        """Of the last fact at or before a time."""
+        first = self._value("SELECT first FROM pages WHERE first_at <= ? ORDER BY first DESC LIMIT 1", time)
+        page = self.page(first) if first else None
+        return max(position for position, fact in page.numbered() if fact.at <= time) if page else 0
+
+    def owner(self, experiment: int) -> Owner | None:
+        row: Owner | None = self.db.execute(
+            "SELECT user, project FROM experiments WHERE id = ?", (experiment,)
+        ).fetchone()
+        return row
+
+    def last_of(self, wanted: Filter, at_most: int) -> int | None:
+        query = f"SELECT id FROM experiments WHERE user = :user AND id <= :id AND {OWNER_MATCHES} ORDER BY id DESC"
+        row = self.db.execute(query, wanted.parameters() | {"id": at_most}).fetchone()
+        return row[0] if row else None
+
+    def archive(self, experiment: int, position: int) -> Archive | None:
+        query = """SELECT archive FROM summaries JOIN archives USING (position)
+                   WHERE id = ? AND position <= ? ORDER BY summaries.position DESC LIMIT 1"""
+        data = self._value(query, experiment, position)
+        return msgspec.msgpack.decode(data, type=Archive) if data else None
+
+    def summaries(self, wanted: Filter, at_most: int, position: int) -> Iterator[views.ExperimentSummary]:
+        """Of experiments as they were last archived by that position, newest first. Some are live again."""
+        query = f"""
+            SELECT summary FROM summaries s JOIN experiments USING (id)
+            WHERE s.id <= :id AND position <= :position AND (:state IS NULL OR state = :state)
+            AND (:node IS NULL OR instr(nodes, ' ' || :node || ' ')) AND {OWNER_MATCHES}
+            AND (:since IS NULL OR submitted_at >= :since) AND (:until IS NULL OR submitted_at <= :until)
+            AND (:search IS NULL OR mentions(:search, s.id, name, user, project))
+            AND position = (SELECT max(position) FROM summaries WHERE id = s.id AND position <= :position)
+            ORDER BY s.id DESC"""
+        for (data,) in self.db.execute(query, wanted.parameters() | {"id": at_most, "position": position}):
+            yield msgspec.msgpack.decode(data, type=views.ExperimentSummary)
+
+    def attempts(
+        self, experiment: int, group: str, start: int, stop: int, position: int
+    ) -> list[AttemptRecord]:
+        """Those of a range of jobs that had ended by that position, in order of job and then of time."""
+        query = """SELECT record FROM attempts WHERE experiment = ? AND grp = ? AND idx >= ? AND idx < ?
+                   AND position <= ? ORDER BY idx, position"""
+        rows = self.db.execute(query, (experiment, group, start, stop, position))
+        return [_decode_record(data) for (data,) in rows]
+
+    def verdicts(
+        self, experiment: int, group: str, start: int, stop: int, position: int
+    ) -> dict[int, tuple[int, str]]:
+        """For the jobs of a range whose end came with an explanation: the last one's position and text."""
+        query = """SELECT position, start, stop, message FROM verdicts WHERE experiment = ? AND grp = ?
+                   AND stop > ? AND start < ? AND position <= ? ORDER BY position"""
+        return {
+            index: (at, message)
+            for at, low, high, message in self.db.execute(query, (experiment, group, start, stop, position))
+            for index in range(max(low, start), min(high, stop))
+        }
+
+    def usage(self, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
+        """Of the ranks that had ended by that position. `live` has the states of unarchived experiments."""
+        query = f"""
+            WITH shares AS (
+                SELECT *, CASE WHEN seconds > 0
+                    THEN 1 - (max(0, ended_at - :until) + max(0, :since - ended_at + seconds)) / seconds
+                    ELSE 1 END AS share
+                FROM holdings WHERE position > :first AND position <= :position
+                AND ended_at >= :since AND ended_at - seconds <= :until AND (:node IS NULL OR node = :node)
+            ), sums AS (
+                SELECT experiment, sum(rank = 0 OR :node IS NOT NULL) AS attempts, total(cpu * share) AS cpu,
+                    total(gpu * share) AS gpu, sum(cpu_used * share) AS cpu_used, sum(gpu_used * share) AS gpu_used
+                FROM shares GROUP BY experiment
+            )
+            SELECT user, project, sum(attempts), total(cpu), total(gpu), sum(cpu_used), sum(gpu_used)
+            FROM sums JOIN experiments ON id = experiment
+            WHERE {OWNER_MATCHES} AND (:state IS NULL OR :state = coalesce(
+                json_extract(:live, '$."' || experiment || '"'),
+                (SELECT state FROM summaries s WHERE s.id = experiment ORDER BY s.position DESC LIMIT 1)
+            ))
+            GROUP BY user, project"""
+        since, until = wanted.since or 0.0, 1e18 if wanted.until is None else wanted.until
+        first = self.position_at(since - 1) if since else 0
+        given = {"since": since, "until": until, "first": first, "position": position}
+        rows = self.db.execute(query, wanted.parameters() | given | {"live": codec.encode(live).decode()})
+        return [Tally(*row) for row in rows]
+
+    def outcome(self, command: str) -> tuple[int, Outcome] | None:
+        row = self.db.execute(
+            "SELECT position, outcome FROM outcomes WHERE command = ?", (command,)
+        ).fetchone()
+        return (row[0], msgspec.msgpack.decode(row[1], type=Outcome)) if row else None
+
+    def errand(self, errand: str, node: str) -> ErrandDone | None:
+        data = self._value("SELECT fact FROM errands WHERE id = ? AND node = ?", errand, node)
+        return msgspec.msgpack.decode(data, type=ErrandDone) if data else None
+
+    def _value(self, query: str, *parameters: object) -> Any:
+        row = self.db.execute(query, parameters).fetchone()
+        return row[0] if row else None

@@ -1,0 +1,204 @@
+"""Resource series and metric curves: every sample of recent hours, means beyond, within a size limit.
+
+A sample is cut into one row for its node and one for each experiment on it, so a reader decodes only its own.
+Times are the broker's, since a node's clock may be off.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.api.stores.database import open_database, open_to_read
+from rota.projections.series import mean_sample
+from rota.projections.views import Reported
+from rota.schemas import codec
+from rota.schemas.reports import MAX_METRICS
+from rota.schemas.samples import HostReading, MetricPoint, RankReading, Sample
+
+Table = Literal["fine", "means", "curves"]
+
+FINE_SECONDS = 6 * 3600.0
+MEAN_SECONDS = 300.0
+SHARES: dict[Table, float] = {"fine": 0.5, "means": 0.2, "curves": 0.2}
+"""Of the size limit. The rest is SQLite's slack."""
+_ROW_OVERHEAD_BYTES = 96
+_RECENT_REPORTS = 200
+_ROWS_AT_ONCE = 64
+
+VERSION = 1
+SCHEMA = "CREATE TABLE place (only INTEGER PRIMARY KEY, place BLOB);" + "".join(
+    f"""CREATE TABLE {table} (key TEXT, time REAL, node TEXT, data BLOB);
+        CREATE INDEX {table}_by_key ON {table} (key, time, node);"""
+    for table in SHARES
+)
+
+
+class Place(Struct):
+    timeline: str = ""
+    offsets: dict[int, int] = {}
+    sizes: dict[Table, int] = {}
+
+
+class Report(Struct, array_like=True, gc=False):
+    """What one rank told of itself between two samples."""
+
+    attempt: int
+    rank: int
+    progress: float | None
+    points: list[MetricPoint]
+
+    def added_to(self, earlier: Reported | None) -> Reported:
+        if earlier is None or earlier.attempt < self.attempt:
+            earlier = Reported(self.attempt)
+        if earlier.attempt == self.attempt:
+            for point in self.points:
+                if len(earlier.metrics) < MAX_METRICS or point.name in earlier.metrics:
+                    earlier.metrics[point.name] = point.value
+            earlier.progress = earlier.progress if self.progress is None else self.progress
+        return earlier
+
+
+class Row(NamedTuple):
+    time: float
+    node: str
+    data: bytes
+
+    def sample(self) -> Sample:
+        return _decode_sample(zlib.decompress(self.data))
+
+    def report(self) -> Report:
+        return _decode_report(self.data)
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_sample = msgspec.msgpack.Decoder(Sample).decode
+_decode_report = msgspec.msgpack.Decoder(Report).decode
+
+
+def node_key(node: str) -> str:
+    return f"node:{node}"
+
+
+def _pack(sample: Sample) -> bytes:
+    return zlib.compress(_encode(sample), 1)
+
+
+class SeriesStore:
+    """What is added is visible to this connection at once, and stored with the place by `commit`."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self.roll_back()
+
+    @classmethod
+    def writing(cls, path: Path) -> "SeriesStore":
+        return cls(open_database(path, VERSION, SCHEMA))
+
+    @classmethod
+    def reading(cls, path: Path) -> "SeriesStore":
+        return cls(open_to_read(path))
+
+    def add(self, time: float, sample: Sample) -> None:
+        by_experiment: dict[str, list[RankReading]] = {}
+        for rank in sample.ranks:
+            if not rank.ended:
+                by_experiment.setdefault(rank.job.partition("/")[0], []).append(replace(rank, points=[]))
+        self._insert("fine", node_key(sample.node), time, sample.node, _pack(replace(sample, ranks=[])))
+        for experiment, ranks in by_experiment.items():
+            own = replace(sample, host=HostReading(), gpus=[], ranks=ranks)
+            self._insert("fine", experiment, time, sample.node, _pack(own))
+
+    def add_report(self, time: float, node: str, job: str, report: Report) -> None:
+        self._insert("curves", job, time, node, _encode(report))
+
+    def commit(self) -> None:
+        self._db.execute("INSERT OR REPLACE INTO place VALUES (1, ?)", (codec.encode(self.place),))
+        self._db.commit()
+
+    def roll_back(self) -> None:
+        self._db.rollback()
+        row = self._db.execute("SELECT place FROM place").fetchone()
+        self.place: Place = codec.decode(row[0], Place) if row else Place()
+
+    def shrink(self, now: float, max_bytes: int) -> bool:
+        """Take one small step towards the limits. False when none is needed."""
+        for table, share in SHARES.items():
+            query = f"SELECT rowid, key, time, node, length(data) FROM {table} ORDER BY rowid LIMIT 1"
+            if (oldest := self._db.execute(query).fetchone()) is None:
+                continue
+            rowid, key, time, node, size = oldest
+            too_large = self.place.sizes.get(table, 0) > share * max_bytes
+            if table == "fine" and (too_large or time < now - FINE_SECONDS):
+                self._average(key, node, time)
+                return True
+            if too_large:
+                self._db.execute(f"DELETE FROM {table} WHERE rowid = ?", (rowid,))
+                self._count(table, -size, -1)
+                return True
+        return False
+
+    def newest(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(rowid), 0) FROM fine").fetchone()[0])
+
+    def rows(
+        self, key: str, after: tuple[float, str], until: float, nodes: Sequence[str], newest: int
+    ) -> list[Row]:
+        """A series' next rows, means and then fine ones, from after a time and node."""
+        select = """SELECT time, node, data FROM {} WHERE key = :key AND (time, node) > (:time, :node)
+                    AND time <= :until AND (:nodes = '[]' OR node IN (SELECT value FROM json_each(:nodes)))"""
+        query = f"""{select.format("means")} UNION ALL {select.format("fine")} AND rowid <= :newest
+                    ORDER BY time, node LIMIT {_ROWS_AT_ONCE}"""
+        wanted = {"key": key, "time": after[0], "node": after[1], "until": until, "newest": newest}
+        return [
+            Row(*row) for row in self._db.execute(query, wanted | {"nodes": codec.encode(nodes).decode()})
+        ]
+
+    def last(self, key: str, time: float) -> Row | None:
+        for table in ("fine", "means"):
+            query = (
+                f"SELECT time, node, data FROM {table} WHERE key = ? AND time <= ? ORDER BY time DESC LIMIT 1"
+            )
+            if row := self._db.execute(query, (key, time)).fetchone():
+                return Row(*row)
+        return None
+
+    def reports(self, job: str, since: float = 0.0) -> Iterator[Row]:
+        query = "SELECT time, node, data FROM curves WHERE key = ? AND time >= ? ORDER BY time, node"
+        return map(Row._make, self._db.execute(query, (job, since)))
+
+    def report_bytes(self, job: str, at_most_rows: int) -> int:
+        query = "SELECT total(size) FROM (SELECT length(data) AS size FROM curves WHERE key = ? LIMIT ?)"
+        return int(self._db.execute(query, (job, at_most_rows)).fetchone()[0])
+
+    def reported(self, job: str, time: float) -> Reported | None:
+        """What a job had lately told of itself by then."""
+        query = "SELECT data FROM curves WHERE key = ? AND time <= ? ORDER BY time DESC LIMIT ?"
+        reported = None
+        for (data,) in reversed(self._db.execute(query, (job, time, _RECENT_REPORTS)).fetchall()):
+            reported = _decode_report(data).added_to(reported)
+        return reported
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _average(self, key: str, node: str, time: float) -> None:
+        start = time - time % MEAN_SECONDS
+        span = (key, node, start, start + MEAN_SECONDS)
+        query = "DELETE FROM fine WHERE key = ? AND node = ? AND time >= ? AND time < ? RETURNING time, node, data"
+        rows = sorted(map(Row._make, self._db.execute(query, span)))
+        self._count("fine", -sum(len(row.data) for row in rows), -len(rows))
+        mean = mean_sample([row.sample() for row in rows], MEAN_SECONDS)
+        self._insert("means", key, rows[0].time, node, _pack(mean))
+
+    def _insert(self, table: Table, key: str, time: float, node: str, data: bytes) -> None:
+        self._db.execute(f"INSERT INTO {table} VALUES (?, ?, ?, ?)", (key, time, node, data))
+        self._count(table, len(data), 1)
+
+    def _count(self, table: Table, data_bytes: int, rows: int) -> None:
+        self.place.sizes[table] = self.place.sizes.get(table, 0) + data_bytes + rows * _ROW_OVERHEAD_BYTES

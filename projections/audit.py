@@ -1,0 +1,70 @@
+"""Check a history: that each fact can follow those before it, and that the state it builds is sound."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from rota.projections import invariants, snapshot
+from rota.projections.apply import apply
+from rota.projections.state import BrokenInvariant, State
+from rota.schemas import codec
+from rota.schemas.facts import Fact
+
+MAX_VIOLATIONS = 100
+MIN_FACTS_BETWEEN_CHECKS = 1000
+CHECK_SPACING = 20
+"""Facts between full checks, for each thing in the state. So the checks cost less than the replay."""
+
+
+class Auditor:
+    """`live` is a position and the snapshot of a state there, which the replay must arrive at."""
+
+    def __init__(self, live: tuple[int, bytes] | None = None) -> None:
+        self.facts = 0
+        self.violations: list[str] = []
+        self._live = live
+        self._state = State()
+        self._check_due = MIN_FACTS_BETWEEN_CHECKS
+
+    def take(self, batches: list[Fact]) -> None:
+        """One or more whole batches: within one, the state need not be sound."""
+        self.facts += len(batches)
+        if self.violations:
+            return  # all that follows an impossible fact would seem wrong too
+        state, compared_at = self._state, self._live[0] if self._live else None
+        try:
+            for fact in batches:
+                if fact.at < state.now:
+                    raise BrokenInvariant("its time is before that of the fact before it")
+                apply(state, fact)
+                if state.position == compared_at:
+                    self.violations += self._differences()
+        except BrokenInvariant as error:
+            position = state.position + (fact.at < state.now)
+            self.violations.append(f"Fact {position} ({fact.__struct_config__.tag}) is impossible: {error}")
+        if not self.violations and state.position >= self._check_due:
+            self._check()
+
+    def finish(self) -> None:
+        if not self.violations:
+            self._check()
+        if self._live and self.facts < self._live[0]:
+            self.violations.append(f"The journal has {self.facts} facts, and the live state {self._live[0]}.")
+
+    def _check(self) -> None:
+        state = self._state
+        found = islice(invariants.violations(state), MAX_VIOLATIONS)
+        self.violations += (f"After fact {state.position}: {violation}" for violation in found)
+        size = (
+            len(state.attempts)
+            + len(state.nodes)
+            + sum(len(each.groups) for each in state.experiments.values())
+        )
+        self._check_due = state.position + max(MIN_FACTS_BETWEEN_CHECKS, CHECK_SPACING * size)
+
+    def _differences(self) -> Iterator[str]:
+        position, dumped = self._live or (0, b"")
+        if (replayed := snapshot.dump(self._state)) != dumped:
+            live = codec.parse(dumped)
+            for part, value in codec.parse(replayed).items():
+                if live.get(part) != value:
+                    yield f"At fact {position}, the live state's {part} differ from the journal's."

@@ -1,0 +1,194 @@
+"""What the live state forgets: each attempt's story, why jobs ended unrun, and what was used.
+
+`History` folds facts beside the state. It keeps the attempts under way, and hands on all that is finished.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from rota.projections.state import State
+from rota.schemas import facts
+from rota.schemas.ids import Reason
+from rota.schemas.reports import Usage
+
+
+class TaskRecord(Struct, array_like=True, gc=False):
+    task: int
+    started_at: float | None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    elapsed: float | None = None
+
+
+class RankRecord(Struct, array_like=True, gc=False):
+    node: str
+    gpus: list[int]
+    address: str
+    tasks: list[TaskRecord]
+    ports: dict[str, int] | None = None
+    reason: Reason | None = None
+    """Set once it has ended."""
+    exit_code: int | None = None
+    log_bytes: int | None = None
+    usage: Usage | None = None
+    metrics: dict[str, float] | None = None
+
+
+class AttemptRecord(Struct, array_like=True, gc=False):
+    experiment: int
+    group: str
+    index: int
+    number: int
+    position: int
+    """Of its placement."""
+    placed_at: float
+    outputs: str
+    """The folder for outputs on its first node."""
+    ranks: list[RankRecord]
+    started_at: float | None = None
+    ended_at: float | None = None
+    reason: Reason | None = None
+    exit_code: int | None = None
+    elapsed: float | None = None
+    message: str = ""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last values that its ranks reported. The lowest rank has the say."""
+        return {name: value for rank in reversed(self.ranks) for name, value in (rank.metrics or {}).items()}
+
+
+class Holding(NamedTuple):
+    """What one rank held, and really used, in seconds of a CPU or a GPU."""
+
+    position: int
+    ended_at: float
+    seconds: float
+    experiment: int
+    node: str
+    rank: int
+    cpu_seconds: float
+    gpu_seconds: float
+    cpu_seconds_used: float | None
+    gpu_seconds_used: float | None
+
+
+class Finished:
+    """What has left `History` and is not yet stored. Attempts and verdicts come with their positions."""
+
+    def __init__(self) -> None:
+        self.attempts: list[tuple[int, AttemptRecord]] = []
+        self.holdings: list[Holding] = []
+        self.verdicts: list[tuple[int, facts.JobEnded]] = []
+        """Ends of jobs that come with an explanation, such as a skip."""
+
+
+class History(Struct):
+    open: dict[str, AttemptRecord] = {}
+    """The attempts under way, by the job's reference."""
+    removed: set[int] = set()
+    """Experiments whose files were deleted."""
+    timelines: list[tuple[int, str]] = []
+    """Each with the position at which it began."""
+    started_at: float | None = None
+
+    def take(self, state: State, fact: facts.Fact, finished: Finished) -> None:
+        """Call once the fact is applied to `state`."""
+        if fold := _FOLDS.get(type(fact)):
+            fold(self, state, fact, finished)
+
+    def timeline_at(self, position: int) -> str:
+        return next((name for first, name in reversed(self.timelines) if first <= position), "")
+
+
+def _timeline_started(history: History, state: State, fact: facts.TimelineStarted, _: Finished) -> None:
+    history.timelines.append((state.position, fact.timeline))
+    if history.started_at is None:
+        history.started_at = fact.at
+
+
+def _removed(history: History, state: State, fact: facts.ExperimentRemoved, _: Finished) -> None:
+    history.removed.add(fact.experiment)
+
+
+def _retried(history: History, state: State, fact: facts.JobRetried, _: Finished) -> None:
+    history.removed.discard(fact.experiment)
+
+
+def _job_ended(history: History, state: State, fact: facts.JobEnded, finished: Finished) -> None:
+    if fact.message:
+        finished.verdicts.append((state.position, fact))
+
+
+def _placed(history: History, state: State, fact: facts.AttemptPlaced, _: Finished) -> None:
+    nodes = state.nodes
+    ranks = [RankRecord(seat.node, seat.gpus, nodes[seat.node].inventory.address, []) for seat in fact.ranks]
+    outputs = nodes[ranks[0].node].inventory.outputs
+    history.open[fact.job] = AttemptRecord(
+        fact.experiment, fact.group, fact.index, fact.attempt, state.position, fact.at, outputs, ranks
+    )
+
+
+def _started(history: History, state: State, fact: facts.AttemptStarted, _: Finished) -> None:
+    history.open[fact.job].started_at = fact.at
+
+
+def _ports_chosen(history: History, state: State, fact: facts.PortsChosen, _: Finished) -> None:
+    history.open[fact.job].ranks[fact.rank].ports = fact.ports
+
+
+def _task_started(history: History, state: State, fact: facts.TaskStarted, _: Finished) -> None:
+    history.open[fact.job].ranks[fact.rank].tasks.append(TaskRecord(fact.task, fact.at))
+
+
+def _task_ended(history: History, state: State, fact: facts.TaskEnded, _: Finished) -> None:
+    tasks = history.open[fact.job].ranks[fact.rank].tasks
+    if not tasks or tasks[-1].task != fact.task:
+        tasks.append(TaskRecord(fact.task, None))
+    task = tasks[-1]
+    task.ended_at, task.exit_code, task.elapsed = fact.at, fact.exit_code, fact.elapsed
+
+
+def _rank_ended(history: History, state: State, fact: facts.RankEnded, finished: Finished) -> None:
+    rank = history.open[fact.job].ranks[fact.rank]
+    rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
+    rank.usage, rank.metrics = fact.usage, fact.metrics or None
+    seconds = fact.held_seconds
+    finished.holdings.append(
+        Holding(
+            state.position,
+            fact.at,
+            seconds,
+            fact.experiment,
+            fact.node,
+            fact.rank,
+            seconds * fact.cpu_millis / 1000,
+            seconds * fact.gpu_millis / 1000,
+            fact.usage.cpu_seconds,
+            fact.usage.gpu_seconds,
+        )
+    )
+
+
+def _ended(history: History, state: State, fact: facts.AttemptEnded, finished: Finished) -> None:
+    record = history.open.pop(fact.job)
+    record.ended_at, record.reason, record.exit_code = fact.at, fact.reason, fact.exit_code
+    record.elapsed, record.message = fact.elapsed, fact.message
+    finished.attempts.append((state.position, record))
+
+
+_FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
+    facts.TimelineStarted: _timeline_started,
+    facts.ExperimentRemoved: _removed,
+    facts.JobRetried: _retried,
+    facts.JobEnded: _job_ended,
+    facts.AttemptPlaced: _placed,
+    facts.AttemptStarted: _started,
+    facts.PortsChosen: _ports_chosen,
+    facts.TaskStarted: _task_started,
+    facts.TaskEnded: _task_ended,
+    facts.RankEnded: _rank_ended,
+    facts.AttemptEnded: _ended,
+}

@@ -1,0 +1,68 @@
+"""Hours allocated, beside hours really used."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from rota.projections.experiment import Experiment
+from rota.projections.state import State
+from rota.schemas import views
+from rota.schemas.experiment import WHOLE
+
+HOUR_SECONDS = 3600
+
+
+class Tally(NamedTuple):
+    """Seconds of a CPU or a GPU. What was used is None until some rank has reported it."""
+
+    user: str
+    project: str
+    attempts: int
+    cpu: float
+    gpu: float
+    cpu_used: float | None = None
+    gpu_used: float | None = None
+
+
+def under_way(
+    state: State, since: float | None, until: float, node: str | None
+) -> Iterator[tuple[Experiment, Tally]]:
+    """What ranks that have not ended have held between two times. What they use is known only at their end."""
+    for attempt in state.attempts.values():
+        seconds = until - max(attempt.placed_at, since or 0.0)
+        experiment, shape = state.experiments[attempt.experiment], attempt.shape
+        for number, rank in enumerate(attempt.ranks):
+            if seconds > 0 and not rank.ended and node in (None, rank.node):
+                cpu, gpu = shape.cpu_millis / WHOLE, len(rank.gpus) * shape.gpu_millis / WHOLE
+                counted = int(number == 0 or node is not None)
+                yield (
+                    experiment,
+                    Tally(experiment.user, experiment.spec.project, counted, cpu * seconds, gpu * seconds),
+                )
+
+
+def rows(
+    tallies: Iterable[Tally], idle: list[views.IdleGpu], by: Literal["user", "project"]
+) -> list[views.UsageRow]:
+    """The largest holder of GPUs first, and then of CPUs."""
+    groups: dict[str, list[Tally]] = {}
+    for tally in tallies:
+        groups.setdefault(getattr(tally, by), []).append(tally)
+    found = [
+        views.UsageRow(
+            user=name if by == "user" else None,
+            project=name if by == "project" else None,
+            attempts=sum(tally.attempts for tally in group),
+            cpu_hours=sum(tally.cpu for tally in group) / HOUR_SECONDS,
+            cpu_hours_used=_known_hours(tally.cpu_used for tally in group),
+            gpu_hours=sum(tally.gpu for tally in group) / HOUR_SECONDS,
+            gpu_hours_used=_known_hours(tally.gpu_used for tally in group),
+            idle_gpus=[gpu for gpu in idle if getattr(gpu, by) == name],
+        )
+        for name, group in sorted(groups.items())
+    ]
+    return sorted(found, key=lambda row: (-row.gpu_hours, -row.cpu_hours))
+
+
+def _known_hours(seconds: Iterable[float | None]) -> float | None:
+    known = [each for each in seconds if each is not None]
+    return sum(known) / HOUR_SECONDS if known else None

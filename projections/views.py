@@ -1,0 +1,290 @@
+"""The state and history, as the documents that users see."""
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.projections.experiment import Attempt, Experiment, Group, group_counts, shown_as
+from rota.projections.history import AttemptRecord, RankRecord
+from rota.projections.node import Node
+from rota.projections.resources import idle_seconds
+from rota.projections.state import State
+from rota.schemas import grid, views
+from rota.schemas.experiment import WHOLE, GroupSpec, Launch
+from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState
+from rota.schemas.reports import MASTER_PORT
+from rota.schemas.samples import GpuReading, Latest
+from rota.schemas.views import timestamp
+
+
+class Reported(Struct, gc=False):
+    """What an attempt has told of itself so far."""
+
+    attempt: int
+    metrics: dict[str, float] = {}
+    progress: float | None = None
+
+
+def optional_timestamp(seconds: float | None) -> str | None:
+    return None if seconds is None else timestamp(seconds)
+
+
+def present_counts(counts: Mapping[JobState, int]) -> dict[JobState, int]:
+    return {state: counts[state] for state in JOB_STATES if counts.get(state)}
+
+
+def summary(experiment: Experiment, forecast: views.Forecast, removed: bool) -> views.ExperimentSummary:
+    spec = experiment.spec
+    return views.ExperimentSummary(
+        id=experiment.id,
+        name=spec.name,
+        project=spec.project,
+        user=experiment.user,
+        state=experiment.state,
+        submitted_at=timestamp(experiment.submitted_at),
+        started_at=optional_timestamp(experiment.started_at),
+        ended_at=optional_timestamp(experiment.ended_at),
+        deadline_at=None if spec.deadline is None else timestamp(experiment.submitted_at + spec.deadline),
+        counts=present_counts(experiment.counts),
+        forecast=forecast,
+        held=experiment.held,
+        removed=removed,
+    )
+
+
+def hindsight(experiment: Experiment) -> views.Forecast:
+    """The forecast of an experiment that has ended."""
+    deadline, ended_at = experiment.spec.deadline, experiment.ended_at or 0.0
+    late = None if deadline is None else ended_at > experiment.submitted_at + deadline
+    return views.Forecast(finish_at=timestamp(ended_at), late=late)
+
+
+def combined_state(counts: Mapping[JobState, int]) -> ExperimentState:
+    """Of some of an experiment's jobs, taken together. It is `succeeded` only if they all did."""
+    states = {state for state, count in counts.items() if count}
+    if not states.issubset(JOB_OUTCOMES):
+        return "queued" if states <= {"blocked", "queued"} else "running"
+    if "failed" in states:
+        return "failed"
+    return "succeeded" if states == {"succeeded"} else "cancelled"
+
+
+def group(found: Group, attempts: dict[str, Attempt]) -> views.Group:
+    spec = found.spec
+    return views.Group(
+        name=found.name,
+        size=found.size,
+        grid=bool(spec.grid),
+        needs=spec.needs,
+        when=spec.when,
+        counts=present_counts(group_counts(found, attempts)),
+    )
+
+
+def resources(spec: GroupSpec) -> views.Resources:
+    shape = spec.shape
+    return views.Resources(
+        cpus=shape.cpu_millis / WHOLE,
+        memory=shape.memory_bytes or None,
+        gpus=shape.gpus * shape.gpu_millis / WHOLE,
+        gpu_models=list(shape.gpu_models),
+        ranks=shape.ranks,
+        time_limit=spec.launch.time_limit,
+    )
+
+
+def job(
+    experiment: Experiment,
+    group: Group,
+    index: int,
+    *,
+    records: Sequence[AttemptRecord],
+    under_way: Attempt | None,
+    reported: Reported | None,
+    verdict: str | None,
+    with_env: bool,
+    now: float,
+) -> views.Job:
+    """One job. `records` are all its attempts, oldest first; `verdict` explains an end after the last."""
+    spec, launch = group.spec, group.spec.launch
+    name = spec.job_name(group.name, index)
+    state = under_way.state if under_way else shown_as(group.phase(index))
+    last = records[-1] if records else None
+    params = grid.params(spec.grid, index)
+    attempts = [attempt(record, launch) for record in records]
+    if reported and (last is None or reported.attempt != last.number):
+        reported = None
+    elapsed = under_way.run_seconds(now) if under_way else last.elapsed if last else None
+    progress = 1.0 if state == "succeeded" else reported.progress if reported else None
+    outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
+    # A job that is waiting to go again has not ended, whatever its last attempt did.
+    ending = last if state in JOB_OUTCOMES else None
+    return views.Job(
+        id=f"{experiment.id}/{name}",
+        name=name,
+        group=group.name,
+        state=state,
+        reason="cancelled" if state == "cancelled" else ending.reason if ending else None,
+        exit_code=ending.exit_code if ending else None,
+        message=(verdict if state in JOB_OUTCOMES else None) or (last.message if last else ""),
+        command=grid.substitute(launch.tasks[0].command, params) if len(launch.tasks) == 1 else None,
+        params=params,
+        metrics=metrics(last, reported),
+        progress=progress,
+        output_dir=f"{outputs.rstrip('/')}/{experiment.id}/{name}" if outputs else None,
+        elapsed=elapsed,
+        remaining=_remaining(spec, elapsed or 0.0, progress) if under_way else None,
+        priority=group.priority,
+        resources=resources(spec),
+        ports=attempts[-1].ranks[0].ports if under_way else {},
+        attempts=attempts,
+        env=dict(launch.env) if with_env else dict.fromkeys(launch.env),
+    )
+
+
+def metrics(last: AttemptRecord | None, reported: Reported | None) -> dict[str, float]:
+    """Those of a job's last attempt: from the journal where its ranks have ended, and otherwise as sampled."""
+    if last is None:
+        return {}
+    return (reported.metrics if reported and reported.attempt == last.number else {}) | last.metrics
+
+
+def _remaining(spec: GroupSpec, elapsed: float, progress: float | None) -> float | None:
+    if progress is not None and progress > 1e-6:
+        return max(0.0, elapsed * (1 - progress) / progress)
+    return None if spec.estimate is None else max(0.0, spec.estimate - elapsed)
+
+
+def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
+    return views.Attempt(
+        number=record.number,
+        reason=record.reason,
+        exit_code=record.exit_code,
+        message=record.message,
+        placed_at=timestamp(record.placed_at),
+        started_at=optional_timestamp(record.started_at),
+        ended_at=optional_timestamp(record.ended_at),
+        tasks=[
+            views.Task(
+                name=launch.task_name(task.task),
+                rank=number,
+                exit_code=task.exit_code,
+                started_at=optional_timestamp(task.started_at),
+                ended_at=optional_timestamp(task.ended_at),
+                elapsed=task.elapsed,
+            )
+            for number, rank in enumerate(record.ranks)
+            for task in rank.tasks
+        ],
+        ranks=[_rank(number, rank) for number, rank in enumerate(record.ranks)],
+    )
+
+
+def _rank(number: int, rank: RankRecord) -> views.Rank:
+    host = f"[{rank.address}]" if ":" in rank.address else rank.address
+    return views.Rank(
+        rank=number,
+        node=rank.node,
+        gpus=rank.gpus,
+        reason=rank.reason,
+        exit_code=rank.exit_code,
+        ports={name: f"{host}:{port}" for name, port in (rank.ports or {}).items() if name != MASTER_PORT},
+        usage=rank.usage,
+    )
+
+
+def node(state: State, found: Node, latest: Latest | None, projects: Sequence[str], now: float) -> views.Node:
+    """A node, with only the jobs of `projects` where that names any."""
+    inventory, free = found.inventory, found.free_gpu_millis()
+    holders = [holder for holder in _holders(state, found) if not projects or holder.project in projects]
+    stale = latest is None or latest.is_stale(now)
+    measured = latest.sample.gpus if latest else []
+    readings = {gpu.index: without_processes(gpu) if projects else gpu for gpu in measured}
+    return views.Node(
+        name=found.name,
+        state=found.state,
+        labels=inventory.labels,
+        cpus=inventory.cpu_millis / WHOLE,
+        memory=inventory.memory_bytes,
+        gpus=[
+            views.NodeGpu(
+                index=gpu.index,
+                model=gpu.model,
+                healthy=gpu.healthy,
+                taken=gpu.taken,
+                free=free.get(gpu.index, 0) / WHOLE,
+                reading=readings.get(gpu.index),
+                idle_seconds=idle_seconds(latest, gpu.index, now) if latest else None,
+            )
+            for gpu in inventory.gpus
+        ],
+        free=views.Free(found.free_cpu_millis / WHOLE, found.free_memory_bytes, sum(free.values()) / WHOLE),
+        backlog_bytes=latest.sample.backlog_bytes if latest else None,
+        address=inventory.address,
+        docker=inventory.docker,
+        version=inventory.version,
+        drain_reason=found.drain.reason if found.drain else None,
+        jobs=holders,
+        reading=latest.sample.host if latest else None,
+        sampled_at=timestamp(latest.received_at) if latest else None,
+        stale=stale,
+    )
+
+
+def without_processes(reading: GpuReading) -> GpuReading:
+    """Processes name their jobs, which a token limited to projects may not see."""
+    return replace(reading, processes=[])
+
+
+def _holders(state: State, found: Node) -> Iterable[views.Holder]:
+    for ref, ranks in found.ranks.items():
+        held = state.attempts[ref]
+        experiment, shape = state.experiments[held.experiment], held.shape
+        for rank in ranks:
+            gpus = held.ranks[rank].gpus
+            yield views.Holder(
+                job=ref,
+                user=experiment.user,
+                project=experiment.spec.project,
+                rank=rank,
+                cpus=shape.cpu_millis / WHOLE,
+                memory=shape.memory_bytes,
+                gpus=gpus,
+                gpu_share=shape.gpu_millis / WHOLE if gpus else 0.0,
+            )
+
+
+def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiting]:
+    """The first groups that wait, by priority and then by submission."""
+    lanes = [
+        [(-lane.priority, *key, found) for key, found in islice(groups.items(), limit)]
+        for lane, groups in state.queue.lanes.items()
+        if not projects or lane.project in projects
+    ]
+    return [_waiting(state, entry[-1]) for entry in islice(heapq.merge(*lanes), limit)]
+
+
+def _waiting(state: State, found: Group) -> views.Waiting:
+    experiment = state.experiments[found.experiment]
+    return views.Waiting(
+        id=f"{experiment.id}/{found.name}",
+        user=experiment.user,
+        project=experiment.spec.project,
+        priority=found.priority,
+        count=found.count("queued"),
+        since=timestamp(found.queued_at),
+        resources=resources(found.spec),
+    )
+
+
+def cluster_counts(state: State, projects: Sequence[str]) -> dict[JobState, int]:
+    """The jobs of the experiments that have not ended."""
+    counts = dict.fromkeys(JOB_STATES, 0)
+    for experiment in state.experiments.values():
+        if experiment.outcome is None and (not projects or experiment.spec.project in projects):
+            for name, count in experiment.counts.items():
+                counts[name] += count
+    return present_counts(counts)
