@@ -1,0 +1,98 @@
+"""What-if on the cluster's own history. The replay runs in a worker process, and ends when its caller leaves."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, closing
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import cast
+
+from msgspec import Struct
+from starlette.responses import StreamingResponse
+
+from rota.api.call import Call
+from rota.api.problems import Problem
+from rota.api.routing import Routes
+from rota.api.stores.history import HistoryStore
+from rota.api.workers import MAX_WORKERS
+from rota.scheduler.simulator.history import replay
+from rota.schemas import codec
+from rota.schemas.simulation import Comparison, Progress, Scenario
+
+PROGRESS_SECONDS = 0.25
+
+routes = Routes()
+
+_turns = asyncio.Semaphore(MAX_WORKERS - 1)
+"""One worker stays free for questions about the past."""
+
+
+class Options(Struct):
+    progress: bool = False
+
+
+@routes.post("/v1/simulations", access="viewer")
+async def simulate(call: Call, body: Scenario, query: Options) -> Comparison:
+    """Replay history with other hardware or policy, beside what really happened.
+
+    With `progress=true` the answer is JSON lines of `{progress}`, and the last has `result` or `error`.
+    """
+    if call.actor.projects:
+        raise Problem(403, "A simulation covers every project; use a token that is not limited to some.")
+    await call.gateway.follower.sync()
+    steps = _steps(call, body, call.time("since", body.since))
+    if query.progress:
+        return cast(Comparison, StreamingResponse(_lines(steps), media_type="application/x-ndjson"))
+    async with aclosing(steps):
+        async for step in steps:
+            if step.result is not None:
+                return step.result
+            if await call.request.is_disconnected():
+                break
+    raise Problem(400, "The request was cut short; send it again.")
+
+
+async def _lines(steps: AsyncGenerator[Progress, None]) -> AsyncIterator[bytes]:
+    try:
+        async with aclosing(steps):
+            async for step in steps:
+                yield codec.encode(step) + b"\n"
+    except Problem as problem:
+        yield codec.encode(Progress(1.0, error=str(problem))) + b"\n"
+
+
+async def _steps(call: Call, scenario: Scenario, since: float | None) -> AsyncGenerator[Progress, None]:
+    gateway = call.gateway
+
+    async def work(gauge: Path) -> Comparison:
+        async with _turns:
+            path, length = gateway.history_path(), gateway.state.position
+            now = max(time.time(), gateway.state.now)
+            return await gateway.workers.run(_replay, path, length, scenario, since, now, gauge)
+
+    # The worker's pipe carries one answer, so progress comes through a file: one byte, in hundredths.
+    with NamedTemporaryFile(buffering=0) as gauge:
+        task = asyncio.create_task(work(Path(gauge.name)))
+        try:
+            while not (await asyncio.wait([task], timeout=PROGRESS_SECONDS))[0]:
+                gauge.seek(0)
+                yield Progress(int.from_bytes(gauge.read(1)) / 100)
+            yield Progress(1.0, task.result())
+        finally:
+            task.cancel()
+
+
+def _replay(
+    path: Path, length: int, scenario: Scenario, since: float | None, now: float, gauge: Path
+) -> Comparison:
+    with closing(HistoryStore.reading(path)) as store, gauge.open("r+b", buffering=0) as file:
+
+        def progress(done: float) -> None:
+            file.seek(0)
+            file.write(bytes([int(done * 100)]))
+
+        try:
+            return replay(lambda: (fact for _, fact in store.facts()), length, scenario, since, now, progress)
+        except ValueError as error:
+            raise Problem(422, str(error)) from None

@@ -1,0 +1,146 @@
+"""What is different about a simulated past. Each reader raises ValueError with a sentence."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count, islice
+from typing import NamedTuple
+
+from msgspec import convert, structs
+
+from rota.projections.state import State
+from rota.scheduler.fit import model_matches
+from rota.scheduler.reasons import counted
+from rota.schemas.experiment import WHOLE
+from rota.schemas.facts import Fact, NodeJoined, PolicySet
+from rota.schemas.ids import is_name
+from rota.schemas.inventory import MAX_GPUS, Gpu, Inventory
+from rota.schemas.loader.document import nearest
+from rota.schemas.policy import CLUSTER, Policy
+from rota.schemas.simulation import Scenario
+from rota.schemas.units import format_size, parse_duration, parse_size, quote
+
+MAX_ADDED_NODES = 10_000
+
+
+class AddedNodes(NamedTuple):
+    nodes: int
+    gpus: int
+    model: str | None
+
+
+def read_nodes(texts: Sequence[str]) -> list[AddedNodes]:
+    found = []
+    for text in texts:
+        match = re.fullmatch(
+            r"([0-9]{1,5}) ?[x\u00d7] ?([0-9]{1,3})(?: ?: ?(\w[\w .+-]{0,99}))?", text.strip(), re.I
+        )
+        if not match or not int(match[1]) or int(match[2]) > MAX_GPUS:
+            raise ValueError(
+                f"{quote(text)} is not a set of nodes; write 2x8:A100 for two with eight A100s each, or 2x0 for no GPUs."
+            )
+        found.append(AddedNodes(int(match[1]), int(match[2]), match[3]))
+    if sum(each.nodes for each in found) > MAX_ADDED_NODES:
+        raise ValueError(f"At most {MAX_ADDED_NODES:,} nodes can be added; ask for fewer.")
+    return found
+
+
+def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
+    """A new node copies the real one that is most like it, with CPUs and memory in proportion to its GPUs."""
+    wanted = (added.model,) if added.model else ()
+    common = Counter((each.cpu_millis, len(each.gpus)) for each in known)
+
+    def likeness(each: Inventory) -> tuple[bool, bool, int, int]:
+        return (
+            bool(each.gpus) == bool(added.gpus),
+            any(model_matches(gpu.model, wanted) for gpu in each.gpus),
+            -abs(len(each.gpus) - added.gpus),
+            common[each.cpu_millis, len(each.gpus)],
+        )
+
+    like = max(known, key=likeness, default=Inventory(8 * WHOLE, 64 << 30))
+    scale = added.gpus / len(like.gpus) if added.gpus and like.gpus else 1
+    model = next((gpu.model for gpu in like.gpus if model_matches(gpu.model, wanted)), added.model or "GPU")
+    return structs.replace(
+        like,
+        cpu_millis=max(round(like.cpu_millis * scale), added.gpus * WHOLE),
+        memory_bytes=round(like.memory_bytes * scale),
+        gpus=[Gpu(index, f"added-{index}", model) for index in range(added.gpus)],
+    )
+
+
+def read_value(key: str, text: str) -> float | None:
+    if key not in Policy.__struct_fields__:
+        raise ValueError(
+            f"There is no policy key {quote(key)}; the keys are {', '.join(Policy.__struct_fields__)}."
+        )
+    if text.lower() in ("", "none"):
+        return None
+    try:
+        value = (
+            parse_duration(text) if "time" in key else parse_size(text) if "memory" in key else float(text)
+        )
+        return getattr(convert({key: value}, Policy), key)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}.") from None
+
+
+class PolicyChanges:
+    """From `KEY=VALUE`, `user:NAME:KEY=VALUE` and `project:NAME:KEY=VALUE`. They win over the real settings."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.scopes: dict[str, dict[str, float | None]] = {}
+        for text in texts:
+            match = re.fullmatch(r"(?:(user|project):([^:=]+)[:.])?(\w+)=(.*)", text.strip())
+            if not match or (match[1] and not is_name(match[2])):
+                raise ValueError(f"{quote(text)} is not a policy; write max_gpus=8, or user:ada:weight=2.")
+            if match[3] == "max_priority":
+                raise ValueError(
+                    "max_priority only decides what may be submitted; leave it out of a simulation."
+                )
+            scope = f"{match[1]}:{match[2]}" if match[1] else CLUSTER
+            self.scopes.setdefault(scope, {})[match[3]] = read_value(match[3], match[4])
+
+    def over(self, scope: str, real: Policy | None) -> Policy:
+        return structs.replace(real or Policy(), **self.scopes.get(scope, {}))
+
+
+class Changes:
+    """A scenario, checked against the nodes and the accounts that it is to be applied to."""
+
+    def __init__(self, scenario: Scenario, nodes: Mapping[str, Inventory], scopes: Collection[str]) -> None:
+        self.removed = set(scenario.remove_nodes)
+        self.policies = PolicyChanges(scenario.policy)
+        self.added: dict[str, Inventory] = {}
+        self.sentences: list[str] = []
+        names = (name for number in count(1) if (name := f"added+{number}") not in nodes)
+        for each in read_nodes(scenario.add_nodes):
+            inventory = inventory_like(list(nodes.values()), each)
+            self.added |= dict.fromkeys(islice(names, each.nodes), inventory)
+            self.sentences.append(_describe(each.nodes, inventory))
+        for name in scenario.remove_nodes:
+            _require("node", name, nodes)
+            self.sentences.append(f"Without {name}")
+        for kind, _, name in (scope.partition(":") for scope in self.policies.scopes if scope != CLUSTER):
+            _require(kind, name, [each.partition(":")[2] for each in scopes if each.startswith(kind)])
+        self.sentences += [f"Policy {text}" for text in scenario.policy]
+
+    def facts(self, state: State, now: float) -> Iterator[Fact]:
+        """Those that add its nodes and set its policy."""
+        for name, inventory in self.added.items():
+            yield NodeJoined(now, name, "", "", 1, inventory)
+        for scope in self.policies.scopes:
+            yield PolicySet(now, "", scope, self.policies.over(scope, state.policies.get(scope)))
+
+
+def _require(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        near = nearest(name, known)
+        fix = f"did you mean {near}?" if near else "check its spelling."
+        raise ValueError(f"There is no {kind} {quote(name)} in what is simulated; {fix}")
+
+
+def _describe(nodes: int, each: Inventory) -> str:
+    gpus = f"{len(each.gpus)} x {each.gpus[0].model}, " if each.gpus else ""
+    hardware = f"{gpus}{each.cpu_millis / WHOLE:g} CPUs and {format_size(each.memory_bytes)}"
+    return f"{counted(nodes, 'more node')} with {hardware}"

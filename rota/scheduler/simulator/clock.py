@@ -1,0 +1,152 @@
+"""A cluster on a virtual clock. Only the nodes are pretended: they report what `runs` says each attempt does."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import NamedTuple, Protocol
+
+from rota.projections.apply import apply
+from rota.projections.experiment import Attempt
+from rota.projections.state import State
+from rota.scheduler import lifecycle
+from rota.scheduler.packing import Packing
+from rota.scheduler.planner import Planner
+from rota.schemas import facts, reports
+from rota.schemas.facts import Fact
+from rota.schemas.ids import Reason
+
+
+class Run(NamedTuple):
+    """What an attempt does if it is left alone."""
+
+    seconds: float
+    """From its placement to its end."""
+    reason: Reason = "exit"
+    exit_code: int | None = 0
+    idle_seconds: float = 0.0
+    """The part that no time limit counts: starting, and being paused."""
+
+
+class Workload(Protocol):
+    """What only the nodes know. The planner never sees it."""
+
+    def run(self, attempt: Attempt) -> Run: ...
+
+    def stop_seconds(self, attempt: Attempt) -> float: ...
+
+    def observe(self, fact: Fact) -> None:
+        """Called after each fact is applied."""
+
+
+class _End(NamedTuple):
+    at: float
+    serial: int
+    attempt: Attempt
+    run: Run
+
+
+class Simulation:
+    def __init__(self, state: State, workload: Workload, packing: Packing | None = None) -> None:
+        self.state = state
+        self.now = state.now
+        self._workload = workload
+        self._planner = Planner(state, packing)
+        self._ends: list[_End] = []
+        self._serial = count()
+        self._unanswered: list[Fact] = []
+        self._review_at = math.inf
+
+    def adopt_running(self) -> None:
+        """Give an end to the attempts that the state began with."""
+        for attempt in list(self.state.attempts.values()):
+            self._start(attempt)
+            if attempt.stopping is not None:
+                self._stop(attempt)
+
+    def record(self, decided: Iterable[Fact]) -> None:
+        for fact in decided:
+            apply(self.state, fact)
+            self._workload.observe(fact)
+            if isinstance(fact, facts.AttemptPlaced | facts.AttemptStopping):
+                self._unanswered.append(fact)
+
+    def advance(self, to: float, after_ends: Callable[[], None] = lambda: None) -> None:
+        """Play up to that time. What ends exactly then has ended, and the next `schedule` uses its room."""
+        while (at := self._next_event()) <= to and at < math.inf:
+            self.now = max(self.now, at)
+            self._end_due()
+            after_ends()
+            if at == to:
+                break
+            self.schedule()
+        if to < math.inf:
+            self.now = max(self.now, to)
+
+    def schedule(self) -> None:
+        reviews = self.now >= self._planner.review_at
+        while True:
+            self.record(self._planner.step(self.now))
+            self._answer()
+            if not self._planner.more:
+                break
+        # Live, a tick brings the review that this pass came too early for.
+        self._review_at = math.inf if reviews or not self.state.queue.lanes else self._planner.review_at
+
+    def _next_event(self) -> float:
+        timers = self.state.timers
+        return min(
+            self._ends[0].at if self._ends else math.inf,
+            timers[0][0] if timers else math.inf,
+            self._review_at,
+        )
+
+    def _end_due(self) -> None:
+        state = self.state
+        if self._review_at <= self.now:
+            self._review_at = math.inf
+        while self._ends and self._ends[0].at <= self.now:
+            _, _, attempt, run = heapq.heappop(self._ends)
+            for number, rank in enumerate(attempt.ranks):
+                if not rank.ended:
+                    elapsed = max(0.0, self.now - attempt.placed_at - run.idle_seconds)
+                    about = (attempt.job, attempt.number, number)
+                    self._report(
+                        attempt, reports.RankEnded(*about, run.reason, run.exit_code, elapsed=elapsed)
+                    )
+            self._answer()
+        while state.timers and state.timers[0][0] <= self.now:
+            _, experiment, group, index = state.timers[0]
+            self.record([facts.JobQueued(self.now, experiment, group, [(index, index + 1)])])
+
+    def _answer(self) -> None:
+        """Do as nodes would on being ordered to start or to stop."""
+        unanswered, self._unanswered = self._unanswered, []
+        for fact in unanswered:
+            if isinstance(fact, facts.AttemptFact) and (attempt := self.state.attempts.get(fact.job)):
+                (self._start if isinstance(fact, facts.AttemptPlaced) else self._stop)(attempt)
+
+    def _start(self, attempt: Attempt) -> None:
+        if len(attempt.ranks) > 1:
+            self._report(
+                attempt, reports.PortsChosen(attempt.job, attempt.number, 0, {reports.MASTER_PORT: 1})
+            )
+        for number in range(len(attempt.ranks)):
+            self._report(attempt, reports.TaskStarted(attempt.job, attempt.number, number, 0))
+        run = self._workload.run(attempt)
+        limit = self.state.group_of(attempt).spec.launch.time_limit
+        if limit is not None and run.reason != "timeout" and run.seconds - run.idle_seconds > limit:
+            run = Run(limit + run.idle_seconds, "timeout", None, run.idle_seconds)
+        self._expect(attempt, attempt.placed_at + run.seconds, run)
+
+    def _stop(self, attempt: Attempt) -> None:
+        if attempt.stopping is not None:
+            run = Run(0.0, attempt.stopping.reason, attempt.stopping.exit_code)
+            self._expect(attempt, self.now + self._workload.stop_seconds(attempt), run)
+
+    def _expect(self, attempt: Attempt, at: float, run: Run) -> None:
+        heapq.heappush(self._ends, _End(round(at, 6), next(self._serial), attempt, run))
+
+    def _report(self, attempt: Attempt, report: reports.RankReport) -> None:
+        if node := self.state.nodes.get(attempt.ranks[report.rank].node):
+            self.record(lifecycle.take_report(self.state, node, report, self.now))

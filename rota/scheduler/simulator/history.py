@@ -1,0 +1,171 @@
+"""The cluster's own past, played again.
+
+The journal is read twice. The first reading counts what happened and learns how long each attempt ran. The second
+hands the simulation what came from outside (submissions, commands and changes to nodes) at the times that it came.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import dropwhile
+
+from rota.projections import snapshot
+from rota.projections.apply import apply
+from rota.projections.experiment import Attempt
+from rota.projections.state import State
+from rota.scheduler.simulator.changes import Changes, PolicyChanges, read_nodes
+from rota.scheduler.simulator.clock import Run, Simulation
+from rota.scheduler.simulator.outside import Outside
+from rota.scheduler.simulator.tally import Tally
+from rota.schemas import facts
+from rota.schemas.facts import Fact
+from rota.schemas.inventory import Inventory
+from rota.schemas.simulation import Comparison, Scenario
+from rota.schemas.views import timestamp
+
+Journal = Callable[[], Iterable[Fact]]
+"""Reads the same facts, from the first, each time."""
+
+_FIRST_READING = 0.25
+"""Its part of the progress."""
+_PROGRESS_FACTS = 2000
+
+
+class _Past:
+    """What really happened from `since` on. It is the simulation's workload."""
+
+    def __init__(self, journal: Iterator[Fact], since: float | None, now: float) -> None:
+        self.nodes: dict[str, Inventory] = {}
+        self.scopes: set[str] = set()
+        self.observers: list[Callable[[Fact], None]] = []
+        self._runs: dict[str, list[Run]] = {}
+        self._used: dict[str, int] = {}
+        self._stops: dict[str, float] = {}
+        self._totals: dict[tuple[int, str], tuple[int, float]] = {}
+        self._state = state = State()
+        self.skipped = 0
+        """The facts before the start."""
+        first = next(dropwhile(lambda fact: self._skip(fact, since), journal), None)
+        busy = any(each.outcome is None for each in state.experiments.values())
+        self.since = since if since is not None and busy else now if first is None else first.at
+        self.start = snapshot.load(snapshot.dump(state))
+        self.start.now = self.since = max(self.since, state.now)
+        self.tally = Tally(state, self.since)
+        self.nodes |= {name: node.inventory for name, node in state.nodes.items()}
+        for fact in [first] if first else []:
+            self._read(fact)
+        for fact in journal:
+            self._read(fact)
+        self.unfinished = any(each.outcome is None for each in state.experiments.values())
+        self.scopes = set(state.accounts)
+        for job in state.attempts:
+            self._runs.setdefault(job, []).append(Run(math.inf))
+
+    def run(self, attempt: Attempt) -> Run:
+        """Its next real run. A job that never ran takes its group's mean, else its estimate, else it never ends."""
+        if runs := self._runs.get(attempt.job):
+            return runs[min(self._used.get(attempt.job, 0), len(runs) - 1)]
+        if total := self._totals.get((attempt.experiment, attempt.group)):
+            return Run(total[1] / total[0])
+        estimate = self.start.group_of(attempt).spec.estimate
+        return Run(math.inf if estimate is None else estimate)
+
+    def stop_seconds(self, attempt: Attempt) -> float:
+        return self._stops.get(attempt.job, 0.0)
+
+    def observe(self, fact: Fact) -> None:
+        if isinstance(fact, facts.AttemptEnded) and _is_own_doing(fact):
+            self._used[fact.job] = self._used.get(fact.job, 0) + 1
+            if self._used[fact.job] > len(self._runs.get(fact.job, ())) and fact.reason == "timeout":
+                self._runs[fact.job] = [Run(0.0)]  # or `on_timeout: requeue` would go round for ever
+        for observer in self.observers:
+            observer(fact)
+
+    def _skip(self, fact: Fact, since: float | None) -> bool:
+        """The count starts with the first work from `since` on, so an idle beginning does not dilute it."""
+        if since is None or fact.at >= since:
+            brings_work = isinstance(fact, facts.ExperimentSubmitted | facts.JobRetried)
+            if brings_work or len(self._state.experiments) > len(self._state.finished):
+                return False
+        apply(self._state, fact)
+        self.skipped += 1
+        return True
+
+    def _read(self, fact: Fact) -> None:
+        if isinstance(fact, facts.AttemptStopping):
+            self._stops[fact.job] = -fact.at
+        elif isinstance(fact, facts.AttemptEnded):
+            self._learn(self._state.attempts[fact.job], fact)
+        elif isinstance(fact, facts.NodeJoined):
+            self.nodes[fact.node] = fact.inventory
+        apply(self._state, fact)
+        self.tally.observe(fact)
+
+    def _learn(self, attempt: Attempt, fact: facts.AttemptEnded) -> None:
+        if self._stops.get(fact.job, 0.0) < 0:
+            self._stops[fact.job] += fact.at
+        if not _is_own_doing(fact):
+            return
+        held = fact.at - attempt.placed_at
+        limit = self._state.group_of(attempt).spec.launch.time_limit
+        counted = min(fact.elapsed, held, math.inf if limit is None else limit * (1 - 1e-9))
+        self._runs.setdefault(fact.job, []).append(Run(held, fact.reason, fact.exit_code, held - counted))
+        if fact.reason != "cancelled":
+            runs, seconds = self._totals.get((attempt.experiment, attempt.group), (0, 0.0))
+            self._totals[attempt.experiment, attempt.group] = runs + 1, seconds + held
+
+
+def _is_own_doing(fact: facts.AttemptEnded) -> bool:
+    """Preemptions and lost nodes depend on where the job was, so the simulation brings about its own."""
+    return fact.reason not in ("preempted", "node_lost")
+
+
+def replay(
+    journal: Journal,
+    length: int,
+    scenario: Scenario,
+    since: float | None,
+    now: float,
+    progress: Callable[[float], None] = lambda _: None,
+) -> Comparison:
+    """Raises ValueError, with a sentence, for a scenario that makes no sense."""
+    (
+        read_nodes(scenario.add_nodes),
+        PolicyChanges(scenario.policy),
+    )  # refuse a typing error before the long read
+    past = _Past(_watched(journal(), length, lambda part: progress(part * _FIRST_READING)), since, now)
+    changes = Changes(scenario, past.nodes, past.scopes)
+    simulation = Simulation(past.start, past)
+    tally = Tally(past.start, past.since)
+    outside = Outside(simulation, changes)
+    past.observers += [tally.observe, outside.observe]
+    simulation.adopt_running()
+    outside.begin()
+
+    second = _watched(journal(), length, lambda part: progress(_FIRST_READING + part * (1 - _FIRST_READING)))
+    for position, fact in enumerate(second):
+        if position >= past.skipped and outside.concerns(fact):
+            if fact.at > simulation.now:
+                outside.settle()
+                simulation.schedule()
+                simulation.advance(fact.at, outside.settle)
+            outside.take(fact)
+    outside.settle()
+    simulation.schedule()
+    # With work still under way nobody knows how long it will take, so both runs are cut off at the present.
+    simulation.advance(now if past.unfinished else math.inf, outside.settle)
+    until = now if past.unfinished else max(past.tally.last_activity, tally.last_activity)
+
+    return Comparison(
+        since=timestamp(past.since),
+        seconds=max(0.0, until - past.since),
+        changes=changes.sentences,
+        actual=past.tally.summary(until),
+        simulated=tally.summary(until),
+    )
+
+
+def _watched(journal: Iterable[Fact], length: int, progress: Callable[[float], None]) -> Iterator[Fact]:
+    for position, fact in zip(range(length), journal, strict=False):
+        if not position % _PROGRESS_FACTS:
+            progress(position / length)
+        yield fact

@@ -1,0 +1,146 @@
+"""A workload from files. Each job is an experiment of its own, which the scheduler first sees at its `submit`."""
+
+import math
+from collections.abc import Callable
+from itertools import groupby
+from typing import NamedTuple
+
+from rota.projections.experiment import Attempt
+from rota.projections.state import State
+from rota.scheduler import graph
+from rota.scheduler.packing import Packing
+from rota.scheduler.simulator.changes import Changes
+from rota.scheduler.simulator.clock import Run, Simulation
+from rota.scheduler.simulator.tally import Tally
+from rota.schemas import facts
+from rota.schemas.experiment import ExperimentSpec
+from rota.schemas.facts import Fact, Seat
+from rota.schemas.formats.traces import TraceJob
+from rota.schemas.inventory import Inventory
+from rota.schemas.policy import project_scope, user_scope
+from rota.schemas.simulation import Comparison, Scenario
+
+_GROUP = "job"
+
+
+class Placement(NamedTuple):
+    name: str
+    start: float
+    end: float | None
+    ranks: list[Seat]
+
+
+class Trace:
+    def __init__(
+        self,
+        nodes: dict[str, Inventory],
+        jobs: list[TraceJob],
+        scenario: Scenario | None = None,
+        *,
+        queue: bool = True,
+        packing: Packing | None = None,
+    ) -> None:
+        self.placements: list[Placement] = []
+        """One for each attempt, in the order of their starts."""
+        self._jobs = sorted(jobs, key=lambda job: job.submit)
+        """A job's experiment is its place here, from 1."""
+        self._queue = queue
+        self._state = state = State()
+        self._since = state.now = self._jobs[0].submit if jobs else 0.0
+        self._tally = Tally(state, self._since)
+        self._simulation = Simulation(state, self, packing)
+        self._open: dict[int, int] = {}
+        """For each job under way, its place in `placements`."""
+        self._succeeded: dict[str, bool] = {}
+        self._dependants: dict[str, list[int]] = {}
+        self._ended: list[int] = []
+        self._released: list[int] = []
+        scopes = {user_scope(job.user) for job in jobs} | {project_scope(job.project) for job in jobs}
+        self._changes = Changes(scenario or Scenario(), nodes, sorted(scopes))
+        for name, inventory in nodes.items():
+            if name not in self._changes.removed:
+                self._simulation.record([facts.NodeJoined(state.now, name, "", "", 1, inventory)])
+        self._simulation.record(self._changes.facts(state, state.now))
+
+    def play(self, progress: Callable[[float], None] = lambda _: None) -> Comparison:
+        simulation = self._simulation
+        # Without a queue each job is judged alone, in the file's order. With one, those of an instant compete.
+        for _, arrivals in groupby(
+            enumerate(self._jobs, 1), key=lambda each: each[1].submit if self._queue else each[0]
+        ):
+            for number, job in arrivals:
+                if job.submit > simulation.now or not self._queue:
+                    simulation.advance(job.submit, self._settle)
+                self._submit(number, job)
+                progress(number / len(self._jobs))
+            self._settle()
+            simulation.schedule()
+        simulation.advance(math.inf, self._settle)
+        until = max(self._tally.last_activity, self._jobs[-1].submit if self._jobs else 0.0)
+        return Comparison(
+            seconds=until - self._since, changes=self._changes.sentences, simulated=self._tally.summary(until)
+        )
+
+    def run(self, attempt: Attempt) -> Run:
+        duration = self._jobs[attempt.experiment - 1].duration
+        return Run(math.inf if duration is None else duration)
+
+    def stop_seconds(self, attempt: Attempt) -> float:
+        return 0.0
+
+    def observe(self, fact: Fact) -> None:
+        self._tally.observe(fact)
+        if isinstance(fact, facts.AttemptPlaced):
+            self._open[fact.experiment] = len(self.placements)
+            self.placements.append(Placement(self._jobs[fact.experiment - 1].name, fact.at, None, fact.ranks))
+        elif isinstance(fact, facts.AttemptEnded):
+            at = self._open.pop(fact.experiment)
+            self.placements[at] = self.placements[at]._replace(end=fact.at)
+        elif isinstance(fact, facts.ExperimentEnded):
+            self._succeeded[self._jobs[fact.experiment - 1].name] = fact.state == "succeeded"
+            self._ended.append(fact.experiment)
+
+    def _submit(self, number: int, job: TraceJob) -> None:
+        now = self._simulation.now
+        spec = ExperimentSpec(job.name, {_GROUP: job.spec}, job.project, job.deadline)
+        self._simulation.record([facts.ExperimentSubmitted(now, number, job.user, spec)])
+        # Needs cross users and times of submission, which one experiment cannot, so a hold stands in for them.
+        if job.needs:
+            self._simulation.record([facts.ExperimentHeld(now, number, "it needs other jobs")])
+            for need in job.needs:
+                self._dependants.setdefault(need, []).append(number)
+            self._judge(number)
+        else:
+            self._released.append(number)
+
+    def _judge(self, number: int) -> None:
+        experiment = self._state.experiments.get(number)
+        if experiment is None or experiment.held is None:
+            return
+        outcomes = [self._succeeded.get(need) for need in self._jobs[number - 1].needs]
+        if False in outcomes:
+            self._drop(number)
+        elif all(outcomes):
+            self._simulation.record([facts.ExperimentReleased(self._simulation.now, number, "")])
+            self._released.append(number)
+
+    def _settle(self) -> None:
+        """Release or skip what needed the jobs that have ended, and drop what cannot start if there is no queue."""
+        simulation = self._simulation
+        while self._ended or self._released:
+            ended, self._ended = self._ended, []
+            for number in ended:
+                simulation.record([facts.ExperimentArchived(simulation.now, number)])
+                for dependant in self._dependants.pop(self._jobs[number - 1].name, ()):
+                    self._judge(dependant)
+            released, self._released = self._released, []
+            if released and not self._queue:
+                simulation.schedule()
+                for number in released:
+                    if self._state.experiments[number].started_at is None:
+                        self._drop(number)
+
+    def _drop(self, number: int) -> None:
+        experiment, now = self._state.experiments[number], self._simulation.now
+        self._simulation.record([facts.JobEnded(now, number, _GROUP, [(0, 1)], "cancelled")])
+        self._simulation.record(graph.settle(experiment, experiment.groups.values(), now))

@@ -1,0 +1,1 @@
+"""Files that are not Rota experiments: those of other systems, and traces."""

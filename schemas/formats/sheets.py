@@ -1,0 +1,136 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from rota.schemas.loader.document import Invalid, nearest
+from rota.schemas.units import quote
+
+T = TypeVar("T")
+
+MAX_BYTES = 128 * 1024 * 1024
+MAX_ROWS = 1_000_000
+MAX_TITLE_LINES = 20
+
+
+class Row:
+    def __init__(self, sheet: "Sheet", number: int, cells: dict[str, str]) -> None:
+        self.sheet = sheet
+        self.number = number
+        self.cells = cells
+
+    def get(self, column: str, read: Callable[[str], T], default: T) -> T:
+        return self.need(column, read) if self.cells.get(column) else default
+
+    def need(self, column: str, read: Callable[[str], T]) -> T:
+        if not (text := self.cells.get(column)):
+            raise self.error(column, "it is empty; give it a value")
+        try:
+            return read(text)
+        except ValueError as error:
+            raise self.error(column, error.cause if isinstance(error, Invalid) else str(error)) from None
+
+    def error(self, column: str, cause: str) -> Invalid:
+        return self.sheet.error(f"row {self.number}, column {column}: {cause}")
+
+
+class Sheet:
+    """Its header is the first row that has the first required column. Case and spaces in it do not count."""
+
+    def __init__(self, path: Path, required: tuple[str, ...], optional: Collection[str]) -> None:
+        self.path = path
+        self.ignored: list[str] = []
+        """Columns that mean nothing here."""
+        self._required = required
+        self._known = (*required, *optional)
+        self._text = self._read()
+        self._delimiter, self._header_row = self._find_header()
+        decimal_commas = self._delimiter == ";" and re.search("[0-9],[0-9]", self._text)
+        self._doubtful_marks = "[.,]" if decimal_commas else ","
+
+    def error(self, cause: str) -> Invalid:
+        error = Invalid(cause)
+        error.source = str(self.path)
+        return error
+
+    def rows(self) -> Iterator[Row]:
+        header: list[str] = []
+        number = 0
+        try:
+            for number, raw in enumerate(self._records(self._delimiter), 1):
+                cells = [cell.strip() for cell in raw]
+                if number == self._header_row:
+                    header = self._columns(cells)
+                elif header and any(cells):
+                    if number > MAX_ROWS:
+                        raise self.error(f"it has more than {MAX_ROWS:,} rows; simulate a part of it")
+                    if any(cells[len(header) :]):
+                        raise self.error(
+                            f"row {number} has more cells than the header; quote any with a separator"
+                        )
+                    yield Row(self, number, dict(zip(header, cells, strict=False)))
+        except csv.Error as error:
+            raise self.error(f"row {number + 1} cannot be read ({error}); check its quotes") from None
+
+    def numeric(self, read: Callable[[str], T]) -> Callable[[str], T]:
+        """A reader that also takes a decimal comma, and thousands marks where they cannot be one."""
+
+        def read_number(text: str) -> T:
+            ungrouped = re.sub(r"(?<=[0-9])[ '\u00a0\u202f\u2019](?=[0-9]{3}(?![0-9]))", "", text)
+            if re.fullmatch(rf"[1-9][0-9]{{0,2}}{self._doubtful_marks}[0-9]{{3}}(?![0-9])[^.,]*", ungrouped):
+                raise ValueError(
+                    f"{quote(text)} could be thousands or a fraction; write it like 1234 or 1.2340"
+                )
+            if re.match(r"[0-9]{1,3}(,[0-9]{3})+[.,][0-9]", ungrouped):
+                ungrouped = ungrouped.replace(",", "")
+            elif re.match(r"[0-9]{1,3}(\.[0-9]{3})+[.,][0-9]", ungrouped):
+                ungrouped = ungrouped.replace(".", "")
+            try:
+                return read(ungrouped.replace(",", "."))
+            except ValueError:
+                return read(text)  # so that the message shows what was typed
+
+        return lambda text: read(text) if text.isdigit() else read_number(text)
+
+    def _read(self) -> str:
+        with self.path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise self.error("it is larger than 128 MiB; simulate a part of it")
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise self.error("this is not UTF-8 text; save it again as CSV UTF-8") from None
+
+    def _records(self, delimiter: str) -> Iterator[list[str]]:
+        return csv.reader(io.StringIO(self._text, newline=None), delimiter=delimiter, skipinitialspace=True)
+
+    def _find_header(self) -> tuple[str, int]:
+        lines = self._text[:65_536].splitlines()[:MAX_TITLE_LINES]
+        for number, line in enumerate(lines, 1):
+            for delimiter in ",;\t|":
+                names = [_column(cell) for cell in line.split(delimiter)]
+                if sum(name in self._known for name in names) > 1:
+                    return delimiter, number
+        raise self.error(f"it has no header; its first row must name the columns {', '.join(self._required)}")
+
+    def _columns(self, cells: list[str]) -> list[str]:
+        names = [_column(cell) for cell in cells]
+        for name in filter(None, names):
+            if names.count(name) > 1:
+                raise self.error(f"the column {quote(name)} is there twice; keep one")
+            if name not in self._known:
+                if near := nearest(name, [each for each in self._known if each not in names]):
+                    raise self.error(f"there is no column {quote(name)}; did you mean `{near}`?")
+                self.ignored.append(name)
+        if missing := [name for name in self._required if name not in names]:
+            raise self.error(f"the column `{missing[0]}` is missing; add it to the header")
+        return names
+
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().casefold())
