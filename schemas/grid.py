@@ -74,7 +74,18 @@ def params(grid: list[Axis], index: int) -> dict[str, str]:
 
 
 def substitute(command: str | list[str], values: Mapping[str, str]) -> str | list[str]:
-    """Replace `${name}` in a list. A string is left for its shell, so no value is ever read as shell text."""
+    """Replace `${name}` in a list. Shell text is left for its shell to expand, so that no value is run as code."""
     if isinstance(command, str):
         return command
-    return [re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], match[0]), word) for word in command]
+    script = _script_position(command)
+    return [
+        word if at == script else re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], match[0]), word)
+        for at, word in enumerate(command)
+    ]
+
+
+def _script_position(command: list[str]) -> int | None:
+    """Where the text stands in a list such as `[bash, -ec, TEXT]`."""
+    if command[0].rpartition("/")[2] not in ("sh", "bash", "dash", "ash", "ksh", "zsh"):
+        return None
+    return next((at + 1 for at, word in enumerate(command) if re.fullmatch("-[a-z]*c[a-z]*", word)), None)
