@@ -70,6 +70,10 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     metrics_url = _metrics_url(settings.metrics_listen, port)
     succession: Succession = Succession(kafka, journal, office, name, metrics_url)
+    if "jqueuer" in settings.compat:
+        from rota.streams.jqueuer import JQueuerGauges
+
+        resources.enter_context(JQueuerGauges(kafka, registry, leads=lambda: health.leading))
 
     chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
     await _run_until_one_ends(succession, apps, chores)

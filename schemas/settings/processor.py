@@ -1,6 +1,6 @@
 """The processor's settings."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -28,6 +28,9 @@ class ProcessorSettings(Settings, frozen=True, kw_only=True):
     snapshot_facts: Annotated[
         int, about("Facts between snapshots, which is what a restart replays at most."), Meta(ge=1)
     ] = 50_000
+    compat: Annotated[
+        tuple[Literal["jqueuer", "polyaxon"], ...], about("Also serve this system's routes and gauges.")
+    ] = ()
 
     def __post_init__(self) -> None:
         if self.lost_seconds <= self.unreachable_seconds:

@@ -7,9 +7,12 @@ from rota.streams.apps.adapter import App, Host, create_app
 from rota.streams.inputs import Inputs
 from rota.streams.kafka.topics import COMMANDS, REPORTS
 
+FETCH_BYTES = 32 * 1024
+"""Of each topic at a time, so that a command never waits behind a backlog of reports."""
+
 
 def scheduler_app(kafka: KafkaSettings, host: Host, inputs: Inputs) -> App:
-    app = create_app(kafka, "scheduler", host)
+    app = create_app(kafka, "scheduler", host, consumer_max_fetch_size=FETCH_BYTES)
     app.boot_strategy.enable_kafka_producer = False  # all writing is confluent-kafka's
     topics = {kafka.topic(topic): topic for topic in (COMMANDS, REPORTS)}
     app.on_assignment = lambda held: inputs.assign(None if held is None else held >= topics.keys())

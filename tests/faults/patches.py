@@ -1,0 +1,35 @@
+"""Python that runs inside a processor before Rota does. The product has no switch for any of this."""
+
+POISON = """
+from rota.scheduler import decide
+sound = decide.command
+def poisoned(state, command, now):
+    for fact in sound(state, command, now):
+        yield fact
+        if getattr(getattr(fact, "spec", None), "name", "").startswith("poison"):
+            raise ZeroDivisionError("a planted fault, with the state half changed")
+decide.command = poisoned
+"""
+
+OWN_GROUP = """
+from rota.schemas.settings.kafka import KafkaSettings
+KafkaSettings.group = lambda self, name: f"{self.prefix}.rival-{name}"
+"""
+"""Kafka gives it the input partitions too, so that two processors each believe that they lead."""
+
+NO_FENCING = """
+from rota.streams.journal.writer import JournalWriter
+async def trust_the_delivery(self):
+    self._acceptor.skip_own(len(self._in_flight))
+    self._in_flight = []
+JournalWriter.read_back = trust_the_delivery
+"""
+
+NO_DEDUPLICATION = """
+from rota.scheduler import decide
+remembering = decide.command
+def forgetful(state, command, now):
+    state.commands.pop(command.id, None)
+    return remembering(state, command, now)
+decide.command = forgetful
+"""
