@@ -8,6 +8,7 @@ import json
 import math
 import os
 import stat
+import zlib
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,8 +17,9 @@ from rota.schemas.reports import MAX_METRICS
 from rota.schemas.samples import MetricPoint
 
 MAX_LINE_BYTES = 64 * 1024
-MAX_READ_BYTES = 256 * 1024
+MAX_READ_BYTES = 1024 * 1024
 """For each sample. Of more than this, the start and the end are read."""
+_CHECKED_BYTES = 256
 MAX_NAME_CHARACTERS = 128
 MAX_STEP = 2**53
 
@@ -26,6 +28,8 @@ class Progress(Struct, omit_defaults=True):
     """How far the file has been read, and the last value of each name."""
 
     offset: int = 0
+    checksum: int = 0
+    """Of the last bytes before the offset. It changes when the job writes the file anew, with > for >>."""
     metrics: dict[str, float] = {}
     ratio: float | None = None
 
@@ -48,9 +52,9 @@ class Progress(Struct, omit_defaults=True):
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             return []
-        if status.st_size < self.offset:  # written anew, with > for >>
+        if self._checksum(descriptor) != self.checksum:
             self.offset = 0
-        unread = status.st_size - self.offset
+        unread = max(0, status.st_size - self.offset)
         if unread <= MAX_READ_BYTES:
             lines = os.pread(descriptor, unread, self.offset).split(b"\n")
         else:
@@ -60,7 +64,12 @@ class Progress(Struct, omit_defaults=True):
         self.offset = status.st_size
         if lines and not last and len(lines[-1]) <= MAX_LINE_BYTES:
             self.offset -= len(lines.pop())
+        self.checksum = self._checksum(descriptor)
         return lines
+
+    def _checksum(self, descriptor: int) -> int:
+        length = min(self.offset, _CHECKED_BYTES)
+        return zlib.crc32(os.pread(descriptor, length, self.offset - length))
 
     def _take(self, line: bytes) -> list[MetricPoint]:
         numbers = _numbers(line)

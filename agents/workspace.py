@@ -12,7 +12,7 @@ Every method blocks, and any thread may call it.
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,11 +70,13 @@ class Workspaces:
             with explained(f"publish its synced folders from {self._node}"):
                 self._push(start.project, self._account(owner), _folders(start.workspace.sync))
 
-    def sync(self, project: str, owner: Owner | None = None, create: bool = False) -> None:
-        """Update and publish each copy of a project that is here. With `create`, the owner gets one."""
-        paths = sorted((self.root / "sync" / project).glob("*.json"))
-        accounts = {record.owner for record in map(_read_record, paths)}
-        for account in accounts or ([self._account(owner)] if create else []):
+    def sync(self, project: str, asker: Callable[[], Owner | None] | None = None) -> None:
+        """Update and publish each copy of a project that is here. If there is none, the asker gets one."""
+        records = map(_read_record, sorted((self.root / "sync" / project).glob("*.json")))
+        accounts = [record.owner for record in records]
+        if not accounts and asker is not None:
+            accounts.append(self._account(asker()))
+        for account in accounts:
             self._push(project, account, None)
 
     def remove_code(self, experiment: int) -> None:
@@ -90,14 +92,16 @@ class Workspaces:
         draft = folder.with_suffix(".draft")
         remove_tree(draft)
         _make_own_folder(draft, account)
-        if start.workspace.code is not None:
-            with self.gateway.visit() as visit, tempfile.TemporaryFile(dir=folder.parent) as archive:
-                visit.download(start.workspace.code, archive)
-                archive.seek(0)
+        with self.gateway.visit() as visit:
+            if start.workspace.code is not None:
+                with tempfile.TemporaryFile(dir=folder.parent) as archive:
+                    visit.download(start.workspace.code, archive)
+                    archive.seek(0)
+                    with acting_as(account):
+                        unpack(archive, draft, Limits(MAX_CODE_BYTES, MAX_CODE_FILES))
+            if start.workspace.sync is not None:
                 with acting_as(account):
-                    unpack(archive, draft, Limits(MAX_CODE_BYTES, MAX_CODE_FILES))
-                    if start.workspace.sync is not None:
-                        self._seed(visit, start.project, _folders(start.workspace.sync), experiment, draft)
+                    self._seed(visit, start.project, _folders(start.workspace.sync), experiment, draft)
         draft.rename(folder)
 
     def _seed(self, visit: Visit, project: str, folders: Folders, experiment: int, code: Path) -> None:

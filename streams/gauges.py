@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Protocol, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -28,29 +28,14 @@ SLICE_SECONDS = 0.002
 SCRAPE_SECONDS = 20.0
 
 
-class Extension(Protocol):
-    """Further gauges, such as another system's. Both methods run on the leader's loop."""
-
-    def observe(self, state: State, facts: list[Fact]) -> None:
-        """Sees each accepted batch, in order. The state may already be past it."""
-
-    def points(self, state: State, now: float) -> Iterator[Point]:
-        """The state may change between any two points."""
-
-
 class Gauges(Collector):
     def __init__(
-        self,
-        registry: CollectorRegistry,
-        state: Callable[[], State | None],
-        telemetry: Telemetry,
-        extensions: Iterable[Extension] = (),
+        self, registry: CollectorRegistry, state: Callable[[], State | None], telemetry: Telemetry
     ) -> None:
         """Call this on the scheduler's loop. `state` gives None unless this processor leads."""
         self._loop = asyncio.get_running_loop()
         self._state = state
         self._telemetry = telemetry
-        self._extensions = list(extensions)
         self._jobs_ended: dict[str, int] = dict.fromkeys(JOB_OUTCOMES, 0)
         self._attempts_ended: dict[str, int] = dict.fromkeys(get_args(Reason), 0)
         registry.register(self)
@@ -62,8 +47,6 @@ class Gauges(Collector):
                 self._jobs_ended[fact.state] += indices.count(fact.indices)
             elif type(fact) is AttemptEnded:
                 self._attempts_ended[fact.reason] += 1
-        for extension in self._extensions:
-            extension.observe(state, facts)
 
     def describe(self) -> list[Metric]:
         """Without this a registry would collect at once, and wait on the loop for the loop."""
@@ -87,10 +70,9 @@ class Gauges(Collector):
 
     async def _walk(self, state: State) -> list[Point]:
         now = time.time()
-        sources = [state_points, forecast_points, *(extension.points for extension in self._extensions)]
         points = []
         pause_at = time.perf_counter() + SLICE_SECONDS
-        for point in chain.from_iterable(source(state, now) for source in sources):
+        for point in chain(state_points(state, now), forecast_points(state, now)):
             if point[2] is not None:
                 points.append(point)
             if time.perf_counter() > pause_at:

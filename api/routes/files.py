@@ -1,0 +1,167 @@
+"""An experiment's shipped code, and its outputs, which come from the nodes by way of a blob."""
+
+import asyncio
+import tarfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from rota.api.call import Call
+from rota.api.gateway import Gateway
+from rota.api.moment import Moment, select, single_job
+from rota.api.paging import Paged, whole_number
+from rota.api.problems import Problem
+from rota.api.routing import Routes
+from rota.api.stores.blobs import Blobs
+from rota.projections.state import State
+from rota.schemas.commands import SendErrand
+from rota.schemas.errands import UploadOutputs
+from rota.schemas.ids import Ref
+from rota.schemas.packing import MAX_CODE_BYTES
+from rota.schemas.transfers import Collection, File, Source
+from rota.schemas.unpacking import CHUNK_BYTES
+
+routes = Routes()
+
+WAIT_SECONDS = 5.0
+"""For a node, within one request. The client then asks again, and hears if the node has gone."""
+KEEP_SECONDS = 3600.0
+"""How long outputs that nobody fetches stay in the blob store."""
+HEAVY_JOBS = 1000
+TAR = "application/x-tar"
+
+_sweepers: set[asyncio.Task[None]] = set()
+
+
+class CodeQuery(Struct):
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+    cursor: str | None = None
+
+
+@routes.get("/v1/experiments/{experiment}/code")
+async def code(call: Call, query: CodeQuery) -> Paged[File]:
+    """List the files of the shipped code."""
+    ref, start = await call.ref(), whole_number(call.cursor(query.cursor) or "0")
+    digest = call.gateway.present().experiment(ref.experiment).spec.workspace.code
+    stop = start + query.limit
+    files = await asyncio.to_thread(_list_code, call.gateway.blobs, digest, start, stop + 1) if digest else []
+    return Paged(files[: query.limit], str(stop) if len(files) > query.limit else None)
+
+
+def _list_code(blobs: Blobs, digest: str, start: int, stop: int) -> list[File]:
+    try:
+        with blobs.open(digest) as blob, tarfile.open(fileobj=blob, mode="r|*") as archive:
+            members = takewhile(
+                lambda member: member.offset_data + member.size <= 4 * MAX_CODE_BYTES, archive
+            )
+            files = (File(_text(member.name), member.size) for member in members if not member.isdir())
+            return list(islice(files, start, stop))
+    except FileNotFoundError:
+        raise Problem(404, "The shipped code is no longer in the blob store; submit it again.") from None
+    except tarfile.TarError:
+        raise Problem(422, "The shipped code is not a tar archive; submit it with `rota submit`.") from None
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+@routes.post("/v1/experiments/{experiment}[/jobs/{job}]/outputs", access="viewer")
+async def collect(call: Call) -> Collection:
+    """Ask the nodes for the outputs of an experiment, a grid or a job."""
+    ref = await call.ref()
+    present = call.gateway.present()
+    experiment = present.experiment(ref.experiment)
+    if ref.experiment in present.history.removed:
+        raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
+    heavy = sum(stop - start for _, start, stop in select(experiment, ref)) > HEAVY_JOBS
+    sources = await call.ask(None, heavy, find_sources, ref)
+    if not sources:
+        raise Problem(409, f"{ref} has not started, so it has no outputs; `rota why {ref}` says why.")
+    heard = [source for source in sources if is_heard(call.gateway.state, source.node)]
+    away = [source.node for source in sources if source not in heard]
+    envelope = await call.envelope()
+    # The id names the experiment, so that leave to read one experiment opens no other's errand.
+    envelope = envelope._replace(id=f"{envelope.id}.{ref.experiment}")
+    if heard:
+        jobs, nodes = [ref.job] if ref.job else [], [source.node for source in heard]
+        errand = UploadOutputs(ref.experiment, jobs, experiment.spec.workspace.outputs, experiment.user)
+        await call.gateway.commands.send(envelope, envelope.pack(SendErrand(errand, nodes)))
+        _sweepers.add(sweeper := asyncio.create_task(_sweep(call.gateway, envelope.id, nodes)))
+        sweeper.add_done_callback(_sweepers.discard)
+    folder = ref.job if single_job(experiment, ref) else None
+    return Collection(experiment=ref.experiment, errand=envelope.id, folder=folder, sources=heard, away=away)
+
+
+def find_sources(moment: Moment, ref: Ref) -> list[Source]:
+    """A job's outputs are on the nodes of its last attempt that started."""
+    lowest_rank: dict[str, int] = {}
+    superseded: dict[str, set[str]] = {}
+    for group, start, stop in select(moment.experiment(ref.experiment), ref):
+        for index, attempts in moment.attempts(group, start, stop).items():
+            started = [attempt for attempt in attempts if any(rank.tasks for rank in attempt.ranks)]
+            last = [rank.node for attempt in started[-1:] for rank in attempt.ranks]
+            for rank, node in enumerate(last):
+                lowest_rank[node] = min(rank, lowest_rank.get(node, rank))
+            for node in {rank.node for attempt in started for rank in attempt.ranks}.difference(last):
+                superseded.setdefault(node, set()).add(group.spec.job_name(group.name, index))
+    nodes = sorted(lowest_rank, key=lambda node: (lowest_rank[node], node))
+    return [Source(node, sorted(superseded.get(node, ()))) for node in nodes]
+
+
+def is_heard(state: State, name: str) -> bool:
+    return name in state.nodes and state.nodes[name].contact == "heard"
+
+
+@routes.get("/v1/experiments/{experiment}/outputs/{errand}/{node}", media=TAR)
+async def outputs(call: Call) -> Response:
+    """Fetch one node's outputs, once. 202 means that the node is still sending them: ask again."""
+    gateway, ref = call.gateway, await call.ref()
+    errand, node = call.path("errand"), call.name("node")
+    unknown = Problem(
+        404, "These outputs were never asked for, or were fetched already; run `rota get` again."
+    )
+    if not (errand.isascii() and errand.endswith(f".{ref.experiment}")):
+        raise unknown
+    await gateway.follower.sync()
+    waiting = node in gateway.state.nodes and errand in gateway.state.nodes[node].errands
+    done = await gateway.errand(errand, node, WAIT_SECONDS if waiting else 0)
+    if done is None and not waiting:
+        raise unknown
+    if done is None and not is_heard(gateway.state, node):
+        raise Problem(409, f"{node} went away while it was sending outputs; try again when it is back.")
+    if done is None:
+        return Response(status_code=202)
+    if done.blob is None:
+        raise Problem(409, f"{node} could not send its outputs. {done.error}")
+    size = await asyncio.to_thread(gateway.blobs.size, done.blob)
+    if size is None:
+        raise unknown
+    chunks = _hand_out(gateway.blobs, done.blob, once=call.request.method == "GET")
+    return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type=TAR)
+
+
+async def _hand_out(blobs: Blobs, digest: str, once: bool) -> AsyncIterator[bytes]:
+    with await asyncio.to_thread(blobs.open, digest) as blob:
+        while chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES):
+            yield chunk
+    if once:
+        await asyncio.to_thread(blobs.delete, digest)
+
+
+async def _sweep(gateway: Gateway, errand: str, nodes: list[str]) -> None:
+    """Delete what a client asked for and left. A large upload may be at work for hours."""
+    while nodes:
+        await asyncio.sleep(KEEP_SECONDS)
+        ended = {node: await gateway.errand(errand, node, 0) for node in nodes}
+        for done in ended.values():
+            if done is not None and done.blob is not None:
+                await asyncio.sleep(max(0.0, done.at + KEEP_SECONDS - time.time()))
+                with suppress(OSError):
+                    await asyncio.to_thread(gateway.blobs.delete, done.blob)
+        nodes = [node for node, done in ended.items() if done is None and node in gateway.state.nodes]

@@ -1,0 +1,138 @@
+"""A project's synced folders: the nodes' routes for its manifest, and `rota sync`."""
+
+import asyncio
+from contextlib import suppress
+
+from rota.api import signals
+from rota.api.call import Call
+from rota.api.gateway import Gateway
+from rota.api.problems import Problem
+from rota.api.routes.files import WAIT_SECONDS, is_heard
+from rota.api.routing import Routes
+from rota.api.stores.blobs import Blobs
+from rota.projections.node import Node
+from rota.schemas import codec
+from rota.schemas.commands import PublishFolders, SendErrand
+from rota.schemas.errands import SyncFolders
+from rota.schemas.manifest import MAX_MANIFEST_BYTES, Current, Manifest, Publication, check_path, is_under
+from rota.schemas.transfers import SyncProgress, SyncRequest, SyncStarted
+from rota.schemas.units import quote
+
+routes = Routes()
+
+REMOVAL_TRIES = 20
+
+
+@routes.get("/v1/projects/{project}/sync", access="agent")
+async def current(call: Call) -> Current:
+    """Name the blob that lists a project's synced files."""
+    project = _project(call)
+    await call.gateway.follower.sync()  # a job must see what those before it published, through any gateway
+    return Current(call.gateway.state.manifests.get(project))
+
+
+@routes.post("/v1/projects/{project}/sync/manifest", access="agent")
+async def publish(call: Call, body: Publication) -> Current:
+    """For nodes: replace a project's manifest. 409 means that `base` is no longer the current one."""
+    project = _project(call)
+    if call.actor.role not in ("agent", "admin"):
+        raise Problem(403, f"Only nodes publish a manifest; run `rota sync {project}`.")
+    await asyncio.to_thread(_read, call.gateway.blobs, body.manifest)
+    await call.command(PublishFolders(project, body.base, body.manifest))
+    return Current(body.manifest)
+
+
+@routes.post("/v1/projects/{project}/sync")
+async def start(call: Call, body: SyncRequest) -> SyncStarted:
+    """Have every node publish its changes and update its copy, or remove a path from them all."""
+    project, gateway = _project(call), call.gateway
+    await gateway.follower.sync()
+    if project not in gateway.state.manifests:
+        raise Problem(
+            404, f"Project {project} has no synced folders; run an experiment with `sync` in it first."
+        )
+    removed = 0 if body.remove is None else await _remove(call, project, body.remove)
+    errand = SyncFolders(project, call.actor.user if body.remove is None else "")
+    nodes = [node.name for node in gateway.state.nodes.values() if not _will_do_on_return(node, errand)]
+    done = await call.command(SendErrand(errand, nodes))
+    return SyncStarted(done.id, removed)
+
+
+def _will_do_on_return(node: Node, errand: SyncFolders) -> bool:
+    return node.contact != "heard" and errand in node.errands.values()
+
+
+async def _remove(call: Call, project: str, text: str) -> int:
+    try:
+        path = check_path(text)
+    except ValueError as error:
+        raise Problem(422, f"{error}.") from None
+    blobs, removal = call.gateway.blobs, (await call.envelope()).id
+    for _ in range(REMOVAL_TRIES):
+        base = call.gateway.state.manifests[project]
+        manifest = await asyncio.to_thread(_read, blobs, base)
+        if not any(is_under(path, folder) or is_under(folder, path) for folder in manifest.folders):
+            folders = ", ".join(list(manifest.folders)[:8])
+            raise Problem(404, f"{quote(path)} is in no synced folder of {project}; they are {folders}.")
+        removed = await asyncio.to_thread(manifest.remove, path, removal)
+        digest = await asyncio.to_thread(_write, blobs, manifest)
+        try:
+            await call.command(PublishFolders(project, base, digest), salt=base)
+            return removed
+        except Problem as problem:
+            if problem.status != 409:
+                raise
+    raise Problem(409, f"Nodes kept publishing {project} meanwhile, so nothing was removed; try again.")
+
+
+@routes.get("/v1/projects/{project}/sync/errands/{errand}")
+async def progress(call: Call) -> SyncProgress:
+    """Say how far the nodes are with a sync. It waits a few seconds for them to end."""
+    gateway, errand = call.gateway, call.name("errand")
+    _project(call)
+    await gateway.follower.sync()
+    with suppress(TimeoutError), gateway.changes.watch(signals.ANY_FACT) as event:
+        async with asyncio.timeout(WAIT_SECONDS):
+            while _working(gateway, errand):
+                await signals.changed(event)
+    store = gateway.recorder.store()
+    ended = {name: done for name in gateway.state.nodes if (done := store.errand(errand, name))}
+    return SyncProgress(
+        done=[name for name, done in ended.items() if done.error is None],
+        working=_working(gateway, errand),
+        away=[
+            name for name in gateway.state.nodes if name not in ended and not is_heard(gateway.state, name)
+        ],
+        failed={name: done.error for name, done in ended.items() if done.error is not None},
+    )
+
+
+def _working(gateway: Gateway, errand: str) -> list[str]:
+    return [
+        node.name
+        for node in gateway.state.nodes.values()
+        if node.contact == "heard" and errand in node.errands
+    ]
+
+
+def _project(call: Call) -> str:
+    project = call.name("project")
+    if not call.actor.sees(project):
+        raise Problem(403, f"The token is not for project {project}; ask an admin for one that is.")
+    return project
+
+
+def _read(blobs: Blobs, digest: str) -> Manifest:
+    try:
+        with blobs.open(digest) as blob:
+            return codec.decode(blob.read(MAX_MANIFEST_BYTES), Manifest)
+    except FileNotFoundError:
+        raise Problem(404, f"The manifest {digest} is not in the blob store; upload or restore it.") from None
+    except codec.Malformed as error:
+        raise Problem(
+            422, f"The blob {digest} is no manifest of this release ({error}); upgrade Rota."
+        ) from None
+
+
+def _write(blobs: Blobs, manifest: Manifest) -> str:
+    return blobs.put(codec.encode(manifest))
