@@ -101,9 +101,7 @@ def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -
             job["grid"] = {"line": {"lines": each_line}} | job.get("grid", {})
         name = shorten(safe(" ".join(" ".join(arguments).split())), 60)
         top = {key: value for key, value in given.items() if key in EXPERIMENT_KEYS}
-        return load_mapping(
-            {"name": name if name.isprintable() else None, **top, "jobs": {"main": job}}, Path.cwd()
-        )
+        return load_mapping({"name": name, **top, "jobs": {"main": job}}, Path.cwd())
     except Invalid as error:
         path = error.path[2:] if error.path[:1] == ("jobs",) else error.path
         if path[:1] not in ((), ("command",), ("submission",)):

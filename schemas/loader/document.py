@@ -36,8 +36,8 @@ class Invalid(ValueError):
         return self
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [self.source, self.line and f"line {self.line}"]))
-        sentence = ": ".join(filter(None, [str(place), _dotted(self.path), self.cause]))
+        place = ", ".join(filter(None, [self.source, f"line {self.line}" if self.line else ""]))
+        sentence = ": ".join(filter(None, [place, _dotted(self.path), self.cause]))
         return sentence if sentence.endswith("?") else sentence + "."
 
 

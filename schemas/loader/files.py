@@ -92,9 +92,9 @@ def _parse(text: str, is_json: bool, format_name: str | None) -> tuple[Document,
 def read_document(text: str, is_json: bool = False) -> Document:
     """JSON or YAML. YAML's parser gets what JSON's refuses: it allows trailing commas, and knows lines."""
     json_error = None
-    if text.lstrip().startswith("{"):
+    if is_json or text.lstrip().startswith("{"):
         try:
-            return read_json(text)
+            return read_json(text) if text.strip() else None
         except Invalid as error:
             json_error = error
     from rota.schemas.loader.yamltext import read_yaml

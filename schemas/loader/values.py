@@ -23,7 +23,8 @@ MAX_WHOLE = 2**31 - 1
 T = TypeVar("T")
 Reader = Callable[[Document], T]
 
-_DECIMAL = r"[0-9]{1,12}(\.[0-9]{0,20})?|\.[0-9]{1,20}"
+_DECIMAL = r"([0-9]{1,12}(\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def under(key: str | int, read: Reader[T], value: Document) -> T:
@@ -55,7 +56,7 @@ def word(value: Document) -> str:
     """One short line, such as a name or a number."""
     if not isinstance(value, str):
         raise Invalid(f"one value is wanted here, not {describe(value)}")
-    if not value.strip() or len(value) > 1024 or not value.strip().replace("\xa0", " ").isprintable():
+    if not value.strip() or len(value) > 1024 or _CONTROL.search(value.strip()):
         raise Invalid(f"{quote(value)} must be one printable line of 1 to 1,024 characters")
     return value.strip()
 
@@ -107,10 +108,10 @@ def boolean(value: Document) -> bool:
 
 def whole(least: int, most: int = MAX_WHOLE) -> Reader[int]:
     def read_whole(value: Document) -> int:
-        match = re.fullmatch(r"([-+]?[0-9]{1,18})(\.0*)?", word(value))
-        if not match or not least <= int(match[1]) <= most:
+        number = Decimal(value) if re.fullmatch(f"[-+]?{_DECIMAL}", word(value)) else None
+        if number is None or not least <= number <= most or number % 1:
             raise Invalid(f"{quote(value)} is not a whole number from {least:,} to {most:,}")
-        return int(match[1])
+        return int(number)
 
     return read_whole
 

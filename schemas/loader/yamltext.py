@@ -41,7 +41,7 @@ def read_yaml(text: str) -> Document:
     try:
         return _Builder(parser).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Invalid("it holds a control character; save it as plain UTF-8 text", line=line) from None
@@ -49,13 +49,17 @@ def read_yaml(text: str) -> Document:
         parser.dispose()
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     problem = error.problem or ""
     if "nesting depth" in problem:  # the scanner reads ahead, and has a limit of its own
         return too_deep()
     fix = next(
         (fix for sign, fix in _FIXES.items() if sign in problem), "check the indentation and the quotes"
     )
+    if text.lstrip().startswith("```"):
+        fix = "remove the ``` lines around it"
+    elif ":\xa0" in text or "\n\xa0" in text:
+        fix = "replace its non-breaking spaces with plain ones"
     left_open = "end of stream" in problem or "expected ':'" in problem or "expected ','" in problem
     mark = (left_open and error.context_mark) or error.problem_mark
     return Invalid(f"this is not valid YAML ({problem}); {fix}", line=mark.line + 1 if mark else None)

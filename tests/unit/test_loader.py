@@ -55,7 +55,7 @@ def test_a_list_command_is_kept_as_it_is(load):
 
 def test_every_job_key(load, tmp_path):
     spec = load("""
-        name: all keys
+        name: all keys 👩‍💻
         project: vision
         deadline: 6h
         outputs: out
@@ -63,14 +63,14 @@ def test_every_job_key(load, tmp_path):
           first: {tasks: [{name: a, command: x, count: 3}, y], container: web, gpus: 0.25}
           second:
             {command: x, shell: zsh, needs: first, when: always, count: 4, max_parallel: 2, max_failures: 0,
-             cpus: 0.5, memory: 8G, gpus: 2..4, gpu_model: A100|H100, ranks: 2..3, placement: one_node, node: n1,
+             cpus: 5E-01, memory: 8G, gpus: 2..4, gpu_model: A100|H100, ranks: 2..3, placement: one_node, node: n1,
              labels: {rack: 1}, priority: -3, preemptible: yes, time_limit: 1:30:00, on_timeout: requeue,
              stop_signal: sigint, grace: 0, warn_signal: USR1, warn_before: 1m, retries: 2, retry_delay: 1s,
              on_lost: fail, estimate: 1h, secrets: KEY, workdir: sub, ports: [web], image: busybox,
              mounts: [/data, "/a:/b:ro"], shm_size: 1G}
     """)
     first, second = spec.groups.values()
-    assert (spec.name, spec.project, spec.deadline) == ("all keys", "vision", 21_600)
+    assert (spec.name, spec.project, spec.deadline) == ("all keys 👩‍💻", "vision", 21_600)
     assert (spec.workspace.outputs, spec.workspace.folder) == (str(tmp_path / "out"), str(tmp_path))
     assert first.shape == Shape(gpus=1, gpu_millis=250, runtime="container", container="web")
     assert [first.launch.task_name(number) for number in range(4)] == ["a.0", "a.1", "a.2", "task1"]

@@ -83,6 +83,8 @@ def test_a_bad_line_is_named(refusal, line, said):
     ("text", "said"),
     [
         ("", "it is empty"),
+        (f"```yaml\n{JOB}```", "remove the ``` lines"),
+        ("name:\xa0a\n" + JOB, "non-breaking spaces"),
         ("- a", "a mapping is wanted"),
         ("name: a", "there are no jobs"),
         ("job: {}", "line 1: job: .* `jobs`"),

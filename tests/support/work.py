@@ -1,0 +1,60 @@
+"""Shorthands for work on a live cluster."""
+
+from datetime import datetime
+
+from rota.schemas.ids import EXPERIMENT_OUTCOMES
+from tests.support.waiting import until
+
+FOR_EVER = "exec sleep 600"
+
+
+def submit(client, **jobs):
+    return client.submit({"jobs": jobs})
+
+
+def finish(client, **jobs):
+    """The experiment's jobs by name, once it has ended."""
+    return by_name(submit(client, **jobs).wait(90))
+
+
+def by_name(experiment):
+    return {job.name: job for job in experiment.jobs}
+
+
+def states(jobs):
+    return {name: job.state for name, job in jobs.items()}
+
+
+def output(client, ref, **which):
+    return b"".join(client.logs(ref, **which)).decode()
+
+
+def reach(client, ref, state):
+    """The job, once it is in that state."""
+    return until(
+        lambda: (job := client.job(ref)).state == state and job, message=lambda: str(client.job(ref))
+    )
+
+
+def printed(client, ref, text):
+    until(
+        lambda: client.job(ref).attempts and text in output(client, ref), message=lambda: str(client.job(ref))
+    )
+
+
+def span(job):
+    """When its last attempt was placed and when it ended, by the scheduler's clock."""
+    attempt = job.attempts[-1]
+    return datetime.fromisoformat(attempt.placed_at), datetime.fromisoformat(attempt.ended_at)
+
+
+def gate(path):
+    """A command that ends once the test creates that file."""
+    return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def cancel_all(client):
+    for experiment in list(client.experiments(limit=30)):
+        if experiment.state not in EXPERIMENT_OUTCOMES:
+            client.cancel(experiment.id)
+            client.wait(experiment.id, 60)
