@@ -35,6 +35,10 @@ class Probe:
         self.ended = self.joined = 0
         self._timeline = re.search(rb'"timeline":"(\w+)"', self.wait_for(b'"timeline.started'))[1].decode()
 
+    def close(self):
+        self._producer.close()
+        self._tail.close()
+
     def read(self, timeout_s=0.2):
         values = [record.value for record in self._tail.read(timeout_s)]
         self.ended += sum(value.count(b"attempt.ended.v1") for value in values)
@@ -136,9 +140,12 @@ def main():
             until(lambda: probe.read() is None or probe.joined >= options.nodes, interval=0)
             measure_load(probe, parts | {"stand-ins": psutil.Process(nodes.pid)}, options)
             measure_restart(probe, processor)
+            probe.close()
         finally:
             stop.set()
             processor.kill()
+            if nodes.is_alive():
+                nodes.join()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from aiokafka.protocol.group import LeaveGroupRequest
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
+from mode import ServiceT
 from mode.utils.futures import maybe_async
 
 from rota.schemas.settings.kafka import KafkaSettings
@@ -157,6 +158,16 @@ class _Consumer(driver.Consumer):
     def resume_partitions(self, tps: Iterable[TP]) -> None:
         super().resume_partitions(tps)
         self._resumed.set()
+
+    async def _drain_messages(self, fetcher: ServiceT) -> None:
+        """Faust's own makes three tasks for each record, and tracks offsets that only tables need."""
+        if self.app.tables:
+            await super()._drain_messages(fetcher)
+            return
+        while not (self.should_stop or fetcher.should_stop):
+            async for _, message in self.getmany(timeout=_IDLE_S):
+                await self.callback(message)
+            await asyncio.sleep(0)
 
     async def _wait_next_records(self, timeout: float) -> Any:
         """With nothing to read Faust sleeps a second at a time, which would delay a takeover."""
