@@ -1,0 +1,1 @@
+"""Routes of other systems, each served only under `--compat NAME`."""

@@ -1,0 +1,1 @@
+"""Folds that give other systems' views."""

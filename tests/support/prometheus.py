@@ -1,0 +1,55 @@
+"""A real Prometheus, which scrapes one port on loopback each second."""
+
+import json
+import subprocess
+import urllib.parse
+import urllib.request
+
+import yaml
+
+from tests.support.waiting import free_port, until
+
+
+class Prometheus:
+    def __init__(self, folder, target_port, config=None):
+        """The targets and intervals of `config` are replaced."""
+        config = config or {"scrape_configs": [{"job_name": "rota"}]}
+        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        for job in config["scrape_configs"]:
+            job.pop("dns_sd_configs", None)
+            job["static_configs"] = [{"targets": [f"127.0.0.1:{target_port}"]}]
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+        self.address = f"127.0.0.1:{free_port()}"
+        flags = [
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=tsdb",
+            f"--web.listen-address={self.address}",
+        ]
+        with (folder / "prometheus.log").open("w") as log:
+            self.process = subprocess.Popen(["prometheus", *flags], cwd=folder, stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def ask(self, route, **query):
+        url = f"http://{self.address}/api/v1/{route}?{urllib.parse.urlencode(query)}"
+        with urllib.request.urlopen(url) as answer:
+            return json.load(answer)["data"]
+
+    def values(self, query):
+        return [float(row["value"][1]) for row in self.ask("query", query=query)["result"]]
+
+    def until(self, query):
+        """The query's values, once it has any."""
+
+        def answered():
+            try:
+                return self.values(query)
+            except OSError:  # still starting
+                return []
+
+        return until(answered, message=query)
