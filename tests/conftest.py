@@ -44,3 +44,12 @@ def start_cluster(request, tmp_path_factory):
             return stack.enter_context(Cluster(folder, *flags, broker=broker, env=env))
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    """One real Docker engine for the whole run. Remove the containers that you start."""
+    from tests.support.docker import DockerEngine
+
+    with DockerEngine() as engine:
+        yield engine

@@ -6,7 +6,6 @@ stored, and changing either token voids all tickets.
 
 import hmac
 import time
-from datetime import UTC, datetime
 
 from rota.api import auth
 from rota.api.call import Call
@@ -14,6 +13,7 @@ from rota.api.problems import Problem
 from rota.api.routing import Routes
 from rota.schemas.join import Membership, Ticket, TicketRequest, certificates_in
 from rota.schemas.records import PROTOCOL
+from rota.schemas.views import timestamp
 
 routes = Routes()
 
@@ -24,7 +24,7 @@ async def create_ticket(call: Call, body: TicketRequest) -> Ticket:
     auth.require_all_projects(call.actor)
     _membership(call)  # so that the admin hears of a missing setting, rather than the node
     expires = int(time.time() + body.lifetime)
-    return Ticket(f"{expires}.{_signature(call, str(expires))}", _as_text(expires))
+    return Ticket(f"{expires}.{_signature(call, str(expires))}", timestamp(expires))
 
 
 @routes.post("/v1/join", "open")
@@ -42,7 +42,7 @@ async def join(call: Call) -> Membership:
     if int(expires) < time.time():
         raise Problem(
             401,
-            f"The join token expired at {_as_text(int(expires))}; make another with `rota join-token`.",
+            f"The join token expired at {timestamp(int(expires))}; make another with `rota join-token`.",
             auth.CHALLENGE,
         )
     return _membership(call)
@@ -76,7 +76,3 @@ def _membership(call: Call) -> Membership:
         kafka_authority=certificates_in(authority.read_bytes()) if authority else None,
         agent_token=agent_token,
     )
-
-
-def _as_text(moment: int) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rota.cli.access import authority_fingerprint, join_token, kafka_config, login  # noqa: F401
+from rota.cli.access import authority_fingerprint
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.cli.output import fields, json_option, note, print_json, say
 from rota.cli.settings import Sectioned, settings_options

@@ -27,8 +27,7 @@ from rota.api.stores.blobs import Blobs
 from rota.local.errors import LocalError
 from rota.local.files import replacing
 from rota.projections.apply import apply
-from rota.projections.invariants import BrokenInvariant
-from rota.projections.state import State
+from rota.projections.state import BrokenInvariant, State
 from rota.schemas import codec
 from rota.schemas.facts import Fact, TimelineStarted
 from rota.schemas.records import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES

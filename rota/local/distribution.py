@@ -10,7 +10,7 @@ import platformdirs
 from filelock import FileLock
 
 from rota.local.errors import LocalError
-from rota.local.java import Say, find_java, find_maven
+from rota.local.java import Say, find_java, find_maven, maven_environment
 
 KAFKA_VERSION = "4.4.0"
 _PROGRESS_EVERY_FILES = 40
@@ -55,7 +55,7 @@ def _fetch(maven: Path, java: Path, folder: Path, say: Say) -> None:
         f"-Dkafka.version={KAFKA_VERSION}",
         f"-DoutputDirectory={partial}",
     ]
-    environment = {**os.environ, "JAVA_HOME": str(java.parent.parent)}
+    environment = maven_environment(java, folder.parent)
     log_path = folder / "maven.log"
     files = 0
     with (

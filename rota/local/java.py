@@ -4,7 +4,9 @@ import asyncio
 import os
 import re
 import shutil
+import ssl
 import subprocess
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,6 +30,33 @@ def find_java(cache: Path, say: Say) -> Path:
 def find_maven(cache: Path, say: Say) -> Path:
     found = shutil.which("mvn")
     return Path(found) if found else _tools(cache, say) / "bin/mvn"
+
+
+def maven_environment(java: Path, cache: Path) -> dict[str, str]:
+    """Variables that make Maven run on this Java."""
+    environment = dict(os.environ)
+    if java.parent.name == "bin":  # rather than a version manager's shim
+        environment["JAVA_HOME"] = str(java.parent.parent)
+    if java.is_relative_to(cache) and (store := _system_trust_store()):
+        # Our own Java comes with a fixed list, which lacks the authority of a company's proxy or mirror.
+        (cache / "authorities.p12").write_bytes(store)
+        environment["JAVA_TOOL_OPTIONS"] = " ".join(
+            [
+                f'-Djavax.net.ssl.trustStore="{cache / "authorities.p12"}"',
+                os.environ.get("JAVA_TOOL_OPTIONS", ""),
+            ]
+        )
+    return environment
+
+
+def _system_trust_store() -> bytes | None:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    with warnings.catch_warnings(action="ignore"):  # some old roots bend today's rules
+        trusted = ssl.create_default_context().get_ca_certs(binary_form=True)
+        entries = [pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), None) for der in trusted]
+    return pkcs12.serialize_java_truststore(entries, NoEncryption()) if entries else None
 
 
 def _version(java: str) -> int:
