@@ -78,7 +78,8 @@ async def _serve(
 
     async def work() -> None:
         await node.start(replaces)
-        await asyncio.gather(node.mind_keeper(), node.take_readings(), _hear(kafka, settings.node_name, node))
+        hearing = _hear(kafka, settings.node_name, node)
+        await asyncio.gather(hearing, node.mind_keeper(), node.take_readings(), node.watch_docker())
 
     loop.set_exception_handler(on_error)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rota.agents.errors import StartError
 from rota.agents.runtimes.contract import Runtime
+from rota.agents.runtimes.image import container_user
 from rota.agents.samplers.sampler import Watch
 from rota.agents.services import Services
 from rota.agents.site import Site, account_for
@@ -33,7 +34,7 @@ def needs_preparing(services: Services, runtime: Runtime, site: Site) -> bool:
 
 def prepare(services: Services, runtime: Runtime, site: Site) -> None:
     site.account = account_for(site.start.user, services.settings)
-    owner = site.account.owner
+    owner = container_user(site) if site.start.shape.runtime == "image" else site.account.owner
     try:
         if site.start.workspace.code or site.start.workspace.sync:
             prepared = services.workspaces.prepare(site.start, owner)

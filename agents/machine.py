@@ -1,5 +1,7 @@
 """What this machine has to run jobs with: its hardware, its runtimes and its folders of code."""
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
 from rota.agents.folder import StateFolder
@@ -7,6 +9,9 @@ from rota.agents.gateway import Gateway
 from rota.agents.inventory import detect
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.contract import Runtime
+from rota.agents.runtimes.engine import Engine
+from rota.agents.runtimes.exec import ExecRuntime
+from rota.agents.runtimes.image import ImageRuntime
 from rota.agents.runtimes.process import ProcessRuntime
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
@@ -14,7 +19,6 @@ from rota.agents.workspace import Workspaces
 from rota.schemas import experiment
 from rota.schemas.experiment import WHOLE
 from rota.schemas.inventory import Inventory
-from rota.schemas.samples import Sample
 from rota.schemas.settings.agent import AgentSettings
 
 
@@ -25,7 +29,13 @@ class Machine:
         gateway = Gateway(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
         self.sampler = Sampler(settings.node_name, settings.sample_seconds, gpus, folder.path)
         self.workspaces = Workspaces(folder.path, gateway, settings.node_name, run_as=bool(settings.run_as))
-        self.runtimes: dict[experiment.Runtime, Runtime] = {"process": ProcessRuntime(gpus, cgroups)}
+        self.engine = Engine(folder.marks)
+        self.runtimes: dict[experiment.Runtime, Runtime] = {
+            "process": ProcessRuntime(gpus, cgroups),
+            "image": ImageRuntime(self.engine, folder.notes, settings, gpus),
+            "container": ExecRuntime(self.engine, folder.notes),
+        }
+        self._containers: list[str] | None = None
         self._fixed = detect(
             cpu_millis=None if settings.cpus is None else round(settings.cpus * WHOLE),
             memory_bytes=settings.memory_bytes,
@@ -38,9 +48,13 @@ class Machine:
         )
 
     def inventory(self) -> Inventory:
-        """As of the last sample."""
-        return replace(self._fixed, gpus=self.sampler.offered())
+        """As of the last sample, and the last look at Docker."""
+        docker, containers = self._containers is not None, self._containers or []
+        return replace(self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers)
 
-    def sample(self, timeline: str, backlog_bytes: int) -> Sample:
-        """Blocks."""
-        return self.sampler.sample(timeline, backlog_bytes)
+    def look_at_docker(self, known_marks: Container[int]) -> None:
+        """See what the engine runs, and remove this folder's containers that belong to no rank. Blocks."""
+        containers = self.engine.survey(known_marks)
+        if containers is not None:
+            self.sampler.docker = self.engine.client
+        self._containers = containers

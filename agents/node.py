@@ -9,6 +9,7 @@ import time
 from rota.agents.errands import run_errand
 from rota.agents.errors import AgentError, StartError
 from rota.agents.folder import StateFolder
+from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited
 from rota.agents.ledger import Ledger
 from rota.agents.link import KeeperLink
@@ -95,6 +96,7 @@ class Node:
         for rank in list(self._ranks.live.values()):
             rank.adopt()
         await self._meet_keeper(self._rebooted)
+        await in_thread(lambda: self._machine.look_at_docker(self._ledger.starts))
         await self._sample()
         self._session.inventory = self._machine.inventory()
         if any(isinstance(report, InventoryChanged) for report in self._ledger.outbox.reports):
@@ -119,6 +121,13 @@ class Node:
             if (inventory := self._machine.inventory()) != self._session.inventory:
                 self._session.inventory = inventory
                 self._report(InventoryChanged(inventory))
+
+    async def watch_docker(self) -> None:
+        """Apart from the readings, which an engine that hangs must not hold up."""
+        while True:
+            await asyncio.sleep(self._settings.sample_seconds)
+            if self._machine.engine.is_there:
+                await in_thread(lambda: self._machine.look_at_docker(self._ledger.starts))
 
     def take(self, dispatches: list[Dispatch]) -> None:
         for dispatch in dispatches:
@@ -168,11 +177,20 @@ class Node:
         outbox = self._ledger.outbox
         unsent_bytes = 0 if self._session.synced or not outbox.reports else len(codec.encode(outbox.reports))
         backlog_bytes = self._shipper.backlog_bytes + unsent_bytes
-        sample = await asyncio.to_thread(self._machine.sample, outbox.timeline, backlog_bytes)
+        if self._ranks.live:
+            await self._aim_sampler()
+        sample = await asyncio.to_thread(self._machine.sampler.sample, outbox.timeline, backlog_bytes)
         if self._is_ready and self._producer.pending < MAX_QUEUED_RECORDS:
             self._producer.send(topics.RESOURCES, codec.encode(sample), key=sample.node)
         for rank in list(self._ranks.live.values()):
             rank.check_memory()
+
+    async def _aim_sampler(self) -> None:
+        live = self._ranks.live
+        inner = {family.inner_mark(mark) for mark in live if live[mark].start.shape.runtime == "container"}
+        pids = await asyncio.to_thread(family.census, live.keys() | inner, self._keeper.pid, bool(inner))
+        for rank in live.values():
+            rank.aim_sampler(pids)
 
     def _run_errand(self, order: RunErrand) -> None:
         unsent = (report for report in self._ledger.outbox.reports if isinstance(report, ErrandDone))

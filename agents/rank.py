@@ -56,6 +56,7 @@ class Rank:
     def adopt(self) -> None:
         """Carry on where an earlier agent, or keeper, left off. The last signals may not have got out."""
         course = self.course
+        self._runtime.recover(self.site)
         if course.wrote:
             self._services.shipper.follow(self.site.mark)
         if course.phase == "finishing":
@@ -94,6 +95,10 @@ class Rank:
         if course.phase == "waiting" and course.reason is None:
             self._run_task()
 
+    def aim_sampler(self, pids: dict[int, list[int]]) -> None:
+        if self._watch:
+            self._runtime.aim(self.site, self._watch, pids)
+
     def check_memory(self) -> None:
         limit = self.start.shape.memory_bytes
         used = self._watch and self._watch.memory_bytes
@@ -103,8 +108,6 @@ class Rank:
 
     def on_started(self, started: Started) -> None:
         self._report_start(started.time)
-        if self._watch:
-            self._watch.roots, self._watch.container = [started.pid], self.course.container
         self._set_timer()
 
     def on_wrote(self) -> None:

@@ -1,7 +1,6 @@
 """`python -m rota.agents.keeper FOLDER` returns once a keeper listens there, as nobody's child."""
 
 import contextlib
-import ctypes
 import fcntl
 import os
 import resource
@@ -9,11 +8,10 @@ import signal
 import socket
 import sys
 
-from rota.agents.keeper import wire
+from rota.agents.keeper import libc, wire
 from rota.agents.keeper.server import Keeper
 
 MAX_OPEN_FILES = 65_536
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(folder: str) -> None:
@@ -36,9 +34,8 @@ def main(folder: str) -> None:
 
 
 def _prepare_for_children() -> None:
-    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-        raise SystemExit("The keeper needs Linux 3.19 or later.")
-    # A task inherits an ignored signal, but not a handler.
+    libc.become_subreaper()
+    # A forked task inherits an ignored signal, but not a handler.
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

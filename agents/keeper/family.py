@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 RLIMIT_LOCKS = 10
 SERIAL_BITS = 32
+_FAMILY_BIT = 1 << 29
 _KILL_PAUSE_SECONDS = 0.01
 
 
@@ -29,15 +30,24 @@ class Process(NamedTuple):
 
 def marks_of(state_folder: str) -> range:
     """The marks of one state folder. They follow from its path, so a wiped folder still knows its own."""
-    family = zlib.crc32(os.fsencode(state_folder)) >> 3 | 1 << 29
+    family = zlib.crc32(os.fsencode(state_folder)) >> 3 | _FAMILY_BIT
     return range(family << SERIAL_BITS, family + 1 << SERIAL_BITS)
 
 
-def census(marks: Container[int], ignoring: int | None = None) -> dict[int, list[int]]:
-    """The pids that carry each of these marks. The keeper wears one while it starts a task: ignore it."""
+def inner_mark(mark: int) -> int:
+    """For a rank's processes inside a container, which are not the keeper's to wait for."""
+    return mark & ~(_FAMILY_BIT << SERIAL_BITS)
+
+
+def census(marks: Container[int], ignoring: int | None = None, foreign: bool = False) -> dict[int, list[int]]:
+    """The pids that carry each of these marks. The keeper wears one while it starts a task: ignore it.
+
+    Other accounts' processes cost more to ask, so only root does, or a caller that says `foreign`.
+    """
+    foreign = foreign or os.geteuid() == 0
     found: dict[int, list[int]] = {}
     for pid in _pids():
-        if pid != ignoring and (mark := _mark_of(pid)) in marks:
+        if pid != ignoring and (mark := _mark_of(pid, foreign)) in marks:
             found.setdefault(mark, []).append(pid)
     return found
 
@@ -83,12 +93,11 @@ def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _mark_of(pid: int) -> int:
+def _mark_of(pid: int, foreign: bool) -> int:
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
     except PermissionError:
-        # Root inside a container may signal other accounts' processes, and yet not ask for their limits.
-        return _mark_in_proc(pid) if os.geteuid() == 0 else -1
+        return _mark_in_proc(pid) if foreign else -1
     except ProcessLookupError:
         return -1
 

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rota.agents.keeper import libc
 from rota.agents.keeper.family import RLIMIT_LOCKS
 from rota.agents.keeper.wire import Spawn
 
@@ -33,14 +34,7 @@ def spawn(request: Spawn, output: int) -> int:
 def _spawn_plainly(request: Spawn, output: int) -> int:
     _enter(request)
     with _step("run", request.argv[0]):
-        os.putenv("PATH", request.env.get("PATH", os.defpath))  # where posix_spawnp looks
-        return os.posix_spawnp(
-            request.argv[0],
-            request.argv,
-            request.env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
-            setsid=True,
-        )
+        return libc.spawn(request.argv, request.env, output)
 
 
 def _fork(request: Spawn, output: int) -> int:

@@ -7,6 +7,7 @@ starting once, waiting, output and surviving the agent are the keeper's, and the
 from typing import Literal, NamedTuple, Protocol
 
 from rota.agents.keeper.wire import Exited, Signal, Spawn
+from rota.agents.samplers.sampler import Watch
 from rota.agents.site import Site
 
 Action = Literal["stop", "warn", "kill", "pause", "unpause"]
@@ -27,10 +28,16 @@ class Runtime(Protocol):
     def prepare(self, site: Site) -> None:
         """Make room for the rank, or raise StartError. A restarted agent may call it again."""
 
+    def recover(self, site: Site) -> None:
+        """Take over a rank that an earlier agent prepared."""
+
     def spawn(self, site: Site, base: Spawn) -> Spawn:
         """Complete the request for the rank's next task, whose `argv` is empty. May raise StartError."""
 
     def signals(self, site: Site, action: Action) -> list[Signal]: ...
+
+    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
+        """Tell the sampler what to read, given the pids that carry each mark and inner mark."""
 
     def enforces_memory(self, site: Site) -> bool:
         """If not, the agent does, by its readings."""

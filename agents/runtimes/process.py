@@ -9,6 +9,7 @@ from rota.agents.keeper.wire import Exited, Signal, Spawn
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.contract import Action, Verdict
 from rota.agents.samplers.gpu import Gpus
+from rota.agents.samplers.sampler import Watch
 from rota.agents.site import Site
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -27,6 +28,9 @@ class ProcessRuntime:
     def prepare(self, site: Site) -> None:
         if self._cgroups:
             self._cgroups.make(site.mark, site.start.shape.memory_bytes)
+
+    def recover(self, site: Site) -> None:
+        """Nothing is held in memory."""
 
     def spawn(self, site: Site, base: Spawn) -> Spawn:
         start, account = site.start, site.account
@@ -63,6 +67,9 @@ class ProcessRuntime:
         # The group first, all at once, so that none of it forks while the others are looked for.
         number = signal.SIGKILL if action == "kill" else signal.SIGSTOP
         return [Signal(mark, number, "group"), Signal(mark, number, "all")]
+
+    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.roots = pids.get(site.mark, [])
 
     def enforces_memory(self, site: Site) -> bool:
         return self._cgroups is not None and site.start.shape.memory_bytes > 0

@@ -179,7 +179,7 @@ class Node:
         self.process.kill()
         self.process.wait()
 
-    def until(self, condition, timeout=60):
+    def until(self, condition, timeout=40):
         def checked():
             assert self.process.poll() is None, self.process.log_file.read_text()
             return condition()

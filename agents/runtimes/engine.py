@@ -1,0 +1,107 @@
+"""The node's Docker engine. The `docker` package is loaded only where there is one."""
+
+import logging
+import os
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from rota.agents.errors import StartError
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+log = logging.getLogger(__name__)
+
+MARK_LABEL = "rota.mark"
+TIMEOUT_SECONDS = 120
+FIRST_ANSWER_SECONDS = 5
+_NAME_LABELS = ("com.docker.swarm.service.name", "io.kubernetes.container.name")
+
+
+class Engine:
+    """Only an engine on this machine will do, as jobs' folders are mounted from it. Every call blocks."""
+
+    def __init__(self, marks: range) -> None:
+        self.address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+        self._marks = marks
+        self._problem = ""
+        if not self.address.startswith("unix://"):
+            log.warning("DOCKER_HOST is not a unix:// address, so this node runs no containers.")
+
+    @property
+    def is_there(self) -> bool:
+        """Whether it is worth a look: it has a socket, or it had one at the last look."""
+        return "client" in vars(self) or os.path.exists(self.address.removeprefix("unix://"))
+
+    @cached_property
+    def client(self) -> "APIClient":
+        return connect(self.address, FIRST_ANSWER_SECONDS)
+
+    def survey(self, known_marks: Container[int]) -> list[str] | None:
+        """The names that jobs may give as `container`, or None without an engine. Removes our leftovers."""
+        if not self.is_there:
+            return None
+        try:
+            with explained("list containers"):
+                containers = self.client.containers(all=True)
+                for container in containers:
+                    mark = _mark_of(container)
+                    if mark in self._marks and mark not in known_marks:
+                        self.remove(container["Id"])
+        except StartError as problem:
+            if not self._problem:
+                log.warning("This node runs no containers for now: %s", problem)
+            self._problem = str(problem)
+            return None
+        self._problem = ""
+        return sorted(name_of(container) for container in containers if _is_offered(container))
+
+    def replicas(self, name: str) -> list[dict[str, Any]]:
+        return [each for each in self.client.containers() if _is_offered(each) and name_of(each) == name]
+
+    def remove(self, container: str) -> None:
+        from docker.errors import APIError
+
+        try:
+            self.client.remove_container(container, v=True, force=True)
+        except APIError as error:
+            if error.status_code not in (404, 409):  # gone, or going
+                raise
+
+
+def connect(address: str, first_answer_seconds: int) -> "APIClient":
+    from docker import APIClient
+
+    client = APIClient(address, version="auto", timeout=first_answer_seconds)
+    client.timeout = TIMEOUT_SECONDS
+    return client
+
+
+def name_of(container: dict[str, Any]) -> str:
+    """Its Swarm service, else its name in Kubernetes, else its own."""
+    labels = container.get("Labels") or {}
+    own: str = min(container.get("Names") or [container["Id"]], key=lambda name: name.count("/"))
+    return next((labels[key] for key in _NAME_LABELS if labels.get(key)), own.removeprefix("/"))
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    from docker.errors import DockerException
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except (DockerException, HTTPError, OSError) as error:
+        raise StartError(f"Docker cannot {action}: {getattr(error, 'explanation', None) or error}") from None
+
+
+def _mark_of(container: dict[str, Any]) -> int:
+    label = (container.get("Labels") or {}).get(MARK_LABEL, "")
+    return int(label) if label.isdecimal() else -1
+
+
+def _is_offered(container: dict[str, Any]) -> bool:
+    """No job may enter a container that was made for another."""
+    return container["State"] == "running" and _mark_of(container) < 0

@@ -1,0 +1,141 @@
+"""Run a rank's tasks inside a container that is already up, one rank at a time in each.
+
+Such a container has its own mounts. Where they do not hold the job's folders, the code is copied in
+before the first task, and the outputs and metrics are copied out after the last.
+"""
+
+import contextlib
+import os
+import tarfile
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from rota.agents.errors import StartError
+from rota.agents.keeper.family import inner_mark
+from rota.agents.keeper.wire import Spawn
+from rota.agents.owner import acting_as
+from rota.agents.runtimes import inside
+from rota.agents.runtimes.engine import Engine, explained
+from rota.agents.runtimes.inside import Script
+from rota.agents.runtimes.relayed import RelayedRuntime
+from rota.agents.samplers.sampler import Watch
+from rota.agents.site import Site
+
+
+class ExecRuntime(RelayedRuntime):
+    def __init__(self, engine: Engine, notes: Path) -> None:
+        super().__init__(engine, notes)
+        self._holders: dict[str, int] = {}
+        """Marks, by the container that they hold."""
+        self._lock = threading.Lock()
+
+    def prepare(self, site: Site) -> None:
+        name = site.start.shape.container or ""
+        with acting_as(site.account.owner):
+            os.makedirs(site.output_dir, exist_ok=True)
+        Path(site.metrics_file).touch(0o600)
+        with explained(f"prepare the container {name}"):
+            container = self._take_one(site, name)
+            if site.start.workspace.sync and not all(_has_mount(container, path) for path in site.mounts):
+                raise StartError(f"for `sync`, the container {name} must mount the node's state folder")
+            code = site.course.folder
+            if code and not _has_mount(container, code) and not self._has_folder(site, code):
+                self._copy_in(site, code)
+            for path in (site.output_dir, site.metrics_file):
+                if not _has_mount(container, path) and not self._is_read_only(container):
+                    self._copy_in(site, path)
+
+    def recover(self, site: Site) -> None:
+        if site.course.container:
+            self._holders[site.course.container] = site.mark
+
+    def spawn(self, site: Site, base: Spawn) -> Spawn:
+        code, workdir = site.course.folder, site.start.launch.workdir
+        workdir = site.workdir_under(code) if code else workdir or ""
+        if site.start.gpus:
+            base.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+            base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, site.start.gpus))
+        return self._relay(site, base, own=False, user=_user(site), workdir=workdir)
+
+    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.roots = pids.get(inner_mark(site.mark), [])
+
+    def enforces_memory(self, site: Site) -> bool:
+        return False
+
+    def release(self, site: Site) -> None:
+        self._note(site).unlink(missing_ok=True)
+        held = site.course.container
+        if held is None or self._holders.get(held) != site.mark:
+            return
+        try:
+            for container in self._engine.client.containers(filters={"id": held}):
+                if site.course.reason == "node_lost":  # its relay may have died first
+                    self._run(site, inside.SIGNAL, str(inner_mark(site.mark)), "none", "KILL", "rest")
+                for path in (site.output_dir, site.metrics_file):
+                    if not _has_mount(container, path):
+                        self._copy_out(site, held, path)
+        finally:
+            del self._holders[held]
+
+    def _take_one(self, site: Site, name: str) -> dict[str, Any]:
+        replicas = self._engine.replicas(name)
+        with self._lock:
+            for container in sorted(replicas, key=lambda each: each["Id"] != site.course.container):
+                if self._holders.setdefault(container["Id"], site.mark) == site.mark:
+                    site.course.container = container["Id"]
+                    return container
+        raise StartError(f"no container named {name} is {'free' if replicas else 'running'}")
+
+    def _is_read_only(self, container: dict[str, Any]) -> bool:
+        return bool(self._engine.client.inspect_container(container["Id"])["HostConfig"]["ReadonlyRootfs"])
+
+    def _has_folder(self, site: Site, path: str) -> bool:
+        return self._run(site, inside.HAS_FOLDER, path).startswith(b"yes")
+
+    def _run(self, site: Site, script: str, *arguments: str) -> bytes:
+        container = site.course.container or ""
+        return Script(self._engine.client, container, script, list(arguments), _user(site)).output()
+
+    def _copy_in(self, site: Site, path: str) -> None:
+        def open_up(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+            entry.mode |= 0o777 if entry.isdir() or entry.mode & 0o100 else 0o666  # for whoever its user is
+            return entry
+
+        with tempfile.TemporaryFile(dir=self._notes) as archive:
+            with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="w") as tar:
+                tar.add(path, filter=open_up)
+            archive.seek(0)
+            self._engine.client.put_archive(site.course.container or "", "/", archive)
+
+    def _copy_out(self, site: Site, container: str, path: str) -> None:
+        from docker.errors import NotFound
+
+        def safe(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+            with contextlib.suppress(tarfile.FilterError):
+                if Path(entry.name).parts[0] == os.path.basename(path):
+                    return tarfile.data_filter(entry, folder)
+            return None
+
+        with contextlib.suppress(NotFound), tempfile.TemporaryFile(dir=self._notes) as archive:
+            archive.writelines(self._engine.client.get_archive(container, path)[0])
+            archive.seek(0)
+            with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="r:") as tar:
+                tar.extractall(os.path.dirname(path), filter=safe)
+
+
+def _user(site: Site) -> str:
+    """Under --run-as, the job's account; or else the container's own."""
+    owner = site.account.owner
+    return f"{owner.uid}:{owner.gid}" if owner else ""
+
+
+def _has_mount(container: dict[str, Any], path: str) -> bool:
+    """Whether the node's folder is there at its own path."""
+    return any(
+        Path(path).is_relative_to(mount["Destination"])
+        and (mount["Type"] == "volume" or mount.get("Source") == mount["Destination"])
+        for mount in container.get("Mounts") or []
+    )

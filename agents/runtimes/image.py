@@ -1,0 +1,159 @@
+"""Run a rank's tasks in a new container, which idles under an init while they are exec'd in it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from rota.agents.errors import StartError
+from rota.agents.keeper.wire import Spawn
+from rota.agents.owner import Owner, acting_as
+from rota.agents.runtimes.engine import MARK_LABEL, Engine, explained
+from rota.agents.runtimes.inside import SHELL
+from rota.agents.runtimes.relayed import RelayedRuntime
+from rota.agents.samplers.gpu import Gpus
+from rota.agents.samplers.sampler import Watch
+from rota.agents.site import Site
+from rota.schemas.experiment import WHOLE
+from rota.schemas.inventory import Gpu
+from rota.schemas.settings.agent import AgentSettings
+
+NOBODY = Owner(65534, 65534)
+MIN_CPU_MILLIS = 10
+_SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr", "/usr/bin", "/var"}
+
+
+class ImageRuntime(RelayedRuntime):
+    def __init__(self, engine: Engine, notes: Path, settings: AgentSettings, gpus: Gpus) -> None:
+        super().__init__(engine, notes)
+        self._settings = settings
+        self._gpus = gpus
+
+    def prepare(self, site: Site) -> None:
+        image = site.start.launch.image or ""
+        mounts = [self._allowed(site, mount) for mount in site.start.launch.mounts]
+        mounts = list({mount["Target"]: mount for mount in self._own_mounts(site) + mounts}.values())
+        with explained(f"get the image {image}"):
+            self._pull_if_missing(image, site)
+        if site.abandoned:
+            return
+        with explained(f"start a container of {image}"):
+            client = self._engine.client
+            self._engine.remove(_name(site))  # of an agent that died while preparing
+            config = container_config(site, mounts, self._gpus.offered())
+            site.course.container = client.create_container_from_config(config, _name(site))["Id"]
+            client.start(site.course.container)
+
+    def recover(self, site: Site) -> None:
+        """Its container is known by name."""
+
+    def spawn(self, site: Site, base: Spawn) -> Spawn:
+        base.env.pop("CUDA_VISIBLE_DEVICES", None)  # inside, its devices are numbered from 0
+        folder = site.course.folder or self._submitters_folder(site) or site.output_dir
+        return self._relay(site, base, own=True, user="", workdir=site.workdir_under(folder))
+
+    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.container = site.course.container
+
+    def enforces_memory(self, site: Site) -> bool:
+        return True
+
+    def release(self, site: Site) -> None:
+        self._note(site).unlink(missing_ok=True)
+        self._engine.remove(_name(site))
+
+    def _pull_if_missing(self, image: str, site: Site) -> None:
+        from docker.errors import ImageNotFound
+
+        try:
+            self._engine.client.inspect_image(image)
+        except ImageNotFound:
+            for step in self._engine.client.pull(image, stream=True, decode=True):
+                if "error" in step:
+                    raise StartError(f"Docker cannot get the image {image}: {step['error']}") from None
+                if site.abandoned:
+                    return
+
+    def _own_mounts(self, site: Site) -> list[dict[str, Any]]:
+        """Its outputs, its metrics and its code, each at the path that it has on the node."""
+        with acting_as(site.account.owner):
+            os.makedirs(site.output_dir, exist_ok=True)
+        Path(site.metrics_file).touch(0o600)
+        if site.account.owner is None and os.geteuid() == 0:
+            for folder in (site.experiment_dir, site.output_dir):
+                os.chown(folder, NOBODY.uid, NOBODY.gid, follow_symlinks=False)
+        folders = [self._submitters_folder(site), site.experiment_dir, *site.mounts]
+        mounts = [_bind(_reachable(site, folder), folder) for folder in folders if folder]
+        return [*mounts, _bind(site.metrics_file, site.metrics_file)]
+
+    def _submitters_folder(self, site: Site) -> str | None:
+        """The folder of a job that ships no code, unless it would hide the image's own files."""
+        workspace = site.start.workspace
+        if workspace.code or not workspace.folder or os.path.normpath(workspace.folder) in _SYSTEM_FOLDERS:
+            return None
+        return workspace.folder
+
+    def _allowed(self, site: Site, mount: str) -> dict[str, Any]:
+        host, target, *mode = mount.split(":")
+        real = Path(os.path.realpath(host))
+        if not any(real.is_relative_to(folder.resolve()) for folder in self._settings.allow_mount):
+            raise StartError(f"{real} may not be mounted; start the agent with --allow-mount {real}")
+        return _bind(_reachable(site, str(real)), target, read_only=mode == ["ro"])
+
+
+def container_user(site: Site) -> Owner:
+    """The job's account, but never root."""
+    if site.account.owner:
+        return site.account.owner
+    return Owner(os.geteuid(), os.getegid(), tuple(os.getgroups())) if os.geteuid() else NOBODY
+
+
+def container_config(site: Site, mounts: list[dict[str, Any]], gpus: list[Gpu]) -> dict[str, Any]:
+    """The engine's own document for the rank's container."""
+    start, user = site.start, container_user(site)
+    memory_bytes = start.shape.memory_bytes
+    cpu_millis = min(max(start.shape.cpu_millis, MIN_CPU_MILLIS), (os.cpu_count() or 1) * WHOLE)
+    uuids = {gpu.index: gpu.uuid for gpu in gpus if gpu.uuid.startswith("GPU-")}
+    devices = [uuids.get(index, str(index)) for index in start.gpus]
+    name = "nobody" if user == NOBODY else site.account.name
+    return {
+        "Image": start.launch.image,
+        "Entrypoint": [SHELL, "-c", "read -r never"],
+        "OpenStdin": True,
+        "User": f"{user.uid}:{user.gid}",
+        # A CUDA image asks for every device by default.
+        "Env": ["HOME=/tmp", f"USER={name}", *([] if devices else ["NVIDIA_VISIBLE_DEVICES=void"])],
+        "Labels": {MARK_LABEL: str(site.mark), "rota.job": start.job, "rota.attempt": str(start.attempt)},
+        "Healthcheck": {"Test": ["NONE"]},
+        "HostConfig": {
+            "Init": True,
+            "NetworkMode": "host",
+            "Mounts": mounts,
+            "GroupAdd": [str(group) for group in user.groups],
+            "SecurityOpt": ["no-new-privileges"],
+            "NanoCpus": cpu_millis * 10**9 // WHOLE if start.shape.cpu_millis else 0,
+            "Memory": memory_bytes,
+            "MemorySwap": memory_bytes,
+            "ShmSize": start.launch.shm_size or memory_bytes or psutil.virtual_memory().total // 2,
+            "DeviceRequests": [{"DeviceIDs": devices, "Capabilities": [["gpu"]]}] if devices else [],
+            "LogConfig": {"Type": "none"},
+        },
+    }
+
+
+def _name(site: Site) -> str:
+    return f"rota-{site.mark:x}"
+
+
+def _reachable(site: Site, path: str) -> str:
+    """The real path, if the job's account could get there by itself: the engine mounts it as root."""
+    try:
+        with acting_as(site.account.owner):
+            return os.path.realpath(path, strict=True)
+    except OSError as error:
+        raise StartError(f"cannot mount {path!r}: {error.strerror}") from None
+
+
+def _bind(source: str, target: str, *, read_only: bool = False) -> dict[str, Any]:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only}

@@ -1,0 +1,163 @@
+"""The keeper's child that stands for a task in a container: it prints what the task prints, and exits as it does.
+
+It reads its `Brief` on standard input, and takes the agent's actions as real-time signals, which are
+blocked from its birth and queue up. So none is lost, however early it comes.
+"""
+
+import contextlib
+import json
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.agents.errors import StartError
+from rota.agents.runtimes import inside
+from rota.agents.runtimes.engine import TIMEOUT_SECONDS, connect, explained
+from rota.agents.runtimes.inside import Script
+
+SIGNALS = {
+    action: signal.SIGRTMIN + number
+    for number, action in enumerate(("stop", "warn", "kill", "pause", "unpause"))
+}
+_EXIT_TRIES = 200
+_EXIT_PAUSE_SECONDS = 0.05
+
+
+class Brief(NamedTuple):
+    address: str
+    container: str
+    own: bool
+    """The container was made for this rank."""
+    user: str
+    mark: int
+    argv: list[str]
+    env: dict[str, str]
+    workdir: str
+    stop_signal: str
+    warn_signal: str
+    grace_seconds: float
+    note: str
+    """Where to write the fields of a `Verdict`, when the exit code does not say all."""
+
+
+class Relay:
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self._leader = ""
+        self._paused = False
+
+    def run(self) -> tuple[int, dict[str, object]]:
+        try:
+            with explained("run the task"):
+                self._client = connect(self._brief.address, TIMEOUT_SECONDS)
+                code = self._follow()
+                return code, {"out_of_memory": True} if code and self._ran_out_of_memory() else {}
+        except StartError as error:
+            return 127, {"lost" if self._leader else "start_error": str(error)}
+
+    def _follow(self) -> int:
+        brief = self._brief
+        ticks = round(brief.grace_seconds / inside.TICK_SECONDS)
+        arguments = [str(brief.mark), brief.stop_signal, brief.warn_signal, str(ticks), brief.workdir]
+        script = Script(
+            self._client, brief.container, inside.TASK, arguments + brief.argv, brief.user, brief.env
+        )
+        said = b""
+        for stream, data in script.frames():
+            if stream == inside.OUTPUT:
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+            elif not self._leader:
+                said += data
+                self._heed(said.split(b"\n")[:-1])
+        if not self._leader:
+            raise StartError(
+                f"the container must be running, and have {inside.SHELL}, for a task to run in it"
+            )
+        for _ in range(_EXIT_TRIES):
+            if (code := script.exit_code()) is not None:
+                return code
+            time.sleep(_EXIT_PAUSE_SECONDS)
+        raise StartError("Docker closed the task's output while it still ran")
+
+    def _heed(self, lines: list[bytes]) -> None:
+        for line in lines:
+            if line == b"no-workdir":
+                raise StartError(f"cannot enter the working folder {self._brief.workdir!r} in the container")
+            if line == b"no-program":
+                raise StartError(f"cannot run {self._brief.argv[0]!r}: the container has no such program")
+            if line.startswith(b"started "):
+                self._leader = line.split()[1].decode()
+                threading.Thread(target=self._obey, daemon=True).start()
+
+    def _obey(self) -> None:
+        actions = {number: action for action, number in SIGNALS.items()}
+        while True:
+            action = actions[signal.sigwait(actions)]
+            if action in ("pause", "unpause"):
+                action = self._latest_of(action)
+            with contextlib.suppress(StartError), explained(action):  # as when the task has just ended
+                self._act(action)
+
+    def _latest_of(self, first: str) -> str:
+        """Queued signals come out by number, not by age. The two alternate, so their counts tell the last."""
+        balance = 1 if first == "pause" else -1
+        while queued := signal.sigtimedwait((SIGNALS["pause"], SIGNALS["unpause"]), 0):
+            balance += 1 if queued.si_signo == SIGNALS["pause"] else -1
+        return "pause" if balance > 0 or (balance == 0 and self._paused) else "unpause"
+
+    def _act(self, action: str) -> None:
+        brief = self._brief
+        if action in ("pause", "unpause"):
+            self._pause(action == "pause")
+        elif action == "kill" and brief.own:
+            self._client.kill(brief.container)
+        elif action == "kill":
+            self._signal("KILL", "rest")
+            self._signal("CONT", "group")  # the script, which then ends
+        else:
+            self._pause(False)
+            self._signal(brief.stop_signal if action == "stop" else brief.warn_signal, "group")
+
+    def _pause(self, wanted: bool) -> None:
+        if wanted != self._paused:
+            self._paused = wanted
+            if self._brief.own:
+                (self._client.pause if wanted else self._client.unpause)(self._brief.container)
+            else:
+                self._signal("STOP" if wanted else "CONT", "all")
+
+    def _signal(self, name: str, scope: str) -> None:
+        brief = self._brief
+        arguments = [str(brief.mark), self._leader, name, scope]
+        Script(self._client, brief.container, inside.SIGNAL, arguments, brief.user).output()
+
+    def _ran_out_of_memory(self) -> bool:
+        """Docker's flag can stay false after a real kill, so the cgroup's own count is read first."""
+        brief = self._brief
+        if not brief.own:
+            return False
+        with contextlib.suppress(StartError), explained("read its memory events"):
+            if (
+                Script(self._client, brief.container, inside.HAS_KILLED, [], brief.user)
+                .output()
+                .startswith(b"yes")
+            ):
+                return True
+        return bool(self._client.inspect_container(brief.container)["State"]["OOMKilled"])
+
+
+def main() -> None:
+    brief = Brief(**json.load(sys.stdin))
+    code, verdict = Relay(brief).run()
+    if verdict:
+        with contextlib.suppress(OSError):  # a full disk leaves the exit code
+            Path(brief.note).write_text(json.dumps(verdict))
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""What the two container runtimes share: each task is an exec in a container, followed by a relay."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import rota
+from rota.agents import environment
+from rota.agents.errors import StartError
+from rota.agents.keeper.family import inner_mark
+from rota.agents.keeper.wire import Exited, Signal, Spawn
+from rota.agents.runtimes.contract import Action, Verdict
+from rota.agents.runtimes.engine import Engine
+from rota.agents.runtimes.inside import SHELL
+from rota.agents.runtimes.relay import SIGNALS, Brief
+from rota.agents.site import Site
+
+BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "sh"]
+
+
+class RelayedRuntime:
+    def __init__(self, engine: Engine, notes: Path) -> None:
+        self._engine = engine
+        self._notes = notes
+
+    def is_slow(self, site: Site) -> bool:
+        return True
+
+    def signals(self, site: Site, action: Action) -> list[Signal]:
+        return [Signal(site.mark, SIGNALS[action], "root")]
+
+    def judge(self, site: Site, exited: Exited) -> Verdict:
+        if exited.code is not None and exited.code < 0:
+            return Verdict(lost="the process that followed its container was killed")
+        try:
+            return Verdict(**json.loads(self._note(site).read_bytes()))
+        except (OSError, ValueError):
+            return Verdict(exited.error)
+
+    def _relay(self, site: Site, base: Spawn, *, own: bool, user: str, workdir: str) -> Spawn:
+        launch = site.start.launch
+        if site.course.container is None:
+            raise StartError("its container was never made")
+        brief = Brief(
+            self._engine.address,
+            site.course.container,
+            own,
+            user,
+            inner_mark(site.mark),
+            environment.command_line(site.start, base.task, BASH_OR_SH),
+            base.env,
+            workdir,
+            launch.stop_signal,
+            launch.warn_signal or "",
+            launch.grace,
+            str(self._note(site)),
+        )
+        # The task's variables go by standard input: the relay has the agent's rights, and must not heed them.
+        paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
+        return base._replace(
+            argv=[sys.executable, "-P", "-m", "rota.agents.runtimes.relay"],
+            env={"PYTHONPATH": ":".join(filter(None, paths)), "HOME": os.environ.get("HOME", "/")},
+            stdin=json.dumps(brief._asdict()),
+            blocked_signals=tuple(SIGNALS.values()),
+        )
+
+    def _note(self, site: Site) -> Path:
+        return self._notes / str(site.mark)
