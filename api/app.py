@@ -29,8 +29,6 @@ MODULES = [
     "routes.files",
     "routes.sync",
     "routes.health",
-    "routes.files",
-    "routes.sync",
     "routes.simulate",
     "routes.join",
     "sockets.events",
@@ -38,6 +36,7 @@ MODULES = [
     "sockets.resources",
     "sockets.cluster",
     "sockets.experiments",
+    "dashboard.routes",
 ]
 """Beneath `rota.api`. Each has a `routes`; so has `compat.NAME`, for each system that the settings name."""
 
