@@ -94,6 +94,8 @@ def format_size(size: float) -> str:
 def format_duration(seconds: float) -> str:
     """Rounded to its two largest units, such as `0.4s`, `45s`, `1h30m` or `2d`."""
     seconds = max(0.0, seconds)
+    if 0.0005 < seconds < 0.1:
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 10:
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     whole = round(seconds)

@@ -168,8 +168,7 @@ def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explai
     if found.reason != "exit":
         cause = words.ending(found.reason, found.exit_code, found.message)
         note(f"rota: {ref} {'was cancelled' if found.state == 'cancelled' else 'failed'}: {cause}.")
-    code = found.exit_code or errors.RUN_ERROR
-    return 128 - code if code < 0 else code
+    return found.exit_code or errors.RUN_ERROR
 
 
 def _say_what_it_waits_for(client: Client, ref: str, explain: bool) -> None:

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 import click
 
 from rota.cli import errors, words
+from rota.cli.jobs import job_row
 from rota.cli.options import ref_argument, seconds
 from rota.cli.output import Styled, json_option, note, paint, shorten, table
 from rota.cli.screen import Screen, is_terminal
-from rota.cli.show import job_row, print_ref
+from rota.cli.show import print_ref
 from rota.schemas import views
 from rota.schemas.ids import EXPERIMENT_OUTCOMES, JobState
 from rota.sdk.addresses import split_ref
@@ -122,11 +123,12 @@ def _progress(client: Client, ref: str, summary: views.ExperimentSummary) -> lis
     return lines
 
 
-def _bars(groups: Mapping[str, Mapping[JobState, int]]) -> list[str]:
+def _bars(groups: Mapping[str, Mapping[JobState, int]], running: list[views.Job]) -> list[str]:
     def row(name: str, counts: Mapping[JobState, int]) -> list[object]:
         ended, total = words.ended(counts), sum(counts.values())
-        filled = BAR_WIDTH * ended // total
-        colour = "red" if counts.get("failed") else "green" if ended else "dim"
+        done = ended + sum(job.progress or 0 for job in running if job.group == name)
+        filled = min(BAR_WIDTH, int(BAR_WIDTH * done / total))
+        colour = "red" if counts.get("failed") else "green" if done else "dim"
         bar = Styled("█" * filled + "░" * (BAR_WIDTH - filled), colour)
         return [shorten(name, 24), bar, f"{ended:,}/{total:,}", words.counts(counts)]
 

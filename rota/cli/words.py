@@ -1,6 +1,7 @@
 """States, counts, times and resources in a few words, the same in every command."""
 
 import shlex
+import signal
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -100,6 +101,8 @@ def ending(reason: str | None, exit_code: int | None, message: str) -> str:
     """Why an attempt or a job ended, unless it simply succeeded."""
     if reason == "exit" and not message:
         return f"exit code {exit_code}" if exit_code else ""
+    if reason == "signal" and not message and (exit_code or 0) - 128 in list(signal.Signals):
+        return f"killed by {signal.Signals((exit_code or 0) - 128).name}"
     return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
 
 

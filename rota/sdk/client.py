@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from rota.schemas.loader.files import Draft
 
 LONG_POLL_SECONDS = 30.0
+RESULTS_PAGE = 100_000
+"""Large, because the gateway sorts anew for each page."""
 
 
 class Filters(TypedDict, total=False):
@@ -168,7 +170,9 @@ class Client:
         self, ref: RefLike, *, sort: str | None = None, descending: bool = False, limit: int | None = None
     ) -> list[views.Result]:
         return list(
-            self.http.pages(f"/v1/{ref_path(ref)}/results", views.Result, limit, sort=sort, desc=descending)
+            self.http.pages(
+                f"/v1/{ref_path(ref)}/results", views.Result, limit, RESULTS_PAGE, sort=sort, desc=descending
+            )
         )
 
     def curves(self, ref: RefLike) -> dict[str, list[views.CurvePoint]]:

@@ -2,9 +2,11 @@
 
 import base64
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rota.schemas import codec, views
+from rota.sdk.addresses import ref_path
 from rota.sdk.errors import Refused, RotaError, Unreachable
 from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, unreachable, with_query
 
@@ -73,13 +75,36 @@ def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views
 
 
 def follow_output(http: Transport, path: str, query: Query) -> Iterator[Output]:
-    """After a drop the gateway sends its backlog again, and what was seen is left out."""
-    seen: dict[tuple[str, int, int], int] = {}
-    for message in messages(http, path, lambda: {**query, "tail": None} if seen else query):
+    """After a drop the gateway sends each job's last attempt from its start, and what was seen is left out."""
+    seen: dict[tuple[str, int], Output] = {}  # by job and rank, the place at which its log goes on
+    before_drop: set[tuple[str, int]] = set()
+
+    def connecting() -> Query:
+        before_drop.update(seen)
+        return {**query, "tail": None} if seen else query
+
+    for message in messages(http, path, connecting):
         text = message.get("text")
         data = text.encode() if text is not None else base64.b64decode(message["base64"])
-        log, offset = (message["job"], message["attempt"], message["rank"]), message["offset"]
-        known = max(0, seen.get(log, 0) - offset)
+        output = Output(message["job"], message["attempt"], message["rank"], message["offset"], data)
+        key = (output.job, output.rank)
+        last = seen.get(key)
+        if last and key in before_drop:
+            before_drop.remove(key)
+            yield from _missed_attempts(http, last, output.attempt)
+        known = max(0, last.offset - output.offset) if last and last.attempt == output.attempt else 0
         if known < len(data):
-            seen[log] = offset + len(data)
-            yield Output(*log, offset + known, data[known:])
+            seen[key] = output._replace(offset=output.offset + len(data), data=b"")
+            yield output._replace(offset=output.offset + known, data=data[known:])
+
+
+def _missed_attempts(http: Transport, last: Output, present_attempt: int) -> Iterator[Output]:
+    """What attempts wrote that ended while the connection was down."""
+    for attempt in range(last.attempt, present_attempt):
+        offset = last.offset if attempt == last.attempt else 0
+        with suppress(Refused):  # that attempt of a gang had fewer ranks
+            for data in http.chunks(
+                f"/v1/{ref_path(last.job)}/logs", attempt=attempt, rank=last.rank, offset=offset
+            ):
+                yield Output(last.job, attempt, last.rank, offset, data)
+                offset += len(data)

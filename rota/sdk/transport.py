@@ -94,9 +94,11 @@ class Transport:
         with self.open(method, path, body) as response:
             response.read()
 
-    def pages(self, path: str, kind: type[T], most: int | None = None, **query: object) -> Iterator[T]:
+    def pages(
+        self, path: str, kind: type[T], most: int | None = None, page: int = 1000, **query: object
+    ) -> Iterator[T]:
         """The items of a list, following its pages; `most` stops it early."""
-        target: str | None = with_query(path, {**query, "limit": min(most or 1000, 1000)})
+        target: str | None = with_query(path, {**query, "limit": min(most or page, page)})
         while target and most != 0:
             with self.open("GET", target) as response:
                 items = self.decode(response, list[kind])[:most]  # type: ignore[valid-type]
