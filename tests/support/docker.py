@@ -44,7 +44,7 @@ class DockerEngine:
             stack.callback(self.client.close)
             until(self._answers, message=(folder / "log").read_text)
             stack.callback(self._remove_all)
-            self.client.import_image_from_data(_busybox(), *IMAGE.split(":"))
+            self.client.import_image_from_data(busybox_layer(), *IMAGE.split(":"))
             self._stack = stack.pop_all()
         return self
 
@@ -78,7 +78,7 @@ class DockerEngine:
         subprocess.run(["umount", self.folder / "run/netns/default"], capture_output=True)
 
 
-def _busybox():
+def busybox_layer():
     program = shutil.which("busybox")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:

@@ -1,0 +1,65 @@
+"""Parts of the node whose hardware, or whose kernel, a test machine may not have."""
+
+import socket
+
+import pytest
+
+from rota.agents import ports
+from rota.agents.errors import AgentError, StartError
+from rota.agents.ledger import Course
+from rota.agents.runtimes.cgroup import Cgroups
+from rota.agents.runtimes.image import container_config
+from rota.agents.site import Site
+from rota.schemas.inventory import Gpu
+from rota.schemas.settings.agent import AgentSettings
+from tests.support.node import start_order
+
+
+def test_a_container_gets_its_gpu_by_id_and_no_host_index():
+    start = start_order("1/main", "true", gpus=[1], launch={"image": "cuda"})
+    gpus = [Gpu(0, "GPU-aaa", "A100"), Gpu(1, "GPU-bbb", "A100")]
+    config = container_config(Site(1, start, Course(), "/outputs", "/metrics"), [], gpus)
+    assert config["HostConfig"]["DeviceRequests"] == [{"DeviceIDs": ["GPU-bbb"], "Capabilities": [["gpu"]]}]
+    assert not [variable for variable in config["Env"] if "VISIBLE_DEVICES" in variable]
+
+
+def test_a_port_that_is_bound_or_promised_is_not_chosen():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        only = range(port, port + 1)
+        with pytest.raises(StartError, match="too few ports"):
+            ports.choose(["web"], set(), only)
+    with pytest.raises(StartError):
+        ports.choose(["web"], {port}, only)
+    assert ports.choose(["web"], set(), only) == {"web": port}
+
+
+def test_the_files_of_a_unified_cgroup_are_written_and_read(tmp_path):
+    (tmp_path / "cgroup.controllers").write_text("cpu memory\n")
+    cgroups = Cgroups(tmp_path)
+    cgroups.make(5, 1 << 20)
+    assert (tmp_path / "cgroup.subtree_control").read_text() == "+memory"
+    assert (cgroups.path(5) / "memory.max").read_text() == "1048576"
+    for kills in (0, 2):
+        (cgroups.path(5) / "memory.events").write_text(f"max 9\noom 3\noom_kill {kills}\noom_group_kill 0\n")
+        assert cgroups.has_killed(5) == bool(kills)
+
+
+def test_a_folder_that_is_no_cgroup_is_refused(tmp_path):
+    with pytest.raises(AgentError, match="not a memory cgroup"):
+        Cgroups(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ({"name": "a/b"}, "letters, digits"),
+        ({"memory": "64"}, "512M"),
+        ({"log_cap": "big"}, "512M"),
+        ({"label": ("rack",)}, "KEY=VALUE"),
+        ({"gpu_model": "A100"}, "--gpus"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_its_fix(settings, fix):
+    with pytest.raises(ValueError, match=fix):
+        AgentSettings(**settings)
