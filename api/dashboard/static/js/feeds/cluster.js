@@ -1,0 +1,61 @@
+// The cluster: a snapshot and then its changes, or one past instant.
+
+import { get } from "../http.js";
+import { listen } from "../socket.js";
+import { persist, useFeed } from "./feed.js";
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+const sorted = (nodes) => nodes.sort((a, b) => byName(a.name, b.name));
+
+export const isUnfinished = ({ state }) => state === "queued" || state === "running";
+
+function withNodes(nodes, changed, removed) {
+  if (!changed.length && !removed.length) return nodes;
+  const fresh = new Map(changed.map((node) => [node.name, node]));
+  const kept = nodes.filter(({ name }) => !removed.includes(name)).map((node) => {
+    const next = fresh.get(node.name) ?? node;
+    fresh.delete(node.name);
+    return next;
+  });
+  return fresh.size ? sorted([...kept, ...fresh.values()]) : kept;
+}
+
+/** Newest first. */
+export function withExperiments(experiments, changed) {
+  const all = new Map([...experiments, ...changed].map((each) => [each.id, each]));
+  return [...all.values()].sort((a, b) => b.id - a.id);
+}
+
+function fold(cluster, message) {
+  if (message.type === "snapshot") {
+    const experiments = withExperiments([], message.experiments).filter(isUnfinished);
+    return { ...message.cluster, nodes: sorted(message.cluster.nodes), experiments };
+  }
+  const nodes = withNodes(cluster.nodes, message.nodes, message.removed_nodes);
+  const experiments = withExperiments(cluster.experiments, message.experiments).filter(isUnfinished);
+  return { ...cluster, ...message, nodes, experiments };
+}
+
+async function past(at, signal) {
+  const [cluster, running, queued] = await Promise.all([
+    get("cluster", { at }, signal),
+    get("experiments", { at, state: "running" }, signal),
+    get("experiments", { at, state: "queued" }, signal),
+  ]);
+  return fold(null, { type: "snapshot", cluster, experiments: [...running, ...queued] });
+}
+
+/** With its unfinished experiments. `node` leaves out the other nodes, where that saves traffic. */
+export function useCluster(at, node) {
+  return useFeed((feed) => {
+    if (at) return void persist(async () => feed.publish(await past(at, feed.signal)), feed);
+    let cluster;
+    const onMessage = (message) => feed.publish((cluster = fold(cluster, message)));
+    return listen("cluster", { query: () => ({ node }), onMessage, onProblem: feed.fail });
+  }, [at, node]);
+}
+
+/** Every message of the cluster's socket, without the nodes. */
+export function listenToQueue(onMessage) {
+  return listen("cluster", { query: () => ({ nodes: false }), onMessage });
+}

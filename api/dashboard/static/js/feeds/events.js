@@ -1,0 +1,49 @@
+// The audit trail, newest first: pages of the past, and each event as it happens.
+
+import { get, page } from "../http.js";
+import { listen } from "../socket.js";
+import { persist, throttled, useFeed } from "./feed.js";
+
+const PAGE = 300;
+/** As new events come the oldest go, so the list holds this many, or as many as were scrolled to. */
+const KEPT = 2000;
+
+export const positionOf = (event) => Number(event.sequence);
+
+/** `{items, arrived, more}`, where `more` loads older events if there are any. */
+export function useEvents(filters) {
+  return useFeed((feed) => {
+    let [items, kept, cursor, stop, arrived] = [[], KEPT, null, null, 0];
+    const publish = () => feed.publish({ items, arrived, more: cursor && more });
+    const older = (query) => page("events", { ...filters, order: "desc", limit: PAGE, ...query }, feed.signal);
+
+    const more = throttled(() => cursor && persist(async () => {
+      const oldest = items.at(-1);
+      // After a trim the cursor is too far back, and the list goes on from the time of its last event.
+      const found = await older(cursor === true ? { until: oldest.time, limit: KEPT } : { cursor });
+      items.push(...found.items.filter((event) => positionOf(event) < positionOf(oldest)));
+      [kept, cursor] = [Math.max(kept, items.length + KEPT), found.cursor];
+      publish();
+    }, feed), 0, feed.signal);
+
+    persist(async () => {
+      const { position } = await get("status", {}, feed.signal);
+      ({ items, cursor } = await older());
+      publish();
+      if (filters.until || feed.signal.aborted) return;
+      let next = Math.max(position, items.length ? positionOf(items[0]) : 0) + 1;
+      stop = listen("events", {
+        query: () => ({ ...filters, since: null, from: next }),
+        onProblem: feed.fail,
+        onMessage(event) {
+          next = positionOf(event) + 1;
+          items.unshift(event);
+          arrived++;
+          if (items.length > kept) [items.length, cursor] = [kept, true];
+          publish();
+        },
+      });
+    }, feed);
+    return () => stop?.();
+  }, [JSON.stringify(filters)]);
+}

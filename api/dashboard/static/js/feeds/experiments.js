@@ -1,0 +1,48 @@
+// The list of experiments: pages of history, with the cluster's changes laid over them.
+
+import { page } from "../http.js";
+import { recoveries } from "../socket.js";
+import { listenToQueue, withExperiments } from "./cluster.js";
+import { persist, throttled, useFeed } from "./feed.js";
+
+const PAGE = 200;
+const RELOAD_GAP_MS = 1000;
+
+/** `{items, more}`, where `more` loads the next page if there is one. */
+export function useExperiments(filters) {
+  return useFeed((feed) => {
+    let [items, cursor, changedSince] = [[], null, new Map()];
+    const publish = () => feed.publish({ items, more: cursor && more });
+
+    // A change that came while a page was on its way is newer than that page.
+    const load = (query, before) => persist(async () => {
+      changedSince = new Map();
+      const found = await page("experiments", { ...filters, ...query }, feed.signal);
+      items = withExperiments(before(), found.items.map((each) => changedSince.get(each.id) ?? each));
+      cursor = found.cursor;
+      changedSince = null;
+      publish();
+    }, feed);
+    const more = throttled(() => cursor && load({ limit: PAGE, cursor }, () => items), 0, feed.signal);
+    const again = () => load({ limit: Math.max(PAGE, items.length) }, () => []);
+    const reload = throttled(again, RELOAD_GAP_MS, feed.signal);
+
+    reload();
+    if (filters.at) return undefined;
+
+    // Only the gateway knows what the filters match, so it is asked whenever an experiment may have come or gone.
+    const states = new Map();
+    return listenToQueue(({ type, experiments }) => {
+      if (type === "snapshot" || experiments.some(({ id, state }) => states.get(id) !== state)) reload();
+      for (const each of experiments) {
+        changedSince?.set(each.id, each);
+        if (each.ended_at) states.delete(each.id);
+        else states.set(each.id, each.state);
+      }
+      const fresh = new Map(experiments.map((each) => [each.id, each]));
+      if (!items.some(({ id }) => fresh.has(id))) return;
+      items = items.map((each) => fresh.get(each.id) ?? each);
+      publish();
+    });
+  }, [JSON.stringify(filters), recoveries.use()]);
+}

@@ -1,0 +1,72 @@
+// Numbers, sizes and times as people read them. What is unknown is a dash, never a zero.
+
+export const UNKNOWN = "–";
+
+const known = (format) => (value, ...rest) => (value == null ? UNKNOWN : format(value, ...rest));
+const formatter = (options) => new Intl.NumberFormat("en", options).format;
+const dates = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options }).format;
+
+export const number = known(formatter({ maximumFractionDigits: 2 }));
+export const tenths = known(formatter({ maximumFractionDigits: 1 }));
+export const percent = known((ratio) => `${Math.round(ratio * 100)}%`);
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const sum = (items, amount = (item) => item) => items.reduce((total, item) => total + (amount(item) ?? 0), 0);
+
+export const metric = known((value) => {
+  const size = Math.abs(value);
+  if (size && (size < 1e-3 || size >= 1e9)) return value.toExponential(2);
+  return size >= 1000 ? number(Math.round(value)) : Number.isInteger(value) ? String(value) : value.toPrecision(4);
+});
+
+export const bytes = known((count) => {
+  const power = Math.min(5, Math.max(0, Math.floor(Math.log2(count) / 10)));
+  const value = count / 1024 ** power;
+  return `${tenths(value < 10 ? value : Math.round(value))} ${["B", "KB", "MB", "GB", "TB", "PB"][power]}`;
+});
+
+const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+
+export const duration = known((seconds) => {
+  if (seconds < 9.95) return `${tenths(Math.max(0, seconds))}s`;
+  const whole = Math.round(seconds);
+  const at = UNITS.findIndex(([, size]) => whole >= size);
+  const [[unit, size], smaller] = UNITS.slice(at);
+  const rest = smaller ? Math.floor((whole % size) / smaller[1]) : 0;
+  return `${Math.floor(whole / size)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
+});
+
+/** From `earlier` to `later`, in its largest unit alone. */
+export function roughly(earlier, later) {
+  return duration(Math.round((new Date(later) - new Date(earlier)) / 1000)).split(" ")[0];
+}
+
+const timeOfDay = dates({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const day = dates({ month: "short", day: "numeric" });
+
+export const dateTime = known((time) => `${day(new Date(time))}, ${timeOfDay(new Date(time))}`);
+
+/** With the date only when it is not today's. */
+export const clockTime = known((time) => {
+  const date = new Date(time);
+  return date.toDateString() === new Date().toDateString() ? timeOfDay(date) : dateTime(date);
+});
+
+/** What a job asks for. */
+export function request({ cpus, memory, gpus, gpu_models, ranks }) {
+  const devices = gpu_models.length ? `${number(gpus)} ${gpu_models.join(" or ")}` : plural(gpus, "GPU");
+  const each = [gpus && devices, plural(cpus, "CPU"), memory && bytes(memory)].filter(Boolean).join(", ");
+  return ranks > 1 ? `${ranks} × (${each})` : each;
+}
+
+/** Control characters, and those that reorder the text around them, made visible. */
+export function plain(text) {
+  return String(text)
+    .replace(/[\x00-\x08\x0b-\x1f]/g, (code) => String.fromCharCode(0x2400 + code.charCodeAt(0)))
+    .replace(/[\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "\ufffd");
+}
+
+/** The sum of the readings that are known; null if none is. */
+export function measured(values) {
+  const known = values.filter((value) => value != null);
+  return known.length ? sum(known) : null;
+}

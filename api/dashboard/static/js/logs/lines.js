@@ -1,0 +1,120 @@
+// Output as a terminal would leave it, in blocks of lines, the oldest of which go when there are too many.
+
+import { withoutCodes } from "./ansi.js";
+
+const BLOCK_LINES = 512;
+/** The last lines stay open to change, because nested progress bars move the cursor up to redraw. */
+const OPEN_LINES = 64;
+/** A longer line goes on in the next row. */
+const MAX_LINE = 4000;
+const MAX_COLOUR_CODES = 120;
+
+const TOKEN = /(\n|\r|\x1b\[\d*A|\x1b\[[0-9;]*m)/;
+const UNFINISHED_CODE = /\x1b(\[[0-9;]{0,40})?$/;
+const RESET = /^\x1b\[0*[;m]/;
+
+export class Lines {
+  /** Whether the start of the output is missing. */
+  partial = false;
+  dropped = 0;
+  widest = 0;
+
+  #limits;
+  #blocks = [];
+  #characters = 0;
+  #open = [""];
+  #row = 0;
+  #returned = false;
+  #colours = "";
+  #held = "";
+  #unpacked = new Map();
+
+  constructor(limits) {
+    this.#limits = limits;
+  }
+
+  get length() {
+    return this.#blocks.length * BLOCK_LINES + this.#open.length - (this.#open.at(-1) ? 0 : 1);
+  }
+
+  /** Each line starts with the colours in force, so it can be drawn without those before it. */
+  at(index) {
+    const block = this.#blocks[Math.floor(index / BLOCK_LINES)];
+    if (!block) return this.#open[index - this.#blocks.length * BLOCK_LINES];
+    if (!this.#unpacked.has(block)) {
+      if (this.#unpacked.size > 3) this.#unpacked.clear();
+      this.#unpacked.set(block, block.text.split("\n"));
+    }
+    return this.#unpacked.get(block)[index % BLOCK_LINES];
+  }
+
+  write(chunk) {
+    let text = this.#held + chunk;
+    this.#held = text.slice(-48).match(UNFINISHED_CODE)?.[0] ?? "";
+    text = text.slice(0, text.length - this.#held.length);
+    for (const token of text.split(TOKEN)) {
+      if (token === "\n") this.#down();
+      else if (token === "\r") this.#returned = true;
+      else if (token[0] === "\x1b" && TOKEN.test(token)) this.#obey(token);
+      else if (token) this.#print(token);
+    }
+  }
+
+  /** The numbers of the lines that hold `words`, whatever their case, counting those dropped too. */
+  find(words) {
+    const wanted = words.toLowerCase();
+    const within = (text) => {
+      const bare = withoutCodes(text).toLowerCase();
+      return bare.includes(wanted) ? bare.split("\n").flatMap((line, at) => (line.includes(wanted) ? at : [])) : [];
+    };
+    const found = [];
+    [...this.#blocks, { text: this.#open.join("\n") }].forEach((block, number) => {
+      if (block.wanted !== wanted) Object.assign(block, { wanted, rows: within(block.text) });
+      for (const row of block.rows) found.push(this.dropped + number * BLOCK_LINES + row);
+    });
+    return found;
+  }
+
+  #obey(code) {
+    if (code.endsWith("A")) {
+      this.#row = Math.max(0, this.#row - (Number(code.slice(2, -1)) || 1));
+      return;
+    }
+    const bare = RESET.test(code) || this.#colours.length > MAX_COLOUR_CODES;
+    this.#colours = /^\x1b\[0*m$/.test(code) ? "" : (bare ? "" : this.#colours) + code;
+    const line = this.#open[this.#row];
+    if (line && !this.#returned) this.#open[this.#row] = line.length < MAX_LINE ? line + code : line;
+  }
+
+  #print(text) {
+    // An erase code alone, after a return, is not yet the redraw.
+    if (this.#returned && !withoutCodes(text)) return;
+    let line = (!this.#returned && this.#open[this.#row]) || this.#colours;
+    this.#returned = false;
+    for (line += text; line.length > MAX_LINE; line = this.#colours + line.slice(MAX_LINE)) {
+      this.#open[this.#row] = line.slice(0, MAX_LINE);
+      this.widest = MAX_LINE;
+      this.#down();
+    }
+    this.#open[this.#row] = line;
+    if (line.length > this.widest) this.widest = Math.max(this.widest, withoutCodes(line).length);
+  }
+
+  #down() {
+    if (++this.#row === this.#open.length) this.#open.push("");
+    this.#returned = Boolean(this.#open[this.#row]);
+    if (this.#row >= BLOCK_LINES + OPEN_LINES) this.#seal();
+  }
+
+  #seal() {
+    const text = this.#open.splice(0, BLOCK_LINES).join("\n");
+    this.#row -= BLOCK_LINES;
+    this.#blocks.push({ text });
+    this.#characters += text.length;
+    while (this.length > this.#limits.lines || this.#characters > this.#limits.characters) {
+      this.#characters -= this.#blocks.shift().text.length;
+      this.dropped += BLOCK_LINES;
+      this.partial = true;
+    }
+  }
+}

@@ -1,0 +1,71 @@
+// Signs in, and shows the page that the address names.
+
+import { signedOut } from "./http.js";
+import { ClusterPage } from "./pages/cluster.js";
+import { EventsPage } from "./pages/events.js";
+import { ExperimentPage } from "./pages/experiment.js";
+import { ExperimentsPage } from "./pages/experiments.js";
+import { JobPage } from "./pages/job.js";
+import { NodePage } from "./pages/node.js";
+import { SignInPage } from "./pages/sign-in.js";
+import { UsagePage } from "./pages/usage.js";
+import { WhatIfPage } from "./pages/what-if.js";
+import { Empty } from "./parts/layout.js";
+import { Shell } from "./parts/shell.js";
+import { route } from "./route.js";
+import { resume, session, signIn, takeToken } from "./session.js";
+import { retryDelay } from "./socket.js";
+import { html, observable, render, useErrorBoundary } from "./ui.js";
+
+const SECTIONS = new Map([
+  [undefined, ClusterPage],
+  ["experiments", ExperimentsPage],
+  ["usage", UsagePage],
+  ["events", EventsPage],
+  ["what-if", WhatIfPage],
+]);
+
+/** What to say until the gateway has answered; null from then on. */
+const waiting = observable("");
+
+function pageFor([section, id, , job]) {
+  if (section === "nodes" && id) return html`<${NodePage} name=${id} />`;
+  if (section === "experiments" && job) return html`<${JobPage} experiment=${id} name=${job} />`;
+  if (section === "experiments" && id) return html`<${ExperimentPage} id=${id} />`;
+  if (SECTIONS.has(section)) return html`<${SECTIONS.get(section)} />`;
+  return html`<${Empty} title="There is no such page"><a href="#/">Go to the cluster</a><//>`;
+}
+
+function Page({ parts }) {
+  const [error] = useErrorBoundary((thrown) => console.error(thrown));
+  return error ? html`<${Empty} title="This page failed, which is a bug">${error.message}<//>` : pageFor(parts);
+}
+
+function App() {
+  const { parts } = route.use();
+  const [message, me, refusal] = [waiting.use(), session.use(), signedOut.use()];
+  if (message !== null) return message && html`<${Empty} title="Waiting for the gateway">${message}<//>`;
+  if (!me || refusal) return html`<${SignInPage} refusal=${refusal} />`;
+  return html`<${Shell} key=${me.user}><${Page} key=${parts.join("/")} parts=${parts} /><//>`;
+}
+
+async function start(token, failures = 0) {
+  try {
+    await (token ? signIn(token) : resume());
+  } catch (problem) {
+    if (problem.passing) {
+      waiting.set(problem.message);
+      return setTimeout(start, retryDelay(failures), token, failures + 1);
+    }
+    signedOut.set(problem.message);
+  }
+  waiting.set(null);
+}
+
+addEventListener("hashchange", () => {
+  const token = takeToken();
+  if (token) start(token);
+});
+
+start(takeToken());
+render(html`<${App} />`, document.getElementById("app"));

@@ -1,0 +1,93 @@
+// One experiment: its graph, and then its jobs, their timeline, what was submitted, or its events.
+
+import { useInstant, usePast } from "../clock.js";
+import { useExperiment } from "../feeds/experiment.js";
+import { useAnswer } from "../feeds/feed.js";
+import { iso } from "../feeds/series.js";
+import { bytes, clockTime, number, plain, plural, sum } from "../format.js";
+import { pathOf, request } from "../http.js";
+import { WorkActions } from "../parts/actions.js";
+import { EventTable } from "../parts/events.js";
+import { Graph } from "../parts/graph.js";
+import { Callout, Card, chosenTab, Empty, Facts, Heading, Pending, Tabs } from "../parts/layout.js";
+import { Results } from "../parts/results.js";
+import { Counts, Outlook, State, total, User } from "../parts/state.js";
+import { Timeline } from "../parts/timeline.js";
+import { Table, Virtual } from "../parts/virtual.js";
+import { Why } from "../parts/why.js";
+import { link, route } from "../route.js";
+import { owns } from "../session.js";
+import { html, useMemo } from "../ui.js";
+
+const TABS = [["jobs", "Jobs"], ["timeline", "Timeline"], ["files", "Files"], ["events", "Events"]];
+const MAX_FILES = 100_000;
+const MAX_SOURCE_LINE = 4000;
+
+function Summary({ experiment }) {
+  const { user, project, submitted_at: submitted, ended_at: ended, deadline_at: deadline, forecast, counts } = experiment;
+  return html`<${Facts} items=${[
+    ["User", html`<${User} name=${user} />`],
+    ["Project", project],
+    ["Submitted", clockTime(submitted)],
+    ended ? ["Ended", clockTime(ended)] : ["Expected to end", forecast.finish_at && clockTime(forecast.finish_at)],
+    ["Deadline", deadline && clockTime(deadline)],
+    !ended && ["Nodes to meet it", forecast.nodes_needed],
+    [ended ? "Time" : "Forecast", html`<${Outlook} experiment=${experiment} now=${useInstant()} />`],
+    [plural(total(counts), "job"), html`<${Counts} counts=${counts} />`],
+  ]} />`;
+}
+
+const getText = async (path, query, signal) => (await request(path, query, { signal })).text();
+
+function Source({ experiment }) {
+  const { data, problem } = useAnswer(owns(experiment) ? `${pathOf(experiment.id)}/source` : null, {}, null, getText);
+  const lines = useMemo(() => data?.trimEnd().split(/\r?\n/).map((line) => line.slice(0, MAX_SOURCE_LINE)), [data]);
+  if (!owns(experiment)) return html`<${Empty} title="Only its owner and admins see it">It may hold values of <code>env</code>.<//>`;
+  if (!lines) return html`<${Pending} problem=${problem} />`;
+  return html`<${Virtual} class="log source" count=${lines.length} rowHeight=${19}
+    row=${(at) => html`<div class="line" data-line=${at + 1}>${plain(lines[at])}</div>`} />`;
+}
+
+function Files({ experiment }) {
+  const { data: files, problem } = useAnswer(`${pathOf(experiment.id)}/code`, { limit: MAX_FILES });
+  const columns = [
+    { label: "Path", px: 160, grow: 1, cell: ({ path }) => html`<code title=${path}>${plain(path)}</code>` },
+    { label: "Size", px: 80, right: true, cell: ({ size }) => bytes(size) },
+  ];
+  const empty = html`<${Empty} title="No code was shipped">With <code>code: .</code> in the file, its folder goes to each node.<//>`;
+  return html`<div class="split">
+    <${Card} title="Submitted file" flush><${Source} experiment=${experiment} /><//>
+    <${Card} title="Shipped code" hint=${files?.length > 0 && `${plural(files.length, "file")}, ${bytes(sum(files, ({ size }) => size))}`} flush>
+      ${files ? html`<${Table} label="Files" columns=${columns} items=${files} rowHeight=${28} size="medium" empty=${empty} />` : html`<${Pending} problem=${problem} />`}
+    <//>
+  </div>`;
+}
+
+function View({ tab, experiment }) {
+  const past = usePast();
+  if (tab === "jobs") return html`<${Results} experiment=${experiment} />`;
+  if (tab === "files") return html`<${Files} experiment=${experiment} />`;
+  if (tab === "events") return html`<${Card} flush><${EventTable} size="medium" filters=${{ ref: experiment.id, until: past && iso(past) }} /><//>`;
+  const jobs = [...experiment.jobs.detailed.values()];
+  const hint = jobs.length < total(experiment.counts) && `Of ${number(jobs.length)} jobs: the first, and those that have changed since`;
+  return html`<${Card} title="Attempts by node" hint=${hint} flush><${Timeline} jobs=${jobs} /><//>`;
+}
+
+export function ExperimentPage({ id }) {
+  const { query } = route.use();
+  const { data: experiment, problem } = useExperiment(id, query.at);
+  const trail = [["Experiments", link(["experiments"])]];
+  if (!experiment) return html`<${Heading} title=${id} trail=${trail} /><${Pending} problem=${problem} />`;
+  const { name, state, held, removed, counts } = experiment;
+  const stalled = !held && counts.queued > 0 && !counts.running && !counts.starting;
+  return html`
+    <${Heading} title=${name} trail=${trail} beside=${html`<span class="quiet id">${experiment.id}</span><${State} state=${state} pill />`}>
+      <${WorkActions} experiment=${experiment} />
+    <//>
+    ${held && html`<${Callout}><b>It is held.</b> ${plain(held)}<//>`}
+    ${removed && html`<${Callout} tone="info">Its logs and outputs were removed.<//>`}
+    ${stalled && html`<${Why} subject=${experiment.id} at=${query.at} />`}
+    <${Card} flush><${Summary} experiment=${experiment} /><${Graph} experiment=${experiment} /><//>
+    <${Tabs} name="tab" tabs=${TABS} />
+    <${View} tab=${chosenTab(query.tab, TABS)} experiment=${experiment} />`;
+}

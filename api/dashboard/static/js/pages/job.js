@@ -1,0 +1,118 @@
+// One job: why it waits, its output, what it uses against what it asked for, and its attempts.
+
+import { useInstant, usePast } from "../clock.js";
+import { useJob } from "../feeds/experiment.js";
+import { useRankSeries } from "../feeds/series.js";
+import { bytes, clockTime, duration, metric, percent, plain, request, tenths } from "../format.js";
+import { LogView } from "../logs/view.js";
+import { WorkActions } from "../parts/actions.js";
+import { Attempts } from "../parts/attempts.js";
+import { Chart, overTime, seriesColour } from "../parts/chart.js";
+import { Curves } from "../parts/curves.js";
+import { SelectFilter } from "../parts/fields.js";
+import { Callout, Card, Empty, Facts, Heading, Pending } from "../parts/layout.js";
+import { ENDED, Meter, State, User } from "../parts/state.js";
+import { some, toNode, Why } from "../parts/why.js";
+import { link, refLink, route } from "../route.js";
+import { html, useEffect } from "../ui.js";
+
+function Summary({ experiment, job }) {
+  const [last, now] = [job.attempts.at(-1), useInstant()];
+  const nodes = [...new Set(last?.ranks.map(({ node }) => node))].map((name) => ({ name }));
+  // The gateway leaves out paused time, so its figure goes on from when it was given.
+  const elapsed = job.state === "running" && job.elapsed != null ? job.elapsed + Math.max(0, now - job.seenAt) / 1000 : job.elapsed;
+  const left = job.remaining != null && `, ${duration(Math.round(job.remaining))} left`;
+  return html`<${Facts} items=${[
+    ["User", html`<${User} name=${experiment.user} />`],
+    ["Asked for", plain(request(job.resources))],
+    nodes.length > 0 && ["On", some(nodes, toNode)],
+    ["Started", last?.started_at && clockTime(last.started_at)],
+    elapsed != null && ["Elapsed", `${duration(elapsed)}${job.resources.time_limit ? ` of ${duration(job.resources.time_limit)}` : ""}`],
+    job.progress != null && !ENDED.includes(job.state) &&
+      ["Progress", html`<span class="inline-meter"><${Meter} used=${job.progress} whole=${1} />${percent(job.progress)}${left}</span>`],
+    job.priority !== 0 && ["Priority", job.priority],
+    ["Exit code", job.exit_code],
+    ...Object.entries(job.metrics).slice(0, 4).map(([name, value]) => [plain(name), metric(value)]),
+  ]} />`;
+}
+
+function Details({ job }) {
+  const pairs = (values) => Object.entries(values).map(([name, value]) => (value == null ? name : `${name}=${value}`)).join("\n");
+  const code = (text) => text && html`<code>${plain(text)}</code>`;
+  const word = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : JSON.stringify(text));
+  return html`<${Card} title="Details"><div class="details"><${Facts} items=${[
+    ["Command", code(Array.isArray(job.command) ? job.command.map(word).join(" ") : job.command)],
+    ["Parameters", code(pairs(job.params))],
+    ["Environment", code(pairs(job.env))],
+    ["Ports", code(pairs(job.ports))],
+    ["Outputs", code(job.output_dir)],
+  ]} /></div><//>`;
+}
+
+function Use({ job, attempt }) {
+  const past = usePast();
+  const ranks = [...(useRankSeries(job.id, attempt, past).data?.ranks ?? [])].sort(([a], [b]) => a - b);
+  const { cpus, memory, gpus } = job.resources;
+  const several = attempt.ranks.length > 1;
+  const asked = (level) => (level ? [{ label: "asked", colour: "muted", dashed: true, level }] : []);
+  const perRank = (value) => ranks.map(([rank, { points }]) => (
+    { label: several ? `rank ${rank}` : "used", colour: seriesColour(rank), filled: !several, ...overTime(points, value) }));
+  const devices = ranks.flatMap(([rank, { points }]) => (attempt.ranks[rank]?.gpus ?? []).map((index) => ({ rank, index, points })));
+  const perGpu = (field) => devices.map(({ rank, index, points }, at) => ({
+    label: several ? `${attempt.ranks[rank].node}:${index}` : `GPU ${index}`, colour: seriesColour(at), filled: devices.length === 1,
+    ...overTime(points, (point) => point.gpus.find((gpu) => gpu.index === index)?.[field]),
+  }));
+  const share = Math.min(1, gpus);
+  const capacity = devices[0]?.points.at(-1).gpus[0]?.memory_total_bytes;
+  return html`
+    ${gpus > 0 && html`
+      <${Chart} title="GPU load" format=${percent} max=${1} lines=${[...perGpu("utilization"), ...asked(share)]} />
+      <${Chart} title="GPU memory" format=${bytes} lines=${[...perGpu("memory_bytes"), ...asked(capacity * share)]} />`}
+    <${Chart} title="CPU cores" format=${tenths} lines=${[...perRank((point) => point.cpu_cores), ...asked(cpus)]} />
+    <${Chart} title="Memory" format=${bytes} lines=${[...perRank((point) => point.memory_bytes), ...asked(memory)]} />`;
+}
+
+function Output({ job, attempt }) {
+  const { query } = route.use();
+  if (!attempt) return html`<${Card} title="Output"><${Empty} title=${ENDED.includes(job.state) ? "It never started" : "It has not started yet"} /><//>`;
+  const rank = attempt.ranks[Number(query.rank)]?.rank ?? 0;
+  const attempts = job.attempts.map(({ number }) => [String(number), `Attempt ${number}`]).reverse();
+  const tools = html`
+    ${attempts.length > 1 && html`<${SelectFilter} name="attempt" label="Attempt" options=${attempts} />`}
+    ${attempt.ranks.length > 1 && html`<${SelectFilter} name="rank" label="Rank"
+      options=${attempt.ranks.map((each) => [String(each.rank), `Rank ${each.rank} on ${each.node}`])} />`}`;
+  const note = query.at && !attempt.ended_at && "Output is not dated, so this includes what came after the instant shown.";
+  return html`<${Card} title="Output" tools=${tools} flush>
+    <${LogView} key=${`${attempt.number} ${rank}`} job=${job.id} attempt=${attempt.number} rank=${rank} note=${note} />
+  <//>`;
+}
+
+export function JobPage({ experiment: id, name }) {
+  const { query } = route.use();
+  const { data, problem } = useJob(id, name, query.at);
+  const isGrid = data && !data.job;
+  useEffect(() => void (isGrid && location.replace(refLink(id, { group: name }))), [isGrid]);
+  const trail = [["Experiments", link(["experiments"])], [data?.experiment.name ?? id, refLink(id)]];
+  if (!data?.job) return html`<${Heading} title=${name} trail=${trail} /><${Pending} problem=${problem} />`;
+
+  const { experiment, job } = data;
+  const attempt = job.attempts.find(({ number }) => number === Number(query.attempt)) ?? job.attempts.at(-1);
+  const waits = job.state === "queued" || job.state === "blocked";
+  return html`
+    <${Heading} title=${job.name} trail=${trail} beside=${html`<${State} state=${job.state} pill />`}>
+      <${WorkActions} experiment=${experiment} job=${job} />
+    <//>
+    ${waits && html`<${Why} subject=${job.id} at=${query.at} state=${job.state} />`}
+    ${!waits && job.message && html`<${Callout} tone=${job.state === "failed" ? "bad" : "info"} icon=${job.state}>${plain(job.message)}<//>`}
+    <${Card} flush>
+      <${Summary} experiment=${experiment} job=${job} />
+      ${attempt && html`<div class="charts ruled-above"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}
+    <//>
+    <div class="split">
+      <div class="stack"><${Output} job=${job} attempt=${attempt} />${attempt && html`<${Attempts} job=${job} />`}</div>
+      <div class="stack">
+        ${attempt && html`<div class="card charts"><${Curves} jobs=${[job]} /></div>`}
+        <${Details} job=${job} />
+      </div>
+    </div>`;
+}

@@ -1,0 +1,69 @@
+// The buttons that change things, for those who may, and only in the present.
+
+import { plural, sum } from "../format.js";
+import { pathOf, post } from "../http.js";
+import { refLink, route } from "../route.js";
+import { isAdmin, owns } from "../session.js";
+import { html, useState } from "../ui.js";
+import { Icon } from "./icon.js";
+import { ask, tell } from "./notices.js";
+
+const UNFINISHED = ["blocked", "queued", "starting", "running", "paused", "stopping"];
+
+function Action({ label, icon, path, question, done = ({ message }) => tell(message) }) {
+  const [busy, setBusy] = useState(false);
+
+  async function act() {
+    const answer = busy ? null : question ? await ask(question) : {};
+    if (!answer) return;
+    setBusy(true);
+    try {
+      done(await (await post(path, answer.text ? { reason: answer.text } : {})).json());
+    } catch (problem) {
+      tell(problem.message, "bad");
+    }
+    setBusy(false);
+  }
+
+  return html`<button aria-disabled=${busy || null} onClick=${act}><${Icon} name=${icon} />${label}</button>`;
+}
+
+function openRerun({ id }) {
+  tell(`Submitted again as experiment ${id}.`);
+  location.hash = refLink(id);
+}
+
+/** For an experiment, or with `job` for one of its jobs. */
+export function WorkActions({ experiment, job }) {
+  if (route.use().query.at || !owns(experiment) || experiment.removed) return null;
+  const counts = job ? { [job.state]: 1 } : experiment.counts;
+  const count = (...states) => sum(states, (state) => counts[state]);
+  const path = pathOf(job?.id ?? experiment.id);
+  const noun = job ? "job" : "experiment";
+  const cancelling = {
+    title: `Cancel ${noun} ${job?.id ?? experiment.id}?`,
+    detail: `${plural(count(...UNFINISHED), "unfinished job")} will be stopped, and work that is not saved will be lost.`,
+    verb: `Cancel ${noun}`,
+  };
+  const offered = [
+    count("blocked", "queued", "starting", "running") && { label: "Pause", icon: "paused", path: `${path}/pause` },
+    (count("paused") || (!job && experiment.held)) && { label: "Unpause", icon: "running", path: `${path}/unpause` },
+    count("failed", "cancelled", "skipped") && { label: "Retry", icon: "retry", path: `${path}/retry` },
+    !job && { label: "Rerun", icon: "copy", path: `${path}/rerun`, done: openRerun },
+    count(...UNFINISHED) && { label: "Cancel", icon: "cancelled", path: `${path}/cancel`, question: cancelling },
+  ];
+  return offered.filter(Boolean).map((action) => html`<${Action} key=${action.label} ...${action} />`);
+}
+
+export function NodeActions({ node }) {
+  if (route.use().query.at || !isAdmin()) return null;
+  const path = `nodes/${encodeURIComponent(node.name)}`;
+  if (node.drain_reason !== null) return html`<${Action} label="Undrain" icon="retry" path=${`${path}/undrain`} />`;
+  const question = {
+    title: `Drain ${node.name}?`,
+    detail: "It will get no new work. The jobs on it will run to their end.",
+    field: "Reason",
+    verb: "Drain node",
+  };
+  return html`<${Action} label="Drain" icon="draining" path=${`${path}/drain`} question=${question} />`;
+}

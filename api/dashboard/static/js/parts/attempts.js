@@ -1,0 +1,47 @@
+// A job's attempts, the last first, each with its tasks.
+
+import { clockTime, duration, plain } from "../format.js";
+import { html } from "../ui.js";
+import { Card } from "./layout.js";
+import { State, StateIcon } from "./state.js";
+import { outcomeOf } from "./timeline.js";
+import { Table } from "./virtual.js";
+import { some, toNode } from "./why.js";
+
+function attemptRow(attempt, job) {
+  const { number, reason, exit_code: code, started_at: started, ended_at: ended, message, ranks } = attempt;
+  const state = outcomeOf(attempt, job);
+  const nodes = [...new Set(ranks.map(({ node }) => node))].map((name) => ({ name }));
+  return {
+    what: html`<b>Attempt ${number}</b>`,
+    result: html`<span title=${plain(message)}><${State} state=${state}>${!ended ? state : reason === "exit" ? `exit ${code}` : reason.replace("_", " ")}<//></span>`,
+    where: html`<span>${some(nodes, toNode)}</span>`,
+    started,
+    elapsed: started && ended ? (Date.parse(ended) - Date.parse(started)) / 1000 : null,
+  };
+}
+
+function taskRow({ name, rank, exit_code: code, started_at: started, ended_at: ended, elapsed }, attempt) {
+  const state = code === 0 ? "succeeded" : code != null ? "failed" : ended || attempt.ended_at ? "cancelled" : "running";
+  const seat = attempt.ranks[rank];
+  return {
+    what: html`<span class="task">${plain(name)}${attempt.ranks.length > 1 && html`<span class="quiet">, rank ${rank}</span>`}</span>`,
+    result: html`<${StateIcon} state=${state} /><span class="quiet">${code == null ? state : `exit ${code}`}</span>`,
+    where: html`<span class="quiet">${seat.node}${seat.gpus.length > 0 && `, GPU ${seat.gpus.join(", ")}`}</span>`,
+    started,
+    elapsed,
+  };
+}
+
+const COLUMNS = [
+  { label: "Attempt and task", px: 130, grow: 1, cell: ({ what }) => what },
+  { label: "Result", px: 120, grow: 1, cell: ({ result }) => result },
+  { label: "Where", px: 130, grow: 2, wide: true, cell: ({ where }) => where },
+  { label: "Started", px: 130, right: true, wide: true, cell: ({ started }) => clockTime(started) },
+  { label: "Took", px: 80, right: true, cell: ({ elapsed }) => duration(elapsed) },
+];
+
+export function Attempts({ job }) {
+  const rows = job.attempts.toReversed().flatMap((attempt) => [attemptRow(attempt, job), ...attempt.tasks.map((task) => taskRow(task, attempt))]);
+  return html`<${Card} title="Attempts" flush><${Table} label="Attempts" columns=${COLUMNS} items=${rows} rowHeight=${32} size="short" /><//>`;
+}

@@ -1,0 +1,98 @@
+// A line chart on uPlot, with a legend that reads out the last values, or those under the pointer.
+
+import uPlot from "../../vendor/uplot.js";
+import { bytes, clockTime, number, plain } from "../format.js";
+import { colourOf, SERIES, useTheme } from "../theme.js";
+import { html, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
+
+const HEIGHT_PX = 150;
+const FONT = "11px Inter, system-ui, sans-serif";
+const LEGEND_ITEMS = 10;
+const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
+
+export const seriesColour = (index) => `series-${index % SERIES}`;
+
+/** A line through the `value` of each point that has a time in milliseconds. */
+export function overTime(points, value) {
+  return { xs: points.map(({ time }) => time / 1000), ys: points.map((point) => value(point) ?? null) };
+}
+
+function timeTicks(_, ticks, __, ___, step) {
+  const time = { hour: "2-digit", minute: "2-digit", second: step < 60 ? "2-digit" : undefined, hourCycle: "h23" };
+  const format = new Intl.DateTimeFormat(undefined, step < 86400 ? time : { month: "short", day: "numeric" });
+  return ticks.map((tick) => format.format(tick * 1000));
+}
+
+function options({ lines, format, steps, max, free }, onCursor) {
+  const axis = { stroke: colourOf("faint"), font: FONT, ticks: { show: false }, gap: 6 };
+  const fromZero = (_, __, high) => [0, max ?? (high * 1.1 || 1)];
+  const tick = (value) => (free ? String(Number(value.toPrecision(4))) : format(value));
+  return {
+    height: HEIGHT_PX,
+    padding: [8, 14, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, drag: { x: false }, points: { size: 6 } },
+    scales: { x: { time: !steps }, y: free ? {} : { range: fromZero } },
+    axes: [
+      { ...axis, size: 24, space: 80, grid: { show: false }, values: steps ? undefined : timeTicks },
+      {
+        ...axis,
+        size: 52,
+        space: 28,
+        grid: { stroke: colourOf("line"), width: 1 },
+        incrs: format === bytes ? BINARY_STEPS : undefined,
+        values: (_, ticks) => ticks.map(tick),
+      },
+    ],
+    series: [{}, ...lines.map(({ colour, dashed, filled, stepped }) => ({
+      stroke: colourOf(colour),
+      fill: filled ? colourOf(colour).replace("rgb(", "rgba(").replace(")", ", 0.1)") : undefined,
+      width: dashed ? 1.25 : 1.5,
+      dash: dashed ? [5, 4] : undefined,
+      paths: stepped ? uPlot.paths.stepped({ align: 1 }) : undefined,
+      points: { show: (plot) => plot.data[0].length === 1 },
+    }))],
+    hooks: { setCursor: [(plot) => onCursor(plot.cursor.idx)] },
+  };
+}
+
+/** The lines on one axis. One with a `level` runs flat from end to end. */
+function aligned(lines) {
+  const [xs, ...columns] = uPlot.join(lines.map(({ xs = [], ys = [] }) => [xs, ys]));
+  return [xs, ...lines.map(({ level }, index) => (level == null ? columns[index] : xs.map(() => level)))];
+}
+
+/**
+ * A line is `{label, colour, xs, ys}` or `{label, colour, level}`, and may be `dashed`, `filled` or `stepped`.
+ * With `steps` the x axis is not time; with `free` the y axis need not start at zero.
+ */
+export function Chart(props) {
+  const { title, lines, format = number, steps, max } = props;
+  const [ref, { width }] = useSize();
+  const [cursor, setCursor] = useState(null);
+  const plot = useRef();
+  const data = aligned(lines);
+  const readings = lines.flatMap(({ ys = [] }) => ys.findLast((value) => value != null) ?? []);
+  const drawn = width > 0 && readings.length > 0;
+
+  useLayoutEffect(() => {
+    if (!drawn) return undefined;
+    plot.current = new uPlot({ ...options({ ...props, format }, setCursor), width }, data, ref.current);
+    return () => plot.current.destroy();
+  }, [drawn, width, useTheme(), lines.map(({ label, colour }) => label + colour).join(), steps, max]);
+  useLayoutEffect(() => void (drawn && plot.current.setData(data)), [lines]);
+
+  const pointed = cursor != null && cursor < data[0].length;
+  const valueOf = (index) => data[index + 1].findLast((value, at) => value !== undefined && (!pointed || at <= cursor));
+  return html`<figure class="chart" aria-label=${plain(title)}>
+    <figcaption>
+      <h3>${plain(title)}</h3>
+      <span class="quiet">${pointed && (steps ? `step ${number(data[0][cursor])}` : clockTime(data[0][cursor] * 1000))}</span>
+    </figcaption>
+    <div class="plot" ref=${ref} data-empty=${drawn ? null : "No readings"} />
+    <div class="legend">
+      ${drawn && lines.map(({ label, colour, dashed, level }, index) => (index < LEGEND_ITEMS || level != null) && html`
+        <span><i class=${dashed ? "dashed" : null} style=${{ color: `var(--${colour})` }} />${label} <b>${format(valueOf(index))}</b></span>`)}
+    </div>
+  </figure>`;
+}

@@ -1,0 +1,88 @@
+// Events as a table of sentences.
+
+import { positionOf, useEvents } from "../feeds/events.js";
+import { dateTime, duration, number, plain, plural } from "../format.js";
+import { link, nodeLink, partsOf, refLink } from "../route.js";
+import { html } from "../ui.js";
+import { Empty, Pending } from "./layout.js";
+import { StateIcon } from "./state.js";
+import { Table } from "./virtual.js";
+
+const ending = ({ reason, exit_code: code }) => (reason && reason !== "exit" ? reason.replace("_", " ") : `exit ${code ?? "unknown"}`);
+const jobs = ({ count }) => count > 1 && plural(count, "job");
+const hardware = ({ cpus, gpus }) => [plural(cpus, "CPU"), plural(gpus.length, "GPU"), gpus.some((gpu) => !gpu.healthy) && "some unhealthy"];
+
+/** What is worth saying of each type. One that is not here shows only its name. */
+const DETAILS = {
+  "experiment.submitted": (data) => [data.name, plural(data.job_count, "job")],
+  "experiment.ended": (data) => [data.state],
+  "experiment.held": (data) => [data.reason],
+  "command.done": (data) => [data.action, data.status, data.message],
+  "policy.set": (data) => [data.scope, ...Object.entries(data.policy).map((pair) => pair.join("="))],
+  "priority.set": (data) => [`${data.group} to ${data.priority}`],
+  "token.created": (data) => [`${data.role} token for ${data.user}`],
+  "reservations.changed": (data) => [data.reservations.map(({ job }) => job).join(", ") || "none"],
+  "job.viewed": (data) => [data.what],
+  "job.queued": (data) => [jobs(data)],
+  "job.retried": (data) => [jobs(data)],
+  "job.deferred": (data) => [`until ${dateTime(data.until)}`],
+  "job.ended": (data) => [data.state, jobs(data), data.message],
+  "attempt.placed": (data) => [`attempt ${data.attempt} on ${[...new Set(data.ranks.map(({ node }) => node))].join(", ")}`],
+  "attempt.started": (data) => [`attempt ${data.attempt}`],
+  "attempt.stopping": (data) => [data.reason, data.message],
+  "attempt.ended": (data) => [`${ending(data)} after ${duration(data.elapsed)}`, data.message],
+  "task.started": (data) => [`${data.name} on ${data.node}`],
+  "task.ended": (data) => [data.name, `${ending(data)} after ${duration(data.elapsed)}`],
+  "rank.ended": (data) => [`rank ${data.rank} on ${data.node}`, ending(data)],
+  "node.joined": hardware,
+  "node.changed": hardware,
+  "node.draining": (data) => [data.reason],
+};
+
+const ICONS = {
+  "experiment.submitted": "queued", "experiment.cancelled": "cancelled", "job.queued": "queued", "job.paused": "paused",
+  "attempt.started": "running", "attempt.paused": "paused", "attempt.stopping": "stopping", "node.joined": "ready",
+  "node.returned": "ready", "node.unreachable": "unreachable", "node.lost": "lost", "node.draining": "draining", "node.drained": "drained",
+};
+
+const kindOf = ({ type }) => type.replace(/^rota\.|\.v\d+$/g, "");
+
+function what(event) {
+  const state = event.data.state ?? ICONS[kindOf(event)];
+  const words = kindOf(event).replace(".", " ");
+  return html`${state ? html`<${StateIcon} state=${state} />` : html`<i class="icon" />`}<span class="sentence">${words}</span>`;
+}
+
+function details(event) {
+  const text = plain((DETAILS[kindOf(event)]?.(event.data) ?? []).filter(Boolean).join(" · "));
+  return html`<span class="quiet" title=${text}>${text}</span>`;
+}
+
+const refOf = ({ data }) => (data.experiment == null ? null : (data.job ?? data.experiment));
+
+function subject(event) {
+  const [ref, { node }] = [refOf(event), event.data];
+  return ref ? html`<a href=${refLink(ref)}>${ref}</a>` : node && html`<a href=${nodeLink(node)}>${node}</a>`;
+}
+
+function position(event) {
+  const at = positionOf(event);
+  const href = link(refOf(event) ? partsOf(refOf(event)) : [], { at });
+  return html`<a class="quiet" href=${href} title="Show it as it was then">${number(at)}</a>`;
+}
+
+const COLUMNS = [
+  { label: "Time", px: 136, cell: ({ time }) => html`<span class="quiet" title=${time}>${dateTime(time)}</span>` },
+  { label: "Event", px: 190, cell: what },
+  { label: "Subject", px: 150, grow: 1, cell: subject },
+  { label: "Details", px: 200, grow: 4, cell: details },
+  { label: "By", px: 100, cell: ({ data }) => data.actor },
+  { label: "Position", px: 84, right: true, cell: position },
+];
+
+export function EventTable({ filters, size }) {
+  const { data, problem } = useEvents(filters);
+  if (!data) return html`<${Pending} problem=${problem} />`;
+  return html`<${Table} key=${JSON.stringify(filters)} label="Events" columns=${COLUMNS} items=${data.items} keyOf=${positionOf}
+    rowHeight=${30} size=${size} shifted=${-data.arrived} onEnd=${data.more} empty=${html`<${Empty} title="No event matches" />`} />`;
+}

@@ -1,0 +1,80 @@
+// The pieces that pages are laid out with.
+
+import { plain } from "../format.js";
+import { link, route } from "../route.js";
+import { html, useEffect } from "../ui.js";
+import { Icon } from "./icon.js";
+import { copy } from "./notices.js";
+
+/** `trail` is the pages above this one, as `[label, href]`. */
+export function Heading({ title, trail = [], beside, children }) {
+  useEffect(() => void (document.title = `${plain(title)} · Rota`), [title]);
+  return html`<header class="heading">
+    <div class="heading-title">
+      ${trail.map(([label, href]) => html`<a class="crumb" href=${href}>${plain(label)}</a><span class="slash">/</span>`)}
+      <h1>${plain(title)}</h1>
+      ${beside}
+    </div>
+    <div class="heading-actions">${children}</div>
+  </header>`;
+}
+
+export function Card({ title, hint, tools, children, flush }) {
+  return html`<section class=${flush ? "card flush" : "card"} aria-label=${title}>
+    ${title && html`<header><h2>${title}</h2>${hint && html`<span class="quiet">${hint}</span>`}<div class="push">${tools}</div></header>`}
+    ${children}
+  </section>`;
+}
+
+/** `items` are `[label, value]`; those without a value are left out. */
+export function Facts({ items }) {
+  const given = items.filter((item) => item && item[1] != null && item[1] !== "");
+  return html`<dl class="facts">${given.map(([label, value]) => html`<div><dt>${label}</dt><dd>${value}</dd></div>`)}</dl>`;
+}
+
+export function Stat({ label, value, unit, children }) {
+  return html`<div class="stat">
+    <div class="quiet">${label}</div>
+    <div class="stat-value"><strong>${value}</strong> <span class="quiet">${unit}</span></div>
+    ${children}
+  </div>`;
+}
+
+export function Command({ text }) {
+  return html`<span class="command">
+    <code>${text}</code>
+    <button class="square bare" aria-label="Copy the command" onClick=${() => copy(text)}><${Icon} name="copy" /></button>
+  </span>`;
+}
+
+export function Empty({ title, command, children }) {
+  return html`<div class="empty">
+    <h3>${title}</h3>
+    ${children && html`<p class="quiet">${children}</p>`}
+    ${command && html`<${Command} text=${command} />`}
+  </div>`;
+}
+
+export const FIRST_JOB = "rota run -- echo hello";
+
+export function Callout({ tone = "warn", icon = "warning", children }) {
+  return html`<div class="callout" data-tone=${tone}><${Icon} name=${icon} /><div>${children}</div></div>`;
+}
+
+/** In place of what has not come yet, or was refused. */
+export function Pending({ problem }) {
+  if (!problem) return html`<div class="loading" role="status">Loading…</div>`;
+  return html`<div role="alert"><${Empty} title="Nothing to show">${plain(problem.message)}<//></div>`;
+}
+
+/** Links that set one key of the query; the first is the default. `tabs` are `[value, label]`. */
+export function Tabs({ name, tabs }) {
+  const { parts, query } = route.use();
+  const current = chosenTab(query[name], tabs);
+  return html`<nav class="tabs" aria-label="Views">
+    ${tabs.map(([value, label], index) => html`
+      <a href=${link(parts, { ...query, [name]: index ? value : null })} aria-current=${value === current || null}>${label}</a>`)}
+  </nav>`;
+}
+
+export const chosenTab = (wanted, tabs) => (tabs.find(([value]) => value === wanted) ?? tabs[0])[0];

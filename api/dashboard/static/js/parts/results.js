@@ -1,0 +1,105 @@
+// An experiment's jobs, with their parameters beside their metrics, and the curves of the first few.
+
+import { MAX_ROWS } from "../feeds/experiment.js";
+import { metric, number, plain } from "../format.js";
+import { refLink, route, setQuery } from "../route.js";
+import { html, useMemo } from "../ui.js";
+import { seriesColour } from "./chart.js";
+import { Curves } from "./curves.js";
+import { SelectFilter, TextFilter } from "./fields.js";
+import { Card, Empty } from "./layout.js";
+import { JOB_STATES, State, total } from "./state.js";
+import { Table } from "./virtual.js";
+
+const MAX_COLUMNS = 40;
+const CURVES = 5;
+/** A longer table is sorted and filtered again as it loads, and then every few seconds, not at each change. */
+const EAGER_ROWS = 5000;
+const RESORT_MS = 3000;
+
+const own = (values, name) => (Object.hasOwn(values, name) ? values[name] : null);
+
+/** Keys are `state`, `param:NAME` and `metric:NAME`. Parameters are text, but most are numbers at heart. */
+function sortValue(key) {
+  const [, kind, name] = key.match(/^(\w*):?(.*)$/s);
+  if (kind === "state") return (row) => JOB_STATES.indexOf(row.state);
+  if (kind === "metric") return (row) => own(row.metrics, name);
+  if (kind !== "param") return (_, place) => place;
+  return (row) => {
+    const text = own(row.params, name);
+    return text?.trim() && Number.isFinite(Number(text)) ? Number(text) : text;
+  };
+}
+
+/** The places of the rows to show, in order. Those without the sorted value come last either way. */
+function arrange(rows, { sort, desc, state, group, find }) {
+  const words = (find ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const text = (row) => [row.name, ...Object.entries(row.params).map((pair) => pair.join("="))].join(" ").toLowerCase();
+  const wanted = (row) =>
+    (!state || row.state === state) &&
+    (!group || row.name.replace(/\.\d+$/, "") === group) &&
+    words.every((word) => text(row).includes(word));
+  const places = [...rows.keys()].filter((place) => wanted(rows[place]));
+  if (!sort) return places;
+  const values = rows.map(sortValue(sort));
+  const tier = (value) => (value == null ? 2 : typeof value === "string" ? 1 : 0);
+  const sign = desc ? -1 : 1;
+  return places.sort((a, b) => {
+    const [left, right] = [values[a], values[b]];
+    return tier(left) - tier(right) || sign * (left < right ? -1 : left > right ? 1 : 0);
+  });
+}
+
+function namesIn(rows, places, field) {
+  const names = new Set();
+  for (const place of places) for (const name in rows[place][field]) names.add(name);
+  return [...names].slice(0, MAX_COLUMNS);
+}
+
+function survey(rows, query) {
+  const places = arrange(rows, query);
+  const measured = places.filter((place) => Object.keys(rows[place].metrics).length).slice(0, CURVES);
+  return { places, measured, params: namesIn(rows, places, "params"), metrics: namesIn(rows, places, "metrics").sort() };
+}
+
+export function Results({ experiment }) {
+  const { query } = route.use();
+  const { jobs, groups, counts } = experiment;
+  const { rows } = jobs;
+  const slow = rows.length > EAGER_ROWS && !experiment.ended_at;
+  const freshness = slow ? `${rows.length} ${Math.floor(Date.now() / RESORT_MS)}` : jobs.version;
+  const { places, measured, params, metrics } = useMemo(() => survey(rows, query), [jobs, freshness, query]);
+
+  const width = (name) => Math.min(200, Math.max(96, name.length * 7 + 40));
+  const swatch = (place) => measured.includes(place) && html`<i class="swatch" title="Drawn above"
+    style=${{ background: `var(--${seriesColour(measured.indexOf(place))})` }} />`;
+  const columns = [
+    { label: "Job", key: "job", px: 130, grow: 1, cell: (at) => html`<a class="name" href=${refLink(rows[at].id)}>${rows[at].name}</a>${swatch(at)}` },
+    { label: "State", key: "state", px: 118, grow: 1, cell: (at) => html`<${State} state=${rows[at].state} />` },
+    ...params.map((name) => ({
+      label: plain(name), key: `param:${name}`, px: width(name), grow: 1,
+      cell: (at) => html`<code title=${own(rows[at].params, name)}>${plain(own(rows[at].params, name) ?? "")}</code>`,
+    })),
+    ...metrics.map((name) => ({
+      label: plain(name), key: `metric:${name}`, px: width(name), grow: 1, right: true,
+      cell: (at) => metric(own(rows[at].metrics, name)),
+    })),
+  ];
+  const grids = groups.filter(({ grid }) => grid).map(({ name }) => [name, name]);
+  const states = JOB_STATES.filter((state) => counts[state]).map((state) => [state, `${number(counts[state])} ${state}`]);
+  const loaded = rows.length < total(counts) ? (rows.length < MAX_ROWS ? "loading more…" : "`rota results` has the rest") : null;
+
+  return html`<${Card} flush>
+    <div class="toolbar">
+      <${TextFilter} name="find" label="Name, or lr=0.1" icon />
+      <${SelectFilter} name="state" label="State" options=${[["", "Any state"], ...states]} />
+      ${groups.length > 1 && grids.length > 0 && html`<${SelectFilter} name="group" label="Grid" options=${[["", "All jobs"], ...grids]} />`}
+      <span class="quiet push">${number(places.length)} of ${number(total(counts))} jobs${loaded && `; ${loaded}`}</span>
+    </div>
+    <div class="charts ruled"><${Curves} jobs=${measured.map((place) => rows[place])} /></div>
+    <${Table} label="Jobs" columns=${columns} items=${places} keyOf=${(place) => place} rowHeight=${32} size="medium"
+      sort=${{ key: query.sort, descending: Boolean(query.desc) }}
+      onSort=${({ key, descending }) => setQuery({ sort: key, desc: descending ? 1 : null })}
+      empty=${html`<${Empty} title="No job matches" />`} />
+  <//>`;
+}

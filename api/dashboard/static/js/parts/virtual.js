@@ -1,0 +1,96 @@
+// A scrolling list of rows of one height, of which only those in view exist; and a table made of one.
+
+import { html, narrow, useEffect, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
+import { Icon } from "./icon.js";
+
+/** Browsers cut taller elements short, so past this one pixel of scrolling stands for several. */
+const MAX_HEIGHT_PX = 8e6;
+const SPARE_ROWS = 6;
+const NEAR_END_ROWS = 30;
+const HEADER_PX = 32;
+
+/**
+ * `shifted` counts rows removed from the top, less those added there, so that the view can stay on its rows.
+ * While `following` it stays at the end; `onFollow` hears when the user scrolls away from there, or back.
+ */
+export function Virtual(props) {
+  const { count, rowHeight, row, header, empty, minWidth, shifted = 0, handle, following, onFollow, onEnd, ...rest } = props;
+  const [ref, size] = useSize();
+  const [, setScrolled] = useState(0);
+  const last = useRef({ top: 0, shifted }).current;
+
+  const view = (size.height || innerHeight) - (header ? HEADER_PX : 0);
+  const height = Math.min(count * rowHeight, MAX_HEIGHT_PX);
+  const bottom = Math.max(0, height - view);
+  const scale = height === MAX_HEIGHT_PX ? (count * rowHeight - view) / bottom : 1;
+  const moved = last.top ? ((shifted - last.shifted) * rowHeight) / scale : 0;
+  const top = following ? bottom : Math.min(bottom, Math.max(0, last.top - moved));
+  const first = Math.max(0, Math.floor((top * scale) / rowHeight) - SPARE_ROWS);
+  // The window's height, since the list itself may be about to grow.
+  const end = Math.min(count, first + Math.ceil(innerHeight / rowHeight) + 2 * SPARE_ROWS);
+
+  function scrollTo(position) {
+    ref.current.scrollTop = position;
+    last.top = ref.current.scrollTop;
+  }
+
+  useLayoutEffect(() => {
+    if (following || moved) scrollTo(top);
+    last.shifted = shifted;
+  });
+  useEffect(() => void (end + NEAR_END_ROWS > count && onEnd && onEnd()), [end, count, onEnd]);
+
+  if (handle) {
+    const show = (index) => {
+      scrollTo((index * rowHeight - view / 2) / scale);
+      setScrolled(last.top);
+    };
+    handle.current = { show };
+  }
+
+  function onScroll({ target }) {
+    const atEnd = target.scrollTop > bottom - rowHeight;
+    if (target.scrollTop < last.top && !atEnd) onFollow?.(false);
+    if (target.scrollTop > last.top && atEnd) onFollow?.(true);
+    setScrolled((last.top = target.scrollTop));
+  }
+
+  const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => row(first + index));
+  const offset = first * rowHeight - top * (scale - 1);
+  return html`<div ...${rest} ref=${ref} tabindex="0" onScroll=${onScroll} style=${{ "--row": `${rowHeight}px` }}>
+    ${count > 0 && header}
+    ${count === 0 && empty}
+    <div class="rows" style=${{ height: `${height}px`, minWidth }}>
+      <div style=${{ transform: `translateY(${offset}px)` }}>${rows}</div>
+    </div>
+  </div>`;
+}
+
+function HeaderCell({ column, sort, onSort }) {
+  const { label, key, right } = column;
+  const order = key && sort?.key === key ? (sort.descending ? "descending" : "ascending") : null;
+  const icon = order && html`<${Icon} name=${sort.descending ? "down" : "up"} />`;
+  return html`<div role="columnheader" class=${right ? "right" : null} aria-sort=${order} title=${label}>
+    ${key ? html`<button onClick=${() => onSort({ key, descending: order === "ascending" })}><span>${label}</span>${icon}</button>` : label}
+  </div>`;
+}
+
+/**
+ * A column is `{label, cell(item), px, grow, right, key, wide}`: `px` is its least width, a `key` makes it
+ * sortable, and a `wide` one is left out on a phone.
+ */
+export function Table({ label, columns, items, keyOf, rowHeight = 36, sort, onSort, size = "", ...rest }) {
+  const onPhone = narrow.use();
+  const shown = columns.filter((column) => column && !(onPhone && column.wide));
+  const track = ({ px, grow }) => (grow ? `minmax(${px}px, ${grow}fr)` : `${px}px`);
+  const minWidth = `${shown.reduce((width, { px }) => width + px, 16)}px`;
+  const style = { gridTemplateColumns: shown.map(track).join(" "), minWidth };
+  const header = html`<div role="row" class="row header" style=${style}>
+    ${shown.map((column) => html`<${HeaderCell} column=${column} sort=${sort} onSort=${onSort} />`)}
+  </div>`;
+  const row = (index) => html`<div role="row" class="row" key=${keyOf?.(items[index]) ?? index} aria-rowindex=${index + 2} style=${style}>
+    ${shown.map(({ cell, right }) => html`<div role="cell" class=${right ? "right" : null}>${cell(items[index])}</div>`)}
+  </div>`;
+  return html`<${Virtual} ...${rest} class=${`table ${size}`} role="table" aria-label=${label} aria-rowcount=${items.length + 1}
+    count=${items.length} rowHeight=${rowHeight} row=${row} header=${header} minWidth=${minWidth} />`;
+}

@@ -1,0 +1,51 @@
+// The address after `#`: a page's path, and a query that holds everything needed to share what is shown.
+
+import { observable } from "./ui.js";
+
+const WITH_PAST = ["", "nodes", "experiments"];
+
+function decode(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
+  }
+}
+
+function read() {
+  const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
+  const parts = path.split("/").filter(Boolean).map(decode);
+  return { parts, query: Object.fromEntries(new URLSearchParams(search)) };
+}
+
+export const route = observable(read());
+addEventListener("hashchange", () => route.set(read()));
+
+export const hasPast = (parts) => WITH_PAST.includes(parts[0] ?? "");
+
+export function searchOf(query) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `?${new URLSearchParams(given)}`.replaceAll("%3A", ":") : "";
+}
+
+/** A link to another page, at the same instant as this one. */
+export function link(parts, query = {}) {
+  const at = hasPast(parts) ? route.get().query.at : null;
+  return `#/${parts.map(encodeURIComponent).join("/")}${searchOf({ at, ...query })}`;
+}
+
+/** Of `42` or `42/train.3`. Pages and routes of the API share it. */
+export function partsOf(ref) {
+  const [experiment, job] = String(ref).split("/");
+  return job ? ["experiments", experiment, "jobs", job] : ["experiments", experiment];
+}
+
+export const refLink = (ref, query) => link(partsOf(ref), query);
+export const nodeLink = (name) => link(["nodes", name]);
+
+/** Changes part of the query in place, so that Back leaves the page and does not undo each keystroke. */
+export function setQuery(changes) {
+  const { parts, query } = route.get();
+  history.replaceState(null, "", link(parts, { ...query, ...changes }));
+  route.set(read());
+}

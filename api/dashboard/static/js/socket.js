@@ -1,0 +1,99 @@
+// WebSockets that come back by themselves, and the state of the connection that they add up to.
+
+import { address, request } from "./http.js";
+import { observable } from "./ui.js";
+
+const FIRST_RETRY_MS = 300;
+const LONGEST_RETRY_MS = 4000;
+const PROBLEM_CODES = 4000;
+
+const sockets = new Map();
+
+/** "live", "lost", or null on a page without a socket. */
+export const connection = observable(null);
+
+/** Counts the times that a lost connection came back, which is when what was fetched may be out of date. */
+export const recoveries = observable(0);
+
+function report(socket, state) {
+  if (state) sockets.set(socket, state);
+  else sockets.delete(socket);
+  const states = [...sockets.values()];
+  const next = states.includes("lost") ? "lost" : states.length ? "live" : null;
+  if (connection.get() === "lost" && next === "live") recoveries.set(recoveries.get() + 1);
+  connection.set(next);
+}
+
+export function retryDelay(failures) {
+  return Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures) * (0.75 + Math.random() / 2);
+}
+
+/**
+ * Listens until the returned function is called, or a message of type `end` comes.
+ *
+ * `query` is asked again for each connection, so that it can say where to resume. A browser hides why a
+ * socket was refused, so after a failure `probe`, a route with the same access, is asked instead.
+ */
+export function listen(path, { query = () => ({}), probe = "status", onMessage, onProblem }) {
+  const self = {};
+  let socket, timer, stopped;
+  let failures = 0;
+
+  function connect() {
+    const url = new URL(address(`ws/${path}`, query()), location.href);
+    url.protocol = url.protocol.replace("http", "ws");
+    socket = new WebSocket(url);
+    socket.onopen = () => report(self, "live");
+    socket.onmessage = ({ data }) => {
+      const message = JSON.parse(data);
+      failures = 0;
+      if (message.type === "end") stop();
+      onMessage(message);
+    };
+    socket.onclose = ({ code, reason }) => {
+      const status = code - PROBLEM_CODES;
+      if (status > 401 && status < 500) giveUp(new Error(reason));
+      else retry();
+    };
+  }
+
+  function retry() {
+    drop();
+    report(self, "lost");
+    timer = setTimeout(async () => {
+      const problem = await request(probe, { limit: 1 }).then(() => null, (error) => error);
+      if (stopped) return;
+      if (!problem) connect();
+      else if (problem.passing) retry();
+      else giveUp(problem);
+    }, retryDelay(failures++));
+  }
+
+  function giveUp(problem) {
+    stop();
+    onProblem?.(problem);
+  }
+
+  function drop() {
+    const old = socket;
+    clearTimeout(timer);
+    old.onmessage = old.onclose = null;
+    // Closing one that is still connecting is logged as a failure.
+    if (old.readyState === WebSocket.CONNECTING) old.onopen = () => old.close();
+    else old.close();
+  }
+
+  // A socket whose network has gone can stay open, and silent, for minutes.
+  const onOffline = () => socket.readyState === WebSocket.OPEN && retry();
+
+  function stop() {
+    stopped = true;
+    drop();
+    removeEventListener("offline", onOffline);
+    report(self, null);
+  }
+
+  addEventListener("offline", onOffline);
+  connect();
+  return stop;
+}

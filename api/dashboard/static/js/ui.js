@@ -1,0 +1,75 @@
+// Preact with htm, and the few hooks that every part shares.
+
+import { h } from "../vendor/preact.js";
+import { useEffect, useLayoutEffect, useReducer, useRef, useState } from "../vendor/hooks.js";
+import htm from "../vendor/htm.js";
+
+export { render } from "../vendor/preact.js";
+export { useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
+
+export const html = htm.bind(h);
+
+/** A value outside the tree of components. `use` reads it, and renders again when it is set. */
+export function observable(value) {
+  const listeners = new Set();
+  return {
+    get: () => value,
+    set(next) {
+      if (next === value) return;
+      value = next;
+      listeners.forEach((listener) => listener());
+    },
+    use() {
+      const [, redraw] = useReducer((count) => count + 1, 0);
+      const rendered = value;
+      useLayoutEffect(() => {
+        listeners.add(redraw);
+        if (value !== rendered) redraw();
+        return () => listeners.delete(redraw);
+      }, []);
+      return value;
+    },
+  };
+}
+
+/** Renders at most once a frame, and not at all in a hidden tab, however fast messages come. */
+export function useRedraw() {
+  const [, redraw] = useReducer((count) => count + 1, 0);
+  const frame = useRef(0);
+  useEffect(() => () => cancelAnimationFrame(frame.current), []);
+  return () => {
+    frame.current ||= requestAnimationFrame(() => {
+      frame.current = 0;
+      redraw();
+    });
+  };
+}
+
+/** A ref for an element that is always rendered, and its inner size. */
+export function useSize() {
+  const ref = useRef();
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  useLayoutEffect(() => {
+    const element = ref.current;
+    let frame = 0;
+    const measure = () => setSize({ width: element.clientWidth, height: element.clientHeight });
+    // A layout changed from within the observer's own callback is reported as an error.
+    const observer = new ResizeObserver(() => (frame = requestAnimationFrame(measure)));
+    observer.observe(element);
+    measure();
+    return () => {
+      observer.disconnect();
+      cancelAnimationFrame(frame);
+    };
+  }, []);
+  return [ref, size];
+}
+
+export function media(query) {
+  const list = matchMedia(query);
+  const matches = observable(list.matches);
+  list.addEventListener("change", () => matches.set(list.matches));
+  return matches;
+}
+
+export const narrow = media("(max-width: 720px)");
