@@ -61,6 +61,7 @@ class Gateway:
         self.viewings = Viewings(self.commands)
         self.feeds: dict[Hashable, Feed] = {}
         self.sockets = 0
+        self.slow_clients = 0
         self.auditing = asyncio.Lock()
         """Audits take turns, so that they never hold every worker."""
         self.ready = False

@@ -10,6 +10,8 @@ from rota.projections.history import AttemptRecord
 
 PATIENCE_SECONDS = 10.0
 """How long, after a rank's end or its last bytes, the rest of its output is waited for."""
+BACKLOG_PATIENCE_SECONDS = 100.0
+"""The same, while its node says that it has more to send."""
 
 
 class LogReader:
@@ -17,7 +19,7 @@ class LogReader:
 
     def __init__(self, gateway: Gateway, record: AttemptRecord, job: str, rank: int, offset: int = 0) -> None:
         self.record, self.job, self.rank, self.offset = record, job, rank, offset
-        self._output = gateway.output
+        self._gateway = gateway
         self._file = gateway.output.file(record, job, rank)
         self._expected_at: float | None = record.ended_at
 
@@ -61,7 +63,11 @@ class LogReader:
     def _is_hopeless(self) -> bool:
         self._expected_at = self._expected_at or time.time()
         quiet_s = time.time() - max(self._expected_at, self._file.written_at)
-        return quiet_s > PATIENCE_SECONDS and not self._output.behind
+        if quiet_s < PATIENCE_SECONDS or self._gateway.output.behind:
+            return False
+        latest = self._gateway.readings.latest.get(self.record.ranks[self.rank].node)
+        still_sending = latest and latest.sample.backlog_bytes and not latest.is_stale(time.time())
+        return not (still_sending and quiet_s < BACKLOG_PATIENCE_SECONDS)
 
 
 def require_logs(gateway: Gateway, experiment: int) -> None:

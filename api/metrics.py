@@ -29,6 +29,9 @@ class _Health(Collector):
         ]
         for name, description, value in gauges:
             yield GaugeMetricFamily(f"rota_gateway_{name}", description, float(value))
+        yield CounterMetricFamily(
+            "rota_gateway_slow_clients", "Sockets closed for falling behind.", gateway.slow_clients
+        )
         answers = CounterMetricFamily("rota_gateway_requests", "HTTP requests answered.", labels=["code"])
         for code in sorted({200, 500, 504, *gateway.answers}):
             answers.add_metric([str(code)], gateway.answers[code])

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from msgspec import Meta
 from msgspec.structs import asdict
 
 from rota.api.gateway import Gateway
@@ -18,7 +19,12 @@ from rota.schemas.ids import Ref
 from rota.schemas.reports import MAX_METRICS
 from rota.schemas.samples import RankReading
 
+Points = Annotated[
+    int, Meta(ge=1, le=100_000, description="Thin each series evenly to about this many points.")
+]
+
 FOREVER = 1e18
+ALL_ROWS = 2**62
 MAX_CURVE_POINTS = 2000
 INLINE_CURVE_BYTES = 128 * 1024
 """More reports than this are read in a worker."""
@@ -33,7 +39,7 @@ class Stretch(NamedTuple):
     after: tuple[float, str]
     until: float
     nodes: list[str]
-    newest: int = 2**62
+    newest: int = ALL_ROWS
     """The last row that counts, in order of arrival."""
 
     def narrowed(self, since: float | None, until: float | None) -> "Stretch":
@@ -53,14 +59,18 @@ def stretch_of(gateway: Gateway, experiment: Experiment, ref: Ref) -> Stretch:
     return Stretch(key, (records[0].placed_at - SLACK_SECONDS, ""), until, nodes)
 
 
-async def rows_of(gateway: Gateway, stretch: Stretch) -> AsyncIterator[Row]:
-    """In order of time, leaving the loop to others in between."""
+async def rows_of(gateway: Gateway, stretch: Stretch, points: int | None) -> AsyncIterator[Row]:
+    """In order of time, leaving the loop to others in between. `points` thins each node's to about that many."""
     after, turns = stretch.after, Turns()
+    gap_s = gateway.readings.series.extent(stretch.key, after[0], stretch.until) / points if points else 0.0
+    due: dict[str, float] = {}
     while rows := gateway.readings.series.rows(
         stretch.key, after, stretch.until, stretch.nodes, stretch.newest
     ):
         for row in rows:
-            yield row
+            if row.time >= due.get(row.node, 0.0):
+                due[row.node] = row.time + gap_s
+                yield row
         after = (rows[-1].time, rows[-1].node)
         await turns.share()
 
@@ -108,10 +118,10 @@ class _Curve:
         return [views.CurvePoint(views.timestamp(time), step, value) for time, step, value in kept]
 
 
-def _curves(series: SeriesStore, job: str, since: float) -> dict[str, list[views.CurvePoint]]:
+def _curves(series: SeriesStore, job: str, since: float, newest: int) -> dict[str, list[views.CurvePoint]]:
     """Each metric over all attempts, as the lowest rank that reports it has it."""
     curves: dict[str, _Curve] = {}
-    for row in series.reports(job, since):
+    for row in series.reports(job, since, newest):
         report = row.report()
         for point in report.points:
             curve = curves.get(point.name)
@@ -122,13 +132,15 @@ def _curves(series: SeriesStore, job: str, since: float) -> dict[str, list[views
     return {name: curve.points() for name, curve in curves.items()}
 
 
-def read_curves(path: Path, job: str, since: float) -> dict[str, list[views.CurvePoint]]:
+def read_curves(path: Path, job: str, since: float, newest: int) -> dict[str, list[views.CurvePoint]]:
     with closing(SeriesStore.reading(path)) as series:
-        return _curves(series, job, since)
+        return _curves(series, job, since, newest)
 
 
-async def curves_of(gateway: Gateway, job: str, since: float = 0.0) -> dict[str, list[views.CurvePoint]]:
+async def curves_of(
+    gateway: Gateway, job: str, since: float = 0.0, newest: int = ALL_ROWS
+) -> dict[str, list[views.CurvePoint]]:
     readings = gateway.readings
-    if readings.series.report_bytes(job, INLINE_CURVE_BYTES // 8) < INLINE_CURVE_BYTES:
-        return _curves(readings.series, job, since)
-    return await gateway.workers.run(read_curves, readings.shared_path(), job, since)
+    if readings.series.report_bytes(job, since, INLINE_CURVE_BYTES // 8) < INLINE_CURVE_BYTES:
+        return _curves(readings.series, job, since, newest)
+    return await gateway.workers.run(read_curves, readings.shared_path(), job, since, newest)

@@ -55,13 +55,13 @@ async def list_events(call: Call, query: EventsQuery) -> Paged[views.Event]:
     search, events, turns = await search_for(call, query), call.gateway.events, Turns()
     cursor, limit, last = call.cursor(query.cursor), min(query.limit, MAX_EVENTS), call.gateway.state.position
     position = query.first if cursor is None else whole_number(cursor)
-    if query.order == "asc":
-        step, position = events.forwards, position or 1
-    else:
-        step, position = events.backwards, last if position is None else min(position, last)
+    backwards = query.order == "desc"
+    position = min(last if position is None else position, last) if backwards else position or 1
     documents: list[Any] = []
     while 0 < position <= last:
-        found, position = step(search, position)
+        found, position = (
+            events.backwards(search, position) if backwards else events.forwards(search, position)
+        )
         for each in found:
             if len(documents) == limit:
                 return Paged(documents, str(each.position))

@@ -11,7 +11,7 @@ from rota.api.paging import Paged, PageQuery, Time, bad_cursor
 from rota.api.problems import Problem
 from rota.api.routes.experiments import REF
 from rota.api.routing import Routes
-from rota.api.series import FOREVER, Stretch
+from rota.api.series import FOREVER, Points, Stretch
 from rota.api.stores.series import Row, node_key
 from rota.schemas import views
 
@@ -25,6 +25,7 @@ MAX_POINTS = 10_000
 class SeriesQuery(PageQuery, kw_only=True):
     since: Time | None = None
     until: Time | None = None
+    points: Points | None = None
 
 
 async def _page(call: Call, query: SeriesQuery, stretch: Stretch, read: Callable[[Row], list[T]]) -> Paged[T]:
@@ -33,7 +34,7 @@ async def _page(call: Call, query: SeriesQuery, stretch: Stretch, read: Callable
     if cursor := call.cursor(query.cursor):
         stretch = stretch._replace(after=_place(cursor))
     points: list[T] = []
-    async for row in series.rows_of(call.gateway, stretch):
+    async for row in series.rows_of(call.gateway, stretch, query.points):
         points += read(row)
         if len(points) >= min(query.limit, MAX_POINTS):
             return Paged(points, f"{row.time!r}_{row.node}")

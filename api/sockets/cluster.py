@@ -1,16 +1,17 @@
 """The whole cluster, live."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from rota.api.feeds import Feed
 from rota.api.forecasts import LIST_SECONDS
 from rota.api.gateway import Gateway
 from rota.api.moment import Moment
-from rota.api.paging import MAX_POSITION
+from rota.api.paging import MAX_POSITION, Word
 from rota.api.questions import cluster, experiments
 from rota.api.routing import Routes
 from rota.api.signals import subscribed
@@ -23,26 +24,38 @@ from rota.schemas.policy import Actor
 
 routes = Routes()
 
-EXPERIMENTS_SHOWN = 200
+NEWEST_SHOWN = 100
+UNFINISHED_SHOWN = 1000
+"""Of those that run, and as many of those that are queued."""
 
 _SILENT = (facts.NodeReported, facts.JobViewed, facts.ExperimentArchived, facts.TaskStarted, facts.TaskEnded)
 
 
+class ClusterQuery(Struct, frozen=True):
+    nodes: bool = True
+    node: Word | None = None
+
+    def wants(self, node: str) -> bool:
+        return self.nodes and self.node in (None, node)
+
+
 @routes.socket("/v1/ws/cluster")
-async def follow_cluster(socket: Socket) -> None:
+async def follow_cluster(socket: Socket, query: ClusterQuery) -> None:
     """`{type: "snapshot", cluster, experiments}`, and then a `{type: "change"}` for each change.
 
     A change has the fields of a cluster, with only the nodes that changed; and `removed_nodes` and `experiments`.
+    `nodes=false` leaves the nodes out, and `node` all but one.
     """
-    await socket.follow(("cluster", socket.actor.projects), lambda: ClusterFeed(socket.gateway, socket.actor))
+    actor = socket.actor
+    await socket.follow(("cluster", actor.projects, query), lambda: ClusterFeed(socket.gateway, actor, query))
 
 
 class ClusterFeed(Feed):
     """Of its actor only the projects matter."""
 
-    def __init__(self, gateway: Gateway, actor: Actor) -> None:
+    def __init__(self, gateway: Gateway, actor: Actor, query: ClusterQuery) -> None:
         super().__init__()
-        self._gateway, self._actor = gateway, actor
+        self._gateway, self._actor, self._query = gateway, actor, query
         self._nodes: set[str] = set()
         self._experiments: set[int] = set()
         self._stale = self._stale_nodes(gateway.present())
@@ -65,18 +78,27 @@ class ClusterFeed(Feed):
             self.touched.set()
 
     def _note_reading(self, node: str) -> None:
-        if node in self._gateway.state.nodes:
+        if node in self._gateway.state.nodes and self._query.wants(node):
             self._nodes.add(node)
             self.touched.set()
 
     def snapshot(self) -> str:
         moment = self._gateway.present()
-        newest = experiments.summaries(
-            moment, Filter(self._actor.projects), EXPERIMENTS_SHOWN, MAX_POSITION
-        ).items
-        return text_of(
-            {"type": "snapshot", "cluster": cluster.cluster(moment, self._actor), "experiments": newest}
+        shown: dict[int, views.ExperimentSummary] = {}
+        for state, limit in (
+            (None, NEWEST_SHOWN),
+            ("running", UNFINISHED_SHOWN),
+            ("queued", UNFINISHED_SHOWN),
+        ):
+            found = experiments.summaries(
+                moment, Filter(self._actor.projects, state=state), limit, MAX_POSITION
+            )
+            shown |= {each.id: each for each in found.items}
+        whole, newest_first = (
+            self._cluster(moment, moment.state.nodes),
+            sorted(shown.values(), key=lambda each: -each.id),
         )
+        return text_of({"type": "snapshot", "cluster": whole, "experiments": newest_first})
 
     def change(self) -> str | None:
         moment = self._gateway.present()
@@ -85,11 +107,14 @@ class ClusterFeed(Feed):
         self._nodes, self._experiments, self._stale = set(), set(), stale
         if not (nodes or changed):
             return None
-        present = cluster.cluster(moment, self._actor, [name for name in nodes if name in moment.state.nodes])
+        present = self._cluster(moment, nodes & moment.state.nodes.keys())
         removed = sorted(nodes - moment.state.nodes.keys())
         return text_of(
             {"type": "change", **asdict(present), "removed_nodes": removed, "experiments": changed}
         )
+
+    def _cluster(self, moment: Moment, nodes: Iterable[str]) -> views.Cluster:
+        return cluster.cluster(moment, self._actor, list(filter(self._query.wants, nodes)))
 
     def _summaries(self, moment: Moment) -> list[views.ExperimentSummary]:
         deadline, removed = time.monotonic() + LIST_SECONDS, moment.history.removed

@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from rota.api.feeds import Feed
 from rota.api.gateway import Gateway
-from rota.api.moment import select
+from rota.api.moment import Moment, select
+from rota.api.paging import Word
 from rota.api.questions import experiments
 from rota.api.questions.experiments import Span
 from rota.api.readings import Arrival
@@ -16,41 +17,51 @@ from rota.api.routing import Routes
 from rota.api.signals import subscribed
 from rota.api.sockets.socket import Socket, text_of
 from rota.projections.experiment import Experiment
-from rota.schemas import facts
+from rota.schemas import facts, views
+from rota.schemas.experiment import MAX_JOBS
 from rota.schemas.ids import Ref
-from rota.schemas.indices import Indices, Ranges
+from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
 
 routes = Routes()
 
+FORECAST_SECONDS = 5.0
+"""Other work can move a forecast, so it is looked at this often, when the journal has moved."""
+
 
 class FollowQuery(Struct):
-    limit: Annotated[int, Meta(ge=0, le=10_000, description="Follow this many of its first jobs.")] = 1000
+    limit: Annotated[int, Meta(ge=0, le=10_000, description="The most jobs in one message.")] = 1000
+    job: Word | None = None
 
 
 @routes.socket("/v1/ws/experiments/{experiment}")
 async def follow_experiment(socket: Socket, query: FollowQuery) -> None:
     """`{type: "snapshot", position, experiment}`, and then a `{type: "change"}` for each change.
 
-    A change is the same, but its `jobs` are only those that changed. The counts are always of all jobs.
+    A change is the same, but its `jobs` are those that changed, and `more` is true when the limit left some out.
+    With `job`, only that job or grid is followed. It stays open after the end, since a retry can follow.
     """
-    gateway, actor, number = socket.gateway, socket.actor, (await socket.ref()).experiment
-    experiment = gateway.present().experiment(number)
-    key = ("experiment", number, query.limit, actor.owns(experiment.user, experiment.spec.project))
-    await socket.follow(key, lambda: ExperimentFeed(gateway, actor, experiment, query.limit))
+    gateway, actor = socket.gateway, socket.actor
+    ref = Ref.of((await socket.ref()).experiment, query.job)
+    experiment = gateway.present().experiment(ref.experiment)
+    select(experiment, ref)
+    key = ("experiment", ref, query.limit, actor.owns(experiment.user, experiment.spec.project))
+    await socket.follow(key, lambda: ExperimentFeed(gateway, actor, ref, query.limit))
 
 
 class ExperimentFeed(Feed):
     """Of its actor it matters only whether it may see `env` values."""
 
-    def __init__(self, gateway: Gateway, actor: Actor, experiment: Experiment, limit: int) -> None:
+    def __init__(self, gateway: Gateway, actor: Actor, ref: Ref, limit: int) -> None:
         super().__init__()
-        self._gateway, self._actor, self._ref = gateway, actor, Ref(experiment.id)
-        first = experiments.first_jobs(select(experiment, self._ref), limit)
-        self._followed = {group.name: stop for group, _, stop in first}
-        """How many jobs of each group."""
-        self._jobs: dict[str, set[int]] = {}
+        self._gateway, self._actor, self._ref, self._limit = gateway, actor, ref, limit
+        self._attempted: set[str] = set()
+        self._ranges: dict[str, Ranges] = {}
+        """With the jobs above, those that have changed: by group, and perhaps overlapping."""
         self._changed = False
+        self._forecast = views.Forecast()
+        self._forecast_due = (0.0, 0)
+        """A time and a position, both of which must have passed."""
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -65,54 +76,76 @@ class ExperimentFeed(Feed):
             if not isinstance(fact, facts.ExperimentFact) or fact.experiment != self._ref.experiment:
                 continue
             if isinstance(fact, facts.AttemptFact):
-                self._note_job(fact.job)
+                self._attempted.add(fact.job)
             elif isinstance(fact, facts.JobsFact):
-                for start, stop in fact.indices:
-                    self._note(fact.group, start, stop)
+                self._ranges.setdefault(fact.group, []).extend(fact.indices)
             elif isinstance(fact, facts.PrioritySet):
-                self._note(fact.group, 0, self._followed.get(fact.group, 0))
+                self._ranges.setdefault(fact.group, []).append((0, MAX_JOBS))
             elif isinstance(fact, facts.JobViewed | facts.ExperimentArchived):
                 continue
             self._changed = True
             self.touched.set()
 
     def _note_readings(self, arrival: Arrival) -> None:
-        for rank in arrival.ranks:
-            if rank.points or rank.progress is not None:
-                self._note_job(rank.job)
-        if self._jobs:
+        if told := [rank.job for rank in arrival.ranks if rank.points or rank.progress is not None]:
+            self._attempted.update(told)
             self.touched.set()
 
-    def _note_job(self, job: str) -> None:
-        ref = Ref.of(self._ref.experiment, job.partition("/")[2])
-        self._note(ref.group or "", ref.cell or 0, (ref.cell or 0) + 1)
-
-    def _note(self, group: str, start: int, stop: int) -> None:
-        if followed := range(start, min(stop, self._followed.get(group, 0))):
-            self._jobs.setdefault(group, set()).update(followed)
-
     def snapshot(self) -> str:
-        return self._message("snapshot", {name: [(0, stop)] for name, stop in self._followed.items()})
-
-    def change(self) -> str | None:
-        if not (self._changed or self._jobs):
-            return None
-        jobs, self._jobs, self._changed = self._jobs, {}, False
-        return self._message("change", {name: _ranges(jobs[name]) for name in self._followed if name in jobs})
-
-    def _message(self, kind: str, jobs: dict[str, Ranges]) -> str:
         moment = self._gateway.present()
         experiment = moment.experiment(self._ref.experiment)
-        spans: list[Span] = [
-            (experiment.groups[name], *span) for name, ranges in jobs.items() for span in ranges
+        return self._message("snapshot", moment, experiment, select(experiment, self._ref))
+
+    def change(self) -> str | None:
+        moment = self._gateway.present()
+        if not (self._changed or self._attempted or self._forecast_moved(moment)):
+            return None
+        experiment = moment.experiment(self._ref.experiment)
+        changed, self._changed = self._changed, False
+        spans = self._changed_jobs(experiment)
+        if self._ref.group and changed and not spans:
+            return None  # it was another job of the experiment
+        return self._message("change", moment, experiment, spans)
+
+    def _forecast_moved(self, moment: Moment) -> bool:
+        live, (at, position) = moment.state.experiments.get(self._ref.experiment), self._forecast_due
+        if live is None or moment.now < at or moment.state.position <= position:
+            return False
+        self._forecast_due = (moment.now + FORECAST_SECONDS, moment.state.position)
+        return moment.forecasts.of(live, moment.now) != self._forecast
+
+    def _changed_jobs(self, experiment: Experiment) -> list[Span]:
+        ranges, self._ranges = self._ranges, {}
+        while self._attempted:
+            job = Ref.of(experiment.id, self._attempted.pop().partition("/")[2])
+            ranges.setdefault(job.group or "", []).append((job.cell or 0, (job.cell or 0) + 1))
+        return [
+            (group, low, high)
+            for group, start, stop in select(experiment, self._ref)
+            for low, high in _merged(ranges.get(group.name, []), start, stop)
         ]
-        rendered = list(experiments.render(moment, self._actor, experiment, spans))
-        view = experiments.with_jobs(moment, experiment, self._ref, experiment.groups.values(), rendered)
-        return text_of({"type": kind, "position": moment.state.position, "experiment": view})
+
+    def _message(self, kind: str, moment: Moment, experiment: Experiment, spans: list[Span]) -> str:
+        jobs = list(
+            experiments.render(moment, self._actor, experiment, experiments.first_jobs(spans, self._limit))
+        )
+        groups = [group for group, _, _ in select(experiment, self._ref)]
+        view = experiments.with_jobs(moment, experiment, self._ref, groups, jobs)
+        self._forecast, self._forecast_due = (
+            view.forecast,
+            (moment.now + FORECAST_SECONDS, moment.state.position),
+        )
+        more = sum(stop - start for _, start, stop in spans) > len(jobs)
+        return text_of({"type": kind, "position": moment.state.position, "experiment": view, "more": more})
 
 
-def _ranges(members: set[int]) -> Ranges:
-    indices = Indices()
-    for index in sorted(members):
-        indices.add(index, index + 1)
-    return indices.ranges()
+def _merged(ranges: Ranges, start: int, stop: int) -> Ranges:
+    """What any of the ranges cover, from `start` up to `stop`."""
+    merged: Ranges = []
+    for low, high in sorted(ranges):
+        low, high = max(low, start), min(high, stop)
+        if low < high and merged and low <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        elif low < high:
+            merged.append((low, high))
+    return merged

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from itertools import islice
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from rota.schemas.ids import Ref
 routes = Routes()
 
 MAX_QUEUED_SAMPLES = 4096
+MAX_CURVES = 100
 POINTS_A_MESSAGE = 500
 LAST_POINTS_SECONDS = 1.0
 """A job's last metrics travel apart from its end, and may come a little after it."""
@@ -25,6 +27,7 @@ LAST_POINTS_SECONDS = 1.0
 
 class ResourcesQuery(Struct):
     since: Time | None = None
+    points: series.Points | None = None
 
 
 class Metric(Struct):
@@ -56,7 +59,8 @@ def _live_message(arrival: Arrival, ref: Ref) -> str | None:
 async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     """The series since a time, then each new sample, then `{type: "end", state}`.
 
-    Each message is `{type: "resources", points, metrics}`. For one job the backlog has its metrics too.
+    Each message is `{type: "resources", points, metrics}`. The backlog has the metrics of the one job
+    that is named, or else of the first 100 under way.
     """
     gateway, ref, since = socket.gateway, await socket.ref(), socket.time("since", query.since)
     experiment = gateway.present().experiment(ref.experiment)
@@ -73,11 +77,13 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
         with gateway.readings.listening(ref.experiment, note):
             ended_before = ending(experiment, ref)
             # What arrives from here on is in the queue, so the backlog stops short of it.
-            stretch = stretch._replace(newest=gateway.readings.series.newest())
-            curves = (
-                await series.curves_of(gateway, str(ref), since or 0.0) if single_job(experiment, ref) else {}
-            )
-            await _send_backlog(socket, ref, stretch, curves)
+            stretch = stretch._replace(newest=gateway.readings.series.newest("fine"))
+            newest_report = gateway.readings.series.newest("curves")
+            under_way = (job for job in gateway.state.attempts if covers(ref, job))
+            jobs = [str(ref)] if single_job(experiment, ref) else list(islice(under_way, MAX_CURVES))
+            await _send_points(socket, ref, stretch, query.points)
+            for job in jobs:
+                await _send_curves(socket, job, since or 0.0, newest_report)
             while not (state := ending(gateway.present().experiment(ref.experiment), ref)):
                 await _send_queued(socket, ref, queue)
                 await signals.changed(woken)
@@ -86,19 +92,20 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     await socket.send(text_of({"type": "end", "state": state}))
 
 
-async def _send_backlog(
-    socket: Socket, ref: Ref, stretch: series.Stretch, curves: dict[str, list[views.CurvePoint]]
-) -> None:
+async def _send_points(socket: Socket, ref: Ref, stretch: series.Stretch, thinned_to: int | None) -> None:
     points: list[views.RankPoint] = []
-    async for row in series.rows_of(socket.gateway, stretch):
+    async for row in series.rows_of(socket.gateway, stretch, thinned_to):
         points += series.rank_points(row.time, row.sample().ranks, ref)
         if len(points) >= POINTS_A_MESSAGE:
             await socket.send(_message(points, []))
             points = []
     await socket.send(_message(points, []))
-    for name, curve in curves.items():
+
+
+async def _send_curves(socket: Socket, job: str, since: float, newest: int) -> None:
+    for name, curve in (await series.curves_of(socket.gateway, job, since, newest)).items():
         await socket.send(
-            _message([], [Metric(str(ref), name, each.value, each.step, each.time) for each in curve])
+            _message([], [Metric(job, name, each.value, each.step, each.time) for each in curve])
         )
 
 

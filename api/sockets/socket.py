@@ -78,6 +78,7 @@ class Socket(Call):
         try:
             sending.result()
         except TooSlow:
+            self.gateway.slow_clients += 1
             await self._close(TOO_SLOW, "You fell behind; connect again from where you were.")
         except WebSocketDisconnect:
             pass

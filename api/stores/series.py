@@ -143,8 +143,9 @@ class SeriesStore:
                 return True
         return False
 
-    def newest(self) -> int:
-        return int(self._db.execute("SELECT coalesce(max(rowid), 0) FROM fine").fetchone()[0])
+    def newest(self, table: Table) -> int:
+        """The number of the row that came last."""
+        return int(self._db.execute(f"SELECT coalesce(max(rowid), 0) FROM {table}").fetchone()[0])
 
     def rows(
         self, key: str, after: tuple[float, str], until: float, nodes: Sequence[str], newest: int
@@ -159,6 +160,14 @@ class SeriesStore:
             Row(*row) for row in self._db.execute(query, wanted | {"nodes": codec.encode(nodes).decode()})
         ]
 
+    def extent(self, key: str, since: float, until: float) -> float:
+        """The seconds from a series' first row to its last, between two times."""
+        query = "SELECT {}(time) FROM {} WHERE key = ? AND time BETWEEN ? AND ?"
+        queries = (query.format(end, table) for end in ("min", "max") for table in ("means", "fine"))
+        ends = (self._db.execute(each, (key, since, until)).fetchone()[0] for each in queries)
+        known: list[float] = [time for time in ends if time is not None]
+        return max(known, default=0.0) - min(known, default=0.0)
+
     def last(self, key: str, time: float) -> Row | None:
         for table in ("fine", "means"):
             query = (
@@ -168,13 +177,13 @@ class SeriesStore:
                 return Row(*row)
         return None
 
-    def reports(self, job: str, since: float = 0.0) -> Iterator[Row]:
-        query = "SELECT time, node, data FROM curves WHERE key = ? AND time >= ? ORDER BY time, node"
-        return map(Row._make, self._db.execute(query, (job, since)))
+    def reports(self, job: str, since: float, newest: int) -> Iterator[Row]:
+        query = "SELECT time, node, data FROM curves WHERE key = ? AND time >= ? AND rowid <= ? ORDER BY time, node"
+        return map(Row._make, self._db.execute(query, (job, since, newest)))
 
-    def report_bytes(self, job: str, at_most_rows: int) -> int:
-        query = "SELECT total(size) FROM (SELECT length(data) AS size FROM curves WHERE key = ? LIMIT ?)"
-        return int(self._db.execute(query, (job, at_most_rows)).fetchone()[0])
+    def report_bytes(self, job: str, since: float, at_most_rows: int) -> int:
+        query = "SELECT total(size) FROM (SELECT length(data) AS size FROM curves WHERE key = ? AND time >= ? LIMIT ?)"
+        return int(self._db.execute(query, (job, since, at_most_rows)).fetchone()[0])
 
     def reported(self, job: str, time: float) -> Reported | None:
         """What a job had lately told of itself by then."""

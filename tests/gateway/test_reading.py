@@ -1,0 +1,257 @@
+"""What the gateway says of a known history: now, at past instants, and to each kind of token."""
+
+from contextlib import closing
+
+import pytest
+
+from rota.api.stores.history import HistoryStore
+from rota.projections.apply import apply
+from rota.projections.cloudevents import to_event
+from rota.projections.state import State
+from rota.schemas import codec, commands, reports
+from rota.schemas.policy import Actor
+from rota.schemas.views import timestamp
+from tests.support.gateway import Gateway
+
+PATHS = (
+    "/v1/experiments",
+    "/v1/experiments/1",
+    "/v1/experiments/2",
+    "/v1/experiments/2/jobs/train.1",
+    "/v1/experiments/2/results",
+    "/v1/events",
+)
+
+
+def end(core, job, exit_code=0, **fields):
+    attempt = core.state.attempts[job]
+    ended = reports.RankEnded(job, attempt.number, 0, "exit", exit_code, **fields)
+    core.take(core.record(attempt.ranks[0].node, ended))
+
+
+@pytest.fixture(scope="module")
+def marks(journal, core, gateway):
+    """1: ada's, 600 jobs, archived. 2: ada's, failed, archived, retried. 3: bob's, waiting for 2. 4: cancelled."""
+    marks = {}
+    core.submit({"many": {"count": 600}}, name="Größe sweep")
+    while core.running():
+        core.end(core.running()[0])
+    jobs = {
+        "train": {"grid": {"lr": ["1", "2", "3", "4"]}, "gpus": 1, "env": {"KEY": "hunter2"}},
+        "report": {"needs": "train"},
+    }
+    core.advance(5)
+    core.submit(jobs, project="vision")
+    marks["started"] = core.now
+    core.submit({"big": {"gpus": 4}}, user="bob", project="speech")
+    marks["waiting"] = core.state.position
+    core.advance(900)
+    for index, loss in enumerate((0.5, None, 0.1, 0.3)):
+        used = reports.Usage(cpu_seconds=90, gpu_seconds=450)
+        end(core, f"2/train.{index}", int(loss is None), usage=used, metrics={"loss": loss} if loss else {})
+    core.end("3/big")
+    core.advance(700)
+    marks["archived"] = core.state.position
+    gateway.reach(journal)
+    marks["answers"] = {path: gateway.get(path) for path in PATHS[:-1]}
+    kept = gateway_archive(gateway, 2)
+    core.act(commands.Retry, "2", Actor("ada", "member"), archive=kept)
+    core.advance(100)
+    core.end("2/train.1")
+    core.end("2/report")
+    core.submit({"never": {"gpus": 9}}, user="bob")
+    core.act(commands.Cancel, "4")
+    gateway.reach(journal)
+    return marks
+
+
+def gateway_archive(gateway, experiment):
+    with closing(HistoryStore.reading(gateway.home / "gateway" / "history.db")) as store:
+        return store.archive(experiment, 2**53)
+
+
+def ids(found):
+    return [each["id"] for each in found]
+
+
+def test_a_job_shows_every_attempt(gateway, marks):
+    job = gateway.get("/v1/experiments/2/jobs/train.1")
+    assert (job["state"], job["params"], job["output_dir"]) == ("succeeded", {"lr": "2"}, "/out/2/train.1")
+    assert [(each["number"], each["exit_code"]) for each in job["attempts"]] == [(1, 1), (2, 0)]
+    assert job["attempts"][0]["ranks"][0]["node"] == "n1"
+    grid = gateway.get("/v1/experiments/2/jobs/train")
+    assert (grid["counts"], len(grid["jobs"])) == ({"succeeded": 4}, 4)
+
+
+def test_the_past_is_answered_as_it_was_then(gateway, marks):
+    for path, answer in marks["answers"].items():
+        assert gateway.get(path, at=marks["archived"]) == answer
+    assert marks["answers"]["/v1/experiments/2"]["counts"] == {"succeeded": 3, "failed": 1, "skipped": 1}
+    assert "train" in marks["answers"]["/v1/experiments/2"]["jobs"][-1]["message"]
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+def test_why_a_job_waited_then(gateway, marks, by_time):
+    at = timestamp(marks["started"] + 60) if by_time else marks["waiting"]
+    why = gateway.get("/v1/experiments/3/jobs/big/why", at=at)
+    assert why["state"] == "queued"
+    assert "GPU" in why["summary"]
+    assert gateway.get("/v1/nodes", at=at)[0]["free"]["gpus"] == 0
+    assert gateway.get("/v1/experiments/2/jobs/train.0", at=at)["elapsed"] == pytest.approx(
+        60 * by_time, abs=0.01
+    )
+    assert gateway.get("/v1/experiments/3/jobs/big/why")["state"] == "succeeded"
+    assert gateway.fetch("/v1/experiments/4", at=at).status_code == 404
+
+
+def test_the_edges_of_time(gateway, core, marks):
+    assert gateway.get("/v1/experiments", at=0) == gateway.get("/v1/nodes", at="1970-01-01T00:00:01Z") == []
+    assert ids(gateway.get("/v1/experiments", at="2999-01-01T00:00:00Z")) == [4, 3, 2, 1]
+    assert gateway.fetch("/v1/nodes", at=core.state.position + 1).status_code == 422
+    assert "not a time" in gateway.fetch("/v1/nodes", at="soon").json()["detail"]
+
+
+def test_lists_are_filtered(gateway, marks):
+    def listed(**query):
+        return ids(gateway.get("/v1/experiments", **query))
+
+    assert listed(user="bob") == [4, 3]
+    assert listed(project="vision") == [2]
+    assert listed(state="succeeded") == [3, 2, 1]
+    assert listed(state="failed") == []
+    assert listed(state="failed", at=marks["archived"]) == [2]
+    assert listed(node="n1") == [3, 2, 1]
+    assert listed(node="n") == []
+    assert listed(search="GRÖSSE") == [1]
+    assert listed(since=timestamp(marks["started"] - 1), until=timestamp(marks["started"] + 1)) == [3, 2]
+    assert gateway.get("/v1/experiments/last", "bob")["id"] == 4
+    assert gateway.fetch("/v1/experiments/last", "vera").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "query"),
+    [
+        ("/v1/experiments", {"limit": 1}),
+        ("/v1/experiments/1/jobs", {"limit": 250}),
+        ("/v1/experiments/2/jobs", {"limit": 2, "state": "succeeded"}),
+        ("/v1/experiments/2/results", {"limit": 2}),
+        ("/v1/experiments/2/results", {"limit": 2, "sort": "loss"}),
+        ("/v1/events", {"limit": 700}),
+        ("/v1/events", {"limit": 3, "order": "desc", "ref": "1/many.77"}),
+    ],
+)
+def test_pages_add_up_to_the_whole(gateway, marks, path, query):
+    pages = gateway.pages(path, **query)
+    assert len(pages) > 1
+    assert [item for page in pages for item in page] == gateway.get(path, **query | {"limit": 10_000})
+
+
+def test_a_cursor_of_another_timeline_is_refused(gateway, marks):
+    assert gateway.fetch("/v1/events", cursor="12345678.5").status_code == 422
+
+
+def test_results_sort_those_without_the_metric_last(gateway, marks):
+    def order(**query):
+        return [each["name"] for each in gateway.get("/v1/experiments/2/jobs/train/results", **query)]
+
+    assert order(sort="loss") == ["train.2", "train.3", "train.0", "train.1"]
+    assert order(sort="loss", desc="true") == ["train.0", "train.3", "train.2", "train.1"]
+    assert "one of loss" in gateway.fetch("/v1/experiments/2/results", sort="los").json()["detail"]
+
+
+def test_events_are_those_that_the_exporter_makes(gateway, core, marks):
+    state, expected = State(), []
+    for fact in core.facts:
+        expected.append(codec.parse(codec.encode(to_event(fact, state))))
+        apply(state, fact)
+    assert gateway.get("/v1/events", limit=10_000) == expected
+
+
+def test_events_are_filtered(gateway, marks):
+    everything = gateway.get("/v1/events", limit=10_000)
+
+    def check(condition, **query):
+        expected = [event for event in everything if condition(event, event["data"])]
+        assert expected
+        assert gateway.get("/v1/events", limit=10_000, **query) == expected
+
+    check(lambda event, _: event.get("subject") == "1/many.300", ref="1/many.300")
+    check(lambda _, data: data.get("experiment") == 3, ref="3")
+    check(lambda _, data: data.get("project") == "speech", project="speech")
+    check(lambda _, data: "bob" in (data.get("user"), data.get("actor")) and "role" not in data, user="bob")
+    check(lambda event, _: event["type"].startswith("rota.token."), type="token")
+    check(lambda _, data: data.get("state") == "failed", state="failed")
+    check(
+        lambda event, _: event["type"] == "rota.attempt.placed.v1", node="n1", type="rota.attempt.placed.v1"
+    )
+    since = timestamp(marks["started"] + 1)
+    check(lambda event, _: event["time"] >= since, since=since)
+    check(lambda event, _: int(event["sequence"]) >= 257, **{"from": 257})
+    assert gateway.get("/v1/events", node="n2") == []
+    assert gateway.fetch("/v1/events", type="job.exploded").status_code == 422
+
+
+def test_usage_sets_hours_allocated_beside_hours_used(gateway, marks):
+    (vision,) = gateway.get("/v1/usage", by="project", project="vision")
+    assert vision["gpu_hours"] == pytest.approx(1 + 100 / 3600)
+    assert (vision["gpu_hours_used"], vision["cpu_hours_used"], vision["attempts"]) == (0.5, 0.1, 6)
+    window = {"since": timestamp(marks["started"] + 225), "until": timestamp(marks["started"] + 675)}
+    (ada,) = gateway.get("/v1/usage", **window)
+    assert (ada["user"], ada["gpu_hours"], ada["gpu_hours_used"]) == (
+        "ada",
+        pytest.approx(0.5),
+        pytest.approx(0.25),
+    )
+    assert gateway.get("/v1/usage", user="bob")[0]["gpu_hours_used"] is None
+    assert gateway.get("/v1/usage", state="succeeded") == gateway.get("/v1/usage")
+    assert gateway.get("/v1/usage", state="failed") == gateway.get("/v1/usage", node="n2") == []
+
+
+def test_only_the_owner_and_admins_see_env_values(gateway, marks):
+    for user, value in (("root", "hunter2"), ("ada", "hunter2"), ("bob", None), ("vera", None)):
+        for query in ({}, {"at": marks["waiting"]}):
+            assert gateway.get("/v1/experiments/2/jobs/train.0", user, **query)["env"] == {"KEY": value}
+    assert all("hunter2" not in gateway.fetch(path, "bob", limit=10_000).text for path in PATHS)
+    assert gateway.fetch("/v1/experiments/2/source", "bob").status_code == 403
+
+
+def test_a_limited_token_learns_nothing_of_other_projects(gateway, marks):
+    for query in ({}, {"at": marks["waiting"]}):
+        assert ids(gateway.get("/v1/experiments", "lim", **query)) == [3]
+        for path in ("/v1/cluster", "/v1/nodes", "/v1/usage", "/v1/events", "/v1/experiments/3/why"):
+            text = gateway.fetch(path, "lim", limit=10_000, **query).text
+            assert not any(word in text for word in ("vision", "ada", "2/train")), path
+    for tail in (
+        "",
+        "/jobs",
+        "/why",
+        "/wait",
+        "/results",
+        "/resources",
+        "/jobs/train.0/logs",
+        "/jobs/train.0/curves",
+    ):
+        assert gateway.fetch(f"/v1/experiments/2{tail}", "lim").status_code == 404
+    assert gateway.fetch("/v1/audit", "lim").status_code == 403
+
+
+def test_the_audit_replays_everything(gateway, core, marks):
+    assert gateway.get("/v1/audit", "vera") == {"facts": len(core.facts), "violations": []}
+
+
+def test_no_history_is_lost_with_the_database(journal, gateway, marks, tmp_path):
+    def answers(other):
+        now = [other.get(path, limit=10_000) for path in (*PATHS, "/v1/usage")]
+        return now, other.get("/v1/experiments/2/jobs/train.1", at=marks["waiting"])
+
+    database = tmp_path / "gateway" / "history.db"
+    with Gateway(journal.kafka, tmp_path) as other:
+        assert answers(other.start()) == answers(gateway)
+        other.process.kill()
+        other.process.wait()
+        assert answers(other.start()) == answers(gateway)
+        assert "rebuilt" not in other.log()
+        other.stop()
+        database.write_bytes(b"not a database" * 1000)
+        assert answers(other.start()) == answers(gateway)
+        assert "damaged" in other.log()

@@ -1,0 +1,153 @@
+"""The gateway's files, without Kafka."""
+
+import os
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rota.api import past, recorder, series
+from rota.api.recorder import Recorder
+from rota.api.stores import logs
+from rota.api.stores.logs import LogFile, LogStore
+from rota.api.stores.series import FINE_SECONDS, Report, SeriesStore, node_key
+from rota.projections import snapshot
+from rota.projections.apply import apply
+from rota.projections.state import State
+from rota.schemas import codec, journal
+from rota.schemas.samples import HostReading, MetricPoint, RankReading, Sample
+from tests.support.core import Core
+
+DATA = bytes(range(1, 101))
+SPANS = st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30)), max_size=12)
+
+
+def read_all(file, offset=0):
+    found = b""
+    while (piece := file.read(offset)).data:
+        found, offset = found + piece.data, piece.next_offset
+    return found
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(spans=SPANS)
+def test_a_log_gives_exactly_the_bytes_up_to_its_first_hole(tmp_path_factory, spans):
+    file, written = LogFile(str(tmp_path_factory.mktemp("log") / "main.1.0")), set()
+    for start, length in spans:
+        file.write(start, DATA[start : start + length])
+        written.update(range(start, start + length))
+        assert read_all(file) == DATA[: min(set(range(200)) - written)]
+
+
+def test_a_hole_that_stays_is_marked(tmp_path, monkeypatch):
+    file = LogFile(str(tmp_path / "main.1.0"))
+    file.write(0, b"head")
+    file.write(1000, b"tail")
+    monkeypatch.setattr(logs, "HOLE_PATIENCE_SECONDS", -1)
+    assert read_all(file) == b"head\n[rota: 996 bytes of output are missing here]\ntail"
+
+
+@pytest.mark.parametrize("text", [b"a\n\nbcd\nefghijk\n", b"a\nb", b"\n", b"no newline"])
+def test_the_last_lines_are_those_that_tail_prints(tmp_path, monkeypatch, text):
+    monkeypatch.setattr(logs, "READ_BYTES", 3)
+    file = LogFile(str(tmp_path / "main.1.0"))
+    file.write(0, text)
+    for count in range(1, 6):
+        assert read_all(file, file.start_of_last(count)) == b"".join(text.splitlines(True)[-count:])
+
+
+def test_the_oldest_finished_output_goes_first(tmp_path):
+    store = LogStore(tmp_path)
+    files = {number: store.file("t", number, "ü" * 128, 1, 0) for number in (1, 2, 3, 4)}
+    for number, file in files.items():
+        file.write(0, os.urandom(100_000))
+        os.utime(file.path, (number, number))
+    store.trim(250_000, spared={1})
+    assert [number for number, file in files.items() if file.size] == [1, 4]
+
+
+def sample(cores):
+    return Sample("n1", "t", 0.0, 10.0, HostReading(cpu_cores=cores), ranks=[RankReading("1/a", 1, 0, cores)])
+
+
+def stored(store, key):
+    rows = []
+    while more := store.rows(key, rows[-1][:2] if rows else (-1, ""), 1e18, [], 2**62):
+        rows += more
+    return rows
+
+
+def test_old_samples_become_means_and_recent_ones_stay(tmp_path):
+    with closing(SeriesStore.writing(tmp_path / "series.db")) as store:
+        for time in range(0, 900, 10):
+            store.add(time, sample(None if time % 30 == 20 else 1.0 + time % 30 / 5))
+        while store.shrink(FINE_SECONDS + 600, 1 << 30):
+            pass
+        for key, cores in (
+            (node_key("n1"), lambda s: s.host.cpu_cores),
+            ("1", lambda s: s.ranks[0].cpu_cores),
+        ):
+            rows = stored(store, key)
+            assert [row.time for row in rows] == [0, 300, *range(600, 900, 10)]
+            assert [cores(row.sample()) for row in rows[:5]] == pytest.approx([2, 2, 1, 3, None])
+        assert rows[0].sample().ranks[0].memory_bytes is None
+
+
+def test_series_stay_within_their_size_limit(tmp_path):
+    path, limit = tmp_path / "series.db", 400_000
+    with closing(SeriesStore.writing(path)) as store:
+        for time in range(0, 300_000, 60):
+            store.add(time, sample(time / 7))
+            store.add_report(time, "n1", "1/a", Report(1, 0, None, [MetricPoint("loss", time / 7, time)]))
+            while store.shrink(time, limit):
+                pass
+        store.commit()
+        assert stored(store, "1")[-1].time == time
+    assert path.stat().st_size < limit
+
+
+def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends(tmp_path):
+    with closing(SeriesStore.writing(tmp_path / "series.db")) as store:
+        for time in range(100):
+            for rank in (1, 0):
+                points = [MetricPoint("loss", rank, 100 * time + step) for step in range(100)]
+                store.add_report(time, "n1", "1/a", Report(1, rank, None, points))
+        store.commit()
+    curve = series.read_curves(tmp_path / "series.db", "1/a", 0, series.ALL_ROWS)["loss"]
+    assert [(point.step, point.value) for point in curve] == [
+        (step, 0) for step in (*range(0, 10_000, 8), 9999)
+    ]
+
+
+def test_a_restart_and_any_past_position_give_the_state_of_a_full_replay(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "CHECKPOINT_FACTS", 150)
+    core = Core(validate=False)
+    core.add_node("n1")
+    core.submit({"a": {"count": 120}})
+    while core.running():
+        core.end(core.running()[0])
+    batches = [core.facts[start : start + 37] for start in range(0, len(core.facts), 37)]
+    records = [codec.encode(journal.Claim("test", 0))]
+    records += (journal.pack(0, sequence, batch)[0] for sequence, batch in enumerate(batches, 1))
+    path, reached = tmp_path / "history.db", 0
+    while reached < len(records):
+        with closing(Recorder(path)) as each:
+            assert each.acceptor.offset == reached
+            for offset in range(reached, min(reached + 5, len(records))):
+                each.take(offset, records[offset])
+            each.flush()
+            reached = each.acceptor.offset
+            if reached < len(records):
+                each.take(reached, records[reached])  # and then it dies, with that unwritten
+    SeriesStore.writing(tmp_path / "series.db").close()
+    with closing(Recorder(path)) as each:
+        assert [fact for _, fact in each.store().facts()] == core.facts
+        assert each.store().checkpoint_position(len(core.facts)) > len(core.facts) - 200
+    state, dumps = State(), {}
+    for fact in core.facts:
+        apply(state, fact)
+        dumps[state.position] = snapshot.dump(state)
+    for position in (1, 184, 185, 186, 256, 257, 700, 300, len(core.facts)):
+        instant = past.Instant(path, tmp_path / "series.db", position, None)
+        assert past.answer(instant, lambda moment: snapshot.dump(moment.state)) == dumps[position]
