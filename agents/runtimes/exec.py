@@ -60,7 +60,7 @@ class ExecRuntime(RelayedRuntime):
         return self._relay(site, base, own=False, user=_user(site), workdir=workdir)
 
     def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.roots = pids.get(inner_mark(site.mark), [])
+        watch.pids = pids.get(inner_mark(site.mark), [])
 
     def enforces_memory(self, site: Site) -> bool:
         return False
@@ -77,6 +77,8 @@ class ExecRuntime(RelayedRuntime):
                 for path in (site.output_dir, site.metrics_file):
                     if not _has_mount(container, path):
                         self._copy_out(site, held, path)
+        except (OSError, tarfile.TarError) as error:
+            raise StartError(f"its outputs could not be copied out of the container: {error}") from None
         finally:
             del self._holders[held]
 

@@ -69,7 +69,7 @@ class ProcessRuntime:
         return [Signal(mark, number, "group"), Signal(mark, number, "all")]
 
     def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.roots = pids.get(site.mark, [])
+        watch.pids = pids.get(site.mark, [])
 
     def enforces_memory(self, site: Site) -> bool:
         return self._cgroups is not None and site.start.shape.memory_bytes > 0

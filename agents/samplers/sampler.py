@@ -21,7 +21,7 @@ from rota.agents.samplers.checkpoint import Checkpoint
 from rota.agents.samplers.container import Meter, Stats
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.host import HostSampler
-from rota.agents.samplers.process import Census, Tree, Use
+from rota.agents.samplers.process import Tree, Use
 from rota.agents.samplers.watch import Totals, Watch
 from rota.schemas import codec
 from rota.schemas.inventory import Gpu
@@ -53,7 +53,6 @@ class Sampler:
         self._interval_s = interval_s
         self._gpus = gpus
         self._host = HostSampler(folder)
-        self._census = Census()
         self._checkpoint = Checkpoint(folder / "usage.json")
         self._lock = threading.Lock()
         """Guards the watches, their metrics files and the ended ranks."""
@@ -126,8 +125,6 @@ class Sampler:
         return _fit(sample)
 
     def _read_ranks(self, watches: list[Watch]) -> dict[Watch, RankReading]:
-        if any(watch.roots and watch.container is None for watch in watches):
-            self._census.refresh()
         stats = self._read_stats([watch.container for watch in watches if watch.container])
         readings = {}
         for watch in watches:
@@ -143,7 +140,7 @@ class Sampler:
             watch.meter = watch.meter or Meter()
             return watch.meter.read(container, stats.get(container, {}))
         watch.tree = watch.tree or Tree()
-        return watch.tree.read(watch.roots, self._census)
+        return watch.tree.read(watch.pids)
 
     def _read_stats(self, containers: list[str]) -> dict[str, Stats]:
         """A container whose last answer is still awaited is not asked again."""

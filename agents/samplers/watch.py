@@ -19,7 +19,7 @@ class Totals(Struct, omit_defaults=True):
 
 
 class Watch(Struct, eq=False):
-    """The agent sets `roots` or `container` as each task starts, and reads `memory_bytes`."""
+    """Before each sample the agent names the rank's container, or all of its processes."""
 
     job: str
     attempt: int
@@ -29,7 +29,7 @@ class Watch(Struct, eq=False):
     metrics_file: Path
     totals: Totals
     began: float = field(default_factory=time.monotonic)
-    roots: list[int] = []
+    pids: list[int] = []
     container: str | None = None
     memory_bytes: int | None = None
     """As of the last sample."""

@@ -45,7 +45,7 @@ def run(sampler, tmp_path):
     def start(job, gpus, millis=1000):
         processes.append(subprocess.Popen(["sleep", "300"]))
         watch = sampler.watch(job, 1, 0, gpus, millis, tmp_path / "metrics")
-        watch.roots = [processes[-1].pid]
+        watch.pids = [processes[-1].pid]
         return watch, processes[-1].pid
 
     yield start

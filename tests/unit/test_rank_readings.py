@@ -53,7 +53,7 @@ def run(sampler, tmp_path):
         )
         processes.append(process)
         watch = sampler.watch("1/a", 1, 0, [], 1000, tmp_path / "metrics")
-        watch.roots = [process.pid]
+        watch.pids = [process.pid]
         return watch, process
 
     yield start
@@ -70,6 +70,8 @@ def test_forks_share_their_memory_and_one_busy_child_is_one_core(sampler, run):
     watch, process = run(sys.executable, "-c", FORKS)
     process.stdout.readline()
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+
+    watch.pids = [member.pid for member in family]
 
     def clocks():
         return time.monotonic(), sum(sum(member.cpu_times()[:2]) for member in family)
@@ -92,18 +94,16 @@ def test_children_that_have_ended_are_counted_once(sampler, run):
     script = 'for _ in 1 2 3; do "$0" -c "$1"; done; echo; read -r _'
     watch, process = run("sh", "-c", script, sys.executable, BURN)
     os.set_blocking(process.stdout.fileno(), False)
-    until(lambda: rank(sampler) and process.stdout.read())
-    rank(sampler)
+
+    def read():
+        watch.pids = [process.pid, *(child.pid for child in psutil.Process(process.pid).children())]
+        return rank(sampler)
+
+    until(lambda: read() and process.stdout.read())
+    read()
     counted = sum(psutil.Process(process.pid).cpu_times()[:4])
     assert counted > 0.85
     assert sampler.finish(watch)[0].cpu_seconds == pytest.approx(counted, abs=0.05)
-
-
-def test_an_orphan_still_counts(sampler, run):
-    hold = "import time; block = bytearray(b'x') * (100 << 20); print(flush=True); time.sleep(300)"
-    _, process = run("sh", "-c", '("$0" -c "$1" &); read -r _', sys.executable, hold)
-    process.stdout.readline()
-    assert rank(sampler).memory_bytes > 100 * MB
 
 
 def test_a_rank_that_no_sample_met_has_only_what_the_kernel_counted(sampler, tmp_path):
