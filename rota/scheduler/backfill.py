@@ -34,10 +34,17 @@ class Hold:
     since: float
     start: float | None = None
     widened_at: float = 0.0
+    overdue: bool = False
 
     @property
     def shape(self) -> Shape:
         return self.group.spec.shape
+
+    @property
+    def place(self) -> tuple[int, float, int, int]:
+        """Among reservations."""
+        group = self.group
+        return -group.priority, group.queued_at, group.experiment, group.order
 
     def binds(self, priority: int, ends_by: float) -> bool:
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)
@@ -145,3 +152,13 @@ def shortfall(room: Room, shape: Shape, ranks: int) -> float:
     missing = cost(max(0, cpu_millis - room.cpu_millis), max(0, gpu_millis - room.gpu_millis))
     memory = 1 - room.memory_bytes / (ranks * shape.memory_bytes) if shape.memory_bytes else 0.0
     return max(missing / (cost(cpu_millis, gpu_millis) or 1), memory)
+
+
+def covers(capacities: Mapping[str, Room], waiting: Shape, passing: Shape) -> bool:
+    """Whether the waiting job could use every node that the passing one could."""
+    suits = {room: (ranks_in(room, waiting), ranks_in(room, passing)) for room in set(capacities.values())}
+    return all(
+        suits[room][0] and allowed(name, waiting)
+        for name, room in capacities.items()
+        if suits[room][1] and allowed(name, passing)
+    )

@@ -135,6 +135,10 @@ class Order:
                             return turn, lane, want
         return None
 
+    @property
+    def top_priority(self) -> int:
+        return self._turns[0][1].priority
+
     def lanes(self) -> Iterator[Lane]:
         for _, tenant in self._turns:
             for lanes in tenant.projects.values():

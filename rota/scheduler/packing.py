@@ -20,13 +20,13 @@ Score = tuple[float, ...]
 
 POPULARITY_POWER = 0.7
 """Below 1, so that one huge grid does not hide every other shape."""
-RELEARN_GROWTH = 1.3
+RELEARN_GROWTH = 1.5
 """Worth is worked out again when submissions have grown by this factor."""
-STRANDED_SHARE = 0.5
-"""The part of a GPU's worth that depends on having CPUs and memory in the usual proportion."""
-CHANCES = 20
+GAP_WEIGHT = 2.0
+"""How much the filling of gaps on GPUs counts, beside whether jobs fit at all."""
+CHANCES = 50
 """How many jobs are supposed to come by and try a gap on a GPU."""
-TIGHTNESS = 1e-4
+TIGHTNESS = 1e-5
 """For each free thousandth, so that between equals the fuller node wins and whole nodes stay free."""
 MAX_CHOICES = 100_000
 
@@ -129,7 +129,7 @@ class Packing:
         if not free:
             return 0.0
         cover = min(self._cpus.cover(cpu_millis / free), self._memory.cover(memory_bytes / free))
-        worth = single * (1 - STRANDED_SHARE * (1 - cover)) + gaps
+        worth = single * cover + GAP_WEIGHT * gaps
         if whole > 1:
             thresholds, values = self._several.get((whole, model)) or self._together(whole, model)
             worth += values[bisect_right(thresholds, cpu_millis)]

@@ -11,7 +11,7 @@ from itertools import islice
 from rota.projections.experiment import Ending, Group
 from rota.projections.queue import Lane
 from rota.projections.state import State
-from rota.scheduler import lifecycle, placement, quota
+from rota.scheduler import lifecycle, overdue, placement, quota
 from rota.scheduler.backfill import Hold, binding, end_of
 from rota.scheduler.fit import obstacle
 from rota.scheduler.order import Order, Turn, Want
@@ -47,6 +47,7 @@ class Planner:
         self._reservations.reindex(list(state.nodes))
         self._policies = state.policies
         self._order = Order(state, state.now)
+        self._overdue = overdue.Overdue(state)
         self._open: dict[Want, None] = {}
         self._parked: dict[str, dict[Lane, None]] = {}
         self._due: list[Hold] = []
@@ -113,6 +114,8 @@ class Planner:
     def _review(self, now: float) -> None:
         self._reviewed_at = now
         self._order.review()
+        self._overdue.review()
+        self._mark_overdue()
         self._reservations.review(now)
         self._preemptible = {key: group for key, group in self._preemptible.items() if "placed" in group.jobs}
         self._may_preempt = True
@@ -160,7 +163,9 @@ class Planner:
         group = state.queue.first(lane)
         self.placing = group.experiment
         headroom = quota.headroom(state, lane.user, lane.project)
-        if headroom.admits(lane.shape):
+        if self._barred(lane, now):
+            plan = None
+        elif headroom.admits(lane.shape):
             wider = self._reservations.wider(lane.priority, end_of(lane.time_limit, now))
             plan = placement.plan(self._rooms, lane.shape, wider, headroom)
         elif quota.unused(state, user_scope(lane.user)).admits(lane.shape):
@@ -191,6 +196,8 @@ class Planner:
         headroom = quota.headroom(self._state, lane.user, lane.project)
         if headroom.admits(lane.shape) and (plan := placement.plan(self._rooms, lane.shape, wider, headroom)):
             yield from self._place(lane, hold.group, plan, now)
+        elif lane.shape.ranks > 1:
+            self._reservations.gather(hold, now)
 
     def _place(self, lane: Lane, group: Group, plan: Plan, now: float) -> Iterator[Fact]:
         state = self._state
@@ -201,6 +208,7 @@ class Planner:
         state.changed_nodes.clear()
         state.changed_accounts.clear()
         state.queue.changed_lanes.clear()
+        self._overdue.started(now)
         self._order.update(lane)
         self._order.charge(user_scope(lane.user))
         if lane.preemptible:
@@ -218,16 +226,45 @@ class Planner:
         reservations = self._reservations
         if reservations.holds and reservations.widen(lane.shape, lane.priority, plan[0][0], now):
             return True
-        for ahead, group in self._front(until=lane):
-            if not reservations.has_space(ahead.priority):
-                return False
+        for waiting, group in self._passed(lane, now):
             if (
                 reservations.hold_of(group) is None
-                and any(reservations.hinders(lane.shape, name, ahead.shape) for name, _ in plan)
+                and any(reservations.hinders(lane.shape, name, waiting.shape) for name, _ in plan)
+                and not placement.can_place(self._rooms, waiting.shape, {})
                 and reservations.reserve(group, now)
             ):
+                self._mark_overdue()
                 return True
         return False
+
+    def _passed(self, lane: Lane, now: float) -> Iterator[tuple[Lane, Group]]:
+        """The groups that could be given a reservation ahead of this lane: the overdue, then those before it."""
+        state, reservations = self._state, self._reservations
+        if reservations.has_space(lane.priority, overdue=True):
+            for waiting, group in self._overdue.groups():
+                if (
+                    waiting.shape != lane.shape
+                    and state.queue.lane_of(group) == waiting
+                    and self._lacks_only_room(waiting)
+                    and overdue.outranks(state, waiting, lane, now)
+                ):
+                    yield waiting, group
+        if reservations.has_space(self._order.top_priority, overdue=False):
+            for waiting, group in self._front(until=lane):
+                if reservations.has_space(waiting.priority, overdue=False):
+                    yield waiting, group
+
+    def _lacks_only_room(self, lane: Lane) -> bool:
+        headroom = quota.headroom(self._state, lane.user, lane.project)
+        return self._reservations.feasible(lane.shape) and headroom.admits(lane.shape)
+
+    def _mark_overdue(self) -> None:
+        for hold in self._reservations.holds:
+            hold.overdue = hold.overdue or self._overdue.holds_for(hold.group)
+
+    def _barred(self, lane: Lane, now: float) -> bool:
+        holds = self._reservations.holds
+        return any(overdue.bars(self._state, hold, lane, now, self._reservations.covers) for hold in holds)
 
     def _front(self, until: Lane | None = None) -> list[tuple[Lane, Group]]:
         """The first groups in order that lack nothing but room."""

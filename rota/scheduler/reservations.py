@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from rota.projections.experiment import Group
 from rota.projections.state import State
@@ -24,11 +25,13 @@ from rota.schemas.experiment import Shape
 from rota.schemas.facts import Fact, ReservationsChanged
 from rota.schemas.inventory import Inventory
 
-MAX_RESERVATIONS = 16
-RESERVED_SHARE = 0.1
-"""No further reservation is made once this share of the nodes is reserved."""
+FEWEST_RESERVATIONS = 2
+MAX_RESERVATIONS = 8
+NODES_FOR_EACH_RESERVATION = 75
+"""Reserved room stands idle, so there are few. Overdue jobs may have as many again."""
 START_PRECISION_SECONDS = 5.0
 """A reservation's start is journalled again only when it comes this much nearer."""
+MAX_REMEMBERED_SHAPES = 65_536
 
 
 class Reservations:
@@ -44,6 +47,7 @@ class Reservations:
         """Room may have been given back. The planner resets this flag and the one before."""
         self._inventories: dict[str, Inventory] = {}
         self._feasible: dict[Shape, bool] = {}
+        self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[Hold]] = {}
         self._reserved_rooms: dict[str, Room] = {}
         """All that is free on each reserved node."""
@@ -91,10 +95,17 @@ class Reservations:
     def hold_of(self, group: Group) -> Hold | None:
         return next((hold for hold in self.holds if hold.group is group), None)
 
-    def has_space(self, priority: int) -> bool:
-        rivals = [hold for hold in self.holds if hold.group.priority >= priority]
-        reserved = sum(len(set(hold.nodes)) for hold in rivals)
-        return len(rivals) < MAX_RESERVATIONS and reserved < RESERVED_SHARE * len(self.capacities)
+    def has_space(self, priority: int, *, overdue: bool) -> bool:
+        most = min(
+            MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, len(self.capacities) // NODES_FOR_EACH_RESERVATION)
+        )
+        return sum(hold.group.priority >= priority for hold in self.holds) < most * (1 + overdue)
+
+    def covers(self, waiting: Shape, passing: Shape) -> bool:
+        """Whether the waiting job could use every node that the passing one could."""
+        if (waiting, passing) not in self._covers:
+            self._covers[waiting, passing] = backfill.covers(self.capacities, waiting, passing)
+        return self._covers[waiting, passing]
 
     def hinders(self, passing: Shape, name: str, waiting: Shape) -> bool:
         """Whether a rank placed on this node would take something that the waiting job needs there."""
@@ -135,6 +146,22 @@ class Reservations:
                 return True
         return False
 
+    def gather(self, hold: Hold, now: float) -> None:
+        """Trade a gang's busy nodes for any that could take their ranks now."""
+        shape, ranks = hold.shape, Counter(hold.nodes)
+        taken = {name for other in self.holds[: self.holds.index(hold) + 1] for name in other.nodes}
+        rooms = self._reserved_rooms
+        busy = [name for name in ranks if copies(rooms[name], shape) < ranks[name]]
+        busy.sort(key=lambda name: backfill.shortfall(rooms[name], shape, ranks[name]))
+        free = [(name, room) for name, room in rooms.items() if name not in taken]
+        for room in self._rooms.all_fitting(shape):
+            free += [(name, room) for name in islice(self._rooms.nodes[room], len(busy)) if name not in rooms]
+        for name, room in free:
+            if busy and allowed(name, shape) and ranks_in(room, shape) >= ranks[busy[-1]]:
+                ranks[name] = ranks.pop(busy.pop())
+        if ranks.keys() != set(hold.nodes):
+            self.set(hold.group, sorted(ranks.elements()), now)
+
     def set(self, group: Group, nodes: list[str], now: float) -> None:
         """Make, change or, with no nodes, end a group's reservation."""
         hold = self.hold_of(group)
@@ -154,6 +181,7 @@ class Reservations:
             if left:
                 left.remove(name if name in left else left[-1])
         enough = len(left) >= hold.shape.ranks and self._state.queue.lane_of(hold.group) is not None
+        hold.overdue = False
         self.set(hold.group, left if enough and self._valid(hold.group, left) else [], now)
 
     def prune(self, now: float, *, thorough: bool) -> None:
@@ -166,6 +194,8 @@ class Reservations:
 
     def review(self, now: float) -> None:
         """Bring starts nearer. One never moves back, or jobs could go on slipping in before it."""
+        if len(self._feasible) + len(self._covers) > MAX_REMEMBERED_SHAPES:
+            self._feasible, self._covers = {}, {}
         for hold in self.holds:
             start = backfill.start_of(self._state, hold.shape, hold.nodes, now)
             if start is not None and (hold.start is None or start < hold.start - START_PRECISION_SECONDS):
@@ -173,7 +203,7 @@ class Reservations:
         self.reindex([])
 
     def reindex(self, names: list[str]) -> None:
-        self.holds = sorted((h for h in self.holds if h.nodes), key=lambda h: (-h.group.priority, h.since))
+        self.holds = sorted((h for h in self.holds if h.nodes), key=lambda hold: hold.place)
         self._by_node = {}
         for hold in self.holds:
             for name in dict.fromkeys(hold.nodes):
@@ -205,4 +235,5 @@ class Reservations:
         else:
             self.capacities[name] = capacity
         self._feasible.clear()
+        self._covers.clear()
         self.capacity_changed = True

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
-from msgspec import convert, structs
+from msgspec import structs
 
 from rota.projections.state import State
 from rota.scheduler.fit import model_matches
+from rota.scheduler.policy_text import read_value
 from rota.scheduler.reasons import counted
 from rota.schemas.experiment import WHOLE
 from rota.schemas.facts import Fact, NodeJoined, PolicySet
@@ -18,7 +19,7 @@ from rota.schemas.inventory import MAX_GPUS, Gpu, Inventory
 from rota.schemas.loader.document import nearest
 from rota.schemas.policy import CLUSTER, Policy
 from rota.schemas.simulation import Scenario
-from rota.schemas.units import format_size, parse_duration, parse_size, quote
+from rota.schemas.units import format_size, quote
 
 MAX_ADDED_NODES = 10_000
 
@@ -37,7 +38,7 @@ def read_nodes(texts: Sequence[str]) -> list[AddedNodes]:
         )
         if not match or not int(match[1]) or int(match[2]) > MAX_GPUS:
             raise ValueError(
-                f"{quote(text)} is not a set of nodes; write 2x8:A100 for two with eight A100s each, or 2x0 for no GPUs."
+                f"{quote(text)} is not a set of nodes; write 2x8:A100 for two of eight A100s, or 2x0 for no GPUs."
             )
         found.append(AddedNodes(int(match[1]), int(match[2]), match[3]))
     if sum(each.nodes for each in found) > MAX_ADDED_NODES:
@@ -69,22 +70,6 @@ def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
     )
 
 
-def read_value(key: str, text: str) -> float | None:
-    if key not in Policy.__struct_fields__:
-        raise ValueError(
-            f"There is no policy key {quote(key)}; the keys are {', '.join(Policy.__struct_fields__)}."
-        )
-    if text.lower() in ("", "none"):
-        return None
-    try:
-        value = (
-            parse_duration(text) if "time" in key else parse_size(text) if "memory" in key else float(text)
-        )
-        return getattr(convert({key: value}, Policy), key)
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}.") from None
-
-
 class PolicyChanges:
     """From `KEY=VALUE`, `user:NAME:KEY=VALUE` and `project:NAME:KEY=VALUE`. They win over the real settings."""
 
@@ -99,7 +84,7 @@ class PolicyChanges:
                     "max_priority only decides what may be submitted; leave it out of a simulation."
                 )
             scope = f"{match[1]}:{match[2]}" if match[1] else CLUSTER
-            self.scopes.setdefault(scope, {})[match[3]] = read_value(match[3], match[4])
+            self.scopes.setdefault(scope, {})[match[3]] = read_value(match[3], match[4] or None)
 
     def over(self, scope: str, real: Policy | None) -> Policy:
         return structs.replace(real or Policy(), **self.scopes.get(scope, {}))
