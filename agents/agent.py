@@ -52,7 +52,7 @@ def _check(settings: AgentSettings) -> None:
         raise AgentError("--run-as needs root; start the agent as root, or leave it out.")
     if settings.run_as != SUBMITTER:
         try:
-            account_for("", settings)
+            account_for("", settings.run_as)
         except StartError as error:
             raise AgentError(f"For --run-as, {error}.") from None
 

@@ -1,6 +1,5 @@
 """The work around a rank's tasks. `prepare`, `finish` and `release` block; a plain job needs none of them."""
 
-import contextlib
 import logging
 import os
 from pathlib import Path
@@ -8,13 +7,10 @@ from pathlib import Path
 from rota.agents.errors import StartError
 from rota.agents.runtimes.contract import Runtime
 from rota.agents.runtimes.image import container_user
-from rota.agents.samplers.sampler import Watch
 from rota.agents.services import Services
-from rota.agents.site import Site, account_for
+from rota.agents.site import Site
 from rota.agents.workspace import FilesError
 from rota.schemas.experiment import Launch
-from rota.schemas.reports import Usage
-from rota.schemas.settings.agent import AgentSettings
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +18,9 @@ TAIL_BYTES = 1 << 20
 """For a rank, shared among its tasks."""
 
 
-def log_limits(settings: AgentSettings, launch: Launch) -> tuple[int, int]:
+def log_limits(services: Services, launch: Launch) -> tuple[int, int]:
     """How much of a task's head and tail to keep."""
-    return settings.log_cap_bytes, max(1024, TAIL_BYTES // launch.task_count)
+    return services.log_cap_bytes, max(1024, TAIL_BYTES // launch.task_count)
 
 
 def needs_preparing(services: Services, runtime: Runtime, site: Site) -> bool:
@@ -33,7 +29,6 @@ def needs_preparing(services: Services, runtime: Runtime, site: Site) -> bool:
 
 
 def prepare(services: Services, runtime: Runtime, site: Site) -> None:
-    site.account = account_for(site.start.user, services.settings)
     owner = container_user(site) if site.start.shape.runtime == "image" else site.account.owner
     try:
         if site.start.workspace.code or site.start.workspace.sync:
@@ -50,50 +45,31 @@ def prepare(services: Services, runtime: Runtime, site: Site) -> None:
 
 
 def needs_finishing(runtime: Runtime, site: Site) -> bool:
-    return runtime.is_slow(site) or _must_publish(site)
+    return runtime.is_slow(site) or (site.start.workspace.sync is not None and _has_succeeded(site))
 
 
 def finish(services: Services, runtime: Runtime, site: Site) -> str | None:
     """Gives the cause if a success cannot stand, because later jobs would not see its files."""
-    release(runtime, site)
+    failure = release(runtime, site)
+    if not _has_succeeded(site):
+        return None
     try:
-        if _must_publish(site):
-            services.workspaces.publish(site.start, account_for(site.start.user, services.settings).owner)
+        services.workspaces.publish(site.start, site.account.owner)
     except (FilesError, StartError, OSError) as error:
         return f"the job ran, but its synced folders were not published: {error}"
-    return None
+    return failure
 
 
-def release(runtime: Runtime, site: Site) -> None:
+def release(runtime: Runtime, site: Site) -> str | None:
     try:
         if runtime.is_slow(site):
             runtime.release(site)
-    except Exception:
+    except StartError as error:
+        return f"the job ran, but {error}"
+    except Exception:  # a later look at Docker removes what is left
         log.exception("Clearing up after %s failed", site.start.job)
+    return None
 
 
-def watch(services: Services, site: Site) -> Watch:
-    start = site.start
-    return services.sampler.watch(
-        start.job,
-        start.attempt,
-        start.rank,
-        start.gpus,
-        start.shape.gpu_millis,
-        Path(site.metrics_file),
-        adopted=site.course.phase != "preparing",
-    )
-
-
-def last_readings(services: Services, site: Site, watch: Watch) -> tuple[Usage, dict[str, float]]:
-    readings = services.sampler.finish(watch, site.course.cpu_seconds, site.course.peak_memory_bytes)
-    with contextlib.suppress(OSError):
-        os.unlink(site.metrics_file)
-    return readings
-
-
-def _must_publish(site: Site) -> bool:
-    return site.start.workspace.sync is not None and (site.course.reason, site.course.exit_code) == (
-        "exit",
-        0,
-    )
+def _has_succeeded(site: Site) -> bool:
+    return (site.course.reason, site.course.exit_code) == ("exit", 0)

@@ -2,17 +2,27 @@
 
 import os
 import re
-from pathlib import Path
+import signal
 
 from rota.agents.errors import StartError
 from rota.agents.site import Site
 from rota.schemas import grid
-from rota.schemas.experiment import WHOLE
+from rota.schemas.experiment import WHOLE, Launch
 from rota.schemas.ids import is_name
 from rota.schemas.orders import Start
 from rota.schemas.reports import MASTER_PORT
+from rota.schemas.settings.agent import AgentSettings
 
 MAX_SECRET_BYTES = 64 * 1024
+
+
+def check(launch: Launch) -> None:
+    """The gateway has checked this too, but perhaps on another kind of machine."""
+    if not launch.tasks or not all(task.command for task in launch.tasks):
+        raise StartError("the job has no command")
+    for name in (launch.stop_signal, launch.warn_signal or "TERM"):
+        if f"SIG{name}" not in signal.Signals.__members__:
+            raise StartError(f"there is no signal {name!r}")
 
 
 def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]:
@@ -28,7 +38,7 @@ def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]
     return [*default_shell, "-c", command]
 
 
-def variables(site: Site, node: str, secrets_dir: Path | None) -> dict[str, str]:
+def variables(site: Site, node: str, settings: AgentSettings) -> dict[str, str]:
     """What a task gets in every runtime. A job may override the first two, but not what says who it is."""
     start, course = site.start, site.course
     experiment, _, job = start.job.partition("/")
@@ -50,7 +60,7 @@ def variables(site: Site, node: str, secrets_dir: Path | None) -> dict[str, str]
     if start.previous_node:
         env["ROTA_PREVIOUS_NODE"] = start.previous_node
     for name in start.launch.secrets:
-        env[name] = _secret(secrets_dir, start.user, name)
+        env[name] = _secret(settings, start.user, name)
     ports = course.ports or {}
     for name in start.launch.ports:
         env["ROTA_PORT_" + re.sub(r"\W", "_", name).upper()] = str(ports[name])
@@ -75,15 +85,17 @@ def _rendezvous(start: Start, address: str, port: int | None) -> dict[str, str]:
     }
 
 
-def _secret(folder: Path | None, user: str, name: str) -> str:
+def _secret(settings: AgentSettings, user: str, name: str) -> str:
+    folder = settings.secrets_dir
     if folder is None:
         raise StartError(f"the job wants the secret {name}, and the agent has no --secrets-dir")
     if not (is_name(user) and re.fullmatch(r"\w+", name)):
         raise StartError(f"{name!r} is not the name of a secret")
     path = folder / user / name
+    # Users may own their folders, and with --run-as the agent is root: a link could name any file.
+    wary = os.O_NONBLOCK | (os.O_NOFOLLOW if settings.run_as else 0)
     try:
-        # Users may own their folders, and the agent may be root: a link could name any file.
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | wary)) as file:
             data = file.read(MAX_SECRET_BYTES + 1) or b""
     except OSError as error:
         raise StartError(f"cannot read the secret {path}, a plain file: {error.strerror}") from None

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from rota.agents.errors import AgentError
 from rota.agents.keeper import launch, wire
-from rota.agents.keeper.wire import Event, Greeting, Request, Spawn
+from rota.agents.keeper.wire import Event, Forget, Greeting, Request, Spawn
 
 MAX_TRIES = 5
+MAX_WAITING = 32
 _RECEIVE_BYTES = 64 * 1024
 
 
@@ -43,14 +44,21 @@ class KeeperLink(asyncio.BufferedProtocol):
     def send(self, request: Request) -> None:
         self._requests.append(request)
 
+    @property
+    def spawns(self) -> list[Spawn]:
+        """The starts that no keeper has yet been sent."""
+        return [request for request in self._requests if isinstance(request, Spawn)]
+
     def withdraw_spawns(self) -> list[Spawn]:
         """Take back the starts, and leave the keeper its exits, for a ledger that could not be saved."""
-        spawns = [request for request in self._requests if isinstance(request, Spawn)]
+        spawns = self.spawns
         self._requests = [request for request in self._requests if isinstance(request, wire.Signal)]
         return spawns
 
     def flush(self) -> None:
-        if self._requests and self.pid and self._transport:
+        """Forgetting is never urgent, so it waits for company instead of waking the keeper."""
+        urgent = len(self._requests) > MAX_WAITING or not all(type(each) is Forget for each in self._requests)
+        if urgent and self.pid and self._transport:
             self._transport.write(b"".join(map(wire.encode, self._requests)))
             self._requests.clear()
 

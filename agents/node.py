@@ -83,6 +83,7 @@ class Node:
             self._report,
             self._changed,
             self._loop,
+            settings.log_cap_bytes,
         )
         self._ranks = Reconciler(services, self._run_errand)
 
@@ -104,6 +105,7 @@ class Node:
 
     def listen(self) -> None:
         """Begin to speak to the scheduler. Its answers must be heard from now on."""
+        log.info("Waiting for the scheduler to accept the node %s.", self._ledger.header.node)
         self._is_listening = True
         self._changed()
 
@@ -148,7 +150,9 @@ class Node:
         self._ledger.close(complete=self._complete)
 
     async def _meet_keeper(self, rebooted: bool) -> None:
-        unsure = [rank for rank in self._ranks.live.values() if rank.course.phase == "running"]
+        unsent = {spawn.mark for spawn in self._keeper.spawns}
+        ranks = self._ranks.live.items()
+        unsure = [rank for mark, rank in ranks if rank.course.phase == "running" and mark not in unsent]
         retold = await self._keeper.connect(self._folder.path)
         await self._ranks.recover(retold, unsure, rebooted=rebooted)
         self._changed()
@@ -207,7 +211,7 @@ class Node:
 
     def _owner_of(self, user: str) -> Owner | None:
         try:
-            return account_for(user, self._settings).owner
+            return account_for(user, self._settings.run_as).owner
         except StartError:
             return Owner.named("nobody")  # such a user's jobs never ran here
 

@@ -12,13 +12,11 @@ from rota.agents.errors import AgentError
 from rota.schemas.inventory import Inventory
 from rota.schemas.orders import Claimed, Dispatch, Order, Orders, Refused, Sync
 from rota.schemas.records import PROTOCOL
-from rota.schemas.reports import HEARTBEAT_SECONDS, RESEND_SECONDS, Hello, Report, Reports, TaskStarted
+from rota.schemas.reports import HEARTBEAT_SECONDS, RESEND_SECONDS, Hello, Report, Reports
 
 CONTACT_SECONDS = 3 * HEARTBEAT_SECONDS
 NONCE_SECONDS = 60.0
 """An answer to an older hello may list a rank that has since been given to another node."""
-LINGER_SECONDS = 0.01
-"""How long news of a start waits for company. A short job then costs the scheduler one record."""
 MAX_UNCONFIRMED_REPORTS = 2000
 
 _NEVER = float("inf")
@@ -88,7 +86,7 @@ class Session:
     def report(self, report: Report, now: float) -> None:
         self.outbox.reports.append(report)
         if self.synced:
-            self._send_at = min(self._send_at, now + (LINGER_SECONDS if type(report) is TaskStarted else 0))
+            self._send_at = now
 
     def record(self, now: float) -> Reports | None:
         """What to send now, if anything. The outbox must be on disk first."""
@@ -160,7 +158,7 @@ class Session:
             self._in_flight = max(0, self._in_flight - confirmed)
             self._resend_at = now + RESEND_SECONDS if self._in_flight else _NEVER
         if self.outbox.reports and not self._in_flight:
-            self._send_at = min(self._send_at, now + LINGER_SECONDS)
+            self._send_at = now
 
     def _doubt_if_silent(self, now: float) -> None:
         if now - self._heard_at > (CONTACT_SECONDS if self.synced else NONCE_SECONDS):

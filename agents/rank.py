@@ -13,9 +13,10 @@ from collections.abc import Callable
 from rota.agents import chores, environment
 from rota.agents.errors import StartError
 from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
+from rota.agents.readings import Readings
 from rota.agents.runtimes.contract import Action
 from rota.agents.services import Services, in_thread
-from rota.agents.site import Site, account_for
+from rota.agents.site import Site
 from rota.agents.workspace import FilesError
 from rota.schemas.ids import Reason
 from rota.schemas.reports import RankEnded, TaskEnded, TaskStarted
@@ -38,7 +39,7 @@ class Rank:
         self._services = services
         self._on_end = on_end
         self._runtime = services.runtimes[start.shape.runtime]
-        self._watch = chores.watch(services, site) if self.course.phase != "ended" else None
+        self._readings = Readings(services.sampler, site)
         self._timer: asyncio.TimerHandle | None = None
         self._is_preparing = False
 
@@ -54,17 +55,19 @@ class Rank:
             self._run_task()
 
     def adopt(self) -> None:
-        """Carry on where an earlier agent, or keeper, left off. The last signals may not have got out."""
+        """Carry on where an earlier agent left off, whose last signals may not have got out.
+
+        No timer is set until the keeper says that the task still runs: it may have ended in time.
+        """
         course = self.course
         self._runtime.recover(self.site)
+        self._readings.watch(adopted=True)
         if course.wrote:
             self._services.shipper.follow(self.site.mark)
         if course.phase == "finishing":
             self._clear_up()
-        elif course.phase == "running":
-            if course.paused_at is not None or course.paused_seconds:
-                self._signal("unpause" if course.paused_at is None else "pause")
-            self._set_timer()
+        elif course.phase == "running" and (course.paused_at is not None or course.paused_seconds):
+            self._signal("unpause" if course.paused_at is None else "pause")
 
     def stop(self, reason: Reason, message: str = "", *, at_once: bool = False) -> None:
         course = self.course
@@ -96,18 +99,19 @@ class Rank:
             self._run_task()
 
     def aim_sampler(self, pids: dict[int, list[int]]) -> None:
-        if self._watch:
-            self._runtime.aim(self.site, self._watch, pids)
+        if self.course.phase == "running":
+            self._runtime.aim(self.site, self._readings.watch(), pids)
 
     def check_memory(self) -> None:
         limit = self.start.shape.memory_bytes
-        used = self._watch and self._watch.memory_bytes
-        over = limit and used and used > limit and not self._runtime.enforces_memory(self.site)
+        over = 0 < limit < self._readings.memory_bytes and not self._runtime.enforces_memory(self.site)
         if over and self.course.phase == "running":
             self.stop(self.course.reason or "oom", self._too_much_memory(), at_once=True)
 
     def on_started(self, started: Started) -> None:
         self._report_start(started.time)
+        if self.start.gpus:
+            self._readings.watch()  # its device time counts from now
         self._set_timer()
 
     def on_wrote(self) -> None:
@@ -180,9 +184,8 @@ class Rank:
             course.phase = "waiting"
             return
         try:
-            site.account = account_for(self.start.user, services.settings)
-            env = environment.variables(site, services.ledger.header.node, services.settings.secrets_dir)
-            log_limits = chores.log_limits(services.settings, self.start.launch)
+            env = environment.variables(site, services.ledger.header.node, services.settings)
+            log_limits = chores.log_limits(services, self.start.launch)
             base = Spawn(site.mark, course.task, [], env, "/", services.shipper.path(site.mark), *log_limits)
             request = self._runtime.spawn(site, base)
         except StartError as error:
@@ -273,9 +276,7 @@ class Rank:
         ended.message = course.message[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
         ended.elapsed = round(course.elapsed, 6)
         ended.log_bytes = services.shipper.finish(self.site.mark) if course.wrote else 0
-        if self._watch:
-            ended.usage, ended.metrics = chores.last_readings(services, self.site, self._watch)
-            self._watch = None
+        ended.usage, ended.metrics = self._readings.finish()
         services.report(ended)
         course.phase, course.last_report = "ended", services.ledger.outbox.last
         self._note()

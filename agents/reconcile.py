@@ -4,14 +4,14 @@ import random
 from collections import deque
 from collections.abc import Callable
 
-from rota.agents import ports
+from rota.agents import environment, ports
 from rota.agents.errors import StartError
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited, Forget, Greeting, Orphaned, Started, Wrote
 from rota.agents.ledger import Course
 from rota.agents.rank import Rank
 from rota.agents.services import Services, in_thread
-from rota.agents.site import Site
+from rota.agents.site import Grounds, Site
 from rota.schemas.experiment import WHOLE
 from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Wanted
 from rota.schemas.reports import MASTER_PORT, PortsChosen
@@ -26,8 +26,8 @@ class Reconciler:
     def __init__(self, services: Services, run_errand: Callable[[RunErrand], None]) -> None:
         self._services = services
         self._run_errand = run_errand
-        self._outputs = str(services.settings.outputs_folder)
-        self._metrics = str(services.folder.metrics)
+        settings = services.settings
+        self._grounds = Grounds(str(settings.outputs_folder), str(services.folder.metrics), settings.run_as)
         self._ranks: dict[Key, Rank] = {}
         """Ended ones stay until the journal has their end, so that no order starts them again."""
         self.live: dict[int, Rank] = {}
@@ -143,7 +143,7 @@ class Reconciler:
         return self._hold(mark, start, ledger.add(mark, start))
 
     def _hold(self, mark: int, start: Start, course: Course) -> Rank:
-        rank = Rank(self._services, Site(mark, start, course, self._outputs, self._metrics), self._retire)
+        rank = Rank(self._services, Site(mark, start, course, self._grounds), self._retire)
         self._ranks[rank.key] = self.live[mark] = rank
         return rank
 
@@ -155,6 +155,7 @@ class Reconciler:
         try:
             if not self._services.ledger.has_room():
                 raise StartError(f"the disk of {self._services.folder.path} is full; make room")
+            environment.check(rank.start.launch)
             self._check_gpus(rank.start)
             self._choose_ports(rank)
         except StartError as error:

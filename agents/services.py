@@ -35,6 +35,7 @@ class Services:
     changed: Callable[[], None]
     """Has the ledger saved, and then what is waiting sent, at the end of this turn of the loop."""
     loop: asyncio.AbstractEventLoop
+    log_cap_bytes: int
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":

@@ -9,7 +9,7 @@ from rota.agents.errors import StartError
 from rota.agents.ledger import Course
 from rota.agents.owner import Owner
 from rota.schemas.orders import Start
-from rota.schemas.settings.agent import SUBMITTER, AgentSettings
+from rota.schemas.settings.agent import SUBMITTER
 
 
 class Account(NamedTuple):
@@ -19,12 +19,21 @@ class Account(NamedTuple):
     """None for the agent's own account."""
 
 
+class Grounds(NamedTuple):
+    """What is the same for every site of a node."""
+
+    outputs: str
+    metrics: str
+    run_as: str
+
+
 class Site:
     """Making one touches no file. `prepare` steps, on their thread, fill in the rest."""
 
     __slots__ = (
+        "_account",
+        "_run_as",
         "abandoned",
-        "account",
         "course",
         "experiment_dir",
         "mark",
@@ -34,19 +43,26 @@ class Site:
         "start",
     )
 
-    def __init__(self, mark: int, start: Start, course: Course, outputs: str, metrics: str) -> None:
+    def __init__(self, mark: int, start: Start, course: Course, grounds: Grounds) -> None:
         self.mark = mark
         self.start = start
         self.course = course
         experiment, _, job = start.job.partition("/")
-        self.experiment_dir = f"{start.workspace.outputs or outputs}/{experiment}"
+        self.experiment_dir = f"{start.workspace.outputs or grounds.outputs}/{experiment}"
         self.output_dir = f"{self.experiment_dir}/{job}"
-        self.metrics_file = f"{metrics}/{mark}"
-        self.account = own_account()
+        self.metrics_file = f"{grounds.metrics}/{mark}"
+        self._run_as = grounds.run_as
+        self._account: Account | None = None
         self.mounts: list[str] = []
         """The shipped code and the synced folders."""
         self.abandoned = False
         """Tells a slow preparation to give up."""
+
+    @property
+    def account(self) -> Account:
+        """May raise StartError."""
+        self._account = self._account or account_for(self.start.user, self._run_as)
+        return self._account
 
     @property
     def workdir(self) -> str:
@@ -66,15 +82,15 @@ def own_account() -> Account:
     return Account(entry.pw_name, entry.pw_dir)
 
 
-def account_for(user: str, settings: AgentSettings) -> Account:
+def account_for(user: str, run_as: str) -> Account:
     """The account that runs this user's jobs."""
-    if not settings.run_as:
+    if not run_as:
         return own_account()
-    name = user if settings.run_as == SUBMITTER else settings.run_as
+    name = user if run_as == SUBMITTER else run_as
     try:
         owner, home = Owner.named(name), pwd.getpwnam(name).pw_dir
     except KeyError:
         raise StartError(f"there is no account named {name!r} to run as; create it") from None
-    if owner.uid == 0 and settings.run_as == SUBMITTER:
+    if owner.uid == 0 and run_as == SUBMITTER:
         raise StartError("--run-as submitter runs nothing as root; submit as another user")
     return Account(name, home, None if owner.uid == os.geteuid() else owner)

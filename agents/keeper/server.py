@@ -12,15 +12,18 @@ import signal
 import socket
 import threading
 import time
+from collections import deque
 
 from rota.agents.keeper import family, wire
 from rota.agents.keeper.exits import Exits
 from rota.agents.keeper.output import Output
-from rota.agents.keeper.spawn import SpawnFailed, spawn
+from rota.agents.keeper.spawn import spawn
 from rota.agents.keeper.task import Task
 from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Started, Wrote
 
 FIRST_AGENT_SECONDS = 10.0
+BRIEF_SECONDS = 0.01
+"""Of a task that ends sooner, only the exit is told. It then costs the agent one turn, and Kafka one record."""
 KILL_SECONDS = 5.0
 _RECEIVE_BYTES = 64 * 1024
 _WNOTHREAD = 0x20000000
@@ -34,6 +37,7 @@ class Keeper:
         self._by_pid: dict[int, Task] = {}
         self._by_pipe: dict[int, Task] = {}
         self._reaped: list[Task] = []
+        self._unannounced: deque[Started] = deque()
         self._agent: socket.socket | None = None
         self._awaits_agent = True
         self._unsent = bytearray()
@@ -83,16 +87,36 @@ class Keeper:
             self._agent = agent
             self._retell()
             self._send()
-        with agent.makefile("rb", _RECEIVE_BYTES) as lines:
+        partial = b""
+        while data := self._receive(agent):
+            *lines, partial = (partial + data).split(b"\n")
             for line in lines:
-                if line.endswith(b"\n"):
-                    self._obey(wire.decode(line))
+                self._obey(wire.decode(line))
+
+    def _receive(self, agent: socket.socket) -> bytes:
+        """Wait for requests, and meanwhile tell of the tasks that have turned out not to be brief."""
+        while wait_seconds := self._announce():
+            poller = select.poll()
+            poller.register(agent, select.POLLIN)
+            if poller.poll(wait_seconds * 1000):
+                break
+        return agent.recv(_RECEIVE_BYTES)
+
+    def _announce(self) -> float | None:
+        """Gives the time until the next is due."""
+        with self._lock:
+            now = time.monotonic()
+            while self._unannounced and self._unannounced[0].time + BRIEF_SECONDS <= now:
+                started = self._unannounced.popleft()
+                if (task := self._tasks.get(started.mark)) and task.started is started:
+                    self._tell(started)
+            self._send()
+            return self._unannounced[0].time + BRIEF_SECONDS - now if self._unannounced else None
 
     def _obey(self, request: wire.Request) -> None:
         with self._lock:
             if isinstance(request, Spawn):
                 self._start(request)
-                self._send()
             elif isinstance(request, Signal):
                 self._signal(request)
             else:
@@ -114,7 +138,7 @@ class Keeper:
         try:
             output = Output(request.log, request.head_bytes, request.tail_bytes)
             pid = spawn(request, output.writer)
-        except (SpawnFailed, OSError) as failure:
+        except Exception as failure:  # no request may take the other tasks down
             if output:
                 output.close()
             self._record(Exited(request.mark, request.task, time.monotonic(), error=str(failure)))
@@ -122,7 +146,7 @@ class Keeper:
         task = Task(Started(request.mark, request.task, pid, time.monotonic()), output)
         self._tasks[request.mark] = self._by_pid[pid] = self._by_pipe[output.reader] = task
         self._poller.register(output.reader, select.EPOLLIN)
-        self._tell(task.started)
+        self._unannounced.append(task.started)
 
     def _signal(self, request: Signal) -> None:
         task = self._tasks.get(request.mark)
@@ -140,7 +164,7 @@ class Keeper:
             self._tell(Wrote(task.started.mark))
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
+        with contextlib.suppress(ChildProcessError):  # no child is left
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 if task := self._by_pid.pop(child[0], None):
                     task.reaped(*child[1:])

@@ -3,8 +3,6 @@
 import os
 import resource
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rota.agents.keeper import libc
 from rota.agents.keeper.family import RLIMIT_LOCKS
@@ -20,7 +18,7 @@ class SpawnFailed(Exception):
 
 def spawn(request: Spawn, output: int) -> int:
     """The pid of the task, which writes to `output`. For one thread only: it borrows the process's state."""
-    with _step("set a limit for", request.argv[0]):
+    with _Step("set a limit for", request.argv[0]):
         resource.setrlimit(RLIMIT_LOCKS, (request.mark, _OWN_LIMIT[1]))
     try:
         if request.account or request.cgroup or request.stdin:
@@ -33,13 +31,13 @@ def spawn(request: Spawn, output: int) -> int:
 
 def _spawn_plainly(request: Spawn, output: int) -> int:
     _enter(request)
-    with _step("run", request.argv[0]):
+    with _Step("run", request.argv[0]):
         return libc.spawn(request.argv, request.env, output)
 
 
 def _fork(request: Spawn, output: int) -> int:
     """The slower way, for what posix_spawn cannot do. The child reports a failure through a pipe."""
-    with _step("fork for", request.argv[0]):
+    with _Step("fork for", request.argv[0]):
         reader, writer = os.pipe()
         try:
             pid = os.fork()
@@ -72,17 +70,17 @@ def _become(request: Spawn, output: int) -> None:
             stdin.seek(0)
             os.dup2(stdin.fileno(), 0)
     if request.cgroup:
-        with _step("join the cgroup", request.cgroup), open(f"{request.cgroup}/cgroup.procs", "w") as procs:
+        with _Step("join the cgroup", request.cgroup), open(f"{request.cgroup}/cgroup.procs", "w") as procs:
             procs.write("0")
     if request.account:
         user, group, groups = request.account
-        with _step("become the user", str(user)):
+        with _Step("become the user", str(user)):
             os.fchown(output, user, group)  # or it could not open /dev/stdout
             os.setgroups(groups)
             os.setgid(group)
             os.setuid(user)
     _enter(request)
-    with _step("run", request.argv[0]):
+    with _Step("run", request.argv[0]):
         _exec(request.argv, request.env)
 
 
@@ -96,19 +94,25 @@ def _exec(argv: list[str], env: dict[str, str]) -> None:
 
 def _enter(request: Spawn) -> None:
     if request.folder:
-        with _step("make the output folder", request.folder):
+        with _Step("make the output folder", request.folder):
             try:
                 os.mkdir(request.folder)
             except (FileExistsError, FileNotFoundError):
                 os.makedirs(request.folder, exist_ok=True)
-    with _step("enter the working folder", request.workdir):
+    with _Step("enter the working folder", request.workdir):
         os.chdir(request.workdir)
 
 
-@contextmanager
-def _step(action: str, subject: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise SpawnFailed(f"cannot {action} {subject[:1000]!r}: {cause}") from None
+class _Step:
+    """Turns a failure within it into a sentence."""
+
+    def __init__(self, action: str, subject: str) -> None:
+        self._action = action
+        self._subject = subject
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error and isinstance(error, OSError | ValueError):
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise SpawnFailed(f"cannot {self._action} {self._subject[:1000]!r}: {cause}") from None

@@ -45,4 +45,7 @@ class Runtime(Protocol):
     def judge(self, site: Site, exited: Exited) -> Verdict: ...
 
     def release(self, site: Site) -> None:
-        """Undo `prepare`, and leave nothing of the rank running. It may be called twice."""
+        """Undo `prepare`, and leave nothing of the rank running. It may be called twice.
+
+        Raises StartError if the job's outputs could not be kept.
+        """

@@ -135,7 +135,7 @@ def test_a_name_is_the_swarm_service_or_the_kubernetes_container_or_the_docker_n
         web = {"runtime": "container", "container": "web"}
         jobs = [node.run("echo ${ROTA_JOB}; sleep 300", shape=web).printed("main") for _ in range(2)]
         for container in containers[:2]:
-            assert "ROTA_JOB" in str(docker_engine.client.top(container))
+            assert len(docker_engine.client.top(container)["Processes"]) > 1
         assert "no container named web is free" in node.run("true", shape=web).ended().message
         jobs[0].stop().ended()
         assert node.run("true", shape=web).outcome == ("exit", 0)

@@ -129,7 +129,9 @@ def test_a_descendant_is_found_without_its_session_parent_or_environment(node):
     assert bystander.stop().outcome == ("cancelled", 143)
 
 
-@pytest.mark.parametrize("command", [["a\0b"], [""], ["/etc/passwd"], ["true", "x" * 200_000]], ids=range(4))
+@pytest.mark.parametrize(
+    "command", [["a\0b"], [], [""], ["/etc/passwd"], ["true", "x" * 200_000]], ids=range(5)
+)
 def test_a_command_that_cannot_be_run_fails_the_job_and_not_the_node(node, command):
     assert node.run(command).outcome == ("start_error", None)
     assert node.run("true").outcome == ("exit", 0)

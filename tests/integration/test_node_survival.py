@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import uuid
 
 import psutil
@@ -101,6 +102,16 @@ def test_a_pause_and_a_time_limit_outlast_the_agent_and_paused_time_is_not_count
     assert sleeper.status() == psutil.STATUS_STOPPED
     limited.unpause()
     assert limited.outcome == ("timeout", 143) and limited.ended().elapsed >= 1.5
+
+
+def test_a_task_that_ended_in_time_is_no_timeout_because_the_agent_came_back_late(node, tmp_path):
+    job = node.run(wait_for(tmp_path / "go"), launch={"time_limit": 2.0}).started()
+    limit_at = time.monotonic() + 2
+    node.kill()
+    (tmp_path / "go").touch()
+    until(lambda: time.monotonic() > limit_at and not keeper_pid(node.state))
+    node.start()
+    assert job.outcome == ("exit", 0)
 
 
 def test_tasks_and_their_output_do_not_wait_for_a_frozen_agent(node, tmp_path):

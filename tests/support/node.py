@@ -128,14 +128,9 @@ class Node:
         self._lock = threading.RLock()
         self._producer = Producer(kafka)
         self._closed = False
-        readers = {
-            topics.REPORTS: self._take,
-            topics.LOGS: self._take_chunk,
-            topics.RESOURCES: self._take_sample,
-        }
         self._threads = [
             threading.Thread(target=self._read, args=(Tail(kafka, topic, "end"), take))
-            for topic, take in readers.items()
+            for topic, take in self.readers().items()
         ]
 
     def __enter__(self):
@@ -158,6 +153,13 @@ class Node:
         for thread in self._threads:
             thread.join()
         self._producer.close(0)
+
+    def readers(self):
+        return {
+            topics.REPORTS: self._take,
+            topics.LOGS: self._take_chunk,
+            topics.RESOURCES: self._take_sample,
+        }
 
     def spawn(self, *flags, state=None):
         state = state or self.state

@@ -9,7 +9,7 @@ from rota.agents.errors import AgentError, StartError
 from rota.agents.ledger import Course
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.image import container_config
-from rota.agents.site import Site
+from rota.agents.site import Grounds, Site
 from rota.schemas.inventory import Gpu
 from rota.schemas.settings.agent import AgentSettings
 from tests.support.node import start_order
@@ -18,7 +18,7 @@ from tests.support.node import start_order
 def test_a_container_gets_its_gpu_by_id_and_no_host_index():
     start = start_order("1/main", "true", gpus=[1], launch={"image": "cuda"})
     gpus = [Gpu(0, "GPU-aaa", "A100"), Gpu(1, "GPU-bbb", "A100")]
-    config = container_config(Site(1, start, Course(), "/outputs", "/metrics"), [], gpus)
+    config = container_config(Site(1, start, Course(), Grounds("/outputs", "/metrics", "")), [], gpus)
     assert config["HostConfig"]["DeviceRequests"] == [{"DeviceIDs": ["GPU-bbb"], "Capabilities": [["gpu"]]}]
     assert not [variable for variable in config["Env"] if "VISIBLE_DEVICES" in variable]
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from rota.agents.errors import AgentError
-from rota.agents.protocol import CONTACT_SECONDS, LINGER_SECONDS, NONCE_SECONDS, Estranged, Outbox, Session
+from rota.agents.protocol import CONTACT_SECONDS, NONCE_SECONDS, Estranged, Outbox, Session
 from rota.schemas.inventory import Inventory
 from rota.schemas.orders import Claimed, Orders, Pause, Refused, Sync
-from rota.schemas.reports import HEARTBEAT_SECONDS, RankEnded, TaskStarted
+from rota.schemas.reports import HEARTBEAT_SECONDS, RankEnded
 
 
 def new_session(outbox=None):
@@ -73,14 +73,6 @@ def test_orders_that_waited_out_a_long_silence_are_not_obeyed():
     assert session.receive(answer(session, number=1, orders=pauses(1)), late) == []
     stale = Sync(session.record(late).hello.nonce)
     assert session.receive(answer(session, sync=stale), late + NONCE_SECONDS + 1) == []
-
-
-def test_a_start_waits_briefly_for_company_and_an_end_does_not():
-    session = synced()
-    session.report(TaskStarted("1/main", 1, 0, 0), 1.0)
-    assert session.record(1.0) is None and session.due_at == 1.0 + LINGER_SECONDS
-    session.report(end(1), 1.001)
-    assert len(session.record(1.001).reports) == 2
 
 
 def test_a_new_leader_is_sent_what_is_unconfirmed_at_once():
