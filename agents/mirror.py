@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
-from pathspec import GitIgnoreSpec
 
 from rota.agents.owner import Owner
+from rota.schemas.ignoring import Patterns
 from rota.schemas.manifest import Version, is_under
 from rota.schemas.unpacking import DRAFT_PREFIX, MAX_NAME_BYTES, obstacle
 
@@ -47,7 +47,7 @@ class Mirror:
     def version(self, path: str) -> Version | None:
         """What the file holds now. None when it is missing, or no plain file."""
         try:
-            status = os.lstat(self.top / path)
+            status = os.lstat(f"{self.top}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             return None
         if not stat.S_ISREG(status.st_mode):
@@ -68,18 +68,17 @@ class Mirror:
     def paths(self, folder: str, ignore: list[str]) -> Iterator[str]:
         """The files of one synced folder."""
         if obstacle(self.top, f"{folder}/.") is None and (self.top / folder).is_dir():
-            yield from self._walk(folder, GitIgnoreSpec.from_lines(ignore))
+            yield from self._walk(folder, Patterns(ignore))
 
-    def _walk(self, folder: str, ignored: GitIgnoreSpec) -> Iterator[str]:
+    def _walk(self, folder: str, patterns: Patterns) -> Iterator[str]:
         with os.scandir(self.top / folder) as scan:
             entries = list(scan)
         for entry in entries:
-            path = f"{folder}/{entry.name}"
-            if entry.is_dir(follow_symlinks=False):
-                if not ignored.match_file(path + "/"):
-                    yield from self._walk(path, ignored)
-            elif not entry.name.startswith(DRAFT_PREFIX) and not ignored.match_file(path):
-                yield path
+            path, is_folder = f"{folder}/{entry.name}", entry.is_dir(follow_symlinks=False)
+            if entry.name.startswith(DRAFT_PREFIX):  # left by an agent that was killed
+                remove_tree(self.top / path)
+            elif not patterns.ignore(path, is_folder):
+                yield from self._walk(path, patterns) if is_folder else [path]
 
     def clear_way(self, path: str) -> None:
         """Make the folders of a path, after setting aside whatever stands in their place."""

@@ -11,10 +11,11 @@ import random
 import time
 from collections.abc import Callable
 from http import HTTPStatus
+from pathlib import PurePosixPath
 
 from rota.agents.gateway import FilesError, GatewayRefused, Visit
 from rota.agents.mirror import Mirror, conflict_path
-from rota.schemas.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version, is_under
+from rota.schemas.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version
 from rota.schemas.unpacking import is_inside, replacing
 
 RACE_SECONDS = 300.0
@@ -33,17 +34,21 @@ def pull(visit: Visit, mirror: Mirror, manifest: Manifest, folders: Folders) -> 
     for folder in folders:
         mirror.clear_way(f"{folder}/.")
         (mirror.top / folder).mkdir(exist_ok=True)
+    prefixes, ready = tuple(f"{folder}/" for folder in folders), set()
     for path, theirs in manifest.files.items():
-        if any(is_under(path, folder) for folder in folders):
+        if path.startswith(prefixes):
+            if (parent := path.rpartition("/")[0]) not in ready:
+                mirror.clear_way(path)
+                ready.add(parent)
             _pull_file(visit, mirror, path, theirs)
 
 
 def _pull_file(visit: Visit, mirror: Mirror, path: str, theirs: Version) -> None:
-    mirror.clear_way(path)
     ours, agreed = mirror.version(path), mirror.record.agreed.get(path)
     if ours is None or theirs not in (ours, agreed):
         with replacing(mirror.top / path, theirs.executable) as file:
             visit.download(theirs.digest, file)
+            os.fsync(file.fileno())  # or a power cut could leave an empty file, to be published as a change
             # It is looked at again, since a running job may have written it during the download.
             if os.path.lexists(mirror.top / path):
                 ours = mirror.version(path)
@@ -121,12 +126,21 @@ def _check_name(path: str) -> None:
         raise FilesError(f"The path {path!a} is too long or not UTF-8: rename it, or list it in sync.ignore.")
 
 
+def _untangle(manifest: Manifest) -> None:
+    """A file gives way to a folder of the same name, since no copy could hold both."""
+    parents = {path.rpartition("/")[0] for path in manifest.files}
+    folders = {str(above) for parent in parents for above in PurePosixPath(parent, "file").parents}
+    for path in folders & manifest.files.keys():
+        manifest.files[conflict_path(path, "file")] = manifest.files.pop(path)
+
+
 def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> None:
     """Change the current manifest, and begin again whenever another node has been quicker."""
     give_up_at, pause_s = None, 0.02
     while True:
         base, manifest = visit.manifest(project)
         change(manifest)
+        _untangle(manifest)
         if len(manifest.files) > MAX_SYNCED_FILES:
             raise FilesError(
                 f"Project {project} would have more than {MAX_SYNCED_FILES:,} synced files: "

@@ -109,7 +109,7 @@ def _queue_points(state: State, now: float) -> Iterator[Point]:
     jobs = cpu_millis = gpu_millis = 0
     oldest = now
     for lane in list(state.queue.lanes.values()):
-        for group in list(dict.values(lane)):  # the order does not matter, and sorted values are slow
+        for group in list(lane.values()):
             count, shape = group.count("queued"), group.spec.shape
             if group.spec.max_parallel is not None:
                 count = max(0, min(count, group.spec.max_parallel - group.count("placed")))

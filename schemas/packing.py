@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from rota.schemas.ignoring import Patterns
 
 MAX_CODE_BYTES = 100 * 1024**2
 MAX_CODE_FILES = 100_000
@@ -39,7 +39,7 @@ class _Found(NamedTuple):
     status: os.stat_result
 
 
-_Rules = list[tuple[str, GitIgnoreSpec]]
+_Rules = list[tuple[str, Patterns]]
 """Each folder's patterns, from the outermost in, beside that folder's path within the code."""
 
 
@@ -71,7 +71,7 @@ def _walk(folder: Path, prefix: str, rules: _Rules, ignore_files: Sequence[str])
     for name in sorted(set(os.listdir(folder)) - _NEVER_SHIPPED):
         status = os.lstat(folder / name)
         is_folder = stat.S_ISDIR(status.st_mode)
-        if _is_ignored(prefix + name + "/" * is_folder, rules):
+        if _is_ignored(prefix + name, is_folder, rules):
             continue
         if is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             yield _Found(prefix + name, status)
@@ -79,7 +79,7 @@ def _walk(folder: Path, prefix: str, rules: _Rules, ignore_files: Sequence[str])
             yield from _walk(folder / name, f"{prefix}{name}/", rules, ignore_files)
 
 
-def _read_rules(folder: Path, ignore_files: Sequence[str]) -> GitIgnoreSpec:
+def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
     lines = []
     for path in (folder / name for name in ignore_files):
         if path.is_file():
@@ -87,15 +87,12 @@ def _read_rules(folder: Path, ignore_files: Sequence[str]) -> GitIgnoreSpec:
             if "\0" in text:
                 raise PackingError(f"{path} is not UTF-8 text: save it as UTF-8.")
             lines += text.split("\n")
-    try:
-        return GitIgnoreSpec.from_lines(lines)
-    except ValueError as error:
-        raise PackingError(f"An ignore file in {folder} has a bad pattern ({error}): correct it.") from None
+    return Patterns(lines)
 
 
-def _is_ignored(path: str, rules: _Rules) -> bool:
+def _is_ignored(path: str, is_folder: bool, rules: _Rules) -> bool:
     for prefix, patterns in reversed(rules):
-        verdict = patterns.check_file(path.removeprefix(prefix)).include
+        verdict = patterns.ignore(path.removeprefix(prefix), is_folder)
         if verdict is not None:
             return verdict
     return False

@@ -1,12 +1,10 @@
 """The CPU and memory of a tree of processes.
 
-This reads `/proc` itself: one `stat` file gives all that a process needs, and a pass reads only the
-processes that are new or belong to a rank.
+This reads `/proc` itself: one `stat` file gives all that is needed of a process.
 """
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,7 +20,6 @@ _STILL_RATIO = 0.02
 
 class Process(NamedTuple):
     parent: int
-    session: int
     started: float
     """In seconds since boot. With the pid, it tells one process from another."""
     cpu_seconds: float
@@ -43,35 +40,14 @@ def read_process(pid: int) -> Process | None:
         return None
     return Process(
         parent=int(fields[1]),
-        session=int(fields[3]),
         started=int(fields[19]) / _TICKS_PER_SECOND,
         cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
         resident_bytes=int(fields[21]) * _PAGE_BYTES,
     )
 
 
-class Census:
-    """Whose child each process on the machine was when it was first seen, and in whose session."""
-
-    def __init__(self) -> None:
-        self._known: dict[tuple[str, int], Process | None] = {}
-        self.followers: dict[int, list[int]] = {}
-
-    def refresh(self) -> None:
-        with os.scandir("/proc") as entries:
-            # A pid that is used again has another inode.
-            present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
-        known = self._known
-        self._known = {key: known.get(key) or read_process(int(key[0])) for key in present}
-        self.followers = defaultdict(list)
-        for (name, _), process in self._known.items():
-            if process is not None:
-                for leader in {process.parent, process.session}:
-                    self.followers[leader].append(int(name))
-
-
 class Tree:
-    """One rank's processes. One that is orphaned stays a member."""
+    """One rank's processes, from one reading to the next."""
 
     def __init__(self) -> None:
         self.members: dict[int, Process] = {}
@@ -81,9 +57,9 @@ class Tree:
         self._shared_for: dict[int, Process] = {}
         self._shared_until = 0.0
 
-    def read(self, roots: Iterable[int], census: Census) -> Use:
+    def read(self, pids: Iterable[int]) -> Use:
         now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        before, self.members = self.members, self._find(roots, census)
+        before, self.members = self.members, {pid: found for pid in pids if (found := read_process(pid))}
         if not self.members:
             return Use(None, None)
         spent = _spent(before, self.members)
@@ -92,23 +68,6 @@ class Tree:
         self._read_at = now
         cores = round(spent / span, 3) if span >= _SHORTEST_SPAN_SECONDS else None
         return Use(cores, self._memory_bytes(now))
-
-    def _find(self, roots: Iterable[int], census: Census) -> dict[int, Process]:
-        found: dict[int, Process] = {}
-        waiting = [*roots, *self.members]
-        seen = set()
-        while waiting:
-            pid = waiting.pop()
-            if pid in seen:
-                continue
-            seen.add(pid)
-            process, earlier = read_process(pid), self.members.get(pid)
-            if process is not None:
-                if earlier is not None and earlier.started != process.started:
-                    continue
-                found[pid] = process
-            waiting += census.followers.get(pid, ())
-        return found
 
     def _memory_bytes(self, now: float) -> int:
         """Resident memory, with each page that several processes share counted once."""

@@ -66,7 +66,7 @@ class Telemetry:
         keys = (key for partition in self.partitions for key in self._nodes.get(partition, ()))
         return [value for key in keys if (value := self._table.data.get(key))]
 
-    def _assigned(self, topics: set[str]) -> None:
+    def _assigned(self, topics: set[str] | None) -> None:
         held = self._app.consumer.assignment() if topics else ()
         self.partitions = {partition.partition for partition in held if partition.topic == self._topic}
 

@@ -4,8 +4,7 @@ import json
 import re
 import subprocess
 import time
-import urllib.parse
-import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,9 @@ from rota.schemas.reports import Hello, TaskStarted
 from rota.streams.kafka.topics import RESOURCES
 from tests.support.core import inventory
 from tests.support.processors import Bench, StandInNode
+from tests.support.prometheus import Prometheus
 from tests.support.telemetry import sample
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 COMPOSE = Path(__file__).parents[2] / "compose"
 CONFIG = COMPOSE / "prometheus" / "prometheus.yml"
@@ -28,75 +28,34 @@ DASHBOARD = json.loads((COMPOSE / "grafana" / "dashboards" / "rota.json").read_t
 PANEL_QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
 
 
-class Prometheus:
-    """The shipped configuration, with the test's processor for a target and a short interval."""
-
-    def __init__(self, folder, target_port):
-        config = yaml.safe_load(CONFIG.read_text())
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        config["rule_files"] = [str(ALERTS)]
-        for job in config["scrape_configs"]:
-            del job["dns_sd_configs"]
-            job["static_configs"] = [{"targets": [f"127.0.0.1:{target_port}"]}]
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        self.address = f"127.0.0.1:{free_port()}"
-        flags = [
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=tsdb",
-            f"--web.listen-address={self.address}",
-        ]
-        with (folder / "prometheus.log").open("w") as log:
-            self.process = subprocess.Popen(["prometheus", *flags], cwd=folder, stderr=log)
-
-    def ask(self, route, **query):
-        with urllib.request.urlopen(
-            f"http://{self.address}/api/v1/{route}?{urllib.parse.urlencode(query)}"
-        ) as answer:
-            return json.load(answer)["data"]
-
-    def values(self, query):
-        query = query.replace("$__rate_interval", "1m").replace("$node", ".*")
-        return [float(row["value"][1]) for row in self.ask("query", query=query)["result"]]
-
-    def has_scraped_twice(self):
-        try:
-            return self.values("count_over_time(rota_gpu_held_idle_seconds[1m]) > 1")
-        except OSError:
-            return False
-
-
 @pytest.fixture(scope="module")
 def watched(broker, tmp_path_factory):
     """Two of five one-GPU jobs run on a node with two GPUs, and one of them leaves its GPU idle."""
     folder = tmp_path_factory.mktemp("prometheus")
-    with Bench(broker.fresh(), folder) as bench:
-        processor = bench.processor(unreachable_seconds=250, lost_seconds=300)
-        prometheus = Prometheus(folder, processor.settings.metrics_port)
-        node = StandInNode(bench.kafka, bench.commander)
-        try:
-            processor.wait_until_leading()
-            node._hello = Hello("nonce", records.PROTOCOL, 1, inventory(cpus=8, gpus=2))
-            node.join()
-            job = {"command": "true", "count": 5, "gpus": 1, "memory": "1G", "estimate": "1h"}
-            bench.commander.ask(
-                Submit(loader.from_json(codec.encode({"deadline": "90m", "jobs": {"train": job}})))
-            )
-            until(lambda: len(node.starts()) == 2)
-            node.report(*(TaskStarted(start.job, 1, 0, 0) for start in node.starts()))
-            reading = sample(
-                node.name, [0.75, 0.0], {start.job: start.gpus for start in node.starts()}, 600.0
-            )
+    config = yaml.safe_load(CONFIG.read_text()) | {"rule_files": [str(ALERTS)]}
+    with Bench(broker.fresh(), folder) as bench, closing(StandInNode(bench.kafka, bench.commander)) as node:
+        processor = bench.processor(unreachable_seconds=250, lost_seconds=300).wait_until_leading()
+        with Prometheus(folder, processor.settings.metrics_port, config) as prometheus:
+            reading = codec.encode(start_work(bench, node))
 
-            def scraped():
-                bench.commander.producer.send(RESOURCES, codec.encode(reading), key=node.name)
-                return prometheus.has_scraped_twice()
+            def has_idled():
+                bench.commander.producer.send(RESOURCES, reading, key=node.name)
+                return re.search(r"^rota_gpu_held_idle_seconds\S+ (?!0\.0$)", processor.get("/metrics"), re.M)
 
-            until(scraped, interval=0.25)
+            until(has_idled)
+            prometheus.until("count_over_time((rota_gpu_held_idle_seconds > 0)[1m:1s]) > 1")
             yield processor, prometheus
-        finally:
-            node.close()
-            prometheus.process.kill()
-            prometheus.process.wait()
+
+
+def start_work(bench, node):
+    """Gives the node's sample."""
+    node._hello = Hello("nonce", records.PROTOCOL, 1, inventory(cpus=8, gpus=2))
+    node.join()
+    job = {"command": "true", "count": 5, "gpus": 1, "memory": "1G", "estimate": "1h"}
+    bench.commander.ask(Submit(loader.from_json(codec.encode({"deadline": "90m", "jobs": {"train": job}}))))
+    until(lambda: len(node.starts()) == 2)
+    node.report(*(TaskStarted(start.job, 1, 0, 0) for start in node.starts()))
+    return sample(node.name, [0.75, 0.0], {start.job: start.gpus for start in node.starts()}, 600.0)
 
 
 def promtool(*arguments, input=None):
@@ -135,7 +94,15 @@ def test_the_gauges_say_what_the_cluster_is_doing(watched):
 
 
 def test_every_query_of_the_dashboard_has_an_answer(watched):
-    assert [query for query in PANEL_QUERIES if not watched[1].values(query)] == []
+    queries = [query.replace("$__rate_interval", "1m").replace("$node", ".*") for query in PANEL_QUERIES]
+    assert [query for query in queries if not watched[1].values(query)] == []
+
+
+def test_the_page_on_monitoring_lists_every_series(watched):
+    page = (COMPOSE.parent / "docs" / "monitoring.md").read_text()
+    names = re.findall(r"^# TYPE (rota_\w+)", watched[0].get("/metrics"), re.M)
+    assert [name for name in names if f"`{name}`" not in page and not name.endswith("_created")] == []
+    assert [rule["alert"] for rule in RULES if f"`{rule['alert']}`" not in page] == []
 
 
 def test_every_alert_is_evaluated_on_series_that_exist(watched):

@@ -1,0 +1,97 @@
+"""Does one processor keep up with the readings of 1,000 nodes, while it leads and is scraped?"""
+
+import argparse
+import tempfile
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+
+from rota.schemas import codec
+from rota.schemas.commands import SetPolicy
+from rota.schemas.policy import CLUSTER, Policy
+from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.topics import RESOURCES
+from tests.support.brokers import Brokers
+from tests.support.processors import Bench
+from tests.support.telemetry import sample, scrape, total
+from tests.support.waiting import until
+
+INTERVAL_S = 2.0
+SCRAPE_EVERY_S = 15.0
+
+
+def send_samples(kafka, nodes, gpus, seconds):
+    """Each node in turn, spread evenly over the interval. Half of the GPUs are idle. Gives the count."""
+    loads = [0.9 * (index % 2) for index in range(gpus)]
+    held = {f"1/train.{index}": [index] for index in range(gpus)}
+    values = [(f"n{number}", codec.encode(sample(f"n{number}", loads, held))) for number in range(nodes)]
+    count, began = int(seconds / INTERVAL_S) * nodes, time.monotonic()
+    with Producer(kafka) as producer:
+        for sent in range(count):
+            time.sleep(max(0.0, began + sent * INTERVAL_S / nodes - time.monotonic()))
+            node, value = values[sent % nodes]
+            producer.send(RESOURCES, value, key=node)
+        producer.flush(30)
+    return count
+
+
+def keep_timing(action, every_s, stop, timings):
+    while not stop.wait(every_s):
+        began = time.perf_counter()
+        action()
+        timings.append(time.perf_counter() - began)
+
+
+def measure(bench, arguments):
+    processor = bench.processor().wait_until_leading()
+    url = f"http://127.0.0.1:{processor.settings.metrics_port}/metrics"
+    until(lambda: total(scrape(url), "rota_telemetry_partitions"))
+    process, stop, scrapes, commands = psutil.Process(processor.process.pid), threading.Event(), [], []
+    chores = [
+        (lambda: urllib.request.urlopen(url).read(), SCRAPE_EVERY_S, stop, scrapes),
+        (lambda: bench.commander.ask(SetPolicy(CLUSTER, Policy(weight=1.0))), 0.1, stop, commands),
+    ]
+    threads = [threading.Thread(target=keep_timing, args=chore) for chore in chores]
+    for thread in threads:
+        thread.start()
+    cpu_before, began = sum(process.cpu_times()[:2]), time.monotonic()
+    sent = send_samples(bench.kafka, arguments.nodes, arguments.gpus, arguments.seconds)
+    cores = (sum(process.cpu_times()[:2]) - cpu_before) / (time.monotonic() - began)
+    stop.set()
+    for thread in threads:
+        thread.join()
+    shown = until(lambda: total(rows := scrape(url), "rota_telemetry_samples_total") >= sent and rows)
+
+    commands.sort()
+    print(
+        f"{arguments.nodes:,} nodes with {arguments.gpus} GPUs and ranks each: {sent:,} samples, all folded"
+    )
+    print(
+        f"lag of the last sample  {total(shown, 'rota_telemetry_lag_seconds'):.3f} s  (target: under {INTERVAL_S:g} s)"
+    )
+    print(f"processor               {cores:.0%} of a core, {process.memory_info().rss >> 20} MB")
+    print(f"slowest scrape          {max(scrapes, default=0):.2f} s for {len(shown):,} series")
+    print(
+        f"a command meanwhile     {commands[len(commands) // 2] * 1e3:.0f} ms median, {commands[-1] * 1e3:.0f} ms worst"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--gpus", type=int, default=8)
+    parser.add_argument("--seconds", type=float, default=34, help="at least 16, to include a scrape")
+    arguments = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Brokers(Path(folder)) as broker,
+        Bench(broker.fresh(), Path(folder)) as bench,
+    ):
+        measure(bench, arguments)
+
+
+if __name__ == "__main__":
+    main()
