@@ -8,6 +8,7 @@ import click
 from rota.cli import errors, words
 from rota.cli.options import filter_options, ref_argument
 from rota.cli.output import json_option, paint, print_json, safe, say, shorten
+from rota.schemas.ids import JOB_STATES
 from rota.schemas.views import Event
 from rota.sdk.client import Client
 
@@ -21,7 +22,7 @@ _COUNTS = {"count", "rank_count", "group_count", "job_count", "attempt"}
 @click.option("--follow", "-f", is_flag=True, help="Go on until Ctrl-C.")
 @click.option("--from", "start", type=click.IntRange(0), metavar="POSITION", help="From this position on.")
 @click.option("--type", metavar="TYPE", help="Only of this type, such as attempt.started.")
-@filter_options
+@filter_options(JOB_STATES)
 @json_option
 def events(ref: str | None, as_json: bool, **query: Any) -> None:
     """Print the public events, oldest first: who did what, where and when.

@@ -1,11 +1,12 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, get_args
 
 import click
 from click.core import Context, Parameter
 
+from rota.schemas.ids import ExperimentState
 from rota.schemas.units import parse_duration
 from rota.sdk.client import Client
 from rota.sdk.errors import RotaError
@@ -57,18 +58,28 @@ since_option = click.option("--since", metavar="TIME", help="From this time, or 
 until_option = click.option("--until", metavar="TIME", help="Up to this time, or this long ago.")
 
 
-def filter_options(command: F) -> F:
+def filter_options(states: Sequence[str] = get_args(ExperimentState)) -> Callable[[F], F]:
     """The keys of `rota.sdk.client.Filters`."""
-    for option in (
-        click.option("--node", metavar="NAME", help="Only on this node.", shell_complete=complete_node),
-        click.option("--state", metavar="STATE", help="Only in this state, such as running or failed."),
-        click.option("--project", metavar="NAME", help="Only of this project."),
-        click.option("--user", metavar="NAME", help="Only of this user."),
-        until_option,
+    options = (
         since_option,
-    ):
-        command = option(command)
-    return command
+        until_option,
+        click.option("--user", metavar="NAME", help="Only of this user."),
+        click.option("--project", metavar="NAME", help="Only of this project."),
+        click.option(
+            "--state",
+            type=click.Choice(states),
+            metavar="STATE",
+            help=f"Only {', '.join(states[:-1])} or {states[-1]}.",
+        ),
+        click.option("--node", metavar="NAME", help="Only on this node.", shell_complete=complete_node),
+    )
+
+    def add_options(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_options
 
 
 def pair(text: str, example: str) -> tuple[str, str]:

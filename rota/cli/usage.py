@@ -15,7 +15,7 @@ _COLUMNS = ("attempts", "cpu_hours", "cpu_hours_used", "gpu_hours", "gpu_hours_u
 
 @click.command()
 @click.option("--by", type=click.Choice(["user", "project"]), default="user", help="One row for each.")
-@filter_options
+@filter_options()
 @csv_option
 @json_option
 def usage(by: Literal["user", "project"], as_csv: bool, as_json: bool, **filters: Any) -> None:

@@ -114,7 +114,7 @@ def _progress(client: Client, ref: str, summary: views.ExperimentSummary) -> lis
         running = list(client.jobs(ref, state="running", limit=RUNNING_SHOWN))
         few = len(found.groups) <= GROUPS_SHOWN
         lines += _bars(
-            {group.name: group.counts for group in found.groups} if few else {"jobs": found.counts}
+            {group.name: group.counts for group in found.groups} if few else {"jobs": found.counts}, running
         )
     if running:
         lines += ["", *table([""] * 7, map(job_row, running))]

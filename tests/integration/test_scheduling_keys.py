@@ -129,8 +129,10 @@ def test_a_server_is_found_at_its_port(client):
     server = f"exec {sys.executable} -m http.server --bind 127.0.0.1 $ROTA_PORT_WEB"
     ref = f"{submit(client, j={'command': f'echo hi > page; {server}', 'ports': ['web']})}/j"
     printed(client, ref, "Serving")
-    address = until(lambda: client.job(ref).ports.get("web"))
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/page") as page:
+    port = until(lambda: client.job(ref).ports.get("web")).rpartition(":")[2]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://127.0.0.1:{port}/page"
+    ) as page:
         assert page.read() == b"hi\n"
 
 
