@@ -20,7 +20,6 @@ from rota.schemas.settings.up import BrokerSettings, UpSettings
 from rota.schemas.views import Changed, ExperimentSummary
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
-from rota.sdk.login import login_file, read_login
 
 PROCESSES = ("kafka", "processor", "gateway", "agent")
 ROLES = [settings for settings in CLASSES.values() if settings is not BrokerSettings]
@@ -134,12 +133,12 @@ def _check_before_starting(flags: dict[str, Any]) -> None:
 
 
 def _own_client() -> Client:
-    """For this home's cluster, whatever ROTA_URL says."""
-    saved = read_login(login_file())
+    """For this home's cluster, whatever ROTA_URL and client.json say."""
     run = Home().last_run()
-    if saved is None or run is None or saved.url != run.url:
-        raise Failure(f"{login_file()} does not name this home's cluster; run `rota down` and `rota up`.")
-    return Client(saved.url, saved.token, authority=saved.authority)
+    if run is None:
+        raise Failure("Rota is still starting; try again in a moment.", UNREACHABLE)
+    authority = run.shared["agent"].get("ROTA_GATEWAY_AUTHORITY")
+    return Client(run.url, run.shared["server"]["ROTA_ADMIN_TOKEN"], authority=authority)
 
 
 def _announce(as_json: bool, how_to_stop: str) -> None:

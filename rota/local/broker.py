@@ -92,6 +92,10 @@ class Broker:
 
     def prepare(self, distribution: Distribution) -> list[str]:
         """Write the configuration, format the storage if it is new, and return the command that starts it."""
+        if "," in str(self.folder):
+            raise LocalError(
+                f"Kafka would take the comma in {self.folder} for a list; choose a path without one."
+            )
         config = self.folder / "server.properties"
         lines = [f"{key}={value}".replace("\\", "\\\\") for key, value in self._properties().items()]
         # Kafka reads this file as Latin-1, so a path in another script has to be escaped.

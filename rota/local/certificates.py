@@ -1,5 +1,6 @@
 """The certificate that Kafka and the gateway show off loopback: from the home's own authority, or the user's."""
 
+import contextlib
 import ipaddress
 import ssl
 from collections.abc import Iterable
@@ -57,7 +58,7 @@ def issue(folder: Path, hosts: Iterable[str]) -> Identity:
     return Identity(folder / "server.pem", folder / "authority.pem")
 
 
-def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None) -> Identity:
+def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None, host: str) -> Identity:
     """The user's own certificate, checked, and put in the one form that Kafka reads."""
     try:
         private = serialization.load_pem_private_key(key.read_bytes(), password=None)
@@ -69,13 +70,34 @@ def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None) ->
         ) from None
     if private.public_key() != chain[0].public_key():
         raise LocalError(f"{key} is not the key of {certificate}; give the pair that belongs together.")
-    if authority:
-        try:
-            ssl.create_default_context(cafile=authority)
-        except OSError:
-            raise LocalError(f"{authority} holds no certificate; set tls_authority to a PEM file.") from None
     write_private(folder / "server.pem", _key_text(private) + "".join(map(_text, chain)))
-    return Identity(folder / "server.pem", authority)
+    identity = Identity(folder / "server.pem", authority)
+    try:
+        _shake_hands(identity, host)
+    except ssl.SSLCertVerificationError as error:
+        raise LocalError(
+            f"Nobody would trust {certificate} for {host} ({error.verify_message.rstrip('.')}); "
+            "give --advertise a name that it lists, and --tls-authority the authority that signed it."
+        ) from None
+    return identity
+
+
+def _shake_hands(identity: Identity, host: str) -> None:
+    """Meet the certificate as a client will, in memory."""
+    try:
+        trusting = ssl.create_default_context(cafile=identity.authority)
+    except OSError:
+        raise LocalError(
+            f"{identity.authority} holds no certificate; set tls_authority to a PEM file."
+        ) from None
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(identity.bundle)
+    to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = trusting.wrap_bio(to_client, to_server, server_hostname=host)
+    server = serving.wrap_bio(to_server, to_client, server_side=True)
+    for side in (client, server, client):  # a hello, the certificate, and its check
+        with contextlib.suppress(ssl.SSLWantReadError):
+            side.do_handshake()
 
 
 def _authority(folder: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:

@@ -28,7 +28,7 @@ from rota.schemas.settings.catalog import by_key
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.load import to_environment
 from rota.sdk.errors import Refused
-from rota.sdk.login import save_login
+from rota.sdk.login import login_file, read_login, save_login
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.topics import ensure_topics
 
@@ -50,14 +50,15 @@ class LocalCluster:
         self._children: dict[str, Child] = {}
         self._readiness = Readiness(layout, datetime.now(UTC))
         self._recording = threading.Lock()
+        self._last_run = home.last_run()
         self._run = Run(
             uuid.uuid4().hex, layout.url, layout.ports, _shared(layout), layout.broker is not None
         )
 
     def keep_last_run(self) -> None:
         """Record only processes, so that what the last `rota up` chose still stands afterwards."""
-        if last := self._home.last_run():
-            self._run = replace(last, id=self._run.id, processes={})
+        if self._last_run:
+            self._run = replace(self._last_run, id=self._run.id, processes={})
 
     def start_kafka(self) -> None:
         """Return when Kafka answers."""
@@ -77,6 +78,8 @@ class LocalCluster:
         }
         if layout.with_agent:
             roles["agent"] = to_environment(layout.agent_kafka, layout.agent)
+        if self._last_run and self._last_run.url.startswith("https") and not layout.url.startswith("https"):
+            self._say("Without --listen, which the last start had, other machines cannot reach this one")
         self._say("Starting the " + ", ".join(roles))
         for role, variables in roles.items():
             self._spawn(role, [sys.executable, "-P", "-m", "rota", role], variables)
@@ -84,7 +87,7 @@ class LocalCluster:
         self._wait_for("gateway", self._gateway_ready)
         if layout.with_agent:
             self._wait_for("agent", self._readiness.agent)
-        save_login(layout.login)
+        self._point_commands_here()
         for child in self._children.values():
             child.keep_running()
 
@@ -105,6 +108,15 @@ class LocalCluster:
         self._say("Starting Kafka")
         self._spawn("kafka", broker.prepare(distribution), {})
         self._wait_for("kafka", self._readiness.kafka)
+
+    def _point_commands_here(self) -> None:
+        """A login to another cluster is set aside, since its token may exist nowhere else."""
+        with contextlib.suppress(Refused):  # a damaged file
+            saved = read_login(login_file())
+            if saved and saved.url != self.layout.url and saved.token != self.layout.gateway.admin_token:
+                kept = login_file().replace(login_file().with_name("client.previous.json"))
+                self._say(f"Commands now use this cluster; your login to {saved.url} is kept in {kept}")
+        save_login(self.layout.login)
 
     def _gateway_ready(self) -> bool:
         try:

@@ -62,6 +62,8 @@ def _main() -> None:
             cluster.serve()
     except tuple(_REFUSALS.values()) as error:
         _tell(type(error).__name__, str(error))
+    except OSError as error:
+        _tell(LocalError.__name__, f"{error}; check the disk and its permissions.")
     except KeyboardInterrupt:
         logging.info("Stopped")
 

@@ -133,11 +133,11 @@ def plan(home: Home, flags: Mapping[str, Any]) -> Layout:
 def _refuse_another_journal(home: Home, kafka: KafkaSettings) -> None:
     """Forgetting `--kafka` once would start an empty cluster, whose agent ends the real one's tasks."""
     last = home.last_run()
-    if last and not last.embedded and not kafka.servers and not (home.kafka / "data").exists():
+    if last and not last.embedded and not kafka.servers:
         servers = last.shared["server"]["ROTA_KAFKA"]
         raise LocalError(
             f"The history of {home.folder} is in the Kafka at {servers}; give --kafka again "
-            "(or put it in rota.toml), or set another ROTA_HOME for a new cluster."
+            "(or put it in rota.toml), or use another ROTA_HOME for a new cluster."
         )
 
 
@@ -170,10 +170,14 @@ def _identity(
 ) -> tuple[Path | None, Path | None]:
     if up.listen is None and gateway.tls_certificate is None:
         return None, None
+    try:
+        socket.getaddrinfo(host, None)
+    except (socket.gaierror, UnicodeError):
+        raise LocalError(f"The name {host} is not known on this machine; give --advertise another.") from None
     from rota.local import certificates  # cryptography costs 10 MB that a loopback cluster can do without
 
     if gateway.tls_certificate and gateway.tls_key:
-        return certificates.adopt(home.tls, gateway.tls_certificate, gateway.tls_key, up.tls_authority)
+        return certificates.adopt(home.tls, gateway.tls_certificate, gateway.tls_key, up.tls_authority, host)
     return certificates.issue(home.tls, [host, "localhost", LOOPBACK, *_own_addresses()])
 
 

@@ -1,5 +1,6 @@
 """A node's side of joining: trade a token for credentials once, and keep them."""
 
+import contextlib
 import hashlib
 from pathlib import Path
 
@@ -7,9 +8,11 @@ from msgspec import Struct
 
 from rota.local.errors import LocalError
 from rota.local.files import fetch, store, write_private
+from rota.local.trust import is_trusted
 from rota.schemas import codec
 from rota.schemas.join import Invitation, Membership, read_token
 from rota.schemas.records import PROTOCOL
+from rota.sdk.errors import Unreachable
 from rota.sdk.login import Login
 from rota.sdk.transport import Transport
 
@@ -47,6 +50,16 @@ def _trade(invitation: Invitation) -> Membership:
     gateway = Transport(Login(invitation.url, invitation.secret, invitation.authority))
     try:
         membership = gateway.call("POST", "/v1/join", Membership)
+    except Unreachable as error:
+        url = gateway.urls[0]
+        with contextlib.suppress(Unreachable):
+            if url.startswith("https") and not is_trusted(url, invitation.authority):
+                raise LocalError(
+                    f"The certificate of {url} is not the one that the join token pins; "
+                    "make a new token with `rota join-token`, and check that no other server has that address."
+                ) from None
+        cause = str(error).partition(";")[0]
+        raise Unreachable(f"{cause}; check the network, and that it was started with --listen.") from None
     finally:
         gateway.close()
     if membership.protocol != PROTOCOL:

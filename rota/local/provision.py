@@ -33,6 +33,7 @@ def write_home(home: Home, brokers: str, gateways: str, blobs: str) -> str:
             f"{home.folder} holds the history of `rota up`; provision a new ROTA_HOME, "
             "and move the history with `rota backup` and `rota restore`."
         )
+    load(GatewaySettings, {"blobs": blobs})
     secrets = home.secrets()
     identity = certificates.issue(home.tls, [*(host for host, _ in taken), "localhost"])
     settings = {

@@ -1,16 +1,12 @@
 """Ask each role of a starting cluster whether it is ready."""
 
-import socket
-import ssl
 from datetime import datetime
-from urllib.parse import urlsplit
 
-from rota.local.errors import LocalError
 from rota.local.layout import Layout
 from rota.local.ports import address
 from rota.sdk.errors import Unreachable
 from rota.sdk.login import Login
-from rota.sdk.transport import CONNECT_SECONDS, Transport
+from rota.sdk.transport import Transport
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable
 
@@ -34,8 +30,6 @@ class Readiness:
 
     def gateway(self) -> bool:
         """Raises `Refused` if it does not know the admin's token."""
-        if self._layout.gateway.tls_certificate:
-            self._check_certificate()
         return _answers(self._gateway, "/readyz") and _answers(self._gateway, "/v1/status")
 
     def agent(self) -> bool:
@@ -47,21 +41,6 @@ class Readiness:
             )
         except Unreachable:
             return False
-
-    def _check_certificate(self) -> None:
-        url = urlsplit(self._layout.url)
-        try:
-            with socket.create_connection((url.hostname, url.port or 0), CONNECT_SECONDS) as connection:
-                self._gateway.tls.wrap_socket(connection, server_hostname=url.hostname).close()
-        except ssl.SSLCertVerificationError as error:
-            raise LocalError(
-                f"Nobody would trust the certificate at {self._layout.url} ({error.verify_message.rstrip('.')}); "
-                "give --advertise a name that it lists, and --tls-authority the authority that signed it."
-            ) from None
-        except socket.gaierror:
-            raise LocalError(f"The name {url.hostname} is not known; give --advertise another.") from None
-        except OSError:
-            return  # not listening yet
 
 
 def _answers(server: Transport, path: str) -> bool:

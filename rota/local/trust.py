@@ -14,10 +14,10 @@ def fingerprint(pem: str) -> str:
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first)).hexdigest()
 
 
-def is_trusted(url: str) -> bool:
-    """Whether the system's authorities vouch for it."""
+def is_trusted(url: str, authority: str | None = None) -> bool:
+    """Whether this PEM vouches for a gateway, or else the system's authorities."""
     try:
-        _handshake(url, ssl.create_default_context())
+        _handshake(url, ssl.create_default_context(cadata=authority))
     except ssl.SSLCertVerificationError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Someone else's Kafka, with TLS and SCRAM, for Faust and confluent-kafka alike."""
+"""Someone else's Kafka, with TLS and SCRAM, for Faust and confluent-kafka alike. test_compose.py has TLS and PLAIN."""
 
 import pytest
 from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
@@ -45,11 +45,9 @@ def accepts(kafka):
         return None
 
 
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
 def test_a_job_runs_over_tls_with(theirs, tmp_path, mechanism):
-    kafka = replace(theirs, prefix=mechanism.lower(), mechanism=mechanism)
-    if mechanism != "PLAIN":
-        kafka = replace(kafka, user="team", password=PASSWORD)
+    kafka = replace(theirs, prefix=mechanism.lower(), mechanism=mechanism, user="team", password=PASSWORD)
     until(lambda: accepts(kafka))
     with Cluster(tmp_path, env=to_environment(kafka)) as cluster:
         submitted = cluster.client.submit({"jobs": {"main": {"command": "echo through"}}})

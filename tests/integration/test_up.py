@@ -154,9 +154,11 @@ def test_history_and_running_tasks_outlive_down(own):
     assert running.logs("main") == b"before\nafter\n"
 
 
-def test_a_killed_supervisor_leaves_a_home_that_up_and_down_recover(own):
+def test_a_killed_supervisor_leaves_a_home_that_up_and_down_recover(start_cluster):
+    own = start_cluster()
+
     def kill_supervisor():
-        pids = list(own.json("status")["processes"].values())
+        pids = list(filter(None, own.json("status")["processes"].values()))
         supervisor = psutil.Process(pids[0]).ppid()
         os.kill(supervisor, signal.SIGKILL)
         until(lambda: not lives(supervisor))
@@ -169,8 +171,11 @@ def test_a_killed_supervisor_leaves_a_home_that_up_and_down_recover(own):
     assert own.client.job(f"{running}/main").state == "running"
 
     assert own.json("down", "--cancel") == {"stopped": True, "cancelled": [running.id]}
+    elsewhere = '{"url": "https://elsewhere.invalid", "token": "mine"}'
+    (own.home / "client.json").write_text(elsewhere)
     own.up()
     assert own.client.experiment(running.id).state == "cancelled"
+    assert (own.home / "client.previous.json").read_text() == elsewhere
 
     orphans = kill_supervisor()
     assert own.json("down")["stopped"]
