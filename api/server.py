@@ -37,7 +37,7 @@ def run(kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings | No
     """Serve until SIGTERM or SIGINT. Raises CannotStart, KafkaProblem or DamagedJournal."""
     folder = settings.gateway_dir or home_folder() / "gateway"
     _check_tls(settings)
-    _allow_many_files()
+    allow_many_files()
     with _own(folder), _listen(settings) as listener:
         uvloop.run(_serve(Gateway(kafka, settings, join or JoinSettings(), folder), listener))
 
@@ -139,7 +139,7 @@ def _is_loopback(address: str) -> bool:
         return address == "localhost"
 
 
-def _allow_many_files() -> None:
+def allow_many_files() -> None:
     """Each client is an open file, and the usual soft limit is 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):

@@ -1,6 +1,5 @@
 """Tokens, browser sessions and policy."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -10,26 +9,16 @@ from rota.api import auth
 from rota.api.call import Call
 from rota.api.problems import Problem
 from rota.api.routing import Routes
+from rota.scheduler.policy_text import read_value
 from rota.schemas import codec, commands, views
 from rota.schemas.bounds import Name
 from rota.schemas.ids import Role
 from rota.schemas.policy import CLUSTER, Actor, Policy, Token, project_scope, user_scope
-from rota.schemas.units import parse_duration, parse_size, quote
 
 routes = Routes()
 
 MAX_PROJECTS = 100
 SESSION_SECONDS = 30 * 86_400
-
-_POLICY_READERS: dict[str, tuple[Callable[[str], float], str]] = {
-    "weight": (float, "a number from 0.000001 to 1000000"),
-    "max_gpus": (float, "a number that is not negative"),
-    "max_cpus": (float, "a number that is not negative"),
-    "max_priority": (int, "a whole number"),
-    "default_time_limit": (parse_duration, "a duration such as 15m, 1h30m or 2d"),
-    "max_time_limit": (parse_duration, "a duration such as 15m, 1h30m or 2d"),
-    "default_memory": (parse_size, "a size such as 512M or 8G"),
-}
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
@@ -135,14 +124,7 @@ async def set_policy(call: Call, body: PolicyChange) -> views.Changed:
 
 
 def _policy_value(key: str, typed: str | float | None) -> float | None:
-    if key not in _POLICY_READERS:
-        raise Problem(422, f"{quote(key)} is not a policy key; they are {', '.join(_POLICY_READERS)}.")
-    if typed is None:
-        return None
-    read, form = _POLICY_READERS[key]
     try:
-        value = read(str(typed))
-        codec.from_document({key: value}, Policy)
-    except ValueError:
-        raise Problem(422, f"{key} cannot be {quote(str(typed))}; give {form}.") from None
-    return value
+        return None if typed is None and key in Policy.__struct_fields__ else read_value(key, str(typed))
+    except ValueError as error:
+        raise Problem(422, str(error)) from None

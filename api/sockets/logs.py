@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rota.api import signals
 from rota.api.feeds import TooSlow
@@ -24,6 +24,23 @@ MAX_OPEN_JOBS = 100_000
 """Jobs whose output is not yet all sent. A client that lets more pile up is closed."""
 _JOBS_AT_ONCE = 256
 
+Render = Callable[[LogReader, int, bytes], str]
+"""The message for some bytes of a log, which begin at that offset."""
+
+
+def _message(reader: LogReader, offset: int, data: bytes) -> str:
+    try:
+        content = {"text": data.decode()}
+    except UnicodeDecodeError as error:
+        if error.reason == "unexpected end of data" and error.start:  # the rest of the character comes next
+            reader.offset -= len(data) - error.start
+            content = {"text": data[: error.start].decode()}
+        else:
+            content = {"base64": base64.b64encode(data).decode()}
+    record = reader.record
+    where = {"job": f"{record.experiment}/{reader.job}", "attempt": record.number, "rank": reader.rank}
+    return text_of({"type": "log", **where, "offset": offset, "next": reader.offset, **content})
+
 
 @routes.socket(f"{REF}/logs")
 async def follow_logs(socket: Socket, query: LogsQuery) -> None:
@@ -32,10 +49,16 @@ async def follow_logs(socket: Socket, query: LogsQuery) -> None:
     Each message is `{type: "log", job, attempt, rank, offset, next, text | base64}`. To resume one rank,
     give its `attempt`, its `rank`, and the last `next` as `offset`.
     """
-    gateway, ref = socket.gateway, await socket.ref()
+    state = await send_logs(socket, await socket.ref(), query)
+    await socket.send(text_of({"type": "end", "state": state}))
+
+
+async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render = _message) -> str:
+    """Send output until there will be no more, and return the state in which the work ended."""
+    gateway = socket.gateway
     experiment = gateway.present().experiment(ref.experiment)
     require_logs(gateway, experiment.id)
-    follower = _Follower(socket, ref, query)
+    follower = _Follower(socket, ref, query, render)
     follower.check()
     gateway.viewings.record(socket.actor, ref, experiment.spec.project, "logs")
     with (
@@ -44,13 +67,14 @@ async def follow_logs(socket: Socket, query: LogsQuery) -> None:
     ):
         await socket.accept()
         await follower.send_backlog()
-        await socket.send(text_of({"type": "end", "state": await follower.send_until_ended()}))
+        return await follower.send_until_ended()
 
 
 class _Follower:
     """It reads the files at its client's pace, so nothing queues up for a slow one."""
 
-    def __init__(self, socket: Socket, ref: Ref, query: LogsQuery) -> None:
+    def __init__(self, socket: Socket, ref: Ref, query: LogsQuery, render: Render) -> None:
+        self._render = render
         self._socket, self._gateway, self._ref, self._query = socket, socket.gateway, ref, query
         self._began = socket.gateway.state.position
         self._open: dict[str, list[LogReader]] = {}
@@ -58,14 +82,14 @@ class _Follower:
         self._due: dict[str, None] = {}
         self._woken = asyncio.Event()
         self._turns = Turns()
+        self._single = single_job(socket.gateway.present().experiment(ref.experiment), ref)
         self._wanted_attempt: AttemptRecord | None = None
 
     def check(self) -> None:
         """Refuse an attempt or a rank that one job will never have."""
         moment, query = self._gateway.present(), self._query
         experiment = moment.experiment(self._ref.experiment)
-        self._single = job = single_job(experiment, self._ref)
-        if job:
+        if job := self._single:
             records = moment.attempts(job[0], job[1], job[1] + 1).get(job[1], [])
             if record := choose_attempt(records, query.attempt):
                 require_rank(str(self._ref), record, query.rank or 0)
@@ -151,7 +175,7 @@ class _Follower:
         for reader in list(readers):
             end = reader.end  # so that a job that never stops writing takes turns with the others
             while (offset := reader.offset) < end and (data := reader.read(end)):
-                await self._socket.send(_message(reader, offset, data))
+                await self._socket.send(self._render(reader, offset, data))
                 await self._turns.share()
             if reader.finished:
                 readers.remove(reader)
@@ -160,17 +184,3 @@ class _Follower:
         if not readers:
             self._open.pop(name, None)
         return on_time
-
-
-def _message(reader: LogReader, offset: int, data: bytes) -> str:
-    try:
-        content = {"text": data.decode()}
-    except UnicodeDecodeError as error:
-        if error.reason == "unexpected end of data" and error.start:  # the rest of the character comes next
-            reader.offset -= len(data) - error.start
-            content = {"text": data[: error.start].decode()}
-        else:
-            content = {"base64": base64.b64encode(data).decode()}
-    record = reader.record
-    where = {"job": f"{record.experiment}/{reader.job}", "attempt": record.number, "rank": reader.rank}
-    return text_of({"type": "log", **where, "offset": offset, "next": reader.offset, **content})

@@ -1,7 +1,6 @@
 """Commands: decided once whatever is repeated, by one gateway or by two."""
 
 import asyncio
-import hashlib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,10 +59,10 @@ def test_one_key_makes_one_experiment_through_any_gateway(both):
 def test_what_one_gateway_takes_the_other_serves_at_once(both, tmp_path):
     first, second = both
     (tmp_path / "hello.txt").write_text("from shipped code\n")
-    digest, data = pack_code(tmp_path)
+    digest, data, _ = pack_code(tmp_path)
     document = {"jobs": {"main": {"command": "cat hello.txt"}}, "submission": {"code": digest}}
     assert "first PUT it" in second.post("/v1/experiments", json=document).json()["detail"]
-    assert second.put(f"/v1/blobs/{hashlib.sha256(data).hexdigest()}", content=data).status_code == 201
+    assert second.put(f"/v1/blobs/{digest}", content=data).status_code == 201
     number = second.post("/v1/experiments", json=document).json()["id"]
     assert finish(first, number) == finish(second, number) == "succeeded"
     again = first.post(f"/v1/experiments/{number}/rerun").json()["id"]

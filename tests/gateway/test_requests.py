@@ -21,7 +21,7 @@ def assert_problem(response, status):
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"
     assert response.json()["status"] == status
-    assert response.json()["detail"].endswith(".")
+    assert response.json()["detail"].endswith((".", "?"))
 
 
 def test_every_route_but_health_wants_a_token(gateway):

@@ -58,11 +58,11 @@ class Journal:
         if fresh:
             self.append(fresh)
 
-    def append(self, facts):
+    def append(self, facts, flush=True):
         for record in journal.pack(self._epoch, self._sequence + 1, facts):
             self.producer.send(JOURNAL, record)
             self._sequence += 1
-        assert self.producer.flush(60)
+        assert not flush or self.producer.flush(60)
 
     def log(self, job, data, offset=0, attempt=1, rank=0):
         for start in range(0, len(data), MAX_CHUNK_BYTES):
