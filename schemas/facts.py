@@ -89,6 +89,8 @@ class Reservation(Struct, omit_defaults=True):
     since: float
     start: float | None = None
     """When time limits or estimates say that they will be free."""
+    overdue: bool = False
+    """It has been passed for so long that only much smaller jobs may still start before it."""
 
 
 class ReservationsChanged(BaseFact, tag="reservations.changed.v1"):
