@@ -2,9 +2,12 @@
 
 python -m benchmarks.scheduler                      # 1,000 nodes, a million queued jobs, 20 s of work
 python -m benchmarks.scheduler --finished 1000000   # the restart after a million finished jobs
+python -m benchmarks.scheduler --ratios             # ten times the jobs, the nodes and the history
+python -m benchmarks.scheduler --minutes 30         # memory under steady work
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import re
 import statistics
@@ -18,6 +21,7 @@ import psutil
 from benchmarks import standins
 from rota.schemas import codec
 from rota.schemas.commands import Command, Submit
+from rota.schemas.experiment import MAX_JOBS
 from rota.schemas.grid import Copies
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
@@ -32,6 +36,7 @@ class Probe:
 
     def __init__(self, kafka):
         self._producer, self._tail = Producer(kafka), Tail(kafka, JOURNAL)
+        self.kafka = kafka
         self.ended = self.joined = 0
         self._timeline = re.search(rb'"timeline":"(\w+)"', self.wait_for(b'"timeline.started'))[1].decode()
 
@@ -72,6 +77,10 @@ def cpu_s(process):
     return sum(process.cpu_times()[:2])
 
 
+def megabytes(process):
+    return round(process.memory_info().rss / 1e6)
+
+
 def row(name, figure, target=""):
     print(f"{name:52} {figure:>34}   {target}", flush=True)
 
@@ -81,28 +90,68 @@ def measure_idle(probe, parts):
     probe.rest(5)
     for name, process in parts.items():
         share = (cpu_s(process) - before[name]) / 5
-        row(f"Idle {name}", f"{share:.1%} of a core, {process.memory_info().rss / 1e6:.0f} MB")
+        row(f"Idle {name}", f"{share:.1%} of a core, {megabytes(process)} MB")
     waits_s = [probe.rest(0.02) or probe.submit() for _ in range(100)]
     row("A submission when idle, to its outcome", f"median {statistics.median(waits_s) * 1000:.1f} ms")
 
 
 def measure_load(probe, parts, options):
-    probe.submit(grid=[Copies(options.queued + options.finished)])
-    probe.rest(2)
+    work(probe, 2)
     before = {name: cpu_s(process) for name, process in parts.items()}
-    began, ended, waits_s = time.monotonic(), probe.ended, []
-    while time.monotonic() < began + options.seconds or probe.ended < options.finished:
-        waits_s.append(probe.submit())
-        probe.rest(0.05)
+    began, ended = time.monotonic(), probe.ended
+    waits_s = work(probe, options.seconds, options.finished)
     jobs, elapsed_s = probe.ended - ended, time.monotonic() - began
     row("Jobs from placed to ended", f"{jobs / elapsed_s:,.0f} a second", "must 2,000; goal 5,000")
     for name, process in parts.items():
-        cost_us = (cpu_s(process) - before[name]) / jobs * 1e6
-        figure = f"{cost_us:.0f} µs a job, {process.memory_info().rss / 1e6:.0f} MB"
+        figure = f"{(cpu_s(process) - before[name]) / jobs * 1e6:.0f} µs a job, {megabytes(process)} MB"
         row(f"Cost in the {name}", figure, "under 1 GB" if name == "processor" else "")
     p99_s = statistics.quantiles(waits_s, n=100, method="inclusive")[98]
     figure = f"median {statistics.median(waits_s) * 1000:.0f} ms, p99 {p99_s * 1000:.0f} ms"
     row(f"A submission under that load ({len(waits_s)})", figure, "p99: must 250 ms; goal 50")
+
+
+def work(probe, seconds, finished=0):
+    """Submit a small experiment now and then, ahead of the queue. Gives the wait for each outcome."""
+    deadline, waits_s = time.monotonic() + seconds, []
+    while time.monotonic() < deadline or probe.ended < finished:
+        waits_s.append(probe.submit(priority=1))
+        probe.rest(0.05)
+    return waits_s
+
+
+def measure_memory(probe, parts, minutes):
+    for minute in range(1, minutes + 1):
+        work(probe, 60)
+        sizes = ", ".join(f"{name} {megabytes(process)}" for name, process in parts.items())
+        print(f"Minute {minute:2}, {probe.ended:10,} jobs. MB: {sizes}", flush=True)
+
+
+def cost_us(probe, processor, jobs):
+    before, ended = cpu_s(processor), probe.ended
+    work(probe, 0, ended + jobs)
+    return (cpu_s(processor) - before) / (probe.ended - ended) * 1e6
+
+
+def measure_ratios(brokers, folder, options):
+    """The processor's CPU time for each job. Nodes have as many CPUs each in every run."""
+    nodes, queued, jobs = options.nodes // 10, options.queued // 10, options.queued // 100
+    costs = {}
+    for name, size in {
+        "base": (nodes, queued),
+        "nodes": (nodes * 10, queued),
+        "jobs": (nodes, queued * 10),
+    }.items():
+        with running(brokers, folder) as (probe, _, parts), loaded(probe, *size, options.cpus):
+            work(probe, 0, jobs)
+            costs[name] = cost_us(probe, parts["processor"], jobs * 2)
+            if name == "jobs":
+                work(probe, 0, jobs * 19)  # from about 2 x `jobs` finished, to about 20 x
+                costs["history"] = cost_us(probe, parts["processor"], jobs * 2)
+    for name, against in {"nodes": "base", "jobs": "base", "history": "jobs"}.items():
+        figure = (
+            f"{costs[against]:.0f} to {costs[name]:.0f} µs a job, {costs[name] / costs[against]:.2f} times"
+        )
+        row(f"Ten times the {name}", figure, "must 1.5; goal 1.1")
 
 
 def measure_restart(probe, processor):
@@ -115,37 +164,59 @@ def measure_restart(probe, processor):
     row(name, f"{time.monotonic() - began:.1f} s", "after a million: must 10 s; goal 3")
 
 
+@contextlib.contextmanager
+def running(brokers, folder):
+    kafka = brokers.fresh()
+    processor = Processor(kafka, folder)
+    try:
+        with contextlib.closing(Probe(kafka)) as probe:
+            until(lambda: processor.metric("export_lag_facts") == 0)
+            parent, broker = psutil.Process(processor.process.pid), psutil.Process(brokers.processes[0].pid)
+            yield probe, processor, {"processor": parent, "exporter": parent.children()[0], "broker": broker}
+    finally:
+        processor.kill()
+
+
+@contextlib.contextmanager
+def loaded(probe, nodes, queued, cpus):
+    spawning = multiprocessing.get_context("spawn")
+    stop = spawning.Event()
+    process = spawning.Process(target=standins.serve, args=(probe.kafka, nodes, cpus, stop))
+    process.start()
+    try:
+        until(lambda: probe.rest(0.1) or probe.joined >= nodes, interval=0)
+        for first in range(0, queued, MAX_JOBS):
+            probe.submit(grid=[Copies(min(MAX_JOBS, queued - first))])
+        yield psutil.Process(process.pid)
+    finally:
+        stop.set()
+        process.join()
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--cpus", type=int, default=4, help="of each node")
     parser.add_argument("--queued", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--finished", type=int, default=0, help="go on until this many jobs have ended")
+    parser.add_argument("--ratios", action="store_true")
+    parser.add_argument("--minutes", type=int, default=0)
     options = parser.parse_args()
     print(f"{options.nodes:,} stand-in nodes of {options.cpus} CPUs, {options.queued:,} queued jobs")
-    spawning = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, Brokers(Path(folder)) as brokers:
-        kafka, stop = brokers.fresh(), spawning.Event()
-        processor = Processor(kafka, Path(folder))
-        nodes = spawning.Process(target=standins.serve, args=(kafka, options.nodes, options.cpus, stop))
-        try:
-            probe = Probe(kafka)
-            until(lambda: processor.metric("export_lag_facts") == 0)
-            parent = psutil.Process(processor.process.pid)
-            broker = psutil.Process(brokers.processes[0].pid)
-            parts = {"processor": parent, "exporter": parent.children()[0], "broker": broker}
+        if options.ratios:
+            measure_ratios(brokers, Path(folder), options)
+            return
+        with running(brokers, Path(folder)) as (probe, processor, parts):
             measure_idle(probe, parts)
-            nodes.start()
-            until(lambda: probe.read() is None or probe.joined >= options.nodes, interval=0)
-            measure_load(probe, parts | {"stand-ins": psutil.Process(nodes.pid)}, options)
-            measure_restart(probe, processor)
-            probe.close()
-        finally:
-            stop.set()
-            processor.kill()
-            if nodes.is_alive():
-                nodes.join()
+            queued = options.queued + options.finished + options.minutes * MAX_JOBS // 10
+            with loaded(probe, options.nodes, queued, options.cpus) as nodes:
+                measure_load(probe, parts | {"stand-ins": nodes}, options)
+                measure_memory(probe, parts, options.minutes)
+                measure_restart(probe, processor)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ LOST_S = 25
 NODES = 5
 NODE_DISK_MB = 512
 START_S = 240
+# Three brokers share a small machine with all the rest, and must not take each other for dead when it is busy.
+_PATIENT_BROKERS = {"broker.session.timeout.ms": 9000, "controller.quorum.fetch.timeout.ms": 6000}
 
 
 class Role:
@@ -89,7 +91,7 @@ class Site:
     def __init__(self, folder, sabotage=""):
         self.folder = folder
         self.token = secrets.token_hex(16)
-        self.brokers = Brokers(folder, (HUB,) * 3).__enter__()
+        self.brokers = Brokers(folder, (HUB,) * 3, overrides=_PATIENT_BROKERS).__enter__()
         self.kafka = self.brokers.fresh()
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from signal import SIGKILL, SIGTERM
 
 from rota.agents.keeper.launch import end_keeper, keeper_pid
+from rota.schemas.reports import HEARTBEAT_SECONDS
 from rota.streams.kafka import topics
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaProblem
@@ -289,9 +290,13 @@ class Faults:
 
     @contextlib.contextmanager
     def _rejoining(self, agent):
-        since = len(self.journal.facts)
+        """On a starved machine an agent can take longer than its lease to start, and is then rightly lost."""
+        since, lease_end = len(self.journal.facts), time.time() + LOST_S - HEARTBEAT_SECONDS
         yield
-        until(lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again")
+        joined = until(
+            lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again"
+        )
+        self.excuses.append(Excuse(agent.name, lease_end, joined[0]["at"], whole_node=True))
 
     def _wait_for_placement(self):
         since = len(self.journal.facts)
@@ -313,4 +318,4 @@ class Faults:
 
 
 def until(condition, otherwise):
-    return waiting.until(condition, PROOF_S, interval=0.2, message=otherwise)
+    return waiting.until(condition, PROOF_S, interval=0.5, message=otherwise)

@@ -1,0 +1,102 @@
+"""Each check of the fault run can fail."""
+
+import dataclasses
+import json
+
+import pytest
+
+from rota.schemas import codec, commands
+from rota.schemas.journal import Batch, Claim
+from tests.faults import checker
+from tests.faults.checker import Evidence, Excuse, Mark, Told
+from tests.faults.journal import Journal
+from tests.support.core import Core
+
+
+@pytest.fixture
+def sound():
+    """Two jobs run in turn on one GPU, and a second experiment is cancelled."""
+    core = Core()
+    core.add_node("n1", gpus=1)
+    core.submit({"a": {"gpus": 1, "count": 2}}, name="one")
+    core.submit({"a": {"gpus": 1}}, name="two")
+    core.act(commands.Cancel, "2")
+    core.end("1/a.0")
+    core.end("1/a.1")
+    journal = Journal()
+    journal.feed(0, codec.encode(Claim("leader", 0.0)), 0)
+    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), 0)
+    told = [Told("one", 2, {"a": 1}, {1}), Told("two", 1, {"a": 1}, {2}, core.now)]
+    lines = [
+        "start|1/a.0|1|0|n1|0|1",
+        "end|1/a.0|1|0|n1|0|2",
+        "start|1/a.1|1|0|n1|0|3",
+        "end|1/a.1|1|0|n1|0|4",
+    ]
+    states = {"gateway": {1: "succeeded", 2: "cancelled"}}
+    return Evidence(told, journal, [Mark.parse(line) for line in lines], [], [], states, {1, 2}, 2)
+
+
+def failing(evidence):
+    return {
+        check for check, sentences in checker.violations(dataclasses.replace(evidence)).items() if sentences
+    }
+
+
+def drop(evidence, kind):
+    evidence.journal.facts.remove(evidence.journal.of(kind)[0])
+
+
+def repeat(evidence, kind, **changes):
+    evidence.journal.facts.append(evidence.journal.of(kind)[0] | changes)
+
+
+LOST = {"type": "node.lost.v1", "node": "n1", "at": 5, "position": 99}
+DAMAGE = {
+    "submissions_kept": lambda it: it.told[0].ids.add(7),
+    "one_experiment_for_each_key": lambda it: repeat(it, "experiment.submitted", experiment=3),
+    "cancels_kept": lambda it: setattr(it.told[1], "cancelled_at", 1.0),
+    "attempts_start_once": lambda it: it.marks.append(it.marks[0]),
+    "only_what_was_placed_ran": lambda it: it.marks.append(it.marks[0]._replace(attempt=2, gpus=())),
+    "successes_really_ran": lambda it: it.marks.pop(),
+    "no_gpu_double_booked": lambda it: it.marks.append(it.marks[1]._replace(what="alive", time=3.5)),
+    "no_healthy_node_lost": lambda it: it.journal.facts.append(LOST),
+    "no_process_left": lambda it: it.leftovers.append("123"),
+    "everything_finished": lambda it: drop(it, "experiment.ended"),
+    "views_agree": lambda it: it.event_positions.remove(1),
+}
+
+
+@pytest.mark.parametrize("check", [check.__name__ for check in checker.CHECKS])
+def test_each_check_sees_its_violation(sound, check):
+    assert not failing(sound)
+    DAMAGE[check](sound)
+    assert check in failing(sound)
+
+
+def test_a_double_booking_in_the_journal_alone_is_seen(sound):
+    drop(sound, "rank.ended")
+    assert failing(sound) == {"no_gpu_double_booked"}
+
+
+def test_only_a_long_absence_excuses_a_lost_node(sound):
+    sound.journal.facts.append(LOST)
+    sound.excuses += (
+        Excuse("n1", 0, 9),
+        Excuse("n1", 6, 9, whole_node=True),
+        Excuse("n2", 0, 9, whole_node=True),
+    )
+    assert failing(sound) == {"no_healthy_node_lost"}
+    sound.excuses.append(Excuse("n1", 0, 9, whole_node=True))
+    assert not failing(sound)
+
+
+def test_its_reader_drops_repeats_deposed_leaders_and_what_follows_a_gap():
+    def batch(epoch, sequence):
+        return {"type": "batch.v1", "epoch": epoch, "sequence": sequence, "facts": [{"n": (epoch, sequence)}]}
+
+    claim, journal = {"type": "claim.v1"}, Journal()
+    records = [claim, batch(0, 1), batch(0, 1), claim, batch(0, 2), batch(3, 1), batch(3, 3), batch(3, 2)]
+    for offset, record in enumerate(records):
+        journal.feed(offset, json.dumps(record), 0)
+    assert [fact["n"] for fact in journal.facts] == [[0, 1], [3, 1]]
