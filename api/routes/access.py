@@ -125,6 +125,6 @@ async def set_policy(call: Call, body: PolicyChange) -> views.Changed:
 
 def _policy_value(key: str, typed: str | float | None) -> float | None:
     try:
-        return None if typed is None and key in Policy.__struct_fields__ else read_value(key, str(typed))
+        return read_value(key, None if typed is None else str(typed))
     except ValueError as error:
         raise Problem(422, str(error)) from None
