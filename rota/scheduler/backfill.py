@@ -5,7 +5,6 @@ and the job's wait is bounded without any time limit. The rest of the node stays
 aside is open to jobs of higher priority and to those whose time limit ends before the reserved job could start.
 """
 
-import heapq
 import math
 from bisect import bisect_left
 from collections import Counter
@@ -20,7 +19,7 @@ from rota.scheduler.fit import Room, allowed, copies, ranks_in, room_after, set_
 from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
 
-SHORTLIST_NODES = 16
+SHORTLIST_NODES = 8
 """Beyond the job's ranks, how many of the nodes nearest to fitting have their time limits looked at."""
 
 
@@ -50,7 +49,10 @@ class Hold:
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)
 
     def record(self) -> Reservation:
-        return Reservation(self.group.experiment, self.group.name, list(self.nodes), self.since, self.start)
+        group = self.group
+        return Reservation(
+            group.experiment, group.name, list(self.nodes), self.since, self.start, self.overdue
+        )
 
 
 def holds_of(state: State) -> list[Hold]:
@@ -59,7 +61,7 @@ def holds_of(state: State) -> list[Hold]:
     for kept in state.reservations:
         experiment = state.experiments.get(kept.experiment)
         if experiment and state.queue.lane_of(group := experiment.groups[kept.group]):
-            found.append(Hold(group, list(kept.nodes), kept.since, kept.start, kept.since))
+            found.append(Hold(group, list(kept.nodes), kept.since, kept.start, kept.since, kept.overdue))
     return found
 
 
@@ -90,7 +92,7 @@ def stated_end(state: State, attempt: Attempt, now: float) -> float:
     spec = state.group_of(attempt).spec
     if attempt.stopping is not None:
         return now
-    if attempt.paused_at is not None:
+    if attempt.paused_at is not None or (spec.estimate is None and spec.launch.time_limit is None):
         return math.inf
     began = (now if attempt.started_at is None else attempt.started_at) + attempt.paused_seconds
     limit = max(now, end_of(spec.launch.time_limit, began))
@@ -100,8 +102,9 @@ def stated_end(state: State, attempt: Attempt, now: float) -> float:
 
 def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> float:
     """When stated ends leave room for that many ranks on the node; infinity if they never do."""
-    ends = sorted((stated_end(state, state.attempts[job], now), job) for job in node.ranks)
-    known = [(end, state.attempts[job]) for end, job in ends if end < math.inf]
+    attempts = [state.attempts[job] for job in node.ranks]
+    ends = [(end, attempt) for attempt in attempts if (end := stated_end(state, attempt, now)) < math.inf]
+    known = sorted(ends, key=lambda each: each[0])
 
     def enough(leaving: int) -> bool:
         return copies(room_after(node, (attempt for _, attempt in known[:leaving])), shape) >= ranks
@@ -126,23 +129,21 @@ def start_of(state: State, shape: Shape, nodes: list[str], now: float) -> float 
 
 
 def choose_nodes(
-    state: State, shape: Shape, rooms: Mapping[str, Room], capacities: Mapping[str, Room], now: float
+    state: State, shape: Shape, nearest: Iterable[str], capacities: Mapping[str, Room], now: float
 ) -> list[str]:
-    """The nodes among `rooms` that should be free soonest, one for each rank. Empty if they are too few."""
+    """Of nodes in order of how nearly they fit, those that should be free soonest, one for each rank."""
     ranks_by_capacity: dict[Room, int] = {}
-    shortfalls: dict[tuple[Room, int], float] = {}
-    candidates = []
-    for name, room in rooms.items():
+    shortlist: list[tuple[str, int]] = []
+    for name in nearest:
         capacity = capacities[name]
         if (ranks := ranks_by_capacity.get(capacity)) is None:
             ranks = ranks_by_capacity[capacity] = min(shape.ranks, ranks_in(capacity, shape))
         if ranks and allowed(name, shape):
-            if (short := shortfalls.get((room, ranks))) is None:
-                short = shortfalls[room, ranks] = shortfall(room, shape, ranks)
-            candidates.append((short, len(state.nodes[name].ranks), name, ranks))
-    shortlist = heapq.nsmallest(shape.ranks + SHORTLIST_NODES, candidates)
-    shortlist.sort(key=lambda each: free_at(state, state.nodes[each[2]], shape, each[3], now))
-    nodes = [name for _, _, name, ranks in shortlist for _ in range(ranks)]
+            shortlist.append((name, ranks))
+            if len(shortlist) == shape.ranks + SHORTLIST_NODES:
+                break
+    shortlist.sort(key=lambda each: free_at(state, state.nodes[each[0]], shape, each[1], now))
+    nodes = [name for name, ranks in shortlist for _ in range(ranks)]
     return sorted(nodes[: shape.ranks]) if len(nodes) >= shape.ranks else []
 
 

@@ -1,12 +1,13 @@
 """`rota why`: what a job is waiting for, in plain words."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from rota.projections.experiment import WAITING, Attempt, Experiment, Group, Phase, job_state
 from rota.projections.queue import Lane
 from rota.projections.state import State
-from rota.scheduler import backfill, forecast, quota
+from rota.scheduler import backfill, forecast, overdue, quota
 from rota.scheduler.backfill import Hold
 from rota.scheduler.fit import capacity_of, fits_among, obstacle, room_of
 from rota.scheduler.order import Order
@@ -221,7 +222,7 @@ def _lack_of_room(
     if not fits_among(rooms.items(), shape):
         yield f"It is waiting for {request(shape)} to be free."
     elif fits_among(((name, backfill.left_by(bound, name, room)) for name, room in rooms.items()), shape):
-        yield "There is room for it, and it is about to be placed."
+        yield _despite_room(state, group, bound, now)
         return
     else:
         in_the_way = [h for h in bound if any(n in rooms and not obstacle(rooms[n], shape) for n in h.nodes)]
@@ -230,6 +231,18 @@ def _lack_of_room(
         yield _own_reservation(state, own)
     if own is None or place:
         yield _ahead(state, group, place, now)
+
+
+def _despite_room(state: State, group: Group, bound: list[Hold], now: float) -> str:
+    lane = state.queue.lane_of(group)
+    capacities = {name: capacity_of(node) for name, node in state.nodes.items() if node.state == "ready"}
+    for hold in bound:
+        if lane and overdue.bars(state, hold, lane, now, partial(backfill.covers, capacities)):
+            return (
+                f"There is room, but the reservation of {hold.group.experiment}/{hold.group.name} has been passed "
+                "for so long that only much smaller jobs may start before it."
+            )
+    return "There is room for it, and it is about to be placed."
 
 
 def _reserved_for_others(holds: list[Hold], now: float) -> Iterator[str]:

@@ -4,10 +4,12 @@ Users take turns by their usage over their weight, which their project's weight 
 A user's projects take turns in the same way, so a new project gains its user nothing.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from sortedcontainers import SortedDict, SortedList
+from sortedcontainers import SortedDict
 
 from rota.projections.account import cost
 from rota.projections.queue import Lane
@@ -46,6 +48,7 @@ class _Tenant:
     def __init__(self, priority: int, user: str) -> None:
         self.priority = priority
         self.user = user
+        self.scope = user_scope(user)
         self.projects: dict[str, SortedDict[Head, tuple[Lane, Want]]] = {}
         """In their order."""
         self.wants: dict[Want, int] = {}
@@ -62,7 +65,8 @@ class Order:
         self._places: dict[Lane, tuple[Head, Want]] = {}
         self._tenants: dict[str, dict[int, _Tenant]] = {}
         """By user's scope and priority."""
-        self._turns: SortedList[tuple[Turn, _Tenant]] = SortedList()
+        self._turns: list[tuple[Turn, _Tenant]] = []
+        """Sorted."""
         self._unranked: dict[_Tenant, None] = {}
         for lane in state.queue.lanes:
             self.update(lane)
@@ -126,7 +130,9 @@ class Order:
     def first(self, wants: dict[Want, None], after: Turn | None) -> tuple[Turn, Lane, Want] | None:
         """The first lane with one of these wants, among users whose turn is not before `after`."""
         keys = wants.keys()
-        for turn, tenant in self._turns if after is None else self._turns.irange((after,)):  # type: ignore[arg-type]
+        for turn, tenant in islice(
+            self._turns, 0 if after is None else bisect_left(self._turns, (after,)), None
+        ):
             if not keys.isdisjoint(tenant.wants.keys()):
                 for lanes in tenant.projects.values():
                     for head in lanes:
@@ -146,9 +152,9 @@ class Order:
                     yield lanes[head][0]
 
     def _rank(self, tenant: _Tenant, now: float) -> None:
-        scope = user_scope(tenant.user)
+        scope = tenant.scope
         if tenant.turn is not None:
-            self._turns.remove((tenant.turn, tenant))
+            del self._turns[bisect_left(self._turns, (tenant.turn,))]
         if not tenant.projects:
             del self._tenants[scope][tenant.priority]
             if not self._tenants[scope]:
@@ -163,7 +169,7 @@ class Order:
         project, lanes = next(iter(tenant.projects.items()))
         share = self._share(scope, tenant.user, project, now)
         tenant.turn = (-tenant.priority, share, next(iter(lanes)), tenant.user)
-        self._turns.add((tenant.turn, tenant))
+        insort(self._turns, (tenant.turn, tenant))
 
     def _share(self, scope: str, user: str, project: str, now: float) -> float:
         return usage(self._state, scope, now) / weight(self._state, user, project)

@@ -84,7 +84,7 @@ class Planner:
         if state.policies is not self._policies:
             self._policies, self._order, self._parked = state.policies, Order(state, now), {}
             review = True
-        rooms = [room for name in state.changed_nodes if (room := reservations.refresh(name)) is not None]
+        rooms = {room for name in state.changed_nodes if (room := reservations.refresh(name)) is not None}
         state.changed_nodes.clear()
         reservations.prune(now, thorough=review or reservations.capacity_changed)
         if reservations.capacity_changed:
@@ -163,7 +163,7 @@ class Planner:
         group = state.queue.first(lane)
         self.placing = group.experiment
         headroom = quota.headroom(state, lane.user, lane.project)
-        if self._barred(lane, now):
+        if self._reservations.holds and self._barred(lane, now):
             plan = None
         elif headroom.admits(lane.shape):
             wider = self._reservations.wider(lane.priority, end_of(lane.time_limit, now))
@@ -234,6 +234,8 @@ class Planner:
                 and reservations.reserve(group, now)
             ):
                 self._mark_overdue()
+                # It may now come before a reservation whose room was all that it lacked.
+                self._due = [hold for hold in reservations.holds if hold.group is group or hold in self._due]
                 return True
         return False
 
@@ -260,10 +262,12 @@ class Planner:
 
     def _mark_overdue(self) -> None:
         for hold in self._reservations.holds:
-            hold.overdue = hold.overdue or self._overdue.holds_for(hold.group)
+            if not hold.overdue and self._overdue.holds_for(hold.group):
+                hold.overdue = True
+                self._reservations.reindex([])
 
     def _barred(self, lane: Lane, now: float) -> bool:
-        holds = self._reservations.holds
+        holds = [hold for hold in self._reservations.holds if hold.overdue]
         return any(overdue.bars(self._state, hold, lane, now, self._reservations.covers) for hold in holds)
 
     def _front(self, until: Lane | None = None) -> list[tuple[Lane, Group]]:

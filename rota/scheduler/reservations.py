@@ -1,5 +1,6 @@
 """The planner's reservations, and the rooms that they leave to other jobs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -49,6 +50,7 @@ class Reservations:
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[Hold]] = {}
+        self._by_group: dict[tuple[int, int], Hold] = {}
         self._reserved_rooms: dict[str, Room] = {}
         """All that is free on each reserved node."""
         self._unrecorded = True
@@ -81,6 +83,9 @@ class Reservations:
 
     def wider(self, priority: int, ends_by: float, group: Group | None = None) -> dict[str, Room]:
         """The reserved nodes where such a job may use more than others, with what it may use."""
+        holds = self.holds
+        if not holds or (group is None and ends_by == math.inf and priority <= holds[-1].group.priority):
+            return {}
         bound = backfill.binding(self.holds, group, priority, ends_by)
         if len(bound) == len(self.holds):
             return {}
@@ -93,13 +98,14 @@ class Reservations:
         }
 
     def hold_of(self, group: Group) -> Hold | None:
-        return next((hold for hold in self.holds if hold.group is group), None)
+        return self._by_group.get((group.experiment, group.order))
 
     def has_space(self, priority: int, *, overdue: bool) -> bool:
         most = min(
             MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, len(self.capacities) // NODES_FOR_EACH_RESERVATION)
         )
-        return sum(hold.group.priority >= priority for hold in self.holds) < most * (1 + overdue)
+        last = most * (1 + overdue) - 1
+        return len(self.holds) <= last or self.holds[last].group.priority < priority
 
     def covers(self, waiting: Shape, passing: Shape) -> bool:
         """Whether the waiting job could use every node that the passing one could."""
@@ -117,10 +123,10 @@ class Reservations:
 
     def reserve(self, group: Group, now: float) -> bool:
         rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
-        rooms = self._rooms.by_node | self._reserved_rooms
-        for name in rivals:
-            del rooms[name]
-        nodes = backfill.choose_nodes(self._state, group.spec.shape, rooms, self.capacities, now)
+        shape = group.spec.shape
+        rooms = sorted(self._rooms.nodes, key=lambda room: backfill.shortfall(room, shape, shape.ranks))
+        nearest = (name for room in rooms for name in self._rooms.nodes[room] if name not in rivals)
+        nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, now)
         if nodes:
             self.set(group, nodes, now)
         return bool(nodes)
@@ -133,11 +139,13 @@ class Reservations:
         state = self._state
         if name in self._by_node:
             return False
+        oldest = next(iter(state.nodes[name].ranks), None)
+        in_use_since = math.inf if oldest is None else state.attempts[oldest].placed_at
         for hold in self.holds:
             if (
-                hold.start is None
+                in_use_since > hold.widened_at
+                and hold.start is None
                 and hold.group.priority >= priority
-                and all(state.attempts[job].placed_at > hold.widened_at for job in state.nodes[name].ranks)
                 and self.hinders(passing, name, hold.shape)
             ):
                 ranks = min(hold.shape.ranks, ranks_in(self.capacities[name], hold.shape))
@@ -204,6 +212,7 @@ class Reservations:
 
     def reindex(self, names: list[str]) -> None:
         self.holds = sorted((h for h in self.holds if h.nodes), key=lambda hold: hold.place)
+        self._by_group = {(hold.group.experiment, hold.group.order): hold for hold in self.holds}
         self._by_node = {}
         for hold in self.holds:
             for name in dict.fromkeys(hold.nodes):

@@ -16,8 +16,9 @@ def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
     serving = [node for node in state.nodes.values() if node.drain is None and node.contact != "lost"]
     outlook = Outlook(state, now)
     needed = _needed(state)
+    seniority = {name: place for place, name in enumerate(state.nodes)}
 
-    def release_cost(node: Node) -> tuple[bool, bool, float, int, int, int, str]:
+    def release_cost(node: Node) -> tuple[bool, bool, float, int, int, int, int]:
         attempts = [state.attempts[job] for job in node.ranks]
         ends = (outlook.end(state.experiments[attempt.experiment], attempt) for attempt in attempts)
         return (
@@ -27,7 +28,7 @@ def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
             len(attempts),
             len(node.inventory.gpus),
             node.inventory.cpu_millis,
-            node.name,
+            -seniority[node.name],
         )
 
     if len(serving) >= keep:

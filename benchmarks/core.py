@@ -1,0 +1,161 @@
+"""The scheduler alone, with 1,000 nodes: placements a second, their cost as the queue grows, and memory.
+
+Each case runs in a process of its own. The cluster is full; in each round some jobs end and the real engine
+places as many more. Times are CPU time, and include applying the facts and making the nodes' orders.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import random
+import resource
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count
+
+from rota.projections.state import State
+from rota.scheduler import forecast
+from rota.scheduler.engine import Engine
+from rota.schemas import commands, facts, reports
+from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.grid import Copies
+from rota.schemas.inventory import Gpu, Inventory
+from rota.schemas.policy import Actor
+from rota.schemas.records import PROTOCOL
+
+NODES = 1000
+GIB = 1 << 30
+LAUNCH = Launch([TaskSpec("main", "true")])
+MIXED = [
+    *[Shape(4000, 16 * GIB, gpus=1)] * 6,
+    *(Shape(2000, 8 * GIB, gpus=1, gpu_millis=share) for share in (250, 500)),
+    *(Shape(4000 * gpus, 16 * GIB * gpus, gpus=gpus) for gpus in (2, 4, 8)),
+    Shape(32_000, 128 * GIB, gpus=8, ranks=2),
+    Shape(8000, 32 * GIB),
+]
+CASES = ("one grid", "1,000 users", "written out")
+
+
+def workload(case: str, jobs: int) -> Iterator[tuple[str, ExperimentSpec]]:
+    chance = random.Random(1)
+    if case == "one grid":
+        yield "ada", ExperimentSpec("grid", {"grid": GroupSpec(LAUNCH, MIXED[0], grid=[Copies(jobs)])})
+    elif case == "1,000 users":  # each with five grids, of mixed shapes
+        for number in range(5000):
+            grid = GroupSpec(LAUNCH, chance.choice(MIXED), grid=[Copies(max(1, jobs // 5000))])
+            yield f"user{number % 1000}", ExperimentSpec("grid", {"grid": grid})
+    else:  # 50 users' groups of 20 jobs, of mixed shapes: 50,000 groups for a million jobs
+        for number in range(50):
+            groups = {
+                f"job{n}": GroupSpec(LAUNCH, chance.choice(MIXED), grid=[Copies(20)])
+                for n in range(jobs // 1000)
+            }
+            yield f"user{number}", ExperimentSpec("groups", groups)
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.state = State()
+        self.engine = Engine(self.state, epoch=0)
+        self.now = 1e9
+        self._ids = count()
+        self.engine.start_timeline("benchmark", self.now)
+        inventory = Inventory(64_000, 512 * GIB, [Gpu(n, f"GPU-{n}", "A100") for n in range(8)])
+        for number in range(NODES):
+            hello = reports.Hello("nonce", PROTOCOL, 1, inventory)
+            self.engine.take(reports.Reports(f"node{number}", "first", "first", "", 0, hello=hello), self.now)
+
+    def command(self, user: str, action: commands.Action) -> None:
+        actor = Actor(user, "admin")
+        self.engine.take(
+            commands.Command(str(next(self._ids)), "benchmark", self.now, actor, action), self.now
+        )
+
+    def schedule(self) -> int:
+        while self.engine.schedule(self.now):
+            pass
+        return sum(isinstance(fact, facts.AttemptPlaced) for fact in self.engine.drain().facts)
+
+    def end(self, job: str) -> None:
+        attempt = self.state.attempts[job]
+        for number, rank in enumerate(attempt.ranks):
+            node, about = self.state.nodes[rank.node], (job, attempt.number, number)
+            sent: list[reports.Report] = [
+                reports.TaskStarted(*about, 0),
+                reports.RankEnded(*about, "exit", 0),
+            ]
+            if number == 0 and len(attempt.ranks) > 1:
+                sent.insert(0, reports.PortsChosen(*about, {reports.MASTER_PORT: 29500}))
+            record = reports.Reports(
+                node.name, "first", "first", "benchmark", node.ordered, node.taken + 1, sent
+            )
+            self.engine.take(record, self.now)
+
+
+def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float, float, float, float]:
+    """Seconds for each placement when filling and when full, seconds for a forecast, and peak megabytes."""
+    cluster, chance = Cluster(), random.Random(2)
+    for user, spec in workload(case, queued + 8 * NODES):
+        cluster.command(user, commands.Submit(spec))
+    gc.freeze()
+    began = time.process_time()
+    filled = cluster.schedule()
+    filling = (time.process_time() - began) / filled
+    placed, spent = 0, 0.0
+    while placed < placements:
+        for job in chance.sample(list(cluster.state.attempts), batch):
+            cluster.end(job)
+        cluster.engine.drain()
+        cluster.now += batch / 10_000
+        began = time.process_time()
+        placed += cluster.schedule()
+        spent += time.process_time() - began
+    began = time.process_time()
+    forecast.forecast(cluster.state, cluster.state.experiments[1], cluster.now)
+    forecasting = time.process_time() - began
+    return filling, spent / placed, forecasting, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def submit_and_cancel() -> tuple[float, float]:
+    """Until the command's facts are decided; cancelling also stops the 8,000 jobs that are running."""
+    cluster = Cluster()
+    began = time.process_time()
+    for user, spec in workload("one grid", 1_000_000):
+        cluster.command(user, commands.Submit(spec))
+    submitting = time.process_time() - began
+    cluster.schedule()
+    began = time.process_time()
+    cluster.command("ada", commands.Cancel(experiment=1))
+    cluster.schedule()
+    return submitting, time.process_time() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batch", type=int, default=50, help="jobs that end between two passes")
+    parser.add_argument("--placements", type=int, default=5000)
+    options = parser.parse_args()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        print(
+            "With a million queued   placements/s: filling, full   cost against 10,000   memory   a forecast"
+        )
+        print("target                             10,000   10,000   at most 2x            500 MB")
+        for case in CASES:
+            short, long = (
+                pool.submit(placing, case, queued, options.batch, options.placements).result()
+                for queued in (10_000, 1_000_000)
+            )
+            print(
+                f"{case:32} {1 / long[0]:8,.0f} {1 / long[1]:8,.0f}   {long[1] / short[1]:.2f}x"
+                f"{long[3]:20.0f} MB   {long[2] * 1000:.0f} ms",
+                flush=True,
+            )
+        submitting, cancelling = pool.submit(submit_and_cancel).result()
+    print(
+        f"A million-job grid: submitted in {submitting:.4f} s, cancelled in {cancelling:.3f} s (target 1 s each)"
+    )
+
+
+if __name__ == "__main__":
+    main()
