@@ -54,14 +54,15 @@ def logs(
         )
     if as_json:
         for output in outputs:
-            chunk = Chunk.of("", *output)
-            content = {"base64": chunk.base64} if chunk.text is None else {"text": chunk.text}
-            print_json(
-                {"job": chunk.job, "attempt": chunk.attempt, "rank": chunk.rank, "offset": chunk.offset}
-                | content
-            )
+            print_json(_as_document(output))
     else:
         write_output(outputs, sys.stdout.buffer, labelled=not single)
+
+
+def _as_document(output: Output) -> dict[str, object]:
+    chunk = Chunk.of("", *output)
+    content = {"base64": chunk.base64} if chunk.text is None else {"text": chunk.text}
+    return {"job": output.job, "attempt": output.attempt, "rank": output.rank, **content}
 
 
 def _that_ran(client: Client, ref: str, attempt: int | None, rank: int | None) -> Iterator[views.Job]:

@@ -65,6 +65,15 @@ SECTIONS = {
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
+_OTHER_WORDS = {
+    "list": "ls",
+    "ps": "ls",
+    "queue": "ls",
+    "stop": "cancel",
+    "kill": "cancel",
+    "resume": "unpause",
+}
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -84,7 +93,11 @@ class Commands(click.Group):
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            near = get_close_matches(args[0], COMMANDS, 1)
+            near = (
+                [_OTHER_WORDS[args[0]]]
+                if args[0] in _OTHER_WORDS
+                else get_close_matches(args[0], COMMANDS, 1)
+            )
             fix = f"did you mean `rota {near[0]}`?" if near else "`rota --help` lists them."
             raise errors.Failure(f"There is no command {args[0]!r}; {fix}")
         return super().resolve_command(ctx, args)

@@ -22,7 +22,7 @@ from rota.schemas.loader.files import Draft, load_mapping
 from rota.schemas.loader.keys import EXPERIMENT_KEYS, JOB_KEYS, Key
 from rota.schemas.loader.overrides import typed_value
 from rota.sdk.client import Client
-from rota.sdk.errors import RotaError
+from rota.sdk.errors import RotaError, Unreachable
 
 EXPLAIN_AFTER_SECONDS = 1.5
 
@@ -85,6 +85,9 @@ def run(
     except KeyboardInterrupt:
         note_detached(str(submission.id), f"rota logs {submission.id} -f")
         sys.exit(errors.INTERRUPTED)
+    except (BrokenPipeError, Unreachable):  # it must not run on unnoticed
+        note_detached(str(submission.id), f"rota logs {submission.id} -f")
+        raise
 
 
 def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -> Draft:

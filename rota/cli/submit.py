@@ -1,5 +1,6 @@
 """`rota submit`."""
 
+import gc
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -67,6 +68,7 @@ def submit(
       rota submit sweep.yaml --wait
       rota submit sweep.yaml --set train.gpus=2 --dry-run
     """
+    gc.set_threshold(100_000)  # collecting would take half the time of reading 50,000 jobs
     draft = load_file(file, overrides, format_name, executors)
     if dry_run:
         print_plan(draft, as_json)

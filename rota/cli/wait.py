@@ -18,8 +18,9 @@ from rota.schemas.ids import EXPERIMENT_OUTCOMES, JobState
 from rota.sdk.addresses import split_ref
 from rota.sdk.client import Client
 
-REDRAW_SECONDS = 0.4
-REPORT_SECONDS = 2.0
+REDRAW_SECONDS = (0.4, 1.0)
+REPORT_SECONDS = (2.0, 30.0)
+"""Between polls: at first, and at most. A long wait needs fewer."""
 BAR_WIDTH = 24
 GROUPS_SHOWN = 8
 RUNNING_SHOWN = 6
@@ -50,7 +51,7 @@ def follow(client: Client, ref: str, timeout: float | None = None, as_json: bool
     ref = f"{summary.id}/{job}" if job else str(summary.id)
     try:
         if summary.state not in EXPERIMENT_OUTCOMES:
-            summary = (_draw if is_terminal(sys.stderr) else _report)(client, ref, timeout) or summary
+            summary = (_draw if is_terminal(sys.stderr) else _report)(client, ref, timeout)
     except KeyboardInterrupt:
         note_detached(ref, f"rota wait {ref}")
         return errors.INTERRUPTED
@@ -69,15 +70,17 @@ def note_detached(ref: str, follow_command: str) -> None:
 
 
 def _polls(
-    client: Client, ref: str, timeout: float | None, every: float
+    client: Client, ref: str, timeout: float | None, pace: tuple[float, float]
 ) -> Iterator[views.ExperimentSummary]:
     """The last is the one that has ended, or the one at the timeout."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    every, slowest = pace
     while True:
         summary = client.poll(ref, max(0.0, min(every, deadline - time.monotonic())))
         yield summary
         if summary.state in EXPERIMENT_OUTCOMES or time.monotonic() >= deadline:
             return
+        every = min(slowest, 1.1 * every)
 
 
 def _report(client: Client, ref: str, timeout: float | None) -> views.ExperimentSummary:

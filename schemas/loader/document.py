@@ -4,7 +4,7 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from rota.schemas.units import quote
@@ -16,6 +16,8 @@ MAX_VALUES = 5_000_000
 Document = Any
 KeyPath = tuple[str | int, ...]
 
+_NAMED_DEPTH = 4
+_SEQUENCES = (list, tuple, range)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -119,24 +121,28 @@ def from_python(value: object) -> Document:
     room = MAX_VALUES
 
     def copy(value: object, depth: int) -> Document:
-        nonlocal room
         if isinstance(value, str):
             return storable(value)
-        if not isinstance(value, dict | list | tuple | range | Mapping):
-            return _scalar(value)
-        room -= len(value[: MAX_VALUES + 1] if isinstance(value, range) else value)
+        if isinstance(value, _SEQUENCES):
+            return [item for _, item in copy_items(enumerate(value), depth)]
+        if isinstance(value, Mapping):
+            return dict(copy_items(zip(map(_key, value), value.values(), strict=True), depth))
+        return _scalar(value)
+
+    def copy_items(items: Iterable[tuple[Any, object]], depth: int) -> Iterator[tuple[Any, Document]]:
+        nonlocal room
         if depth >= MAX_DEPTH:
             raise too_deep()
-        if room < 0:
-            raise Invalid(f"it holds more than {MAX_VALUES:,} values; use a grid with a range such as 0..99")
-        key: Any = 0
-        try:
-            copied: dict[Any, Document] = {}
-            for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-                copied[_key(key) if isinstance(value, Mapping) else key] = copy(item, depth + 1)
-        except Invalid as error:
-            raise error.within(key if isinstance(key, int) else str(key)) if depth < 4 else error from None
-        return copied if isinstance(value, Mapping) else list(copied.values())
+        for key, item in items:
+            room -= 1
+            if room < 0:
+                raise Invalid(
+                    f"it holds more than {MAX_VALUES:,} values; use a grid with a range such as 0..99"
+                )
+            try:
+                yield key, copy(item, depth + 1)
+            except Invalid as error:
+                raise error.within(key) if depth < _NAMED_DEPTH else error from None
 
     return copy(value, 0)
 

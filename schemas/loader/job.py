@@ -1,6 +1,7 @@
 """One entry of `jobs`, with the defaults, to a `GroupSpec`."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from rota.schemas.experiment import GroupSpec, Launch, Shape, TaskSpec
@@ -44,13 +45,20 @@ def is_unset(key: str, value: Document) -> bool:
     return value in (None, "", "null", "~") and key != "command" and (key, value) != ("workdir", "~")
 
 
+def _read(key: str, value: Document) -> Any:
+    return None if is_unset(key, value) else values.under(key, JOB_KEYS[key].read, value)
+
+
+_read_short = lru_cache(maxsize=1024)(_read)  # thousands of jobs say `memory: 1G` alike
+
+
 def read_keys(value: Document) -> Keys:
     given = values.mapping(value, "{command: python train.py}")
     keys: Keys = {}
     for key, item in given.items():
         if key not in JOB_KEYS:
             raise unknown_key(key, in_job=True)
-        keys[key] = None if is_unset(key, item) else values.under(key, JOB_KEYS[key].read, item)
+        keys[key] = (_read_short if isinstance(item, str) and len(item) < 16 else _read)(key, item)
         if keys[key] is not None and keys.get(_RIVALS.get(key, "")) is not None:
             raise Invalid(f"a job cannot have both `{_RIVALS[key]}` and `{key}`; keep one", (key,))
     return keys
