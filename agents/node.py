@@ -18,6 +18,7 @@ from rota.agents.machine import Machine
 from rota.agents.owner import Owner
 from rota.agents.protocol import Session
 from rota.agents.reconcile import Reconciler
+from rota.agents.runtimes.image import NOBODY
 from rota.agents.services import Services, in_thread
 from rota.agents.site import account_for
 from rota.schemas import codec, records
@@ -213,7 +214,7 @@ class Node:
         try:
             return account_for(user, self._settings.run_as).owner
         except StartError:
-            return Owner.named("nobody")  # such a user's jobs never ran here
+            return NOBODY  # such a user's jobs never ran here
 
     def _report(self, report: Report) -> None:
         self._session.report(report, time.monotonic())

@@ -12,18 +12,16 @@ import signal
 import socket
 import threading
 import time
-from collections import deque
 
 from rota.agents.keeper import family, wire
 from rota.agents.keeper.exits import Exits
 from rota.agents.keeper.output import Output
 from rota.agents.keeper.spawn import spawn
 from rota.agents.keeper.task import Task
+from rota.agents.keeper.teller import Teller
 from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Started, Wrote
 
 FIRST_AGENT_SECONDS = 10.0
-BRIEF_SECONDS = 0.01
-"""Of a task that ends sooner, only the exit is told. It then costs the agent one turn, and Kafka one record."""
 KILL_SECONDS = 5.0
 _RECEIVE_BYTES = 64 * 1024
 _WNOTHREAD = 0x20000000
@@ -37,11 +35,8 @@ class Keeper:
         self._by_pid: dict[int, Task] = {}
         self._by_pipe: dict[int, Task] = {}
         self._reaped: list[Task] = []
-        self._unannounced: deque[Started] = deque()
-        self._agent: socket.socket | None = None
+        self._teller: Teller | None = None
         self._awaits_agent = True
-        self._unsent = bytearray()
-        self._congested = False
         self._ending = False
         self._lock = threading.Lock()
         self._poller = select.epoll()
@@ -66,7 +61,8 @@ class Keeper:
                         self._reap()
                     elif task := self._by_pipe.get(descriptor):
                         self._copy(task)
-                self._send()
+                if self._teller:
+                    self._teller.flush()
                 self._leave_if_idle()
 
     def _serve_agents(self) -> None:
@@ -83,44 +79,31 @@ class Keeper:
             os.kill(os.getpid(), signal.SIGTERM)  # a keeper that cannot be reached is worse than none
 
     def _serve(self, agent: socket.socket) -> None:
+        requests = select.poll()
+        requests.register(agent, select.POLLIN)
+        partial, wait_ms = b"", None
         with self._lock:
-            self._agent = agent
+            self._teller = Teller(agent, self._poller)
             self._retell()
-            self._send()
-        partial = b""
-        while data := self._receive(agent):
-            *lines, partial = (partial + data).split(b"\n")
-            for line in lines:
-                self._obey(wire.decode(line))
-
-    def _receive(self, agent: socket.socket) -> bytes:
-        """Wait for requests, and meanwhile tell of the tasks that have turned out not to be brief."""
-        while wait_seconds := self._announce():
-            poller = select.poll()
-            poller.register(agent, select.POLLIN)
-            if poller.poll(wait_seconds * 1000):
-                break
-        return agent.recv(_RECEIVE_BYTES)
-
-    def _announce(self) -> float | None:
-        """Gives the time until the next is due."""
-        with self._lock:
-            now = time.monotonic()
-            while self._unannounced and self._unannounced[0].time + BRIEF_SECONDS <= now:
-                started = self._unannounced.popleft()
-                if (task := self._tasks.get(started.mark)) and task.started is started:
-                    self._tell(started)
-            self._send()
-            return self._unannounced[0].time + BRIEF_SECONDS - now if self._unannounced else None
+            self._teller.flush()
+        while True:
+            lines: list[bytes] = []
+            if wait_ms is None or requests.poll(wait_ms):
+                if not (data := agent.recv(_RECEIVE_BYTES)):
+                    return
+                *lines, partial = (partial + data).split(b"\n")
+            with self._lock:
+                for line in lines:
+                    self._obey(wire.decode(line))
+                wait_ms = self._teller.announce()
 
     def _obey(self, request: wire.Request) -> None:
-        with self._lock:
-            if isinstance(request, Spawn):
-                self._start(request)
-            elif isinstance(request, Signal):
-                self._signal(request)
-            else:
-                self._exits.by_mark.pop(request.mark, None)
+        if isinstance(request, Spawn):
+            self._start(request)
+        elif isinstance(request, Signal):
+            self._signal(request)
+        else:
+            self._exits.by_mark.pop(request.mark, None)
 
     def _retell(self) -> None:
         for exited in self._exits.by_mark.values():
@@ -146,7 +129,8 @@ class Keeper:
         task = Task(Started(request.mark, request.task, pid, time.monotonic()), output)
         self._tasks[request.mark] = self._by_pid[pid] = self._by_pipe[output.reader] = task
         self._poller.register(output.reader, select.EPOLLIN)
-        self._unannounced.append(task.started)
+        if self._teller:
+            self._teller.tell_start(task.started)
 
     def _signal(self, request: Signal) -> None:
         task = self._tasks.get(request.mark)
@@ -160,8 +144,8 @@ class Keeper:
 
     def _copy(self, task: Task) -> None:
         had_written = task.output.wrote
-        if task.output.copy() and not had_written:
-            self._tell(Wrote(task.started.mark))
+        if task.output.copy() and not had_written and self._teller:
+            self._teller.tell_output(task.started.mark)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):  # no child is left
@@ -194,41 +178,21 @@ class Keeper:
     def _record(self, exited: Exited) -> None:
         line = wire.encode(exited)
         self._exits.add(exited, line)
-        if self._agent:
-            self._unsent += line
+        if self._teller:
+            self._teller.tell_exit(exited.mark, line)
 
     def _tell(self, event: Event) -> None:
-        if self._agent:
-            self._unsent += wire.encode(event)
-
-    def _send(self) -> None:
-        """Never waits: an agent that has stopped reading must not hold up the tasks' output."""
-        if not (self._unsent and self._agent):
-            return
-        try:
-            del self._unsent[: self._agent.send(self._unsent, socket.MSG_DONTWAIT)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._unsent.clear()  # the next agent is told everything again
-        if self._congested != bool(self._unsent):
-            self._congested = not self._congested
-            if self._congested:
-                self._poller.register(self._agent, select.EPOLLOUT)
-            else:
-                self._poller.unregister(self._agent)
+        if self._teller:
+            self._teller.tell(event)
 
     def _drop_agent(self) -> None:
-        if self._agent:
-            if self._congested:
-                self._poller.unregister(self._agent)
-            self._agent.close()
-        self._agent = None
-        self._awaits_agent = self._congested = False
-        self._unsent.clear()
+        if self._teller:
+            self._teller.close()
+        self._teller = None
+        self._awaits_agent = False
 
     def _leave_if_idle(self) -> None:
-        if self._agent is None and not self._awaits_agent and not self._tasks:
+        if self._teller is None and not self._awaits_agent and not self._tasks:
             self._exits.rewrite()
             if self._exits.safe:
                 os._exit(0)

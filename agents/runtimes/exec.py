@@ -40,6 +40,13 @@ class ExecRuntime(RelayedRuntime):
             container = self._take_one(site, name)
             if site.start.workspace.sync and not all(_has_mount(container, path) for path in site.mounts):
                 raise StartError(f"for `sync`, the container {name} must mount the node's state folder")
+            if (
+                site.account.owner
+                and site.start.workspace.outputs
+                and not _has_mount(container, site.output_dir)
+            ):
+                # Docker copies as root, and along a path of the user's choosing it could follow their links.
+                raise StartError(f"the container {name} does not mount {site.start.workspace.outputs}")
             code = site.course.folder
             if code and not _has_mount(container, code) and not self._has_folder(site, code):
                 self._copy_in(site, code)
@@ -71,7 +78,8 @@ class ExecRuntime(RelayedRuntime):
         if held is None or self._holders.get(held) != site.mark:
             return
         try:
-            for container in self._engine.client.containers(filters={"id": held}):
+            began = site.course.starts_reported or site.course.reason == "node_lost"
+            for container in self._engine.client.containers(filters={"id": held}) if began else []:
                 if site.course.reason == "node_lost":  # its relay may have died first
                     self._run(site, inside.SIGNAL, str(inner_mark(site.mark)), "none", "KILL", "rest")
                 for path in (site.output_dir, site.metrics_file):
@@ -108,7 +116,7 @@ class ExecRuntime(RelayedRuntime):
 
         with tempfile.TemporaryFile(dir=self._notes) as archive:
             with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="w") as tar:
-                tar.add(path, filter=open_up)
+                tar.add(path, filter=None if site.account.owner else open_up)
             archive.seek(0)
             self._engine.client.put_archive(site.course.container or "", "/", archive)
 

@@ -1,6 +1,7 @@
 """Run a rank's tasks in a new container, which idles under an init while they are exec'd in it."""
 
 import os
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class ImageRuntime(RelayedRuntime):
         if site.abandoned:
             return
         with explained(f"start a container of {image}"):
-            client = self._engine.client
+            client: Any = self._engine.client
             self._engine.remove(_name(site))  # of an agent that died while preparing
             config = container_config(site, mounts, self._gpus.offered())
             site.course.container = client.create_container_from_config(config, _name(site))["Id"]
@@ -50,7 +51,7 @@ class ImageRuntime(RelayedRuntime):
 
     def spawn(self, site: Site, base: Spawn) -> Spawn:
         base.env.pop("CUDA_VISIBLE_DEVICES", None)  # inside, its devices are numbered from 0
-        folder = site.course.folder or self._submitters_folder(site) or site.output_dir
+        folder = site.course.folder or _submitters_folder(site) or site.output_dir
         return self._relay(site, base, own=True, user="", workdir=site.workdir_under(folder))
 
     def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
@@ -66,10 +67,11 @@ class ImageRuntime(RelayedRuntime):
     def _pull_if_missing(self, image: str, site: Site) -> None:
         from docker.errors import ImageNotFound
 
+        client: Any = self._engine.client
         try:
-            self._engine.client.inspect_image(image)
+            client.inspect_image(image)
         except ImageNotFound:
-            for step in self._engine.client.pull(image, stream=True, decode=True):
+            for step in client.pull(image, stream=True, decode=True):
                 if "error" in step:
                     raise StartError(f"Docker cannot get the image {image}: {step['error']}") from None
                 if site.abandoned:
@@ -83,16 +85,9 @@ class ImageRuntime(RelayedRuntime):
         if site.account.owner is None and os.geteuid() == 0:
             for folder in (site.experiment_dir, site.output_dir):
                 os.chown(folder, NOBODY.uid, NOBODY.gid, follow_symlinks=False)
-        folders = [self._submitters_folder(site), site.experiment_dir, *site.mounts]
+        folders = [_submitters_folder(site), site.experiment_dir, *site.mounts]
         mounts = [_bind(_reachable(site, folder), folder) for folder in folders if folder]
         return [*mounts, _bind(site.metrics_file, site.metrics_file)]
-
-    def _submitters_folder(self, site: Site) -> str | None:
-        """The folder of a job that ships no code, unless it would hide the image's own files."""
-        workspace = site.start.workspace
-        if workspace.code or not workspace.folder or os.path.normpath(workspace.folder) in _SYSTEM_FOLDERS:
-            return None
-        return workspace.folder
 
     def _allowed(self, site: Site, mount: str) -> dict[str, Any]:
         host, target, *mode = mount.split(":")
@@ -140,6 +135,20 @@ def container_config(site: Site, mounts: list[dict[str, Any]], gpus: list[Gpu]) 
             "LogConfig": {"Type": "none"},
         },
     }
+
+
+def _submitters_folder(site: Site) -> str | None:
+    """The folder of a job that ships no code, if it is here, can be entered, and hides nothing of the image."""
+    workspace, user = site.start.workspace, container_user(site)
+    if workspace.code or not workspace.folder or os.path.normpath(workspace.folder) in _SYSTEM_FOLDERS:
+        return None
+    try:
+        found = os.stat(workspace.folder)
+    except (OSError, ValueError):
+        return None
+    in_group = found.st_gid in (user.gid, *user.groups)
+    right = stat.S_IXUSR if found.st_uid == user.uid else stat.S_IXGRP if in_group else stat.S_IXOTH
+    return workspace.folder if found.st_mode & right else None
 
 
 def _name(site: Site) -> str:

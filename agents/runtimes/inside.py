@@ -6,7 +6,7 @@ task, and stays until they have gone. It knows them as the keeper does, by a mar
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -42,7 +42,7 @@ run() {
   [ -z "$3" ] || trap : $3
   [ $2 = KILL ] || trap rota_stopped=1 $2
   (shift 5; echo started $$ >&2; exec "$@" 2>&1) </dev/null
-  code=$? leader=$$ mark=$1 stop=$2 ticks=$4 told=
+  code=$? leader=$$ mark=$1 stop=$2 ticks=$4 told= PATH=$PATH:/bin:/usr/bin
   while members; [ -n "$pids" ]; do
     sleep 0.2 || sleep 1
     members
@@ -109,7 +109,7 @@ class Script:
         stream: Any = self._client.exec_start(self._id, socket=True)
         with contextlib.closing(stream._response), contextlib.suppress(ConnectionError):
             stream._sock.sendall(b"\n")
-            yield from frames_iter_no_tty(stream)
+            yield from cast("Iterator[tuple[int, bytes]]", frames_iter_no_tty(stream))
 
     def output(self) -> bytes:
         return b"".join(data for stream, data in self.frames() if stream == OUTPUT)

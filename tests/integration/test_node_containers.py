@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from rota.schemas.experiment import Workspace
 from tests.support.docker import IMAGE, busybox_layer
 from tests.support.node import Node
 
@@ -55,6 +56,17 @@ def test_shared_memory_is_roomy_and_files_are_not_roots(node):
     job = in_image(node, command, "touch /frozen/other", mounts=[f"{allowed}:/data", f"{allowed}:/frozen:ro"])
     assert job.outcome == ("exit", 1) and b"Read-only" in job.log
     assert (allowed / "made").stat().st_uid == (job.output_dir / "made").stat().st_uid == 65534
+
+
+def test_a_container_runs_in_the_submitters_folder_where_it_can(node, tmp_path):
+    def where(folder):
+        options = {"shape": {"runtime": "image"}, "launch": {"image": IMAGE}}
+        job = node.run(["pwd"], workspace=Workspace(folder=str(folder)), **options)
+        return job.log.decode().strip().replace(str(job.output_dir), "outputs")
+
+    assert where(node.folder / "allowed") == str(node.folder / "allowed")
+    tmp_path.chmod(0o700)
+    assert where(tmp_path) == where(tmp_path / "absent") == "outputs"
 
 
 def test_only_allowed_folders_are_mounted(node):

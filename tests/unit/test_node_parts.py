@@ -1,18 +1,22 @@
 """Parts of the node whose hardware, or whose kernel, a test machine may not have."""
 
+import os
 import socket
+import subprocess
+import uuid
 
 import pytest
 
 from rota.agents import ports
 from rota.agents.errors import AgentError, StartError
 from rota.agents.ledger import Course
+from rota.agents.runtimes import inside
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.image import container_config
 from rota.agents.site import Grounds, Site
 from rota.schemas.inventory import Gpu
 from rota.schemas.settings.agent import AgentSettings
-from tests.support.node import start_order
+from tests.support.node import processes_with, start_order, wait_for
 
 
 def test_a_container_gets_its_gpu_by_id_and_no_host_index():
@@ -21,6 +25,19 @@ def test_a_container_gets_its_gpu_by_id_and_no_host_index():
     config = container_config(Site(1, start, Course(), Grounds("/outputs", "/metrics", "")), [], gpus)
     assert config["HostConfig"]["DeviceRequests"] == [{"DeviceIDs": ["GPU-bbb"], "Capabilities": [["gpu"]]}]
     assert not [variable for variable in config["Env"] if "VISIBLE_DEVICES" in variable]
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash"])
+def test_the_script_for_containers_ends_strays_in_the_shells_of_common_images(shell, tmp_path):
+    nap = f"300.{uuid.uuid4().int % 10**9}"
+    stray = f"""(env -i setsid sh -c 'trap "" TERM; echo > up; exec sleep {nap}' &)"""
+    task = ["sh", "-c", f"{stray}; {wait_for('up')}; echo $mark; exit 7"]
+    command = [shell, "-c", inside.TASK + 'run "$@"', "rota", nap[4:], "TERM", "", "1", tmp_path, *task]
+    done = subprocess.run(
+        command, env={**os.environ, "mark": "own"}, capture_output=True, start_new_session=True
+    )
+    assert (done.returncode, done.stdout) == (7, b"own\n")
+    assert not processes_with(nap)
 
 
 def test_a_port_that_is_bound_or_promised_is_not_chosen():
