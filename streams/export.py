@@ -36,7 +36,6 @@ MARK_EVERY_S = 5.0
 DELIVERY_TIMEOUT_S = 60
 SNAPSHOT_BYTES_PER_FACT = 100
 """A large state is saved less often, so that snapshots never cost more than the facts between them."""
-NICENESS = 10
 _HEADERS: Any = [("content-type", CONTENT_TYPE.encode())]
 
 
@@ -133,13 +132,16 @@ def main() -> NoReturn:
     logging.basicConfig(format="%(asctime)s %(levelname)s exporter: %(message)s")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if sys.platform == "linux":
+        # It never takes a core from the leader on waking. A lower priority would starve it on a busy machine,
+        # and the snapshots that bound a restart with it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     kafka = load(KafkaSettings)
     try:
         ensure_topics(kafka)  # `rota.snapshots` may have been deleted
         exporter = Exporter(kafka, load(ProcessorSettings).snapshot_facts)
-        os.nice(NICENESS)
         reported = None
         while True:
             if exporter.exported != reported:

@@ -15,7 +15,7 @@ from rota.projections.state import State
 from rota.scheduler.engine import Engine, Input, PassFailed
 from rota.scheduler.liveness import Timeouts
 from rota.schemas.facts import ExperimentFact, Fact
-from rota.schemas.reports import TICK_SECONDS, Tick
+from rota.schemas.reports import TICK_SECONDS, Reports, Tick
 from rota.streams import dispatch
 from rota.streams.dispatch import Dispatcher
 from rota.streams.health import Health
@@ -23,7 +23,7 @@ from rota.streams.inputs import Inputs
 from rota.streams.journal.writer import Deliveries, JournalWriter
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaProblem
-from rota.streams.kafka.topics import JOURNAL
+from rota.streams.kafka.topics import COMMANDS, JOURNAL, REPORTS
 from rota.streams.poison import Poison
 
 SLICE_S = 0.02
@@ -148,6 +148,7 @@ class Leader:
         if isinstance(message, Tick):
             self._office.health.unheard_ticks = 0
         elif self._office.poison.bars(message):
+            self._office.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
             return
         try:
             self._engine.take(message, time.time())

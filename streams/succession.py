@@ -93,6 +93,8 @@ class Succession:
         """One term. None if it never began, or the processor is stopping."""
         assignment = self._inputs.assignments
         partitions = await asyncio.to_thread(self._office.admin.partitions, ORDERS)
+        if self._inputs.assignments != assignment:
+            return None  # a late claim would depose the rightful leader
         claim = Claim(self._name, time.time(), self._metrics_url)
         epoch = await self._producer.deliver(JOURNAL, codec.encode(claim))
         await self._follow_to(replica, epoch + 1)

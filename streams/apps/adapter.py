@@ -25,7 +25,7 @@ from mode.utils.futures import maybe_async
 from rota.schemas.settings.kafka import KafkaSettings
 
 FETCH_WAIT_MS = 500
-REQUEST_TIMEOUT_S = 30.0
+PREFETCH_WAIT_S = 30.0
 _IDLE_S = 1.0
 
 
@@ -73,7 +73,7 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
         "broker_session_timeout": host.session_timeout_s,
         "broker_heartbeat_interval": min(1.0, host.session_timeout_s / 4),
         "broker_rebalance_timeout": host.session_timeout_s + 4,
-        "broker_request_timeout": REQUEST_TIMEOUT_S,
+        "broker_request_timeout": host.session_timeout_s + 9,
         "consumer_auto_offset_reset": "latest",
         "datadir": host.folder / name,
         "key_serializer": "raw",
@@ -119,7 +119,7 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         fetcher._fetcher_timeout = _IDLE_S
         if not self.app.tables:
             # Fetching for an idle partition alone would keep the busy one beside it waiting.
-            fetcher._prefetch_backoff = REQUEST_TIMEOUT_S
+            fetcher._prefetch_backoff = PREFETCH_WAIT_S
         with contextlib.suppress(KafkaError):  # then its session just runs out
             await self._evict_predecessor()
         return True

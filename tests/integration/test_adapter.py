@@ -52,7 +52,7 @@ def test_inputs_are_read_from_the_end_whatever_was_committed(kafka, tmp_path):
             assert list(inputs.waiting) == [Tick(0, 3)]
             fetcher = app.consumer._thread._consumer._fetcher
             assert fetcher._fetch_max_wait_ms == adapter.FETCH_WAIT_MS
-            assert fetcher._prefetch_backoff == adapter.REQUEST_TIMEOUT_S
+            assert fetcher._prefetch_backoff == adapter.PREFETCH_WAIT_S
 
     with Producer(kafka) as producer:
         asyncio.run(scenario(producer))
