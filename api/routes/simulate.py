@@ -32,7 +32,7 @@ class Options(Struct):
     progress: bool = False
 
 
-@routes.post("/v1/simulations", access="viewer")
+@routes.post("/v1/simulations", access="viewer", media="application/x-ndjson")
 async def simulate(call: Call, body: Scenario, query: Options) -> Comparison:
     """Replay history with other hardware or policy, beside what really happened.
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from rota.projections.experiment import Experiment, Group
 from rota.projections.state import State
-from rota.scheduler.outlook import Outlook, Release, Size
+from rota.scheduler.outlook import Outlook, Pool, Release, Size
 from rota.scheduler.quota import quota
 from rota.scheduler.stages import Playback, Stage, stages_of
 from rota.schemas import views
@@ -61,9 +61,17 @@ def forecast(state: State, experiment: Experiment, now: float) -> views.Forecast
 
 def nodes_needed(state: State, now: float) -> int | None:
     """For an autoscaler: enough for every deadline, beside what other experiments are using."""
-    memo = _memo(state, now)
     live = (each for each in state.experiments.values() if each.outcome is None)
-    return min(MAX_NODES, math.ceil(sum(_need(state, memo, each).share for each in live) - 1e-9))
+    return whole_nodes(sum(node_share(state, each, now) for each in live))
+
+
+def node_share(state: State, experiment: Experiment, now: float) -> float:
+    """Its part of `nodes_needed`, for a caller that must give way between experiments."""
+    return _need(state, _memo(state, now), experiment).share
+
+
+def whole_nodes(shares: float) -> int:
+    return min(MAX_NODES, math.ceil(shares - 1e-9))
 
 
 def start_of(state: State, experiment: Experiment, group: Group, place: int, now: float) -> float | None:
@@ -101,16 +109,16 @@ def _deadline(experiment: Experiment) -> float | None:
 
 
 def _sizer(
-    state: State, outlook: Outlook, experiment: Experiment, nodes: int | None = None
+    state: State, outlook: Outlook, experiment: Experiment, imagined: Pool | None = None
 ) -> Callable[[Shape], Size]:
-    """Sizes on the ready nodes, or on that many, within the experiment's quotas."""
+    """Sizes on the ready nodes, or in an imagined pool, within the experiment's quotas."""
     limit = quota(state, user_scope(experiment.user))
     limit = limit.within(quota(state, project_scope(experiment.spec.project)))
     known: dict[Shape, Size] = {}
 
     def size(shape: Shape) -> Size:
         if shape not in known:
-            whole = outlook.size(shape) if nodes is None else outlook.size_on(shape, nodes)
+            whole = outlook.size(shape) if imagined is None else outlook.size_in(imagined, shape)
             known[shape] = whole._replace(slots=min(whole.slots, limit.ranks(shape) // shape.ranks))
         return known[shape]
 
@@ -125,12 +133,16 @@ def _finish(state: State, outlook: Outlook, experiment: Experiment) -> float:
     alone = Playback(stages, size, outlook.releases, outlook.now).finish()
     if alone == math.inf:
         return alone
+    waiting: dict[Pool, list[Stage]] = {}
+    for stage in stages:
+        if stage.waiting:
+            waiting.setdefault(size(stage.shape).pool, []).append(stage)
     delay = 0.0
-    for pool in (False, True):
-        if waiting := [stage for stage in stages if stage.waiting and size(stage.shape).pool == pool]:
-            work = sum(stage.waiting * stage.seconds * size(stage.shape).part for stage in waiting)
-            priority = min(stage.priority for stage in waiting)
-            delay = max(delay, outlook.rival_seconds(experiment, pool, priority, work))
+    for pool, each in waiting.items():
+        work = sum(stage.waiting * stage.seconds * size(stage.shape).part for stage in each)
+        delay = max(
+            delay, outlook.rival_seconds(experiment, pool, min(stage.priority for stage in each), work)
+        )
     return alone + delay
 
 
@@ -151,13 +163,11 @@ def _find_need(state: State, outlook: Outlook, experiment: Experiment) -> _Need:
         return _Need(None, max(least, in_use))
 
     def in_time(nodes: int) -> bool:
-        size = _sizer(state, outlook, experiment, nodes)
+        size = _sizer(state, outlook, experiment, Pool(frozenset(map(str, range(nodes))), gpus=False))
         held = [
-            Release(end, False, jobs * size(stage.shape).part)
-            for stage in stages
-            for end, jobs in stage.running
+            Release(end, jobs * size(stage.shape).part) for stage in stages for end, jobs in stage.running
         ]
-        return Playback(stages, size, held, outlook.now).finish() <= deadline
+        return Playback(stages, size, lambda _: held, outlook.now).finish() <= deadline
 
     counts = range(max(1, math.ceil(least)), min(MAX_NODES, max(1, math.ceil(most))) + 1)
     if not counts or not in_time(counts[-1]):

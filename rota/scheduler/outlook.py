@@ -1,51 +1,78 @@
 """The cluster as forecasts see it: how many jobs of a shape it holds, when room comes back, and who is waiting.
 
-Room is counted in parts of a pool. One pool is the nodes with GPUs, for jobs that use them; the other is all nodes.
+Room is counted in nodes and parts of nodes, within the *pool* of those that a shape can use.
 """
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 from rota.projections.experiment import Attempt, Experiment, Group
 from rota.projections.state import State
-from rota.scheduler.fit import Room, capacity_of, ranks_in
+from rota.scheduler.fit import Room, capacity_of, copies, ranks_in
 from rota.scheduler.quota import weight
-from rota.schemas.experiment import Shape
+from rota.schemas.experiment import MAX_JOBS, Shape
 
 MAX_RELEASES = 128
 """More ends than this are merged with their neighbours."""
+MAX_GRAIN = 2
 OVERRUN_SHARE = 0.1
 """A job that has outlived its expected run time is given at least this share of it again."""
 
 
+@dataclass(eq=False)
+class Pool:
+    nodes: frozenset[str]
+    gpus: bool
+    """Whether it is for jobs that use GPUs, which then compete only with each other."""
+    grain: int = 0
+    """When a node holds only this few of its jobs, room comes back in such pieces and not bit by bit."""
+
+
 class Size(NamedTuple):
-    pool: bool
+    pool: Pool
     slots: int
     """How many such jobs can run at once. A job is never split across what is left over on several nodes."""
     part: float
-    """Of the pool, for one job."""
+    """In nodes, for one job."""
 
 
 class Release(NamedTuple):
     at: float
-    pool: bool
     part: float
+
+
+@lru_cache(maxsize=1024)
+def overlap(theirs: Pool, ours: Pool) -> float:
+    """How much of the work in their pool lands in ours."""
+    if theirs is ours:
+        return 1.0
+    return (
+        len(theirs.nodes & ours.nodes) / len(theirs.nodes)
+        if theirs.gpus == ours.gpus and theirs.nodes
+        else 0.0
+    )
 
 
 class Outlook:
     def __init__(self, state: State, now: float) -> None:
         self.now = now
         self._capacities = {name: capacity_of(n) for name, n in state.nodes.items() if n.contact != "lost"}
-        self._ready = {name for name, node in state.nodes.items() if node.state == "ready"}
-        self._known_kinds = Counter(self._capacities.values())
-        self._ready_kinds = Counter(room for name, room in self._capacities.items() if name in self._ready)
+        self._known: dict[Room, list[str]] = {}
+        self._ready: dict[Room, list[str]] = {}
+        for name, room in self._capacities.items():
+            self._known.setdefault(room, []).append(name)
+            if state.nodes[name].state == "ready":
+                self._ready.setdefault(room, []).append(name)
         self._sizes: dict[Shape, Size] = {}
+        self._pools: dict[object, Pool] = {}
         self._densities: dict[Shape, float] = {}
         self._typical: dict[int, float | None] = {}
-        self.releases = merged([self._release(state, attempt) for attempt in state.attempts.values()])
+        self._releases: dict[Pool, list[Release]] = {}
+        self._holders = self._holders_by_node(state)
         self._queued = self._queued_work(state)
         tenants = dict.fromkeys((lane.user, lane.project) for lane in state.queue.lanes)
         self._weights = {user: weight(state, user, project) for user, project in tenants}
@@ -78,70 +105,103 @@ class Outlook:
     def size(self, shape: Shape) -> Size:
         """On the nodes that are ready."""
         if shape not in self._sizes:
-            ranks, nodes = self._ranks(shape, ready=True)
-            pool = sum(count for room, count in self._ready_kinds.items() if room.gpus or not shape.gpus)
-            slots = ranks // shape.ranks
-            self._sizes[shape] = Size(bool(shape.gpus), slots, nodes / pool / slots if slots else 0.0)
+            suited = self._suited(shape, self._ready)
+            most = max((ranks for ranks, _ in suited), default=0)
+            key = (
+                tuple(names[0] for _, names in suited),
+                shape.node,
+                bool(shape.gpus),
+                most * (most <= MAX_GRAIN),
+            )
+            if key not in self._pools:
+                self._pools[key] = Pool(frozenset(name for _, names in suited for name in names), *key[2:])
+            pool, slots = self._pools[key], sum(ranks * len(names) for ranks, names in suited) // shape.ranks
+            self._sizes[shape] = Size(pool, slots, len(pool.nodes) / slots if slots else 0.0)
         return self._sizes[shape]
 
     def density(self, shape: Shape) -> float:
         """How many such jobs go on a node, on average over the known nodes that suit it."""
         if shape not in self._densities:
-            ranks, nodes = self._ranks(shape, ready=False)
+            suited = self._suited(shape, self._known)
+            ranks, nodes = sum(ranks * len(names) for ranks, names in suited), sum(len(n) for _, n in suited)
             self._densities[shape] = ranks / shape.ranks / nodes if nodes else 0.0
         return self._densities[shape]
 
-    def size_on(self, shape: Shape, nodes: int) -> Size:
-        """On that many nodes like the known ones, which form one pool."""
-        slots = int(self.density(shape) * (1 if shape.node else nodes) + 1e-9)
-        return Size(False, slots, (1 / nodes if shape.node else 1) / slots if slots else 0.0)
+    def size_in(self, pool: Pool, shape: Shape) -> Size:
+        """In an imagined pool of nodes like the known ones."""
+        nodes = 1 if shape.node else len(pool.nodes)
+        slots = int(self.density(shape) * nodes + 1e-9)
+        return Size(pool, slots, nodes / slots if slots else 0.0)
 
-    def rival_seconds(self, experiment: Experiment, pool: bool, priority: int, own_seconds: float) -> float:
-        """For how long other experiments' queued jobs fill the pool before this much of its own work is done."""
-        ahead = 0.0
-        if found := self._queued.get((pool, priority, experiment.user)):
-            ahead = found[1][bisect_left(found[0], experiment.id)]
-        turns = (ahead + own_seconds) / self._weights.get(experiment.user, 1.0)
+    def releases(self, pool: Pool) -> list[Release]:
+        """When all that is held in the pool comes back."""
+        if pool not in self._releases:
+            found = []
+            for name in pool.nodes:
+                held = rounded = 0.0
+                for at, *parts in self._holders.get(name, ()):
+                    held += parts[pool.gpus]
+                    step = (
+                        math.ceil(held * pool.grain - 1e-9) / pool.grain if pool.grain else held
+                    ) - rounded
+                    if step > 0:
+                        found.append(Release(at, step))
+                        rounded += step
+            self._releases[pool] = _merged(found)
+        return self._releases[pool]
+
+    def rival_seconds(self, experiment: Experiment, pool: Pool, priority: int, own_work: float) -> float:
+        """For how long other experiments' queued jobs fill the pool before its own work, in node-seconds, is done."""
+        earlier = higher = 0.0
+        equals: dict[str, float] = {}
         for (their_pool, their_priority, user), (ids, totals) in self._queued.items():
-            if their_pool != pool or their_priority < priority:
+            if their_priority < priority or not (share := overlap(their_pool, pool)):
                 continue
             if their_priority > priority:
-                ahead += 0.0 if ids == [experiment.id] else totals[-1]
-            elif user != experiment.user:
-                ahead += min(totals[-1], turns * self._weights[user])
-        return ahead
+                higher += 0.0 if ids == [experiment.id] else share * totals[-1]
+            elif user == experiment.user:
+                earlier += share * totals[bisect_left(ids, experiment.id)]
+            else:
+                equals[user] = equals.get(user, 0.0) + share * totals[-1]
+        turns = (earlier + own_work) / self._weights.get(experiment.user, 1.0)
+        shared = sum(min(work, turns * self._weights[user]) for user, work in equals.items())
+        return (higher + earlier + shared) / (len(pool.nodes) or 1)
 
-    def _ranks(self, shape: Shape, *, ready: bool) -> tuple[int, int]:
-        """How many ranks the nodes hold, and how many nodes hold any."""
-        kinds: dict[Room, int] = self._ready_kinds if ready else self._known_kinds
+    def _suited(self, shape: Shape, kinds: dict[Room, list[str]]) -> list[tuple[int, list[str]]]:
+        """Each kind of node that can take it: how many ranks one holds, and their names."""
         if shape.node is not None:
-            present = shape.node in (self._ready if ready else self._capacities)
-            kinds = {self._capacities[shape.node]: 1} if present else {}
-        ranks = nodes = 0
-        for room, count in kinds.items():
-            each = min(ranks_in(room, shape), 10**6)
-            if shape.placement == "one_node":
-                each -= each % shape.ranks
-            ranks += each * count
-            nodes += count if each else 0
-        return ranks, nodes
+            room = self._capacities.get(shape.node)
+            kinds = {room: [shape.node]} if room and shape.node in kinds.get(room, ()) else {}
+        whole = shape.ranks if shape.placement == "one_node" else 1
+        counts = (
+            (min(ranks_in(room, shape), MAX_JOBS) // whole * whole, names) for room, names in kinds.items()
+        )
+        return [each for each in counts if each[0]]
 
-    def _release(self, state: State, attempt: Attempt) -> Release:
-        shape = attempt.shape
-        size = self.size(shape)
-        ranks = sum(rank.node in self._ready for rank in attempt.ranks)
-        more_gpus = len(attempt.ranks[0].gpus) / shape.gpus if shape.gpus else 1
-        end = self.end(state.experiments[attempt.experiment], attempt)
-        return Release(end, size.pool, size.part * more_gpus * ranks / shape.ranks)
+    def _holders_by_node(self, state: State) -> dict[str, list[tuple[float, float, float]]]:
+        """Each rank's end, the last first, and the part of its node that it keeps from jobs without and with GPUs."""
+        holders: dict[str, list[tuple[float, float, float]]] = {}
+        parts: dict[tuple[Shape, Room, int], tuple[float, float]] = {}
+        for attempt in state.attempts.values():
+            end = self.end(state.experiments[attempt.experiment], attempt)
+            for rank in attempt.ranks:
+                if not rank.ended and rank.node in self._capacities:
+                    key = attempt.shape, self._capacities[rank.node], len(rank.gpus)
+                    if key not in parts:
+                        parts[key] = _parts(*key)
+                    holders.setdefault(rank.node, []).append((end, *parts[key]))
+        for each in holders.values():
+            each.sort(reverse=True)
+        return holders
 
-    def _queued_work(self, state: State) -> dict[tuple[bool, int, str], tuple[list[int], list[float]]]:
-        """By pool, priority and user: experiments in order, and the seconds of work before each and in all."""
-        work: dict[tuple[bool, int, str], dict[int, float]] = {}
+    def _queued_work(self, state: State) -> dict[tuple[Pool, int, str], tuple[list[int], list[float]]]:
+        """By pool, priority and user: experiments in order, and the node-seconds before each and in all."""
+        work: dict[tuple[Pool, int, str], dict[int, float]] = {}
         for lane, groups in state.queue.lanes.items():
             size = self.size(lane.shape)
             if size.slots:
                 each = work.setdefault((size.pool, lane.priority, lane.user), {})
-                for group in groups.values():
+                for group in map(groups.__getitem__, groups):
                     jobs = min(group.count("queued"), group.spec.max_parallel or math.inf)
                     seconds = jobs * size.part * self.duration(state.experiments[group.experiment], group)
                     each[group.experiment] = each.get(group.experiment, 0.0) + seconds
@@ -158,14 +218,16 @@ def deviation(group: Group) -> float:
     return math.sqrt(max(0.0, group.run_squares / group.runs - (group.run_seconds / group.runs) ** 2))
 
 
-def merged(releases: list[Release]) -> list[Release]:
-    result = []
-    for pool in (False, True):
-        ends = sorted(each for each in releases if each.pool == pool)
-        known = [each for each in ends if each.at < math.inf]
-        step = len(known) // MAX_RELEASES + 1
-        runs = [known[start : start + step] for start in range(0, len(known), step)] + [ends[len(known) :]]
-        result += [
-            Release(run[len(run) // 2].at, pool, sum(each.part for each in run)) for run in runs if run
-        ]
-    return result
+def _parts(shape: Shape, capacity: Room, gpus: int) -> tuple[float, float]:
+    part = 1 / max(1, copies(capacity, shape))
+    if not shape.gpus:
+        return part, 0.0
+    return shape.cpu_millis / (capacity.cpu_millis or 1), min(1.0, part * gpus / shape.gpus)
+
+
+def _merged(releases: list[Release]) -> list[Release]:
+    releases.sort()
+    known = [each for each in releases if each.at < math.inf]
+    step = len(known) // MAX_RELEASES + 1
+    runs = [known[start : start + step] for start in range(0, len(known), step)] + [releases[len(known) :]]
+    return [Release(run[len(run) // 2].at, sum(each.part for each in run)) for run in runs if run]

@@ -2,17 +2,19 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
 from rota.projections.experiment import WAITING, Experiment, Group
 from rota.projections.state import State
-from rota.scheduler.outlook import MAX_RELEASES, Outlook, Release, Size, deviation
+from rota.scheduler.outlook import MAX_RELEASES, Outlook, Pool, Release, Size, deviation, overlap
 from rota.schemas.experiment import Shape
 
 MAX_SEPARATE_GROUPS = 256
 """In a larger experiment, groups with the same shape and the same neighbours in the graph form one stage."""
+MAX_COUPLED_POOLS = 16
+"""With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
 _ROUNDING = 1e-6
 
 
@@ -84,7 +86,11 @@ class Playback:
     """Starts the stages' jobs in order as room and needs allow. `releases` gives back all that is held now."""
 
     def __init__(
-        self, stages: list[Stage], size: Callable[[Shape], Size], releases: Iterable[Release], now: float
+        self,
+        stages: list[Stage],
+        size: Callable[[Shape], Size],
+        releases: Callable[[Pool], list[Release]],
+        now: float,
     ) -> None:
         self.last_start = [math.inf] * len(stages)
         self._stages = stages
@@ -93,18 +99,25 @@ class Playback:
         self._running = [0] * len(stages)
         self._needs = [stage.needs for stage in stages]
         self._unfinished = len(stages)
-        self._free = [1.0, 1.0]
-        self._lasting = [1.0, 1.0]
-        """Of each pool, the part that is not held for ever."""
+        self._free = {each.pool: float(len(each.pool.nodes)) for each in self._sizes}
+        self._lasting = dict(self._free)
+        """Of each pool, what is not held for ever."""
+        self._reach = {
+            pool: [(other, overlap(pool, other)) for other in self._free]
+            if len(self._free) <= MAX_COUPLED_POOLS
+            else [(pool, 1.0)]
+            for pool in self._free
+        }
         self._in_use: dict[Shape, int] = {}
         self._ready: dict[Shape, list[tuple[int, int]]] = {}
-        self._events: list[tuple[float, int, int, int, bool, float]] = []
+        self._events: list[tuple[float, int, int, int, Pool, float]] = []
         self._serial = count()
         self._now = now
-        for release in releases:
-            self._free[release.pool] -= release.part
-            self._lasting[release.pool] -= release.part if release.at == math.inf else 0.0
-            self._expect(release.at, -1, 0, release.pool, release.part)
+        for pool in self._free:
+            for at, part in releases(pool):
+                self._free[pool] -= part
+                self._lasting[pool] -= part if at == math.inf else 0.0
+                self._expect(at, -1, 0, pool, part)
         for number, stage in enumerate(stages):
             for end, jobs in stage.running:
                 self._hold(number, jobs, end, 0.0)
@@ -120,8 +133,10 @@ class Playback:
             if not events or events[0][0] == math.inf:
                 return math.inf
             self._now, _, number, jobs, pool, part = heapq.heappop(events)
-            self._free[pool] += part
-            if number >= 0:
+            if number < 0:
+                self._free[pool] += part
+            else:
+                self._take(pool, -part)
                 self._ended(number, jobs)
         return self._now
 
@@ -162,10 +177,14 @@ class Playback:
         width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
         rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
         self._waiting[number] -= jobs * rounds
-        self._free[size.pool] -= jobs * size.part
+        self._take(size.pool, jobs * size.part)
         if not self._waiting[number]:
             self.last_start[number] = self._now
         self._hold(number, jobs, self._now + rounds * stage.seconds, jobs * size.part)
+
+    def _take(self, pool: Pool, part: float) -> None:
+        for other, share in self._reach[pool]:
+            self._free[other] -= part * share
 
     def _hold(self, number: int, jobs: int, until: float, part: float) -> None:
         shape = self._stages[number].shape
@@ -173,7 +192,7 @@ class Playback:
         self._in_use[shape] = self._in_use.get(shape, 0) + jobs
         self._expect(until, number, jobs, self._sizes[number].pool, part)
 
-    def _expect(self, at: float, number: int, jobs: int, pool: bool, part: float) -> None:
+    def _expect(self, at: float, number: int, jobs: int, pool: Pool, part: float) -> None:
         heapq.heappush(self._events, (at, next(self._serial), number, jobs, pool, part))
 
     def _ended(self, number: int, jobs: int) -> None:

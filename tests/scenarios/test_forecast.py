@@ -106,3 +106,18 @@ def test_keep_spares_the_only_node_that_waiting_work_can_use(core):
     core.submit({"prepare": {"node": "a"}, "train": {"needs": "prepare", "gpus": 1}})
     core.command(commands.Keep(1))
     assert ready(core) == ["gpu"]
+
+
+def test_free_nodes_of_another_model_do_not_shorten_a_wait(core):
+    core.add_node("h100", gpus=8, model="H100")
+    core.add_node("a100", gpus=8)
+    core.submit({"job": {"gpus": 8, "gpu_model": "H100", "estimate": "1h"}}, "bob")
+    core.submit({"job": {"gpus": 8, "gpu_model": "H100", "estimate": "15m"}})
+    assert of(core, 2).finish_at == timestamp(core.now + 75 * 60)
+
+
+def test_halves_of_two_nodes_are_no_whole_node(core):
+    core.add_node("b", cpus=4)
+    core.submit({"a": {"node": "a", "estimate": "1m"}, "b": {"node": "b", "estimate": "1h"}}, "bob")
+    core.submit({"job": {"cpus": 4, "estimate": "1m"}})
+    assert of(core, 2).finish_at == timestamp(core.now + 120)
