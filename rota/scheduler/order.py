@@ -5,7 +5,7 @@ A user's projects take turns in the same way, so a new project gains its user no
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from rota.schemas.policy import project_scope, user_scope
 
 HELD_SECONDS = 3600.0
 """What is held now counts as if it had been held this much longer, so one pass shares the cluster out."""
+
+NO_NODE = ""
 
 Head = tuple[int, int]
 """The experiment of a lane's first group, and its place in the file."""
@@ -60,6 +62,10 @@ class Order:
 
     def __init__(self, state: State, now: float) -> None:
         self._state = state
+        self.rebuild(now)
+
+    def rebuild(self, now: float) -> None:
+        """Start afresh, as a change of policy demands."""
         self.wants: dict[Want, int] = {}
         """How many lanes have each."""
         self._places: dict[Lane, tuple[Head, Want]] = {}
@@ -68,7 +74,8 @@ class Order:
         self._turns: list[tuple[Turn, _Tenant]] = []
         """Sorted."""
         self._unranked: dict[_Tenant, None] = {}
-        for lane in state.queue.lanes:
+        self._parked: dict[str, dict[Lane, None]] = {}
+        for lane in self._state.queue.lanes:
             self.update(lane)
         self.rank(now)
 
@@ -108,6 +115,16 @@ class Order:
         self._count(tenant, place[1], -1)
         self._unranked[tenant] = None
 
+    def park(self, lane: Lane, cause: str) -> None:
+        """Leave a lane out until `NO_NODE`, or the scope whose quota stops it, is unparked."""
+        self.remove(lane)
+        if lane in self._state.queue.lanes:
+            self._parked.setdefault(cause, {})[lane] = None
+
+    def unpark(self, cause: str) -> Iterable[Lane]:
+        """The lanes to update."""
+        return self._parked.pop(cause, ())
+
     def charge(self, scope: str) -> None:
         """Follow a change to what a user holds."""
         if tenants := self._tenants.get(scope):
@@ -119,6 +136,9 @@ class Order:
         if len(self._places) > 2 * len(self._state.queue.lanes):
             for lane in [lane for lane in self._places if lane not in self._state.queue.lanes]:
                 self.remove(lane)
+        for lanes in self._parked.values():
+            for lane in [lane for lane in lanes if lane not in self._state.queue.lanes]:
+                del lanes[lane]
         for scope in self._tenants:
             self.charge(scope)
 

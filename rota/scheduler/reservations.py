@@ -131,14 +131,14 @@ class Reservations:
             self.set(group, nodes, now)
         return bool(nodes)
 
-    def widen(self, passing: Shape, priority: int, name: str, now: float) -> bool:
+    def widen(self, passing: Shape, priority: int, name: str, now: float) -> Hold | None:
         """Add this node to a reservation if all its jobs have come and gone while the reserved nodes' have not.
 
         Otherwise one job that never ends would keep a reservation waiting for ever.
         """
         state = self._state
         if name in self._by_node:
-            return False
+            return None
         oldest = next(iter(state.nodes[name].ranks), None)
         in_use_since = math.inf if oldest is None else state.attempts[oldest].placed_at
         for hold in self.holds:
@@ -151,8 +151,8 @@ class Reservations:
                 ranks = min(hold.shape.ranks, ranks_in(self.capacities[name], hold.shape))
                 self.set(hold.group, hold.nodes + [name] * ranks, now)
                 hold.widened_at = now
-                return True
-        return False
+                return hold
+        return None
 
     def gather(self, hold: Hold, now: float) -> None:
         """Trade a gang's busy nodes for any that could take their ranks now."""

@@ -153,6 +153,7 @@ def replay(
     simulation.schedule()
     # With work still under way nobody knows how long it will take, so both runs are cut off at the present.
     simulation.advance(now if past.unfinished else math.inf, outside.settle)
+    simulation.schedule()
     until = now if past.unfinished else max(past.tally.last_activity, tally.last_activity)
 
     return Comparison(
