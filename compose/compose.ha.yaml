@@ -71,6 +71,7 @@ services:
     environment:
       ROTA_HOME: /var/lib/rota
     volumes: ["node:/var/lib/rota"]
+    depends_on: [invite]
 
   prometheus:
     extends: {file: monitoring.yaml, service: prometheus}

@@ -208,7 +208,7 @@ def _shared(layout: Layout) -> dict[str, dict[str, str]]:
         return {name: variables[name] for key in keys if (name := f"ROTA_{key.upper()}") in variables}
 
     gateway = only(to_environment(layout.gateway), "admin_token", "admin_user", "agent_token", "blobs")
-    agent = only(to_environment(layout.agent), "gateway", "agent_token", "gateway_authority")
+    agent = only(to_environment(layout.agent), "gateway", "agent_token", "gateway_authority", "address")
     return {
         "server": to_environment(layout.kafka, layout.join) | gateway,
         "agent": to_environment(layout.agent_kafka) | agent,

@@ -91,7 +91,8 @@ def plan(home: Home, flags: Mapping[str, Any]) -> Layout:
     url = f"{'https' if bundle else 'http'}://{address(host, port)}"
     gateway = replace(_with_tokens(home, gateway), port=port, tls_certificate=bundle, tls_key=bundle)
     agent = replace(agent, gateway=url, agent_token=gateway.agent_token, gateway_authority=authority)
-    if bundle:  # it reaches Kafka over loopback, which would be no address for other nodes
+    if bundle or kafka.servers == "" or kafka.servers.startswith(f"{LOOPBACK}:"):
+        # Whoever reaches the gateway reaches the node there too. Otherwise the node finds its own address.
         agent = replace(agent, address=agent.address or host)
 
     broker = None

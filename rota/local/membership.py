@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from rota.local.errors import LocalError
 from rota.local.files import fetch, store, write_private
+from rota.local.ports import LOOPBACK
 from rota.local.trust import is_trusted
 from rota.schemas import codec
 from rota.schemas.join import Invitation, Membership, read_token
@@ -86,6 +87,7 @@ def _variables(folder: Path, kept: _Kept) -> dict[str, str]:
         "ROTA_KAFKA_MECHANISM": membership.kafka_mechanism,
         "ROTA_KAFKA_TLS": str(membership.kafka_tls).lower(),
         "ROTA_KAFKA_AUTHORITY": as_file("kafka-authority.pem", membership.kafka_authority),
+        "ROTA_ADDRESS": LOOPBACK if membership.kafka.startswith(f"{LOOPBACK}:") else "",
         "ROTA_GATEWAY": kept.url,
         "ROTA_GATEWAY_AUTHORITY": as_file("gateway-authority.pem", kept.authority),
         "ROTA_AGENT_TOKEN": membership.agent_token,

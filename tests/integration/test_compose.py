@@ -3,7 +3,9 @@
 No image is built or pulled. A volume becomes a folder, and a container's name and ports become free ports on loopback.
 """
 
+import contextlib
 import re
+import signal
 import subprocess
 import sys
 import tomllib
@@ -19,6 +21,7 @@ from rota.sdk.client import Client
 from rota.sdk.errors import Unreachable
 from rota.sdk.login import read_login
 from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.errors import KafkaUnreachable
 from tests.support.cluster import ROTA, clean_environment
 from tests.support.waiting import free_port, until
 
@@ -33,20 +36,22 @@ def services(*files):
 
 
 class Processes:
-    """Runs services of a Compose file as its restart policies would, and ends them with the `with` block."""
+    """Runs services of a Compose file, and ends them with the `with` block."""
 
     def __init__(self, file, folder):
         self.services = {name: found for name, found in services(file).items() if found["image"] == "rota"}
         self.folder = folder
         self.running = {}
         self._ports = {}
+        (folder / "node").mkdir()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         for name in list(self.running):
-            self.running[name].terminate() if name == "rota" else self.running[name].kill()
+            # `rota up` has children to stop.
+            self.running[name].send_signal(signal.SIGTERM if name == "rota" else signal.SIGKILL)
         for process in self.running.values():
             process.wait()
         for volume in ("home", "node"):
@@ -73,26 +78,19 @@ class Processes:
         process.kill()
         process.wait()
 
-    def restart_the_failed(self):
-        for name, process in self.running.items():
-            if process.poll():
-                self.start(name)
+    def wait_for(self, question):
+        """Its first true answer. No service may end meanwhile."""
+
+        def answer():
+            assert not any(process.poll() for process in self.running.values()), self.logs()
+            with contextlib.suppress(Unreachable, KafkaUnreachable):
+                return question()
+
+        return until(answer, 200, interval=0.3, message=self.logs)
 
     def client(self, volume):
-        """Once the cluster answers, and has a node."""
-
-        def ready():
-            self.restart_the_failed()
-            saved = read_login(self.folder / volume / "client.json")
-            try:
-                found = (
-                    saved and Client(saved.url, saved.token, authority=saved.authority, patience=0).nodes()
-                )
-            except Unreachable:
-                return None
-            return found and Client(saved.url, saved.token, authority=saved.authority)
-
-        return until(ready, 180, interval=0.5, message=self.logs)
+        saved = self.wait_for(lambda: read_login(self.folder / volume / "client.json"))
+        return Client(saved.url, saved.token, authority=saved.authority)
 
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-1500:]}" for log in self.folder.glob("*.log"))
@@ -152,9 +150,6 @@ def test_the_one_machine_file_runs_a_job(tmp_path):
 def test_the_highly_available_file_works_on_without_a_broker_the_leader_and_a_gateway(tmp_path):
     with Processes("compose.ha.yaml", tmp_path) as processes:
         assert processes.start("provision").wait() == 0, processes.logs()
-        for name in processes.services.keys() - {"provision"}:
-            processes.start(name)
-        client = processes.client("settings")
         settings = tomllib.loads((tmp_path / "settings/rota.toml").read_text())
         kafka = KafkaSettings(
             servers=settings["kafka"],
@@ -166,7 +161,19 @@ def test_the_highly_available_file_works_on_without_a_broker_the_leader_and_a_ga
         def journal():
             return Admin(kafka).metadata("rota.journal").topics["rota.journal"].partitions[0]
 
-        until(lambda: len(journal().isrs) == 3, interval=0.5, message=processes.logs)
+        # In containers all start at once, and the restart policy brings back those that came too early.
+        for name in ("broker1", "broker2", "broker3"):
+            processes.start(name)
+        processes.wait_for(lambda: len(Admin(kafka).metadata().brokers) == 3)
+        for name in ("processor1", "processor2", "gateway1", "gateway2"):
+            processes.start(name)
+        client = processes.client("settings")
+        processes.wait_for(client.status)
+        assert processes.start("invite").wait() == 0, processes.logs()
+        processes.start("rota")
+        assert processes.running.keys() == processes.services.keys()
+        processes.wait_for(lambda: client.nodes() and len(journal().isrs) == 3)
+
         (tmp_path / "code").mkdir()
         (tmp_path / "code/hello.sh").write_text("echo still here\n")
         first = client.submit(
