@@ -67,8 +67,8 @@ def post(cluster, route, body, **options):
 def socket(cluster, path, token=None, header=False):
     url, token = cluster.url.replace("http", "ws") + path, token or cluster.token
     if header:
-        return connect(url, additional_headers={"Authorization": f"Token {token}"})
-    return connect(f"{url}?token={token}")
+        return connect(url, max_queue=None, additional_headers={"Authorization": f"Token {token}"})
+    return connect(f"{url}?token={token}", max_queue=None)
 
 
 def waiting_for(file):
@@ -235,7 +235,7 @@ def test_polyaxons_sockets_and_aetross_table_carry_real_readings(cluster, tmp_pa
     pid = until(lambda: b"".join(cluster.client.logs(f"{id}/train")).split())[1].decode()
     [gpu] = cluster.client.job(f"{id}/train").attempts[0].ranks[0].gpus
     cluster.cards.set(gpu, utilization="80 10", memory=f"{10 * nvml.GIB} {40 * nvml.GIB}")
-    cluster.cards.set(gpu, processes=f"{pid} {10 * nvml.GIB}")
+    cluster.cards.set(gpu, processes=f"{pid} {10 * nvml.GIB} 80")
 
     with (
         socket(cluster, f"{path}/jobs/train/logs", header=True) as logs,

@@ -1,0 +1,1 @@
+"""Rota beside Celery and Dask."""

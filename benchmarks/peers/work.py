@@ -1,0 +1,15 @@
+"""The work that every system is given. Peers' workers import this."""
+
+import subprocess
+
+NOTHING = ["/bin/true"]
+CLOCK = ["/bin/date", "+%s.%N"]
+"""The process says for itself when it started."""
+
+
+def run_nothing(_=None):
+    return subprocess.run(NOTHING).returncode
+
+
+def read_clock():
+    return float(subprocess.run(CLOCK, capture_output=True).stdout)
