@@ -12,6 +12,7 @@ import click
 from rota.cli.access import authority_fingerprint
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.cli.output import fields, json_option, note, print_json, say
+from rota.cli.roles import require_extras
 from rota.cli.settings import Sectioned, settings_options
 from rota.local.home import Home
 from rota.schemas.settings.catalog import CLASSES, refuse_unknown_keys
@@ -122,13 +123,8 @@ def demo(then_exit: bool, as_json: bool, **flags: Any) -> None:
 
 
 def _check_before_starting(flags: dict[str, Any]) -> None:
-    """The roles are other processes, so what they will lack is looked for here."""
     refuse_unknown_keys(Home().folder)
-    needed = ["faust", "starlette", "uvicorn", "confluent_kafka"]
-    needed += [] if load(UpSettings, flags).no_agent else ["docker", "pynvml"]
-    for module in needed:
-        if find_spec(module) is None:
-            raise ModuleNotFoundError(name=module)
+    require_extras("server", *([] if load(UpSettings, flags).no_agent else ["agent"]))
     logging.basicConfig(format="%(message)s")
 
 

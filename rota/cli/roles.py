@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -21,6 +22,11 @@ from rota.schemas.settings.load import load
 from rota.schemas.settings.processor import ProcessorSettings
 from rota.schemas.settings.up import BrokerSettings, JoinSettings
 
+_EXTRA_MODULES = {
+    "agent": ("confluent_kafka", "docker", "pynvml"),
+    "server": ("confluent_kafka", "faust", "uvicorn"),
+}
+
 
 @click.command(cls=Sectioned)
 @click.option("--join", envvar="ROTA_JOIN", metavar="TOKEN", help="What `rota join-token` printed.")
@@ -35,6 +41,7 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     Example:
       rota agent --join "$TOKEN" --label rack=2
     """
+    require_extras("agent")
     from rota.agents.agent import run
     from rota.local.membership import joined
 
@@ -126,6 +133,14 @@ def provision(brokers: str, gateways: str, blobs: str, as_json: bool) -> None:
         print_json({"home": str(home.folder), "url": url})
     else:
         say(f"Wrote {home.folder}. Copy it to each server, and keep it private: it holds every secret.")
+
+
+def require_extras(*extras: str) -> None:
+    """Fail now for a module that would otherwise be missed only later, or in another process."""
+    for extra in extras:
+        for module in _EXTRA_MODULES[extra]:
+            if find_spec(module) is None:
+                raise ModuleNotFoundError(name=module)
 
 
 class _JsonLines(logging.Formatter):

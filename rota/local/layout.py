@@ -36,12 +36,18 @@ class Layout:
     broker: Broker | None
     """None with `--kafka`."""
     kafka: KafkaSettings
-    agent_kafka: KafkaSettings
     join: JoinSettings
     processor: ProcessorSettings
     gateway: GatewaySettings
     agent: AgentSettings
     with_agent: bool
+
+    @property
+    def agent_kafka(self) -> KafkaSettings:
+        """This machine's node connects as the servers do, but as the nodes' user where there is one."""
+        if not self.join.agent_kafka_user:
+            return self.kafka
+        return replace(self.kafka, user=self.join.agent_kafka_user, password=self.join.agent_kafka_password)
 
     @property
     def login(self) -> Login:
@@ -73,61 +79,47 @@ class _Ports:
 
 
 def plan(home: Home, flags: Mapping[str, Any]) -> Layout:
-    up = load(UpSettings, flags)
-    gateway = load(GatewaySettings, flags)
+    """Raises LocalError or SettingsError for whatever can be seen to be wrong before anything starts."""
+    up, gateway, agent = load(UpSettings, flags), load(GatewaySettings, flags), load(AgentSettings, flags)
+    kafka, join = load(KafkaSettings, flags), load(JoinSettings, flags)
+    _refuse_another_journal(home, kafka)
     last = home.last_run()
     ports = _Ports(last.ports if last else {})
-    processor = load(ProcessorSettings, flags)
-    kafka = load(KafkaSettings, flags)
-    join = load(JoinSettings, flags)
-    agent = load(AgentSettings, flags)
-    _refuse_another_journal(home, kafka)
-
-    any_ports = gateway.port == 0
     port = ports.choose("gateway", gateway.listen, asked=gateway.port, flag="--port")
-    processor = replace(processor, metrics_port=_metrics_port(processor, ports, any_ports))
+    processor = _with_metrics_port(load(ProcessorSettings, flags), ports, any_port=gateway.port == 0)
+
     host = up.advertise or _reachable_address(gateway.listen)
     bundle, authority = _identity(home, up, gateway, host)
     url = f"{'https' if bundle else 'http'}://{address(host, port)}"
     gateway = replace(_with_tokens(home, gateway), port=port, tls_certificate=bundle, tls_key=bundle)
-    agent = replace(agent, gateway=url, agent_token=gateway.agent_token, gateway_authority=authority)
-    if bundle or kafka.servers == "" or kafka.servers.startswith(f"{LOOPBACK}:"):
-        # Whoever reaches the gateway reaches the node there too. Otherwise the node finds its own address.
-        agent = replace(agent, address=agent.address or host)
 
     broker = None
-    agent_kafka = kafka
-    if kafka.servers and join.agent_kafka_user:
-        agent_kafka = replace(kafka, user=join.agent_kafka_user, password=join.agent_kafka_password)
     if not kafka.servers:
         public = None
         if bundle:
             public_port = ports.choose("broker", gateway.listen, asked=up.broker_port, flag="--broker-port")
             public = Listener(gateway.listen, host, public_port, bundle)
         broker = _broker(home, up, ports, public)
-        kafka, agent_kafka = (
-            replace(broker.settings(principal, kafka.prefix), partitions=kafka.partitions)
-            for principal in (SERVER, AGENT)
-        )
-        join = JoinSettings(
-            agent_kafka=address(public.host, public.port) if public else kafka.servers,
-            agent_kafka_user=AGENT,
-            agent_kafka_password=agent_kafka.password,
-            agent_kafka_tls=public is not None,
-            agent_kafka_authority=authority,
-        )
+        kafka = replace(broker.settings(SERVER, kafka.prefix), partitions=kafka.partitions)
+        join = _joining(broker, authority)
+
+    agent = replace(agent, gateway=url, agent_token=gateway.agent_token, gateway_authority=authority)
+    if bundle or kafka.servers.startswith(f"{LOOPBACK}:"):
+        # Whoever reaches the gateway reaches the node there too. Otherwise the node finds its own address.
+        agent = replace(agent, address=agent.address or host)
     return Layout(
-        url,
-        authority,
-        ports.chosen,
-        broker,
-        kafka,
-        agent_kafka,
-        join,
-        processor,
-        gateway,
-        agent,
-        not up.no_agent,
+        url, authority, ports.chosen, broker, kafka, join, processor, gateway, agent, not up.no_agent
+    )
+
+
+def _joining(broker: Broker, authority: Path | None) -> JoinSettings:
+    listener = broker.public or broker
+    return JoinSettings(
+        agent_kafka=address(listener.host, listener.port),
+        agent_kafka_user=AGENT,
+        agent_kafka_password=broker.passwords[AGENT],
+        agent_kafka_tls=broker.public is not None,
+        agent_kafka_authority=authority,
     )
 
 
@@ -142,14 +134,14 @@ def _refuse_another_journal(home: Home, kafka: KafkaSettings) -> None:
         )
 
 
-def _metrics_port(processor: ProcessorSettings, ports: _Ports, any_ports: bool) -> int:
-    """The usual port where it is free, so that a second home needs only `--port`."""
-    usual = ProcessorSettings().metrics_port
-    if processor.metrics_port != usual:
-        return ports.choose(
-            "metrics", processor.metrics_listen, asked=processor.metrics_port, flag="--metrics-port"
-        )
-    return ports.choose("metrics", processor.metrics_listen, liked=0 if any_ports else usual)
+def _with_metrics_port(processor: ProcessorSettings, ports: _Ports, any_port: bool) -> ProcessorSettings:
+    """The usual port only where it is free, so that a second home needs no more than `--port`."""
+    host, port = processor.metrics_listen, processor.metrics_port
+    if port == ProcessorSettings().metrics_port:
+        port = ports.choose("metrics", host, liked=0 if any_port else port)
+    else:
+        port = ports.choose("metrics", host, asked=port, flag="--metrics-port")
+    return replace(processor, metrics_port=port)
 
 
 def _with_tokens(home: Home, gateway: GatewaySettings) -> GatewaySettings:

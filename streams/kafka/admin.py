@@ -37,10 +37,9 @@ class Admin:
     def __init__(self, kafka: KafkaSettings, timeout_s: float = TIMEOUT_S) -> None:
         self.kafka = kafka
         self.timeout_s = timeout_s
-        errors: list[KafkaError] = []
-        self._errors = errors
+        self._errors: list[KafkaError] = []
         with explained(kafka):
-            self.client = AdminClient({**client_config(kafka), "error_cb": errors.append})
+            self.client = AdminClient(client_config(kafka, self._errors.append))
 
     def metadata(self, topic: str | None = None) -> ClusterMetadata:
         """The brokers and topics. Wrong credentials raise at once, an absent broker after the timeout."""

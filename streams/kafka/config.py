@@ -1,6 +1,7 @@
 """librdkafka's settings, tuned for a short hop and an idle process that sleeps."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import KafkaError
@@ -35,7 +36,9 @@ def connection(kafka: KafkaSettings) -> dict[str, str]:
     return config
 
 
-def client_config(kafka: KafkaSettings) -> dict[str, Any]:
+def client_config(
+    kafka: KafkaSettings, on_error: Callable[[KafkaError], None] | None = None
+) -> dict[str, Any]:
     if kafka.authority and not kafka.authority.is_file():
         raise KafkaRefused(f"{kafka.authority} is missing; set kafka_authority to a PEM file.")
     return {
@@ -53,7 +56,7 @@ def client_config(kafka: KafkaSettings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "enable.metrics.push": False,
         "log_level": 2,
-        "error_cb": _log_error,
+        "error_cb": on_error or _log_error,
     }
 
 

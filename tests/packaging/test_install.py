@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -59,8 +60,11 @@ def wheel(repository, tmp_path_factory):
 
 
 def install(folder, requirement):
+    """With the versions that the other tests run on."""
+    pins = [f"{found.name}=={found.version}" for found in distributions() if found.name != "rota"]
+    (folder / "pins.txt").write_text("\n".join(pins))
     run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
-    run(*UV, "pip", "install", "--python", "venv", "-c", ROOT / "constraints.txt", requirement, cwd=folder)
+    run(*UV, "pip", "install", "--python", "venv", "-c", "pins.txt", requirement, cwd=folder)
     return folder / "venv/bin"
 
 
