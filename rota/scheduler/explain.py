@@ -93,7 +93,8 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
     names = list(dict.fromkeys(rank.node for rank in attempt.ranks))
     where = listed(names)
     if attempt.stopping is not None:
-        text = f"Stopping on {where} ({attempt.stopping.reason}). {attempt.stopping.message}".rstrip()
+        cause = attempt.stopping.message.rstrip(".") or attempt.stopping.reason
+        text = f"Stopping on {where}: {cause}."
     elif attempt.paused_at is not None:
         text = f"Paused on {where}, where it keeps its resources: `rota unpause {attempt.job}` lets it go on."
     elif attempt.started_at is None:
@@ -279,7 +280,9 @@ def _ahead(state: State, group: Group, place: int, now: float) -> str:
             counts[cause] += sum(each.count("queued") for each in groups.values())
     if not (total := sum(counts.values())):
         return "It is next in line."
-    causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
+    causes = ", ".join(
+        cause if count == total else f"{count:,} {cause}" for cause, count in counts.items() if count
+    )
     return f"{counted(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
 
 

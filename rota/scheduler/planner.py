@@ -30,7 +30,7 @@ REVIEW_SECONDS = 1.0
 class Planner:
     def __init__(self, state: State, packing: Packing | None = None) -> None:
         self.more = False
-        """Whether the last step stopped at its bound."""
+        """Whether the last step left something to do."""
         self._placing: int | None = None
         self._state = state
         self._rooms = Rooms(packing or Packing())
@@ -63,6 +63,7 @@ class Planner:
         if self._may_preempt and not self.more:
             self._may_preempt = False
             yield from self._protection.preempt(now)
+            self.more = self._reservations.loosened
         self._placing = None
         yield from self._reservations.record(now)
 

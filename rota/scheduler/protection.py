@@ -103,10 +103,11 @@ class Protection:
                 promised[scope] = promised[scope].less(
                     ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
                 )
-            message = f"Preempted for {group.experiment}/{group.name}, which has a higher priority."
+            message = f"preempted for {group.experiment}/{group.name}, which has a higher priority"
             for victim in eviction.needed():
                 yield from lifecycle.stop(state, victim, Ending("preempted", None, message), now)
-            reservations.set(group, sorted(eviction.nodes), now)
+            if reservations.set(group, sorted(eviction.nodes), now):
+                reservations.loosened = True
         self.preempting = None
 
     def _passed(self, lane: Lane, now: float) -> Iterator[tuple[Lane, Group]]:

@@ -53,6 +53,7 @@ class Reservations:
         self._by_group: dict[tuple[int, int], Hold] = {}
         self._reserved_rooms: dict[str, Room] = {}
         """All that is free on each reserved node."""
+        self._priorities: list[int] = []
         self._unrecorded = True
 
     def refresh(self, name: str) -> Room | None:
@@ -170,8 +171,8 @@ class Reservations:
         if ranks.keys() != set(hold.nodes):
             self.set(hold.group, sorted(ranks.elements()), now)
 
-    def set(self, group: Group, nodes: list[str], now: float) -> None:
-        """Make, change or, with no nodes, end a group's reservation."""
+    def set(self, group: Group, nodes: list[str], now: float) -> bool:
+        """Make, change or, with no nodes, end a group's reservation. False if it stays as it was."""
         hold = self.hold_of(group)
         if hold is None:
             hold = Hold(group, [], now, widened_at=now)
@@ -180,7 +181,8 @@ class Reservations:
         if before != nodes:
             hold.start = backfill.start_of(self._state, hold.shape, nodes, now)
             self.loosened |= bool(before)
-        self.reindex(before + nodes)
+            self.reindex(before + nodes)
+        return before != nodes
 
     def served(self, hold: Hold, used: Iterable[str], now: float) -> None:
         """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
@@ -194,6 +196,9 @@ class Reservations:
 
     def prune(self, now: float, *, thorough: bool) -> None:
         """End the reservations whose job has left the queue, or could not use them."""
+        if self._priorities != [hold.group.priority for hold in self.holds]:
+            self.reindex([name for hold in self.holds for name in hold.nodes])
+            self.loosened = True
         for hold in list(self.holds):
             if self._state.queue.lane_of(hold.group) is None or (
                 thorough and not self._valid(hold.group, hold.nodes)
@@ -212,6 +217,7 @@ class Reservations:
 
     def reindex(self, names: list[str]) -> None:
         self.holds = sorted((h for h in self.holds if h.nodes), key=lambda hold: hold.place)
+        self._priorities = [hold.group.priority for hold in self.holds]
         self._by_group = {(hold.group.experiment, hold.group.order): hold for hold in self.holds}
         self._by_node = {}
         for hold in self.holds:

@@ -57,6 +57,7 @@ class _Past:
             self._read(fact)
         self.unfinished = any(each.outcome is None for each in state.experiments.values())
         self.scopes = set(state.accounts)
+        self.until = max(now, state.now)
         for job in state.attempts:
             self._runs.setdefault(job, []).append(Run(math.inf))
 
@@ -152,9 +153,9 @@ def replay(
     outside.settle()
     simulation.schedule()
     # With work still under way nobody knows how long it will take, so both runs are cut off at the present.
-    simulation.advance(now if past.unfinished else math.inf, outside.settle)
+    simulation.advance(past.until if past.unfinished else math.inf, outside.settle)
     simulation.schedule()
-    until = now if past.unfinished else max(past.tally.last_activity, tally.last_activity)
+    until = past.until if past.unfinished else max(past.tally.last_activity, tally.last_activity)
 
     return Comparison(
         since=timestamp(past.since),
