@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from rota.api.moment import covers
 from rota.api.problems import Problem
 from rota.api.recorder import Recorder
 from rota.api.stores import pages
 from rota.api.stores.history import Filter
-from rota.api.stores.pages import Owner, Page
+from rota.api.stores.pages import PAGE_FACTS, Owner, Page
 from rota.projections import cloudevents
 from rota.projections.cloudevents import experiment_of
 from rota.schemas import codec, facts
@@ -19,7 +18,7 @@ from rota.schemas.ids import Ref
 from rota.schemas.units import quote
 
 MAX_KEPT_TEXTS = 2048
-MAX_KEPT_SPECS = 16
+PAGES_A_STEP = 1024
 
 _KINDS: tuple[type[Fact], ...] = get_args(Fact)
 _ENDS = (facts.JobEnded, facts.ExperimentEnded)
@@ -127,39 +126,39 @@ class Events:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._texts: OrderedDict[int, str] = OrderedDict()
-        self._archived_owner = lru_cache(MAX_KEPT_SPECS)(self._read_owner)
 
     def forwards(self, search: Search, first: int) -> Step:
         """The first step from a position, which must not be past the last."""
-        page = self._page(search, first, False)
+        page = self._page(search, first, 1)
         first = max(first, page.first)
         found = _sift(search, page, enumerate(page.facts[first - page.first :], first))
         return Step(found, page.first + len(page.facts))
 
     def backwards(self, search: Search, last: int) -> Step:
-        page = self._page(search, last, True)
+        page = self._page(search, last, -1)
         found = _sift(search, page, enumerate(page.facts[: last - page.first + 1], page.first))
         return Step(found[::-1], page.first - 1)
 
-    def _page(self, search: Search, position: int, backwards: bool) -> Page:
-        """The nearest that may match. Past the last one going backwards, an empty one."""
+    def _page(self, search: Search, position: int, direction: Literal[1, -1]) -> Page:
+        """The nearest that may match; or, where none is near, an empty one at which to look on."""
         newest = self._recorder.open_page()
         if position >= newest.first:
             return newest
         if recent := self._recorder.recent_page(position):
             return recent
-        store, wanted = self._recorder.store(), search.wanted
-        start = position - (position - 1) % pages.PAGE_FACTS
-        first = store.find_page(start, backwards, search.keys, wanted.since, wanted.until)
-        return (store.page(first) if first else None) or (Page(1, [], {}) if backwards else newest)
+        store, start = self._recorder.store(), position - (position - 1) % PAGE_FACTS
+        end = max(1, min(start + direction * PAGES_A_STEP * PAGE_FACTS, newest.first - PAGE_FACTS))
+        first = store.find_page(start, end, search.keys, search.wanted)
+        return (store.page(first) if first else None) or Page(
+            end + PAGE_FACTS if direction > 0 else end, [], {}
+        )
 
     def document(self, found: Found) -> dict[str, Any]:
         recorder, number = self._recorder, experiment_of(found.fact)
-        owner = None
-        if live := recorder.state.experiments.get(number or 0):
-            owner = cloudevents.Owner(live.user, live.spec)
-        elif number and number <= recorder.state.last_experiment:
-            owner = self._archived_owner(number)
+        experiment = recorder.state.experiments.get(number or 0)
+        if number and not experiment:
+            experiment = recorder.store().archived(number, recorder.state.position)
+        owner = cloudevents.Owner(experiment.user, experiment.spec) if experiment else None
         return cloudevents.event(
             found.fact, found.position, recorder.history.timeline_at(found.position), owner
         )
@@ -172,10 +171,6 @@ class Events:
             if len(self._texts) > MAX_KEPT_TEXTS:
                 self._texts.popitem(last=False)
         return text
-
-    def _read_owner(self, experiment: int) -> cloudevents.Owner | None:
-        kept = self._recorder.store().archive(experiment, self._recorder.state.position)
-        return cloudevents.Owner(kept.user, kept.spec) if kept else None
 
 
 def _sift(search: Search, page: Page, numbered: Iterator[tuple[int, Fact]]) -> list[Found]:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1.0
 SYNC_SECONDS = 2.0
+DISK_RETRY_SECONDS = 5.0
 
 DAMAGE = (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError, BrokenInvariant)
 
@@ -61,6 +62,9 @@ class Follower:
                 turns = Turns()
                 for record in batch:
                     self._take(record)
+                    # While the disk is full it reads no further, so memory stays bounded.
+                    while self.recorder.must_flush and not self._try_flush():
+                        await asyncio.sleep(DISK_RETRY_SECONDS)
                     await turns.share()
                 self.lag_seconds = max(0.0, time.time() - batch[-1].time)
                 if self._flush is None:
@@ -95,10 +99,15 @@ class Follower:
 
     def _flush_now(self) -> None:
         self._flush = None
+        self._try_flush()
+
+    def _try_flush(self) -> bool:
         try:
             self.recorder.flush()
         except sqlite3.OperationalError as error:
             log.error("%s cannot be written (%s); free some disk space.", self.recorder.path, error)
+            return False
+        return True
 
     async def sync(self) -> None:
         """Read what the journal holds now, if that is quick. Another gateway may have been first to see it."""

@@ -7,7 +7,6 @@ from typing import Protocol
 from rota.api.forecasts import Forecasts
 from rota.api.problems import Problem
 from rota.api.stores.history import HistoryStore
-from rota.projections.archive import recall
 from rota.projections.experiment import Experiment, Group, group_counts
 from rota.projections.history import AttemptRecord, History
 from rota.projections.state import State
@@ -41,8 +40,8 @@ class Moment:
         """Live, or made again from its archive."""
         if live := self.state.experiments.get(number):
             return live
-        if kept := self.store().archive(number, self.state.position):
-            return recall(kept)
+        if kept := self.store().archived(number, self.state.position):
+            return kept
         raise Problem(404, f"Experiment {number} had not been submitted by then; give a later time.")
 
     def attempts(self, group: Group, start: int, stop: int) -> dict[int, list[AttemptRecord]]:

@@ -161,7 +161,7 @@ def _success(endpoint: Endpoint, schemas: _Schemas) -> Schema:
         return {"101": {"description": "A WebSocket, with one JSON document in each message."}}
     answer: Schema = {"description": "Done."}
     if returned is not Response:
-        answer["content"] = {JSON: {"schema": schemas.of(returned)}}
+        answer["content"] = {endpoint.media: {}} | {JSON: {"schema": schemas.of(returned)}}
     elif endpoint.status == 200:
         answer["content"] = {endpoint.media: {}}
     if get_origin(returned) is Paged:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota.api import signals
-from rota.api.follower import Follower
+from rota.api.follower import DISK_RETRY_SECONDS, Follower
 from rota.api.signals import Turns
 from rota.api.stores.logs import LogFile, LogStore
 from rota.projections.history import AttemptRecord
@@ -23,7 +23,7 @@ from rota.streams.kafka.topics import LOGS
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 5.0
-DISK_RETRY_SECONDS = 5.0
+LAG_SECONDS = 2.0
 MAX_LOG_BYTES = 1 << 40
 
 
@@ -39,9 +39,14 @@ class Output:
         self.listeners: list[Callable[[Ref], None]] = []
         """Called with each job that has new output."""
         self.malformed = 0
-        self.behind = True
-        """It is reading a backlog, so output that is not here yet may well be on its way."""
+        self._starting = True
+        self._lagged_at = 0.0
         follower.listeners.append(self._note_removals)
+
+    @property
+    def behind(self) -> bool:
+        """Whether it is reading a backlog, so that output which is not here yet may well be on its way."""
+        return self._starting or time.time() - self._lagged_at < DISK_RETRY_SECONDS + LAG_SECONDS
 
     def file(self, record: AttemptRecord, job: str, rank: int) -> LogFile:
         timeline = self._follower.recorder.history.timeline_at(record.position)
@@ -55,16 +60,19 @@ class Output:
         tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self._offsets), lossy=True)
         try:
             ends = await asyncio.to_thread(tail.end_offsets)
-            self.behind = not tail.reached(ends)
+            self._starting = not tail.reached(ends)
             save_at = time.monotonic() + SAVE_SECONDS
             async for batch in tail.batches():
                 turns = Turns()
                 for record in batch:
                     while not self._take(record.value):
+                        self._lagged_at = time.time()
                         await asyncio.sleep(DISK_RETRY_SECONDS)
                     self._offsets[record.partition] = record.offset + 1
                     await turns.share()
-                self.behind = self.behind and not tail.reached(ends)
+                self._starting = self._starting and not tail.reached(ends)
+                if time.time() - batch[-1].time > LAG_SECONDS:
+                    self._lagged_at = time.time()
                 if time.monotonic() > save_at:
                     save_at = time.monotonic() + SAVE_SECONDS
                     self._save(place)

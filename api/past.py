@@ -60,6 +60,6 @@ def _fold_until(store: HistoryStore, instant: Instant) -> tuple[State, History]:
     folded = _last.pop(instant.history_path, None)
     if folded is None or not saved <= folded[0].position <= instant.position:
         folded = store.checkpoint(saved)
-    replay(*folded, store.facts(folded[0].position + 1), instant.position)
+    replay(*folded, store, instant.position)
     _last[instant.history_path] = folded
     return folded

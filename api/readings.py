@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.api.follower import DAMAGE, Follower
+from rota.api.follower import DAMAGE, DISK_RETRY_SECONDS, Follower
 from rota.api.signals import Turns, subscribed
 from rota.api.stores.database import delete_database
 from rota.api.stores.series import Report, SeriesStore
@@ -25,7 +25,6 @@ from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 5.0
-DISK_RETRY_SECONDS = 5.0
 
 
 class Arrival(NamedTuple):
@@ -96,7 +95,6 @@ class Readings:
             delete_database(self.path)
             self.series = SeriesStore.writing(self.path)
         while True:
-            self.series.place.timeline = timeline
             try:
                 await self._store_samples(kafka, self.series.place.offsets)
             except sqlite3.OperationalError as error:
@@ -128,6 +126,7 @@ class Readings:
         except codec.Malformed:
             self.malformed += 1
             return
+        self.series.place.timeline = self._follower.recorder.state.timeline
         if sample.timeline != self.series.place.timeline:
             sample.ranks = []  # the same names there are other jobs here
         self.series.add(record.time, sample)

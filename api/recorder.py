@@ -2,8 +2,7 @@
 
 import hashlib
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from rota.api.stores.database import open_database
 from rota.api.stores.history import SCHEMA, VERSION, HistoryStore
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
 from rota.projections import snapshot, views
-from rota.projections.apply import apply
 from rota.projections.archive import archive
+from rota.projections.experiment import Experiment
 from rota.projections.history import Finished, History
 from rota.projections.journal import Acceptor
 from rota.projections.state import State
@@ -37,16 +36,12 @@ def digest(value: bytes) -> bytes:
     return hashlib.sha256(value).digest()
 
 
-def replay(state: State, history: History, numbered: Iterable[tuple[int, Fact]], until: int) -> None:
-    """Bring a checkpoint forward over stored facts."""
-    stored_already = Finished()
-    for position, fact in numbered:
-        if position > until:
-            break
-        apply(state, fact)
-        history.take(state, fact, stored_already)
-        if position % PAGE_FACTS == 0:
-            stored_already = Finished()
+def replay(state: State, history: History, store: HistoryStore, until: int) -> None:
+    """Bring a checkpoint forward over stored facts, as far as they go."""
+    while state.position < until and (page := store.page(state.position + 1)):
+        if not (run := page.facts[state.position + 1 - page.first : until + 1 - page.first]):
+            return
+        history.advance(state, run, Finished())  # what finishes is stored already
 
 
 class Recorder:
@@ -60,20 +55,13 @@ class Recorder:
         except BaseException:
             self._store.close()
             raise
-        self._finished = Finished()
-        self._rows: dict[str, list[tuple[Any, ...]]] = {}
+        self._rows: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._outcomes: dict[str, tuple[int, Outcome]] = {}
         self._owners: dict[int, Owner] = {}
-        """Of experiments submitted since the last flush."""
+        """Of experiments submitted or archived since the last flush."""
         self._last_record = b""
         self._abandoned = False
         self._recent: deque[Page] = deque(maxlen=RECENT_PAGES)
-        self._notes: dict[type, Callable[[Any], None]] = {
-            facts.ExperimentSubmitted: self._note_submission,
-            facts.ExperimentArchived: self._note_archive,
-            facts.CommandDone: self._note_outcome,
-            facts.ErrandDone: self._note_errand,
-        }
 
     def _resume(self) -> None:
         place = self._store.place()
@@ -82,7 +70,7 @@ class Recorder:
         self.digest = place.digest if place else b""
         saved = self._store.checkpoint_position(position)
         self.state, self.history = self._store.checkpoint(saved)
-        replay(self.state, self.history, self._store.facts(saved + 1), position)
+        replay(self.state, self.history, self._store, position)
         if self.state.position != position:
             raise codec.Malformed(f"it ends at fact {self.state.position}, and should at {position}")
         self._checkpoint_due = saved + CHECKPOINT_FACTS
@@ -96,6 +84,10 @@ class Recorder:
     def unwritten(self) -> bool:
         return self._written[1] != self.acceptor.offset and not self._abandoned
 
+    @property
+    def must_flush(self) -> bool:
+        return self.state.position - self._written[0] >= MAX_UNWRITTEN_FACTS
+
     def take(self, offset: int, value: bytes) -> list[Fact]:
         """Fold one record, and return its accepted facts. After an exception, call `abandon`."""
         batch = self.acceptor.read(offset, value)
@@ -107,50 +99,58 @@ class Recorder:
             done += len(run)
         if self.state.position >= self._checkpoint_due:
             self._checkpoint()
-        if self.state.position - self._written[0] >= MAX_UNWRITTEN_FACTS:
-            self.flush()
         return batch
 
     def _fold(self, run: list[Fact]) -> None:
         self._open.add(run)
-        state, take, finished, notes = self.state, self.history.take, self._finished, self._notes
-        for fact in run:
-            if note := notes.get(type(fact)):
-                note(fact)
-            apply(state, fact)
-            take(state, fact, finished)
+        finished = Finished()
+        self.history.advance(self.state, run, finished)
+        self._note(finished)
         if not self._open.room:
             self._add_page()
             self._recent.append(self._open.page)
-            self._open = OpenPage(state.position + 1)
+            self._open = OpenPage(self.state.position + 1)
 
-    # Each note is taken before its fact is applied.
+    def _note(self, finished: Finished) -> None:
+        self._rows["holdings"] += finished.holdings
+        self._rows["attempts"] += [
+            (record.experiment, record.group, record.index, position, _encode(record))
+            for position, record in finished.attempts
+        ]
+        for position, verdict in finished.verdicts:
+            for start, stop in verdict.indices:
+                self._add(
+                    "verdicts", verdict.experiment, verdict.group, start, position, stop, verdict.message
+                )
+        for position, experiment in finished.experiments:
+            self._note_archive(position, experiment)
+        for position, fact in finished.notable:
+            if isinstance(fact, facts.CommandDone):
+                self._note_outcome(position, fact)
+            elif isinstance(fact, facts.ExperimentSubmitted):
+                self._owners[fact.experiment] = (fact.user, fact.spec.project)
+                self._add(
+                    "experiments", fact.experiment, fact.user, fact.spec.project, fact.spec.name, fact.at
+                )
+            else:
+                self._add("errands", fact.id, fact.node, _encode(fact))
 
-    def _note_submission(self, fact: facts.ExperimentSubmitted) -> None:
-        self._owners[fact.experiment] = (fact.user, fact.spec.project)
-        self._add("experiments", fact.experiment, fact.user, fact.spec.project, fact.spec.name, fact.at)
-
-    def _note_archive(self, fact: facts.ExperimentArchived) -> None:
-        experiment, position = self.state.experiments.get(fact.experiment), self.state.position + 1
-        if experiment is None or experiment.outcome is None:
-            return  # `apply` will refuse it
+    def _note_archive(self, position: int, experiment: Experiment) -> None:
+        self._owners[experiment.id] = (experiment.user, experiment.spec.project)
         summary = views.summary(experiment, views.hindsight(experiment), False)
         nodes = f" {' '.join(experiment.nodes)} "
         self._add("summaries", experiment.id, position, experiment.outcome, nodes, _encode(summary))
         self._add("archives", position, _encode(archive(experiment)))
 
-    def _note_outcome(self, fact: facts.CommandDone) -> None:
+    def _note_outcome(self, position: int, fact: facts.CommandDone) -> None:
         # A late copy of a command that the scheduler has forgotten is refused as stale. The first outcome stands.
         if fact.command.startswith(KEYED) and not (
             fact.outcome.status == "stale" and self.outcome(fact.command)
         ):
-            self._outcomes[fact.command] = (self.state.position + 1, fact.outcome)
-
-    def _note_errand(self, fact: facts.ErrandDone) -> None:
-        self._add("errands", fact.id, fact.node, _encode(fact))
+            self._outcomes[fact.command] = (position, fact.outcome)
 
     def _add(self, table: str, *row: object) -> None:
-        self._rows.setdefault(table, []).append(row)
+        self._rows[table].append(row)
 
     def _add_page(self) -> None:
         self.open_page()
@@ -197,15 +197,6 @@ class Recorder:
             return
         if self._open.page.facts and self.state.position > self._written[0]:
             self._add_page()
-        finished, self._finished = self._finished, Finished()
-        for position, fact in finished.verdicts:
-            for start, stop in fact.indices:
-                self._add("verdicts", fact.experiment, fact.group, start, position, stop, fact.message)
-        self._rows.setdefault("holdings", []).extend(finished.holdings)
-        self._rows.setdefault("attempts", []).extend(
-            (record.experiment, record.group, record.index, position, _encode(record))
-            for position, record in finished.attempts
-        )
         self._rows["outcomes"] = [
             (key, at, _encode(outcome)) for key, (at, outcome) in self._outcomes.items()
         ]
@@ -217,7 +208,7 @@ class Recorder:
                     db.executemany(
                         f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows
                     )
-        self._rows, self._outcomes, self._owners = {}, {}, {}
+        self._rows, self._outcomes, self._owners = defaultdict(list), {}, {}
         self._written = (self.state.position, self.acceptor.offset)
 
     def abandon(self) -> None:

@@ -50,6 +50,7 @@ class Endpoint:
     accepts: str | None = None
     """The media type of a body that the handler reads itself."""
     media: str = JSON
+    """Of a Response that the handler makes itself."""
     when_broken: bool = False
     """Whether it still answers once the gateway has met an impossible fact."""
     hints: dict[str, Any] = field(init=False)

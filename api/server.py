@@ -18,6 +18,7 @@ import uvloop
 
 from rota.api.app import make_app
 from rota.api.gateway import Gateway
+from rota.api.heads import BoundedHeads
 from rota.api.problems import CannotStart, Problem
 from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.kafka import KafkaSettings
@@ -96,7 +97,7 @@ def _config(gateway: Gateway) -> uvicorn.Config:
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     return uvicorn.Config(
         make_app(gateway),
-        http="httptools",
+        http=BoundedHeads,
         ws="websockets-sansio",
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,

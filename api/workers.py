@@ -4,7 +4,6 @@ One is started when needed and ends when idle, or as soon as its gateway has gon
 """
 
 import asyncio
-import os
 import pickle
 import signal
 import struct
@@ -104,7 +103,6 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    os.nice(5)
     while header := requests.read(_LENGTH.size):
         function, args, kwargs = pickle.loads(requests.read(*_LENGTH.unpack(header)))
         try:

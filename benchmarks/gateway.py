@@ -81,7 +81,7 @@ def write_history(journal, facts):
 
 
 def row(name, figure, target=""):
-    print(f"{name:50} {figure:>36}   {target}", flush=True)
+    print(f"{name:50} {figure:>40}   {target}", flush=True)
 
 
 def timed(action, *args, **query):
@@ -116,11 +116,15 @@ def measure_replay(gateway, facts):
 
 
 def measure_queries(gateway, state):
+    def fetch(path):
+        gateway.fetch(f"/v1/{path}").raise_for_status()
+
     positions = [random.randrange(state.position) for _ in range(REPEATS)]
     past = [timed(gateway.get, "/v1/experiments", at=at, limit=50) for at in positions]
     row(
         "ls --at, random positions", f"median {statistics.median(past):.2f} s, worst {max(past):.2f} s", "2 s"
     )
+    process = psutil.Process(gateway.process.pid)
     grid = (SINGLE_JOBS + 1) * 3 + 1
     for path in (
         "experiments?limit=1000",
@@ -137,14 +141,11 @@ def measure_queries(gateway, state):
         "usage",
         "usage?since=1h",
     ):
-        times = [
-            timed(lambda path=path: gateway.fetch(f"/v1/{path}").raise_for_status()) for _ in range(REPEATS)
-        ]
-        row(
-            path,
-            f"median {1000 * statistics.median(times):.0f} ms, worst {1000 * max(times):.0f} ms",
-            "100 ms",
-        )
+        before_s = cpu_s(process)
+        times_ms = [1000 * timed(fetch, path) for _ in range(REPEATS)]
+        spent_ms = 1000 * (cpu_s(process) - before_s) / REPEATS
+        middle_ms = statistics.median(times_ms)
+        row(path, f"median {middle_ms:.0f} ms, worst {max(times_ms):.0f} ms, CPU {spent_ms:.0f} ms", "100 ms")
 
 
 async def measure_sockets(gateway, journal, path, clients):
@@ -162,7 +163,8 @@ async def measure_sockets(gateway, journal, path, clients):
             pass
         return time.perf_counter()
 
-    delays = []
+    process = psutil.Process(gateway.process.pid)
+    delays, before_s = [], cpu_s(process)
     for change in range(CHANGES):
         name = f"probe-{path}-{change}."
         listening = asyncio.gather(*(heard(socket, name.encode()) for socket in sockets))
@@ -177,7 +179,7 @@ async def measure_sockets(gateway, journal, path, clients):
         f"median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms",
         "250 ms",
     )
-    process = psutil.Process(gateway.process.pid)
+    row("  the gateway's CPU time", f"{1000 * (cpu_s(process) - before_s) / CHANGES:.0f} ms a change")
     own, workers = process.memory_info().rss, sum(child.memory_info().rss for child in process.children())
     row("  the gateway's memory", f"{own / 2**20:.0f} MB, and {workers / 2**20:.0f} MB in workers", "400 MB")
     for socket in sockets:

@@ -3,11 +3,13 @@
 `History` folds facts beside the state. It keeps the attempts under way, and hands on all that is finished.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from rota.projections.apply import apply
+from rota.projections.experiment import Experiment
 from rota.projections.state import State
 from rota.schemas import facts
 from rota.schemas.ids import Reason
@@ -76,13 +78,17 @@ class Holding(NamedTuple):
 
 
 class Finished:
-    """What has left `History` and is not yet stored. Attempts and verdicts come with their positions."""
+    """What has left `History` and is not yet stored. Most of it comes with its position."""
 
     def __init__(self) -> None:
         self.attempts: list[tuple[int, AttemptRecord]] = []
         self.holdings: list[Holding] = []
         self.verdicts: list[tuple[int, facts.JobEnded]] = []
         """Ends of jobs that come with an explanation, such as a skip."""
+        self.experiments: list[tuple[int, Experiment]] = []
+        """As they were when they left the live state."""
+        self.notable: list[tuple[int, facts.ExperimentSubmitted | facts.CommandDone | facts.ErrandDone]] = []
+        """Facts that are looked up by what they are about."""
 
 
 class History(Struct):
@@ -94,10 +100,14 @@ class History(Struct):
     """Each with the position at which it began."""
     started_at: float | None = None
 
-    def take(self, state: State, fact: facts.Fact, finished: Finished) -> None:
-        """Call once the fact is applied to `state`."""
-        if fold := _FOLDS.get(type(fact)):
-            fold(self, state, fact, finished)
+    def advance(self, state: State, run: Iterable[facts.Fact], finished: Finished) -> None:
+        """Apply facts to `state`, and fold them here."""
+        for fact in run:
+            if type(fact) is facts.ExperimentArchived and (leaving := state.experiments.get(fact.experiment)):
+                finished.experiments.append((state.position + 1, leaving))
+            apply(state, fact)
+            if fold := _FOLDS.get(type(fact)):
+                fold(self, state, fact, finished)
 
     def timeline_at(self, position: int) -> str:
         return next((name for first, name in reversed(self.timelines) if first <= position), "")
@@ -115,6 +125,10 @@ def _removed(history: History, state: State, fact: facts.ExperimentRemoved, _: F
 
 def _retried(history: History, state: State, fact: facts.JobRetried, _: Finished) -> None:
     history.removed.discard(fact.experiment)
+
+
+def _notable(history: History, state: State, fact: Any, finished: Finished) -> None:
+    finished.notable.append((state.position, fact))
 
 
 def _job_ended(history: History, state: State, fact: facts.JobEnded, finished: Finished) -> None:
@@ -183,6 +197,9 @@ _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.TimelineStarted: _timeline_started,
     facts.ExperimentRemoved: _removed,
     facts.JobRetried: _retried,
+    facts.ExperimentSubmitted: _notable,
+    facts.CommandDone: _notable,
+    facts.ErrandDone: _notable,
     facts.JobEnded: _job_ended,
     facts.AttemptPlaced: _placed,
     facts.AttemptStarted: _started,

@@ -20,6 +20,7 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
     ref = await call.ref()
+    await call.body()  # now, so that the state cannot move between the archive and the time that dates it
     experiment = call.gateway.present().experiment(ref.experiment)
     # One that has ended may have left the scheduler's state by the time this arrives.
     kept = archive(experiment) if experiment.outcome else None

@@ -25,6 +25,7 @@ from rota.api.paging import (
 from rota.api.problems import Problem
 from rota.api.questions import cluster, experiments
 from rota.api.routing import Routes
+from rota.api.stores.history import Filter
 from rota.schemas import views
 from rota.schemas.ids import ExperimentState, JobState, Ref
 
@@ -33,7 +34,10 @@ routes = Routes()
 REF = "/v1/experiments/{experiment}[/jobs/{job}]"
 INLINE_JOBS = 2000
 """More than this in one answer are rendered in a worker."""
+INLINE_GROUPS = 5000
 INLINE_RESULTS = 10_000
+INLINE_EXPERIMENTS = 50_000
+"""A longer history is searched in a worker."""
 MAX_EXPERIMENTS = 10_000
 MAX_WAIT_SECONDS = 60
 
@@ -77,9 +81,11 @@ def _more_jobs_than(call: Call, ref: Ref, count: int) -> bool:
 async def list_experiments(call: Call, query: ListQuery) -> Paged[views.ExperimentSummary]:
     """List experiments, newest first. `since` and `until` go by the time of submission."""
     wanted, cursor = call.filter(query, query.state, query.search), call.cursor(query.cursor)
+    searches = wanted not in (Filter(), Filter(state="queued"), Filter(state="running"))
+    heavy = searches and call.gateway.state.last_experiment > INLINE_EXPERIMENTS
     at_most = MAX_POSITION if cursor is None else whole_number(cursor)
     return await call.ask(
-        query.at, False, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
+        query.at, heavy, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
     )
 
 
@@ -101,7 +107,8 @@ async def wait(call: Call, query: WaitQuery) -> views.ExperimentSummary:
 async def show(call: Call, query: ShowQuery) -> views.Experiment | views.Job:
     """Show an experiment or a job. A grid's name gives the experiment with that grid's counts and jobs."""
     ref, limit = await call.ref(), min(query.limit, MAX_LIMIT)
-    heavy = limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS)
+    spans = select(call.gateway.present().experiment(ref.experiment), ref)
+    heavy = len(spans) > INLINE_GROUPS or (limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS))
     return await call.ask(query.at, heavy, experiments.describe, call.actor, ref, limit)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from rota.api.problems import CannotStart
 
 _CACHE_KIB = 4096
+_PAGE_BYTES = 4096
 _MAX_LOG_BYTES = 32 << 20
 
 
@@ -20,9 +21,9 @@ def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
                 f"{path} has format {found}, from a newer release of Rota; upgrade, or delete it to rebuild it."
             )
         db.execute("PRAGMA journal_mode=WAL")
-        # A commit then waits for no disk. Only `settle` does, on a thread.
+        # A commit then waits for no disk. `settle` does, on a thread, and leaves little for SQLite's own turn.
         db.execute("PRAGMA synchronous=NORMAL")
-        db.execute("PRAGMA wal_autocheckpoint=0")
+        db.execute(f"PRAGMA wal_autocheckpoint={_MAX_LOG_BYTES // _PAGE_BYTES}")
         db.execute(f"PRAGMA journal_size_limit={_MAX_LOG_BYTES}")
         db.execute(f"PRAGMA cache_size=-{_CACHE_KIB}")
         if not found:

@@ -6,6 +6,7 @@ Rows are only ever added, each with its position, so one query serves the presen
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ import msgspec
 from rota.api.stores.database import open_to_read
 from rota.api.stores.pages import Owner, Page, decode_page
 from rota.projections import snapshot
+from rota.projections.archive import recall
+from rota.projections.experiment import Experiment
 from rota.projections.history import AttemptRecord, History
 from rota.projections.journal import Acceptor
 from rota.projections.state import State
@@ -22,10 +25,12 @@ from rota.schemas import codec, views
 from rota.schemas.archive import Archive
 from rota.schemas.facts import ErrandDone, Fact, Outcome
 
+MAX_KEPT_ARCHIVES = 8
 VERSION = 1
 SCHEMA = """
 CREATE TABLE place (only INTEGER PRIMARY KEY, position INTEGER, acceptor BLOB, digest BLOB);
 CREATE TABLE pages (first INTEGER PRIMARY KEY, first_at REAL, last_at REAL, keys TEXT);
+CREATE INDEX pages_by_time ON pages (first_at);
 CREATE TABLE page_data (first INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE checkpoints (position INTEGER PRIMARY KEY, version INTEGER, state BLOB, history BLOB);
 CREATE TABLE experiments (id INTEGER PRIMARY KEY, user TEXT, project TEXT, name TEXT, submitted_at REAL);
@@ -73,6 +78,9 @@ class Filter(NamedTuple):
     node: str | None = None
     search: str | None = None
 
+    def times(self) -> tuple[float, float]:
+        return self.since or 0.0, 1e18 if self.until is None else self.until
+
     def parameters(self) -> dict[str, Any]:
         return self._asdict() | {"projects": codec.encode(self.projects).decode()}
 
@@ -90,6 +98,7 @@ def mentions(search: str, number: int, name: str, user: str, project: str) -> bo
 class HistoryStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
+        self._recall = lru_cache(MAX_KEPT_ARCHIVES)(self._read_archive)
         db.create_function("mentions", 5, mentions, deterministic=True)
 
     @classmethod
@@ -127,29 +136,20 @@ class HistoryStore:
             yield from enumerate(fresh, first)
             first += len(fresh)
 
-    def find_page(
-        self,
-        start: int,
-        backwards: bool,
-        keys: Sequence[Sequence[str]],
-        since: float | None,
-        until: float | None,
-    ) -> int | None:
-        """Where the nearest page from `start` begins that has one key of each set, and touches those times."""
-        clauses = ["first <= ?" if backwards else "first >= ?", "last_at >= ?", "first_at <= ?"]
+    def find_page(self, start: int, end: int, keys: Sequence[Sequence[str]], wanted: Filter) -> int | None:
+        """Where the first page from `start` to `end`, up or down, begins that has a key of each set, in time."""
+        clauses = ["first BETWEEN ? AND ?", "last_at >= ?", "+first_at <= ?"]
         clauses += [f"({' OR '.join(['instr(keys, ?)'] * len(choice)) or '0'})" for choice in keys]
-        order = "DESC" if backwards else "ASC"
+        order = "DESC" if end < start else "ASC"
         query = f"SELECT first FROM pages WHERE {' AND '.join(clauses)} ORDER BY first {order} LIMIT 1"
-        times = (-1e18 if since is None else since, 1e18 if until is None else until)
-        found: int | None = self._value(
-            query, start, *times, *(f" {key} " for choice in keys for key in choice)
-        )
+        words = (f" {key} " for choice in keys for key in choice)
+        found: int | None = self._value(query, *sorted((start, end)), *wanted.times(), *words)
         return found
 
     def position_at(self, time: float) -> int:
         """Of the last fact at or before a time."""
-        first = self._value("SELECT first FROM pages WHERE first_at <= ? ORDER BY first DESC LIMIT 1", time)
-        page = self.page(first) if first else None
+        query = "SELECT first FROM pages WHERE first_at <= ? ORDER BY first_at DESC, first DESC LIMIT 1"
+        page = self.page(first) if (first := self._value(query, time)) else None
         return max(position for position, fact in page.numbered() if fact.at <= time) if page else 0
 
     def owner(self, experiment: int) -> Owner | None:
@@ -163,11 +163,16 @@ class HistoryStore:
         row = self.db.execute(query, wanted.parameters() | {"id": at_most}).fetchone()
         return row[0] if row else None
 
-    def archive(self, experiment: int, position: int) -> Archive | None:
-        query = """SELECT archive FROM summaries JOIN archives USING (position)
-                   WHERE id = ? AND position <= ? ORDER BY summaries.position DESC LIMIT 1"""
-        data = self._value(query, experiment, position)
-        return msgspec.msgpack.decode(data, type=Archive) if data else None
+    def archived(self, experiment: int, position: int) -> Experiment | None:
+        """As it was last archived by that position. It is shared, so it must not be changed."""
+        at = self._value(
+            "SELECT max(position) FROM summaries WHERE id = ? AND position <= ?", experiment, position
+        )
+        return self._recall(at) if at else None
+
+    def _read_archive(self, position: int) -> Experiment:
+        data = self._value("SELECT archive FROM archives WHERE position = ?", position)
+        return recall(msgspec.msgpack.decode(data, type=Archive))
 
     def summaries(self, wanted: Filter, at_most: int, position: int) -> Iterator[views.ExperimentSummary]:
         """Of experiments as they were last archived by that position, newest first. Some are live again."""
@@ -224,7 +229,7 @@ class HistoryStore:
                 (SELECT state FROM summaries s WHERE s.id = experiment ORDER BY s.position DESC LIMIT 1)
             ))
             GROUP BY user, project"""
-        since, until = wanted.since or 0.0, 1e18 if wanted.until is None else wanted.until
+        since, until = wanted.times()
         first = self.position_at(since - 1) if since else 0
         given = {"since": since, "until": until, "first": first, "position": position}
         rows = self.db.execute(query, wanted.parameters() | given | {"live": codec.encode(live).decode()})

@@ -4,12 +4,14 @@ Each page carries *keys*, words for what it mentions, so that a search decodes o
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from rota.projections.cloudevents import experiment_of
 from rota.schemas import facts
 from rota.schemas.facts import Fact
 
@@ -54,11 +56,10 @@ class OpenPage:
         """The experiments whose owners must be put in `page.owners` before it is read or stored."""
         if not (fresh := self.page.facts[self._keyed :]):
             return set()
-        self._keys |= _keys(fresh)
+        experiments, keys = _mentions(fresh)
+        self._keys |= keys
         self._keyed = len(self.page.facts)
-        return {
-            number for number in set(map(experiment_of, fresh)) if number and number not in self.page.owners
-        }
+        return experiments - self.page.owners.keys()
 
     def row(self) -> tuple[int, float, float, str, bytes]:
         first, content, owners = self.page
@@ -102,40 +103,43 @@ def type_key(kind: type[Fact]) -> str:
     return str(kind.__struct_config__.tag)
 
 
-def nodes_of(fact: Fact) -> list[str]:
-    if isinstance(fact, facts.AttemptPlaced):
+def _kinds(*bases: type) -> frozenset[type]:
+    return frozenset(kind for kind in get_args(Fact) if issubclass(kind, bases))
+
+
+_OF_EXPERIMENTS = _kinds(facts.ExperimentFact)
+_OF_ATTEMPTS = _kinds(facts.AttemptFact)
+_OF_RANGES = _kinds(facts.JobsFact, facts.JobViewed, facts.PrioritySet)
+_OF_NODES = _kinds(facts.RankFact, facts.NodeFact, facts.InputRejected)
+_WITH_ACTORS = frozenset(kind for kind in get_args(Fact) if "actor" in kind.__struct_fields__)
+
+
+def nodes_of(fact: Any) -> list[str]:
+    if type(fact) is facts.AttemptPlaced:
         return [seat.node for seat in fact.ranks]
-    return [fact.node] if isinstance(fact, facts.RankFact | facts.NodeFact | facts.InputRejected) else []
+    return [fact.node] if type(fact) in _OF_NODES else []
 
 
-def _keys(run: list[Fact]) -> set[str]:
-    keys = {type_key(kind) for kind in set(map(type, run))}
-    nodes = set()
-    after_attempt = False
+def _mentions(run: list[Fact]) -> tuple[set[int], set[str]]:
+    """The experiments that some facts are about, and their other keys."""
+    by_kind: defaultdict[type[Fact], list[Any]] = defaultdict(list)
     for fact in run:
-        if isinstance(fact, facts.RankFact):
-            keys.add(fact.job)
-            nodes.add(fact.node)
-        elif isinstance(fact, facts.AttemptFact):
-            keys.add(fact.job)
-            if isinstance(fact, facts.AttemptPlaced):
-                nodes.update(nodes_of(fact))
-            elif actor := getattr(fact, "actor", None):
-                keys.add(user_key(actor))
-        else:
-            keys.update(_rare_keys(fact, after_attempt))
-        after_attempt = type(fact) is facts.AttemptEnded
-    return keys.union(map(node_key, nodes))
+        by_kind[type(fact)].append(fact)
 
+    def values(name: str, kinds: frozenset[type]) -> set[Any]:
+        return set().union(*(map(attrgetter(name), by_kind[kind]) for kind in kinds.intersection(by_kind)))
 
-def _rare_keys(fact: Fact, after_attempt: bool) -> Iterator[str]:
+    keys = {*map(type_key, by_kind), *values("job", _OF_ATTEMPTS)}
+    seated = {seat.node for fact in by_kind[facts.AttemptPlaced] for seat in fact.ranks}
+    keys.update(map(node_key, values("node", _OF_NODES) | seated))
+    keys.update(map(user_key, values("actor", _WITH_ACTORS) - {None}))
+    keys.update(project_key(fact.project) for fact in by_kind[facts.FoldersPublished])
     # The fact after an attempt's end is about that attempt's job, whose key is there already.
-    if isinstance(fact, facts.JobsFact | facts.JobViewed | facts.PrioritySet):
-        if not after_attempt:
-            yield ranges_key(fact.experiment)
-    elif isinstance(fact, facts.FoldersPublished):
-        yield project_key(fact.project)
-    else:
-        yield from map(node_key, nodes_of(fact))
-    if actor := getattr(fact, "actor", None):
-        yield user_key(actor)
+    pairs: Iterator[tuple[Any, Any]] = pairwise([None, *run])
+    keys.update(
+        ranges_key(fact.experiment)
+        for before, fact in pairs
+        if type(fact) in _OF_RANGES and type(before) is not facts.AttemptEnded
+    )
+    commanded = {fact.outcome.experiment for fact in by_kind[facts.CommandDone]} - {None}
+    return values("experiment", _OF_EXPERIMENTS) | commanded, keys

@@ -46,6 +46,8 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("tls_certificate and tls_key go together; give both or neither")
+        if self.blobs and "://" not in self.blobs and not self.blobs.startswith("/"):
+            raise ValueError(f"blobs is {self.blobs!r}; give a folder's absolute path, or a URL")
         if not is_name(self.admin_user):
             raise ValueError(f"admin_user is {self.admin_user!r}; use letters, digits and . @ + - _")
         for name, token in (("ROTA_ADMIN_TOKEN", self.admin_token), ("ROTA_AGENT_TOKEN", self.agent_token)):

@@ -6,6 +6,7 @@ import pytest
 
 from rota.api.stores.history import HistoryStore
 from rota.projections.apply import apply
+from rota.projections.archive import archive
 from rota.projections.cloudevents import to_event
 from rota.projections.state import State
 from rota.schemas import codec, commands, reports
@@ -67,7 +68,7 @@ def marks(journal, core, gateway):
 
 def gateway_archive(gateway, experiment):
     with closing(HistoryStore.reading(gateway.home / "gateway" / "history.db")) as store:
-        return store.archive(experiment, 2**53)
+        return archive(store.archived(experiment, 2**53))
 
 
 def ids(found):
@@ -187,7 +188,7 @@ def test_events_are_filtered(gateway, marks):
     since = timestamp(marks["started"] + 1)
     check(lambda event, _: event["time"] >= since, since=since)
     check(lambda event, _: int(event["sequence"]) >= 257, **{"from": 257})
-    assert gateway.get("/v1/events", node="n2") == []
+    assert gateway.get("/v1/events", node="n2") == gateway.get("/v1/events", node="n2", order="desc") == []
     assert gateway.fetch("/v1/events", type="job.exploded").status_code == 422
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import socket as sockets
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -69,6 +70,19 @@ def test_a_viewer_changes_nothing_and_an_agent_reads_only_files(gateway):
 )
 def test_a_bad_request_gets_a_problem(gateway, method, path, body, status):
     assert_problem(gateway.request(method, path, content=body), status)
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [(b"GET / HTTP/1.1\r\nX: " + b"x" * 65_536, b"431"), (b"\x16\x03", b"400")],
+    ids=["endless", "not http"],
+)
+def test_a_bad_head_gets_a_problem(gateway, head, status):
+    with sockets.create_connection(("127.0.0.1", gateway.port), 30) as connection:
+        connection.sendall(head)
+        answer = connection.recv(4096)
+    assert answer.split()[1] == status
+    assert b"application/problem+json" in answer
 
 
 def test_a_blob_comes_back_by_its_digest(gateway):
