@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import logging
 import os
 import shutil
 import statistics
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -43,6 +45,17 @@ SABOTAGE = {
 def main():
     options = parse_options()
     enter_namespaces()
+    logging.disable(logging.WARNING)  # this process's own Kafka clients complain of each planned outage
+    passed = False
+    try:
+        passed = run(options)
+    except BaseException:
+        traceback.print_exc()
+    sys.stdout.flush()
+    os._exit(0 if passed else 1)  # waits for no thread; the end of the namespace takes every process with it
+
+
+def run(options):
     folder = Path(tempfile.mkdtemp(prefix="rota-chaos-"))
     print(f"Seed {options.seed}; logs in {folder}", flush=True)
     patch, fault, expected = SABOTAGE.get(options.sabotage, ("", None, None))
@@ -77,8 +90,7 @@ def main():
     site.closed.set()
     if passed and not options.keep:
         shutil.rmtree(folder, ignore_errors=True)
-    sys.stdout.flush()
-    os._exit(0 if passed else 1)  # the end of the namespace takes every process with it
+    return passed
 
 
 def parse_options():
