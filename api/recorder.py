@@ -11,6 +11,7 @@ import msgspec
 from rota.api.stores.database import open_database
 from rota.api.stores.history import SCHEMA, VERSION, HistoryStore
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
+from rota.api.stores.usage import add_block
 from rota.projections import snapshot, views
 from rota.projections.archive import archive
 from rota.projections.experiment import Experiment
@@ -208,6 +209,8 @@ class Recorder:
                     db.executemany(
                         f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows
                     )
+            if self._rows["holdings"]:
+                add_block(db, self._written[0])
         self._rows, self._outcomes, self._owners = defaultdict(list), {}, {}
         self._written = (self.state.position, self.acceptor.offset)
 

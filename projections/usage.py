@@ -21,6 +21,9 @@ class Tally(NamedTuple):
     gpu: float
     cpu_used: float | None = None
     gpu_used: float | None = None
+    cpu_measured: float = 0.0
+    """With the next, what was held by the ranks whose use is known."""
+    gpu_measured: float = 0.0
 
 
 def under_way(
@@ -56,6 +59,8 @@ def rows(
             cpu_hours_used=_known_hours(tally.cpu_used for tally in group),
             gpu_hours=sum(tally.gpu for tally in group) / HOUR_SECONDS,
             gpu_hours_used=_known_hours(tally.gpu_used for tally in group),
+            cpu_hours_measured=sum(tally.cpu_measured for tally in group) / HOUR_SECONDS,
+            gpu_hours_measured=sum(tally.gpu_measured for tally in group) / HOUR_SECONDS,
             idle_gpus=[gpu for gpu in idle if getattr(gpu, by) == name],
         )
         for name, group in sorted(groups.items())

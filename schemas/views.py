@@ -274,6 +274,9 @@ class UsageRow(Struct, kw_only=True):
     cpu_hours_used: float | None
     gpu_hours: float
     gpu_hours_used: float | None
+    cpu_hours_measured: float = 0.0
+    """With the next, the hours allocated to ranks whose use is known: what the hours used are a share of."""
+    gpu_hours_measured: float = 0.0
     idle_gpus: list[IdleGpu] = []
 
 

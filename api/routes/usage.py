@@ -10,7 +10,9 @@ from rota.api.paging import FilterQuery
 from rota.api.questions import cluster
 from rota.api.questions.experiments import matches
 from rota.api.routing import Routes
-from rota.api.stores.history import Filter, HistoryStore
+from rota.api.stores import usage as stored_usage
+from rota.api.stores.database import open_to_read
+from rota.api.stores.history import Filter
 from rota.projections import usage
 from rota.projections.usage import Tally
 from rota.schemas import views
@@ -25,8 +27,8 @@ class UsageQuery(FilterQuery, kw_only=True):
 
 
 def _stored(path: Path, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
-    with closing(HistoryStore.reading(path)) as store:
-        return store.usage(wanted, live, position)
+    with closing(open_to_read(path)) as db:
+        return stored_usage.tallies(db, wanted, live, position)
 
 
 @routes.get("/v1/usage")

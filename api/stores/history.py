@@ -20,7 +20,6 @@ from rota.projections.experiment import Experiment
 from rota.projections.history import AttemptRecord, History
 from rota.projections.journal import Acceptor
 from rota.projections.state import State
-from rota.projections.usage import Tally
 from rota.schemas import codec, views
 from rota.schemas.archive import Archive
 from rota.schemas.facts import ErrandDone, Fact, Outcome
@@ -51,6 +50,12 @@ CREATE TABLE holdings (
     position INTEGER PRIMARY KEY, ended_at REAL, seconds REAL, experiment INTEGER, node TEXT, rank INTEGER,
     cpu REAL, gpu REAL, cpu_used REAL, gpu_used REAL
 );
+CREATE TABLE blocks (last INTEGER PRIMARY KEY, first INTEGER, began_at REAL, ended_at REAL);
+CREATE TABLE tallies (
+    block INTEGER, experiment INTEGER, attempts INTEGER,
+    cpu REAL, gpu REAL, cpu_used REAL, gpu_used REAL, cpu_measured REAL, gpu_measured REAL,
+    PRIMARY KEY (block, experiment)
+) WITHOUT ROWID;
 CREATE TABLE outcomes (command TEXT PRIMARY KEY, position INTEGER, outcome BLOB) WITHOUT ROWID;
 CREATE TABLE errands (id TEXT, node TEXT, fact BLOB, PRIMARY KEY (id, node)) WITHOUT ROWID;
 """
@@ -207,33 +212,6 @@ class HistoryStore:
             for at, low, high, message in self.db.execute(query, (experiment, group, start, stop, position))
             for index in range(max(low, start), min(high, stop))
         }
-
-    def usage(self, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
-        """Of the ranks that had ended by that position. `live` has the states of unarchived experiments."""
-        query = f"""
-            WITH shares AS (
-                SELECT *, CASE WHEN seconds > 0
-                    THEN 1 - (max(0, ended_at - :until) + max(0, :since - ended_at + seconds)) / seconds
-                    ELSE 1 END AS share
-                FROM holdings WHERE position > :first AND position <= :position
-                AND ended_at >= :since AND ended_at - seconds <= :until AND (:node IS NULL OR node = :node)
-            ), sums AS (
-                SELECT experiment, sum(rank = 0 OR :node IS NOT NULL) AS attempts, total(cpu * share) AS cpu,
-                    total(gpu * share) AS gpu, sum(cpu_used * share) AS cpu_used, sum(gpu_used * share) AS gpu_used
-                FROM shares GROUP BY experiment
-            )
-            SELECT user, project, sum(attempts), total(cpu), total(gpu), sum(cpu_used), sum(gpu_used)
-            FROM sums JOIN experiments ON id = experiment
-            WHERE {OWNER_MATCHES} AND (:state IS NULL OR :state = coalesce(
-                json_extract(:live, '$."' || experiment || '"'),
-                (SELECT state FROM summaries s WHERE s.id = experiment ORDER BY s.position DESC LIMIT 1)
-            ))
-            GROUP BY user, project"""
-        since, until = wanted.times()
-        first = self.position_at(since - 1) if since else 0
-        given = {"since": since, "until": until, "first": first, "position": position}
-        rows = self.db.execute(query, wanted.parameters() | given | {"live": codec.encode(live).decode()})
-        return [Tally(*row) for row in rows]
 
     def outcome(self, command: str) -> tuple[int, Outcome] | None:
         row = self.db.execute(

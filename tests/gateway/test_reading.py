@@ -196,6 +196,8 @@ def test_usage_sets_hours_allocated_beside_hours_used(gateway, marks):
     (vision,) = gateway.get("/v1/usage", by="project", project="vision")
     assert vision["gpu_hours"] == pytest.approx(1 + 100 / 3600)
     assert (vision["gpu_hours_used"], vision["cpu_hours_used"], vision["attempts"]) == (0.5, 0.1, 6)
+    assert vision["gpu_hours_measured"] == pytest.approx(1)
+    assert gateway.get("/v1/usage", by="project", project="vision", node="n1") == [vision]
     window = {"since": timestamp(marks["started"] + 225), "until": timestamp(marks["started"] + 675)}
     (ada,) = gateway.get("/v1/usage", **window)
     assert (ada["user"], ada["gpu_hours"], ada["gpu_hours_used"]) == (

@@ -1,0 +1,59 @@
+"""Usage in the history database: a *holding* for each rank that ended, and sums of them in *blocks*.
+
+A block is what one transaction wrote. A question takes the sums of the blocks that lie within its times,
+and reads single holdings only for the rest.
+"""
+
+import sqlite3
+
+from rota.api.stores.history import OWNER_MATCHES, Filter
+from rota.projections.usage import Tally
+from rota.schemas import codec
+
+_SUMS = """
+    total(cpu * share), total(gpu * share), sum(cpu_used * share), sum(gpu_used * share),
+    total(iif(cpu_used IS NULL, 0, cpu * share)), total(iif(gpu_used IS NULL, 0, gpu * share))"""
+
+_ADD_BLOCK = """
+    INSERT INTO blocks SELECT max(position), min(position), min(ended_at - seconds), max(ended_at)
+    FROM holdings WHERE position > :after"""
+
+_ADD_TALLIES = f"""
+    INSERT INTO tallies SELECT (SELECT max(last) FROM blocks), experiment, sum(rank = 0), {_SUMS}
+    FROM (SELECT *, 1 AS share FROM holdings WHERE position > :after) GROUP BY experiment"""
+
+_USAGE = f"""
+    WITH touched AS (
+        SELECT first, last, :node IS NULL AND began_at >= :since AND ended_at <= :until AS whole
+        FROM blocks WHERE last <= :position AND ended_at >= :since AND began_at <= :until
+    ), shares AS (
+        SELECT holdings.*,
+            iif(seconds > 0, 1 - (max(0, ended_at - :until) + max(0, :since - ended_at + seconds)) / seconds, 1) AS share
+        FROM touched CROSS JOIN holdings ON position BETWEEN first AND last
+        WHERE NOT whole AND ended_at >= :since AND ended_at - seconds <= :until AND (:node IS NULL OR node = :node)
+    ), parts AS (
+        SELECT tallies.* FROM touched CROSS JOIN tallies ON block = last WHERE whole
+        UNION ALL
+        SELECT 0, experiment, sum(rank = 0 OR :node IS NOT NULL), {_SUMS} FROM shares GROUP BY experiment
+    )
+    SELECT user, project, sum(attempts), total(cpu), total(gpu), sum(cpu_used), sum(gpu_used),
+        total(cpu_measured), total(gpu_measured)
+    FROM parts CROSS JOIN experiments ON id = experiment
+    WHERE {OWNER_MATCHES} AND (:state IS NULL OR :state = coalesce(
+        json_extract(:live, '$."' || experiment || '"'),
+        (SELECT state FROM summaries WHERE summaries.id = experiment ORDER BY position DESC LIMIT 1)
+    ))
+    GROUP BY user, project"""
+
+
+def add_block(db: sqlite3.Connection, after: int) -> None:
+    """Sum the holdings past a position, in the transaction that wrote them. There must be some."""
+    db.execute(_ADD_BLOCK, {"after": after})
+    db.execute(_ADD_TALLIES, {"after": after})
+
+
+def tallies(db: sqlite3.Connection, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
+    """Of the ranks that had ended by a position at which a transaction did. `live` has unarchived states."""
+    since, until = wanted.times()
+    given = {"since": since, "until": until, "position": position, "live": codec.encode(live).decode()}
+    return [Tally(*row) for row in db.execute(_USAGE, wanted.parameters() | given)]
