@@ -84,6 +84,7 @@ def job_sections(job: views.Job, output: list[str]) -> list[Section]:
     )
     steps = [(f"rota why {job.id}", "why it is waiting")] * (job.state in ("queued", "blocked"))
     steps += [(f"rota logs {job.id}" + " -f" * running, "what it printed")] * bool(job.attempts)
+    steps += [(f"rota unpause {job.id}", "let it go on")] * (job.state == "paused")
     steps += [(f"rota retry {job.id}", "run it again")] * (job.state in ("failed", "cancelled"))
     sections = [[title(f"Job {safe(job.id)}", job.state), *facts]]
     if job.attempts:

@@ -60,5 +60,5 @@ def _row(experiment: ExperimentSummary, past: bool) -> list[object]:
         words.counts(experiment.counts),
         (words.local if past else words.relative)(experiment.submitted_at),
         words.duration(end - words.unix(experiment.started_at)) if end and experiment.started_at else "",
-        Styled("" if past else words.forecast(experiment), "yellow" if experiment.forecast.late else None),
+        Styled(words.forecast(experiment, past), "yellow" if experiment.forecast.late else None),
     ]

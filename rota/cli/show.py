@@ -61,7 +61,7 @@ def _experiment_sections(
     """All its jobs where they are few or were asked for; otherwise those that are running or have failed."""
     counts, total = experiment.counts, sum(experiment.counts.values())
     failed = list(client.jobs(ref, state="failed", at=at, limit=SAMPLE_ROWS)) if "failed" in counts else []
-    sections = [_facts(experiment, ref)]
+    sections = [_facts(experiment, ref, past=at is not None)]
     complete = total <= len(experiment.jobs)
     if not complete:
         sections.append(_group_table(experiment.groups))
@@ -80,7 +80,7 @@ def _experiment_sections(
         rows = [_failure_row(job, [] if at else last_words(client, job, 1)) for job in failed]
         header = ("JOB", "NODE", "PARAMETERS", "CAUSE", "LAST OUTPUT")
         sections.append([_heading("Failed", len(failed), counts["failed"]), *table(header, rows)])
-    return [*sections, _what_next(experiment, ref, failed)]
+    return sections if at else [*sections, _what_next(experiment, ref, failed)]
 
 
 def _heading(state: str, shown: int, total: int) -> str:
@@ -92,7 +92,7 @@ def _failure_row(job: views.Job, output: list[str]) -> list[object]:
     return [name, node, parameters, cause, shorten("".join(output).strip(), 80)]
 
 
-def _facts(experiment: views.Experiment, ref: str) -> Section:
+def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
     started, ended = experiment.started_at, experiment.ended_at
     facts = fields(
         [
@@ -100,7 +100,7 @@ def _facts(experiment: views.Experiment, ref: str) -> Section:
             ("submitted", words.moment(experiment.submitted_at)),
             ("took", words.duration(words.unix(ended) - words.unix(started)) if started and ended else ""),
             ("deadline", words.moment(experiment.deadline_at)),
-            ("forecast", words.forecast(experiment)),
+            ("forecast", words.forecast(experiment, past)),
             ("jobs", words.counts(experiment.counts)),
             ("held", Styled(experiment.held or "", "yellow")),
             ("files", "removed" if experiment.removed else ""),
@@ -126,6 +126,7 @@ def _what_next(experiment: views.Experiment, ref: str, failed: list[views.Job]) 
         steps.append((f"rota unpause {experiment.id}", "release it, as an admin"))
     if experiment.state not in EXPERIMENT_OUTCOMES:
         steps += [(f"rota why {ref}", "why jobs are waiting")] * ("queued" in experiment.counts)
+        steps += [(f"rota unpause {ref}", "let paused jobs go on")] * ("paused" in experiment.counts)
         steps.append((f"rota wait {ref}", "follow its progress"))
     elif experiment.state != "succeeded" and not experiment.removed:
         steps.append((f"rota retry {ref}", "run again what did not succeed"))

@@ -85,26 +85,34 @@ def _polls(
 
 def _report(client: Client, ref: str, timeout: float | None) -> views.ExperimentSummary:
     """For a file or a pipe: a line when the counts have changed."""
-    told = None
+    told = explained = None
     for summary in _polls(client, ref, timeout, REPORT_SECONDS):
-        if summary.state not in EXPERIMENT_OUTCOMES and summary.counts != told:
-            told = summary.counts
-            note("; ".join(filter(None, [f"{ref}: {words.counts(told)}", words.forecast(summary)])))
-            if _is_stuck(summary):
-                note(client.why(ref).summary)
+        if summary.state in EXPERIMENT_OUTCOMES:
+            break
+        if summary.counts != told:
+            note("; ".join(filter(None, [f"{ref}: {words.counts(summary.counts)}", words.forecast(summary)])))
+        if _is_stuck(summary, told) and summary.counts != explained:
+            note(client.why(ref).summary)
+            explained = summary.counts
+        told = summary.counts
     return summary
 
 
 def _draw(client: Client, ref: str, timeout: float | None) -> views.ExperimentSummary:
+    before = None
     with Screen(sys.stderr) as screen:
         for summary in _polls(client, ref, timeout, REDRAW_SECONDS):
             if summary.state not in EXPERIMENT_OUTCOMES:
-                screen.draw(_progress(client, ref, summary))
+                why = ["", paint(client.why(ref).summary, "yellow")] if _is_stuck(summary, before) else []
+                screen.draw(_progress(client, ref, summary) + why)
+            before = summary.counts
     return summary
 
 
-def _is_stuck(summary: views.ExperimentSummary) -> bool:
-    return not any(summary.counts.get(state) for state in ("starting", "running", "stopping"))
+def _is_stuck(summary: views.ExperimentSummary, counts_before: Mapping[JobState, int] | None) -> bool:
+    """Nothing runs, and what is starting or stopping has been so since the last look."""
+    moving = "starting" in summary.counts or "stopping" in summary.counts
+    return "running" not in summary.counts and (not moving or summary.counts == counts_before)
 
 
 def _progress(client: Client, ref: str, summary: views.ExperimentSummary) -> list[str]:
@@ -121,8 +129,6 @@ def _progress(client: Client, ref: str, summary: views.ExperimentSummary) -> lis
         )
     if running:
         lines += ["", *table([""] * 7, map(job_row, running))]
-    if _is_stuck(summary):
-        lines += ["", paint(client.why(ref).summary, "yellow")]
     return lines
 
 

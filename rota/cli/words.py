@@ -113,17 +113,23 @@ def resources(asked: views.Resources) -> str:
     return each if asked.ranks == 1 else f"{asked.ranks} ranks, each with {each}"
 
 
-def forecast(experiment: views.ExperimentSummary) -> str:
-    """Empty once it has ended, or while nothing is known."""
+def forecast(experiment: views.ExperimentSummary, past: bool = False) -> str:
+    """Empty once it has ended, or while nothing is known. One from the past is not told relative to now."""
     expected = experiment.forecast
     if experiment.ended_at:
         return ""
-    parts = [f"ends {relative(expected.finish_at)}" if expected.finish_at else ""]
+    parts = []
+    if expected.finish_at and past:
+        parts.append(f"ends {local(expected.finish_at)}")
+    elif expected.finish_at:
+        parts.append(
+            f"ends {relative(expected.finish_at) if unix(expected.finish_at) > time.time() + 1 else 'soon'}"
+        )
     if expected.late:
         parts.append("after its deadline")
-    if expected.nodes_needed is not None:
-        parts.append(f"the deadline needs {plural(expected.nodes_needed, 'node')}")
-    return ", ".join(filter(None, parts))
+    if expected.nodes_needed and (expected.late or expected.nodes_needed > 1):
+        parts.append(f"needs {plural(expected.nodes_needed, 'node')} to be on time")
+    return ", ".join(parts)
 
 
 def idle_gpus(idle: list[views.IdleGpu]) -> list[str]:

@@ -54,6 +54,7 @@ def test_ctrl_c_detaches_and_wait_times_out_and_cancel_ends_it(cluster, client):
     assert cluster.json("wait", "last", "--timeout", "0.1", status=124)["state"] == "running"
     cluster.rota("pause", experiment)
     reach(client, f"{experiment}/main", "paused")
+    assert f"rota unpause {experiment}" in cluster.rota("show", experiment).stdout
     cluster.rota("unpause", experiment)
     cluster.rota("set", experiment, "priority=3")
     assert client.job("last/main").priority == 3
@@ -160,6 +161,29 @@ def test_watch_prints_each_change_and_a_closed_pipe_is_quiet(cluster, client):
     watch.stdout.close()
     experiment.cancel()
     assert (watch.wait(30), watch.log_file.read_text()) == (141, "")
+
+
+def test_every_other_method_of_the_sdk(cluster, client, tmp_path):
+    text = 'jobs: {a: {command: "echo \'{\\"loss\\": 2, \\"step\\": 1}\' >> $ROTA_METRICS_FILE"}}'
+    (tmp_path / "exp.yaml").write_text(text)
+    experiment, again = (client.submit(tmp_path / "exp.yaml", key="same-twice") for _ in range(2))
+    assert experiment.id == again.id
+    experiment.wait(60)
+    assert client.source(experiment.id) == text
+    assert [point.value for point in until(lambda: client.curves(f"{experiment}/a").get("loss"))] == [2]
+    assert next(client.watch(experiment.id))["experiment"]["state"] == "succeeded"
+    assert next(client.watch())["cluster"]["nodes"][0]["name"] == client.cluster().nodes[0].name
+    assert {message["type"] for message in client.watch_resources(experiment.id)} <= {"resources"}
+    assert (
+        next(client.events(experiment.id, type="job.ended", newest_first=True)).subject == f"{experiment}/a"
+    )
+
+
+def test_long_lists_come_in_pages_and_wait_gives_up(client):
+    experiment = submit(client, g={"command": "true", "count": 2500, "gpus": 99})
+    assert [job.name for job in client.jobs(experiment.id)] == [f"g.{index}" for index in range(2500)]
+    with pytest.raises(TimeoutError, match="still queued"):
+        experiment.wait(0)
 
 
 def test_tokens_and_policy(cluster):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from rota.sdk.client import Client
+from tests.support.authority import own_certificate
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 from tests.support.work import FOR_EVER, cancel_all, finish, gate, output, printed, reach, submit
@@ -13,7 +14,12 @@ from tests.support.work import FOR_EVER, cancel_all, finish, gate, output, print
 
 @pytest.fixture(scope="module")
 def pair(broker, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("pair"), "--cpus", "4", broker=broker) as cluster:
+    """Behind TLS, so that the client's requests and streams are tried over that too."""
+    folder = tmp_path_factory.mktemp("pair")
+    own = own_certificate(folder / "tls", "IP:127.0.0.1")
+    tls = ("--tls-certificate", own.certificate, "--tls-key", own.key, "--tls-authority", own.authority)
+    with Cluster(folder, "--cpus", "4", "--listen", "127.0.0.1", *tls, broker=broker) as cluster:
+        assert cluster.url.startswith("https://")
         cluster.add_agent("second", "--cpus", "4", "--label", "disk=ssd")
         yield cluster
 
@@ -80,7 +86,7 @@ def test_followers_and_requests_ride_out_a_gateway_that_is_killed(pair, client, 
     script = f"echo $ROTA_ATTEMPT; {gate(tmp_path / 'go')}; echo end; [ $ROTA_ATTEMPT = 3 ]"
     run = pair.spawn("run", "--retries", "2", "--retry-delay", "0", script, stdout=subprocess.PIPE)
     assert run.stdout.readline() == b"1\n"
-    follower = Client(pair.url, pair.token)
+    follower = Client(pair.url, pair.token, authority=pair.authority)
     events = follower.events(follow=True)
     seen = [next(events)]
     pair.kill("gateway")
