@@ -10,7 +10,15 @@ from rota.cli.output import csv_option, json_option, print_csv, print_json, prin
 from rota.schemas.views import UsageRow
 from rota.sdk.client import Client
 
-_COLUMNS = ("attempts", "cpu_hours", "cpu_hours_used", "gpu_hours", "gpu_hours_used")
+_COLUMNS = (
+    "attempts",
+    "cpu_hours",
+    "cpu_hours_used",
+    "gpu_hours",
+    "gpu_hours_used",
+    "cpu_hours_measured",
+    "gpu_hours_measured",
+)
 
 
 @click.command()
@@ -41,13 +49,22 @@ def usage(by: Literal["user", "project"], as_csv: bool, as_json: bool, **filters
 
 
 def _row(row: UsageRow) -> list[object]:
-    hours = [*_hours(row.cpu_hours, row.cpu_hours_used), *_hours(row.gpu_hours, row.gpu_hours_used)]
-    return [row.user or row.project, f"{row.attempts:,}", *hours]
+    return [
+        row.user or row.project,
+        f"{row.attempts:,}",
+        *_hours(row.cpu_hours, row.cpu_hours_used, row.cpu_hours_measured),
+        *_hours(row.gpu_hours, row.gpu_hours_used, row.gpu_hours_measured),
+    ]
 
 
-def _hours(allocated: float, used: float | None) -> list[str]:
+def _hours(allocated: float, used: float | None, measured: float) -> list[str]:
+    """The share is of the hours whose use is known, so that running jobs do not look idle."""
     if not allocated:
         return ["", ""]
     digits = 1 if allocated >= 10 else 2 if allocated >= 0.1 else 4
-    share = "unknown" if used is None else f"{used:,.{digits}f} ({words.percent(used / allocated)})"
+    share = (
+        "unknown"
+        if used is None or not measured
+        else f"{used:,.{digits}f} ({words.percent(used / measured)})"
+    )
     return [f"{allocated:,.{digits}f}", share]

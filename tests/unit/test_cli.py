@@ -9,6 +9,8 @@ import pytest
 
 from rota.cli import errors, output
 from rota.cli.main import COMMANDS, main, rota
+from rota.schemas.views import UsageRow
+from rota.sdk.client import Client
 from tests.support.docs import ROOT
 from tests.support.waiting import free_port
 
@@ -137,3 +139,14 @@ def test_csv_cells_are_never_formulae(capsys):
         "-2",
         '"a,b"',
     ]
+
+
+def test_the_share_used_is_of_the_hours_that_were_measured(call, monkeypatch):
+    cpu = {"cpu_hours": 100, "cpu_hours_used": 20, "cpu_hours_measured": 40}
+    row = UsageRow(
+        user="ada", project=None, attempts=2, gpu_hours=10, gpu_hours_used=None, gpu_hours_measured=0, **cpu
+    )
+    monkeypatch.setenv("ROTA_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("ROTA_TOKEN", "t")
+    monkeypatch.setattr(Client, "usage", lambda *_, **__: [row])
+    assert " ".join(call("usage")[1].splitlines()[1].split()) == "ada 2 100.0 20.0 (50%) 10.0 unknown"
