@@ -63,7 +63,9 @@ def load(name: str) -> File:
     data = (STATIC / name).read_bytes()
     if name == "index.html":
         # Otherwise the browser finds the modules one round trip at a time, as each imports the next.
-        links = (f'<link rel="modulepreload" href="static/{each}">' for each in names() if each.endswith(".js"))
+        links = (
+            f'<link rel="modulepreload" href="static/{each}">' for each in names() if each.endswith(".js")
+        )
         data = data.replace(b"<!-- modules -->", "\n".join(links).encode())
     return File(data, gzip.compress(data, 6), f'W/"{hashlib.sha256(data).hexdigest()[:16]}"')
 

@@ -28,11 +28,17 @@ export function colourOf(variable) {
 
 export const SERIES = 8;
 
-/** The same name has the same colour on every page. */
+const USERS_KEY = "rota.users";
+const USERS_REMEMBERED = 500;
+const users = new Map(localStorage.getItem(USERS_KEY)?.split(" ").map((name, place) => [name, place]));
+
+/** Users take the colours in turn, since a hash would give two of a small team the same. The browser remembers. */
 export function seriesOf(name) {
-  let hash = 0;
-  for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 9973;
-  return `series-${hash % SERIES}`;
+  if (!users.has(name)) {
+    users.set(name, users.size);
+    if (users.size <= USERS_REMEMBERED) localStorage.setItem(USERS_KEY, [...users.keys()].join(" "));
+  }
+  return `series-${users.get(name) % SERIES}`;
 }
 
 if (chosen.get()) document.documentElement.dataset.theme = chosen.get();

@@ -39,7 +39,7 @@ function Line({ text, label, words, current }) {
   </div>`;
 }
 
-export function LogView({ job, attempt, rank, note }) {
+export function LogView({ job, attempt, rank, note, children }) {
   const [whole, setWhole] = useState(false);
   const [following, setFollowing] = useState(true);
   const [words, setWords] = useState("");
@@ -77,6 +77,7 @@ export function LogView({ job, attempt, rank, note }) {
   const file = `${job.replace("/", "-")}.${attempt}.${rank}.log`;
   return html`
     <div class="toolbar">
+      ${children}
       <${SearchBox} label="Search the log" value=${words} onChange=${search} onEnter=${(back) => step(back ? -1 : 1)} />
       ${words && html`
         <span class="quiet" role="status">${matches.length ? `${number(place + 1)} of ${number(matches.length)}` : "No match"}</span>
@@ -85,12 +86,12 @@ export function LogView({ job, attempt, rank, note }) {
       <span class="quiet push log-count">${lines?.partial ? "Last " : ""}${number(count)} lines</span>
       ${lines?.partial && !whole && html`<button onClick=${() => setWhole(true)}>Load all</button>`}
       <button aria-pressed=${following} onClick=${() => setFollowing(!following)}><${Icon} name="follow" />Follow</button>
-      <a class="button" download=${file} href=${address(`${pathOf(job)}/logs`, { attempt, rank })}>
-        <${Icon} name="download" />Download
+      <a class="button" aria-label="Download" download=${file} href=${address(`${pathOf(job)}/logs`, { attempt, rank })}>
+        <${Icon} name="download" /><span class="wide">Download</span>
       </a>
     </div>
     ${note && html`<p class="note">${note}</p>`}
-    <${Virtual} class="log" role="log" aria-live="off" aria-label="Output" handle=${list}
+    <${Virtual} key=${`${attempt} ${rank}`} class="log" role="log" aria-live="off" aria-label="Lines" handle=${list}
       count=${count} rowHeight=${LINE_PX} row=${row} shifted=${lines?.dropped} minWidth=${`${(lines?.widest ?? 0) + 12}ch`}
       following=${following} onFollow=${setFollowing}
       empty=${html`<p class="quiet">${problem?.message ?? (data?.ended ? "It printed nothing." : "No output yet.")}</p>`} />`;

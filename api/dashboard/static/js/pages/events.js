@@ -1,24 +1,27 @@
 // The audit trail, with the filters in the address.
 
-import { EventTable } from "../parts/events.js";
+import { EventTable, MAIN_TYPES, NODE_TYPES } from "../parts/events.js";
 import { ANY_AGE, pick, SelectFilter, TextFilter } from "../parts/fields.js";
 import { Card, Heading } from "../parts/layout.js";
 import { route } from "../route.js";
 import { html } from "../ui.js";
 
+const FILTERS = ["ref", "type", "user", "project", "node", "state", "since", "until"];
 const TYPES = [
-  ["", "All events"],
-  ["rota.experiment.", "Experiments"],
-  ["rota.job.", "Jobs"],
-  ["rota.attempt.,rota.task.,rota.rank.", "Attempts and tasks"],
-  ["rota.node.", "Nodes"],
-  ["rota.command.", "Commands"],
-  ["rota.job.viewed", "Who looked"],
-  ["rota.token.,rota.policy.", "Tokens and policy"],
+  [MAIN_TYPES, "Main events"],
+  ["all", "Everything"],
+  ["experiment", "Experiments"],
+  ["job", "Jobs"],
+  ["attempt,task,rank", "Attempts and tasks"],
+  [NODE_TYPES, "Nodes"],
+  ["command", "Commands"],
+  ["job.viewed", "Who looked"],
+  ["token,policy", "Tokens and policy"],
 ];
 
 export function EventsPage() {
-  const filters = pick(route.use().query, ["ref", "type", "user", "project", "node", "state", "since", "until"]);
+  const filters = { type: MAIN_TYPES, ...pick(route.use().query, FILTERS) };
+  if (filters.type === "all") filters.type = null;
   return html`
     <${Heading} title="Events" />
     <${Card} flush>

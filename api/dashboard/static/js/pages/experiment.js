@@ -7,7 +7,7 @@ import { iso } from "../feeds/series.js";
 import { bytes, clockTime, number, plain, plural, sum } from "../format.js";
 import { pathOf, request } from "../http.js";
 import { WorkActions } from "../parts/actions.js";
-import { EventTable } from "../parts/events.js";
+import { EventTable, MAIN_TYPES } from "../parts/events.js";
 import { Graph } from "../parts/graph.js";
 import { Callout, Card, chosenTab, Empty, Facts, Heading, Pending, Tabs } from "../parts/layout.js";
 import { Results } from "../parts/results.js";
@@ -20,7 +20,7 @@ import { owns } from "../session.js";
 import { html, useMemo } from "../ui.js";
 
 const TABS = [["jobs", "Jobs"], ["timeline", "Timeline"], ["files", "Files"], ["events", "Events"]];
-const MAX_FILES = 100_000;
+const MAX_FILES = 10_000;
 const MAX_SOURCE_LINE = 4000;
 
 function Summary({ experiment }) {
@@ -57,7 +57,7 @@ function Files({ experiment }) {
   const empty = html`<${Empty} title="No code was shipped">With <code>code: .</code> in the file, its folder goes to each node.<//>`;
   return html`<div class="split">
     <${Card} title="Submitted file" flush><${Source} experiment=${experiment} /><//>
-    <${Card} title="Shipped code" hint=${files?.length > 0 && `${plural(files.length, "file")}, ${bytes(sum(files, ({ size }) => size))}`} flush>
+    <${Card} title="Shipped code" hint=${files?.length > 0 && `${files.length === MAX_FILES ? "The first " : ""}${plural(files.length, "file")}, ${bytes(sum(files, ({ size }) => size))}`} flush>
       ${files ? html`<${Table} label="Files" columns=${columns} items=${files} rowHeight=${28} size="medium" empty=${empty} />` : html`<${Pending} problem=${problem} />`}
     <//>
   </div>`;
@@ -67,7 +67,7 @@ function View({ tab, experiment }) {
   const past = usePast();
   if (tab === "jobs") return html`<${Results} experiment=${experiment} />`;
   if (tab === "files") return html`<${Files} experiment=${experiment} />`;
-  if (tab === "events") return html`<${Card} flush><${EventTable} size="medium" filters=${{ ref: experiment.id, until: past && iso(past) }} /><//>`;
+  if (tab === "events") return html`<${Card} flush><${EventTable} size="medium" filters=${{ ref: experiment.id, type: MAIN_TYPES, until: past && iso(past) }} /><//>`;
   const jobs = [...experiment.jobs.detailed.values()];
   const hint = jobs.length < total(experiment.counts) && `Of ${number(jobs.length)} jobs: the first, and those that have changed since`;
   return html`<${Card} title="Attempts by node" hint=${hint} flush><${Timeline} jobs=${jobs} /><//>`;

@@ -18,10 +18,10 @@ function columns(now, onPhone) {
     ${onPhone && html`<${StateIcon} state=${state} />`}
     <a href=${refLink(id)} title=${name}><span class="quiet id">${id}</span> <span class="name">${plain(name)}</span></a>`;
   return [
-    { label: "Experiment", px: 170, grow: 3, cell: name },
+    { label: "Experiment", px: 180, grow: 3, cell: name },
     { label: "State", px: 112, wide: true, cell: ({ state }) => html`<${State} state=${state} />` },
-    { label: "Progress", px: 70, grow: 2, cell: ({ counts }) => html`<${Progress} counts=${counts} />` },
-    { label: "Ended", px: onPhone ? 70 : 120, cell: ({ counts }) => html`<span>${number(ended(counts))} <span class="quiet">/ ${number(total(counts))}</span></span>` },
+    { label: "Progress", px: 60, grow: 2, cell: ({ counts }) => html`<${Progress} counts=${counts} />` },
+    { label: "Ended", px: onPhone ? 84 : 130, cell: ({ counts }) => html`<span>${number(ended(counts))} <span class="quiet">/ ${number(total(counts))}</span></span>` },
     { label: "Forecast", px: 230, grow: 2, wide: true, cell: (experiment) => html`<${Outlook} experiment=${experiment} now=${now} />` },
     { label: "User", px: 100, grow: 1, wide: true, cell: ({ user }) => html`<${User} name=${user} />` },
     { label: "Project", px: 90, grow: 1, wide: true, cell: ({ project }) => html`<span>${project}</span>` },

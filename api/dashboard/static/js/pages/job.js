@@ -3,7 +3,7 @@
 import { useInstant, usePast } from "../clock.js";
 import { useJob } from "../feeds/experiment.js";
 import { useRankSeries } from "../feeds/series.js";
-import { bytes, clockTime, duration, metric, percent, plain, request, tenths } from "../format.js";
+import { bytes, clockTime, duration, metric, number, percent, plain, request, sum } from "../format.js";
 import { LogView } from "../logs/view.js";
 import { WorkActions } from "../parts/actions.js";
 import { Attempts } from "../parts/attempts.js";
@@ -49,6 +49,11 @@ function Details({ job }) {
   ]} /></div><//>`;
 }
 
+function mean(readings) {
+  const known = readings.filter((reading) => reading != null);
+  return known.length ? sum(known) / known.length : null;
+}
+
 function Use({ job, attempt }) {
   const past = usePast();
   const ranks = [...(useRankSeries(job.id, attempt, past).data?.ranks ?? [])].sort(([a], [b]) => a - b);
@@ -57,18 +62,22 @@ function Use({ job, attempt }) {
   const asked = (level) => (level ? [{ label: "asked", colour: "muted", dashed: true, level }] : []);
   const perRank = (value) => ranks.map(([rank, { points }]) => (
     { label: several ? `rank ${rank}` : "used", colour: seriesColour(rank), filled: !several, ...overTime(points, value) }));
-  const devices = ranks.flatMap(([rank, { points }]) => (attempt.ranks[rank]?.gpus ?? []).map((index) => ({ rank, index, points })));
-  const perGpu = (field) => devices.map(({ rank, index, points }, at) => ({
-    label: several ? `${attempt.ranks[rank].node}:${index}` : `GPU ${index}`, colour: seriesColour(at), filled: devices.length === 1,
+  const points = ranks[0]?.[1].points ?? [];
+  const devices = attempt.ranks[0].gpus;
+  const perDevice = (field) => devices.map((index, at) => ({
+    label: `GPU ${index}`, colour: seriesColour(at), filled: devices.length === 1,
     ...overTime(points, (point) => point.gpus.find((gpu) => gpu.index === index)?.[field]),
   }));
+  // A line for each device of a gang would be a tangle. Each node's own page has those.
+  const perGpu = (field) => (several ? perRank((point) => mean(point.gpus.map((gpu) => gpu[field]))) : perDevice(field));
   const share = Math.min(1, gpus);
-  const capacity = devices[0]?.points.at(-1).gpus[0]?.memory_total_bytes;
+  const capacity = points.at(-1)?.gpus[0]?.memory_total_bytes;
+  const averaged = several && devices.length > 1 ? ", mean of each rank" : "";
   return html`
     ${gpus > 0 && html`
-      <${Chart} title="GPU load" format=${percent} max=${1} lines=${[...perGpu("utilization"), ...asked(share)]} />
-      <${Chart} title="GPU memory" format=${bytes} lines=${[...perGpu("memory_bytes"), ...asked(capacity * share)]} />`}
-    <${Chart} title="CPU cores" format=${tenths} lines=${[...perRank((point) => point.cpu_cores), ...asked(cpus)]} />
+      <${Chart} title=${`GPU load${averaged}`} format=${percent} max=${1} lines=${[...perGpu("utilization"), ...asked(share)]} />
+      <${Chart} title=${`GPU memory${averaged}`} format=${bytes} lines=${[...perGpu("memory_bytes"), ...asked(capacity * share)]} />`}
+    <${Chart} title="CPU cores" format=${number} lines=${[...perRank((point) => point.cpu_cores), ...asked(cpus)]} />
     <${Chart} title="Memory" format=${bytes} lines=${[...perRank((point) => point.memory_bytes), ...asked(memory)]} />`;
 }
 
@@ -76,15 +85,15 @@ function Output({ job, attempt }) {
   const { query } = route.use();
   if (!attempt) return html`<${Card} title="Output"><${Empty} title=${ENDED.includes(job.state) ? "It never started" : "It has not started yet"} /><//>`;
   const rank = attempt.ranks[Number(query.rank)]?.rank ?? 0;
-  const attempts = job.attempts.map(({ number }) => [String(number), `Attempt ${number}`]).reverse();
+  const attempts = job.attempts.map((each) => [String(each.number), `Attempt ${each.number}`]).reverse();
   const tools = html`
     ${attempts.length > 1 && html`<${SelectFilter} name="attempt" label="Attempt" options=${attempts} />`}
     ${attempt.ranks.length > 1 && html`<${SelectFilter} name="rank" label="Rank"
       options=${attempt.ranks.map((each) => [String(each.rank), `Rank ${each.rank} on ${each.node}`])} />`}`;
   const note = query.at && !attempt.ended_at && "Output is not dated, so this includes what came after the instant shown.";
-  return html`<${Card} title="Output" tools=${tools} flush>
-    <${LogView} key=${`${attempt.number} ${rank}`} job=${job.id} attempt=${attempt.number} rank=${rank} note=${note} />
-  <//>`;
+  return html`<section class="card flush" aria-label="Output">
+    <${LogView} job=${job.id} attempt=${attempt.number} rank=${rank} note=${note}><h2>Output</h2>${tools}<//>
+  </section>`;
 }
 
 export function JobPage({ experiment: id, name }) {
@@ -96,7 +105,7 @@ export function JobPage({ experiment: id, name }) {
   if (!data?.job) return html`<${Heading} title=${name} trail=${trail} /><${Pending} problem=${problem} />`;
 
   const { experiment, job } = data;
-  const attempt = job.attempts.find(({ number }) => number === Number(query.attempt)) ?? job.attempts.at(-1);
+  const attempt = job.attempts.find((each) => each.number === Number(query.attempt)) ?? job.attempts.at(-1);
   const waits = job.state === "queued" || job.state === "blocked";
   return html`
     <${Heading} title=${job.name} trail=${trail} beside=${html`<${State} state=${job.state} pill />`}>
@@ -106,7 +115,7 @@ export function JobPage({ experiment: id, name }) {
     ${!waits && job.message && html`<${Callout} tone=${job.state === "failed" ? "bad" : "info"} icon=${job.state}>${plain(job.message)}<//>`}
     <${Card} flush>
       <${Summary} experiment=${experiment} job=${job} />
-      ${attempt && html`<div class="charts ruled-above"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}
+      ${attempt && html`<div class="charts"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}
     <//>
     <div class="split">
       <div class="stack"><${Output} job=${job} attempt=${attempt} />${attempt && html`<${Attempts} job=${job} />`}</div>

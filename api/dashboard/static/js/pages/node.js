@@ -7,7 +7,7 @@ import { iso } from "../feeds/series.js";
 import { bytes, clockTime, duration, number, percent, plain, tenths, UNKNOWN } from "../format.js";
 import { NodeActions } from "../parts/actions.js";
 import { Chart, overTime, seriesColour } from "../parts/chart.js";
-import { EventTable } from "../parts/events.js";
+import { EventTable, NODE_TYPES } from "../parts/events.js";
 import { SelectFilter } from "../parts/fields.js";
 import { conditionOf, holdersOf, idleKeys, readingOf, WORDS } from "../parts/gpu.js";
 import { Callout, Card, Facts, Heading, Pending } from "../parts/layout.js";
@@ -18,7 +18,7 @@ import { html } from "../ui.js";
 
 const WINDOWS = [["900", "15 minutes"], ["3600", "Hour"], ["21600", "6 hours"], ["86400", "Day"], ["604800", "Week"]];
 const LOOKS = { unhealthy: "failed", outside: "unreachable", idle: "unreachable", held: "running", free: "ready", off: "drained" };
-const HISTORY = "rota.node.,rota.attempt.placed,rota.rank.ended";
+const HISTORY = `${NODE_TYPES},attempt.placed,rank.ended`;
 
 const amount = (used, whole, text) => html`<span class="inline-meter"><${Meter} used=${used} whole=${whole} />${text}</span>`;
 const perSecond = (rate) => (rate == null ? UNKNOWN : `${bytes(rate)}/s`);
@@ -44,7 +44,7 @@ function Readings({ node }) {
   const line = (label, field, at = 0) => ({ label, colour: seriesColour(at), filled: !at, ...overTime(points, (point) => point[field]) });
   const limit = (label, level) => ({ label, colour: "muted", dashed: true, level });
   const perGpu = (field) => node.gpus.map(({ index }, at) => (
-    { label: `${index}:`, colour: seriesColour(at), ...overTime(points, ({ gpus }) => gpus.find((gpu) => gpu.index === index)?.[field]) }));
+    { label: `GPU ${index}`, colour: seriesColour(at), ...overTime(points, ({ gpus }) => gpus.find((gpu) => gpu.index === index)?.[field]) }));
   const traffic = [line("in", "network_in_bytes_per_second"), line("out", "network_out_bytes_per_second", 1)];
   return html`<${Card} title="Readings" tools=${html`<${SelectFilter} name="window" label="Period" options=${WINDOWS} />`} flush>
     <div class="charts thirds">
@@ -60,7 +60,7 @@ function Readings({ node }) {
 }
 
 function Gpus({ node, idle }) {
-  const read = (show) => (gpu) => (readingOf(node, gpu) ? show(gpu.reading) : UNKNOWN);
+  const read = (show) => (gpu) => (gpu.healthy && readingOf(node, gpu) ? show(gpu.reading) : UNKNOWN);
   const unit = (value, name) => (value == null ? UNKNOWN : `${Math.round(value)} ${name}`);
 
   function condition(gpu) {

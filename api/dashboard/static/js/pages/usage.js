@@ -1,7 +1,7 @@
 // Hours allocated against hours really used, by user and by project.
 
-import { useAnswer, useFeed, throttled } from "../feeds/feed.js";
 import { listenToQueue } from "../feeds/cluster.js";
+import { throttled, useAnswer, useFeed } from "../feeds/feed.js";
 import { measured, number, percent, sum } from "../format.js";
 import { ANY_AGE, pick, SelectFilter, TextFilter } from "../parts/fields.js";
 import { Card, Empty, FIRST_JOB, Heading, Pending, Stat } from "../parts/layout.js";
@@ -12,8 +12,9 @@ import { html } from "../ui.js";
 
 const REFRESH_GAP_MS = 15_000;
 const PERIODS = [["all", "All time"], ...ANY_AGE.slice(1)];
-const KINDS = [["GPU", "gpu_hours", "gpu_hours_used"], ["CPU", "cpu_hours", "cpu_hours_used"]];
+const KINDS = ["GPU", "CPU"].map((label) => [label, ...["", "_used", "_measured"].map((end) => `${label.toLowerCase()}_hours${end}`)]);
 
+/** Use is known once a rank has ended, so it is set against the hours of those ranks alone. */
 const share = (used, held) => percent(used == null || !held ? null : used / held);
 
 /** A value that changes, at a calm rate, while the cluster does. */
@@ -26,13 +27,13 @@ function useActivity() {
 
 function Breakdown({ by, title, rows }) {
   const name = (row) => html`<a href=${link(["experiments"], { [by]: row[by] })}>${by === "user" ? html`<${User} name=${row.user} />` : row.project}</a>`;
-  const kind = ([label, held, used], wide) => {
+  const kind = ([label, held, used, known], wide) => {
     const whole = Math.max(...rows.map((row) => row[held]));
     return whole ? [
       { label: `${label} hours`, px: 92, right: true, wide, cell: (row) => number(row[held]) },
       { label: "", px: 60, grow: 2, wide, cell: (row) => html`<${Meter} held=${row[held]} used=${row[used]} whole=${whole} />` },
       { label: "Used", px: 64, right: true, wide: true, cell: (row) => number(row[used]) },
-      { label: "Share", px: 64, right: true, wide, cell: (row) => html`<span class="quiet">${share(row[used], row[held])}</span>` },
+      { label: "Share", px: 64, right: true, wide, cell: (row) => html`<span class="quiet">${share(row[used], row[known])}</span>` },
     ] : [];
   };
   const gpus = kind(KINDS[0], false);
@@ -51,11 +52,12 @@ function Breakdown({ by, title, rows }) {
 
 function Totals({ rows }) {
   return html`<div class="stats card">
-    ${KINDS.map(([label, heldKey, usedKey]) => {
+    ${KINDS.map(([label, heldKey, usedKey, knownKey]) => {
       const [held, used] = [sum(rows, (row) => row[heldKey]), measured(rows.map((row) => row[usedKey]))];
+      const known = measured(rows.map((row) => row[knownKey]));
       return html`<${Stat} label=${`${label} hours allocated`} value=${number(held)}>
         <${Meter} held=${held} used=${used} whole=${held} />
-        <div class="quiet">${used == null ? "No readings" : `${number(used)} really used, ${share(used, held)}`}</div>
+        <div class="quiet">${used == null ? "No readings" : `${number(used)} really used: ${share(used, known)} of the ${number(known)} measured`}</div>
       <//>`;
     })}
     <${Stat} label="Attempts" value=${number(sum(rows, ({ attempts }) => attempts))} />
@@ -80,5 +82,6 @@ export function UsagePage() {
       : html`
         <${Totals} rows=${users.data} />
         <${Breakdown} by="user" title="User" rows=${users.data} />
-        <${Breakdown} by="project" title="Project" rows=${projects.data} />`}`;
+        <${Breakdown} by="project" title="Project" rows=${projects.data} />
+        <p class="quiet">What a job used is counted when it ends. A share is of the hours whose use was measured.</p>`}`;
 }

@@ -25,16 +25,16 @@ function timeTicks(_, ticks, __, ___, step) {
 
 function options({ lines, format, steps, max, free }, onCursor) {
   const axis = { stroke: colourOf("faint"), font: FONT, ticks: { show: false }, gap: 6 };
-  const fromZero = (_, __, high) => [0, max ?? (high * 1.1 || 1)];
+  const fromZero = (_, __, high) => [0, max ?? (high * 1.1 || (format === bytes ? 2 ** 30 : 1))];
   const tick = (value) => (free ? String(Number(value.toPrecision(4))) : format(value));
   return {
     height: HEIGHT_PX,
-    padding: [8, 14, 0, 0],
+    padding: [12, 22, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, points: { size: 6 } },
     scales: { x: { time: !steps }, y: free ? {} : { range: fromZero } },
     axes: [
-      { ...axis, size: 24, space: 80, grid: { show: false }, values: steps ? undefined : timeTicks },
+      { ...axis, size: 24, space: steps ? 44 : 64, grid: { show: false }, values: steps ? undefined : timeTicks },
       {
         ...axis,
         size: 52,
@@ -58,6 +58,7 @@ function options({ lines, format, steps, max, free }, onCursor) {
 
 /** The lines on one axis. One with a `level` runs flat from end to end. */
 function aligned(lines) {
+  if (!lines.length) return [[]];
   const [xs, ...columns] = uPlot.join(lines.map(({ xs = [], ys = [] }) => [xs, ys]));
   return [xs, ...lines.map(({ level }, index) => (level == null ? columns[index] : xs.map(() => level)))];
 }

@@ -1,7 +1,7 @@
 // Events as a table of sentences.
 
 import { positionOf, useEvents } from "../feeds/events.js";
-import { dateTime, duration, number, plain, plural } from "../format.js";
+import { clockTime, dateTime, duration, number, plain, plural } from "../format.js";
 import { link, nodeLink, partsOf, refLink } from "../route.js";
 import { html } from "../ui.js";
 import { Empty, Pending } from "./layout.js";
@@ -41,16 +41,27 @@ const DETAILS = {
 
 const ICONS = {
   "experiment.submitted": "queued", "experiment.cancelled": "cancelled", "job.queued": "queued", "job.paused": "paused",
-  "attempt.started": "running", "attempt.paused": "paused", "attempt.stopping": "stopping", "node.joined": "ready",
+  "attempt.placed": "starting", "attempt.started": "running", "attempt.paused": "paused", "attempt.stopping": "stopping", "node.joined": "ready",
   "node.returned": "ready", "node.unreachable": "unreachable", "node.lost": "lost", "node.draining": "draining", "node.drained": "drained",
 };
+
+/** Without `reported`, which is the scheduler's own bookkeeping, and far outnumbers the rest. */
+export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed"].map((kind) => `node.${kind}`).join();
+
+/** What a person reads first: no tasks, ranks, looks at logs or bookkeeping. */
+export const MAIN_TYPES = [
+  "experiment.submitted", "experiment.cancelled", "experiment.held", "experiment.released", "experiment.ended", "experiment.removed",
+  "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",
+  "priority", "policy", "token", "timeline", "input",
+  NODE_TYPES,
+].join();
 
 const kindOf = ({ type }) => type.replace(/^rota\.|\.v\d+$/g, "");
 
 function what(event) {
   const state = event.data.state ?? ICONS[kindOf(event)];
   const words = kindOf(event).replace(".", " ");
-  return html`${state ? html`<${StateIcon} state=${state} />` : html`<i class="icon" />`}<span class="sentence">${words}</span>`;
+  return html`${state ? html`<${StateIcon} state=${state} />` : html`<i class="icon bullet" />`}<span class="sentence">${words}</span>`;
 }
 
 function details(event) {
@@ -72,10 +83,10 @@ function position(event) {
 }
 
 const COLUMNS = [
-  { label: "Time", px: 136, cell: ({ time }) => html`<span class="quiet" title=${time}>${dateTime(time)}</span>` },
-  { label: "Event", px: 190, cell: what },
-  { label: "Subject", px: 150, grow: 1, cell: subject },
-  { label: "Details", px: 200, grow: 4, cell: details },
+  { label: "Time", px: 78, grow: 1.2, cell: ({ time }) => html`<span class="quiet figures" title=${time}>${clockTime(time)}</span>` },
+  { label: "Event", px: 160, grow: 2, cell: what },
+  { label: "Subject", px: 100, grow: 1.5, cell: subject },
+  { label: "Details", px: 240, grow: 5, cell: details },
   { label: "By", px: 100, cell: ({ data }) => data.actor },
   { label: "Position", px: 84, right: true, cell: position },
 ];

@@ -6,7 +6,7 @@ import { refLink } from "../route.js";
 import { html, narrow, useMemo } from "../ui.js";
 import { Counts, Progress, StateIcon } from "./state.js";
 
-const BOX_WIDTH_PX = 184;
+const BOX_WIDTH_PX = { across: 184, downwards: 156 };
 const MAX_BOXES = 100;
 /** Laying out more takes long enough to freeze the page. */
 const MAX_EDGES = 400;
@@ -14,9 +14,10 @@ const MAX_EDGES = 400;
 const TELLING = ["running", "starting", "stopping", "paused", "queued", "blocked", "failed", "cancelled", "succeeded", "skipped"];
 
 function arrange(groups, downwards) {
-  const graph = new Layout().setGraph({ rankdir: downwards ? "TB" : "LR", nodesep: 16, ranksep: 48, marginx: 2, marginy: 2 });
+  const graph = new Layout().setGraph({ rankdir: downwards ? "TB" : "LR", nodesep: 16, ranksep: downwards ? 28 : 48, marginx: 2, marginy: 2 });
+  const width = BOX_WIDTH_PX[downwards ? "downwards" : "across"];
   const places = new Map(groups.map(({ name }, place) => [name, String(place)]));
-  groups.forEach(({ name, grid }) => graph.setNode(places.get(name), { width: BOX_WIDTH_PX, height: grid ? 78 : 40 }));
+  groups.forEach(({ name, grid }) => graph.setNode(places.get(name), { width, height: grid ? 78 : 40 }));
   for (const { name, needs, when } of groups) {
     needs.filter((need) => places.has(need)).forEach((need) => graph.setEdge(places.get(need), places.get(name), { when }));
   }
@@ -54,7 +55,7 @@ export function Graph({ experiment }) {
   const edgeCount = groups.flatMap(({ needs }) => needs).length;
   const drawn = useMemo(() => edgeCount && edgeCount <= MAX_EDGES && arrange(groups, downwards), [experiment.id, downwards]);
   const box = (group, style) => html`<${Box} key=${group.name} experiment=${experiment.id} group=${group} style=${style} />`;
-  const place = ({ x, y, width, height }) => ({ left: `${x - width / 2}px`, top: `${y - height / 2}px`, height: `${height}px` });
+  const place = ({ x, y, width, height }) => ({ left: `${x - width / 2}px`, top: `${y - height / 2}px`, width: `${width}px`, height: `${height}px` });
   const leftOut = experiment.groups.length - groups.length;
   return html`<div class="graph">
     ${drawn ? html`<div class="drawn" style=${{ width: `${drawn.width}px`, height: `${drawn.height}px` }}>

@@ -1,7 +1,8 @@
 // Every node, a row each, with a tile for each GPU.
 
-import { bytes, number, plain, tenths } from "../format.js";
+import { bytes, number, percent, plain, plural, sum, tenths } from "../format.js";
 import { nodeLink, route } from "../route.js";
+import { seriesOf } from "../theme.js";
 import { html, narrow } from "../ui.js";
 import { SelectFilter, TextFilter } from "./fields.js";
 import { conditionOf, GpuTile } from "./gpu.js";
@@ -9,6 +10,7 @@ import { Card, Empty } from "./layout.js";
 import { NodeMap } from "./map.js";
 import { Meter, StateIcon } from "./state.js";
 import { Virtual } from "./virtual.js";
+import { groupBy } from "./why.js";
 
 /** With more nodes than fit on a screen, a map of them all comes first. */
 const MAP_FROM = 16;
@@ -34,8 +36,23 @@ function matches(node, idle, { find = "", show = "" }) {
 function Load({ label, whole, free, used, format }) {
   const title = `${format(whole - free)} of ${format(whole)} allocated; ${used == null ? "no reading" : `${format(used)} really used`}`;
   return html`<span class="load" title=${title}>
-    <span class="quiet">${label}</span><${Meter} held=${whole - free} used=${used} whole=${whole} /><span>${format(whole - free)}</span>
+    <span class="quiet">${label}</span><${Meter} held=${whole - free} used=${used} whole=${whole} /><span>${percent((whole - free) / (whole || 1))}</span>
   </span>`;
+}
+
+/** A node without GPUs shows who holds its CPUs in their place. */
+function CpuShares({ node }) {
+  const shares = groupBy(node.jobs, ({ user }) => user).map(([user, jobs]) => {
+    const cpus = sum(jobs, (job) => job.cpus);
+    return html`<a class="gpu share" data-condition="held" tabindex="-1" href=${nodeLink(node.name)}
+      style=${{ "--holder": `var(--${seriesOf(user)})`, flexGrow: cpus }}>
+      <small>${user}</small><b>${plural(cpus, "CPU")}, ${plural(jobs.length, "job")}</b>
+    </a>`;
+  });
+  const condition = node.state === "ready" ? "free" : "off";
+  return html`${shares}${node.free.cpus > 0 && html`<span class="gpu share" data-condition=${condition} style=${{ flexGrow: node.free.cpus }}>
+    <small>${condition === "free" ? `${plural(node.free.cpus, "CPU")} free` : "off"}</small>
+  </span>`}`;
 }
 
 function Row({ node, idle }) {
@@ -47,7 +64,7 @@ function Row({ node, idle }) {
     </a>
     <span class="gpus">
       ${node.gpus.map((gpu) => html`<${GpuTile} node=${node} gpu=${gpu} idle=${idle} />`)}
-      ${!node.gpus.length && html`<span class="quiet no-gpus">No GPUs${node.jobs.length > 0 && `; ${number(node.jobs.length)} running`}</span>`}
+      ${!node.gpus.length && html`<${CpuShares} node=${node} />`}
     </span>
     <span class="loads wide">
       <${Load} label="CPU" whole=${node.cpus} free=${node.free.cpus} used=${reading?.cpu_cores} format=${tenths} />
@@ -59,7 +76,7 @@ function Row({ node, idle }) {
 export function Nodes({ nodes, idle }) {
   const { query } = route.use();
   const rowHeight = narrow.use() ? 80 : 54;
-  const shown = nodes.filter((node) => matches(node, idle, query));
+  const shown = nodes.filter((node) => matches(node, idle, query)).sort((a, b) => !a.gpus.length - !b.gpus.length);
   const tools = nodes.length > 1 && html`
     <${TextFilter} name="find" label="Node, model or user" icon />
     <${SelectFilter} name="show" label="Show" options=${Object.entries(SHOWN).map(([value, [label]]) => [value, label])} />`;

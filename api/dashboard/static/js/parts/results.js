@@ -96,7 +96,7 @@ export function Results({ experiment }) {
       ${groups.length > 1 && grids.length > 0 && html`<${SelectFilter} name="group" label="Grid" options=${[["", "All jobs"], ...grids]} />`}
       <span class="quiet push">${number(places.length)} of ${number(total(counts))} jobs${loaded && `; ${loaded}`}</span>
     </div>
-    <div class="charts ruled"><${Curves} jobs=${measured.map((place) => rows[place])} /></div>
+    <div class="charts"><${Curves} jobs=${measured.map((place) => rows[place])} /></div>
     <${Table} label="Jobs" columns=${columns} items=${places} keyOf=${(place) => place} rowHeight=${32} size="medium"
       sort=${{ key: query.sort, descending: Boolean(query.desc) }}
       onSort=${({ key, descending }) => setQuery({ sort: key, desc: descending ? 1 : null })}

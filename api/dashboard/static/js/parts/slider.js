@@ -23,6 +23,7 @@ export function TimeSlider() {
   const [now, past] = [useNow(), usePast()];
   const [wanted, setWanted] = useState(3600);
   const [dragged, setDragged] = useState(null);
+  const [typing, setTyping] = useState(null);
   const pending = useRef({}).current;
 
   const event = useAnswer(isPosition(at) ? "events" : null, { from: at, limit: 1 }).data?.[0];
@@ -53,6 +54,7 @@ export function TimeSlider() {
 
   function onTyped({ target }) {
     const time = new Date(target.value).getTime();
+    setTyping(target.value);
     if (time > 0) setQuery({ at: time < now ? iso(time) : null });
   }
 
@@ -64,8 +66,8 @@ export function TimeSlider() {
       aria-valuetext=${at ? dateTime(value * 1000) : "now"}
       onInput=${({ target }) => move(Number(target.value))} onKeyDown=${onKeyDown} />
     <span class="wide"><${Select} label="Reach of the slider" options=${SPANS} value=${span} onChange=${(to) => setWanted(Number(to))} /></span>
-    <input class="wide" type="datetime-local" step="1" aria-label="Exact time" value=${at ? inLocalTime(value * 1000) : ""}
-      disabled=${!at} onChange=${onTyped} />
+    <input class="wide" type="datetime-local" step="1" aria-label="Exact time" value=${typing ?? inLocalTime(value * 1000)}
+      onFocus=${({ target }) => setTyping(target.value)} onBlur=${() => setTyping(null)} onInput=${onTyped} />
     <button class="square" aria-label="Copy a link to this instant" title="Copy a link to this instant"
       onClick=${() => (at || setQuery({ at: iso(now) }), copy(location.href))}><${Icon} name="link" /></button>
     <button class=${at ? "primary" : null} disabled=${!at} onClick=${() => setQuery({ at: null })}>Back to now</button>

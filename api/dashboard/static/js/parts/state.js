@@ -63,10 +63,11 @@ export function Outlook({ experiment, now }) {
   const when = endedAt
     ? `Took ${duration((new Date(endedAt) - new Date(startedAt ?? endedAt)) / 1000)}`
     : finish ? `About ${roughly(now, finish)} left` : "No forecast yet";
+  const hopeful = !endedAt || experiment.state === "succeeded";
   const lateness = finish ? `${roughly(deadline, finish)} late` : "late";
   const cure = !endedAt && forecast.nodes_needed ? `, needs ${plural(forecast.nodes_needed, "node")}` : "";
   return html`<span class="outlook" title=${title}>
     <span class=${endedAt || !finish ? "quiet" : ""}>${when}</span>
-    ${late ? html`<${State} state="unreachable">${lateness}${cure}<//>` : deadline && finish && html`<${State} state="succeeded">on time<//>`}
+    ${late ? html`<${State} state="unreachable">${lateness}${cure}<//>` : deadline && finish && hopeful && html`<${State} state="succeeded">on time<//>`}
   </span>`;
 }

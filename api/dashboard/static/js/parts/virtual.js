@@ -49,7 +49,7 @@ export function Virtual(props) {
   }
 
   function onScroll({ target }) {
-    const atEnd = target.scrollTop > bottom - rowHeight;
+    const atEnd = target.scrollTop > target.scrollHeight - target.clientHeight - rowHeight;
     if (target.scrollTop < last.top && !atEnd) onFollow?.(false);
     if (target.scrollTop > last.top && atEnd) onFollow?.(true);
     setScrolled((last.top = target.scrollTop));

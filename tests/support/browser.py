@@ -1,0 +1,52 @@
+"""Debian's Chromium, driven by Playwright, and kept off the network."""
+
+import contextlib
+import shutil
+
+from playwright.sync_api import sync_playwright
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+LAPTOP = {"width": 1440, "height": 900}
+PHONE = {"width": 390, "height": 844}
+
+
+@contextlib.contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "Chromium is not on PATH; install it, for example with `apt-get install chromium`."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        with contextlib.closing(browser):
+            yield browser
+
+
+class Tab:
+    """A page in a browser profile of its own. `errors` has all that went wrong in its console."""
+
+    def __init__(self, browser, url, viewport=LAPTOP, **options):
+        self.url = url
+        self.context = browser.new_context(viewport=viewport, locale="en-GB", **options)
+        self.context.set_default_timeout(60_000)
+        self.page = self.context.new_page()
+        self.errors = []
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        self.page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+
+    def sign_in(self, token):
+        self.page.goto(f"{self.url}/#token={token}")
+        self.page.get_by_role("heading", name="Cluster", exact=True).wait_for()
+        return self
+
+    def visit(self, path):
+        self.page.goto(f"{self.url}/#/{path}")
+        return self.page
+
+    def close(self):
+        self.context.close()
