@@ -11,7 +11,6 @@ import psutil
 
 from rota.agents.keeper.launch import keeper_pid
 from rota.streams.kafka import topics
-from rota.streams.kafka.admin import Admin
 from tests.support.brokers import Brokers
 from tests.support.node import Node
 
@@ -32,11 +31,11 @@ class Meter:
         return sum(process.memory_info().rss for process in self._processes)
 
     def share_of_a_core(self) -> float:
-        before = self._cpu_seconds()
+        before = self.cpu_seconds()
         time.sleep(WATCH_SECONDS)
-        return (self._cpu_seconds() - before) / WATCH_SECONDS
+        return (self.cpu_seconds() - before) / WATCH_SECONDS
 
-    def _cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes)
 
 
@@ -82,11 +81,15 @@ def main() -> None:
                 job.ended()
 
             for size in OUTPUT_BYTES:
+                before = meter.cpu_seconds()
                 rate, peak = ship(node, meter, size)
                 show(f"Shipping {size // MB} MB of output", f"{rate / MB:.0f} MB/s", "20 MB/s or more")
                 show("  peak memory meanwhile", f"{peak / MB:.0f} MB", "the same for both sizes")
-        records = sum(Admin(kafka).end_offsets(topics.LOGS).values())
-        show("Records of output in Kafka", str(records), "")
+                show(
+                    "  their CPU time for each MB",
+                    f"{(meter.cpu_seconds() - before) * 1000 * MB / size:.1f} ms",
+                    "",
+                )
 
 
 if __name__ == "__main__":

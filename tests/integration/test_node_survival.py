@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from rota.agents.keeper.launch import end_keeper, keeper_pid
-from rota.schemas.reports import TaskStarted
+from rota.schemas.reports import TaskEnded, TaskStarted
 from rota.streams.kafka.topics import ensure_topics
 from tests.support.brokers import Brokers
 from tests.support.cluster import NODE
@@ -112,6 +112,30 @@ def test_a_task_that_ended_in_time_is_no_timeout_because_the_agent_came_back_lat
     until(lambda: time.monotonic() > limit_at and not keeper_pid(node.state))
     node.start()
     assert job.outcome == ("exit", 0)
+
+
+def test_killing_the_agent_in_a_burst_starts_no_task_twice_and_loses_no_exit(node, tmp_path):
+    marks = tmp_path / "marks"
+    marks.touch()
+    command = f"echo $ROTA_EXPERIMENT/$ROTA_TASK | tee -a {marks}"
+    jobs = []
+    for burst in range(3):
+        before = len(marks.read_text().split())
+        jobs += [node.run(command, command) for _ in range(40)]
+        until(lambda wanted=before + 1 + 20 * burst: len(marks.read_text().split()) >= wanted, interval=0.001)
+        node.kill()
+        node.start()
+        for job in jobs:
+            job.ended()
+    # A task whose intent was saved but not yet handed to the keeper is lost, and has not run.
+    assert {job.outcome for job in jobs} <= {("exit", 0), ("node_lost", None)}
+    told = [f"{job.start.job[:-5]}/t{report.task}" for job in jobs for report in job.reports(TaskEnded)]
+    assert (
+        sorted(marks.read_text().split())
+        == sorted(told)
+        == sorted(b"".join(job.log for job in jobs).decode().split())
+    )
+    assert all(len(job.reports(TaskEnded)) == 2 for job in jobs if job.outcome == ("exit", 0))
 
 
 def test_tasks_and_their_output_do_not_wait_for_a_frozen_agent(node, tmp_path):
