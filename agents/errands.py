@@ -42,7 +42,10 @@ def run_errand(order: RunErrand, spaces: Workspaces, outputs: Path, owner_of: Ow
 def _run(order: RunErrand, spaces: Workspaces, outputs: Path, owner_of: OwnerOf) -> str | None:
     errand = order.errand
     if isinstance(errand, SyncFolders):
-        spaces.sync(errand.project, (lambda: owner_of(errand.user)) if errand.user else None)
+        if errand.user:
+            spaces.sync(errand.project, owner_of(errand.user))
+        else:
+            spaces.apply_removals(errand.project)
         return None
     # `outputs` is the user's own text, so the folder is touched only with that user's rights.
     folder = Path(errand.outputs or outputs, str(errand.experiment))

@@ -7,6 +7,7 @@ writes without end costs a bounded time for each sample.
 import json
 import math
 import os
+import re
 import stat
 import zlib
 from pathlib import Path
@@ -22,6 +23,7 @@ MAX_READ_BYTES = 1024 * 1024
 _CHECKED_BYTES = 256
 MAX_NAME_CHARACTERS = 128
 MAX_STEP = 2**53
+_NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.IGNORECASE | re.ASCII)
 
 
 class Progress(Struct, omit_defaults=True):
@@ -105,16 +107,21 @@ def _numbers(line: bytes) -> dict[str, float]:
         return {}
     try:
         # The standard parser, because Python jobs write NaN, and the rest of such a line is good.
-        document = json.loads(line.decode("utf-8-sig"), parse_int=float)
+        document = json.loads(line.decode("utf-8-sig").rstrip(", \r"), parse_int=float)
     except (ValueError, RecursionError):
         return {}
     if not isinstance(document, dict):
         return {}
     return {
-        name: value
+        name: float(value)
         for name, value in document.items()
-        if isinstance(value, float) and 0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable()
+        if _is_number(value) and 0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable()
     }
+
+
+def _is_number(value: object) -> bool:
+    """Scripts often quote their numbers."""
+    return isinstance(value, float) or (isinstance(value, str) and _NUMBER.fullmatch(value) is not None)
 
 
 def _step(value: float | None) -> int | None:

@@ -12,7 +12,7 @@ Every method blocks, and any thread may call it.
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,14 +70,15 @@ class Workspaces:
             with explained(f"publish its synced folders from {self._node}"):
                 self._push(start.project, self._account(owner), _folders(start.workspace.sync))
 
-    def sync(self, project: str, asker: Callable[[], Owner | None] | None = None) -> None:
+    def sync(self, project: str, asker: Owner | None) -> None:
         """Update and publish each copy of a project that is here. If there is none, the asker gets one."""
-        records = map(_read_record, sorted((self.root / "sync" / project).glob("*.json")))
-        accounts = [record.owner for record in records]
-        if not accounts and asker is not None:
-            accounts.append(self._account(asker()))
-        for account in accounts:
+        for account in self._accounts(project) or [self._account(asker)]:
             self._push(project, account, None)
+
+    def apply_removals(self, project: str) -> None:
+        for account in self._accounts(project):
+            with self._mirror(project, account) as (visit, mirror):
+                pull(visit, mirror, visit.manifest(project)[1], {})
 
     def remove_code(self, experiment: int) -> None:
         for folder in (self.root / "code").glob(f"{experiment}-*"):
@@ -86,6 +87,10 @@ class Workspaces:
 
     def _account(self, owner: Owner | None) -> Owner | None:
         return owner if self._run_as else None
+
+    def _accounts(self, project: str) -> list[Owner | None]:
+        """Those that have a copy of the project."""
+        return [_read_record(path).owner for path in sorted((self.root / "sync" / project).glob("*.json"))]
 
     def _unpack(self, start: Start, experiment: int, folder: Path, account: Owner | None) -> None:
         """The folder appears whole or not at all."""
@@ -137,16 +142,13 @@ class Workspaces:
         with self._locked(top), self.gateway.visit() as visit:
             _make_own_folder(top, account)
             record = _read_record(record_path)
-            record.owner = account
+            before, record.owner = codec.encode(record), account
             try:
                 with acting_as(account):
                     yield visit, Mirror(top, record, self._node)
             finally:
-                with replacing(record_path) as file:
-                    os.fchmod(file.fileno(), 0o600)
-                    file.write(codec.encode(record))
-                    file.flush()
-                    os.fsync(file.fileno())
+                if (after := codec.encode(record)) != before or not record_path.exists():
+                    _write_record(record_path, after)
 
     def _locked(self, folder: Path) -> "threading.Lock":
         with self._locks_lock:
@@ -180,6 +182,14 @@ def _read_record(path: Path) -> Record:
         raise FilesError(
             f"{path} is damaged or from a newer Rota ({error}): upgrade, or delete it."
         ) from None
+
+
+def _write_record(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _make_own_folder(folder: Path, account: Owner | None) -> None:

@@ -1,6 +1,7 @@
 """Does one processor keep up with the readings of 1,000 nodes, while it leads and is scraped?"""
 
 import argparse
+import statistics
 import tempfile
 import threading
 import time
@@ -63,20 +64,16 @@ def measure(bench, arguments):
     stop.set()
     for thread in threads:
         thread.join()
-    shown = until(lambda: total(rows := scrape(url), "rota_telemetry_samples_total") >= sent and rows)
-
-    commands.sort()
-    print(
-        f"{arguments.nodes:,} nodes with {arguments.gpus} GPUs and ranks each: {sent:,} samples, all folded"
-    )
-    print(
-        f"lag of the last sample  {total(shown, 'rota_telemetry_lag_seconds'):.3f} s  (target: under {INTERVAL_S:g} s)"
-    )
+    time.sleep(INTERVAL_S)  # what is not folded by the time of the next sample is behind
+    shown = scrape(url)
+    folded, lag_s = total(shown, "rota_telemetry_samples_total"), total(shown, "rota_telemetry_lag_seconds")
+    median_ms, worst_ms = statistics.median(commands) * 1e3, max(commands) * 1e3
+    print(f"{arguments.nodes:,} nodes, each with {arguments.gpus} GPUs and as many ranks")
+    print(f"samples folded          {folded:,.0f} of {sent:,}  (target: all)")
+    print(f"lag of the last sample  {lag_s:.3f} s  (target: under {INTERVAL_S:g} s)")
     print(f"processor               {cores:.0%} of a core, {process.memory_info().rss >> 20} MB")
     print(f"slowest scrape          {max(scrapes, default=0):.2f} s for {len(shown):,} series")
-    print(
-        f"a command meanwhile     {commands[len(commands) // 2] * 1e3:.0f} ms median, {commands[-1] * 1e3:.0f} ms worst"
-    )
+    print(f"a command meanwhile     {median_ms:.0f} ms median, {worst_ms:.0f} ms at worst")
 
 
 def main():

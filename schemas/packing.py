@@ -1,5 +1,6 @@
 """Shipped code: a folder as a tar.gz whose bytes depend only on what the files hold."""
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -83,10 +84,12 @@ def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
     lines = []
     for path in (folder / name for name in ignore_files):
         if path.is_file():
-            text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+            text = os.fsdecode(
+                path.read_bytes().removeprefix(codecs.BOM_UTF8)
+            )  # as the names that it must match
             if "\0" in text:
                 raise PackingError(f"{path} is not UTF-8 text: save it as UTF-8.")
-            lines += text.split("\n")
+            lines += text.splitlines()
     return Patterns(lines)
 
 

@@ -32,7 +32,7 @@ class Collection(Struct, kw_only=True):
 
 
 class SyncRequest(Struct, forbid_unknown_fields=True):
-    remove: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
+    remove: Annotated[str, Meta(max_length=4096)] | None = None
     """A file or a folder to take out of the project, and off every node."""
 
 

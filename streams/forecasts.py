@@ -6,7 +6,7 @@ from datetime import datetime
 from rota.projections.experiment import Experiment
 from rota.projections.gauges import PAUSE, Gauge, Point
 from rota.projections.state import State
-from rota.scheduler.forecast import forecast, nodes_needed
+from rota.scheduler.forecast import forecast, node_share, whole_nodes
 
 MAX_EXPERIMENTS = 500
 """With series of their own: those with a deadline first, and then the oldest."""
@@ -33,7 +33,12 @@ def forecast_points(state: State, now: float) -> Iterator[Point]:
     for experiment in (with_deadline + without)[:MAX_EXPERIMENTS]:
         if experiment.outcome is None:  # it may have ended during a pause
             yield from _experiment_points(state, experiment, now)
-    yield NODES_NEEDED, (), nodes_needed(state, now)
+    shares = 0.0
+    for experiment in with_deadline + without:
+        if experiment.outcome is None:
+            shares += node_share(state, experiment, now)
+        yield PAUSE
+    yield NODES_NEEDED, (), whole_nodes(shares)
 
 
 def _experiment_points(state: State, experiment: Experiment, now: float) -> Iterator[Point]:

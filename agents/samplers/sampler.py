@@ -4,11 +4,9 @@
 to nothing, so that a job which ends between two samples costs no reading.
 """
 
-import logging
 import threading
 import time
 from collections import deque
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +14,12 @@ from msgspec.structs import replace
 
 from rota.agents.progress import thin
 from rota.agents.samplers.attribution import Attribution
-from rota.agents.samplers.call import Call
 from rota.agents.samplers.checkpoint import Checkpoint
 from rota.agents.samplers.container import Meter, Stats
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.host import HostSampler
 from rota.agents.samplers.process import Tree, Use
+from rota.agents.samplers.statistics import Statistics
 from rota.agents.samplers.watch import Totals, Watch
 from rota.schemas import codec
 from rota.schemas.inventory import Gpu
@@ -34,12 +32,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Sampler", "Watch"]
 
-log = logging.getLogger(__name__)
-
 MAX_POINTS = 1000
 """For one rank in one sample. A job that reports more is thinned."""
 MAX_ENDED_RANKS = 2000
-DOCKER_SECONDS = 1.5
 SAMPLES_TO_BE_TAKEN = 2
 """A process may start or end between reading the ranks and reading the device, so once is not proof."""
 
@@ -58,7 +53,7 @@ class Sampler:
         """Guards the watches, their metrics files and the ended ranks."""
         self._watches: dict[Watch, None] = {}
         self._ended: deque[RankReading] = deque(maxlen=MAX_ENDED_RANKS)
-        self._stats_calls: dict[str, Call[Stats]] = {}
+        self._statistics = Statistics()
         self._seen_taken: dict[int, int] = {}
         """By device, in how many samples in a row."""
         self._sampled_at: float | None = None
@@ -125,7 +120,7 @@ class Sampler:
         return _fit(sample)
 
     def _read_ranks(self, watches: list[Watch]) -> dict[Watch, RankReading]:
-        stats = self._read_stats([watch.container for watch in watches if watch.container])
+        stats = self._statistics.read([watch.container for watch in watches if watch.container], self.docker)
         readings = {}
         for watch in watches:
             use = self._read_use(watch, stats)
@@ -141,30 +136,6 @@ class Sampler:
             return watch.meter.read(container, stats.get(container, {}))
         watch.tree = watch.tree or Tree()
         return watch.tree.read(watch.pids)
-
-    def _read_stats(self, containers: list[str]) -> dict[str, Stats]:
-        """A container whose last answer is still awaited is not asked again."""
-        calls = {
-            container: self._stats_calls.get(container) or Call(partial(self._ask_docker, container))
-            for container in containers
-        }
-        until = time.monotonic() + DOCKER_SECONDS
-        self._stats_calls = {container: call for container, call in calls.items() if not call.wait(until)}
-        return {
-            container: call.result or {}
-            for container, call in calls.items()
-            if container not in self._stats_calls
-        }
-
-    def _ask_docker(self, container: str) -> Stats:
-        if self.docker is None:
-            return {}
-        try:
-            stats = self.docker.stats(container, stream=False, one_shot=True)
-        except Exception as error:  # the client raises its own errors, and those of three libraries below it
-            log.debug("No statistics for container %s: %s", container, error)
-            return {}
-        return stats if isinstance(stats, dict) else {}
 
     def _read_gpus(self, sample: Sample, ranks: dict[Watch, RankReading]) -> None:
         looks = self._gpus.look()

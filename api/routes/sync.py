@@ -59,7 +59,8 @@ async def start(call: Call, body: SyncRequest) -> SyncStarted:
 
 
 def _will_do_on_return(node: Node, errand: SyncFolders) -> bool:
-    return node.contact != "heard" and errand in node.errands.values()
+    """A removal is always sent: the node may have done the earlier one, and not yet said so."""
+    return bool(errand.user) and node.contact != "heard" and errand in node.errands.values()
 
 
 async def _remove(call: Call, project: str, text: str) -> int:

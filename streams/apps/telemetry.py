@@ -23,6 +23,8 @@ from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 300.0
+LINGER_SECONDS = 0.05
+"""Lets many nodes' entries share one request to Kafka."""
 
 
 class _Store(memory.Store[bytes, bytes]):
@@ -57,6 +59,7 @@ class Telemetry:
             changelog_topic=changelog,
             on_changelog_event=self._recovered,
         )
+        app.conf.producer_linger = LINGER_SECONDS
         app.tables.add(self._table)
         app.on_assignment = self._assigned
         app.agent(app.topic(self._topic, acks=False), name="samples")(self._receive)

@@ -1,12 +1,16 @@
 """Shipped code, outputs and synced folders, on two real agents with separate folders."""
 
+import hashlib
+import io
 import itertools
 import os
+import socket
 import tarfile
 from pathlib import Path
 
 import pytest
 
+from rota.agents.gateway import FilesError, Gateway
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import get_outputs, shipped_code, sync_project
@@ -202,6 +206,7 @@ def test_a_failed_job_publishes_nothing_until_a_sync_by_hand(pair, project):
         state="failed",
         **in_project(project),
     )
+    sync_project(pair.client, project, remove="data/unrelated")
     run(pair, {"a": {"command": "test ! -e data/x", "node": A}}, **in_project(project))
     assert sorted(pair.json("sync", project)["done"]) == [A, B]
     assert contents(copy_on(pair, A, project)) == {"data/x": "half\n"}
@@ -261,6 +266,7 @@ def test_sync_follows_no_link_that_a_job_leaves(pair, project, tmp_path):
         **in_project(project),
     )
     sync_project(pair.client, project, remove="data/exit/other")
+    sync_project(pair.client, project)
     assert contents(copy_on(pair, B, project)) == {"data/door/file": "new\n"}
     assert contents(copy_on(pair, A, project))["data/door/file"] == "new\n"
     assert contents(victim) == {"file": "private", "other": "private"}
@@ -299,6 +305,28 @@ def test_bad_requests_and_other_projects_tokens_are_refused(pair, project, tmp_p
         assert refused.value.status == status, refused.value
     assert contents(copy_on(pair, A, project)) == {"data/x": ""}
     assert [file.path for file in get_outputs(viewer, number, tmp_path).files] == ["a/y"]
+
+
+def test_a_node_fails_over_between_gateways_and_says_when_none_answers(pair):
+    digest = upload(pair.client.http, b"content")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        down = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with Gateway([down, pair.url], pair.token, None).visit() as visit:
+            visit.download(digest, file := io.BytesIO())
+        assert file.getvalue() == b"content"
+        alone = Gateway([down], pair.token, None, patience_s=0)
+        with alone.visit() as visit, pytest.raises(FilesError, match=f"cannot reach the gateway at {down}"):
+            visit.download(digest, file)
+
+
+def test_a_damaged_blob_never_takes_a_files_place(pair, project):
+    run(pair, {"a": {"command": f"printf {project} > data/x", "node": A}}, **in_project(project))
+    [blob] = (pair.home / "blobs").glob(f"*/{hashlib.sha256(project.encode()).hexdigest()}")
+    blob.write_text("rotten")
+    number = run(pair, {"a": {"command": "true", "node": B}}, state="failed", **in_project(project))
+    assert "is damaged" in pair.client.job(f"{number}/a").message
+    assert contents(copy_on(pair, B, project)) == {}
 
 
 def test_the_page_on_files(pair):

@@ -62,6 +62,11 @@ def test_a_bad_line_costs_only_itself(path, bad):
     assert codec.decode(codec.encode(progress), Progress) == progress
 
 
+def test_quoted_numbers_and_a_trailing_comma_are_read_as_meant(path):
+    append(path, b'{"loss": "1e-3", "step": "7", "version": "1.2.3"},\n')
+    assert Progress().read(path) == [MetricPoint("loss", 0.001, 7)]
+
+
 def test_a_loss_that_becomes_nan_is_unknown_and_its_neighbours_are_kept(path):
     append(path, b'{"loss": 0.1}\n{"loss": NaN, "accuracy": 0.5}\n')
     progress = Progress()

@@ -13,13 +13,14 @@ import psutil
 import pytest
 
 from rota.agents import inventory
-from rota.agents.samplers import sampler as sampler_module
+from rota.agents.samplers import statistics
 from rota.agents.samplers.container import Meter
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
 from rota.schemas import codec
 from rota.schemas.records import MAX_RECORD_BYTES
 from rota.schemas.reports import Usage
+from tests.support.files import write
 from tests.support.waiting import until
 
 MB = 1 << 20
@@ -149,6 +150,20 @@ def test_docker_statistics(cpu, memory, in_use):
     assert meter.cpu_seconds == 14
 
 
+def test_a_container_under_cgroup_v2_is_read_from_its_files(sampler, tmp_path, monkeypatch):
+    files = {
+        "memory.current": "900\n",
+        "memory.stat": "anon 5\ninactive_file 100\n",
+        "cpu.stat": "usage_usec 2500000",
+    }
+    write(tmp_path / "system.slice" / "docker-abc.scope", files)
+    monkeypatch.setattr(statistics, "CGROUPS", tmp_path)
+    watch = sampler.watch("1/a", 1, 0, [], 1000, tmp_path / "metrics")
+    watch.container = "abc"
+    rank(sampler)
+    assert sampler.finish(watch)[0] == Usage(2.5, None, 800)
+
+
 def test_a_daemon_that_hangs_or_fails_gives_nulls_and_is_not_asked_again_meanwhile(
     sampler, tmp_path, monkeypatch
 ):
@@ -161,7 +176,7 @@ def test_a_daemon_that_hangs_or_fails_gives_nulls_and_is_not_asked_again_meanwhi
             self.answer.wait()
             raise ConnectionError
 
-    monkeypatch.setattr(sampler_module, "DOCKER_SECONDS", 0.01)
+    monkeypatch.setattr(statistics, "DOCKER_SECONDS", 0.01)
     sampler.docker = daemon = Daemon()
     sampler.watch("1/a", 1, 0, [], 1000, tmp_path / "metrics").container = "c" * 64
     until(lambda: rank(sampler) and daemon.asked)
