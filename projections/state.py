@@ -61,6 +61,8 @@ class State:
         """Nodes whose room, state or existence changed since the planner last emptied this."""
         self.changed_accounts: dict[str, None] = {}
         """The same for the scopes whose holdings changed."""
+        self.unheard: set[str] = set()
+        """Nodes that have not yet answered this leader. They get no work, though the journal calls them ready."""
         self.issued: list[tuple[str, Order]] | None = None
         """The leader sets a list here to collect orders, each with its node. Other readers only count them."""
 

@@ -78,7 +78,8 @@ class Engine:
         now = self._clock(now)
         try:
             self._record(decide.timers(self.state, now))
-            self._record(self._planner.step(now))
+            if not self._liveness.calling_roll:
+                self._record(self._planner.step(now))
         except Exception as error:
             raise PassFailed(self._planner.placing, error) from error
         due_at = self.due_at

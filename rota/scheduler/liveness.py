@@ -10,6 +10,9 @@ from rota.schemas import facts
 from rota.schemas.facts import Fact
 from rota.schemas.reports import HEARTBEAT_SECONDS, TICK_SECONDS
 
+ROLL_CALL_TICKS = 2
+"""How long a new leader waits for all nodes to answer its claim, before it plans without the rest."""
+
 
 class Timeouts(NamedTuple):
     unreachable_ticks: int = 15
@@ -24,9 +27,18 @@ class Liveness:
         self._ticked_at: float | None = None
         self._counting_since = 0
         self._heard: dict[str, int] = {}
+        state.unheard = {name for name, node in state.nodes.items() if node.state == "ready"}
+
+    @property
+    def calling_roll(self) -> bool:
+        """Planning on the first few nodes that answer would evict jobs and drop reservations for nothing."""
+        return self.ticks < ROLL_CALL_TICKS and bool(self._state.unheard)
 
     def hear(self, node: Node) -> None:
         self._heard[node.name] = self.ticks
+        if node.name in self._state.unheard:
+            self._state.unheard.remove(node.name)
+            self._state.changed_nodes[node.name] = None
 
     def is_silent(self, node: Node) -> bool:
         return node.contact != "heard" or self._silence(node) >= self._timeouts.unreachable_ticks

@@ -27,6 +27,8 @@ def rebuild(core):
     for fact in core.facts:
         apply(core.state, fact)
     core.engine = Engine(core.state, epoch=0)
+    for name in core.state.nodes:
+        core.engine.take(core.record(name), core.now)
 
 
 def test_a_repeated_command_is_decided_once(core):

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from rota.scheduler.engine import Engine
 from rota.schemas import commands, facts, reports
 from rota.schemas.orders import Refused
 from tests.support.core import Core, inventory
@@ -83,6 +84,17 @@ def test_while_most_nodes_are_silent_none_is_lost(core):
     core.silent = {"n1", "n2"}
     core.tick(400)
     assert not core.facts_of(facts.NodeLost)
+
+
+def test_a_new_leader_gives_no_work_to_a_node_that_has_not_answered_it(core):
+    core.end("1/a")
+    core.engine = Engine(core.state, epoch=0)
+    core.silent = {"n1"}
+    core.submit({"b": {"count": 2}})
+    core.tick(2)
+    assert [core.seats(job) for job in core.running()] == [[("n2", [])]]
+    core.take(core.record("n1"))
+    assert core.running() == ["2/b.0", "2/b.1"]
 
 
 def test_a_restart_is_accepted_at_once_and_keeps_its_job(core):
