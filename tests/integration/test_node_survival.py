@@ -240,6 +240,7 @@ def test_while_kafka_is_away_a_job_goes_on_and_its_log_arrives_later(tmp_path):
             (tmp_path / "go").touch()
             until((tmp_path / "done").exists)
             brokers.start()
+            brokers.wait_until_ready()
             assert job.outcome == ("exit", 0)
             node.until(lambda: sum(len(chunk.text) for chunk in job.chunks) >= job.ended().log_bytes, 120)
             assert job.log == subprocess.check_output(["seq", "6500000"])
