@@ -40,6 +40,7 @@ _TUNING = {
     "background.threads": 2,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.index.size.max.bytes": 2 << 20,
+    "metric.reporters": "",
     "metadata.max.idle.interval.ms": 0,
     # A broker that was killed cannot register again until its old session has run out.
     "broker.heartbeat.interval.ms": 1000,

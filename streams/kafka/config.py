@@ -75,7 +75,7 @@ def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
 def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy: bool) -> dict[str, Any]:
     # The broker answers as soon as it has a record, so a long wait costs a lone partition no latency.
     # Among several, one that has just become ready stays out until the waiting fetch has returned.
-    wait_ms = 5000 if partitions == 1 else 500
+    wait_ms = 5000 if partitions == 1 else 2000
     return {
         **client_config(kafka),
         "group.id": UNJOINED_GROUP,
@@ -85,7 +85,7 @@ def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy:
         "isolation.level": "read_uncommitted",
         "check.crcs": True,
         "fetch.min.bytes": 1 << 20 if lazy else 1,
-        "fetch.wait.max.ms": 250 if lazy else wait_ms,
+        "fetch.wait.max.ms": 500 if lazy else wait_ms,
         "fetch.error.backoff.ms": 100,
         "fetch.queue.backoff.ms": 5,
         "fetch.max.bytes": 4 << 20,

@@ -46,7 +46,7 @@ class Tail:
     `start` may map partitions to the next offset wanted; those left out begin at their first record.
     With `key`, only that key's partition is read, and keys other than it and `also_key` are dropped.
     A record that is wanted but gone raises OffsetMissing, unless `lossy` lets the reader go on from the
-    oldest one. A `lazy` reader is up to a quarter of a second late, and costs the broker only a few
+    oldest one. A `lazy` reader is up to half a second late, and costs the broker only two
     fetches a second however busy the topic is.
     """
 
