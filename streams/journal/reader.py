@@ -43,7 +43,7 @@ class JournalReader:
 
     Reading outlasts any absence of Kafka, and raises DamagedJournal rather than skip history. Facts come
     in whole batches, and `bookmark()` is always the place just after the last facts handed out.
-    A `lazy` reader gets them a quarter of a second late, and costs the broker far less.
+    A `lazy` reader gets them half a second late, and costs the broker far less.
     """
 
     def __init__(self, kafka: KafkaSettings, bookmark: Bookmark | None = None, *, lazy: bool = False) -> None:
