@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from rota.api.stores.database import open_database
-from rota.api.stores.history import SCHEMA, VERSION, HistoryStore
+from rota.api.stores.history import SCHEMA, VERSION, HistoryStore, words_of
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
 from rota.api.stores.usage import add_block
 from rota.projections import snapshot, views
@@ -130,9 +130,8 @@ class Recorder:
                 self._note_outcome(position, fact)
             elif isinstance(fact, facts.ExperimentSubmitted):
                 self._owners[fact.experiment] = (fact.user, fact.spec.project)
-                self._add(
-                    "experiments", fact.experiment, fact.user, fact.spec.project, fact.spec.name, fact.at
-                )
+                words = words_of(fact.experiment, fact.user, fact.spec)
+                self._add("experiments", fact.experiment, fact.user, fact.spec.project, words, fact.at)
             else:
                 self._add("errands", fact.id, fact.node, _encode(fact))
 

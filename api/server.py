@@ -18,8 +18,8 @@ import uvloop
 
 from rota.api.app import make_app
 from rota.api.gateway import Gateway
-from rota.api.heads import BoundedHeads
 from rota.api.problems import CannotStart, Problem
+from rota.api.protocols import BoundedHeads, BundledMessages
 from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.load import home_folder
@@ -98,7 +98,7 @@ def _config(gateway: Gateway) -> uvicorn.Config:
     return uvicorn.Config(
         make_app(gateway),
         http=BoundedHeads,
-        ws="websockets-sansio",
+        ws=BundledMessages,
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         lifespan="off",

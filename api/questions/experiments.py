@@ -11,7 +11,7 @@ from rota.api.forecasts import LIST_SECONDS
 from rota.api.moment import Moment, find_group, select, single_job
 from rota.api.paging import Paged
 from rota.api.problems import Problem
-from rota.api.stores.history import Filter, mentions
+from rota.api.stores.history import Filter, words_of
 from rota.projections import views as show
 from rota.projections.experiment import Experiment, Group, group_counts, job_state, shown_as
 from rota.schemas import grid, views
@@ -56,10 +56,7 @@ def matches(experiment: Experiment, wanted: Filter) -> bool:
         and (wanted.since is None or experiment.submitted_at >= wanted.since)
         and (wanted.until is None or experiment.submitted_at <= wanted.until)
         and (wanted.node is None or wanted.node in experiment.nodes)
-        and (
-            not wanted.search
-            or mentions(wanted.search, experiment.id, spec.name, experiment.user, spec.project)
-        )
+        and (not wanted.search or wanted.search in words_of(experiment.id, experiment.user, spec))
     )
 
 

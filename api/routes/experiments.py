@@ -80,7 +80,10 @@ def _more_jobs_than(call: Call, ref: Ref, count: int) -> bool:
 @routes.get("/v1/experiments")
 async def list_experiments(call: Call, query: ListQuery) -> Paged[views.ExperimentSummary]:
     """List experiments, newest first. `since` and `until` go by the time of submission."""
-    wanted, cursor = call.filter(query, query.state, query.search), call.cursor(query.cursor)
+    wanted, cursor = (
+        call.filter(query, query.state, query.search and query.search.casefold()),
+        call.cursor(query.cursor),
+    )
     searches = wanted not in (Filter(), Filter(state="queued"), Filter(state="running"))
     heavy = searches and call.gateway.state.last_experiment > INLINE_EXPERIMENTS
     at_most = MAX_POSITION if cursor is None else whole_number(cursor)

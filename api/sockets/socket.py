@@ -1,7 +1,7 @@
 """One WebSocket: a Call that can send, and that closes when its client falls behind or loses its token."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
@@ -21,10 +21,22 @@ NORMAL = 1000
 REVOKED = 1008
 TOO_SLOW = 1013
 _MAX_REASON_BYTES = 120
+_BUNDLE_CHARACTERS = 32 * 1024
 
 
 def text_of(message: object) -> str:
     return codec.encode(message).decode()
+
+
+def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
+    bundle, size = [], 0
+    for text in texts:
+        bundle.append(text)
+        if (size := size + len(text)) >= _BUNDLE_CHARACTERS:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
 
 
 class Socket(Call):
@@ -41,11 +53,10 @@ class Socket(Call):
 
     async def send(self, *texts: str) -> None:
         await self.accept()
-        send = self.websocket.send
         try:
             async with asyncio.timeout(STALL_SECONDS):
-                for text in texts:
-                    await send({"type": "websocket.send", "text": text})
+                for *before, last in _bundles(texts):
+                    await self.websocket.send({"type": "websocket.send", "text": last, "before": before})
         except TimeoutError:
             raise TooSlow from None
 

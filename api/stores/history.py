@@ -22,6 +22,7 @@ from rota.projections.journal import Acceptor
 from rota.projections.state import State
 from rota.schemas import codec, views
 from rota.schemas.archive import Archive
+from rota.schemas.experiment import ExperimentSpec
 from rota.schemas.facts import ErrandDone, Fact, Outcome
 
 MAX_KEPT_ARCHIVES = 8
@@ -32,7 +33,7 @@ CREATE TABLE pages (first INTEGER PRIMARY KEY, first_at REAL, last_at REAL, keys
 CREATE INDEX pages_by_time ON pages (first_at);
 CREATE TABLE page_data (first INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE checkpoints (position INTEGER PRIMARY KEY, version INTEGER, state BLOB, history BLOB);
-CREATE TABLE experiments (id INTEGER PRIMARY KEY, user TEXT, project TEXT, name TEXT, submitted_at REAL);
+CREATE TABLE experiments (id INTEGER PRIMARY KEY, user TEXT, project TEXT, words TEXT, submitted_at REAL);
 CREATE INDEX experiments_by_user ON experiments (user);
 CREATE TABLE summaries (
     id INTEGER, position INTEGER, state TEXT, nodes TEXT, summary BLOB, PRIMARY KEY (id, position)
@@ -82,6 +83,7 @@ class Filter(NamedTuple):
     state: str | None = None
     node: str | None = None
     search: str | None = None
+    """Case-folded."""
 
     def times(self) -> tuple[float, float]:
         return self.since or 0.0, 1e18 if self.until is None else self.until
@@ -96,15 +98,15 @@ OWNER_MATCHES = """
 """
 
 
-def mentions(search: str, number: int, name: str, user: str, project: str) -> bool:
-    return search.casefold() in f"{number} {name} {user} {project}".casefold()
+def words_of(number: int, user: str, spec: ExperimentSpec) -> str:
+    """What a search of experiments looks in."""
+    return f"{number} {spec.name} {user} {spec.project}".casefold()
 
 
 class HistoryStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         self._recall = lru_cache(MAX_KEPT_ARCHIVES)(self._read_archive)
-        db.create_function("mentions", 5, mentions, deterministic=True)
 
     @classmethod
     def reading(cls, path: Path) -> "HistoryStore":
@@ -186,7 +188,7 @@ class HistoryStore:
             WHERE s.id <= :id AND position <= :position AND (:state IS NULL OR state = :state)
             AND (:node IS NULL OR instr(nodes, ' ' || :node || ' ')) AND {OWNER_MATCHES}
             AND (:since IS NULL OR submitted_at >= :since) AND (:until IS NULL OR submitted_at <= :until)
-            AND (:search IS NULL OR mentions(:search, s.id, name, user, project))
+            AND (:search IS NULL OR instr(words, :search))
             AND position = (SELECT max(position) FROM summaries WHERE id = s.id AND position <= :position)
             ORDER BY s.id DESC"""
         for (data,) in self.db.execute(query, wanted.parameters() | {"id": at_most, "position": position}):

@@ -28,7 +28,7 @@ _USAGE = f"""
         FROM blocks WHERE last <= :position AND ended_at >= :since AND began_at <= :until
     ), shares AS (
         SELECT holdings.*,
-            iif(seconds > 0, 1 - (max(0, ended_at - :until) + max(0, :since - ended_at + seconds)) / seconds, 1) AS share
+            1 - ifnull((max(0, ended_at - :until) + max(0, :since - ended_at + seconds)) / seconds, 0) AS share
         FROM touched CROSS JOIN holdings ON position BETWEEN first AND last
         WHERE NOT whole AND ended_at >= :since AND ended_at - seconds <= :until AND (:node IS NULL OR node = :node)
     ), parts AS (

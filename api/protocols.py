@@ -1,6 +1,10 @@
-"""A bound on a request's line and headers, which uvicorn's parser would otherwise gather without end."""
+"""uvicorn's protocols, with a bound that it lacks and fewer system calls."""
+
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
 
 from rota.api.problems import Problem
 
@@ -8,7 +12,10 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class BoundedHeads(HttpToolsProtocol):
-    """It judges between reads, so a head may pass the limit by what one read brings."""
+    """Bounds a request's line and headers, which the parser would gather without end.
+
+    It judges between reads, so a head may pass the limit by what one read brings.
+    """
 
     _head_bytes: int | None = None
     """Of the head that is being read, if one is."""
@@ -38,3 +45,15 @@ class BoundedHeads(HttpToolsProtocol):
         )
         self.transport.write(STATUS_LINE[problem.status] + headers + b"\r\n" + response.body)
         self.transport.close()
+
+
+class BundledMessages(WebSocketsSansIOProtocol):
+    """A text may name others to go `before` it in the same write, which is most of what a message costs."""
+
+    async def send(self, message: Any) -> None:
+        if before := message.get("before"):
+            await self.writable.wait()
+            if self.conn.state is State.OPEN:
+                for text in before:
+                    self.conn.send_text(text.encode())
+        await super().send(message)

@@ -1,0 +1,48 @@
+"""A gateway's folder from the first release must open, and answer as it did, in every later one."""
+
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+from rota.api import past, series
+from rota.api.questions import cluster, experiments
+from rota.api.recorder import Recorder
+from rota.api.stores import usage
+from rota.api.stores.history import Filter
+from rota.api.stores.logs import LogStore
+from rota.schemas import codec
+from rota.schemas.ids import Ref
+from tests.support.core import ADMIN
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "gateway-v1.zip"
+
+
+def test_the_first_format_is_still_read(tmp_path):
+    """Experiment 1 is archived: a grid of two with one failure, and a report skipped. Experiment 2 is running."""
+    with zipfile.ZipFile(GOLDEN) as archive:
+        archive.extractall(tmp_path)
+    with closing(Recorder(tmp_path / "history.db")) as recorder:
+        state, store = recorder.state, recorder.store()
+        state.validate()
+        assert (list(state.experiments), list(recorder.history.open)) == ([2], ["2/main"])
+        assert len(list(store.facts())) == state.position
+        assert recorder.outcome("key-golden")[1].changed == 1
+        (tally,) = usage.tallies(store.db, Filter(), {}, state.position)
+        assert (tally.user, tally.attempts, tally.gpu, tally.cpu_used) == ("ada", 2, 120, 60)
+
+    def ask(question, *arguments, at=state.position):
+        instant = past.Instant(tmp_path / "history.db", tmp_path / "series.db", at, None)
+        return past.answer(instant, question, *arguments)
+
+    listed = ask(experiments.summaries, Filter(search="golden"), 10, 10).items
+    assert [(each.id, each.state) for each in listed] == [(2, "running"), (1, "failed")]
+    first, second, report = ask(experiments.describe, ADMIN, Ref(1), 10).jobs
+    assert (first.params, first.metrics, first.elapsed) == ({"lr": "0.1"}, {"loss": 0.5}, 60)
+    assert (second.exit_code, second.attempts[0].ranks[0].gpus) == (3, [1])
+    assert (report.state, "train" in report.message) == ("skipped", True)
+    assert ask(experiments.describe, ADMIN, Ref(2, "main"), 1).progress == 0.25
+    assert ask(cluster.node, ADMIN, "n1").reading.cpu_cores == 1.5
+    assert ask(cluster.cluster, ADMIN, at=2).nodes[0].jobs == []
+    curves = series.read_curves(tmp_path / "series.db", "2/main", 0, series.ALL_ROWS)
+    assert codec.to_document(curves)["loss"][0]["value"] == 0.7
+    assert LogStore(tmp_path / "logs").file("timeline", 1, "train.0", 1, 0).read(0).data == b"golden\n"
