@@ -13,6 +13,7 @@ from tests.support.browser import LAPTOP, PHONE, Tab, chromium
 from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
+SCALE = 1.5
 
 PAGES = {
     "cluster": ("", "a.gpu"),
@@ -28,9 +29,9 @@ PAGES = {
     "what-if": ("what-if?add_nodes=2x8:L40S", ".plot canvas"),
 }
 LOOKS = {
-    "light": {"viewport": LAPTOP, "color_scheme": "light"},
-    "dark": {"viewport": LAPTOP, "color_scheme": "dark"},
-    "phone": {"viewport": PHONE, "color_scheme": "light"},
+    "light": {"viewport": LAPTOP, "color_scheme": "light", "device_scale_factor": SCALE},
+    "dark": {"viewport": LAPTOP, "color_scheme": "dark", "device_scale_factor": SCALE},
+    "phone": {"viewport": PHONE, "color_scheme": "light", "device_scale_factor": SCALE},
 }
 
 
@@ -42,7 +43,11 @@ def photograph(tab, name, file):
     page.locator(telling).first.wait_for()
     page.wait_for_timeout(1500)  # for the rest of the page, which comes on other sockets
     # Playwright's own screenshots are PNG or JPEG, and WebP is a third of their size.
-    options = {"format": "webp", "quality": 88, "clip": {"x": 0, "y": 0, "scale": 1.5, **page.viewport_size}}
+    options = {
+        "format": "webp",
+        "quality": 82,
+        "clip": {"x": 0, "y": 0, "scale": SCALE, **page.viewport_size},
+    }
     picture = tab.context.new_cdp_session(page).send("Page.captureScreenshot", options)
     file.write_bytes(base64.b64decode(picture["data"]))
 

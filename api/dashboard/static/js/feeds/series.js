@@ -59,7 +59,7 @@ export function useRankSeries(ref, attempt, until) {
 
 /** For each job, a Map of a Series for each metric. The jobs are of one experiment. */
 export function useCurves(jobs, until) {
-  const refs = jobs.map(({ id }) => id);
+  const refs = jobs.map(({ id }) => id).sort();
   const live = !until && jobs.some(({ state }) => ["starting", "running", "paused", "stopping"].includes(state));
   return useFeed((feed) => {
     const curves = new Map(refs.map((ref) => [ref, new Map()]));

@@ -31,7 +31,7 @@ function Totals({ cluster }) {
   const ready = nodes.length - sum(nodeCounts, ([, those]) => those.length);
   const { starting, running, paused, stopping, queued, blocked } = counts;
   const notes = nodeCounts.map(([state, those]) => `${number(those.length)} ${state}`);
-  if (needed > ready) notes.push(`${number(needed)} needed`);
+  if (needed > ready) notes.push(`${number(needed)} needed in all`);
   return html`<div class="stats card">
     ${gpus.length > 0 && html`<${Capacity} label="GPUs allocated" whole=${gpus.length}
       held=${sum(holders, (holder) => holder.gpus.length * holder.gpu_share)} used=${measured(gpus.map((gpu) => gpu?.utilization))} />`}

@@ -27,7 +27,10 @@ const FIGURES = [
 ];
 
 function Change({ before, after, format, neutral }) {
-  if (before == null || after == null || format(before) === format(after)) return html`<span class="quiet">no change</span>`;
+  if (before == null || after == null) return null;
+  // A simulation has no network, so its waits differ from the real ones by a fraction of a second.
+  const same = format(before) === format(after) || (format === duration && Math.abs(after - before) < 1);
+  if (same) return html`<span class="quiet">no change</span>`;
   const tone = neutral ? null : after < before ? "succeeded" : "failed";
   return html`<span data-state=${tone} class="change">${after < before ? "↓" : "↑"} ${format(Math.abs(after - before))}</span>`;
 }
@@ -56,7 +59,7 @@ function Comparison({ since, seconds, changes, actual, simulated }) {
     <div class="stats card">
       ${FIGURES.filter(([, of]) => of(simulated) != null).map(([label, of, format, neutral]) => html`
         <${Stat} label=${label} value=${format(of(simulated))}>
-          <div><${Change} before=${of(actual)} after=${of(simulated)} format=${format} neutral=${neutral} /> <span class="quiet">from ${format(of(actual))}</span></div>
+          <div><${Change} before=${of(actual)} after=${of(simulated)} format=${format} neutral=${neutral} /> <span class="quiet">(was ${format(of(actual))})</span></div>
         <//>`)}
     </div>
     <${Card} title=${plain(changes.join("; ") || "Nothing changed")} flush

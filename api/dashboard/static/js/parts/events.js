@@ -87,7 +87,8 @@ const COLUMNS = [
   { label: "Event", px: 160, grow: 2, cell: what },
   { label: "Subject", px: 100, grow: 1.5, cell: subject },
   { label: "Details", px: 240, grow: 5, cell: details },
-  { label: "By", px: 100, cell: ({ data }) => data.actor },
+  { label: "User", px: 100, cell: ({ data }) => html`<span class="quiet">${data.user}</span>` },
+  { label: "Done by", px: 100, cell: ({ data }) => data.actor },
   { label: "Position", px: 84, right: true, cell: position },
 ];
 

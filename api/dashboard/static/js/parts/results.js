@@ -1,5 +1,6 @@
 // An experiment's jobs, with their parameters beside their metrics, and the curves of the first few.
 
+import { useNow } from "../clock.js";
 import { MAX_ROWS } from "../feeds/experiment.js";
 import { metric, number, plain } from "../format.js";
 import { refLink, route, setQuery } from "../route.js";
@@ -66,9 +67,9 @@ export function Results({ experiment }) {
   const { query } = route.use();
   const { jobs, groups, counts } = experiment;
   const { rows } = jobs;
-  const slow = rows.length > EAGER_ROWS && !experiment.ended_at;
-  const freshness = slow ? `${rows.length} ${Math.floor(Date.now() / RESORT_MS)}` : jobs.version;
-  const { places, measured, params, metrics } = useMemo(() => survey(rows, query), [jobs, freshness, query]);
+  const settled = useMemo(() => jobs.version, [rows.length, Math.floor(useNow() / RESORT_MS)]);
+  const freshness = rows.length > EAGER_ROWS ? settled : jobs.version;
+  const { places, measured, params, metrics } = useMemo(() => survey(rows, query), [jobs, rows.length, freshness, query]);
 
   const width = (name) => Math.min(200, Math.max(96, name.length * 7 + 40));
   const swatch = (place) => measured.includes(place) && html`<i class="swatch" title="Drawn above"
@@ -87,7 +88,7 @@ export function Results({ experiment }) {
   ];
   const grids = groups.filter(({ grid }) => grid).map(({ name }) => [name, name]);
   const states = JOB_STATES.filter((state) => counts[state]).map((state) => [state, `${number(counts[state])} ${state}`]);
-  const loaded = rows.length < total(counts) ? (rows.length < MAX_ROWS ? "loading more…" : "`rota results` has the rest") : null;
+  const loaded = rows.length < total(counts) ? (rows.length < MAX_ROWS ? "loading more…" : "rota results has the rest") : null;
 
   return html`<${Card} flush>
     <div class="toolbar">
