@@ -7,8 +7,9 @@ A user's projects take turns in the same way, so a new project gains its user no
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from rota.projections.account import cost
@@ -28,13 +29,26 @@ Head = tuple[int, int]
 Turn = tuple[int, float, Head, str]
 
 
-class Want(NamedTuple):
+class Want(Struct, frozen=True, cache_hash=True, gc=False):
     """All that decides whether a lane can start, but for its user's quota."""
 
     shape: Shape
     priority: int
     time_limit: float | None
     limited_project: str | None
+
+    def floor(self) -> "Want":
+        """A want that is no harder to meet, with its amounts cut to their two leading bits."""
+        shape, limit = self.shape, self.time_limit
+        smaller = replace(
+            shape, cpu_millis=_leading(shape.cpu_millis), memory_bytes=_leading(shape.memory_bytes)
+        )
+        return replace(self, shape=smaller, time_limit=None if limit is None else _leading(int(limit)))
+
+
+def _leading(amount: int) -> int:
+    dropped = max(0, amount.bit_length() - 2)
+    return amount >> dropped << dropped
 
 
 def usage(state: State, scope: str, now: float) -> float:
@@ -68,6 +82,7 @@ class Order:
         """Start afresh, as a change of policy demands."""
         self.wants: dict[Want, int] = {}
         """How many lanes have each."""
+        self.floors: dict[Want, Want] = {}
         self._places: dict[Lane, tuple[Head, Want]] = {}
         self._tenants: dict[str, dict[int, _Tenant]] = {}
         """By user's scope and priority."""
@@ -205,3 +220,7 @@ class Order:
             counts[want] = counts.get(want, 0) + change
             if not counts[want]:
                 del counts[want]
+        if want not in self.wants:
+            del self.floors[want]
+        elif want not in self.floors:
+            self.floors[want] = want.floor()

@@ -21,7 +21,8 @@ Score = tuple[float, ...]
 POPULARITY_POWER = 0.7
 """Below 1, so that one huge grid does not hide every other shape."""
 RELEARN_GROWTH = 1.5
-"""Worth is worked out again when submissions have grown by this factor."""
+RELEARN_EXPERIMENTS = 10_000
+"""Worth is worked out again when submissions or nodes have grown by that factor, or after this many."""
 GAP_WEIGHT = 2.0
 """How much the filling of gaps on GPUs counts, beside whether jobs fit at all."""
 CHANCES = 50
@@ -63,22 +64,24 @@ class _Proportion:
 
 class Packing:
     def __init__(self) -> None:
-        self._learnt_jobs = self._learnt_shapes = self._learnt_nodes = 0
-        self._seen_experiment = -1
+        self._learnt_at = (0, 0, 0, 0)
+        """How many experiments, jobs, shapes and nodes there were."""
+        self._seen = (0, 0)
         self._study({}, {})
 
     def learn(self, state: State) -> bool:
         """Take in what has been submitted. True when earlier scores no longer hold."""
-        if state.last_experiment == self._seen_experiment and len(state.nodes) == self._learnt_nodes:
+        if (state.last_experiment, len(state.nodes)) == self._seen:
             return False
-        self._seen_experiment = state.last_experiment
-        now = sum(state.shapes.values()), len(state.shapes), len(state.nodes)
-        then = self._learnt_jobs, self._learnt_shapes, self._learnt_nodes
-        if all(
+        self._seen = state.last_experiment, len(state.nodes)
+        then = self._learnt_at
+        now = state.last_experiment, sum(state.shapes.values()), len(state.shapes), len(state.nodes)
+        alike = all(
             old / RELEARN_GROWTH <= new <= old * RELEARN_GROWTH for old, new in zip(then, now, strict=True)
-        ):
+        )
+        if alike and now[0] - then[0] < RELEARN_EXPERIMENTS:
             return False
-        self._learnt_jobs, self._learnt_shapes, self._learnt_nodes = now
+        self._learnt_at = now
         supply: dict[str, int] = {}
         for node in state.nodes.values():
             for gpu in node.inventory.gpus:

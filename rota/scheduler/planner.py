@@ -6,6 +6,7 @@ A want that cannot be met is closed until room comes back, and the pass ends whe
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 
 from rota.projections.experiment import Group
 from rota.projections.queue import Lane
@@ -23,6 +24,7 @@ from rota.schemas.facts import Fact
 from rota.schemas.policy import project_scope, user_scope
 
 MAX_STEP_DECISIONS = 500
+FEW_WANTS = 64
 REVIEW_SECONDS = 1.0
 """How often the planner looks at what only time changes: shares, reserved starts and whom to preempt."""
 
@@ -87,11 +89,10 @@ class Planner:
             self._unpark(scope)
         if review:
             self._review(now)
-        if state.queue.changed_lanes:
-            self._may_preempt = True
-            if self._rooms.packing.learn(state):
-                self._rooms.forget_scores()
+        if self._rooms.packing.learn(state):
+            self._rooms.forget_scores()
         for lane in state.queue.changed_lanes:
+            self._may_preempt |= self._protection.could_preempt(lane)
             self._reopen(lane)
         if review or rooms or state.changed_accounts:
             self._open = dict.fromkeys(self._order.wants)
@@ -161,7 +162,7 @@ class Planner:
             return
         if plan is None:
             del self._open[want]
-            self._open = {other: None for other in self._open if self._possible(other, now)}
+            self._close_hopeless(now)
         elif (passed := self._protection.reserve_against(lane, plan, now)) is not None:
             # It may now come before a reservation whose room was all that it lacked.
             self._due = [
@@ -170,12 +171,21 @@ class Planner:
         else:
             yield from self._place(lane, group, plan, now)
 
+    def _close_hopeless(self, now: float) -> None:
+        wants = list(self._open)
+        if len(wants) > FEW_WANTS:
+            # Thousands of sizes round down to a few, and where the rounded size has no room, none of them has.
+            floors = list(map(self._order.floors.get, wants))
+            possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(floors)}
+            wants = list(compress(wants, map(possible.get, floors)))
+        self._open = {want: None for want in wants if want in self._order.wants and self._possible(want, now)}
+
     def _possible(self, want: Want, now: float) -> bool:
         project = want.limited_project
         if project is not None and not quota.unused(self._state, project_scope(project)).admits(want.shape):
             return False
         wider = self._reservations.wider(want.priority, end_of(want.time_limit, now))
-        return want in self._order.wants and placement.can_place(self._rooms, want.shape, wider)
+        return placement.can_place(self._rooms, want.shape, wider)
 
     def _serve(self, hold: Hold, now: float) -> Iterator[Fact]:
         """A reserved job goes before the others of its priority, wherever it fits."""

@@ -37,16 +37,23 @@ class Protection:
             for attempt in state.attempts.values()
             if (group := state.group_of(attempt)).spec.preemptible
         }
+        self._lowest = math.inf
+        """The lowest priority among them."""
 
     def started(self, group: Group, now: float) -> None:
         self._overdue.started(now)
         if group.spec.preemptible:
             self._preemptible[group.experiment, group.name] = group
+            self._lowest = min(self._lowest, group.priority)
 
     def review(self) -> None:
         self._overdue.review()
         self._mark_overdue()
         self._preemptible = {key: group for key, group in self._preemptible.items() if "placed" in group.jobs}
+        self._lowest = min((group.priority for group in self._preemptible.values()), default=math.inf)
+
+    def could_preempt(self, lane: Lane) -> bool:
+        return lane.priority > self._lowest
 
     def bars(self, lane: Lane, now: float) -> bool:
         """Whether the lane must wait for an overdue job."""
@@ -79,22 +86,17 @@ class Protection:
         if not self._preemptible:
             return
         state, reservations = self._state, self._reservations
-        lowest = min(group.priority for group in self._preemptible.values())
         promised: dict[str, quota.Headroom] = {}
         hopeless: set[Lane] = set()
         for lane, group in self._front():
-            if lane.priority <= lowest:
+            if not self.could_preempt(lane):
                 break
             if lane in hopeless:
                 continue
             self.preempting = group.experiment
             scopes = (user_scope(lane.user), project_scope(lane.project))
             left = [promised.setdefault(scope, quota.unused(state, scope)) for scope in scopes]
-            bound = binding(reservations.holds, group, lane.priority, math.inf)
-            eviction = Eviction(state, group, reservations.capacities, bound, now)
-            for _ in range(_startable(group, left[0].within(left[1]))):
-                if not eviction.make_room():
-                    break
+            eviction = self._find_room(group, _startable(group, left[0].within(left[1])), now)
             if not (ranks := len(eviction.nodes)):
                 hopeless.add(lane)
                 continue
@@ -109,6 +111,20 @@ class Protection:
             if reservations.set(group, sorted(eviction.nodes), now):
                 reservations.loosened = True
         self.preempting = None
+
+    def _find_room(self, group: Group, jobs: int, now: float) -> Eviction:
+        reservations = self._reservations
+        bound = binding(reservations.holds, group, group.priority, math.inf)
+        if hold := reservations.hold_of(group):
+            # Usually its victims are stopping already, and there is no need to search the cluster again.
+            eviction = Eviction(self._state, group, dict.fromkeys(hold.nodes), bound, now)
+            if all(eviction.make_room() for _ in range(jobs)) and not eviction.victims:
+                return eviction
+        eviction = Eviction(self._state, group, reservations.capacities if jobs else (), bound, now)
+        for _ in range(jobs):
+            if not eviction.make_room():
+                break
+        return eviction
 
     def _passed(self, lane: Lane, now: float) -> Iterator[tuple[Lane, Group]]:
         """The groups that could be given a reservation ahead of this lane: the overdue, then those before it."""

@@ -48,14 +48,14 @@ def request(shape: Shape) -> str:
 
 def never_fits(state: State, shape: Shape) -> str | None:
     """Why no present node could take the job even if it were idle, or None if some could."""
-    rooms = {name: capacity_of(node, repaired=True) for name, node in state.nodes.items()}
-    if fits_among(rooms.items(), shape):
+    nodes = [node for name, node in state.nodes.items() if allowed(name, shape)]
+    if fits_among(((node.name, capacity_of(node, repaired=True)) for node in nodes), shape):
         return None
-    if not rooms:
+    if not state.nodes:
         return "the cluster has no nodes"
-    if shape.node is not None and shape.node not in rooms:
+    if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
-    rooms = {name: room for name, room in rooms.items() if allowed(name, shape)}
+    rooms = {node.name: capacity_of(node, repaired=True) for node in nodes}
     if any(obstacle(room, shape) is None for room in rooms.values()):
         return _gang_too_large(list(rooms.values()), shape)
     name = max(rooms, key=lambda name: _nearness(rooms[name], shape))

@@ -12,7 +12,7 @@ from rota.scheduler.outlook import MAX_RELEASES, Outlook, Pool, Release, Size, d
 from rota.schemas.experiment import Shape
 
 MAX_SEPARATE_GROUPS = 256
-"""In a larger experiment, groups with the same shape and the same neighbours in the graph form one stage."""
+"""In a larger experiment, groups of the same size with the same neighbours in the graph form one stage."""
 MAX_COUPLED_POOLS = 16
 """With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
 _ROUNDING = 1e-6
@@ -47,7 +47,13 @@ def stages_of(
         spec = group.spec
         key: object = name
         if merge and spec.max_parallel is None and spec.when != "failure" and group is not apart:
-            key = (spec.shape, group.priority, tuple(spec.needs), tuple(group.dependants))
+            key = (
+                outlook.size(spec.shape),
+                outlook.density(spec.shape),
+                group.priority,
+                tuple(spec.needs),
+                tuple(group.dependants),
+            )
         number = numbers[name] = keys.setdefault(key, len(stages))
         if number == len(stages):
             stages.append(Stage(spec.shape, group.priority, spec.max_parallel or math.inf, deviation(group)))
@@ -108,8 +114,8 @@ class Playback:
             else [(pool, 1.0)]
             for pool in self._free
         }
-        self._in_use: dict[Shape, int] = {}
-        self._ready: dict[Shape, list[tuple[int, int]]] = {}
+        self._in_use: dict[Size, int] = {}
+        self._ready: dict[Size, list[tuple[int, int]]] = {}
         self._events: list[tuple[float, int, int, int, Pool, float]] = []
         self._serial = count()
         self._now = now
@@ -143,12 +149,12 @@ class Playback:
     def _open(self, number: int) -> None:
         stage = self._stages[number]
         if self._waiting[number]:
-            heapq.heappush(self._ready.setdefault(stage.shape, []), (-stage.priority, number))
+            heapq.heappush(self._ready.setdefault(self._sizes[number], []), (-stage.priority, number))
         elif not self._running[number]:
             self._hold(number, 0, self._now, 0.0)
 
     def _start_all(self) -> None:
-        for shape, ready in sorted(self._ready.items(), key=lambda item: item[1][0]):
+        for size, ready in sorted(self._ready.items(), key=lambda item: item[1][0]):
             limited = []
             while ready:
                 number = ready[0][1]
@@ -162,14 +168,14 @@ class Playback:
             for entry in limited:
                 heapq.heappush(ready, entry)
             if not ready:
-                del self._ready[shape]
+                del self._ready[size]
 
     def _start(self, number: int) -> None:
         stage, size, waiting = self._stages[number], self._sizes[number], self._waiting[number]
         if not size.slots:
             return
         room = int(self._free[size.pool] / size.part + _ROUNDING)
-        slots = size.slots - self._in_use.get(stage.shape, 0)
+        slots = size.slots - self._in_use.get(size, 0)
         jobs = int(min(waiting, room, slots, stage.max_parallel - self._running[number]))
         if jobs <= 0:
             return
@@ -187,10 +193,10 @@ class Playback:
             self._free[other] -= part * share
 
     def _hold(self, number: int, jobs: int, until: float, part: float) -> None:
-        shape = self._stages[number].shape
+        size = self._sizes[number]
         self._running[number] += jobs
-        self._in_use[shape] = self._in_use.get(shape, 0) + jobs
-        self._expect(until, number, jobs, self._sizes[number].pool, part)
+        self._in_use[size] = self._in_use.get(size, 0) + jobs
+        self._expect(until, number, jobs, size.pool, part)
 
     def _expect(self, at: float, number: int, jobs: int, pool: Pool, part: float) -> None:
         heapq.heappush(self._events, (at, next(self._serial), number, jobs, pool, part))
@@ -198,7 +204,7 @@ class Playback:
     def _ended(self, number: int, jobs: int) -> None:
         stage = self._stages[number]
         self._running[number] -= jobs
-        self._in_use[stage.shape] -= jobs
+        self._in_use[self._sizes[number]] -= jobs
         if self._running[number] or self._waiting[number]:
             return
         if jobs and (late := self._straggler_seconds(number)):

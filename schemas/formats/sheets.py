@@ -16,6 +16,8 @@ MAX_BYTES = 128 * 1024 * 1024
 MAX_ROWS = 1_000_000
 MAX_TITLE_LINES = 20
 
+_DECIMAL_COMMA = r"(?<![0-9])0,[0-9]|[0-9],([0-9]{1,2}|[0-9]{4,})(?![0-9])"
+
 
 class Row:
     def __init__(self, sheet: "Sheet", number: int, cells: dict[str, str]) -> None:
@@ -39,7 +41,7 @@ class Row:
 
 
 class Sheet:
-    """Its header is the first row that has the first required column. Case and spaces in it do not count."""
+    """Its header is the first row that names two known columns. Case and spaces in it do not count."""
 
     def __init__(self, path: Path, required: tuple[str, ...], optional: Collection[str]) -> None:
         self.path = path
@@ -49,8 +51,9 @@ class Sheet:
         self._known = (*required, *optional)
         self._text = self._read()
         self._delimiter, self._header_row = self._find_header()
-        decimal_commas = self._delimiter == ";" and re.search("[0-9],[0-9]", self._text)
-        self._doubtful_marks = "[.,]" if decimal_commas else ","
+        # A number such as 0,5 shows that this file's commas are decimal, and so its points may not be.
+        decimal_commas = self._delimiter != "," and re.search(_DECIMAL_COMMA, self._text)
+        self._doubtful_mark = r"\." if decimal_commas else ","
 
     def error(self, cause: str) -> Invalid:
         error = Invalid(cause)
@@ -81,7 +84,7 @@ class Sheet:
 
         def read_number(text: str) -> T:
             ungrouped = re.sub(r"(?<=[0-9])[ '\u00a0\u202f\u2019](?=[0-9]{3}(?![0-9]))", "", text)
-            if re.fullmatch(rf"[1-9][0-9]{{0,2}}{self._doubtful_marks}[0-9]{{3}}(?![0-9])[^.,]*", ungrouped):
+            if re.fullmatch(rf"[1-9][0-9]{{0,2}}{self._doubtful_mark}[0-9]{{3}}(?![0-9])[^.,]*", ungrouped):
                 raise ValueError(
                     f"{quote(text)} could be thousands or a fraction; write it like 1234 or 1.2340"
                 )

@@ -1,6 +1,7 @@
 """The nodes and jobs files of `rota simulate`. Their cells are written as in an experiment file."""
 
 import graphlib
+import math
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -86,6 +87,7 @@ def read_jobs(path: Path) -> tuple[list[TraceJob], list[str]]:
             row.get("needs", _several, ()),
         )
         needy += [row] if jobs[name].needs else []
+    _refuse_totals(sheet, list(jobs.values()))
     _check_needs(jobs, needy)
     return list(jobs.values()), sheet.ignored
 
@@ -113,6 +115,13 @@ def _spec(row: Row) -> GroupSpec:
         preemptible=row.get("preemptible", values.boolean, False),
         estimate=row.get("estimate", numeric(_seconds), None),
     )
+
+
+def _refuse_totals(sheet: Sheet, jobs: list[TraceJob]) -> None:
+    if len(jobs) > 1 and jobs[-1].name.casefold().rstrip(":") in ("total", "sum"):
+        others = sum(job.duration or 0 for job in jobs[:-1])
+        if math.isclose(jobs[-1].duration or 0, others):
+            raise sheet.error(f"its last row, {jobs[-1].name}, adds up the others; delete it")
 
 
 def _check_needs(jobs: dict[str, TraceJob], needy: list[Row]) -> None:

@@ -7,6 +7,7 @@ import pytest
 from rota.schemas.simulation import Comparison
 from rota.sdk.errors import Refused
 from tests.support.cluster import Cluster
+from tests.support.docs import run_page
 
 LATENCY_SECONDS = 0.25
 
@@ -69,3 +70,11 @@ def test_the_route_answers_plainly_and_only_for_the_whole_cluster(past):
         "every project"
         in past.rota("simulate", "--history", env={"ROTA_TOKEN": token["token"]}, status=2).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [("simulation.md", "Median wait"), ("deadlines.md", "frames"), ("scheduling.md", "ada")],
+)
+def test_the_manual(past, page, words):
+    assert words in run_page(past, page)

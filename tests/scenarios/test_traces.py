@@ -76,6 +76,7 @@ def test_priority_time_limits_and_added_nodes(simulate):
     [
         "\ufeff" + JOBS.replace("\n", "\r\n"),
         JOBS.replace(",", ";").replace(".5", ",5"),
+        JOBS.replace(",", ";").replace("1.5", "1,500").replace(".5", ",5"),
         "sep=;\n" + JOBS.replace(",", ";"),
         JOBS.replace(",", "\t"),
         "Last week\n\n" + JOBS.replace("\n", ",,\n,,,\n\n"),
@@ -91,7 +92,7 @@ def test_files_as_spreadsheets_save_them(simulate, saved):
     [
         (JOBS.replace("1.5", "soon"), "row 3, column submit: 'soon'"),
         (JOBS.replace("100", "-1"), "row 2, column duration"),
-        (JOBS.replace("100", '"1,000"'), "could be thousands or a fraction"),
+        (JOBS.replace(",100,", ',"1,000",'), "could be thousands or a fraction"),
         (JOBS.replace("0.5,0.5", "0.5,1.5"), "row 3, column gpus"),
         (
             JOBS.replace("pair|half", "piar"),
@@ -102,6 +103,7 @@ def test_files_as_spreadsheets_save_them(simulate, saved):
         (JOBS.replace("gpus", "gpu"), "did you mean `gpus`?"),
         ("name,submit\nx,0\n", "the column `duration` is missing"),
         ("name,submit,duration,memory\nx,0,1,512\n", "row 2, column memory: '512' has no unit"),
+        (JOBS + "Total,3.5,110\n", "adds up the others"),
         ("", "it has no header"),
         (JOBS.encode("utf-16"), "save it again as CSV UTF-8"),
     ],
