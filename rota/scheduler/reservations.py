@@ -59,7 +59,7 @@ class Reservations:
     def refresh(self, name: str) -> Room | None:
         """Follow a change to a node. Gives all that is free on it, if it is ready."""
         node = self._state.nodes.get(name)
-        if node is None or node.state != "ready":
+        if node is None or node.state != "ready" or name in self._state.unheard:
             self._set_capacity(name, None)
             self._inventories.pop(name, None)
             self._reserved_rooms.pop(name, None)
