@@ -155,14 +155,16 @@ class LocalCluster:
             for child in self._children.values():
                 if child.ended:
                     cause = child.last_words().removeprefix("rota: ").rstrip(".")
-                    raise LocalError(f"The {child.name} did not start: {cause} (see {child.log_file}).")
+                    raise LocalError(
+                        f"The {child.name} process did not start: {cause} (see {child.log_file})."
+                    )
             if time.monotonic() - started > START_TIMEOUT_S:
                 raise LocalError(
-                    f"The {name} was not ready in {START_TIMEOUT_S:g} s; see {self._home.log(name)}."
+                    f"The {name} process was not ready in {START_TIMEOUT_S:g} s; see {self._home.log(name)}."
                 )
             if time.monotonic() - said > _SAY_WAITING_EVERY_S:
                 said = time.monotonic()
-                self._say(f"Still waiting for the {name}; its log is {self._home.log(name)}")
+                self._say(f"Still waiting for {name}; its log is {self._home.log(name)}")
             time.sleep(_POLL_S)
 
 

@@ -59,7 +59,7 @@ class Child:
         try:
             self._process.wait(STOP_GRACE_S)
         except subprocess.TimeoutExpired:
-            log.warning("The %s did not stop within %g s, and is killed", self.name, STOP_GRACE_S)
+            log.warning("The %s process did not stop within %g s, and is killed", self.name, STOP_GRACE_S)
             self._process.kill()
             self._process.wait()
 
@@ -102,7 +102,10 @@ class Child:
             if self._stopping.wait(delay_s):
                 return
             log.warning(
-                "The %s ended with status %d and starts again; see %s", self.name, status, self.log_file
+                "The %s process ended with status %d and starts again; see %s",
+                self.name,
+                status,
+                self.log_file,
             )
             delay_s = min(delay_s * 2, MAX_RESTART_DELAY_S)
             with self._spawning:

@@ -1,6 +1,7 @@
 """librdkafka's settings, tuned for a short hop and an idle process that sleeps."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,12 @@ from rota.streams.kafka.errors import KafkaRefused
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 1_000_000
+LOG_EVERY_S = 30.0
 
 # librdkafka wants a group even of a consumer that never joins one, and asks the broker about it.
 UNJOINED_GROUP = "rota-tail"
+
+_quiet_until: dict[int, float] = {}
 
 
 def security_protocol(kafka: KafkaSettings) -> str:
@@ -94,5 +98,8 @@ def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy:
 
 
 def _log_error(error: KafkaError) -> None:
-    if error.code() != KafkaError._ALL_BROKERS_DOWN:
+    """While Kafka is away, every client of a process fails at every broker, several times a second."""
+    now = time.monotonic()
+    if error.code() != KafkaError._ALL_BROKERS_DOWN and now >= _quiet_until.get(error.code(), 0):
+        _quiet_until[error.code()] = now + LOG_EVERY_S
         log.warning("Kafka: %s", error.str())

@@ -182,6 +182,20 @@ def test_a_killed_supervisor_leaves_a_home_that_up_and_down_recover(start_cluste
     assert not any(map(lives, orphans))
 
 
+def test_a_revoked_admin_token_does_not_lock_the_owner_out(start_cluster):
+    cluster = start_cluster("--no-agent")
+    leaked = cluster.token
+    other = cluster.client.create_token("ann", "admin").token
+    own_id = next(
+        token["id"] for token in cluster.json("token", "list") if token["user"] not in ("ann", "agent")
+    )
+    cluster.rota("token", "revoke", own_id, env={"ROTA_TOKEN": other})
+    cluster.down()
+    one_sentence(cluster.rota("up", "--detach", "--port", "0", status=2), "revoked", "`rota up` again")
+    cluster.up()
+    assert cluster.token != leaked and cluster.client.status().role == "admin"
+
+
 def test_in_the_foreground_ctrl_c_stops_everything(broker, tmp_path):
     cluster = Cluster(tmp_path, broker=broker)
     try:
@@ -224,5 +238,5 @@ def test_what_cannot_start_says_why_and_starts_nothing(tmp_path, flags, words):
 def test_a_role_that_refuses_to_start_stops_the_others(broker, tmp_path):
     cluster = Cluster(tmp_path, broker=broker)
     refused = cluster.rota("up", "--detach", "--port", "0", "--blobs", "nosuch://place", status=2)
-    one_sentence(refused, "The gateway did not start", "blobs")
+    one_sentence(refused, "The gateway process did not start", "blobs")
     assert not any(map(lives, (cluster.pid(role) for role in ("processor", "gateway", "agent"))))
