@@ -46,6 +46,11 @@ def keep_timing(action, every_s, stop, timings):
         timings.append(time.perf_counter() - began)
 
 
+def starved_seconds(pid):
+    """How long its main thread has been ready to run, without a CPU to run on."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+
+
 def measure(bench, arguments):
     processor = bench.processor().wait_until_leading()
     url = f"http://127.0.0.1:{processor.settings.metrics_port}/metrics"
@@ -59,8 +64,10 @@ def measure(bench, arguments):
     for thread in threads:
         thread.start()
     cpu_before, began = sum(process.cpu_times()[:2]), time.monotonic()
+    starved_before = starved_seconds(process.pid)
     sent = send_samples(bench.kafka, arguments.nodes, arguments.gpus, arguments.seconds)
     cores = (sum(process.cpu_times()[:2]) - cpu_before) / (time.monotonic() - began)
+    starved = (starved_seconds(process.pid) - starved_before) / (time.monotonic() - began)
     stop.set()
     for thread in threads:
         thread.join()
@@ -72,6 +79,7 @@ def measure(bench, arguments):
     print(f"samples folded          {folded:,.0f} of {sent:,}  (target: all)")
     print(f"lag of the last sample  {lag_s:.3f} s  (target: under {INTERVAL_S:g} s)")
     print(f"processor               {cores:.0%} of a core, {process.memory_info().rss >> 20} MB")
+    print(f"waiting for a CPU       {starved:.0%} of the time  (if high, the machine is too busy to measure)")
     print(f"slowest scrape          {max(scrapes, default=0):.2f} s for {len(shown):,} series")
     print(f"a command meanwhile     {median_ms:.0f} ms median, {worst_ms:.0f} ms at worst")
 
