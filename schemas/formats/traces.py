@@ -94,8 +94,8 @@ def read_jobs(path: Path) -> tuple[list[TraceJob], list[str]]:
 
 def _spec(row: Row) -> GroupSpec:
     numeric = row.sheet.numeric
-    gpus, max_gpus, gpu_millis = row.get("gpus", numeric(values.gpus), (0, None, WHOLE))
-    ranks, max_ranks = row.get("ranks", numeric(values.ranks), (1, None))
+    gpus, max_gpus, gpu_millis = row.get("gpus", numeric(values.gpus), values.gpus("0"))
+    ranks, max_ranks = row.get("ranks", numeric(values.ranks), values.ranks("1"))
     placement = row.get("placement", values.choice("pack", "one_node", "spread"), "pack")
     shape = Shape(
         row.get("cpus", numeric(_cpu_millis), WHOLE),

@@ -3,8 +3,10 @@
 import pytest
 
 from rota.scheduler.engine import Engine
+from rota.scheduler.explain import why
 from rota.schemas import commands
 from rota.schemas.facts import ReservationsChanged
+from rota.schemas.ids import Ref
 from tests.support.core import Core
 
 
@@ -125,3 +127,59 @@ def test_a_queue_of_like_jobs_needs_no_reservation(core):
         core.advance(2)
         core.end(core.running()[0])
     assert not core.facts_of(ReservationsChanged)
+
+
+def turn_over(core, experiment, rounds, until):
+    """End the experiment's oldest jobs one by one. Gives how many ended before that job started, or None."""
+    for ended in range(1, rounds + 1):
+        core.advance(10)
+        core.end(
+            next(job for job, attempt in core.state.attempts.items() if attempt.experiment == experiment)
+        )
+        if until in core.running():
+            return ended
+    return None
+
+
+def test_s2_behind_an_endless_grid_the_large_job_becomes_overdue(core):
+    core.add_node("a", cpus=16, gpus=4)
+    core.submit({"stream": {"count": 1_000_000, "gpus": 1}})
+    core.advance(1)
+    core.submit({"large": {"gpus": 4}})
+    assert 32 <= turn_over(core, 1, 50, "2/large") <= 40
+
+
+def test_age_does_not_overturn_fair_share(core):
+    core.add_node("a", cpus=16, gpus=4)
+    core.submit({"hog": {"gpus": 4}}, "bob")
+    core.advance(86_400)
+    core.submit({"stream": {"count": 1000, "gpus": 1}})
+    core.end("1/hog")
+    core.submit({"large": {"gpus": 4}}, "bob")
+    assert turn_over(core, 2, 50, "3/large") is None
+
+
+def test_only_small_jobs_pass_an_overdue_one_and_why_says_so(core):
+    for name in "ab":
+        core.add_node(name, cpus=16, gpus=8)
+    core.submit({"a": {"gpus": 1, "node": "a", "time_limit": "1d"}, "b": {"gpus": 1, "node": "b"}})
+    core.submit({"large": {"gpus": 8}})
+    core.advance(1)
+    core.submit({"stream": {"count": 40, "gpus": 1, "max_parallel": 1}})
+    turn_over(core, 3, 40, "2/large")
+    core.submit({"half": {"gpus": 4}, "small": {"gpus": 1}})
+    assert core.running() == ["1/a", "1/b", "4/small"]
+    assert "only much smaller jobs" in why(core.state, Ref(4, "half"), core.now).summary
+    core.end("1/a")
+    assert core.running() == ["1/b", "2/large", "4/half", "4/small"]
+
+
+def test_a_gang_starts_on_whichever_nodes_come_free(core):
+    for name in "abcd":
+        core.add_node(name, gpus=1)
+    core.submit({name: {"gpus": 1, "node": name} for name in "abcd"})
+    core.submit({"gang": {"gpus": 1, "ranks": 2}, "small": {"gpus": 1, "count": 9}})
+    core.end("1/a")
+    spare = next(name for name in "bcd" if name not in core.state.reservations[0].nodes)
+    core.end(f"1/{spare}")
+    assert sorted(node for node, _ in core.seats("2/gang")) == ["a", spare]
