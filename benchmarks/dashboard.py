@@ -31,7 +31,7 @@ from tests.support.waiting import until
 
 GIB = 1 << 30
 SAMPLE_SECONDS = 5.0
-LOADS = 3
+PARTS = ("log", "stream", "grid", "nodes")
 STREAM = """while :; do seq -f 'step %g of a steady stream of output' 200; sleep 0.1
 echo "{\\"loss\\": $RANDOM, \\"step\\": $((++step))}" >> $ROTA_METRICS_FILE; done"""
 
@@ -45,7 +45,7 @@ SCROLL = """async (list) => {
   const frames = [];
   list.scrollIntoView();
   list.scrollTop = (list.scrollHeight - list.clientHeight) / 3;
-  for (let last = await new Promise(requestAnimationFrame); frames.length < 180; ) {
+  for (let last = await new Promise(requestAnimationFrame); frames.length < 120; ) {
     list.scrollTop += 60;
     const now = await new Promise(requestAnimationFrame);
     frames.push(now - last);
@@ -92,7 +92,8 @@ def stand_in(kafka, count):
 
 
 class Bench:
-    def __init__(self, cluster, browser, seconds):
+    def __init__(self, cluster, browser, seconds, loads):
+        self.loads = loads
         self.cluster, self.client, self.browser, self.seconds = cluster, cluster.client, browser, seconds
         with contextlib.closing(Tab(browser, cluster.url).sign_in(cluster.token)) as tab:
             self.signed_in = tab.context.storage_state()
@@ -101,32 +102,42 @@ class Bench:
     def opened(self, path, useful):
         """In a new profile, so nothing is cached."""
         with contextlib.closing(Tab(self.browser, self.cluster.url, storage_state=self.signed_in)) as tab:
+            tab.context.set_default_timeout(300_000)
+            self.devtools = tab.context.new_cdp_session(tab.page)
+            self.devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
             tab.page.add_init_script(WATCH_FOR % useful)
             tab.visit(path).wait_for_function("() => window.paintedAt")
             yield tab.page
             if tab.errors:
-                raise RuntimeError(tab.errors)
+                raise RuntimeError(tab.errors[0])
+
+    def cpu_seconds(self):
+        """Of the open page's main thread, which a busy machine changes less than it does the clock."""
+        metrics = self.devtools.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 
     def paint(self, label, path, useful):
         times = []
-        for _ in range(LOADS):
+        for _ in range(self.loads):
             with self.opened(path, useful) as page:
                 times.append(page.evaluate("() => window.paintedAt") / 1000)
-        print(
-            f"{label}: first useful paint {statistics.median(times):.2f} s (target 1 s; worst {max(times):.2f})"
-        )
+                cpu = self.cpu_seconds()
+        spread = f"worst {max(times):.2f} s, page CPU {cpu:.2f} s"
+        print(f"{label}: first useful paint {statistics.median(times):.2f} s (target 1 s; {spread})")
 
     def scroll(self, label, page, selector):
+        before = self.cpu_seconds()
         frames = page.locator(selector).first.evaluate(SCROLL)
+        cpu = f"page CPU {(self.cpu_seconds() - before) * 1000 / len(frames):.1f} ms a frame"
         median, slow = statistics.median(frames), statistics.quantiles(frames, n=20)[-1]
-        print(f"{label}: scrolling frames {median:.0f} ms, p95 {slow:.0f} ms (60 a second is 17 ms)")
+        print(f"{label}: scrolling frames {median:.0f} ms, p95 {slow:.0f} ms (target 17 ms; {cpu})")
 
     def memory(self, label, page):
-        session, heaps = page.context.new_cdp_session(page), []
+        heaps = []
         for _ in range(4):
             page.wait_for_timeout(self.seconds * 250)
-            session.send("HeapProfiler.collectGarbage")
-            heaps.append(f"{session.send('Runtime.getHeapUsage')['usedSize'] / 1e6:.1f}")
+            self.devtools.send("HeapProfiler.collectGarbage")
+            heaps.append(f"{self.devtools.send('Runtime.getHeapUsage')['usedSize'] / 1e6:.1f}")
         print(
             f"{label}: heap after each quarter of {self.seconds:.0f} s: {', '.join(heaps)} MB (target: flat)"
         )
@@ -189,6 +200,8 @@ def main():
     parser.add_argument(
         "--minutes", type=float, default=0.25, help="how long to watch memory, for each stream"
     )
+    parser.add_argument("--loads", type=int, default=3, help="how often to open each page")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory(prefix="rota-") as folder,
@@ -196,11 +209,11 @@ def main():
         Cluster(folder, "--address", "127.0.0.1", broker=broker) as cluster,
         chromium() as browser,
     ):
-        bench = Bench(cluster, browser, options.minutes * 60)
-        bench.log()
-        bench.stream()
-        bench.grid()
-        bench.nodes(options.nodes)
+        bench = Bench(cluster, browser, options.minutes * 60, options.loads)
+        parts = bench.log, bench.stream, bench.grid, lambda: bench.nodes(options.nodes)
+        for name, part in zip(PARTS, parts, strict=True):
+            if name in options.only:
+                part()
 
 
 if __name__ == "__main__":

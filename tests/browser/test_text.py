@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests.support.work import cancel_all, submit
+from tests.support.work import cancel_all, gate, submit
 
 MARKUP = """<img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
 
@@ -61,7 +61,7 @@ LINES = """async ([chunks, limits]) => {
   const lines = new Lines(limits);
   chunks.forEach((chunk) => lines.write(chunk));
   const text = ({ text, style }) => (style?.color ? `<${text}>` : text);
-  return Array.from({ length: lines.length }, (_, at) => spansOf(lines.at(at)).map(text).join(""));
+  return Array.from({ length: lines.length }, (_, at) => spansOf(lines.at(lines.dropped + at)).map(text).join(""));
 }"""
 
 # Coloured text is written in angle brackets.
@@ -102,6 +102,17 @@ def test_a_long_log_opens_at_its_end_and_is_searched_and_downloaded_whole(tab, c
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_bytes() == b"".join(cluster.client.logs(f"{experiment.id}/count"))
+
+
+def test_a_log_that_outruns_the_view_stays_at_its_end_and_is_bounded(tab, cluster, tmp_path):
+    command = (
+        f"echo waiting; {gate(tmp_path / 'go')}; for i in $(seq 40); do seq 1500; sleep 0.02; done; echo over"
+    )
+    page = tab.visit(f"experiments/{submit(cluster.client, flood={'command': command}).id}/jobs/flood")
+    expect(page.locator(".line")).to_have_text("waiting")
+    (tmp_path / "go").touch()
+    expect(page.locator(".line", has_text="over")).to_be_in_viewport()
+    expect(page.get_by_label("Output")).to_contain_text(re.compile(r"Last (9|10),\d{3} lines"))
 
 
 def test_the_last_row_of_a_large_grid_is_live(tab, cluster):

@@ -9,7 +9,9 @@ const OPEN_LINES = 64;
 const MAX_LINE = 4000;
 const MAX_COLOUR_CODES = 120;
 
-const TOKEN = /(\n|\r|\x1b\[\d*A|\x1b\[[0-9;]*m)/;
+const MOVE = /(\r|\x1b\[\d*A)/;
+const COLOUR = /\x1b\[[0-9;]*m/g;
+const ONLY_CODES = /^(\x1b\[[0-9;?]*[A-Za-z])+$/;
 const UNFINISHED_CODE = /\x1b(\[[0-9;]{0,40})?$/;
 const RESET = /^\x1b\[0*[;m]/;
 
@@ -23,6 +25,7 @@ export class Lines {
   #blocks = [];
   #characters = 0;
   #open = [""];
+  #longest = 0;
   #row = 0;
   #returned = false;
   #colours = "";
@@ -37,10 +40,14 @@ export class Lines {
     return this.#blocks.length * BLOCK_LINES + this.#open.length - (this.#open.at(-1) ? 0 : 1);
   }
 
-  /** Each line starts with the colours in force, so it can be drawn without those before it. */
-  at(index) {
+  /**
+   * By its number in the whole output; empty if it has been dropped since the caller counted.
+   * Each line starts with the colours in force, so it can be drawn without those before it.
+   */
+  at(number) {
+    const index = number - this.dropped;
     const block = this.#blocks[Math.floor(index / BLOCK_LINES)];
-    if (!block) return this.#open[index - this.#blocks.length * BLOCK_LINES];
+    if (!block) return this.#open[index - this.#blocks.length * BLOCK_LINES] ?? "";
     if (!this.#unpacked.has(block)) {
       if (this.#unpacked.size > 3) this.#unpacked.clear();
       this.#unpacked.set(block, block.text.split("\n"));
@@ -52,12 +59,12 @@ export class Lines {
     let text = this.#held + chunk;
     this.#held = text.slice(-48).match(UNFINISHED_CODE)?.[0] ?? "";
     text = text.slice(0, text.length - this.#held.length);
-    for (const token of text.split(TOKEN)) {
-      if (token === "\n") this.#down();
-      else if (token === "\r") this.#returned = true;
-      else if (token[0] === "\x1b" && TOKEN.test(token)) this.#obey(token);
-      else if (token) this.#print(token);
-    }
+    const moves = MOVE.test(text);
+    text.split("\n").forEach((line, index) => {
+      if (index) this.#down();
+      if (moves) line.split(MOVE).forEach((piece, at) => (at % 2 ? this.#move(piece) : this.#print(piece)));
+      else this.#print(line);
+    });
   }
 
   /** The numbers of the lines that hold `words`, whatever their case, counting those dropped too. */
@@ -75,29 +82,39 @@ export class Lines {
     return found;
   }
 
-  #obey(code) {
-    if (code.endsWith("A")) {
-      this.#row = Math.max(0, this.#row - (Number(code.slice(2, -1)) || 1));
-      return;
-    }
-    const bare = RESET.test(code) || this.#colours.length > MAX_COLOUR_CODES;
-    this.#colours = /^\x1b\[0*m$/.test(code) ? "" : (bare ? "" : this.#colours) + code;
-    const line = this.#open[this.#row];
-    if (line && !this.#returned) this.#open[this.#row] = line.length < MAX_LINE ? line + code : line;
+  #move(code) {
+    if (code === "\r") this.#returned = true;
+    else this.#row = Math.max(0, this.#row - (Number(code.slice(2, -1)) || 1));
   }
 
   #print(text) {
-    // An erase code alone, after a return, is not yet the redraw.
-    if (this.#returned && !withoutCodes(text)) return;
-    let line = (!this.#returned && this.#open[this.#row]) || this.#colours;
+    const before = this.#returned ? "" : this.#open[this.#row];
+    // Codes alone, such as the erase after a return, do not yet begin a line.
+    if (text && (before || !ONLY_CODES.test(text))) this.#put((before || this.#colours) + text);
+    this.#noteColours(text);
+  }
+
+  #put(line) {
     this.#returned = false;
-    for (line += text; line.length > MAX_LINE; line = this.#colours + line.slice(MAX_LINE)) {
+    if (line.length > this.#longest) {
+      this.#longest = line.length;
+      this.widest = Math.max(this.widest, withoutCodes(line.slice(0, MAX_LINE)).length);
+    }
+    for (; line.length > MAX_LINE; line = line.slice(MAX_LINE)) {
       this.#open[this.#row] = line.slice(0, MAX_LINE);
-      this.widest = MAX_LINE;
       this.#down();
     }
     this.#open[this.#row] = line;
-    if (line.length > this.widest) this.widest = Math.max(this.widest, withoutCodes(line).length);
+  }
+
+  #noteColours(text) {
+    const last = text.lastIndexOf("\x1b[");
+    if (last < 0) return;
+    if (text.startsWith("\x1b[0m", last)) return void (this.#colours = "");
+    for (const code of text.match(COLOUR) ?? []) {
+      const afresh = RESET.test(code) || this.#colours.length > MAX_COLOUR_CODES;
+      this.#colours = (afresh ? "" : this.#colours) + code;
+    }
   }
 
   #down() {

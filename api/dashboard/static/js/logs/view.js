@@ -48,12 +48,13 @@ export function LogView({ job, attempt, rank, note, children }) {
   const { data, problem } = useLog(job, attempt, rank, whole);
   const lines = data?.lines;
   const count = lines?.length ?? 0;
+  const dropped = lines?.dropped ?? 0;
   const matches = words && lines ? lines.find(words) : [];
   const place = Math.min(chosen, matches.length - 1);
   const current = matches[place];
 
   useLayoutEffect(() => {
-    if (current != null) list.current.show(current - lines.dropped);
+    if (current != null) list.current.show(current - dropped);
   }, [current, words, lines]);
 
   function search(text) {
@@ -69,9 +70,9 @@ export function LogView({ job, attempt, rank, note, children }) {
   }
 
   function row(index) {
-    const line = lines.dropped + index;
+    const line = dropped + index;
     const label = lines.partial && !data.whole ? null : line + 1;
-    return html`<${Line} key=${line} text=${lines.at(index)} label=${label} words=${words} current=${line === current} />`;
+    return html`<${Line} key=${line} text=${lines.at(line)} label=${label} words=${words} current=${line === current} />`;
   }
 
   const file = `${job.replace("/", "-")}.${attempt}.${rank}.log`;
@@ -92,7 +93,7 @@ export function LogView({ job, attempt, rank, note, children }) {
     </div>
     ${note && html`<p class="note">${note}</p>`}
     <${Virtual} key=${`${attempt} ${rank}`} class="log" role="log" aria-live="off" aria-label="Lines" handle=${list}
-      count=${count} rowHeight=${LINE_PX} row=${row} shifted=${lines?.dropped} minWidth=${`${(lines?.widest ?? 0) + 12}ch`}
+      count=${count} rowHeight=${LINE_PX} row=${row} shifted=${dropped} minWidth=${`${(lines?.widest ?? 0) + 12}ch`}
       following=${following} onFollow=${setFollowing}
       empty=${html`<p class="quiet">${problem?.message ?? (data?.ended ? "It printed nothing." : "No output yet.")}</p>`} />`;
 }

@@ -45,7 +45,7 @@ function Source({ experiment }) {
   if (!owns(experiment)) return html`<${Empty} title="Only its owner and admins see it">It may hold values of <code>env</code>.<//>`;
   if (!lines) return html`<${Pending} problem=${problem} />`;
   return html`<${Virtual} class="log source" count=${lines.length} rowHeight=${19}
-    row=${(at) => html`<div class="line" data-line=${at + 1}>${plain(lines[at])}</div>`} />`;
+    row=${(at) => html`<div class="line" key=${at} data-line=${at + 1}>${plain(lines[at])}</div>`} />`;
 }
 
 function Files({ experiment }) {

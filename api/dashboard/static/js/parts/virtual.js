@@ -55,13 +55,16 @@ export function Virtual(props) {
     setScrolled((last.top = target.scrollTop));
   }
 
-  const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => row(first + index));
+  // Preact skips a row that is the very one it has drawn, so scrolling costs only the rows that come into view.
+  const drawn = last.row === row ? (index) => last.rows[index - last.first] : () => null;
+  const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => drawn(first + index) ?? row(first + index));
+  Object.assign(last, { row, rows, first });
   const offset = first * rowHeight - top * (scale - 1);
   return html`<div ...${rest} ref=${ref} tabindex="0" onScroll=${onScroll} style=${{ "--row": `${rowHeight}px` }}>
     ${count > 0 && header}
     ${count === 0 && empty}
     <div class="rows" style=${{ height: `${height}px`, minWidth }}>
-      <div style=${{ transform: `translateY(${offset}px)` }}>${rows}</div>
+      <div style=${{ transform: `translateY(${offset}px)` }}>${[...rows]}</div>
     </div>
   </div>`;
 }
