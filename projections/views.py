@@ -1,8 +1,8 @@
 """The state and history, as the documents that users see."""
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -258,13 +258,26 @@ def _holders(state: State, found: Node) -> Iterable[views.Holder]:
 
 
 def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiting]:
-    """The first groups that wait, by priority and then by submission."""
+    """The first groups that wait, by priority and then by submission; last, grids at their `max_parallel`."""
     lanes = [
         [(-lane.priority, *key, found) for key, found in islice(groups.items(), limit)]
         for lane, groups in state.queue.lanes.items()
         if not projects or lane.project in projects
     ]
-    return [_waiting(state, entry[-1]) for entry in islice(heapq.merge(*lanes), limit)]
+    ready = (entry[-1] for entry in heapq.merge(*lanes))
+    return [_waiting(state, found) for found in islice(chain(ready, _held_back(state, projects)), limit)]
+
+
+def _held_back(state: State, projects: Sequence[str]) -> Iterator[Group]:
+    for number, name in sorted({(attempt.experiment, attempt.group) for attempt in state.attempts.values()}):
+        experiment = state.experiments[number]
+        found = experiment.groups[name]
+        if (
+            found.at_max_parallel
+            and "queued" in found.jobs
+            and (not projects or experiment.spec.project in projects)
+        ):
+            yield found
 
 
 def _waiting(state: State, found: Group) -> views.Waiting:

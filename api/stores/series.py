@@ -86,7 +86,9 @@ def node_key(node: str) -> str:
 
 
 def _pack(sample: Sample) -> bytes:
-    return zlib.compress(_encode(sample), 1)
+    # For a row this small, clearing zlib's usual tables costs more than the compression.
+    packer = zlib.compressobj(1, wbits=12, memLevel=4)
+    return packer.compress(_encode(sample)) + packer.flush()
 
 
 class SeriesStore:

@@ -10,7 +10,7 @@ from tests.support.docs import run_page
     [
         ("api.md", ['"state":"succeeded"', "hello, api\n"]),
         ("audit.md", ["attempt.placed", "blocked", "no violations"]),
-        ("live.md", ["step 3", "ended: succeeded", "nodes: ['node']", "received_at"]),
+        ("live.md", ["step 3", "ended: succeeded", "nodes: ['node']", "[('node', "]),
     ],
 )
 def test_the_page_runs(cluster, page, printed):

@@ -55,6 +55,9 @@ def test_events_resume_without_a_gap(journal, core, gateway):
 def test_an_experiments_changes_add_up_to_what_show_says(journal, core, gateway):
     number = core.submit({"a": {"count": 5, "max_parallel": 2, "env": {"K": "v"}}, "b": {"needs": "a"}})
     gateway.reach(journal)
+    assert [(each["id"], each["count"]) for each in gateway.get("/v1/cluster")["queue"]] == [
+        (f"{number}/a", 3)
+    ]
     path = f"experiments/{number}"
     with (
         gateway.socket(path, "bob") as socket,
