@@ -1,0 +1,51 @@
+PYTHON ?= python3
+SEED ?= 1
+BIN := .venv/bin
+
+.PHONY: install demo test lint chaos chaos-short bench constraints
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/rota demo
+
+test: .venv/installed-dev
+	@.ci/packages
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
+
+# Each kind of fault once; then proof that the checker notices when a guarantee is broken on purpose.
+chaos-short: .venv/installed-dev
+	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300
+	$(BIN)/python -m tests.faults.chaos --break fencing --faults 2 --jobs 100
+	$(BIN)/python -m tests.faults.chaos --break deduplication --faults 1 --jobs 100
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.peers
+
+constraints: .venv/installed-bench
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[agent,server]'
+	@$(BIN)/python -m compileall -q rota agents api projections schemas streams
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[all,dev]'
+	@touch $@
+
+.venv/installed-bench: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
+	@touch $@
