@@ -2,7 +2,11 @@
 
 import { get } from "../http.js";
 import { listen } from "../socket.js";
-import { persist, useFeed } from "./feed.js";
+import { persist, throttled, useFeed } from "./feed.js";
+
+/** Redrawing a larger cluster at every message would take frames from scrolling. */
+const LARGE_NODES = 100;
+const LARGE_GAP_MS = 2000;
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const sorted = (nodes) => nodes.sort((a, b) => byName(a.name, b.name));
@@ -50,7 +54,12 @@ export function useCluster(at, node) {
   return useFeed((feed) => {
     if (at) return void persist(async () => feed.publish(await past(at, feed.signal)), feed);
     let cluster;
-    const onMessage = (message) => feed.publish((cluster = fold(cluster, message)));
+    const publish = () => feed.publish(cluster);
+    const publishCalmly = throttled(publish, LARGE_GAP_MS, feed.signal);
+    const onMessage = (message) => {
+      cluster = fold(cluster, message);
+      (cluster.nodes.length > LARGE_NODES ? publishCalmly : publish)();
+    };
     return listen("cluster", { query: () => ({ node }), onMessage, onProblem: feed.fail });
   }, [at, node]);
 }
