@@ -20,7 +20,9 @@ def quiet(tmp_path_factory):
 
 
 def published(config):
-    lines = subprocess.check_output(["kcat", "-F", config, "-C", "-t", "rota.events", "-e", "-q"]).splitlines()
+    lines = subprocess.check_output(
+        ["kcat", "-F", config, "-C", "-t", "rota.events", "-e", "-q"]
+    ).splitlines()
     return sorted(map(json.loads, lines), key=lambda event: event["id"])
 
 

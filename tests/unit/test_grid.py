@@ -8,7 +8,10 @@ from rota.schemas import grid
     [
         ("echo ${x}", "echo ${x}"),
         (["echo", "a=${x}", "${other}", "$x"], ["echo", "a=$(boom)", "${other}", "$x"]),
-        (["/bin/bash", "-ec", "echo ${x} $1", "_", "${x}"], ["/bin/bash", "-ec", "echo ${x} $1", "_", "$(boom)"]),
+        (
+            ["/bin/bash", "-ec", "echo ${x} $1", "_", "${x}"],
+            ["/bin/bash", "-ec", "echo ${x} $1", "_", "$(boom)"],
+        ),
         (["wc", "-c", "${x}"], ["wc", "-c", "$(boom)"]),
     ],
 )
