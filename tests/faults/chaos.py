@@ -31,7 +31,7 @@ from tests.faults.hosts import enter_namespaces
 from tests.faults.journal import Journal
 from tests.support.waiting import until
 
-SECONDS_PER_FAULT = 5.0
+SECONDS_PER_FAULT = 4.0
 SETTLE_S = 240
 TARGETS_S = {"kill -9": 10, "clean stop": 3}
 

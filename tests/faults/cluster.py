@@ -22,7 +22,16 @@ NODES = 5
 NODE_DISK_MB = 512
 START_S = 240
 # Three brokers share a small machine with all the rest, and must not take each other for dead when it is busy.
-_PATIENT_BROKERS = {"broker.session.timeout.ms": 9000, "controller.quorum.fetch.timeout.ms": 6000}
+_PATIENT_BROKERS = {
+    "broker.session.timeout.ms": 9000,
+    "controller.quorum.fetch.timeout.ms": 6000,
+    "initial.broker.registration.timeout.ms": START_S * 1000,
+}
+
+
+def _own_session(index, command):
+    """Linux shares the CPU among sessions, so a starting broker is not starved by all who wait for it."""
+    return ["setsid", *command]
 
 
 class Role:
@@ -91,7 +100,7 @@ class Site:
     def __init__(self, folder, sabotage=""):
         self.folder = folder
         self.token = secrets.token_hex(16)
-        self.brokers = Brokers(folder, (HUB,) * 3, overrides=_PATIENT_BROKERS).__enter__()
+        self.brokers = Brokers(folder, (HUB,) * 3, _own_session, overrides=_PATIENT_BROKERS).__enter__()
         self.kafka = self.brokers.fresh()
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]

@@ -34,6 +34,7 @@ _NODES = {
 }
 _SHARES = _SERVERS | _FRONT | _NODES
 KINDS = tuple(_SHARES)
+MAX_MISFIRES = 3
 
 
 class Schedule:
@@ -55,7 +56,7 @@ class Schedule:
         self._lanes = [servers, front, nodes[0::2], nodes[1::2]]
 
     def run(self, duration_s):
-        """Until all have fired, or one has not."""
+        """A fault that does not fire fails the run, which goes on until a few have not."""
         threads = [
             threading.Thread(target=self._run_lane, args=(lane, duration_s))
             for lane in range(len(self._lanes))
@@ -71,7 +72,7 @@ class Schedule:
             dice = random.Random(f"{self._seed}/{lane}/{number}")
             due = began + duration_s * (number + dice.random() / 2) / len(kinds)
             time.sleep(max(dice.uniform(0.5, 1.5), due - time.monotonic()))
-            if self.misfires:
+            if len(self.misfires) >= MAX_MISFIRES:
                 return
             with self._target(kind, dice) as target:
                 name = " ".join([time.strftime("%T"), kind, *(agent.name for agent in target)])
