@@ -27,11 +27,8 @@ _PATIENT_BROKERS = {
     "controller.quorum.fetch.timeout.ms": 6000,
     "initial.broker.registration.timeout.ms": START_S * 1000,
 }
-
-
-def _own_session(index, command):
-    """Linux shares the CPU among sessions, so a starting broker is not starved by all who wait for it."""
-    return ["setsid", *command]
+# Linux shares the CPU among sessions, so a process that is starting is not starved by all who wait for it.
+_OWN_SESSION = "setsid"
 
 
 class Role:
@@ -43,7 +40,14 @@ class Role:
         self.unplanned_exits = []
         self.process = None
         main = f"{patch}\nfrom rota.cli.main import main; main()"
-        self._command = [*(host.enter if host else ()), sys.executable, "-c", main, *map(str, arguments)]
+        self._command = [
+            _OWN_SESSION,
+            *(host.enter if host else ()),
+            sys.executable,
+            "-c",
+            main,
+            *map(str, arguments),
+        ]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ROTA_")}
         self._env = inherited | env | {"ROTA_HOME": str(site.folder / name)}
         self._wanted = False
@@ -100,7 +104,9 @@ class Site:
     def __init__(self, folder, sabotage=""):
         self.folder = folder
         self.token = secrets.token_hex(16)
-        self.brokers = Brokers(folder, (HUB,) * 3, _own_session, overrides=_PATIENT_BROKERS).__enter__()
+        self.brokers = Brokers(
+            folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=_PATIENT_BROKERS
+        ).__enter__()
         self.kafka = self.brokers.fresh()
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]
