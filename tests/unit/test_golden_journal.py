@@ -1,0 +1,81 @@
+"""Journals that released versions wrote must replay for ever. Never write one anew: add another beside it.
+
+`journal-v1.jsonl` has one record a line, made by the real engine. Its first submission is in parts, cut
+small. It also has a repeated batch, and one from a deposed leader that would remove the node `a`.
+"""
+
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from rota.projections.apply import apply
+from rota.projections.journal import Acceptor
+from rota.projections.state import State
+from rota.schemas import facts
+from rota.schemas.policy import Policy
+
+GOLDEN = Path(__file__).parent.parent / "golden"
+JOURNALS = sorted(GOLDEN.glob("journal-*.jsonl"))
+
+
+def replay(path):
+    acceptor, state, found = Acceptor(), State(), []
+    for offset, record in enumerate(path.read_bytes().splitlines()):
+        for fact in acceptor.read(offset, record):
+            apply(state, fact)
+            found.append(fact)
+        state.validate()
+    return acceptor, state, found
+
+
+@pytest.fixture(scope="module")
+def first():
+    return replay(GOLDEN / "journal-v1.jsonl")
+
+
+def test_every_type_of_fact_is_in_some_golden_journal():
+    seen = {type(fact) for path in JOURNALS for fact in replay(path)[2]}
+    assert [kind.__name__ for kind in get_args(facts.Fact) if kind not in seen] == []
+
+
+def test_the_repeat_and_the_deposed_leader_do_not_count(first):
+    acceptor, state, _ = first
+    assert (acceptor.offset, acceptor.ignored) == (48, 2)
+    assert (state.timeline, state.position, state.now) == ("timeline", 148, 1_001_034.0)
+    assert {name: node.state for name, node in state.nodes.items()} == {"a": "ready", "b": "ready"}
+
+
+def test_the_submission_in_parts_is_whole(first):
+    submitted = next(fact for fact in first[2] if isinstance(fact, facts.ExperimentSubmitted))
+    spec = submitted.spec
+    assert (submitted.user, spec.name, spec.project) == ("ada", "gäng", "vision")
+    assert (spec.groups["train"].shape.ranks, spec.groups["report"].needs) == (2, ["train"])
+
+
+def test_the_work_stands_as_it_did(first):
+    state = first[1]
+    assert {
+        number: {name: count for name, count in experiment.counts.items() if count}
+        for number, experiment in state.experiments.items()
+    } == {2: {"succeeded": 1, "cancelled": 1, "running": 1}, 3: {"queued": 1}, 4: {"running": 2}}
+    assert {
+        job: (attempt.number, [(rank.node, rank.gpus) for rank in attempt.ranks])
+        for job, attempt in state.attempts.items()
+    } == {"2/sweep.2": (2, [("a", [0, 1])]), "4/small.0": (1, [("b", [0])]), "4/small.1": (1, [("b", [1])])}
+    assert state.experiments[3].groups["wide"].priority == 5
+
+
+def test_orders_and_reports_are_counted_as_the_nodes_counted_them(first):
+    nodes = first[1].nodes.values()
+    assert [(node.ordered, node.taken, list(node.errands)) for node in nodes] == [
+        (8, 8, []),
+        (11, 12, ["command-10"]),
+    ]
+
+
+def test_what_admins_set_stands(first):
+    state = first[1]
+    assert state.policies == {"user:ada": Policy(weight=2, max_gpus=4)}
+    assert ([token.id for token in state.tokens.values()], list(state.revoked)) == (["first"], ["b" * 64])
+    assert state.manifests == {"vision": "c" * 64}
