@@ -6,7 +6,6 @@ and the functions here work out the rest.
 
 import shlex
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, get_args
@@ -17,6 +16,7 @@ from rota.schemas.events import MAX_LISTED, MAX_TEXT
 from rota.schemas.experiment import WHOLE, ExperimentSpec, GroupSpec
 from rota.schemas.facts import Fact
 from rota.schemas.ids import Ref
+from rota.schemas.views import timestamp
 
 T = TypeVar("T")
 Data = dict[str, Any]
@@ -82,7 +82,8 @@ def partition_key(event: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=16)
 def _time(at: float) -> str:
-    return datetime.fromtimestamp(min(at, _LAST_TIME), UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    """Cached, because the facts of one decision share their time."""
+    return timestamp(min(at, _LAST_TIME))
 
 
 def _bounded(mapping: dict[str, T]) -> dict[str, T]:

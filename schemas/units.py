@@ -1,4 +1,4 @@
-"""Sizes, durations and times, as people type and read them.
+"""Counts, sizes, durations and times, as people type and read them.
 
 Each parser raises ValueError with a phrase that shows the right forms; the caller says where the text stood.
 """
@@ -79,6 +79,11 @@ def _last_time_of_day(clock: str, now: float) -> float:
     hour, minute, second = [*map(int, clock.split(":")), 0][:3]
     today = datetime.fromtimestamp(now).replace(hour=hour, minute=minute, second=second, microsecond=0)
     return today.timestamp() - (86_400 if today.timestamp() > now else 0)
+
+
+def plural(count: float, noun: str) -> str:
+    """Such as `1 job`, `1,200 jobs` or `0.25 GPUs`."""
+    return f"{count:,.3f}".rstrip("0").rstrip(".") + f" {noun}{'' if count == 1 else 's'}"
 
 
 def format_size(size: float) -> str:

@@ -8,11 +8,12 @@ from msgspec.structs import asdict
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.scheduler import lifecycle, scaling
-from rota.scheduler.outcomes import Decision, plural
+from rota.scheduler.outcomes import Decision
 from rota.schemas import commands, facts
 from rota.schemas.facts import Fact, Outcome
 from rota.schemas.ids import is_name
 from rota.schemas.policy import CLUSTER, Policy
+from rota.schemas.units import plural
 
 NodeAction = commands.Drain | commands.Undrain | commands.RemoveNode
 

@@ -5,7 +5,7 @@ import graphlib
 from msgspec.structs import replace
 
 from rota.projections.state import State
-from rota.scheduler.outcomes import Decision, plural
+from rota.scheduler.outcomes import Decision
 from rota.scheduler.policy import Limits, limits
 from rota.schemas import facts
 from rota.schemas.commands import Submit
@@ -13,7 +13,7 @@ from rota.schemas.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupS
 from rota.schemas.facts import Outcome
 from rota.schemas.ids import is_group_name
 from rota.schemas.policy import Actor
-from rota.schemas.units import format_duration
+from rota.schemas.units import format_duration, plural
 
 
 def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:

@@ -8,7 +8,7 @@ from rota.projections import archive
 from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group, Phase, job_state
 from rota.projections.state import State
 from rota.scheduler import admission, graph, lifecycle
-from rota.scheduler.outcomes import Decision, plural
+from rota.scheduler.outcomes import Decision
 from rota.scheduler.policy import limits
 from rota.schemas import commands, facts, indices
 from rota.schemas.commands import Command, JobsAction
@@ -17,6 +17,7 @@ from rota.schemas.facts import Outcome
 from rota.schemas.ids import Ref
 from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
+from rota.schemas.units import plural
 
 _RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 

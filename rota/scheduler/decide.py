@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.scheduler import administration, admission, controls, lifecycle
-from rota.scheduler.outcomes import Decision, plural
+from rota.scheduler.outcomes import Decision
 from rota.schemas import commands, facts, reports
 from rota.schemas.commands import Command
 from rota.schemas.facts import Fact, Outcome
+from rota.schemas.units import plural
 
 MAX_ERRANDS = 10_000
 """For one node. Past it only the removal of an experiment is taken."""

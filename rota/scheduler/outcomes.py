@@ -6,7 +6,3 @@ from rota.schemas.facts import Fact, Outcome
 
 Decision = Generator[Fact, None, Outcome]
 """A refusal is returned before the first fact, so a refused command changes nothing."""
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -29,6 +29,11 @@ def test_nothing_is_forecast_without_a_run_time(core):
     assert nodes_needed(core.state, core.now) == 1
 
 
+def test_a_finish_beyond_the_calendar_is_not_forecast(core):
+    core.submit({"grid": {"count": 1_000_000, "cpus": 4, "estimate": "7d"}})
+    assert of(core).finish_at is None
+
+
 def test_measured_times_replace_the_estimate(core):
     core.submit({"grid": {"count": 12, "estimate": "1m"}})
     assert of(core).finish_at == timestamp(core.now + 180)

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from rota.schemas.units import format_duration, format_size, parse_duration, parse_size, parse_time
+from rota.schemas.units import format_duration, format_size, parse_duration, parse_size, parse_time, plural
 
 NOW = 1_900_000_000.0
 
@@ -62,3 +62,10 @@ def test_formats():
         "1h30m",
         "2d",
     ]
+
+
+@pytest.mark.parametrize(
+    ("count", "text"), [(0, "0 GPUs"), (1.0, "1 GPU"), (0.25, "0.25 GPUs"), (1200, "1,200 GPUs")]
+)
+def test_a_count_with_its_noun(count, text):
+    assert plural(count, "GPU") == text

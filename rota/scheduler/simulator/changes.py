@@ -11,7 +11,6 @@ from msgspec import structs
 from rota.projections.state import State
 from rota.scheduler.fit import model_matches
 from rota.scheduler.policy_text import read_value
-from rota.scheduler.reasons import counted
 from rota.schemas.experiment import WHOLE
 from rota.schemas.facts import Fact, NodeJoined, PolicySet
 from rota.schemas.ids import is_name
@@ -19,7 +18,7 @@ from rota.schemas.inventory import MAX_GPUS, Gpu, Inventory
 from rota.schemas.loader.document import nearest
 from rota.schemas.policy import CLUSTER, Policy
 from rota.schemas.simulation import Scenario
-from rota.schemas.units import format_size, quote
+from rota.schemas.units import format_size, plural, quote
 
 MAX_ADDED_NODES = 10_000
 
@@ -128,4 +127,4 @@ def _require(kind: str, name: str, known: Collection[str]) -> None:
 def _describe(nodes: int, each: Inventory) -> str:
     gpus = f"{len(each.gpus)} x {each.gpus[0].model}, " if each.gpus else ""
     hardware = f"{gpus}{each.cpu_millis / WHOLE:g} CPUs and {format_size(each.memory_bytes)}"
-    return f"{counted(nodes, 'more node')} with {hardware}"
+    return f"{plural(nodes, 'more node')} with {hardware}"
