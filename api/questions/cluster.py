@@ -7,14 +7,15 @@ from rota.api.paging import Paged
 from rota.api.problems import Problem
 from rota.projections import resources
 from rota.projections import views as show
-from rota.projections.experiment import job_state
+from rota.projections.experiment import Experiment, Group, job_state
 from rota.scheduler import explain
 from rota.schemas import views
 from rota.schemas.ids import Ref
 from rota.schemas.policy import Actor
-from rota.schemas.units import quote
+from rota.schemas.units import format_duration, quote
 
 QUEUE_SHOWN = 200
+NOTED_WAIT_SECONDS = 2.0
 
 
 def node(moment: Moment, actor: Actor, name: str) -> views.Node:
@@ -51,11 +52,26 @@ def cluster(moment: Moment, actor: Actor, names: list[str] | None = None) -> vie
 def why(moment: Moment, actor: Actor, ref: Ref) -> views.Why:
     experiment = moment.experiment(ref.experiment)
     spans = select(experiment, ref)
+    group, start, stop = spans[0]
+    waited = _past_wait(moment, experiment, group, start) if len(spans) == 1 and stop - start == 1 else ""
     if experiment.id not in moment.state.experiments:
-        group, start, stop = spans[0]
         state = job_state(group, start, {}) if ref.group and stop - start == 1 else experiment.state
-        return views.Why(state=state, summary=f"{ref} waits for nothing: it has ended ({state}).")
+        return views.Why(state=state, summary=f"{ref} waits for nothing: it has ended ({state}).{waited}")
     found = explain.why(moment.state, ref, moment.now)
+    found.summary += waited
     wants_gpus = any(group.spec.shape.gpus and "queued" in group.jobs for group, _, _ in spans)
     waits = wants_gpus and (ref.cell is None or found.state == "queued")
     return replace(found, idle_gpus=idle_gpus(moment, actor)) if waits else found
+
+
+def _past_wait(moment: Moment, experiment: Experiment, group: Group, index: int) -> str:
+    """The way to the cause of a wait that is over. It asks in the middle: at the end there was room."""
+    attempts = moment.attempts(group, index, index + 1).get(index)
+    seconds = attempts[0].placed_at - experiment.submitted_at if attempts else 0.0
+    if seconds < NOTED_WAIT_SECONDS:
+        return ""
+    middle = views.timestamp(round(experiment.submitted_at + seconds / 2))
+    return (
+        f" It was first placed {format_duration(seconds)} after its submission: "
+        f"`rota why {group.ref(index)} --at {middle}` says what held it."
+    )

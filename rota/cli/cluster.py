@@ -35,7 +35,8 @@ _POLL_S = 0.1
 def up(detach: bool, as_json: bool, **flags: Any) -> None:
     """Start Kafka, a processor, a gateway and an agent, and restart any that dies.
 
-    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME.
+    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME. Flags hold for one start:
+    put those that should last, such as --listen or --name, in that file.
 
     \b
     Example:

@@ -280,10 +280,11 @@ def _ahead(state: State, group: Group, place: int, now: float) -> str:
             counts[cause] += sum(each.count("queued") for each in groups.values())
     if not (total := sum(counts.values())):
         return "It is next in line."
-    causes = ", ".join(
-        cause if count == total else f"{count:,} {cause}" for cause, count in counts.items() if count
-    )
-    return f"{counted(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
+    text = f"{counted(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
+    if counts[fairer] > 1:
+        return f"{text} Shares change with each start, so its turn may come before all of those have run."
+    return text
 
 
 def _competes(lane: Lane, other: Lane) -> bool:

@@ -105,6 +105,15 @@ def test_why_a_job_waited_then(gateway, marks, by_time):
     assert gateway.fetch("/v1/experiments/4", at=at).status_code == 404
 
 
+def test_a_wait_that_is_over_leads_to_its_cause(gateway, marks):
+    for path in ("3", "3/jobs/big"):
+        summary = gateway.get(f"/v1/experiments/{path}/why")["summary"]
+        assert "placed 15m after its submission: `rota why 3/big --at " in summary
+        at = summary.partition("--at ")[2].partition("`")[0]
+        assert "waiting for 4 GPUs" in gateway.get("/v1/experiments/3/jobs/big/why", at=at)["summary"]
+    assert "--at" not in gateway.get("/v1/experiments/2/jobs/train.0/why")["summary"]
+
+
 def test_the_edges_of_time(gateway, core, marks):
     assert gateway.get("/v1/experiments", at=0) == gateway.get("/v1/nodes", at="1970-01-01T00:00:01Z") == []
     assert ids(gateway.get("/v1/experiments", at="2999-01-01T00:00:00Z")) == [4, 3, 2, 1]

@@ -86,6 +86,13 @@ def test_jobs_ahead_and_the_start_that_follows(core):
     assert why(core, "2/job").estimated_start == timestamp(core.now + 600)
 
 
+def test_a_place_by_fair_share_is_not_told_as_final(core):
+    core.submit({"grid": {"gpus": 4, "count": 3}})
+    assert why(core, "1/grid.2").summary.endswith("1 job is ahead of it in the queue: 1 submitted earlier.")
+    core.submit({"grid": {"gpus": 4, "count": 20}}, "bob")
+    assert "20 by fair share. Shares change with each start" in why(core, "1/grid.1").summary
+
+
 def test_no_start_is_invented(core):
     core.submit({"grid": {"gpus": 4, "count": 2}})
     assert why(core, "1/grid.1").estimated_start is None
