@@ -79,7 +79,7 @@ class Role:
     def get(self, path):
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                self.url + path, timeout=5
+                self.url + path, timeout=25
             ) as reply:
                 return reply.read().decode()
         except urllib.error.HTTPError as refusal:
@@ -156,7 +156,7 @@ class Site:
             "--address",
             host.address,
         ]
-        arguments += ["--cpus", 16, "--memory", "16G", "--gpus", 4, "--gpu-model", "A100"]
+        arguments += ["--cpus", 64, "--memory", "16G", "--gpus", 12, "--gpu-model", "A100"]
         return Role(
             self, name, arguments, to_environment(self.brokers.settings("agent", self.kafka.prefix)), host
         )

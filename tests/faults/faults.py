@@ -251,17 +251,20 @@ class Faults:
 
     def _leader_and_standby(self):
         def settled():
-            ready = all(processor.get("/readyz") for processor in self.site.processors)
-            leading = [processor.metric("leader") for processor in self.site.processors] if ready else []
-            return {(1, 0): self.site.processors, (0, 1): self.site.processors[::-1]}.get(tuple(leading))
+            if not all(processor.get("/readyz") for processor in self.site.processors):
+                return None
+            first, second = self.site.processors
+            url = self.journal.claims[-1].metrics_url.removesuffix("/metrics")
+            return {first.url: (first, second), second.url: (second, first)}.get(url)
 
         return until(settled, "there is not one leader and one standby")
 
     @contextlib.contextmanager
     def _failover(self, cause):
         """From the fault to the standby's first placement, by the broker's clock, which is this one."""
+        self._leader_and_standby()
+        self._wait_for_placement()  # so that the last claim that we have read is the present leader's
         leader, standby = self._leader_and_standby()
-        self._wait_for_placement()
         claims, since, began = len(self.journal.claims), len(self.journal.facts), time.time()
         yield leader
 
