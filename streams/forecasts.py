@@ -6,7 +6,7 @@ from datetime import datetime
 from rota.projections.experiment import Experiment
 from rota.projections.gauges import PAUSE, Gauge, Point
 from rota.projections.state import State
-from rota.scheduler.forecast import forecast, node_share, whole_nodes
+from rota.scheduler.forecast import Survey, forecast, node_share, survey_of, whole_nodes
 
 MAX_EXPERIMENTS = 500
 """With series of their own: those with a deadline first, and then the oldest."""
@@ -30,20 +30,21 @@ def forecast_points(state: State, now: float) -> Iterator[Point]:
         if experiment.outcome is None:
             (without if experiment.spec.deadline is None else with_deadline).append(experiment)
         yield PAUSE
+    survey = survey_of(state, now)
     for experiment in (with_deadline + without)[:MAX_EXPERIMENTS]:
         if experiment.outcome is None:  # it may have ended during a pause
-            yield from _experiment_points(state, experiment, now)
+            yield from _experiment_points(state, experiment, now, survey)
     shares = 0.0
     for experiment in with_deadline + without:
         if experiment.outcome is None:
-            shares += node_share(state, experiment, now)
+            shares += node_share(state, experiment, survey)
         yield PAUSE
     yield NODES_NEEDED, (), whole_nodes(shares)
 
 
-def _experiment_points(state: State, experiment: Experiment, now: float) -> Iterator[Point]:
+def _experiment_points(state: State, experiment: Experiment, now: float, survey: Survey) -> Iterator[Point]:
     labels = (str(experiment.id), experiment.spec.project, experiment.user)
-    expected, deadline = forecast(state, experiment, now), experiment.spec.deadline
+    expected, deadline = forecast(state, experiment, now, survey), experiment.spec.deadline
     finish = expected.finish_at
     yield FINISH, labels, None if finish is None else datetime.fromisoformat(finish).timestamp()
     yield DEADLINE, labels, None if deadline is None else experiment.submitted_at + deadline

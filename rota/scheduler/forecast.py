@@ -31,7 +31,13 @@ class _Need(NamedTuple):
 
 
 @dataclass
-class _Memo:
+class Survey:
+    """One look at the cluster, and the answers found from it so far.
+
+    Making one costs as much as the state is large. A caller that asks about many experiments while the state
+    moves on passes the same one each time.
+    """
+
     position: int
     expires_at: float
     outlook: Outlook
@@ -39,22 +45,24 @@ class _Memo:
     needs: dict[int, _Need] = field(default_factory=dict)
 
 
-_memos: WeakKeyDictionary[State, _Memo] = WeakKeyDictionary()
+_surveys: WeakKeyDictionary[State, Survey] = WeakKeyDictionary()
 
 
-def forecast(state: State, experiment: Experiment, now: float) -> views.Forecast:
+def forecast(
+    state: State, experiment: Experiment, now: float, survey: Survey | None = None
+) -> views.Forecast:
     deadline = _deadline(experiment)
     if experiment.ended_at is not None:
         late = None if deadline is None else experiment.ended_at > deadline
         return views.Forecast(views.timestamp(experiment.ended_at), None, late)
-    memo = _memo(state, now)
-    if experiment.id not in memo.finishes:
-        memo.finishes[experiment.id] = _finish(state, memo.outlook, experiment)
-    finish = memo.finishes[experiment.id]
+    survey = survey or survey_of(state, now)
+    if experiment.id not in survey.finishes:
+        survey.finishes[experiment.id] = _finish(state, survey.outlook, experiment)
+    finish = survey.finishes[experiment.id]
     known = finish < now + MAX_SECONDS
     answer = views.Forecast(views.timestamp(max(finish, now)) if known else None)
     if deadline is not None:
-        answer.nodes_needed = _need(state, memo, experiment).for_deadline
+        answer.nodes_needed = _need(state, survey, experiment).for_deadline
         answer.late = max(finish, now) > deadline if known else (now > deadline or None)
     return answer
 
@@ -62,12 +70,13 @@ def forecast(state: State, experiment: Experiment, now: float) -> views.Forecast
 def nodes_needed(state: State, now: float) -> int | None:
     """For an autoscaler: enough for every deadline, beside what other experiments are using."""
     live = (each for each in state.experiments.values() if each.outcome is None)
-    return whole_nodes(sum(node_share(state, each, now) for each in live))
+    survey = survey_of(state, now)
+    return whole_nodes(sum(node_share(state, each, survey) for each in live))
 
 
-def node_share(state: State, experiment: Experiment, now: float) -> float:
+def node_share(state: State, experiment: Experiment, survey: Survey) -> float:
     """Its part of `nodes_needed`, for a caller that must give way between experiments."""
-    return _need(state, _memo(state, now), experiment).share
+    return _need(state, survey, experiment).share
 
 
 def whole_nodes(shares: float) -> int:
@@ -78,7 +87,7 @@ def start_of(state: State, experiment: Experiment, group: Group, place: int, now
     """When the group's waiting job with `place` others before it should start."""
     if experiment.held is not None:
         return None
-    outlook = _memo(state, now).outlook
+    outlook = survey_of(state, now).outlook
     stages, numbers = stages_of(state, outlook, experiment, apart=group)
     stage = stages[numbers[group.name]]
     stage.waiting = min(stage.waiting, place + 1)
@@ -92,16 +101,16 @@ def start_of(state: State, experiment: Experiment, group: Group, place: int, now
     return max(now, start) if start < now + MAX_SECONDS else None
 
 
-def _memo(state: State, now: float) -> _Memo:
-    memo = _memos.get(state)
-    if memo is not None and memo.position <= state.position:
-        unchanged = memo.position == state.position and memo.outlook.now == now
-        if unchanged or memo.outlook.now <= now < memo.expires_at:
-            return memo
+def survey_of(state: State, now: float) -> Survey:
+    survey = _surveys.get(state)
+    if survey is not None and survey.position <= state.position:
+        unchanged = survey.position == state.position and survey.outlook.now == now
+        if unchanged or survey.outlook.now <= now < survey.expires_at:
+            return survey
     size = len(state.attempts) + sum(each.unfinished for each in state.experiments.values())
     expires_at = now + size * REUSE_SECONDS_EACH if size > FRESH_SIZE else now
-    memo = _memos[state] = _Memo(state.position, expires_at, Outlook(state, now))
-    return memo
+    survey = _surveys[state] = Survey(state.position, expires_at, Outlook(state, now))
+    return survey
 
 
 def _deadline(experiment: Experiment) -> float | None:
@@ -146,10 +155,10 @@ def _finish(state: State, outlook: Outlook, experiment: Experiment) -> float:
     return alone + delay
 
 
-def _need(state: State, memo: _Memo, experiment: Experiment) -> _Need:
-    if experiment.id not in memo.needs:
-        memo.needs[experiment.id] = _find_need(state, memo.outlook, experiment)
-    return memo.needs[experiment.id]
+def _need(state: State, survey: Survey, experiment: Experiment) -> _Need:
+    if experiment.id not in survey.needs:
+        survey.needs[experiment.id] = _find_need(state, survey.outlook, experiment)
+    return survey.needs[experiment.id]
 
 
 def _find_need(state: State, outlook: Outlook, experiment: Experiment) -> _Need:
