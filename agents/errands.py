@@ -70,7 +70,7 @@ def _upload(id: str, errand: UploadOutputs, folder: Path, spaces: Workspaces, ow
     spaces.root.mkdir(parents=True, exist_ok=True)
     with spaces.gateway.visit() as visit, tempfile.TemporaryFile(dir=spaces.root) as file:
         with acting_as(owner):
-            _pack(folder, errand.jobs, file, id)
+            _pack(folder, errand.jobs, file, f"{id} {spaces.node}")
         size_bytes = file.tell()
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -78,10 +78,10 @@ def _upload(id: str, errand: UploadOutputs, folder: Path, spaces: Workspaces, ow
     return digest
 
 
-def _pack(folder: Path, names: list[str], file: IO[bytes], errand: str) -> None:
+def _pack(folder: Path, names: list[str], file: IO[bytes], mark: str) -> None:
     """A name is a job's, or a grid's for all of its jobs. Links are packed as links."""
-    # With the errand's id in it the blob is nobody else's, so the gateway can delete it once it is fetched.
-    with tarfile.open(fileobj=file, mode="w", pax_headers={"comment": errand}) as archive:
+    # Marked with the errand and the node, the blob is nobody else's: the gateway deletes it once fetched.
+    with tarfile.open(fileobj=file, mode="w", pax_headers={"comment": mark}) as archive:
         archive.copybufsize = CHUNK_BYTES  # type: ignore[attr-defined]
         if folder.is_symlink() or not folder.is_dir():
             return

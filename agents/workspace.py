@@ -43,7 +43,7 @@ class Workspaces:
         """With `run_as`, accounts are kept apart. Without it an owner is just the user of a container."""
         self.gateway = gateway
         self.root = root
-        self._node = node
+        self.node = node
         self._run_as = run_as
         self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
         self._locks_lock = threading.Lock()
@@ -53,7 +53,7 @@ class Workspaces:
         experiment, code = int(start.job.partition("/")[0]), start.workspace.code
         folder = self.root / "code" / f"{experiment}-{(code or 'empty')[:12]}"
         account = self._account(owner)
-        with explained(f"prepare its files on {self._node}"):
+        with explained(f"prepare its files on {self.node}"):
             with self._locked(folder):
                 if not folder.exists():
                     self._unpack(start, experiment, folder, account)
@@ -67,7 +67,7 @@ class Workspaces:
 
     def publish(self, start: Start, owner: Owner | None) -> None:
         if start.workspace.sync is not None:
-            with explained(f"publish its synced folders from {self._node}"):
+            with explained(f"publish its synced folders from {self.node}"):
                 self._push(start.project, self._account(owner), _folders(start.workspace.sync))
 
     def sync(self, project: str, asker: Owner | None) -> None:
@@ -110,7 +110,7 @@ class Workspaces:
         draft.rename(folder)
 
     def _seed(self, visit: Visit, project: str, folders: Folders, experiment: int, code: Path) -> None:
-        shipped = Mirror(code, Record(), self._node)
+        shipped = Mirror(code, Record(), self.node)
         seed(visit, shipped, project, folders, experiment)
         for folder in folders:
             shipped.remove(folder)
@@ -145,7 +145,7 @@ class Workspaces:
             before, record.owner = codec.encode(record), account
             try:
                 with acting_as(account):
-                    yield visit, Mirror(top, record, self._node)
+                    yield visit, Mirror(top, record, self.node)
             finally:
                 if (after := codec.encode(record)) != before or not record_path.exists():
                     _write_record(record_path, after)

@@ -29,7 +29,7 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
 
     project: Name
     user: str = ""
-    """Who asked. A node with no copy makes one for that user; without a user it does nothing."""
+    """Who asked. A node with no copy makes one for that user; without a user it only carries out removals."""
 
 
 Errand = RemoveFiles | UploadOutputs | SyncFolders

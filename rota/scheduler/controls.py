@@ -56,7 +56,9 @@ def control(state: State, command: Command, action: JobsAction, now: float) -> D
         return target
     if not actor.owns(target.experiment.user, target.experiment.spec.project):
         owner = target.experiment.user
-        return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}, and not as a viewer.")
+        if actor.role == "viewer":
+            return Outcome("forbidden", "A viewer's token changes nothing; ask an admin for a member's.")
+        return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}; ask one of them.")
     if isinstance(action, commands.Cancel):
         return (yield from _cancel(state, actor, target, now))
     if isinstance(action, commands.Retry | commands.Remove):

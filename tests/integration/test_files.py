@@ -137,6 +137,13 @@ def test_a_gangs_outputs_are_merged_and_nothing_is_overwritten(pair, tmp_path):
     }
 
 
+def test_nodes_that_hold_the_very_same_outputs_both_deliver(pair, tmp_path):
+    command = f"cd {OUT}; echo same > checkpoint; touch -d @0 checkpoint ."
+    number = run(pair, {"gang": {"command": command, "ranks": 2, "placement": "spread"}})
+    assert get_outputs(pair.client, f"{number}/gang", tmp_path).missing == {}
+    assert contents(tmp_path) == {"checkpoint": "same\n"}
+
+
 def test_a_retried_jobs_outputs_are_those_of_its_last_attempt(pair, tmp_path):
     pair.rota("drain", B)
     note = f"echo $ROTA_NODE > {OUT}/node"

@@ -176,3 +176,10 @@ def test_a_pass_that_raised_holds_its_experiment_until_an_admin_releases_it(core
     assert core.running() == []
     core.act(commands.Unpause, 1)
     assert core.running() == ["1/a"]
+
+
+def test_a_refusal_names_the_cause_that_applies(core):
+    core.submit({"job": {}})
+    assert "Only ada or an admin" in core.act(commands.Cancel, 1, Actor("bob", "member")).message
+    assert "viewer" not in core.act(commands.Cancel, 1, Actor("bob", "member")).message
+    assert "viewer's token" in core.act(commands.Cancel, 1, Actor("ada", "viewer")).message
