@@ -99,7 +99,7 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
             ("owner", f"{experiment.user}, in project {experiment.project}"),
             ("submitted", words.moment(experiment.submitted_at)),
             ("took", words.duration(words.unix(ended) - words.unix(started)) if started and ended else ""),
-            ("deadline", words.moment(experiment.deadline_at)),
+            ("deadline", words.deadline(experiment)),
             ("forecast", words.forecast(experiment, past)),
             ("jobs", words.counts(experiment.counts)),
             ("held", Styled(experiment.held or "", "yellow")),

@@ -113,6 +113,15 @@ def resources(asked: views.Resources) -> str:
     return each if asked.ranks == 1 else f"{asked.ranks} ranks, each with {each}"
 
 
+def deadline(experiment: views.ExperimentSummary) -> str:
+    """How far off it is; once the experiment has ended, on which side of it that was."""
+    if not (experiment.deadline_at and experiment.ended_at):
+        return moment(experiment.deadline_at)
+    spare = unix(experiment.deadline_at) - unix(experiment.ended_at)
+    side = "before" if spare >= 0 else "after"
+    return f"{local(experiment.deadline_at)} (it ended {duration(abs(spare))} {side})"
+
+
 def forecast(experiment: views.ExperimentSummary, past: bool = False) -> str:
     """Empty once it has ended, or while nothing is known. One from the past is not told relative to now."""
     expected = experiment.forecast

@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import click
 import pytest
 
-from rota.cli import errors, output
+from rota.cli import errors, output, words
 from rota.cli.main import COMMANDS, main, rota
 from rota.schemas.views import UsageRow
 from rota.sdk.client import Client
@@ -150,3 +151,9 @@ def test_the_share_used_is_of_the_hours_that_were_measured(call, monkeypatch):
     monkeypatch.setenv("ROTA_TOKEN", "t")
     monkeypatch.setattr(Client, "usage", lambda *_, **__: [row])
     assert " ".join(call("usage")[1].splitlines()[1].split()) == "ada 2 100.0 20.0 (50%) 10.0 unknown"
+
+
+@pytest.mark.parametrize(("ended", "said"), [("11:55", "it ended 5m before"), ("13:00", "it ended 1h after")])
+def test_an_ended_experiment_says_whether_it_met_its_deadline(ended, said):
+    experiment = SimpleNamespace(deadline_at="2030-01-31T12:00:00Z", ended_at=f"2030-01-31T{ended}:00Z")
+    assert said in words.deadline(experiment)
