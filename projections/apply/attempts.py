@@ -14,6 +14,9 @@ from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.orders import Pause, Stop, Unpause
 from rota.schemas.policy import project_scope, user_scope
 
+USUAL_START_SECONDS = 5.0
+"""A job holds its room while it starts, so forecasts count that. A longer start, such as a pull, won't recur."""
+
 
 @effect
 def placed(state: State, fact: facts.AttemptPlaced) -> None:
@@ -138,8 +141,10 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
     tries.losses += fact.reason == "node_lost"
     if fact.reason == "exit" and fact.exit_code == 0:
         group.runs += 1
-        group.run_seconds += fact.elapsed
-        group.run_squares += fact.elapsed**2
+        starting = 0.0 if attempt.started_at is None else attempt.started_at - attempt.placed_at
+        seconds = fact.elapsed + min(starting, USUAL_START_SECONDS)
+        group.run_seconds += seconds
+        group.run_squares += seconds**2
 
 
 def _attempt(state: State, fact: facts.AttemptFact) -> Attempt:

@@ -34,6 +34,17 @@ def test_a_finish_beyond_the_calendar_is_not_forecast(core):
     assert of(core).finish_at is None
 
 
+def test_the_time_that_jobs_take_to_start_is_counted(core, monkeypatch):
+    with monkeypatch.context() as slow:
+        slow.setattr(core, "_start_placed", lambda: False)
+        core.submit({"grid": {"count": 12}})
+    core.advance(2)
+    core.advance(1)
+    for job in core.running():
+        core.end(job)
+    assert of(core).finish_at == timestamp(core.now + 2 * 3)
+
+
 def test_measured_times_replace_the_estimate(core):
     core.submit({"grid": {"count": 12, "estimate": "1m"}})
     assert of(core).finish_at == timestamp(core.now + 180)
