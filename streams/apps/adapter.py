@@ -159,6 +159,10 @@ class _Consumer(driver.Consumer):
         super().resume_partitions(tps)
         self._resumed.set()
 
+    async def seek_wait(self, partitions: Mapping[TP, int | None]) -> None:
+        """A rebalance during a table's recovery adds partitions with no offset, which would crash it."""
+        await super().seek_wait({tp: offset for tp, offset in partitions.items() if offset is not None})
+
     async def _drain_messages(self, fetcher: ServiceT) -> None:
         """Faust's own makes three tasks for each record, and tracks offsets that only tables need."""
         if self.app.tables:

@@ -67,7 +67,9 @@ def run(options):
     began = time.monotonic()
     clients = Clients(site, options.seed)
     faults = Faults(site, clients, journal)
-    plan = schedule.Schedule(faults, options.seed, options.faults, kinds)
+    plan = schedule.Schedule(
+        faults, options.seed, 1 if fault else options.faults, kinds
+    )  # a broken cluster takes no second
     work(
         clients,
         plan,
