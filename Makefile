@@ -2,7 +2,10 @@ PYTHON ?= python3
 SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: install demo test lint chaos chaos-short bench constraints
+# These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader node_survival up)
+
+.PHONY: install demo test test-long lint chaos chaos-short bench constraints
 
 install: .venv/installed
 
@@ -11,7 +14,11 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: .venv/installed-dev
+	@.ci/packages
+	$(BIN)/pytest -n 2 --dist loadfile $(LONG_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,15 +27,18 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 chaos: .venv/installed-dev
+	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
 
 # Each kind of fault once; then proof that the checker notices when a guarantee is broken on purpose.
 chaos-short: .venv/installed-dev
+	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300
 	$(BIN)/python -m tests.faults.chaos --break fencing --faults 2 --jobs 100
 	$(BIN)/python -m tests.faults.chaos --break deduplication --faults 1 --jobs 100
 
 bench: .venv/installed-bench
+	@.ci/packages
 	$(BIN)/python -m benchmarks.peers
 
 constraints: .venv/installed-bench

@@ -315,7 +315,7 @@ class NewToken(TokenInfo):
     token: str
 
 
-class Event(Struct, kw_only=True):
+class Event(Struct, kw_only=True, omit_defaults=True):
     """A structured CloudEvent."""
 
     specversion: Literal["1.0"]

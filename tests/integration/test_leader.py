@@ -137,7 +137,9 @@ def test_no_input_or_pass_stops_the_leader_for_good(bench):
     unplaceable = spec("unplaceable")
     unplaceable.groups = {"raises": unplaceable.groups["main"]}
     held = commander.ask(Submit(unplaceable)).experiment
-    assert [fact.experiment for fact in until(lambda: commander.of(facts.ExperimentHeld))] == [held]
+    assert [
+        fact.experiment for fact in until(lambda: node.read() and commander.of(facts.ExperimentHeld))
+    ] == [held]
 
     assert commander.submit("unreadable", key="unreadable").status == "failed"
 

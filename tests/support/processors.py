@@ -15,7 +15,7 @@ from rota.schemas import facts, records
 from rota.schemas.commands import Command, Submit
 from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.inventory import Inventory
-from rota.schemas.orders import Dispatch, Orders, Start
+from rota.schemas.orders import Claimed, Dispatch, Orders, Start
 from rota.schemas.policy import Actor
 from rota.schemas.reports import Hello, Reports
 from rota.schemas.settings.load import to_environment
@@ -145,7 +145,11 @@ class StandInNode:
         self._orders.close()
 
     def read(self):
-        self.dispatches += filter(None, (self._unpacker.feed(r.value) for r in self._orders.read(0.05)))
+        """As a real node does, it answers each new leader, which gives no work to one that has not."""
+        new = list(filter(None, (self._unpacker.feed(r.value) for r in self._orders.read(0.05))))
+        self.dispatches += new
+        if self.timeline and any(isinstance(dispatch, Claimed) for dispatch in new):
+            self.report()
         return self.dispatches
 
     def answers(self):
