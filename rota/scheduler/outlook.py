@@ -71,6 +71,7 @@ class Outlook:
         self._pools: dict[object, Pool] = {}
         self._densities: dict[Shape, float] = {}
         self._typical: dict[int, float | None] = {}
+        self._alike: dict[int, dict[object, float]] = {}
         self._releases: dict[Pool, list[Release]] = {}
         self._holders = self._holders_by_node(state)
         self._queued = self._queued_work(state)
@@ -83,13 +84,26 @@ class Outlook:
         if group.runs:
             return group.run_seconds / group.runs
         if group.spec.estimate is not None:
-            return min(limit, group.spec.estimate)
+            return min(limit, self._alike_means(experiment).get(_likeness(group), group.spec.estimate))
         if experiment.id not in self._typical:
             runs = sum(each.runs for each in experiment.groups.values())
             total = sum(each.run_seconds for each in experiment.groups.values())
             self._typical[experiment.id] = total / runs if runs else None
         typical = self._typical[experiment.id]
         return limit if typical is None else min(limit, typical)
+
+    def _alike_means(self, experiment: Experiment) -> dict[object, float]:
+        """Jobs that are written out one by one correct each other's estimate, as those of a grid do."""
+        if experiment.id not in self._alike:
+            measured: dict[object, list[Group]] = {}
+            for group in experiment.groups.values():
+                if group.runs:
+                    measured.setdefault(_likeness(group), []).append(group)
+            self._alike[experiment.id] = {
+                likeness: sum(each.run_seconds for each in groups) / sum(each.runs for each in groups)
+                for likeness, groups in measured.items()
+            }
+        return self._alike[experiment.id]
 
     def end(self, experiment: Experiment, attempt: Attempt) -> float:
         if attempt.stopping is not None:
@@ -231,3 +245,7 @@ def _merged(releases: list[Release]) -> list[Release]:
     step = len(known) // MAX_RELEASES + 1
     runs = [known[start : start + step] for start in range(0, len(known), step)] + [releases[len(known) :]]
     return [Release(run[len(run) // 2].at, sum(each.part for each in run)) for run in runs if run]
+
+
+def _likeness(group: Group) -> object:
+    return group.spec.estimate, group.spec.shape, tuple(group.spec.needs)

@@ -45,6 +45,14 @@ def test_the_time_that_jobs_take_to_start_is_counted(core, monkeypatch):
     assert of(core).finish_at == timestamp(core.now + 2 * 3)
 
 
+def test_jobs_written_out_correct_each_others_estimate(core):
+    core.submit({f"job{n}": {"estimate": "5m"} for n in range(12)})
+    core.advance(10)
+    for job in core.running():
+        core.end(job)
+    assert of(core).finish_at == timestamp(core.now + 20)
+
+
 def test_measured_times_replace_the_estimate(core):
     core.submit({"grid": {"count": 12, "estimate": "1m"}})
     assert of(core).finish_at == timestamp(core.now + 180)
