@@ -142,16 +142,18 @@ async def outputs(call: Call) -> Response:
     size = await asyncio.to_thread(gateway.blobs.size, done.blob)
     if size is None:
         raise unknown
-    chunks = _hand_out(gateway.blobs, done.blob, once=call.request.method == "GET")
+    chunks = _hand_out(gateway.blobs, done.blob, size, once=call.request.method == "GET")
     return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type=TAR)
 
 
-async def _hand_out(blobs: Blobs, digest: str, once: bool) -> AsyncIterator[bytes]:
+async def _hand_out(blobs: Blobs, digest: str, size: int, once: bool) -> AsyncIterator[bytes]:
+    """Deletes before the last chunk goes: a client that has it hangs up, and that cancels this."""
     with await asyncio.to_thread(blobs.open, digest) as blob:
-        while chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES):
+        while size and (chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES)):
+            size -= len(chunk)
+            if once and not size:
+                await asyncio.to_thread(blobs.delete, digest)
             yield chunk
-    if once:
-        await asyncio.to_thread(blobs.delete, digest)
 
 
 async def _sweep(gateway: Gateway, errand: str, nodes: list[str]) -> None:

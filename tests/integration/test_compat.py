@@ -262,10 +262,11 @@ def test_polyaxons_sockets_and_aetross_table_carry_real_readings(cluster, tmp_pa
     cluster.cards.set(gpu, utilization="0 0", memory=f"0 {40 * nvml.GIB}", processes="")
 
     until(lambda: any(event.type == "rota.job.viewed.v1" for event in cluster.client.events(id)))
+    before = len(list(cluster.client.resources(f"{id}/train")))  # the last sample may still be on its way
     table = cluster.rota("resources", f"{id}/train", "--format", "aetros").stdout.splitlines()
     assert table[0] == f'"second", "cpu", "memory", "memory_gpu{gpu}"'
     rows = list(csv.reader(table[1:], skipinitialspace=True))
-    assert len(rows) == len(list(cluster.client.resources(f"{id}/train")))
+    assert 0 < before <= len(rows) <= len(list(cluster.client.resources(f"{id}/train")))
     assert any(row[3] == "25.00" and 0 < float(row[2]) < 10 for row in rows)
 
     outsider = cluster.client.create_token("olga", "viewer", ["other"]).token
