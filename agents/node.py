@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 MAX_QUEUED_RECORDS = 5000
 """While Kafka is away, queueing more heartbeats and samples would only delay the fresh ones."""
+GATHER_SECONDS = 0.1
+"""While jobs wait in line, no room stands empty for want of a report. So reports go together, this often."""
 
 
 class Node:
@@ -54,7 +56,7 @@ class Node:
         self._shipper = Shipper(str(folder.logs), ledger, producer, self._take_shipped)
         self._errands: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = 0.0
+        self._timer_at = self._gather_until = 0.0
         self._turn_is_ending = False
         self._is_listening = self._is_ready = False
         header = ledger.header
@@ -239,17 +241,21 @@ class Node:
             self._speak()
 
     def _speak(self) -> None:
-        now = time.monotonic()
-        if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
-            for value in records.pack(record):
-                self._producer.send(topics.REPORTS, value, key=record.node)
+        now, lines = time.monotonic(), self._ranks.lines
+        if now >= self._gather_until or not lines:
+            self._gather_until = now + GATHER_SECONDS
+            if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
+                for value in records.pack(record):
+                    self._producer.send(topics.REPORTS, value, key=record.node)
+        due_at = self._gather_until if lines else self._session.due_at
         # A timer that is too early does no harm, so it is replaced only when it would be late.
-        if self._timer is None or self._session.due_at < self._timer_at:
+        if self._timer is None or due_at < self._timer_at:
             if self._timer:
                 self._timer.cancel()
-            self._timer_at = self._session.due_at
-            self._timer = self._loop.call_later(self._timer_at - now, self._wake)
+            self._timer_at = due_at
+            self._timer = self._loop.call_later(due_at - now, self._wake)
 
     def _wake(self) -> None:
         self._timer = None
+        self._ranks.lines.expire(time.monotonic())
         self._changed()

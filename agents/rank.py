@@ -31,7 +31,8 @@ MAX_MESSAGE_CHARACTERS = 2000
 
 
 class Rank:
-    def __init__(self, services: Services, site: Site, on_end: Callable[["Rank"], None]) -> None:
+    def __init__(self, services: Services, site: Site, on_end: Callable[["Rank", RankEnded], None]) -> None:
+        """`on_end` must report the end."""
         self.site = site
         self.course = site.course
         self.start = start = site.start
@@ -277,10 +278,9 @@ class Rank:
         ended.elapsed = round(course.elapsed, 6)
         ended.log_bytes = services.shipper.finish(self.site.mark) if course.wrote else 0
         ended.usage, ended.metrics = self._readings.finish()
-        services.report(ended)
-        course.phase, course.last_report = "ended", services.ledger.outbox.last
+        course.phase = "ended"
         self._note()
-        self._on_end(self)
+        self._on_end(self, ended)
 
     def _elapsed(self, now: float) -> float:
         course = self.course

@@ -1,6 +1,7 @@
 """Bring the node's ranks into line with what the scheduler wants and what the keeper holds."""
 
 import random
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -9,12 +10,13 @@ from rota.agents.errors import StartError
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited, Forget, Greeting, Orphaned, Started, Wrote
 from rota.agents.ledger import Course
+from rota.agents.lines import Lines
 from rota.agents.rank import Rank
 from rota.agents.services import Services, in_thread
 from rota.agents.site import Grounds, Site
 from rota.schemas.experiment import WHOLE
-from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Wanted
-from rota.schemas.reports import MASTER_PORT, PortsChosen
+from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Unpause, Wanted
+from rota.schemas.reports import MASTER_PORT, LeftLine, PortsChosen, RankEnded
 
 KILL_SECONDS = 30.0
 
@@ -33,6 +35,8 @@ class Reconciler:
         self.live: dict[int, Rank] = {}
         """Those that have not ended, by mark."""
         self._ended: deque[Rank] = deque()
+        self.lines = Lines(services.report)
+        self._moving_up: deque[Wanted] = deque()
         self._serial = random.randrange(len(services.folder.marks))
         ledger = services.ledger
         for mark in sorted(ledger.starts, key=lambda mark: ledger.courses[mark].last_report):
@@ -83,9 +87,12 @@ class Reconciler:
             return
         rank = self._ranks.get((order.job, order.attempt, order.rank))
         if isinstance(order, Start):
-            if rank is None:
+            if rank is None and not self.lines.join(Wanted(order), time.monotonic()):
                 self._begin(self._add(order))
-        elif rank is None or rank.course.phase in ("finishing", "ended"):
+        elif rank is None:
+            if not isinstance(order, Unpause):
+                self.lines.leave(order.job)
+        elif rank.course.phase in ("finishing", "ended"):
             return
         elif isinstance(order, Stop):
             rank.stop(order.reason)
@@ -97,15 +104,17 @@ class Reconciler:
     def take_sync(self, sync: Sync, *, complete: bool) -> None:
         """Unless the ledger is `complete`, a rank that it does not know may have run before a crash."""
         wanted = {(each.start.job, each.start.attempt, each.start.rank): each for each in sync.ranks}
+        given_back = {each.job for each in self._services.ledger.outbox.reports if isinstance(each, LeftLine)}
+        self.lines.forget()
         for rank in list(self.live.values()):
             if rank.key not in wanted:
                 rank.stop("node_lost", "The scheduler had given it up.", at_once=True)
         for key, each in wanted.items():
-            rank = self._ranks.get(key) or self._add(each.start)
-            if rank.course.phase == "preparing" and (each.started or not complete):
-                rank.lose("the machine was restarted, or lost its ledger", rebooted=True)
-            elif rank.course.phase not in ("finishing", "ended"):
-                self._bring_to(rank, each)
+            each.started |= not complete
+            if key in self._ranks:
+                self._bring_to(self._ranks[key], each)
+            elif each.start.job not in given_back and not self.lines.join(each, time.monotonic()):
+                self._bring_to(self._add(each.start), each)
         for errand in sync.errands:
             self._run_errand(errand)
 
@@ -125,6 +134,11 @@ class Reconciler:
             self._services.changed()
 
     def _bring_to(self, rank: Rank, wanted: Wanted) -> None:
+        if rank.course.phase in ("finishing", "ended"):
+            return
+        if rank.course.phase == "preparing" and wanted.started:
+            rank.lose("the machine was restarted, or lost its ledger", rebooted=True)
+            return
         if wanted.stop:
             rank.stop(wanted.stop)
             return
@@ -143,9 +157,27 @@ class Reconciler:
         return self._hold(mark, start, ledger.add(mark, start))
 
     def _hold(self, mark: int, start: Start, course: Course) -> Rank:
-        rank = Rank(self._services, Site(mark, start, course, self._grounds), self._retire)
+        rank = Rank(self._services, Site(mark, start, course, self._grounds), self._report_end)
+        if course.phase != "ended":
+            self.lines.hold(start)
         self._ranks[rank.key] = self.live[mark] = rank
         return rank
+
+    def _report_end(self, rank: Rank, ended: RankEnded) -> None:
+        self.lines.before_end(rank.start, ended, time.monotonic())
+        self._services.report(ended)
+        rank.course.last_report = self._services.ledger.outbox.last
+        self._retire(rank)
+        if following := self.lines.release(rank.start):
+            self._moving_up.append(following)
+            if len(self._moving_up) == 1:
+                self._move_up()
+
+    def _move_up(self) -> None:
+        """A loop, as a whole line may be refused one after the other, each within the start of the one before."""
+        while self._moving_up:
+            self._bring_to(self._add(self._moving_up[0].start), self._moving_up[0])
+            self._moving_up.popleft()
 
     def _retire(self, rank: Rank) -> None:
         del self.live[rank.site.mark]

@@ -11,11 +11,24 @@ from rota.schemas.ids import ExperimentOutcome, ExperimentState, JobState, Reaso
 from rota.schemas.indices import Indices, Ranges
 
 Phase = Literal[
-    "blocked", "queued", "deferred", "paused", "placed", "succeeded", "failed", "cancelled", "skipped"
+    "blocked",
+    "queued",
+    "deferred",
+    "paused",
+    "lined",
+    "lined_paused",
+    "lined_cancelled",
+    "placed",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "skipped",
 ]
 """Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt."""
 
 WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
+IN_LINE: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
+"""Sent to a node ahead of time. The last two wait for the node's word on whether they had started."""
 
 
 class Rank(Struct, omit_defaults=True, gc=False):
@@ -53,6 +66,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     stopping: Ending | None = None
     lost: bool = False
     """Some rank was lost, and so may still be running."""
+    line: str | None = None
+    """The line in which it waited."""
 
     @property
     def state(self) -> JobState:
@@ -141,11 +156,25 @@ class Experiment(Struct, omit_defaults=True, gc=False):
         return self.outcome or ("queued" if self.started_at is None else "running")
 
 
+_SHOWN_AS: dict[Phase, JobState] = {
+    "blocked": "blocked",
+    "queued": "queued",
+    "deferred": "queued",
+    "paused": "paused",
+    "lined": "queued",
+    "lined_paused": "paused",
+    "lined_cancelled": "stopping",
+    "placed": "stopping",
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "cancelled": "cancelled",
+    "skipped": "skipped",
+}
+
+
 def shown_as(phase: Phase) -> JobState:
     """The state that users see. A placed job is without an attempt only between its end and the verdict."""
-    if phase == "deferred":
-        return "queued"
-    return "stopping" if phase == "placed" else phase
+    return _SHOWN_AS[phase]
 
 
 def job_state(group: Group, index: int, attempts: dict[str, Attempt]) -> JobState:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rota.projections.experiment import Experiment, Group, group_counts
+from rota.projections.experiment import IN_LINE, Experiment, Group, group_counts
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.schemas.experiment import WHOLE
@@ -16,6 +16,7 @@ def violations(state: State) -> Iterator[str]:
         yield from _experiment(state, experiment)
     yield from _attempts(state)
     yield from _nodes(state)
+    yield from _lines(state)
     yield from _accounts(state)
     yield from _indexes(state)
 
@@ -78,6 +79,22 @@ def _nodes(state: State) -> Iterator[str]:
             yield f"a GPU of {name} is double-booked"
         if node.ranks and node.state in ("lost", "drained"):
             yield f"{name} is {node.state} and has ranks"
+
+
+def _lines(state: State) -> Iterator[str]:
+    for node in state.nodes.values():
+        for holder, line in node.lines.items():
+            if holder not in node.ranks or not line.waiters:
+                yield f"the line behind {holder} on {node.name} is empty, or waits for nothing"
+    lined = [
+        group.ref(index)
+        for experiment in state.experiments.values()
+        for group in experiment.groups.values()
+        for phase in IN_LINE
+        for index in group.jobs.get(phase, ())
+    ]
+    if sorted(lined) != sorted(waiter.job for node in state.nodes.values() for waiter in node.waiters()):
+        yield "the nodes' lines disagree with the jobs that are in line"
 
 
 def _accounts(state: State) -> Iterator[str]:

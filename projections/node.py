@@ -16,6 +16,23 @@ class Drain(Struct):
     done: bool = False
 
 
+class Waiter(Struct, array_like=True, gc=False):
+    """A job in line."""
+
+    job: str
+    attempt: int
+    experiment: int
+    group: str
+    index: int
+    actor: str = ""
+    """Who has cancelled or paused it."""
+
+
+class Line(Struct, gc=False):
+    name: str
+    waiters: list[Waiter]
+
+
 class Node(Struct):
     name: str
     incarnation: str
@@ -36,6 +53,11 @@ class Node(Struct):
     memory_bytes: int = 0
     gpu_millis: dict[int, int] = {}
     containers: dict[str, int] = {}
+    lines: dict[str, Line] = {}
+    """By the job that has the room. No line is empty."""
+
+    def waiters(self) -> list[Waiter]:
+        return [waiter for line in self.lines.values() for waiter in line.waiters]
 
     @property
     def state(self) -> NodeState:

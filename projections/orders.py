@@ -1,7 +1,7 @@
 """Orders follow from facts. Every reader counts them alike, so a new leader goes on with the same numbers."""
 
 from rota.projections.experiment import Attempt
-from rota.projections.node import Node
+from rota.projections.node import Line, Node, Waiter
 from rota.projections.state import State
 from rota.schemas import grid
 from rota.schemas.ids import Reason
@@ -24,6 +24,13 @@ def issue_start(state: State, attempt: Attempt, number: int) -> None:
         issue(state, rank.node, _start(state, attempt, number))
     if attempt.paused_at is not None:
         issue(state, rank.node, Pause(attempt.job, attempt.number, number))
+
+
+def issue_lined(state: State, node: Node, line: Line, waiter: Waiter) -> None:
+    if state.issued is None:
+        node.ordered += 1
+    else:
+        issue(state, node.name, _lined_start(state, line, waiter))
 
 
 def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unpause]) -> None:
@@ -55,6 +62,11 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
             for number in numbers
             if attempt.ranks[number].ordered
         ]
+    for line in node.lines.values():
+        for waiter in line.waiters:
+            phase = state.experiments[waiter.experiment].groups[waiter.group].phase(waiter.index)
+            stop: Reason | None = "cancelled" if phase == "lined_cancelled" else None
+            ranks.append(Wanted(_lined_start(state, line, waiter), stop, paused=phase == "lined_paused"))
     return Sync(nonce, ranks, [RunErrand(id, errand) for id, errand in node.errands.items()])
 
 
@@ -67,27 +79,35 @@ def _stop_reason(attempt: Attempt) -> Reason | None:
 
 
 def _start(state: State, attempt: Attempt, number: int) -> Start:
-    experiment = state.experiments[attempt.experiment]
-    spec = experiment.groups[attempt.group].spec
-    first = attempt.ranks[0]
-    shape = attempt.shape
-    meets = (shape.max_ranks or shape.ranks) > 1 or len(first.gpus) > 1
+    first, shape = attempt.ranks[0], attempt.shape
+    start = _plain_start(state, attempt, attempt.number, number)
+    start.gpus, start.world_size = attempt.ranks[number].gpus, len(attempt.ranks)
+    start.previous_node, start.line = attempt.previous_node, attempt.line
+    start.master_port = first.ports.get(MASTER_PORT)
+    if ((shape.max_ranks or shape.ranks) > 1 or len(first.gpus) > 1) and first.node in state.nodes:
+        start.master_address = state.nodes[first.node].inventory.address
+    return start
+
+
+def _lined_start(state: State, line: Line, waiter: Waiter) -> Start:
+    start = _plain_start(state, waiter, waiter.attempt, 0)
+    tries = state.experiments[waiter.experiment].groups[waiter.group].tried.get(waiter.index)
+    start.previous_node, start.line = tries.node if tries else None, line.name
+    return start
+
+
+def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int) -> Start:
+    experiment = state.experiments[about.experiment]
+    spec = experiment.groups[about.group].spec
     return Start(
-        attempt.job,
-        attempt.number,
-        number,
-        index=attempt.index,
+        about.job,
+        attempt,
+        rank,
+        index=about.index,
         user=experiment.user,
         project=experiment.spec.project,
         launch=spec.launch,
-        shape=shape,
+        shape=spec.shape,
         workspace=experiment.spec.workspace,
-        params=grid.params(spec.grid, attempt.index),
-        gpus=attempt.ranks[number].gpus,
-        world_size=len(attempt.ranks),
-        master_address=state.nodes[first.node].inventory.address
-        if meets and first.node in state.nodes
-        else None,
-        master_port=first.ports.get(MASTER_PORT),
-        previous_node=attempt.previous_node,
+        params=grid.params(spec.grid, about.index),
     )

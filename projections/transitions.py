@@ -1,16 +1,19 @@
 """The legal moves of a job, and the one function that makes them."""
 
-from rota.projections.experiment import Experiment, Group, Phase, shown_as
+from rota.projections.experiment import IN_LINE, Experiment, Group, Phase, shown_as
 from rota.projections.state import BrokenInvariant, State
 from rota.schemas.ids import JOB_OUTCOMES, JobState
 from rota.schemas.indices import Indices, Ranges
 
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "blocked": ("paused", "failed", "cancelled", "skipped"),
-    "queued": ("blocked", "deferred", "placed"),
+    "queued": ("blocked", "deferred", "placed", *IN_LINE),
     "deferred": ("placed",),
     "paused": ("blocked", "queued", "deferred", "placed"),
-    "placed": ("queued",),
+    "lined": ("queued", "lined_paused"),
+    "lined_paused": ("lined",),
+    "lined_cancelled": ("lined", "lined_paused"),
+    "placed": ("queued", *IN_LINE),
     "succeeded": ("placed",),
     "failed": ("placed",),
     "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),

@@ -167,6 +167,19 @@ class JobEnded(OfJobs):
     actor: str | None
 
 
+class OfLine(OfJobs):
+    node: str
+
+
+class JobLinedUp(OfLine):
+    behind: str
+
+
+class JobSignalled(OfLine):
+    action: Literal["cancel", "pause", "unpause"]
+    actor: str
+
+
 # Attempts
 
 
@@ -302,6 +315,9 @@ DATA: dict[str, type[Struct]] = {
     "rota.job.unpaused.v1": JobsActed,
     "rota.job.retried.v1": JobsActed,
     "rota.job.ended.v1": JobEnded,
+    "rota.job.lined_up.v1": JobLinedUp,
+    "rota.job.signalled.v1": JobSignalled,
+    "rota.job.left_line.v1": OfLine,
     "rota.attempt.placed.v1": AttemptPlaced,
     "rota.attempt.started.v1": OfAttempt,
     "rota.attempt.paused.v1": AttemptActed,

@@ -191,6 +191,29 @@ class JobEnded(JobsFact, tag="job.ended.v1"):
     actor: str | None = None
 
 
+# Jobs in line: sent to a node ahead of time, to take over the room of a brief job when that ends
+
+
+class LineFact(JobsFact):
+    node: str
+
+
+class JobLinedUp(LineFact, tag="job.lined_up.v1"):
+    behind: str
+    """The job that has the room now."""
+
+
+class JobSignalled(LineFact, tag="job.signalled.v1"):
+    """A user's command is passed on. It takes effect when the node gives the job back, or has started it."""
+
+    action: Literal["cancel", "pause", "unpause"]
+    actor: str
+
+
+class JobLeftLine(LineFact, tag="job.left_line.v1"):
+    """The node gave it back unstarted, and it is queued again."""
+
+
 # Attempts
 
 
@@ -211,6 +234,8 @@ class AttemptPlaced(AttemptFact, tag="attempt.placed.v1"):
     group: str
     index: int
     ranks: list[Seat]
+    behind: str | None = None
+    """For the first in a line, the job whose room it takes over."""
 
 
 class AttemptStarted(AttemptFact, tag="attempt.started.v1"):
@@ -369,6 +394,9 @@ Fact = (
     | JobUnpaused
     | JobRetried
     | JobEnded
+    | JobLinedUp
+    | JobSignalled
+    | JobLeftLine
     | AttemptPlaced
     | AttemptStarted
     | AttemptPaused

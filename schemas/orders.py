@@ -28,6 +28,13 @@ class Start(RankOrder, tag="start.v1"):
     """Set when the job needs a rendezvous: a gang, or several GPUs. Rank 0 then chooses the port."""
     master_port: int | None = None
     previous_node: str | None = None
+    line: str | None = None
+    """Set for a job that waits in line: it starts when no other rank of that line is left."""
+
+
+def line_name(job: str, attempt: int) -> str:
+    """A line is named after the first attempt that had its room."""
+    return f"{job} {attempt}"
 
 
 class Stop(RankOrder, tag="stop.v1"):
@@ -64,6 +71,7 @@ class Sync(Struct, omit_defaults=True):
 
     nonce: str | None
     ranks: list[Wanted] = []
+    """Those that have room, and then those in line, in their order."""
     errands: list[RunErrand] = []
 
 

@@ -63,6 +63,14 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     """The offset at which its output ends, so that readers know when they have it all."""
     usage: Usage = field(default_factory=Usage)
     metrics: Metrics = {}
+    line_length: Count = 0
+    """After a streak of brief jobs, how many the node would like to have waiting behind each."""
+
+
+class LeftLine(Struct, tag="left_line.v1"):
+    """The node gives back a job that waited in line. It has not started it, and will not."""
+
+    job: str
 
 
 class InventoryChanged(Struct, tag="inventory_changed.v1"):
@@ -75,7 +83,7 @@ class ErrandDone(Struct, tag="errand_done.v1", omit_defaults=True):
     error: Sentence | None = None
 
 
-Report = PortsChosen | TaskStarted | TaskEnded | RankEnded | InventoryChanged | ErrandDone
+Report = PortsChosen | TaskStarted | TaskEnded | RankEnded | LeftLine | InventoryChanged | ErrandDone
 
 
 class Hello(Struct):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rota.projections import orders
+from rota.projections.apply import lines
 from rota.projections.apply.table import effect
 from rota.projections.experiment import Attempt, Ending, Experiment, Rank
 from rota.projections.node import Node
@@ -44,6 +45,9 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
         node.ranks.setdefault(fact.job, []).append(number)
         experiment.nodes[rank.node] = None
         _hold(state, experiment, node, shape, rank, 1)
+        if fact.behind is not None:
+            lines.move_up(node, attempt, fact.behind)
+            return
         if short := _overcommitted(node, shape, rank):
             raise BrokenInvariant(f"{short} of {node.name} is double-booked by {fact.job}")
     orders.issue_start(state, attempt, 0)

@@ -1,19 +1,19 @@
 """What users do to submitted work: cancel, pause, unpause, retry, reprioritise and remove."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
 from rota.projections import archive
-from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group, Phase, job_state
+from rota.projections.experiment import IN_LINE, WAITING, Attempt, Ending, Experiment, Group, Phase, job_state
 from rota.projections.state import State
-from rota.scheduler import admission, graph, lifecycle
+from rota.scheduler import admission, graph, lifecycle, lines
 from rota.scheduler.outcomes import Decision
 from rota.scheduler.policy import limits
 from rota.schemas import commands, facts, indices
 from rota.schemas.commands import Command, JobsAction
 from rota.schemas.errands import RemoveFiles
-from rota.schemas.facts import Outcome
+from rota.schemas.facts import Fact, Outcome
 from rota.schemas.ids import Ref
 from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
@@ -37,9 +37,18 @@ class Target(NamedTuple):
             for start, stop in ranges:
                 yield from (state.attempts[group.ref(index)] for index in range(start, stop))
 
+    def signal_lines(
+        self, state: State, action: lines.Action, actor: Actor, now: float
+    ) -> Generator[Fact, None, int]:
+        """Gives the number of jobs."""
+        found = self.jobs(lines.CHANGED_BY[action])
+        for group, ranges in found:
+            yield from lines.signal(state, group, ranges, action, actor.user, now)
+        return sum(indices.count(ranges) for _, ranges in found)
+
     @property
     def ended(self) -> bool:
-        return not self.jobs((*WAITING, "placed"))
+        return not self.jobs((*WAITING, *IN_LINE, "placed"))
 
     def done(self, verb: str, jobs: int) -> Outcome:
         what = str(self.ref) if jobs == 1 and self.ref.group else f"{plural(jobs, 'job')} of {self.ref}"
@@ -115,6 +124,7 @@ def _cancel(state: State, actor: Actor, target: Target, now: float) -> Decision:
     for group, ranges in target.jobs(WAITING):
         yield facts.JobEnded(now, experiment.id, group.name, ranges, "cancelled", actor=actor.user)
         changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "cancel", actor, now)
     for attempt in target.attempts(state):
         ending = Ending("cancelled", None, f"cancelled by {actor.user}")
         yield from lifecycle.stop(state, attempt, ending, now, actor.user)
@@ -128,6 +138,7 @@ def _pause(state: State, actor: Actor, target: Target, now: float) -> Decision:
     for group, ranges in target.jobs(("blocked", "queued", "deferred")):
         yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
         changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "pause", actor, now)
     for attempt in target.attempts(state):
         if attempt.paused_at is None:
             yield facts.AttemptPaused(now, attempt.experiment, attempt.job, attempt.number, actor.user)
@@ -146,6 +157,7 @@ def _unpause(state: State, actor: Actor, target: Target, now: float) -> Decision
     for group, ranges in target.jobs(("paused",)):
         yield facts.JobUnpaused(now, experiment.id, group.name, ranges, actor.user)
         changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "unpause", actor, now)
     for attempt in target.attempts(state):
         if attempt.paused_at is not None:
             yield facts.AttemptUnpaused(now, experiment.id, attempt.job, attempt.number, actor.user)

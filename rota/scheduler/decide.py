@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import administration, admission, controls, lifecycle
+from rota.scheduler import administration, admission, controls, lifecycle, lines
 from rota.scheduler.outcomes import Decision
 from rota.schemas import commands, facts, reports
 from rota.schemas.commands import Command
@@ -46,6 +46,8 @@ def done(command: Command, outcome: Outcome, now: float) -> facts.CommandDone:
 def report(state: State, node: Node, report: reports.Report, now: float) -> Iterator[Fact]:
     if isinstance(report, reports.RankReport):
         yield from lifecycle.take_report(state, node, report, now)
+    elif isinstance(report, reports.LeftLine):
+        yield from lines.take_back(state, node, report.job, now)
     elif isinstance(report, reports.InventoryChanged):
         if report.inventory != node.inventory:
             yield facts.NodeChanged(now, node.name, report.inventory)

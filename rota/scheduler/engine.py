@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rota.projections.apply import apply
 from rota.projections.state import State
-from rota.scheduler import decide
+from rota.scheduler import decide, lines
 from rota.scheduler.liveness import Liveness, Timeouts
 from rota.scheduler.planner import Planner
 from rota.scheduler.sessions import Sessions
@@ -80,6 +80,8 @@ class Engine:
             self._record(decide.timers(self.state, now))
             if not self._liveness.calling_roll:
                 self._record(self._planner.step(now))
+                if not self._planner.more:
+                    self._fill_lines(now)
         except Exception as error:
             raise PassFailed(self._planner.placing, error) from error
         due_at = self.due_at
@@ -111,6 +113,12 @@ class Engine:
         """Keep an experiment that made a pass fail out of the queue, until an admin unpauses it."""
         if experiment in self.state.experiments:
             self._record([facts.ExperimentHeld(self._clock(now), experiment, reason)])
+
+    def _fill_lines(self, now: float) -> None:
+        for name, length in self._sessions.line_lengths.items():
+            if length and (node := self.state.nodes.get(name)):
+                self._record(lines.fill(self.state, node, length, now))
+        self._sessions.line_lengths.clear()
 
     def _record(self, decided: Iterable[Fact]) -> None:
         state, keep = self.state, self._facts.append

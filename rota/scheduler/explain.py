@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from rota.projections.experiment import WAITING, Attempt, Experiment, Group, Phase, job_state
+from rota.projections.experiment import (
+    IN_LINE,
+    WAITING,
+    Attempt,
+    Experiment,
+    Group,
+    Phase,
+    job_state,
+)
 from rota.projections.queue import Lane
 from rota.projections.state import State
-from rota.scheduler import backfill, forecast, overdue, quota
+from rota.scheduler import backfill, forecast, lines, overdue, quota
 from rota.scheduler.backfill import Hold
 from rota.scheduler.fit import capacity_of, fits_among, obstacle, room_of
 from rota.scheduler.order import Order
@@ -21,7 +29,7 @@ from rota.schemas.views import Why, timestamp
 MAX_WARNINGS = 10
 MAX_SHAPES_CHECKED = 200
 
-_TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", "blocked", "failed")
+_TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", *IN_LINE, "blocked", "failed")
 """Of several jobs, `why` speaks of one in the first of these phases."""
 
 
@@ -60,6 +68,8 @@ def warnings(state: State, experiment: Experiment) -> list[str]:
 
 
 def _word(phase: Phase) -> str:
+    if phase in IN_LINE:
+        return "in line"
     return {"placed": "under way", "deferred": "waiting to retry"}.get(phase, phase)
 
 
@@ -82,6 +92,8 @@ def _why_job(state: State, experiment: Experiment, group: Group, index: int, now
     answer = Why(state=job_state(group, index, state.attempts), summary="")
     if phase == "placed":
         answer.summary = _under_way(state, state.attempts[group.ref(index)], now)
+    elif phase in IN_LINE:
+        answer.summary = _in_line(state, group, index)
     elif phase not in WAITING:
         answer.summary = _ended(experiment, group, index)
     else:
@@ -103,6 +115,16 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
         text = f"Running on {where} for {format_duration(attempt.run_seconds(now))}."
     silent = [name for name in names if name in state.nodes and state.nodes[name].contact != "heard"]
     return f"{text} Nothing has been heard from {listed(silent)} lately." if silent else text
+
+
+def _in_line(state: State, group: Group, index: int) -> str:
+    name, holder = lines.place_of(state, group, index)
+    text = f"In line on {name}, to start there after {holder}."
+    if group.phase(index) != "lined":
+        text = f"It was in line on {name}, which has yet to say whether it had started."
+    return (
+        text if state.nodes[name].contact == "heard" else f"{text} Nothing has been heard from {name} lately."
+    )
 
 
 def _ended(experiment: Experiment, group: Group, index: int) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import graph
+from rota.scheduler import graph, lines
 from rota.schemas import facts, reports
 from rota.schemas.facts import Fact, Seat
 from rota.schemas.ids import JobOutcome
@@ -75,7 +75,7 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
 
 
 def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[Fact]:
-    """End all that the node was running, without its word."""
+    """End all that the node was running, without its word. What was in line may have run too, and follows."""
     while node.ranks:
         job, numbers = next(iter(node.ranks.items()))
         yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
@@ -98,6 +98,8 @@ def _end_rank(
             yield from stop(state, attempt, Ending(ending.reason, ending.exit_code, message), now)
     if all(rank.ended for rank in attempt.ranks):
         yield from _end_attempt(state, attempt, _final_ending(attempt, ending), now)
+        if attempt.job in (node := state.nodes[attempt.ranks[number].node]).lines:
+            yield from lines.move_up(state, node, attempt.job, now)
 
 
 def _free_rank(
@@ -130,7 +132,7 @@ def _free_rank(
         fact.usage, fact.metrics = report.usage, report.metrics
     yield fact
     node = state.nodes[rank.node]
-    if node.drain is not None and not node.ranks:
+    if node.drain is not None and not node.ranks and not node.lines:
         yield facts.NodeDrained(now, node.name)
 
 

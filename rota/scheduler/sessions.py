@@ -22,6 +22,8 @@ class Sessions:
     def __init__(self, state: State, liveness: Liveness) -> None:
         self.taking: int | None = None
         """The number of the report in hand."""
+        self.line_lengths: dict[str, int] = {}
+        """What nodes have asked for since the engine last emptied this."""
         self._state = state
         self._liveness = liveness
         self._rivals: dict[str, dict[str, None]] = {}
@@ -118,6 +120,8 @@ class Sessions:
                 yield self._set_aside(node, report, error, now)
             else:
                 yield from decide.report(self._state, node, report, now)
+            if type(report) is RankEnded:
+                self.line_lengths[node.name] = report.line_length
         self.taking = None
         yield facts.NodeReported(now, node.name, record.first + len(record.reports) - 1)
 

@@ -72,13 +72,16 @@ def stages_of(
     return stages, numbers
 
 
+_TO_RUN = (*WAITING, "lined")
+
+
 def _add(stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group) -> None:
     placed = group.jobs.get("placed")
     if placed is not None:
         stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), 1) for i in placed]
     if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
         return  # expected to be skipped
-    if waiting := sum(len(members) for phase, members in group.jobs.items() if phase in WAITING):
+    if waiting := sum(len(members) for phase, members in group.jobs.items() if phase in _TO_RUN):
         stage.waiting += waiting
         stage.seconds += math.inf if "paused" in group.jobs else waiting * outlook.duration(experiment, group)
 
