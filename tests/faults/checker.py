@@ -96,9 +96,11 @@ def cancels_kept(evidence):
         over = cancels.get(number) or evidence.ended.get(number)
         if told.cancelled_at is not None and (over is None or over["at"] > told.cancelled_at):
             yield f"experiment {number} went on after its cancel was acknowledged"
-    for (job, _), fact in evidence.placed.items():
+    # A job that waited in line was sent to its node when it was lined up, not when its turn came.
+    sent = [fact for fact in evidence.placed.values() if "behind" not in fact]
+    for fact in sent + evidence.journal.of("job.lined_up"):
         if (cancel := cancels.get(fact["experiment"])) and cancel["position"] < fact["position"]:
-            yield f"{job} was placed after its cancel"
+            yield f"{fact.get('job') or fact['group']} was placed after its cancel"
 
 
 def attempts_start_once(evidence):

@@ -1,5 +1,6 @@
-"""A model of a node's side of the protocol, whose tasks are dice."""
+"""A model of a node's side of the protocol, whose tasks are dice. Its lines are the agent's own."""
 
+from rota.agents.lines import Lines
 from rota.schemas import orders, reports
 from rota.schemas.records import PROTOCOL
 
@@ -11,6 +12,8 @@ class ModelNode:
         """Shared by all nodes: how often each rank was really started."""
         self.cut_off_until = 0.0
         self.serial = 0
+        self.clock = 0.0
+        """Slower than the world's, so that a job may wait in line for some steps."""
         self.wipe()
 
     def wipe(self):
@@ -24,6 +27,9 @@ class ModelNode:
         self.starts += 1
         self.obeyed = self.position = 0
         self.unanswered = 0
+        self.lines = Lines(self.outbox.append)
+        for rank in self.ranks.values():
+            self.lines.hold(rank["start"])
 
     def fresh(self):
         self.serial += 1
@@ -63,48 +69,64 @@ class ModelNode:
     def take_sync(self, record):
         self.nonce, self.timeline, self.obeyed = None, record.timeline, record.number
         wanted = {key_of(each.start): each for each in record.sync.ranks}
-        self.ranks = {key: rank for key, rank in self.ranks.items() if key in wanted}
+        self.lines.forget()
+        for key in self.ranks.keys() - wanted.keys():
+            self.lines.release(self.ranks.pop(key)["start"])
         ending = {key_of(report) for report in self.outbox if isinstance(report, reports.RankEnded)}
+        given_back = {report.job for report in self.outbox if isinstance(report, reports.LeftLine)}
         for key, each in wanted.items():
-            if key in ending:
-                continue
-            if key not in self.ranks and (each.stop or each.started):
-                self.outbox.append(reports.RankEnded(*key, each.stop or "node_lost"))
-                continue
-            if key not in self.ranks:
-                self.obey(each.start)
-            self.ranks[key].update(stop=each.stop, paused=each.paused)
+            if key in self.ranks:
+                self.ranks[key].update(stop=each.stop, paused=each.paused)
+            elif key not in ending and key[0] not in given_back and not self.lines.join(each, self.clock):
+                self.begin(each)
+
+    def begin(self, wanted):
+        order, key = wanted.start, key_of(wanted.start)
+        self.lines.hold(order)
+        self.ranks[key] = {"start": order, "stop": None, "paused": wanted.paused}
+        if wanted.stop or wanted.started:
+            self.end(reports.RankEnded(*key, wanted.stop or "node_lost"))
+            return
+        self.started[key] += 1
+        if order.master_address and order.rank == 0:
+            self.outbox.append(reports.PortsChosen(*key, {reports.MASTER_PORT: 20000}))
+        self.outbox.append(reports.TaskStarted(*key, 0))
+
+    def end(self, ended):
+        start = self.ranks.pop(key_of(ended))["start"]
+        self.lines.before_end(start, ended, self.clock)
+        self.outbox.append(ended)
+        if following := self.lines.release(start):
+            self.begin(following)
 
     def obey(self, order):
         key = key_of(order)
         if isinstance(order, orders.Start):
-            self.started[key] += 1
-            self.ranks[key] = {"stop": None, "paused": False, "limited": order.launch.time_limit is not None}
-            if order.master_address and order.rank == 0:
-                self.outbox.append(reports.PortsChosen(*key, {reports.MASTER_PORT: 20000}))
-            self.outbox.append(reports.TaskStarted(*key, 0))
-        elif key in self.ranks and isinstance(order, orders.Stop):
+            if not self.lines.join(orders.Wanted(order), self.clock):
+                self.begin(orders.Wanted(order))
+        elif key not in self.ranks:
+            if not isinstance(order, orders.Unpause):
+                self.lines.leave(order.job)
+        elif isinstance(order, orders.Stop):
             self.ranks[key]["stop"] = order.reason
-        elif key in self.ranks:
+        else:
             self.ranks[key]["paused"] = isinstance(order, orders.Pause)
 
     def work(self, faulty):
+        self.clock += 0.1
+        self.lines.expire(self.clock)
         for key, rank in list(self.ranks.items()):
             if self.random.random() > 0.3 or (rank["paused"] and not rank["stop"]):
                 continue
             endings = [("exit", 0)] * 8
             if faulty:
-                endings += [("exit", 1), ("oom", 137), ("start_error", None)] + [("timeout", 143)] * rank[
-                    "limited"
-                ]
+                endings += [("exit", 1), ("oom", 137), ("start_error", None)]
+                endings += [("timeout", 143)] * (rank["start"].launch.time_limit is not None)
             if rank["stop"] and self.random.random() < 0.9:
                 endings = [(rank["stop"], 143)]
             reason, exit_code = self.random.choice(endings)
-            del self.ranks[key]
-            self.outbox += [
-                reports.TaskEnded(*key, 0, exit_code, 1.0),
-                reports.RankEnded(*key, reason, exit_code),
-            ]
+            self.outbox.append(reports.TaskEnded(*key, 0, exit_code, 1.0))
+            self.end(reports.RankEnded(*key, reason, exit_code))
 
 
 def key_of(about):

@@ -5,12 +5,13 @@ from collections import Counter
 
 import pytest
 
+from rota.agents import lines
 from rota.projections import journal, snapshot
 from rota.projections.state import BrokenInvariant
 from rota.scheduler import graph, lifecycle
 from rota.scheduler.sessions import Sessions
 from tests.simulation.checker import Violation
-from tests.simulation.world import run
+from tests.simulation.world import BriefWorld, run
 
 
 def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
@@ -28,6 +29,27 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
         "ExperimentRecalled",
     ]
     assert [name for name in rare if not seen[name]] == []
+
+
+@pytest.fixture
+def eager_nodes(monkeypatch):
+    monkeypatch.setattr(lines, "STREAK", 1)
+    monkeypatch.setattr(lines, "LONGEST_LINE", 4)
+
+
+def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
+    seen = Counter()
+    for seed in range(int(os.environ.get("SEEDS", "8"))):
+        print("seed", seed)
+        seen += run(seed, kind=BriefWorld).checker.seen
+    rare = ["moved up", "JobLeftLine", "cancel in line", "pause in line", "node_lost", "NodeDrained"]
+    assert [name for name in rare if not seen[name]] == []
+
+
+def test_a_node_that_does_not_wait_its_turn_is_found(eager_nodes, monkeypatch):
+    monkeypatch.setattr(lines.Lines, "join", lambda *args: False)
+    with pytest.raises(Violation, match="more than it has room for"):
+        run(0, kind=BriefWorld)
 
 
 def forget_commands(data, load=snapshot.load):

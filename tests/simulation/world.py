@@ -218,8 +218,30 @@ class World:
         return self.checker.unfinished(lambda spec: spec.shape.gpus != IMPOSSIBLE_GPUS)
 
 
-def run(seed, seconds=300):
-    world = World(seed)
+class BriefWorld(World):
+    """One large grid at a time, as lines need. Besides the journal's books, the nodes' real load is checked."""
+
+    def command(self, action, user="root"):
+        if not isinstance(action, commands.Submit) or len(self.unfinished()) < 20:
+            super().command(action, user)
+
+    def experiment(self):
+        grid = {"command": "true", "count": 80, "cpus": 4, "retries": 1, "retry_delay": "0s"}
+        return loader.from_json(
+            codec.encode({"jobs": {"a": grid, "b": grid | {"count": 3, "needs": "a", "when": "always"}}})
+        )
+
+    def check(self):
+        super().check()
+        for node in self.nodes.values():
+            require(
+                4000 * len(node.ranks) <= node.inventory.cpu_millis,
+                f"{node.name} runs more than it has room for",
+            )
+
+
+def run(seed, seconds=300, kind=World):
+    world = kind(seed)
     for _ in range(seconds):
         world.step()
     world.calm_down()

@@ -1,0 +1,90 @@
+"""Thousands of brief jobs on a real node, where they wait in line."""
+
+import os
+import signal
+from collections import Counter
+from itertools import accumulate
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.node import wait_for
+from tests.support.waiting import until
+
+SLOTS = 2
+MARK = 'echo "start $ROTA_INDEX" >> "$MARKS"; {work}; echo "end $ROTA_INDEX" >> "$MARKS"'
+
+
+@pytest.fixture(scope="module")
+def small(broker, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("lines"), "--cpus", str(SLOTS), broker=broker) as cluster:
+        yield cluster
+
+
+class Grid:
+    def __init__(self, cluster, folder, count, work=":"):
+        self.client, self._file = cluster.client, folder / "marks"
+        self._file.touch()
+        job = {
+            "command": MARK.format(work=work),
+            "shell": "sh",
+            "count": count,
+            "env": {"MARKS": str(self._file)},
+        }
+        self.id = self.client.submit({"jobs": {"a": job}}).id
+
+    def marks(self):
+        return [line.split() for line in self._file.read_text().splitlines()]
+
+    def starts(self):
+        return Counter(int(index) for what, index in self.marks() if what == "start")
+
+    def events(self, name):
+        return self.client.events(self.id, type=name)
+
+    def has(self, name):
+        return next(iter(self.events(name)), None)
+
+    def counts(self):
+        return self.client.show(self.id, limit=1).counts
+
+
+def test_each_job_runs_once_and_within_the_room_though_the_agent_and_the_processor_are_killed(
+    small, tmp_path
+):
+    grid = Grid(small, tmp_path, 2000)
+    for role, after in (("agent", 200), ("processor", 600)):
+        pid = small.json("status")["processes"][role]
+        until(lambda after=after: len(grid.starts()) > after, 120)
+        os.kill(pid, signal.SIGKILL)
+    assert small.client.wait(grid.id, 240).counts == {"succeeded": 2000}
+    assert grid.has("job.lined_up")
+    assert grid.starts() == Counter(range(2000))
+    assert max(accumulate(1 if what == "start" else -1 for what, _ in grid.marks())) <= SLOTS
+    assert small.json("audit")["violations"] == []
+
+
+def test_a_line_behind_a_long_job_is_given_back_and_runs_elsewhere(small, tmp_path):
+    grid = Grid(small, tmp_path, 700, f"[ $ROTA_INDEX != 300 ] || {wait_for(tmp_path / 'go')}")
+    until(lambda: grid.counts() == {"succeeded": 699, "running": 1}, 120)
+    (tmp_path / "go").touch()
+    ended = small.client.wait(grid.id, 60)
+    assert grid.has("job.left_line")
+    assert {len(job.attempts) for job in ended.jobs} == {1}
+    assert grid.starts() == Counter(range(700))
+
+
+def test_pause_and_cancel_reach_the_jobs_in_line_and_the_journal_knows_all_that_ran(small, tmp_path):
+    grid = Grid(small, tmp_path, 100_000)
+    until(lambda: grid.has("job.lined_up"))
+    small.client.pause(grid.id)
+    assert set(grid.counts()) <= {"succeeded", "paused"}
+    small.client.unpause(grid.id)
+    before = len(grid.starts())
+    until(lambda: len(grid.starts()) > before + 200)
+    small.client.cancel(grid.id)
+    assert small.client.wait(grid.id, 60).state == "cancelled"
+    started = {int(event.data["job"].rpartition(".")[2]) for event in grid.events("attempt.started")}
+    assert set(grid.starts()) <= started
+    assert set(grid.starts().values()) == {1}
+    assert small.json("audit")["violations"] == []
