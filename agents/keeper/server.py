@@ -15,11 +15,10 @@ import time
 
 from rota.agents.keeper import family, wire
 from rota.agents.keeper.exits import Exits
-from rota.agents.keeper.output import Output
-from rota.agents.keeper.spawn import spawn
+from rota.agents.keeper.spawn import SpawnFailed
 from rota.agents.keeper.task import Task
 from rota.agents.keeper.teller import Teller
-from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Started, Wrote
+from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Wrote
 
 FIRST_AGENT_SECONDS = 10.0
 KILL_SECONDS = 5.0
@@ -39,6 +38,8 @@ class Keeper:
         self._awaits_agent = True
         self._ending = False
         self._lock = threading.Lock()
+        self._starting = threading.Lock()
+        """Held from before a task exists until it is on record. Never take `_lock` while holding it."""
         self._poller = select.epoll()
 
     def run(self) -> None:
@@ -53,6 +54,7 @@ class Keeper:
             ready = self._poller.poll()
             with self._lock:
                 if self._ending:
+                    self._starting.acquire()
                     family.kill_all(self._tasks, KILL_SECONDS)
                     os._exit(0)  # with no exit recorded, they are reported lost
                 for descriptor, _ in ready:
@@ -92,18 +94,21 @@ class Keeper:
                 if not (data := agent.recv(_RECEIVE_BYTES)):
                     return
                 *lines, partial = (partial + data).split(b"\n")
+            self._teller.expect_starts()
+            for line in lines:
+                self._obey(wire.decode(line))
             with self._lock:
-                for line in lines:
-                    self._obey(wire.decode(line))
                 wait_ms = self._teller.announce()
 
     def _obey(self, request: wire.Request) -> None:
         if isinstance(request, Spawn):
             self._start(request)
-        elif isinstance(request, Signal):
-            self._signal(request)
-        else:
-            self._exits.by_mark.pop(request.mark, None)
+            return
+        with self._lock:
+            if isinstance(request, Signal):
+                self._signal(request)
+            else:
+                self._exits.by_mark.pop(request.mark, None)
 
     def _retell(self) -> None:
         for exited in self._exits.by_mark.values():
@@ -117,20 +122,20 @@ class Keeper:
         self._tell(Greeting(wire.VERSION, os.getpid()))
 
     def _start(self, request: Spawn) -> None:
-        output = None
+        """Other tasks are reaped meanwhile, so the agent can prepare the next starts while these are made."""
         try:
-            output = Output(request.log, request.head_bytes, request.tail_bytes)
-            pid = spawn(request, output.writer)
-        except Exception as failure:  # no request may take the other tasks down
-            if output:
-                output.close()
-            self._record(Exited(request.mark, request.task, time.monotonic(), error=str(failure)))
+            with self._starting:
+                task = Task.start(request)
+                self._tasks[request.mark] = self._by_pipe[task.output.reader] = task
+                self._poller.register(task.output.reader, select.EPOLLIN)
+                self._by_pid[task.started.pid] = task
+        except SpawnFailed as failure:
+            with self._lock:
+                self._record(Exited(request.mark, request.task, time.monotonic(), error=str(failure)))
             return
-        task = Task(Started(request.mark, request.task, pid, time.monotonic()), output)
-        self._tasks[request.mark] = self._by_pid[pid] = self._by_pipe[output.reader] = task
-        self._poller.register(output.reader, select.EPOLLIN)
-        if self._teller:
-            self._teller.tell_start(task.started)
+        with self._lock:
+            if self._teller and request.mark in self._tasks:
+                self._teller.tell_start(task.started)
 
     def _signal(self, request: Signal) -> None:
         task = self._tasks.get(request.mark)
@@ -150,7 +155,7 @@ class Keeper:
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):  # no child is left
             while (child := os.wait4(-1, os.WNOHANG))[0]:
-                if task := self._by_pid.pop(child[0], None):
+                if task := self._by_pid.pop(child[0], None) or self._just_started(child[0]):
                     task.reaped(*child[1:])
                     self._reaped.append(task)
         if not self._reaped:
@@ -167,6 +172,11 @@ class Keeper:
             if not task.orphaned:
                 task.orphaned = True
                 self._tell(Orphaned(task.started.mark, task.started.task))
+
+    def _just_started(self, pid: int) -> Task | None:
+        """A task can end before its start has returned."""
+        with self._starting:
+            return self._by_pid.pop(pid, None)
 
     def _finish(self, task: Task) -> None:
         started, output = task.started, task.output

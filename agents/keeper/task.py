@@ -7,7 +7,8 @@ import time
 from rota.agents.keeper import family
 from rota.agents.keeper.family import Process
 from rota.agents.keeper.output import Output
-from rota.agents.keeper.wire import Exited, Scope, Started
+from rota.agents.keeper.spawn import SpawnFailed, spawn
+from rota.agents.keeper.wire import Exited, Scope, Spawn, Started
 
 
 class Task:
@@ -19,6 +20,18 @@ class Task:
         self._code: int | None = None
         self._cpu_seconds = 0.0
         self._peak_memory_bytes = 0
+
+    @classmethod
+    def start(cls, request: Spawn) -> "Task":
+        output = None
+        try:
+            output = Output(request.log, request.head_bytes, request.tail_bytes)
+            pid = spawn(request, output.writer)
+        except Exception as failure:  # no request may take the other tasks down
+            if output:
+                output.close()
+            raise SpawnFailed(str(failure)) from None
+        return cls(Started(request.mark, request.task, pid, time.monotonic()), output)
 
     def reaped(self, status: int, usage: resource.struct_rusage) -> None:
         self._code = os.waitstatus_to_exitcode(status)

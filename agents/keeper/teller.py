@@ -24,12 +24,17 @@ class Teller:
         self._unsent = bytearray()
         self._young: dict[int, Started] = {}
         self._waiting_exits = 0
+        self._expecting = False
         self._urgent = False
         self._congested = False
 
     def tell(self, event: Event) -> None:
         self._unsent += wire.encode(event)
         self._urgent = True
+
+    def expect_starts(self) -> None:
+        """Until the next `announce`."""
+        self._expecting = True
 
     def tell_start(self, started: Started) -> None:
         self._young[started.mark] = started
@@ -45,6 +50,7 @@ class Teller:
 
     def announce(self) -> float | None:
         """Tell of the tasks that have lasted, and give the milliseconds until the next one will have."""
+        self._expecting = False
         cutoff = time.monotonic() - BRIEF_SECONDS
         for started in [started for started in self._young.values() if started.time <= cutoff]:
             self.tell(self._young.pop(started.mark))
@@ -53,7 +59,9 @@ class Teller:
 
     def flush(self) -> None:
         """Never blocks: an agent that has stopped reading must not hold up the tasks' output."""
-        may_wait = self._young and self._waiting_exits < MAX_WAITING_EXITS and not self._urgent
+        may_wait = (
+            (self._young or self._expecting) and self._waiting_exits < MAX_WAITING_EXITS and not self._urgent
+        )
         if may_wait or not self._unsent:
             return
         try:
