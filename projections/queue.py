@@ -1,15 +1,15 @@
 """The groups that have a job to place, kept so that a pass never walks the whole queue."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from sortedcontainers import SortedDict
 
 from rota.projections.experiment import Experiment, Group
 from rota.schemas.experiment import Shape
 
 
-class Lane(NamedTuple):
+class Lane(Struct, frozen=True, cache_hash=True, gc=False):
     """Jobs that only their submission tells apart: if the first cannot start, none can."""
 
     priority: int

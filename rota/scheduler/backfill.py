@@ -10,12 +10,13 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from rota.projections.account import cost
 from rota.projections.experiment import Attempt, Group
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler.fit import Room, allowed, copies, ranks_in, room_after, set_aside
+from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, room_of, set_aside
 from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
 
@@ -102,9 +103,14 @@ def stated_end(state: State, attempt: Attempt, now: float) -> float:
 
 def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> float:
     """When stated ends leave room for that many ranks on the node; infinity if they never do."""
-    attempts = [state.attempts[job] for job in node.ranks]
-    ends = [(end, attempt) for attempt in attempts if (end := stated_end(state, attempt, now)) < math.inf]
-    known = sorted(ends, key=lambda each: each[0])
+    known = []
+    for job in node.ranks:
+        attempt = state.attempts[job]
+        if (end := stated_end(state, attempt, now)) < math.inf:
+            known.append((end, attempt))
+    if not known:
+        return now if copies(room_of(node), shape) >= ranks else math.inf
+    known.sort(key=lambda each: each[0])
 
     def enough(leaving: int) -> bool:
         return copies(room_after(node, (attempt for _, attempt in known[:leaving])), shape) >= ranks
@@ -147,6 +153,7 @@ def choose_nodes(
     return sorted(nodes[: shape.ranks]) if len(nodes) >= shape.ranks else []
 
 
+@lru_cache(maxsize=REMEMBERED_ANSWERS)
 def shortfall(room: Room, shape: Shape, ranks: int) -> float:
     """The part of that many ranks' needs that is not free, from 0 to 1."""
     cpu_millis, gpu_millis = ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis

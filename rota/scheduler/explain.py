@@ -273,7 +273,7 @@ def _ahead(state: State, group: Group, place: int, now: float) -> str:
         if mine is None or not _competes(lane, mine):
             continue
         groups = state.queue.lanes[lane]
-        if lane[:3] == mine[:3]:
+        if (lane.priority, lane.user, lane.project) == (mine.priority, mine.user, mine.project):
             counts[earlier] += sum(groups[k].count("queued") for k in groups.irange(None, key, (True, False)))
         elif not passed:
             cause = higher if lane.priority > mine.priority else fairer

@@ -17,6 +17,8 @@ Device = tuple[int, str]
 Obstacle = Literal["labels", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
 
 UNLIMITED = 2**53
+REMEMBERED_ANSWERS = 4096
+"""A busy cluster passes through the same few rooms again and again."""
 
 
 class Room(Struct, frozen=True, cache_hash=True, gc=False):
@@ -105,6 +107,7 @@ def obstacle(room: Room, shape: Shape) -> Obstacle | None:
     return "memory" if room.memory_bytes < shape.memory_bytes else None
 
 
+@lru_cache(maxsize=REMEMBERED_ANSWERS)
 def copies(room: Room, shape: Shape) -> int:
     """How many ranks of this shape the room holds at once."""
     if obstacle(room, shape):
@@ -143,7 +146,8 @@ def fits_among(rooms: Iterable[tuple[str, Room]], shape: Shape) -> bool:
     return False
 
 
-def take(room: Room, shape: Shape, devices: Iterable[Device]) -> Room:
+@lru_cache(maxsize=REMEMBERED_ANSWERS)
+def take(room: Room, shape: Shape, devices: tuple[Device, ...]) -> Room:
     """What is left after one rank takes its part, or as much of its part as there is."""
     gpus = list(room.gpus)
     for device in devices:
@@ -161,12 +165,13 @@ def take(room: Room, shape: Shape, devices: Iterable[Device]) -> Room:
     )
 
 
+@lru_cache(maxsize=REMEMBERED_ANSWERS)
 def set_aside(room: Room, shape: Shape) -> Room:
     """What is left for others while one rank waits here: it keeps all that it can use of what is free."""
     devices = usable_gpus(room, shape)[: shape.gpus]
     if len(devices) < shape.gpus:
         devices = [gpu for gpu in room.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
-    return take(room, shape, devices)
+    return take(room, shape, tuple(devices))
 
 
 def _words(text: str) -> list[str]:

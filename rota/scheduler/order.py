@@ -6,11 +6,9 @@ A user's projects take turns in the same way, so a new project gains its user no
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sortedcontainers import SortedDict
 
 from rota.projections.account import cost
 from rota.projections.queue import Lane
@@ -24,9 +22,10 @@ HELD_SECONDS = 3600.0
 
 NO_NODE = ""
 
-Head = tuple[int, int]
-"""The experiment of a lane's first group, and its place in the file."""
-Turn = tuple[int, float, Head, str]
+Place = tuple[int, int, Lane, "Want"]
+"""A lane, after the experiment of its first group and that group's place in the file."""
+Turn = tuple[int, float, int, int, "_Tenant"]
+"""A tenant, after its priority negated, its share, and the first group of its first lane."""
 
 
 class Want(Struct, frozen=True, cache_hash=True, gc=False):
@@ -51,23 +50,28 @@ def _leading(amount: int) -> int:
     return amount >> dropped << dropped
 
 
-def usage(state: State, scope: str, now: float) -> float:
+def share(state: State, scope: str, user: str, project: str, now: float) -> float:
+    """The usage of the user's or the project's scope, over their weight."""
     account = state.accounts.get(scope)
     if account is None:
         return 0.0
-    return account.usage(now) + HELD_SECONDS * cost(account.cpu_millis, account.gpu_millis)
+    usage = account.usage(now) + HELD_SECONDS * cost(account.cpu_millis, account.gpu_millis)
+    return usage / weight(state, user, project)
 
 
 class _Tenant:
     """One user's lanes at one priority."""
 
+    __slots__ = ("counts", "priority", "projects", "scope", "turn", "user", "wants")
+
     def __init__(self, priority: int, user: str) -> None:
         self.priority = priority
         self.user = user
         self.scope = user_scope(user)
-        self.projects: dict[str, SortedDict[Head, tuple[Lane, Want]]] = {}
-        """In their order."""
-        self.wants: dict[Want, int] = {}
+        self.projects: dict[str, list[Place]] = {}
+        """In their order, and each sorted."""
+        self.counts: dict[Want, int] = {}
+        self.wants: set[Want] = set()
         self.turn: Turn | None = None
 
 
@@ -83,11 +87,15 @@ class Order:
         self.wants: dict[Want, int] = {}
         """How many lanes have each."""
         self.floors: dict[Want, Want] = {}
-        self._places: dict[Lane, tuple[Head, Want]] = {}
+        self._shared: dict[Want, Want] = {}
+        """Equal wants are one object, so that finding one in a set compares no fields."""
+        self._places: dict[Lane, Place] = {}
         self._tenants: dict[str, dict[int, _Tenant]] = {}
         """By user's scope and priority."""
-        self._turns: list[tuple[Turn, _Tenant]] = []
+        self._turns: list[Turn] = []
         """Sorted."""
+        self._passed = 0
+        """How many of the turns `first` has found to have none of the wants."""
         self._unranked: dict[_Tenant, None] = {}
         self._parked: dict[str, dict[Lane, None]] = {}
         for lane in self._state.queue.lanes:
@@ -100,22 +108,19 @@ class Order:
         if groups is None:
             self.remove(lane)
             return None
-        head = groups.peekitem(0)[0]
-        place = self._places.get(lane)
-        if place is not None and place[0] == head:
-            return place[1]
+        head = next(iter(groups))
+        old = self._places.get(lane)
+        if old is not None and old[:2] == head:
+            return old[3]
         tenant = self._tenant(lane)
-        if lane.project not in tenant.projects:
-            tenant.projects[lane.project] = SortedDict()
-        if place is None:
-            limited = quota(self._state, project_scope(lane.project)) is not NO_QUOTA
-            want = Want(lane.shape, lane.priority, lane.time_limit, lane.project if limited else None)
-            self._count(tenant, want, 1)
+        places = tenant.projects.setdefault(lane.project, [])
+        if old is None:
+            want = self._join(tenant, lane)
         else:
-            want = place[1]
-            del tenant.projects[lane.project][place[0]]
-        self._places[lane] = head, want
-        tenant.projects[lane.project][head] = lane, want
+            want = old[3]
+            del places[bisect_left(places, old)]
+        place = self._places[lane] = (*head, lane, want)
+        insort(places, place)
         self._unranked[tenant] = None
         return want
 
@@ -124,10 +129,11 @@ class Order:
         if place is None:
             return
         tenant = self._tenant(lane)
-        del tenant.projects[lane.project][place[0]]
-        if not tenant.projects[lane.project]:
+        places = tenant.projects[lane.project]
+        del places[bisect_left(places, place)]
+        if not places:
             del tenant.projects[lane.project]
-        self._count(tenant, place[1], -1)
+        self._leave(tenant, place[3])
         self._unranked[tenant] = None
 
     def park(self, lane: Lane, cause: str) -> None:
@@ -162,52 +168,57 @@ class Order:
             self._rank(tenant, now)
         self._unranked.clear()
 
-    def first(self, wants: dict[Want, None], after: Turn | None) -> tuple[Turn, Lane, Want] | None:
-        """The first lane with one of these wants, among users whose turn is not before `after`."""
-        keys = wants.keys()
-        for turn, tenant in islice(
-            self._turns, 0 if after is None else bisect_left(self._turns, (after,)), None
-        ):
-            if not keys.isdisjoint(tenant.wants.keys()):
-                for lanes in tenant.projects.values():
-                    for head in lanes:
-                        lane, want = lanes[head]
-                        if want in wants:
-                            return turn, lane, want
+    def rewind(self) -> None:
+        self._passed = 0
+
+    def first(self, wants: set[Want]) -> Place | None:
+        """The first lane with one of these wants. Until `rewind`, they must be among those of the call before."""
+        turns = self._turns
+        for number in range(self._passed, len(turns)):
+            tenant = turns[number][4]
+            if not wants.isdisjoint(tenant.wants):
+                self._passed = number
+                for places in tenant.projects.values():
+                    for place in places:
+                        if place[3] in wants:
+                            return place
+        self._passed = len(turns)
         return None
 
     @property
     def top_priority(self) -> int:
-        return self._turns[0][1].priority
+        return -self._turns[0][0]
 
     def lanes(self) -> Iterator[Lane]:
-        for _, tenant in self._turns:
-            for lanes in tenant.projects.values():
-                for head in lanes:
-                    yield lanes[head][0]
+        for turn in self._turns:
+            for places in turn[4].projects.values():
+                for place in places:
+                    yield place[2]
 
     def _rank(self, tenant: _Tenant, now: float) -> None:
-        scope = tenant.scope
+        scope, turns, at = tenant.scope, self._turns, self._passed
         if tenant.turn is not None:
-            del self._turns[bisect_left(self._turns, (tenant.turn,))]
+            if at == len(turns) or turns[at] is not tenant.turn:
+                at = bisect_left(turns, tenant.turn)
+            del turns[at]
+            self._passed -= at < self._passed
         if not tenant.projects:
             del self._tenants[scope][tenant.priority]
             if not self._tenants[scope]:
                 del self._tenants[scope]
             return
         if len(tenant.projects) > 1:
-            turns = {
-                project: (self._share(project_scope(project), tenant.user, project, now), next(iter(lanes)))
-                for project, lanes in tenant.projects.items()
+            shares = {
+                project: (share(self._state, project_scope(project), tenant.user, project, now), places[0])
+                for project, places in tenant.projects.items()
             }
-            tenant.projects = {name: tenant.projects[name] for name in sorted(turns, key=turns.__getitem__)}
-        project, lanes = next(iter(tenant.projects.items()))
-        share = self._share(scope, tenant.user, project, now)
-        tenant.turn = (-tenant.priority, share, next(iter(lanes)), tenant.user)
-        insort(self._turns, (tenant.turn, tenant))
-
-    def _share(self, scope: str, user: str, project: str, now: float) -> float:
-        return usage(self._state, scope, now) / weight(self._state, user, project)
+            tenant.projects = {name: tenant.projects[name] for name in sorted(shares, key=shares.__getitem__)}
+        experiment, order, lane, _ = next(iter(tenant.projects.values()))[0]
+        used = share(self._state, scope, tenant.user, lane.project, now)
+        tenant.turn = (-tenant.priority, used, experiment, order, tenant)
+        turns.insert(at := bisect_left(turns, tenant.turn), tenant.turn)
+        if at < self._passed:
+            self._passed = at
 
     def _tenant(self, lane: Lane) -> _Tenant:
         tenants = self._tenants.setdefault(user_scope(lane.user), {})
@@ -215,12 +226,22 @@ class Order:
             tenants[lane.priority] = _Tenant(lane.priority, lane.user)
         return tenants[lane.priority]
 
-    def _count(self, tenant: _Tenant, want: Want, change: int) -> None:
-        for counts in (self.wants, tenant.wants):
-            counts[want] = counts.get(want, 0) + change
-            if not counts[want]:
-                del counts[want]
+    def _join(self, tenant: _Tenant, lane: Lane) -> Want:
+        limited = quota(self._state, project_scope(lane.project)) is not NO_QUOTA
+        want = Want(lane.shape, lane.priority, lane.time_limit, lane.project if limited else None)
+        want = self._shared.setdefault(want, want)
         if want not in self.wants:
-            del self.floors[want]
-        elif want not in self.floors:
             self.floors[want] = want.floor()
+        self.wants[want] = self.wants.get(want, 0) + 1
+        tenant.counts[want] = tenant.counts.get(want, 0) + 1
+        tenant.wants.add(want)
+        return want
+
+    def _leave(self, tenant: _Tenant, want: Want) -> None:
+        tenant.counts[want] -= 1
+        if not tenant.counts[want]:
+            del tenant.counts[want]
+            tenant.wants.remove(want)
+        self.wants[want] -= 1
+        if not self.wants[want]:
+            del self.wants[want], self.floors[want], self._shared[want]

@@ -7,9 +7,8 @@ from itertools import islice
 from rota.projections.experiment import Group
 from rota.projections.queue import Lane
 from rota.projections.state import State
-from rota.scheduler import quota
 from rota.scheduler.backfill import Hold, end_of
-from rota.scheduler.order import usage
+from rota.scheduler.order import share
 from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.policy import user_scope
 
@@ -62,8 +61,7 @@ def outranks(state: State, overdue: Lane, passing: Lane, now: float) -> bool:
     if overdue.priority != passing.priority:
         return overdue.priority > passing.priority
     ours, theirs = (
-        usage(state, user_scope(lane.user), now) / quota.weight(state, lane.user, lane.project)
-        for lane in (overdue, passing)
+        share(state, user_scope(lane.user), lane.user, lane.project, now) for lane in (overdue, passing)
     )
     return ours <= SHARE_TOLERANCE * theirs
 

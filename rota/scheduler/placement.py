@@ -13,7 +13,7 @@ from rota.scheduler.quota import Headroom
 from rota.scheduler.rooms import Rooms
 from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.facts import Seat
-from rota.schemas.inventory import MAX_GPUS
+from rota.schemas.inventory import MAX_GPUS, Gpu
 
 Plan = list[tuple[str, tuple[Device, ...]]]
 """Each rank's node and GPUs."""
@@ -43,22 +43,29 @@ def seats(nodes: Mapping[str, Node], shape: Shape, chosen: Plan) -> list[Seat]:
     result = []
     for name, devices in chosen:
         indices: list[int] = []
-        if devices and name not in used:
-            used[name] = dict(nodes[name].gpu_millis)
-        for free, model in devices:
-            # The plan may have seen less than is free, where a reservation keeps part of a device.
-            _, index = min(
-                (left, gpu.index)
-                for gpu in nodes[name].inventory.gpus
-                if (left := WHOLE - used[name].get(gpu.index, 0)) >= free
-                and gpu.model == model
-                and gpu.healthy
-                and not gpu.taken
-            )
-            used[name][index] = used[name].get(index, 0) + shape.gpu_millis
-            indices.append(index)
-        result.append(Seat(name, sorted(indices)))
+        if devices:
+            node = nodes[name]
+            here = used.get(name) or used.setdefault(name, node.gpu_millis.copy())
+            for device in devices:
+                index = _index_of(device, node.inventory.gpus, here)
+                here[index] = here.get(index, 0) + shape.gpu_millis
+                indices.append(index)
+            indices.sort()
+        result.append(Seat(name, indices))
     return result
+
+
+def _index_of(device: Device, gpus: list[Gpu], used: dict[int, int]) -> int:
+    """The fullest such GPU. The plan may have seen less than is free, where a reservation keeps part of one."""
+    free, model = device
+    larger = []
+    for gpu in gpus:
+        left = WHOLE - used.get(gpu.index, 0)
+        if left >= free and gpu.model == model and gpu.healthy and not gpu.taken:
+            if left == free:
+                return gpu.index
+            larger.append((left, gpu.index))
+    return min(larger)[1]
 
 
 def _largest(

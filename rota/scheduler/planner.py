@@ -14,7 +14,7 @@ from rota.projections.state import State
 from rota.scheduler import lifecycle, placement, quota
 from rota.scheduler.backfill import Hold, end_of
 from rota.scheduler.fit import obstacle
-from rota.scheduler.order import NO_NODE, Order, Turn, Want
+from rota.scheduler.order import NO_NODE, Order, Want
 from rota.scheduler.packing import Packing
 from rota.scheduler.placement import Plan
 from rota.scheduler.protection import Protection
@@ -41,7 +41,7 @@ class Planner:
         self._policies = state.policies
         self._order = Order(state, state.now)
         self._protection = Protection(state, self._order, self._rooms, self._reservations)
-        self._open: dict[Want, None] = {}
+        self._open: set[Want] = set()
         self._due: list[Hold] = []
         """Reservations whose job may fit now."""
         self._reviewed_at = -math.inf
@@ -95,7 +95,7 @@ class Planner:
             self._may_preempt |= self._protection.could_preempt(lane)
             self._reopen(lane)
         if review or rooms or state.changed_accounts:
-            self._open = dict.fromkeys(self._order.wants)
+            self._open = set(self._order.wants)
         self._due = [
             hold
             for hold in reservations.holds
@@ -113,7 +113,7 @@ class Planner:
 
     def _reopen(self, lane: Lane) -> None:
         if (want := self._order.update(lane)) is not None:
-            self._open[want] = None
+            self._open.add(want)
 
     def _unpark(self, cause: str) -> None:
         for lane in self._order.unpark(cause):
@@ -122,32 +122,29 @@ class Planner:
     # Placing
 
     def _place_all(self, now: float) -> Iterator[Fact]:
-        state, reservations = self._state, self._reservations
-        after: Turn | None = None
+        lanes, order, reservations = self._state.queue.lanes, self._order, self._reservations
         self.more = False
+        order.rewind()
         for _ in range(MAX_STEP_DECISIONS):
             if reservations.loosened:
                 reservations.loosened = False
-                self._open, self._due, after = dict.fromkeys(self._order.wants), reservations.holds[:], None
-            self._order.rank(now)
-            found = self._order.first(self._open, after) if self._open else None
-            if self._due and (found is None or self._due[0].group.priority >= found[1].priority):
+                self._open, self._due = set(order.wants), reservations.holds[:]
+                order.rewind()
+            order.rank(now)
+            found = order.first(self._open) if self._open else None
+            if self._due and (found is None or self._due[0].group.priority >= found[2].priority):
                 yield from self._serve(self._due.pop(0), now)
             elif found is None:
                 self._open.clear()
                 return
-            elif found[1] not in state.queue.lanes:
-                self._order.remove(found[1])
+            elif (groups := lanes.get(found[2])) is None:
+                order.remove(found[2])
             else:
-                after, lane, want = found
-                yield from self._try(lane, want, now)
-                if state.policies:
-                    after = None  # with weights, a user's next project can bring their turn forward
+                yield from self._try(found[2], groups[found[:2]], found[3], now)
         self.more = True
 
-    def _try(self, lane: Lane, want: Want, now: float) -> Iterator[Fact]:
+    def _try(self, lane: Lane, group: Group, want: Want, now: float) -> Iterator[Fact]:
         state = self._state
-        group = state.queue.first(lane)
         self._placing = group.experiment
         headroom = quota.headroom(state, lane.user, lane.project)
         if self._protection.bars(lane, now):
@@ -161,7 +158,7 @@ class Planner:
             self._order.park(lane, user_scope(lane.user))
             return
         if plan is None:
-            del self._open[want]
+            self._open.remove(want)
             self._close_hopeless(now)
         elif (passed := self._protection.reserve_against(lane, plan, now)) is not None:
             # It may now come before a reservation whose room was all that it lacked.
@@ -178,7 +175,7 @@ class Planner:
             floors = list(map(self._order.floors.get, wants))
             possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(floors)}
             wants = list(compress(wants, map(possible.get, floors)))
-        self._open = {want: None for want in wants if want in self._order.wants and self._possible(want, now)}
+        self._open = {want for want in wants if want in self._order.wants and self._possible(want, now)}
 
     def _possible(self, want: Want, now: float) -> bool:
         project = want.limited_project
@@ -197,6 +194,7 @@ class Planner:
         headroom = quota.headroom(self._state, lane.user, lane.project)
         if headroom.admits(lane.shape) and (plan := placement.plan(self._rooms, lane.shape, wider, headroom)):
             yield from self._place(lane, hold.group, plan, now)
+            self._order.update(lane)  # it may have been parked
         elif lane.shape.ranks > 1:
             self._reservations.gather(hold, now)
 
@@ -204,13 +202,14 @@ class Planner:
         state = self._state
         seats = placement.seats(state.nodes, lane.shape, plan)
         yield lifecycle.place(group, group.jobs["queued"].first, seats, now)
-        for name in state.changed_nodes:
-            self._reservations.refresh(name)
+        for name, devices in plan:
+            self._reservations.seated(name, lane.shape, devices)
         state.changed_nodes.clear()
         state.changed_accounts.clear()
+        if lane in state.queue.changed_lanes or lane not in state.queue.lanes:
+            self._order.update(lane)
         state.queue.changed_lanes.clear()
         self._protection.started(group, now)
-        self._order.update(lane)
         self._order.charge(user_scope(lane.user))
         if self._reservations.holds and (hold := self._reservations.hold_of(group)):
             self._reservations.served(hold, (seat.node for seat in seats), now)

@@ -10,6 +10,7 @@ from rota.projections.state import State
 from rota.scheduler import backfill
 from rota.scheduler.backfill import Hold
 from rota.scheduler.fit import (
+    Device,
     Room,
     allowed,
     capacity_of,
@@ -19,6 +20,7 @@ from rota.scheduler.fit import (
     ranks_in,
     room_of,
     set_aside,
+    take,
 )
 from rota.scheduler.quota import headroom
 from rota.scheduler.rooms import Rooms
@@ -54,6 +56,7 @@ class Reservations:
         self._reserved_rooms: dict[str, Room] = {}
         """All that is free on each reserved node."""
         self._priorities: list[int] = []
+        self._most = FEWEST_RESERVATIONS
         self._unrecorded = True
 
     def refresh(self, name: str) -> Room | None:
@@ -75,6 +78,13 @@ class Reservations:
         else:
             self._rooms.put(name, room)
         return room
+
+    def seated(self, name: str, shape: Shape, devices: tuple[Device, ...]) -> None:
+        """Follow the placing of a rank. It is `refresh`, but on most nodes need not read the node again."""
+        if name in self._by_node or shape.ranks > 1 or shape.max_ranks:
+            self.refresh(name)
+        else:
+            self._rooms.put(name, take(self._rooms.by_node[name], shape, devices))
 
     def feasible(self, shape: Shape) -> bool:
         """Whether the ready nodes could hold it if they were empty."""
@@ -102,10 +112,7 @@ class Reservations:
         return self._by_group.get((group.experiment, group.order))
 
     def has_space(self, priority: int, *, overdue: bool) -> bool:
-        most = min(
-            MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, len(self.capacities) // NODES_FOR_EACH_RESERVATION)
-        )
-        last = most * (1 + overdue) - 1
+        last = self._most * (1 + overdue) - 1
         return len(self.holds) <= last or self.holds[last].group.priority < priority
 
     def covers(self, waiting: Shape, passing: Shape) -> bool:
@@ -249,6 +256,8 @@ class Reservations:
             del self.capacities[name]
         else:
             self.capacities[name] = capacity
+        due = len(self.capacities) // NODES_FOR_EACH_RESERVATION
+        self._most = min(MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, due))
         self._feasible.clear()
         self._covers.clear()
         self.capacity_changed = True
