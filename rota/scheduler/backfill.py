@@ -16,8 +16,8 @@ from rota.projections.account import cost
 from rota.projections.experiment import Attempt, Group
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, room_of, set_aside
-from rota.schemas.experiment import Shape
+from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, set_aside
+from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.facts import Reservation
 
 SHORTLIST_NODES = 8
@@ -104,12 +104,18 @@ def stated_end(state: State, attempt: Attempt, now: float) -> float:
 def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> float:
     """When stated ends leave room for that many ranks on the node; infinity if they never do."""
     known = []
-    for job in node.ranks:
+    spare_cpu_millis = node.inventory.cpu_millis - ranks * shape.cpu_millis
+    spare_gpu_millis = WHOLE * len(node.inventory.gpus) - ranks * shape.gpus * shape.gpu_millis
+    for job, numbers in node.ranks.items():
         attempt = state.attempts[job]
         if (end := stated_end(state, attempt, now)) < math.inf:
             known.append((end, attempt))
-    if not known:
-        return now if copies(room_of(node), shape) >= ranks else math.inf
+            continue
+        # Jobs without an end soon settle it, so the rest are seldom read.
+        spare_cpu_millis -= len(numbers) * attempt.shape.cpu_millis
+        spare_gpu_millis -= len(numbers) * attempt.shape.gpus * attempt.shape.gpu_millis
+        if (shape.cpu_millis and spare_cpu_millis < 0) or (shape.gpus and spare_gpu_millis < 0):
+            return math.inf
     known.sort(key=lambda each: each[0])
 
     def enough(leaving: int) -> bool:

@@ -40,17 +40,21 @@ class Room(Struct, frozen=True, cache_hash=True, gc=False):
 def room_of(node: Node) -> Room:
     inventory, used = node.inventory, node.gpu_millis
     gpus = [
-        (free, gpu.model)
+        (WHOLE - millis, gpu.model)
         for gpu in inventory.gpus
-        if (free := WHOLE - used.get(gpu.index, 0)) > 0 and gpu.healthy and not gpu.taken
+        if (millis := used.get(gpu.index, 0)) < WHOLE and gpu.healthy and not gpu.taken
     ]
     gpus.sort()
     containers = tuple(inventory.containers)
     for name, count in node.containers.items():
         containers = _without(containers, name, count)
-    labels = tuple(sorted(inventory.labels.items())) if inventory.labels else ()
-    return Room(
-        node.free_cpu_millis, node.free_memory_bytes, tuple(gpus), labels, inventory.docker, containers
+    return _room(
+        inventory.cpu_millis - node.cpu_millis,
+        inventory.memory_bytes - node.memory_bytes,
+        tuple(gpus),
+        tuple(sorted(inventory.labels.items())) if inventory.labels else (),
+        inventory.docker,
+        containers,
     )
 
 
@@ -58,7 +62,7 @@ def capacity_of(node: Node, *, repaired: bool = False) -> Room:
     """Its room with no job on it. `repaired` counts GPUs that are unhealthy or taken, too."""
     inventory = node.inventory
     gpus = [(WHOLE, gpu.model) for gpu in inventory.gpus if repaired or (gpu.healthy and not gpu.taken)]
-    return Room(
+    return _room(
         inventory.cpu_millis,
         inventory.memory_bytes,
         tuple(sorted(gpus)),
@@ -155,9 +159,9 @@ def take(room: Room, shape: Shape, devices: tuple[Device, ...]) -> Room:
         if device[0] > shape.gpu_millis:
             gpus.append((device[0] - shape.gpu_millis, device[1]))
             gpus.sort()
-    return Room(
-        max(0, room.cpu_millis - shape.cpu_millis),
-        max(0, room.memory_bytes - shape.memory_bytes),
+    return _room(
+        room.cpu_millis - shape.cpu_millis,
+        room.memory_bytes - shape.memory_bytes,
         tuple(gpus),
         room.labels,
         room.docker,
@@ -172,6 +176,19 @@ def set_aside(room: Room, shape: Shape) -> Room:
     if len(devices) < shape.gpus:
         devices = [gpu for gpu in room.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
     return take(room, shape, tuple(devices))
+
+
+@lru_cache(maxsize=REMEMBERED_ANSWERS)
+def _room(
+    cpu_millis: int,
+    memory_bytes: int,
+    gpus: tuple[Device, ...],
+    labels: tuple[tuple[str, str], ...],
+    docker: bool,
+    containers: tuple[str, ...],
+) -> Room:
+    """Equal rooms are mostly one object, so that finding one in a table compares no fields."""
+    return Room(max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers)
 
 
 def _words(text: str) -> list[str]:

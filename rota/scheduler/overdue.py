@@ -32,7 +32,7 @@ class Overdue:
     def started(self, now: float) -> None:
         starts = self._starts
         starts.append(now)
-        while len(starts) > max(FEWEST_STARTS, TURNOVERS * len(self._state.attempts)):
+        while len(starts) > TURNOVERS * len(self._state.attempts) and len(starts) > FEWEST_STARTS:
             self._before = starts.popleft()
 
     def review(self) -> None:

@@ -75,7 +75,7 @@ def _largest(
     wanted = shape.max_ranks or shape.ranks
     best: tuple[Shape, int, list[Offer]] | None = None
     for gpus in range(shape.gpus, min(shape.max_gpus or shape.gpus, MAX_GPUS) + 1):
-        sized = _with_gpus(shape, gpus)
+        sized = _with_gpus(shape, gpus) if shape.max_gpus else shape
         offers = _offers(rooms, sized, wider, wanted)
         ranks = min(wanted, _most_ranks(offers, sized), headroom.ranks(sized))
         if ranks < shape.ranks:

@@ -13,8 +13,7 @@ from rota.projections.queue import Lane
 from rota.projections.state import State
 from rota.scheduler import lifecycle, placement, quota
 from rota.scheduler.backfill import Hold, end_of
-from rota.scheduler.fit import obstacle
-from rota.scheduler.order import NO_NODE, Order, Want
+from rota.scheduler.order import NO_NODE, Order, Place, Want
 from rota.scheduler.packing import Packing
 from rota.scheduler.placement import Plan
 from rota.scheduler.protection import Protection
@@ -27,6 +26,8 @@ MAX_STEP_DECISIONS = 500
 FEW_WANTS = 64
 REVIEW_SECONDS = 1.0
 """How often the planner looks at what only time changes: shares, reserved starts and whom to preempt."""
+
+_Start = tuple[Lane, Group, Plan]
 
 
 class Planner:
@@ -65,7 +66,7 @@ class Planner:
         if self._may_preempt and not self.more:
             self._may_preempt = False
             yield from self._protection.preempt(now)
-            self.more = self._reservations.loosened
+            self.more = bool(self._reservations.loosened)
         self._placing = None
         yield from self._reservations.record(now)
 
@@ -96,11 +97,7 @@ class Planner:
             self._reopen(lane)
         if review or rooms or state.changed_accounts:
             self._open = set(self._order.wants)
-        self._due = [
-            hold
-            for hold in reservations.holds
-            if review or self.more or any(obstacle(room, hold.shape) is None for room in rooms)
-        ]
+        self._due = reservations.holds[:] if review or self.more else reservations.fitting(rooms)
         state.queue.changed_lanes.clear()
         state.changed_accounts.clear()
 
@@ -122,30 +119,48 @@ class Planner:
     # Placing
 
     def _place_all(self, now: float) -> Iterator[Fact]:
-        lanes, order, reservations = self._state.queue.lanes, self._order, self._reservations
+        reservations = self._reservations
         self.more = False
-        order.rewind()
+        self._order.rewind()
         for _ in range(MAX_STEP_DECISIONS):
             if reservations.loosened:
-                reservations.loosened = False
-                self._open, self._due = set(order.wants), reservations.holds[:]
-                order.rewind()
-            order.rank(now)
-            found = order.first(self._open) if self._open else None
-            if self._due and (found is None or self._due[0].group.priority >= found[2].priority):
-                yield from self._serve(self._due.pop(0), now)
-            elif found is None:
+                self._use_loosened(now)
+            self._order.rank(now)
+            place = self._order.first(self._open) if self._open else None
+            if self._due and (place is None or self._due[0].group.priority >= place[2].priority):
+                start = self._serve(self._due.pop(0), now)
+            elif place is not None:
+                start = self._try(place, now)
+            else:
                 self._open.clear()
                 return
-            elif (groups := lanes.get(found[2])) is None:
-                order.remove(found[2])
-            else:
-                yield from self._try(found[2], groups[found[:2]], found[3], now)
+            if start is not None:
+                lane, group, plan = start
+                seats = placement.seats(self._state.nodes, lane.shape, plan)
+                yield lifecycle.place(group, group.jobs["queued"].first, seats, now)
+                self._placed(lane, group, plan, now)
         self.more = True
 
-    def _try(self, lane: Lane, group: Group, want: Want, now: float) -> Iterator[Fact]:
+    def _use_loosened(self, now: float) -> None:
+        reservations = self._reservations
+        rooms = [room for name in reservations.loosened if (room := reservations.free_on(name))]
+        reservations.loosened.clear()
+        # Under a quota, what a reserved job lacked may not have been room.
+        due = reservations.holds if self._state.policies else self._due + reservations.fitting(rooms)
+        self._due = [hold for hold in reservations.holds if hold in due]
+        before, self._open = self._open, set(self._order.wants)
+        self._close_hopeless(now)
+        if not self._open <= before:
+            self._order.rewind()
+
+    def _try(self, place: Place, now: float) -> _Start | None:
         state = self._state
-        self._placing = group.experiment
+        experiment, order, lane, want = place
+        groups = state.queue.lanes.get(lane)
+        if groups is None:
+            self._order.remove(lane)
+            return None
+        self._placing = experiment
         headroom = quota.headroom(state, lane.user, lane.project)
         if self._protection.bars(lane, now):
             plan = None
@@ -156,17 +171,18 @@ class Planner:
             plan = None
         else:
             self._order.park(lane, user_scope(lane.user))
-            return
+            return None
         if plan is None:
             self._open.remove(want)
             self._close_hopeless(now)
-        elif (passed := self._protection.reserve_against(lane, plan, now)) is not None:
+            return None
+        if (passed := self._protection.reserve_against(lane, plan, now)) is not None:
             # It may now come before a reservation whose room was all that it lacked.
             self._due = [
                 hold for hold in self._reservations.holds if hold.group is passed or hold in self._due
             ]
-        else:
-            yield from self._place(lane, group, plan, now)
+            return None
+        return lane, groups[experiment, order], plan
 
     def _close_hopeless(self, now: float) -> None:
         wants = list(self._open)
@@ -184,32 +200,32 @@ class Planner:
         wider = self._reservations.wider(want.priority, end_of(want.time_limit, now))
         return placement.can_place(self._rooms, want.shape, wider)
 
-    def _serve(self, hold: Hold, now: float) -> Iterator[Fact]:
+    def _serve(self, hold: Hold, now: float) -> _Start | None:
         """A reserved job goes before the others of its priority, wherever it fits."""
         lane = self._state.queue.lane_of(hold.group)
         if lane is None or not hold.nodes:
-            return
+            return None
         self._placing = hold.group.experiment
         wider = self._reservations.wider(lane.priority, end_of(lane.time_limit, now), hold.group)
         headroom = quota.headroom(self._state, lane.user, lane.project)
         if headroom.admits(lane.shape) and (plan := placement.plan(self._rooms, lane.shape, wider, headroom)):
-            yield from self._place(lane, hold.group, plan, now)
             self._order.update(lane)  # it may have been parked
-        elif lane.shape.ranks > 1:
+            return lane, hold.group, plan
+        if lane.shape.ranks > 1:
             self._reservations.gather(hold, now)
+        return None
 
-    def _place(self, lane: Lane, group: Group, plan: Plan, now: float) -> Iterator[Fact]:
-        state = self._state
-        seats = placement.seats(state.nodes, lane.shape, plan)
-        yield lifecycle.place(group, group.jobs["queued"].first, seats, now)
+    def _placed(self, lane: Lane, group: Group, plan: Plan, now: float) -> None:
+        """Follow the fact's effects, which are known, without looking for what changed."""
+        state, reservations = self._state, self._reservations
         for name, devices in plan:
-            self._reservations.seated(name, lane.shape, devices)
+            reservations.seated(name, lane.shape, devices)
+        if "queued" not in group.jobs or group.spec.max_parallel is not None:
+            self._order.update(lane)
+        self._order.charge(user_scope(lane.user))
+        self._protection.started(group, now)
         state.changed_nodes.clear()
         state.changed_accounts.clear()
-        if lane in state.queue.changed_lanes or lane not in state.queue.lanes:
-            self._order.update(lane)
         state.queue.changed_lanes.clear()
-        self._protection.started(group, now)
-        self._order.charge(user_scope(lane.user))
-        if self._reservations.holds and (hold := self._reservations.hold_of(group)):
-            self._reservations.served(hold, (seat.node for seat in seats), now)
+        if reservations.holds and (hold := reservations.hold_of(group)):
+            reservations.served(hold, (name for name, _ in plan), now)

@@ -109,7 +109,7 @@ class Protection:
             for victim in eviction.needed():
                 yield from lifecycle.stop(state, victim, Ending("preempted", None, message), now)
             if reservations.set(group, sorted(eviction.nodes), now):
-                reservations.loosened = True
+                reservations.loosen(eviction.nodes)
         self.preempting = None
 
     def _find_room(self, group: Group, jobs: int, now: float) -> Eviction:

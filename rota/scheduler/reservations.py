@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from rota.projections.experiment import Group
@@ -46,8 +46,8 @@ class Reservations:
         self.capacities: dict[str, Room] = {}
         """Of the ready nodes."""
         self.capacity_changed = False
-        self.loosened = False
-        """Room may have been given back. The planner resets this flag and the one before."""
+        self.loosened: dict[str, None] = {}
+        """Nodes where room may have been given back. The planner resets this and the flag before."""
         self._inventories: dict[str, Inventory] = {}
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
@@ -187,9 +187,23 @@ class Reservations:
         before, hold.nodes = hold.nodes, nodes
         if before != nodes:
             hold.start = backfill.start_of(self._state, hold.shape, nodes, now)
-            self.loosened |= bool(before)
+            if before:
+                self.loosen(before + nodes)
             self.reindex(before + nodes)
         return before != nodes
+
+    def loosen(self, names: list[str]) -> None:
+        self.loosened |= dict.fromkeys(names)
+
+    def fitting(self, rooms: Collection[Room]) -> list[Hold]:
+        """The reservations that have a rank which fits in one of these rooms."""
+        shapes = {hold.shape for hold in self.holds}
+        shapes = {shape for shape in shapes for room in rooms if copies(room, shape)}
+        return [hold for hold in self.holds if hold.shape in shapes]
+
+    def free_on(self, name: str) -> Room | None:
+        """Reserved or not."""
+        return self._reserved_rooms.get(name) or self._rooms.by_node.get(name)
 
     def served(self, hold: Hold, used: Iterable[str], now: float) -> None:
         """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
@@ -204,8 +218,8 @@ class Reservations:
     def prune(self, now: float, *, thorough: bool) -> None:
         """End the reservations whose job has left the queue, or could not use them."""
         if self._priorities != [hold.group.priority for hold in self.holds]:
-            self.reindex([name for hold in self.holds for name in hold.nodes])
-            self.loosened = True
+            self.reindex(names := [name for hold in self.holds for name in hold.nodes])
+            self.loosen(names)
         for hold in list(self.holds):
             if self._state.queue.lane_of(hold.group) is None or (
                 thorough and not self._valid(hold.group, hold.nodes)
@@ -219,7 +233,8 @@ class Reservations:
         for hold in self.holds:
             start = backfill.start_of(self._state, hold.shape, hold.nodes, now)
             if start is not None and (hold.start is None or start < hold.start - START_PRECISION_SECONDS):
-                hold.start, self.loosened = start, True
+                hold.start = start
+                self.loosen(hold.nodes)
         self.reindex([])
 
     def reindex(self, names: list[str]) -> None:
