@@ -17,7 +17,7 @@ from rota.projections.experiment import Attempt, Group
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, set_aside
-from rota.schemas.experiment import WHOLE, Shape
+from rota.schemas.experiment import WHOLE, GroupSpec, Shape
 from rota.schemas.facts import Reservation
 
 SHORTLIST_NODES = 8
@@ -45,6 +45,10 @@ class Hold:
         """Among reservations."""
         group = self.group
         return -group.priority, group.queued_at, group.experiment, group.order
+
+    def is_like(self, other: "Hold") -> bool:
+        ours, theirs = self.group.spec, other.group.spec
+        return ours.shape == theirs.shape and ours.launch.time_limit == theirs.launch.time_limit
 
     def binds(self, priority: int, ends_by: float) -> bool:
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)
@@ -88,12 +92,16 @@ def left_by(holds: Iterable[Hold], name: str, room: Room) -> Room:
     return room
 
 
+def is_timed(spec: GroupSpec) -> bool:
+    return spec.estimate is not None or spec.launch.time_limit is not None
+
+
 def stated_end(state: State, attempt: Attempt, now: float) -> float:
     """When its estimate or its time limit says that it will be over."""
     spec = state.group_of(attempt).spec
     if attempt.stopping is not None:
         return now
-    if attempt.paused_at is not None or (spec.estimate is None and spec.launch.time_limit is None):
+    if attempt.paused_at is not None or not is_timed(spec):
         return math.inf
     began = (now if attempt.started_at is None else attempt.started_at) + attempt.paused_seconds
     limit = max(now, end_of(spec.launch.time_limit, began))
@@ -141,20 +149,20 @@ def start_of(state: State, shape: Shape, nodes: list[str], now: float) -> float 
 
 
 def choose_nodes(
-    state: State, shape: Shape, nearest: Iterable[str], capacities: Mapping[str, Room], now: float
+    state: State, shape: Shape, nearest: Iterable[str], capacities: Mapping[str, Room], spare: int, now: float
 ) -> list[str]:
-    """Of nodes in order of how nearly they fit, those that should be free soonest, one for each rank."""
-    ranks_by_capacity: dict[Room, int] = {}
+    """Of nodes in order of how nearly they fit, those that should be free soonest, one for each rank.
+
+    It compares `spare` more nodes than the job has ranks.
+    """
     shortlist: list[tuple[str, int]] = []
     for name in nearest:
-        capacity = capacities[name]
-        if (ranks := ranks_by_capacity.get(capacity)) is None:
-            ranks = ranks_by_capacity[capacity] = min(shape.ranks, ranks_in(capacity, shape))
-        if ranks and allowed(name, shape):
-            shortlist.append((name, ranks))
-            if len(shortlist) == shape.ranks + SHORTLIST_NODES:
+        if allowed(name, shape) and (ranks := ranks_in(capacities[name], shape)):
+            shortlist.append((name, min(ranks, shape.ranks)))
+            if len(shortlist) == shape.ranks + spare:
                 break
-    shortlist.sort(key=lambda each: free_at(state, state.nodes[each[0]], shape, each[1], now))
+    if spare:
+        shortlist.sort(key=lambda each: free_at(state, state.nodes[each[0]], shape, each[1], now))
     nodes = [name for name, ranks in shortlist for _ in range(ranks)]
     return sorted(nodes[: shape.ranks]) if len(nodes) >= shape.ranks else []
 

@@ -213,6 +213,9 @@ class Planner:
             return lane, hold.group, plan
         if lane.shape.ranks > 1:
             self._reservations.gather(hold, now)
+        if headroom is quota.NO_QUOTA:
+            # A later reservation may use no more than this one, so a like job would fare no better.
+            self._due = [later for later in self._due if not later.is_like(hold)]
         return None
 
     def _placed(self, lane: Lane, group: Group, plan: Plan, now: float) -> None:

@@ -8,7 +8,7 @@ from rota.projections.experiment import Ending, Group
 from rota.projections.queue import Lane
 from rota.projections.state import State
 from rota.scheduler import lifecycle, overdue, placement, quota
-from rota.scheduler.backfill import binding
+from rota.scheduler.backfill import binding, is_timed
 from rota.scheduler.order import NO_NODE, Order
 from rota.scheduler.placement import Plan
 from rota.scheduler.preemption import Eviction
@@ -32,24 +32,23 @@ class Protection:
         self._rooms = rooms
         self._reservations = reservations
         self._overdue = overdue.Overdue(state)
-        self._preemptible = {
-            (attempt.experiment, attempt.group): group
-            for attempt in state.attempts.values()
-            if (group := state.group_of(attempt)).spec.preemptible
-        }
+        self._preemptible: dict[tuple[int, str], Group] = {}
+        self._timed: dict[tuple[int, str], Group] = {}
+        """Like the one before, groups with a job under way. Each stays until the review after its last."""
         self._lowest = math.inf
-        """The lowest priority among them."""
+        """The lowest priority among the preemptible."""
+        for attempt in state.attempts.values():
+            self._note(state.group_of(attempt))
 
     def started(self, group: Group, now: float) -> None:
         self._overdue.started(now)
-        if group.spec.preemptible:
-            self._preemptible[group.experiment, group.name] = group
-            self._lowest = min(self._lowest, group.priority)
+        self._note(group)
 
     def review(self) -> None:
         self._overdue.review()
         self._mark_overdue()
         self._preemptible = {key: group for key, group in self._preemptible.items() if "placed" in group.jobs}
+        self._timed = {key: group for key, group in self._timed.items() if "placed" in group.jobs}
         self._lowest = min((group.priority for group in self._preemptible.values()), default=math.inf)
 
     def could_preempt(self, lane: Lane) -> bool:
@@ -75,7 +74,7 @@ class Protection:
                 reservations.hold_of(group) is None
                 and any(reservations.hinders(lane.shape, name, waiting.shape) for name, _ in plan)
                 and not placement.can_place(self._rooms, waiting.shape, {})
-                and reservations.reserve(group, now)
+                and reservations.reserve(group, now, timed=bool(self._timed))
             ):
                 self._mark_overdue()
                 return group
@@ -111,6 +110,13 @@ class Protection:
             if reservations.set(group, sorted(eviction.nodes), now):
                 reservations.loosen(eviction.nodes)
         self.preempting = None
+
+    def _note(self, group: Group) -> None:
+        if is_timed(group.spec):
+            self._timed[group.experiment, group.name] = group
+        if group.spec.preemptible:
+            self._preemptible[group.experiment, group.name] = group
+            self._lowest = min(self._lowest, group.priority)
 
     def _find_room(self, group: Group, jobs: int, now: float) -> Eviction:
         reservations = self._reservations

@@ -129,12 +129,14 @@ class Reservations:
             room = set_aside(room, waiting)
         return ranks > 0 and obstacle(room, passing) is not None
 
-    def reserve(self, group: Group, now: float) -> bool:
+    def reserve(self, group: Group, now: float, *, timed: bool) -> bool:
+        """Unless some job under way is `timed`, nothing tells nodes apart but how nearly they fit."""
         rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
         shape = group.spec.shape
         rooms = sorted(self._rooms.nodes, key=lambda room: backfill.shortfall(room, shape, shape.ranks))
         nearest = (name for room in rooms for name in self._rooms.nodes[room] if name not in rivals)
-        nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, now)
+        spare = backfill.SHORTLIST_NODES if timed else 0
+        nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, spare, now)
         if nodes:
             self.set(group, nodes, now)
         return bool(nodes)
