@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from rota.projections.experiment import Group
@@ -10,6 +10,7 @@ from rota.projections.state import State
 from rota.scheduler import backfill
 from rota.scheduler.backfill import Hold
 from rota.scheduler.fit import (
+    Device,
     Room,
     allowed,
     capacity_of,
@@ -19,6 +20,7 @@ from rota.scheduler.fit import (
     ranks_in,
     room_of,
     set_aside,
+    take,
 )
 from rota.scheduler.quota import headroom
 from rota.scheduler.rooms import Rooms
@@ -44,8 +46,8 @@ class Reservations:
         self.capacities: dict[str, Room] = {}
         """Of the ready nodes."""
         self.capacity_changed = False
-        self.loosened = False
-        """Room may have been given back. The planner resets this flag and the one before."""
+        self.loosened: dict[str, None] = {}
+        """Nodes where room may have been given back. The planner resets this and the flag before."""
         self._inventories: dict[str, Inventory] = {}
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
@@ -54,6 +56,7 @@ class Reservations:
         self._reserved_rooms: dict[str, Room] = {}
         """All that is free on each reserved node."""
         self._priorities: list[int] = []
+        self._most = FEWEST_RESERVATIONS
         self._unrecorded = True
 
     def refresh(self, name: str) -> Room | None:
@@ -75,6 +78,13 @@ class Reservations:
         else:
             self._rooms.put(name, room)
         return room
+
+    def seated(self, name: str, shape: Shape, devices: tuple[Device, ...]) -> None:
+        """Follow the placing of a rank. It is `refresh`, but on most nodes need not read the node again."""
+        if name in self._by_node or shape.ranks > 1 or shape.max_ranks:
+            self.refresh(name)
+        else:
+            self._rooms.put(name, take(self._rooms.by_node[name], shape, devices))
 
     def feasible(self, shape: Shape) -> bool:
         """Whether the ready nodes could hold it if they were empty."""
@@ -102,10 +112,7 @@ class Reservations:
         return self._by_group.get((group.experiment, group.order))
 
     def has_space(self, priority: int, *, overdue: bool) -> bool:
-        most = min(
-            MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, len(self.capacities) // NODES_FOR_EACH_RESERVATION)
-        )
-        last = most * (1 + overdue) - 1
+        last = self._most * (1 + overdue) - 1
         return len(self.holds) <= last or self.holds[last].group.priority < priority
 
     def covers(self, waiting: Shape, passing: Shape) -> bool:
@@ -122,12 +129,14 @@ class Reservations:
             room = set_aside(room, waiting)
         return ranks > 0 and obstacle(room, passing) is not None
 
-    def reserve(self, group: Group, now: float) -> bool:
+    def reserve(self, group: Group, now: float, *, timed: bool) -> bool:
+        """Unless some job under way is `timed`, nothing tells nodes apart but how nearly they fit."""
         rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
         shape = group.spec.shape
         rooms = sorted(self._rooms.nodes, key=lambda room: backfill.shortfall(room, shape, shape.ranks))
         nearest = (name for room in rooms for name in self._rooms.nodes[room] if name not in rivals)
-        nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, now)
+        spare = backfill.SHORTLIST_NODES if timed else 0
+        nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, spare, now)
         if nodes:
             self.set(group, nodes, now)
         return bool(nodes)
@@ -180,9 +189,23 @@ class Reservations:
         before, hold.nodes = hold.nodes, nodes
         if before != nodes:
             hold.start = backfill.start_of(self._state, hold.shape, nodes, now)
-            self.loosened |= bool(before)
+            if before:
+                self.loosen(before + nodes)
             self.reindex(before + nodes)
         return before != nodes
+
+    def loosen(self, names: list[str]) -> None:
+        self.loosened |= dict.fromkeys(names)
+
+    def fitting(self, rooms: Collection[Room]) -> list[Hold]:
+        """The reservations that have a rank which fits in one of these rooms."""
+        shapes = {hold.shape for hold in self.holds}
+        shapes = {shape for shape in shapes for room in rooms if copies(room, shape)}
+        return [hold for hold in self.holds if hold.shape in shapes]
+
+    def free_on(self, name: str) -> Room | None:
+        """Reserved or not."""
+        return self._reserved_rooms.get(name) or self._rooms.by_node.get(name)
 
     def served(self, hold: Hold, used: Iterable[str], now: float) -> None:
         """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
@@ -197,8 +220,8 @@ class Reservations:
     def prune(self, now: float, *, thorough: bool) -> None:
         """End the reservations whose job has left the queue, or could not use them."""
         if self._priorities != [hold.group.priority for hold in self.holds]:
-            self.reindex([name for hold in self.holds for name in hold.nodes])
-            self.loosened = True
+            self.reindex(names := [name for hold in self.holds for name in hold.nodes])
+            self.loosen(names)
         for hold in list(self.holds):
             if self._state.queue.lane_of(hold.group) is None or (
                 thorough and not self._valid(hold.group, hold.nodes)
@@ -212,7 +235,8 @@ class Reservations:
         for hold in self.holds:
             start = backfill.start_of(self._state, hold.shape, hold.nodes, now)
             if start is not None and (hold.start is None or start < hold.start - START_PRECISION_SECONDS):
-                hold.start, self.loosened = start, True
+                hold.start = start
+                self.loosen(hold.nodes)
         self.reindex([])
 
     def reindex(self, names: list[str]) -> None:
@@ -249,6 +273,8 @@ class Reservations:
             del self.capacities[name]
         else:
             self.capacities[name] = capacity
+        due = len(self.capacities) // NODES_FOR_EACH_RESERVATION
+        self._most = min(MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, due))
         self._feasible.clear()
         self._covers.clear()
         self.capacity_changed = True
