@@ -3,19 +3,20 @@
 import hashlib
 import zlib
 from collections import defaultdict, deque
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from rota.api.stores.database import open_database
+from rota.api.stores.database import open_database, put_rows
 from rota.api.stores.history import SCHEMA, VERSION, HistoryStore, words_of
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
-from rota.api.stores.usage import add_block
+from rota.api.stores.usage import add_block, holding
 from rota.projections import snapshot, views
 from rota.projections.archive import archive
 from rota.projections.experiment import Experiment
-from rota.projections.history import Finished, History
+from rota.projections.history import AttemptRecord, Finished, History
 from rota.projections.journal import Acceptor
 from rota.projections.state import State
 from rota.schemas import codec, facts
@@ -43,6 +44,10 @@ def replay(state: State, history: History, store: HistoryStore, until: int) -> N
         if not (run := page.facts[state.position + 1 - page.first : until + 1 - page.first]):
             return
         history.advance(state, run, Finished())  # what finishes is stored already
+
+
+def _attempt_row(position: int, record: AttemptRecord) -> tuple[object, ...]:
+    return record.experiment, record.group, record.index, position, _encode(record)
 
 
 class Recorder:
@@ -113,11 +118,8 @@ class Recorder:
             self._open = OpenPage(self.state.position + 1)
 
     def _note(self, finished: Finished) -> None:
-        self._rows["holdings"] += finished.holdings
-        self._rows["attempts"] += [
-            (record.experiment, record.group, record.index, position, _encode(record))
-            for position, record in finished.attempts
-        ]
+        self._rows["holdings"] += starmap(holding, finished.ranks)
+        self._rows["attempts"] += starmap(_attempt_row, finished.attempts)
         for position, verdict in finished.verdicts:
             for start, stop in verdict.indices:
                 self._add(
@@ -204,10 +206,7 @@ class Recorder:
         self._rows["place"] = [(1, self.state.position, codec.encode(self.acceptor), self.digest)]
         with self._store.db as db:
             for table, rows in self._rows.items():
-                if rows:
-                    db.executemany(
-                        f"INSERT OR REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows
-                    )
+                put_rows(db, table, rows)
             if self._rows["holdings"]:
                 add_block(db, self._written[0])
         self._rows, self._outcomes, self._owners = defaultdict(list), {}, {}

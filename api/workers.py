@@ -4,6 +4,7 @@ One is started when needed and ends when idle, or as soon as its gateway has gon
 """
 
 import asyncio
+import gc
 import pickle
 import signal
 import struct
@@ -102,6 +103,7 @@ def serve() -> None:
     """A worker's whole life."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    gc.set_threshold(20_000, 20, 100)  # a replay makes many objects, and no cycles
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     while header := requests.read(_LENGTH.size):
         function, args, kwargs = pickle.loads(requests.read(*_LENGTH.unpack(header)))

@@ -1,10 +1,12 @@
 """What a user or a project holds now, and has held lately. Quotas and fair share read this."""
 
 import math
+from functools import lru_cache
 
 from msgspec import Struct
 
 from rota.schemas.experiment import WHOLE
+from rota.schemas.policy import project_scope, user_scope
 
 HALF_LIFE_SECONDS = 24 * 3600.0
 CPUS_PER_GPU = 16
@@ -16,6 +18,12 @@ _DECAY = math.log(2) / HALF_LIFE_SECONDS
 def cost(cpu_millis: int, gpu_millis: int) -> float:
     """In CPUs."""
     return (cpu_millis + CPUS_PER_GPU * gpu_millis) / WHOLE
+
+
+@lru_cache(maxsize=16_384)
+def scopes(user: str, project: str) -> tuple[str, str]:
+    """Of the two accounts that an experiment is charged to."""
+    return user_scope(user), project_scope(project)
 
 
 class Account(Struct, gc=False):

@@ -1,7 +1,5 @@
 """Experiments enter the live state from a submission or an archive, and leave it as an archive."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from rota.projections.experiment import Experiment, Group, Phase, shown_as
@@ -82,8 +80,9 @@ def recall(kept: Archive) -> Experiment:
 
 
 def _count(groups: dict[str, Group]) -> dict[JobState, int]:
-    counts: Counter[JobState] = Counter()
+    counts: dict[JobState, int] = {}
     for group in groups.values():
         for phase, members in group.jobs.items():
-            counts[shown_as(phase)] += members.size
-    return dict(counts)
+            shown = shown_as(phase)
+            counts[shown] = counts.get(shown, 0) + members.size
+    return counts

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -62,27 +62,12 @@ class AttemptRecord(Struct, array_like=True, gc=False):
         return {name: value for rank in reversed(self.ranks) for name, value in (rank.metrics or {}).items()}
 
 
-class Holding(NamedTuple):
-    """What one rank held, and really used, in seconds of a CPU or a GPU."""
-
-    position: int
-    ended_at: float
-    seconds: float
-    experiment: int
-    node: str
-    rank: int
-    cpu_seconds: float
-    gpu_seconds: float
-    cpu_seconds_used: float | None
-    gpu_seconds_used: float | None
-
-
 class Finished:
     """What has left `History` and is not yet stored. Most of it comes with its position."""
 
     def __init__(self) -> None:
         self.attempts: list[tuple[int, AttemptRecord]] = []
-        self.holdings: list[Holding] = []
+        self.ranks: list[tuple[int, facts.RankEnded]] = []
         self.verdicts: list[tuple[int, facts.JobEnded]] = []
         """Ends of jobs that come with an explanation, such as a skip."""
         self.experiments: list[tuple[int, Experiment]] = []
@@ -103,14 +88,20 @@ class History(Struct):
     def advance(self, state: State, run: Iterable[facts.Fact], finished: Finished) -> None:
         """Apply facts to `state`, and fold them here."""
         for fact in run:
-            if type(fact) is facts.ExperimentArchived and (leaving := state.experiments.get(fact.experiment)):
-                finished.experiments.append((state.position + 1, leaving))
+            kind = type(fact)
+            if kind is facts.ExperimentArchived:
+                _archiving(state, fact, finished)
             apply(state, fact)
-            if fold := _FOLDS.get(type(fact)):
-                fold(self, state, fact, finished)
+            if kind in _FOLDS:
+                _FOLDS[kind](self, state, fact, finished)
 
     def timeline_at(self, position: int) -> str:
         return next((name for first, name in reversed(self.timelines) if first <= position), "")
+
+
+def _archiving(state: State, fact: Any, finished: Finished) -> None:
+    if leaving := state.experiments.get(fact.experiment):
+        finished.experiments.append((state.position + 1, leaving))
 
 
 def _timeline_started(history: History, state: State, fact: facts.TimelineStarted, _: Finished) -> None:
@@ -169,21 +160,7 @@ def _rank_ended(history: History, state: State, fact: facts.RankEnded, finished:
     rank = history.open[fact.job].ranks[fact.rank]
     rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
     rank.usage, rank.metrics = fact.usage, fact.metrics or None
-    seconds = fact.held_seconds
-    finished.holdings.append(
-        Holding(
-            state.position,
-            fact.at,
-            seconds,
-            fact.experiment,
-            fact.node,
-            fact.rank,
-            seconds * fact.cpu_millis / 1000,
-            seconds * fact.gpu_millis / 1000,
-            fact.usage.cpu_seconds,
-            fact.usage.gpu_seconds,
-        )
-    )
+    finished.ranks.append((state.position, fact))
 
 
 def _ended(history: History, state: State, fact: facts.AttemptEnded, finished: Finished) -> None:

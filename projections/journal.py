@@ -8,6 +8,9 @@ from rota.schemas import codec
 from rota.schemas.facts import Fact
 from rota.schemas.journal import Batch, Claim, Record
 
+_decode_record = codec.decoder(cast(type[Record], Record))
+_decode_facts = codec.decoder(list[Fact])
+
 
 class DamagedJournal(Exception):
     """History cannot be read whole. A reader stops: skipping would give it a past of its own."""
@@ -47,7 +50,7 @@ class Acceptor(Struct):
     def _decode(self, value: bytes | None) -> Record | None:
         """None for a stray record. One that says it is Rota's and cannot be read stops the reader."""
         try:
-            return codec.decode(value or b"", cast(type[Record], Record))
+            return _decode_record(value or b"")
         except codec.Malformed as error:
             if value and value.startswith((b'{"type":"batch', b'{"type":"claim')):
                 raise self._unreadable(error) from None
@@ -70,7 +73,7 @@ class Acceptor(Struct):
             return []
         text, self.parts = "".join(self.parts), []
         try:
-            return codec.decode(text, list[Fact])
+            return _decode_facts(text)
         except codec.Malformed as error:
             raise self._unreadable(error) from None
 

@@ -16,7 +16,7 @@ class Drain(Struct):
     done: bool = False
 
 
-class Node(Struct):
+class Node(Struct, gc=False):
     name: str
     incarnation: str
     session: str

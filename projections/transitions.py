@@ -1,4 +1,4 @@
-"""The legal moves of a job, and the one function that makes them."""
+"""The legal moves of a job, and the functions that make them."""
 
 from rota.projections.experiment import Experiment, Group, Phase, shown_as
 from rota.projections.state import BrokenInvariant, State
@@ -10,13 +10,20 @@ SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "queued": ("blocked", "deferred", "placed"),
     "deferred": ("placed",),
     "paused": ("blocked", "queued", "deferred", "placed"),
-    "placed": ("queued",),
     "succeeded": ("placed",),
     "failed": ("placed",),
     "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
     "skipped": ("blocked", "queued", "deferred", "paused"),
 }
-"""For each phase, those that a job may come from."""
+"""For each phase, those that a job may come from. Only `place` leads to `placed`."""
+
+
+def place(state: State, experiment: Experiment, group: Group, index: int) -> None:
+    """Move a queued job to `placed`, where it counts as starting."""
+    if not _shift(group.jobs, "queued", "placed", index, index + 1):
+        raise BrokenInvariant(f"{group.ref(index)} cannot become placed")
+    recount(experiment, "queued", "starting")
+    state.queue.update(experiment, group)
 
 
 def move(state: State, experiment: Experiment, group: Group, ranges: Ranges, target: Phase) -> None:
@@ -39,34 +46,37 @@ def _move_run(
     state: State, experiment: Experiment, group: Group, start: int, stop: int, target: Phase
 ) -> int:
     """Move the jobs from `start` on that share its phase. Returns the index after them."""
-    jobs = group.jobs
     for source in SOURCES[target]:
-        members = jobs.get(source)
-        if members is not None and start in members:
+        if moved := _shift(group.jobs, source, target, start, stop):
             break
     else:
         raise BrokenInvariant(f"{group.ref(start)} cannot become {target}")
-    if stop - start > 1:
-        stop = min(stop, members.run_end(start))
     if source == "placed" and group.ref(start) in state.attempts:
         raise BrokenInvariant(f"{group.ref(start)} cannot become {target} while its attempt is under way")
     if source == "deferred":
-        for index in range(start, stop):
+        for index in range(start, start + moved):
             state.timers.remove((group.deferred_until.pop(index), group.experiment, group.name, index))
 
-    members.remove(start, stop)
+    recount(experiment, shown_as(source), shown_as(target), moved)
+    if target in JOB_OUTCOMES:
+        _change_unfinished(experiment, group, -moved)
+    elif source in JOB_OUTCOMES:
+        _change_unfinished(experiment, group, moved)
+    return start + moved
+
+
+def _shift(jobs: dict[Phase, Indices], source: Phase, target: Phase, start: int, stop: int) -> int:
+    """Pass the run that begins at `start` from one set to another. Returns its length, which may be 0."""
+    members = jobs.get(source)
+    if members is None or not (moved := members.take(start, stop)):
+        return 0
     if not members.size:
         del jobs[source]
-    if target not in jobs:
-        jobs[target] = Indices()
-    jobs[target].add(start, stop)
-
-    recount(experiment, shown_as(source), shown_as(target), stop - start)
-    if target in JOB_OUTCOMES:
-        _change_unfinished(experiment, group, start - stop)
-    elif source in JOB_OUTCOMES:
-        _change_unfinished(experiment, group, stop - start)
-    return stop
+    if target in jobs:
+        jobs[target].add(start, start + moved)
+    else:
+        jobs[target] = Indices([start, start + moved], moved)
+    return moved
 
 
 def _change_unfinished(experiment: Experiment, group: Group, change: int) -> None:

@@ -1,5 +1,6 @@
 """The one place where structs become JSON bytes and back."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,3 +39,16 @@ def parse(data: bytes | str) -> Any:
 
 def decode(data: bytes | str, kind: type[T]) -> T:
     return from_document(parse(data), kind)
+
+
+def decoder(kind: type[T]) -> Callable[[bytes | str], T]:
+    """Quicker than `decode`, for what Rota wrote itself: it lets an integer past 64 bits through."""
+    typed = msgspec.json.Decoder(kind).decode
+
+    def read(data: bytes | str) -> T:
+        try:
+            return typed(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Malformed(str(error)) from None
+
+    return read

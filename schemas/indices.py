@@ -32,10 +32,6 @@ class Indices(Struct, array_like=True, gc=False):
     def first(self) -> int:
         return self.bounds[0]
 
-    def run_end(self, index: int) -> int:
-        """The first index after this member that is not one."""
-        return self.bounds[bisect_right(self.bounds, index)]
-
     def ranges(self) -> Ranges:
         return list(zip(self.bounds[::2], self.bounds[1::2], strict=True))
 
@@ -47,26 +43,33 @@ class Indices(Struct, array_like=True, gc=False):
 
     def add(self, start: int, stop: int) -> None:
         """Add a range, none of which may be a member."""
-        self._flip(start, stop, members=False)
-        self.size += stop - start
-
-    def remove(self, start: int, stop: int) -> None:
-        """Remove a range, all of which must be members."""
-        self._flip(start, stop, members=True)
-        self.size -= stop - start
-
-    def _flip(self, start: int, stop: int, members: bool) -> None:
         bounds = self.bounds
         at = bisect_right(bounds, start)
-        if at % 2 != members or stop <= start or (at < len(bounds) and bounds[at] < stop):
-            raise ValueError(
-                f"jobs {start} to {stop - 1} are {'not all' if members else 'already'} in the set"
-            )
-        if at < len(bounds) and bounds[at] == stop:
-            del bounds[at]
+        following = bounds[at] if at < len(bounds) else stop + 1
+        if at % 2 or not start < stop <= following:
+            raise ValueError(f"jobs {start} to {stop - 1} are already in the set")
+        if following == stop:
+            bounds[at] = start
         else:
-            bounds.insert(at, stop)
+            bounds[at:at] = start, stop
         if at and bounds[at - 1] == start:
-            del bounds[at - 1]
+            del bounds[at - 1 : at + 1]
+        self.size += stop - start
+
+    def take(self, start: int, stop: int) -> int:
+        """Remove the unbroken run of members from `start` on, but not past `stop`. Returns how many they were."""
+        bounds = self.bounds
+        at = bisect_right(bounds, start)
+        if not at % 2 or stop <= start:
+            return 0
+        if bounds[at] <= stop:
+            stop = bounds[at]
+            bounds[at] = start
+            if bounds[at - 1] == start:
+                del bounds[at - 1 : at + 1]
+        elif bounds[at - 1] == start:
+            bounds[at - 1] = stop
         else:
-            bounds.insert(at, start)
+            bounds[at:at] = start, stop
+        self.size -= stop - start
+        return stop - start

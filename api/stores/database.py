@@ -1,7 +1,9 @@
 """SQLite files that hold a cache: quick to write, whole after a crash, and marked with their format."""
 
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from rota.api.problems import CannotStart
@@ -9,6 +11,7 @@ from rota.api.problems import CannotStart
 _CACHE_KIB = 4096
 _PAGE_BYTES = 4096
 _MAX_LOG_BYTES = 32 << 20
+_ROWS_A_STATEMENT = 32
 
 
 def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
@@ -36,6 +39,19 @@ def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
 
 def open_to_read(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def put_rows(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Insert or replace, many rows to a statement: running one costs as much as storing a row."""
+    if not rows:
+        return
+    insert, marks = f"INSERT OR REPLACE INTO {table} VALUES ", f"({','.join('?' * len(rows[0]))})"
+    grouped = len(rows) - len(rows) % _ROWS_A_STATEMENT
+    if grouped:
+        groups = (rows[start : start + _ROWS_A_STATEMENT] for start in range(0, grouped, _ROWS_A_STATEMENT))
+        values = (list(chain.from_iterable(group)) for group in groups)
+        db.executemany(insert + ",".join([marks] * _ROWS_A_STATEMENT), values)
+    db.executemany(insert + marks, rows[grouped:])
 
 
 def settle(path: Path) -> None:

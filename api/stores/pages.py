@@ -6,7 +6,6 @@ Each page carries *keys*, words for what it mentions, so that a search decodes o
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
@@ -63,12 +62,9 @@ class OpenPage:
 
     def row(self) -> tuple[int, float, float, str, bytes]:
         first, content, owners = self.page
-        keys = self._keys.union(
-            *(
-                (experiment_key(number), user_key(user), project_key(project))
-                for number, (user, project) in owners.items()
-            )
-        )
+        keys = self._keys.union(map(experiment_key, owners))
+        for user, project in set(owners.values()):
+            keys.update((user_key(user), project_key(project)))
         data = zlib.compress(_encode((self._runs, owners)), 1)
         return first, content[0].at, content[-1].at, f" {' '.join(keys)} ", data
 
@@ -120,26 +116,26 @@ def nodes_of(fact: Any) -> list[str]:
     return [fact.node] if type(fact) in _OF_NODES else []
 
 
-def _mentions(run: list[Fact]) -> tuple[set[int], set[str]]:
+def _mentions(run: list[Any]) -> tuple[set[int], set[str]]:
     """The experiments that some facts are about, and their other keys."""
     by_kind: defaultdict[type[Fact], list[Any]] = defaultdict(list)
+    ranged: set[int] = set()
+    before = None
     for fact in run:
-        by_kind[type(fact)].append(fact)
+        kind = type(fact)
+        by_kind[kind].append(fact)
+        # The fact after an attempt's end is about that attempt's job, whose key is there already.
+        if kind in _OF_RANGES and before is not facts.AttemptEnded:
+            ranged.add(fact.experiment)
+        before = kind
 
     def values(name: str, kinds: frozenset[type]) -> set[Any]:
         return set().union(*(map(attrgetter(name), by_kind[kind]) for kind in kinds.intersection(by_kind)))
 
-    keys = {*map(type_key, by_kind), *values("job", _OF_ATTEMPTS)}
+    keys = {*map(type_key, by_kind), *values("job", _OF_ATTEMPTS), *map(ranges_key, ranged)}
     seated = {seat.node for fact in by_kind[facts.AttemptPlaced] for seat in fact.ranks}
     keys.update(map(node_key, values("node", _OF_NODES) | seated))
     keys.update(map(user_key, values("actor", _WITH_ACTORS) - {None}))
     keys.update(project_key(fact.project) for fact in by_kind[facts.FoldersPublished])
-    # The fact after an attempt's end is about that attempt's job, whose key is there already.
-    pairs: Iterator[tuple[Any, Any]] = pairwise([None, *run])
-    keys.update(
-        ranges_key(fact.experiment)
-        for before, fact in pairs
-        if type(fact) in _OF_RANGES and type(before) is not facts.AttemptEnded
-    )
     commanded = {fact.outcome.experiment for fact in by_kind[facts.CommandDone]} - {None}
     return values("experiment", _OF_EXPERIMENTS) | commanded, keys

@@ -9,6 +9,8 @@ import sqlite3
 from rota.api.stores.history import OWNER_MATCHES, Filter
 from rota.projections.usage import Tally
 from rota.schemas import codec
+from rota.schemas.experiment import WHOLE
+from rota.schemas.facts import RankEnded
 
 _SUMS = """
     total(cpu * share), total(gpu * share), sum(cpu_used * share), sum(gpu_used * share),
@@ -44,6 +46,23 @@ _USAGE = f"""
         (SELECT state FROM summaries WHERE summaries.id = experiment ORDER BY position DESC LIMIT 1)
     ))
     GROUP BY user, project"""
+
+
+def holding(position: int, fact: RankEnded) -> tuple[object, ...]:
+    """The row for what one rank held, and really used, in seconds of a CPU or a GPU."""
+    seconds, used = fact.held_seconds, fact.usage
+    return (
+        position,
+        fact.at,
+        seconds,
+        fact.experiment,
+        fact.node,
+        fact.rank,
+        seconds * fact.cpu_millis / WHOLE,
+        seconds * fact.gpu_millis / WHOLE,
+        used.cpu_seconds,
+        used.gpu_seconds,
+    )
 
 
 def add_block(db: sqlite3.Connection, after: int) -> None:

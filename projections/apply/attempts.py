@@ -1,51 +1,53 @@
 """The effects of facts about attempts, their ranks and their tasks."""
 
+from operator import attrgetter
 from typing import Literal
 
 from rota.projections import orders
+from rota.projections.account import scopes
 from rota.projections.apply.table import effect
 from rota.projections.experiment import Attempt, Ending, Experiment, Rank
 from rota.projections.node import Node
 from rota.projections.state import BrokenInvariant, State
-from rota.projections.transitions import move, recount
+from rota.projections.transitions import place, recount
 from rota.schemas import facts
 from rota.schemas.archive import Tries
 from rota.schemas.experiment import WHOLE, Shape
+from rota.schemas.inventory import Inventory
 from rota.schemas.orders import Pause, Stop, Unpause
-from rota.schemas.policy import project_scope, user_scope
 
 USUAL_START_SECONDS = 5.0
 """A job holds its room while it starts, so forecasts count that. A longer start, such as a pull, won't recur."""
 
+_INDEX = attrgetter("index")
+
 
 @effect
 def placed(state: State, fact: facts.AttemptPlaced) -> None:
+    job, index = fact.job, fact.index
     experiment = state.experiments[fact.experiment]
     group = experiment.groups[fact.group]
-    tries = group.tried.setdefault(fact.index, Tries())
-    if fact.job in state.attempts:
-        raise BrokenInvariant(f"{fact.job} is double-booked: it was placed while an attempt was under way")
+    tries = group.tried.setdefault(index, Tries())
+    if job in state.attempts:
+        raise BrokenInvariant(f"{job} is double-booked: it was placed while an attempt was under way")
     if fact.attempt != tries.attempts + 1:
-        raise BrokenInvariant(f"{fact.job} went from attempt {tries.attempts} to attempt {fact.attempt}")
-    move(state, experiment, group, [(fact.index, fact.index + 1)], "placed")
-    recount(experiment, "stopping", "starting")
+        raise BrokenInvariant(f"{job} went from attempt {tries.attempts} to attempt {fact.attempt}")
+    place(state, experiment, group, index)
 
     shape = group.spec.shape
-    ranks = [Rank(seat.node, seat.gpus, ordered=False) for seat in fact.ranks]
-    attempt = Attempt(
-        fact.job, fact.experiment, fact.group, fact.index, fact.attempt, shape, ranks, fact.at, tries.node
-    )
-    state.attempts[fact.job] = attempt
-    tries.attempts, tries.node = fact.attempt, ranks[0].node
+    attempt = Attempt(job, fact.experiment, fact.group, index, fact.attempt, shape, [], fact.at, tries.node)
+    state.attempts[job] = attempt
+    tries.attempts, tries.node = fact.attempt, fact.ranks[0].node
     if experiment.started_at is None:
         experiment.started_at = fact.at
-    for number, rank in enumerate(ranks):
-        node = state.nodes[rank.node]
-        node.ranks.setdefault(fact.job, []).append(number)
-        experiment.nodes[rank.node] = None
-        _hold(state, experiment, node, shape, rank, 1)
-        if short := _overcommitted(node, shape, rank):
-            raise BrokenInvariant(f"{short} of {node.name} is double-booked by {fact.job}")
+    for seat in fact.ranks:
+        node = state.nodes[seat.node]
+        node.ranks.setdefault(job, []).append(len(attempt.ranks))
+        attempt.ranks.append(Rank(seat.node, seat.gpus, False))
+        experiment.nodes[seat.node] = None
+        _hold(state, experiment, node, shape, seat.gpus, 1)
+        if short := _overcommitted(node, shape, seat.gpus):
+            raise BrokenInvariant(f"{short} of {node.name} is double-booked by {job}")
     orders.issue_start(state, attempt, 0)
 
 
@@ -115,13 +117,16 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
     attempt = _attempt(state, fact)
     rank = attempt.ranks[fact.rank]
     node = state.nodes[rank.node]
-    node.ranks[fact.job].remove(fact.rank)
-    if not node.ranks[fact.job]:
+    seated = node.ranks[fact.job]
+    seated.remove(fact.rank)
+    if not seated:
         del node.ranks[fact.job]
     rank.ended = True
-    attempt.elapsed = max(attempt.elapsed, fact.elapsed)
-    attempt.lost |= rank.ordered and fact.reason == "node_lost"
-    _hold(state, state.experiments[fact.experiment], node, attempt.shape, rank, -1)
+    if fact.elapsed > attempt.elapsed:
+        attempt.elapsed = fact.elapsed
+    if rank.ordered and fact.reason == "node_lost":
+        attempt.lost = True
+    _hold(state, state.experiments[fact.experiment], node, attempt.shape, rank.gpus, -1)
     if rank.ordered and fact.log_bytes is None:
         # The node has not said that it ended. If it comes back, its order number lags until it has heard.
         orders.issue(state, rank.node, Stop(fact.job, fact.attempt, fact.rank, "node_lost"))
@@ -130,16 +135,19 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
 @effect
 def ended(state: State, fact: facts.AttemptEnded) -> None:
     attempt = _attempt(state, fact)
-    if not all(rank.ended for rank in attempt.ranks):
-        raise BrokenInvariant(f"attempt {fact.attempt} of {fact.job} ended before its ranks")
+    for rank in attempt.ranks:
+        if not rank.ended:
+            raise BrokenInvariant(f"attempt {fact.attempt} of {fact.job} ended before its ranks")
     del state.attempts[fact.job]
     experiment = state.experiments[fact.experiment]
     recount(experiment, attempt.state, "stopping")
     group = experiment.groups[attempt.group]
     tries = group.tried[attempt.index]
-    tries.failures += fact.charged
-    tries.losses += fact.reason == "node_lost"
-    if fact.reason == "exit" and fact.exit_code == 0:
+    if fact.charged:
+        tries.failures += 1
+    if fact.reason == "node_lost":
+        tries.losses += 1
+    elif fact.reason == "exit" and fact.exit_code == 0:
         group.runs += 1
         starting = 0.0 if attempt.started_at is None else attempt.started_at - attempt.placed_at
         seconds = fact.elapsed + min(starting, USUAL_START_SECONDS)
@@ -155,26 +163,32 @@ def _attempt(state: State, fact: facts.AttemptFact) -> Attempt:
 
 
 def _hold(
-    state: State, experiment: Experiment, node: Node, shape: Shape, rank: Rank, sign: Literal[1, -1]
+    state: State, experiment: Experiment, node: Node, shape: Shape, gpus: list[int], sign: Literal[1, -1]
 ) -> None:
-    node.hold(shape, rank.gpus, sign)
+    node.hold(shape, gpus, sign)
     state.changed_nodes[node.name] = None
-    cpu_millis, gpu_millis = sign * shape.cpu_millis, sign * shape.gpu_millis * len(rank.gpus)
-    for scope in (user_scope(experiment.user), project_scope(experiment.spec.project)):
+    cpu_millis, gpu_millis = sign * shape.cpu_millis, sign * shape.gpu_millis * len(gpus)
+    for scope in scopes(experiment.user, experiment.spec.project):
         state.accounts[scope].hold(state.now, cpu_millis, gpu_millis)
         state.changed_accounts[scope] = None
 
 
-def _overcommitted(node: Node, shape: Shape, rank: Rank) -> str | None:
+def _overcommitted(node: Node, shape: Shape, gpus: list[int]) -> str | None:
     """What this rank took too much of. A node that has shrunk may be over in what the rank does not ask for."""
     inventory = node.inventory
     if shape.cpu_millis and node.cpu_millis > inventory.cpu_millis:
         return "the CPU"
     if shape.memory_bytes and node.memory_bytes > inventory.memory_bytes:
         return "the memory"
-    for index in rank.gpus:
-        if node.gpu_millis[index] > WHOLE or all(gpu.index != index for gpu in inventory.gpus):
+    for index in gpus:
+        if node.gpu_millis[index] > WHOLE or not _has_gpu(inventory, index):
             return f"GPU {index}"
     if shape.container and node.containers[shape.container] > inventory.containers.count(shape.container):
         return f"container {shape.container}"
     return None
+
+
+def _has_gpu(inventory: Inventory, index: int) -> bool:
+    gpus = inventory.gpus
+    # Devices are nearly always listed by their index.
+    return (0 <= index < len(gpus) and gpus[index].index == index) or index in map(_INDEX, gpus)

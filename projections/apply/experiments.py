@@ -1,13 +1,12 @@
 """The effects of facts about experiments, and about jobs that have no attempt under way."""
 
 from rota.projections import archive
-from rota.projections.account import Account
+from rota.projections.account import Account, scopes
 from rota.projections.apply.table import effect
 from rota.projections.experiment import Experiment, Group, Phase
 from rota.projections.state import REMEMBERED_SHAPES, BrokenInvariant, State
 from rota.projections.transitions import move
 from rota.schemas import facts
-from rota.schemas.policy import project_scope, user_scope
 
 
 def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:
@@ -23,8 +22,9 @@ def submitted(state: State, fact: facts.ExperimentSubmitted) -> None:
     experiment = archive.submitted(fact.experiment, fact.user, fact.spec, fact.at)
     state.last_experiment = experiment.id
     state.experiments[experiment.id] = experiment
-    for scope in (user_scope(fact.user), project_scope(fact.spec.project)):
-        state.accounts.setdefault(scope, Account())
+    for scope in scopes(fact.user, fact.spec.project):
+        if scope not in state.accounts:
+            state.accounts[scope] = Account()
     shapes = state.shapes
     for group in experiment.groups.values():
         state.queue.update(experiment, group)

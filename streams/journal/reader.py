@@ -14,8 +14,8 @@ from rota.streams.kafka.errors import KafkaUnreachable, OffsetMissing
 from rota.streams.kafka.tail import Record, Tail
 from rota.streams.kafka.topics import JOURNAL
 
-_WAIT_S = 0.2
-_BOOKMARK_WAIT_S = 10.0
+_WAIT_SECONDS = 0.2
+_BOOKMARK_WAIT_SECONDS = 10.0
 
 
 class Bookmark(Struct):
@@ -64,7 +64,7 @@ class JournalReader:
         """Ask where the journal ends now. The reader is there once `acceptor.offset` is."""
         return self._tail.end_offsets()[0]
 
-    def read(self, timeout_s: float = _WAIT_S) -> list[Fact]:
+    def read(self, timeout_s: float = _WAIT_SECONDS) -> list[Fact]:
         """Wait for records. Empty when the time is up, and for records without facts, such as a claim."""
         try:
             return self._accept(self._tail.read(timeout_s))
@@ -72,10 +72,12 @@ class JournalReader:
             raise DamagedJournal(str(error)) from None
 
     def catch_up(self) -> Iterator[list[Fact]]:
-        """Facts, until all that the journal held at this call is read. The last list may run past that."""
+        """Facts, until all that the journal held at this call is read. The last lists may run past that."""
         try:
             for records in self._tail.catch_up():
-                yield self._accept(records)
+                # A record at a time, so that its facts are used while they are in the processor's cache.
+                for record in records:
+                    yield self._accept([record])
         except OffsetMissing as error:
             raise DamagedJournal(str(error)) from None
 
@@ -108,7 +110,7 @@ class JournalReader:
         if self.end_offset() < self.acceptor.offset:
             raise StaleBookmark("The journal is shorter than it was.")
         try:
-            records = self._tail.read(_BOOKMARK_WAIT_S, limit=1)
+            records = self._tail.read(_BOOKMARK_WAIT_SECONDS, limit=1)
         except OffsetMissing as error:
             raise StaleBookmark(str(error)) from None
         if not records:

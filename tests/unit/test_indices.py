@@ -1,3 +1,5 @@
+from itertools import takewhile
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,13 +15,16 @@ def test_ranges_behave_as_a_set_does(changes, window):
     indices, model = Indices(), set()
     for adding, (start, stop) in changes:
         span = set(range(start, stop))
-        change = indices.add if adding else indices.remove
-        if span.isdisjoint(model) if adding else span <= model:
-            change(start, stop)
-            model ^= span
+        if not adding:
+            run = set(takewhile(model.__contains__, range(start, stop)))
+            assert indices.take(start, stop) == len(run)
+            model -= run
+        elif span.isdisjoint(model):
+            indices.add(start, stop)
+            model |= span
         else:
             with pytest.raises(ValueError, match="in the set"):
-                change(start, stop)
+                indices.add(start, stop)
         assert list(indices) == sorted(model)
         assert len(indices) == len(model)
         assert indices.bounds == sorted(set(indices.bounds))
