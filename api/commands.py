@@ -82,8 +82,9 @@ class Commands:
         waiter = _Waiter()
         self._waiters.setdefault(envelope.id, []).append(waiter)
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                return _checked(envelope, await self._repeat(waiter, values))
+            with self._follower.hurried():
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    return _checked(envelope, await self._repeat(waiter, values))
         except TimeoutError:
             raise Problem(
                 504,

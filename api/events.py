@@ -167,7 +167,7 @@ class Events:
         """Encoded once, however many sockets send it."""
         text = self._texts.get(found.position)
         if text is None:
-            text = self._texts[found.position] = codec.encode(self.document(found)).decode()
+            text = self._texts[found.position] = codec.dump(self.document(found)).decode()
             if len(self._texts) > MAX_KEPT_TEXTS:
                 self._texts.popitem(last=False)
         return text

@@ -5,8 +5,8 @@ import logging
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,6 @@ from rota.api.recorder import Recorder, digest
 from rota.api.signals import Signals, Turns
 from rota.api.stores.database import delete_database
 from rota.projections.state import BrokenInvariant
-from rota.schemas import facts
 from rota.schemas.facts import Fact
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.streams.kafka.admin import Admin
@@ -27,6 +26,8 @@ from rota.streams.kafka.topics import JOURNAL
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1.0
+GATHER_SECONDS = 0.02
+"""Waking for a record costs more than folding it, so after each turn records gather, unless someone is in a hurry."""
 SYNC_SECONDS = 2.0
 DISK_RETRY_SECONDS = 5.0
 
@@ -51,6 +52,8 @@ class Follower:
         """From Kafka's write of the last record to its fold here."""
         self._flush: asyncio.TimerHandle | None = None
         self._asking: asyncio.Future[dict[int, int]] | None = None
+        self._hurrying = 0
+        self._hurry = asyncio.Event()
 
     @property
     def caught_up(self) -> bool:
@@ -69,6 +72,9 @@ class Follower:
                 self.lag_seconds = max(0.0, time.time() - batch[-1].time)
                 if self._flush is None:
                     self._flush = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_now)
+                if self.caught_up and not self._hurrying:
+                    self._hurry.clear()
+                    await signals.changed(self._hurry, GATHER_SECONDS)
         except BrokenInvariant as error:
             # It stays up, refusing all else, so that `rota audit` can still show the damage.
             self._stop(
@@ -79,14 +85,24 @@ class Follower:
             self._stop("The gateway can no longer follow the journal, and is stopping.")
             raise
 
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        """Meanwhile, each record is folded as soon as it comes."""
+        self._hurrying += 1
+        self._hurry.set()
+        try:
+            yield
+        finally:
+            self._hurrying -= 1
+
     def _take(self, record: Record) -> None:
         epoch = self.recorder.acceptor.epoch
         if batch := self.recorder.take(record.offset, record.value):
             for listener in list(self.listeners):
                 listener(batch)
-        if self._changes:
-            self._changes.fire(signals.ANY_FACT)
-            for number in {fact.experiment for fact in batch if isinstance(fact, facts.ExperimentFact)}:
+        self._changes.fire(signals.ANY_FACT)
+        if self._changes and self.caught_up:  # until then no request is served, so none watches an experiment
+            for number in {getattr(fact, "experiment", 0) for fact in batch}:
                 self._changes.fire(signals.facts_of(number))
         if self.recorder.acceptor.epoch != epoch:
             for claimed in self.claimed:
@@ -111,7 +127,7 @@ class Follower:
 
     async def sync(self) -> None:
         """Read what the journal holds now, if that is quick. Another gateway may have been first to see it."""
-        with suppress(TimeoutError, KafkaProblem), self._changes.watch(signals.ANY_FACT) as event:
+        with suppress(TimeoutError, KafkaProblem), self.hurried(), self._changes.watch(signals.ANY_FACT) as event:
             async with asyncio.timeout(SYNC_SECONDS):
                 end = await self._end_offset()
                 while self.recorder.acceptor.offset < end and not self.broken:

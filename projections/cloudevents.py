@@ -8,7 +8,9 @@ import shlex
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
+
+from msgspec import Struct
 
 from rota.projections.state import State
 from rota.schemas import codec, events, facts, indices
@@ -25,7 +27,7 @@ _TEXTS = {"message", "reason", "error"}
 _LAST_TIME = 253_402_300_799.0  # the end of the year 9999
 
 
-class Owner(NamedTuple):
+class Owner(Struct, gc=False):
     """Of the experiment that a fact is about."""
 
     user: str
@@ -40,20 +42,22 @@ def to_event(fact: Fact, state: State) -> dict[str, Any]:
 
 def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict[str, Any]:
     """The same for a reader without a state. `owner` is that of `experiment_of(fact)`."""
-    name, copied, texts, complete, owned = _RECIPES[type(fact)]
-    data = {field: getattr(fact, field) for field in copied}
-    for field in texts:
+    recipe = _RECIPES[type(fact)]
+    data = {}
+    for field in recipe.copied:
+        data[field] = getattr(fact, field)
+    for field in recipe.texts:
         data[field] = data[field] and data[field][:MAX_TEXT]
-    if owned:
+    if recipe.owned:
         data["user"], data["project"] = (owner.user, owner.spec.project) if owner else (None, None)
-    if complete:
-        data.update(complete(fact, owner))
+    if recipe.complete:
+        data |= recipe.complete(fact, owner)
     padded = str(position).zfill(events.POSITION_DIGITS)
     envelope = {
         "specversion": "1.0",
         "id": padded,
         "source": "urn:rota:" + data.get("timeline", timeline),
-        "type": name,
+        "type": recipe.event_type,
         "time": _time(fact.at),
         "sequence": padded,
         "datacontenttype": "application/json",
@@ -69,9 +73,7 @@ def event_type(fact: Fact) -> str:
 
 
 def experiment_of(fact: Fact) -> int | None:
-    if isinstance(fact, facts.ExperimentFact):
-        return fact.experiment
-    return fact.outcome.experiment if isinstance(fact, facts.CommandDone) else None
+    return fact.outcome.experiment if type(fact) is facts.CommandDone else getattr(fact, "experiment", None)
 
 
 def partition_key(event: dict[str, Any]) -> str:
@@ -250,7 +252,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
 }
 
 
-class _Recipe(NamedTuple):
+class _Recipe(Struct):
     event_type: str
     copied: tuple[str, ...]
     texts: tuple[str, ...]

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 
 from msgspec import Struct
@@ -17,7 +18,9 @@ from rota.schemas.experiment import WHOLE, GroupSpec, Launch
 from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState
 from rota.schemas.reports import MASTER_PORT
 from rota.schemas.samples import GpuReading, Latest
-from rota.schemas.views import timestamp
+
+timestamp = lru_cache(maxsize=256)(views.timestamp)
+"""Cached, because all that one decision did shares its time."""
 
 
 class Reported(Struct, gc=False):

@@ -29,6 +29,11 @@ def encode(value: object) -> bytes:
     return orjson.dumps(to_document(value))
 
 
+def dump(document: object) -> bytes:
+    """Quicker than `encode`, for what is plain lists and dicts already."""
+    return orjson.dumps(document)
+
+
 def parse(data: bytes | str) -> Any:
     """Plain lists and dicts. NaN and lone surrogates are refused; an integer past 64 bits becomes a float."""
     try:

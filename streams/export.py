@@ -57,7 +57,7 @@ class Publisher:
         self._client = confluent_kafka.Producer(producer_config(kafka) | lazy)
 
     def publish(self, event: dict[str, Any]) -> None:
-        value, key = codec.encode(event), partition_key(event)
+        value, key = codec.dump(event), partition_key(event)
         try:
             self._client.produce(self._topic, value, key, headers=_HEADERS)
         except BufferError:
