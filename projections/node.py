@@ -33,7 +33,7 @@ class Line(Struct, gc=False):
     waiters: list[Waiter]
 
 
-class Node(Struct):
+class Node(Struct, gc=False):
     name: str
     incarnation: str
     session: str
