@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from itertools import cycle, islice
 from typing import Any, cast
 
 from rota.scheduler.engine import Input
@@ -22,7 +23,8 @@ MAX_WAITING = 20_000
 
 class Inputs:
     def __init__(self, health: Health) -> None:
-        self.waiting: deque[Input] = deque(maxlen=MAX_WAITING)
+        self._waiting: dict[str, deque[Input]] = {topic: deque(maxlen=MAX_WAITING) for topic in (COMMANDS, REPORTS)}
+        self._turns = cycle(self._waiting.values())
         self.assigned = False
         """Whether Faust has given this processor both input partitions."""
         self.assignments = 0
@@ -35,12 +37,23 @@ class Inputs:
             REPORTS: Unpacker(cast(type[Any], Reports | Tick)),
         }
 
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def take(self) -> Input | None:
+        """The topics take turns, so a user waits for no backlog of reports, and no flood of commands mutes nodes."""
+        for waiting in islice(self._turns, len(self._waiting)):
+            if waiting:
+                return waiting.popleft()
+        return None
+
     def assign(self, assigned: bool | None) -> None:
         """None stands for a rebalance in progress."""
         self.assigned = bool(assigned)
         self._health.assigned = assigned
         self.assignments += 1
-        self.waiting.clear()
+        for waiting in self._waiting.values():
+            waiting.clear()
         self.changed.set()
 
     def put(self, topic: str, value: bytes, written_at: float) -> None:
@@ -52,7 +65,7 @@ class Inputs:
             return
         if message is not None and self.assigned:
             self._health.input_lag_s = max(0.0, time.time() - written_at)
-            self.waiting.append(message)
+            self._waiting[topic].append(message)
             self.changed.set()
 
     def _set_aside(self, topic: str, error: Exception) -> None:

@@ -26,7 +26,7 @@ from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.topics import COMMANDS, JOURNAL, REPORTS
 from rota.streams.poison import Poison
 
-SLICE_S = 0.02
+SLICE_S = 0.01
 """How long taking inputs, or placing, may go on before the other gets its turn."""
 JOURNAL_CHECK_S = 3.0
 
@@ -83,7 +83,7 @@ class Leader:
         more = self._schedule(started + SLICE_S)
         if await self._commit(started):
             return
-        if more or self._inputs.waiting:
+        if more or len(self._inputs):
             await asyncio.sleep(0)
         else:
             await self._wait_for_work()
@@ -126,19 +126,16 @@ class Leader:
         while not deliveries.done():
             changed.clear()
             self._take_inputs()
-            await (asyncio.sleep(0) if self._inputs.waiting else changed.wait())
+            await (asyncio.sleep(0) if len(self._inputs) else changed.wait())
 
     def _take_inputs(self) -> None:
-        waiting = self._inputs.waiting
         deadline = time.perf_counter() + SLICE_S
-        while waiting and time.perf_counter() < deadline:
-            self._take(waiting.popleft())
+        while time.perf_counter() < deadline and (message := self._inputs.take()) is not None:
+            self._take(message)
 
     async def _take_singly(self) -> None:
         """A batch for each input, so that one whose facts cannot be written is known."""
-        messages = list(self._inputs.waiting)
-        self._inputs.waiting.clear()
-        for message in messages:
+        for message in list(iter(self._inputs.take, None)):
             self._suspect = message
             self._take(message)
             await self._commit(last=True)

@@ -17,10 +17,12 @@ def scheduler_app(kafka: KafkaSettings, host: Host, inputs: Inputs) -> App:
     topics = {kafka.topic(topic): topic for topic in (COMMANDS, REPORTS)}
     app.on_assignment = lambda held: inputs.assign(None if held is None else held >= topics.keys())
 
-    @app.agent(app.topic(*topics, acks=False), name="inputs")
     async def receive(stream: Any) -> None:
         async for event in stream.events():
             record = event.message
             inputs.put(topics[record.topic], record.value or b"", record.timestamp)
 
+    # An agent for each, or commands would share one queue with a backlog of reports.
+    for name, topic in topics.items():
+        app.agent(app.topic(name, acks=False), name=topic)(receive)
     return app

@@ -48,8 +48,8 @@ def test_inputs_are_read_from_the_end_whatever_was_committed(kafka, tmp_path):
         committed(kafka, offset=1)
         async with reading(kafka, tmp_path) as (app, inputs):
             await producer.deliver(REPORTS, codec.encode(Tick(0, 3)))
-            await asyncio.to_thread(until, lambda: inputs.waiting)
-            assert list(inputs.waiting) == [Tick(0, 3)]
+            await asyncio.to_thread(until, lambda: len(inputs))
+            assert list(iter(inputs.take, None)) == [Tick(0, 3)]
             await app.consumer.seek_wait(dict.fromkeys(app.consumer.assignment()))  # blanked by a rebalance
             fetcher = app.consumer._thread._consumer._fetcher
             assert fetcher._fetch_max_wait_ms == adapter.FETCH_WAIT_MS
