@@ -49,6 +49,12 @@ WORKLOADS = {
     "3 CPUs on nodes of 8": Workload(5, {"work": grid(200, cpus=3)}, about_a_minute),
     "max_parallel": Workload(4, {"work": grid(200, max_parallel=5)}, about_a_minute),
     "written out": Workload(4, {f"job{n}": GroupSpec(LAUNCH) for n in range(600)}, about_a_minute),
+    "3,000 of mixed sizes": Workload(
+        4, {f"job{n}": grid(1, cpus=1 + n % 4) for n in range(3000)}, about_a_minute
+    ),
+    "30 chains of 100": Workload(
+        4, {f"job{n}": grid(1, needs=[f"job{n - 30}"] * (n >= 30)) for n in range(3000)}, about_a_minute
+    ),
     "three stages": Workload(
         4,
         {

@@ -1,6 +1,6 @@
 """The groups that have a job to place, kept so that a pass never walks the whole queue."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from msgspec import Struct
 from sortedcontainers import SortedDict
@@ -27,17 +27,18 @@ class Queue:
         """No lane is empty. Its groups are keyed by experiment and place in the file."""
         self.changed_lanes: dict[Lane, None] = {}
         """Existing lanes that gained or lost a group since the planner last emptied this."""
-        self._members: dict[tuple[int, int], Lane] = {}
+        self._members: dict[tuple[int, int], tuple[Lane, Group]] = {}
 
     def first(self, lane: Lane) -> Group:
         return self.lanes[lane].peekitem(0)[1]
 
     def lane_of(self, group: Group) -> Lane | None:
-        return self._members.get((group.experiment, group.order))
+        member = self._members.get((group.experiment, group.order))
+        return None if member is None else member[0]
 
-    def groups(self) -> Iterator[Group]:
-        for groups in self.lanes.values():
-            yield from groups.values()
+    def members(self) -> Collection[tuple[Lane, Group]]:
+        """Every group with its lane, in no set order."""
+        return self._members.values()
 
     def update(self, experiment: Experiment, group: Group) -> None:
         """Call after any change to what a group has queued or placed, or to its experiment's hold."""
@@ -61,14 +62,14 @@ class Queue:
         if lane not in self.lanes:
             self.lanes[lane] = SortedDict()
         self.lanes[lane][key] = group
-        self._members[key] = lane
+        self._members[key] = lane, group
         self._note(lane)
 
     def remove(self, group: Group) -> None:
         key = (group.experiment, group.order)
-        lane = self._members.pop(key, None)
-        if lane is None:
+        if key not in self._members:
             return
+        lane, _ = self._members.pop(key)
         del self.lanes[lane][key]
         if not self.lanes[lane]:
             del self.lanes[lane]

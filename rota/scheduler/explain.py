@@ -5,17 +5,16 @@ from functools import partial
 from itertools import islice
 
 from rota.projections.experiment import WAITING, Attempt, Experiment, Group, Phase, job_state
-from rota.projections.queue import Lane
 from rota.projections.state import State
 from rota.scheduler import backfill, forecast, overdue, quota
+from rota.scheduler.ahead import jobs_ahead
 from rota.scheduler.backfill import Hold
 from rota.scheduler.fit import capacity_of, fits_among, obstacle, room_of
-from rota.scheduler.order import Order
-from rota.scheduler.reasons import counted, listed, never_fits, node_reasons, request
+from rota.scheduler.reasons import listed, never_fits, node_reasons, request
 from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.ids import JOB_STATES, Ref
 from rota.schemas.policy import project_scope, user_scope
-from rota.schemas.units import format_duration
+from rota.schemas.units import format_duration, plural
 from rota.schemas.views import Why, timestamp
 
 MAX_WARNINGS = 10
@@ -37,7 +36,7 @@ def why(state: State, ref: Ref, now: float) -> Why:
     index = group.jobs[phase].first
     answer = _why_job(state, experiment, group, index, now)
     counts = ", ".join(f"{len(jobs):,} {_word(phase)}" for phase, jobs in sorted(group.jobs.items()))
-    answer.summary = f"{counted(group.size, 'job')}: {counts}. {group.ref(index)}: {answer.summary}"
+    answer.summary = f"{plural(group.size, 'job')}: {counts}. {group.ref(index)}: {answer.summary}"
     return answer
 
 
@@ -263,30 +262,12 @@ def _own_reservation(state: State, hold: Hold) -> str:
 
 def _ahead(state: State, group: Group, place: int, now: float) -> str:
     """The queued jobs before it that want the same kind of room."""
-    mine = state.queue.lane_of(group)
-    key = (group.experiment, group.order)
-    counts = {"of higher priority": 0, "by fair share": 0, "submitted earlier": place}
-    higher, fairer, earlier = counts
-    passed = False
-    for lane in Order(state, now).lanes() if mine else ():
-        passed = passed or lane == mine
-        if mine is None or not _competes(lane, mine):
-            continue
-        groups = state.queue.lanes[lane]
-        if (lane.priority, lane.user, lane.project) == (mine.priority, mine.user, mine.project):
-            counts[earlier] += sum(groups[k].count("queued") for k in groups.irange(None, key, (True, False)))
-        elif not passed:
-            cause = higher if lane.priority > mine.priority else fairer
-            counts[cause] += sum(each.count("queued") for each in groups.values())
+    higher, fairer, earlier = jobs_ahead(state, group, now)
+    counts = {"of higher priority": higher, "by fair share": fairer, "submitted earlier": earlier + place}
     if not (total := sum(counts.values())):
         return "It is next in line."
     causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
-    text = f"{counted(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
-    if counts[fairer] > 1:
+    text = f"{plural(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
+    if fairer > 1:
         return f"{text} Shares change with each start, so its turn may come before all of those have run."
     return text
-
-
-def _competes(lane: Lane, other: Lane) -> bool:
-    pins = {lane.shape.node, other.shape.node} - {None}
-    return bool(lane.shape.gpus) == bool(other.shape.gpus) and len(pins) < 2

@@ -4,12 +4,13 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from rota.projections.experiment import Experiment, Group
 from rota.projections.state import State
-from rota.scheduler.outlook import Outlook, Pool, Release, Size
+from rota.scheduler.outlook import SAMPLED_GROUPS, Outlook, Pool, Release, Size
 from rota.scheduler.quota import quota
 from rota.scheduler.stages import Playback, Stage, stages_of
 from rota.schemas import views
@@ -19,6 +20,8 @@ from rota.schemas.policy import project_scope, user_scope
 
 MAX_NODES = 10_000
 """A deadline that needs more counts as one that cannot be met."""
+SAMPLED_PRECISION = 0.03
+"""Where a sample stands for the experiment, counts of nodes are tried only this far apart."""
 FRESH_SIZE = 2000
 """With more groups and attempts than this, answers are reused for a time in proportion to their cost."""
 REUSE_SECONDS_EACH = 2e-4
@@ -43,6 +46,7 @@ class Survey:
     outlook: Outlook
     finishes: dict[int, float] = field(default_factory=dict)
     needs: dict[int, _Need] = field(default_factory=dict)
+    stages: dict[int, list[Stage]] = field(default_factory=dict)
 
 
 _surveys: WeakKeyDictionary[State, Survey] = WeakKeyDictionary()
@@ -57,7 +61,7 @@ def forecast(
         return views.Forecast(views.timestamp(experiment.ended_at), None, late)
     survey = survey or survey_of(state, now)
     if experiment.id not in survey.finishes:
-        survey.finishes[experiment.id] = _finish(state, survey.outlook, experiment)
+        survey.finishes[experiment.id] = _finish(state, survey, experiment)
     finish = survey.finishes[experiment.id]
     known = finish < now + MAX_SECONDS
     answer = views.Forecast(views.timestamp(max(finish, now)) if known else None)
@@ -92,7 +96,7 @@ def start_of(state: State, experiment: Experiment, group: Group, place: int, now
     stage = stages[numbers[group.name]]
     stage.waiting = min(stage.waiting, place + 1)
     size = _sizer(state, outlook, experiment)
-    playback = Playback(stages, size, outlook.releases, outlook.now)
+    playback = Playback(stages, size, partial(outlook.releases, state), outlook.now)
     playback.finish()
     own = size(stage.shape)
     before = place * own.part * stage.seconds if place and own.slots else 0.0
@@ -134,12 +138,22 @@ def _sizer(
     return size
 
 
-def _finish(state: State, outlook: Outlook, experiment: Experiment) -> float:
-    if experiment.held is not None:
+def _stages(state: State, survey: Survey, experiment: Experiment) -> list[Stage]:
+    if experiment.id not in survey.stages:
+        survey.stages[experiment.id], _ = stages_of(state, survey.outlook, experiment)
+    return survey.stages[experiment.id]
+
+
+def _is_suspended(experiment: Experiment) -> bool:
+    return experiment.held is not None or bool(experiment.counts.get("paused"))
+
+
+def _finish(state: State, survey: Survey, experiment: Experiment) -> float:
+    if _is_suspended(experiment):
         return math.inf
-    stages, _ = stages_of(state, outlook, experiment)
+    outlook, stages = survey.outlook, _stages(state, survey, experiment)
     size = _sizer(state, outlook, experiment)
-    alone = Playback(stages, size, outlook.releases, outlook.now).finish()
+    alone = Playback(stages, size, partial(outlook.releases, state), outlook.now).finish()
     if alone == math.inf:
         return alone
     waiting: dict[Pool, list[Stage]] = {}
@@ -157,18 +171,17 @@ def _finish(state: State, outlook: Outlook, experiment: Experiment) -> float:
 
 def _need(state: State, survey: Survey, experiment: Experiment) -> _Need:
     if experiment.id not in survey.needs:
-        survey.needs[experiment.id] = _find_need(state, survey.outlook, experiment)
+        survey.needs[experiment.id] = _find_need(state, survey, experiment)
     return survey.needs[experiment.id]
 
 
-def _find_need(state: State, outlook: Outlook, experiment: Experiment) -> _Need:
-    stages, _ = stages_of(state, outlook, experiment)
+def _find_need(state: State, survey: Survey, experiment: Experiment) -> _Need:
+    outlook, stages = survey.outlook, _stages(state, survey, experiment)
     least, in_use, most = _widths(outlook, stages)
     if not state.nodes:
         return _Need(None, 1 / len(state.experiments))  # one node, to learn what a node holds
     deadline = _deadline(experiment)
-    unknown = any(stage.seconds == math.inf or (math.inf, 1) in stage.running for stage in stages)
-    if deadline is None or unknown or experiment.held is not None:
+    if deadline is None or _is_suspended(experiment) or any(stage.is_endless for stage in stages):
         return _Need(None, max(least, in_use))
 
     def in_time(nodes: int) -> bool:
@@ -181,8 +194,20 @@ def _find_need(state: State, outlook: Outlook, experiment: Experiment) -> _Need:
     counts = range(max(1, math.ceil(least)), min(MAX_NODES, max(1, math.ceil(most))) + 1)
     if not counts or not in_time(counts[-1]):
         return _Need(None, most)
-    nodes = counts[bisect_left(counts, True, hi=len(counts) - 1, key=in_time)]
+    # The answer is seldom far above the count that would do if no room were ever idle.
+    work = sum(stage.waiting * stage.seconds / (outlook.density(stage.shape) or math.inf) for stage in stages)
+    fewest = min(counts[-1], max(counts[0], int(work / max(1.0, deadline - outlook.now))))
+    precision = SAMPLED_PRECISION if experiment.unfinished > SAMPLED_GROUPS else 0.0
+    nodes = _first([*range(fewest, counts[-1], 1 + int(fewest * precision)), counts[-1]], in_time)
     return _Need(nodes, min(nodes, most))
+
+
+def _first(counts: list[int], enough: Callable[[int], bool]) -> int:
+    """The first that is enough, given that the last is. It looks near the start first."""
+    low, high = 0, 0
+    while high < len(counts) - 1 and not enough(counts[high]):
+        low, high = high + 1, min(2 * high + 1, len(counts) - 1)
+    return counts[bisect_left(counts, True, low, high, key=enough)]
 
 
 def _widths(outlook: Outlook, stages: list[Stage]) -> tuple[float, float, float]:

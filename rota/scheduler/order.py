@@ -20,6 +20,7 @@ from rota.schemas.policy import project_scope, user_scope
 HELD_SECONDS = 3600.0
 """What is held now counts as if it had been held this much longer, so one pass shares the cluster out."""
 
+FEW_LANES = 32
 NO_NODE = ""
 
 Place = tuple[int, int, Lane, "Want"]
@@ -78,11 +79,11 @@ class _Tenant:
 class Order:
     """Lanes in order. A lane that has left the queue stays here until it is met or `review` finds it."""
 
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, state: State, lanes: Iterable[Lane], now: float) -> None:
         self._state = state
-        self.rebuild(now)
+        self.rebuild(lanes, now)
 
-    def rebuild(self, now: float) -> None:
+    def rebuild(self, lanes: Iterable[Lane], now: float) -> None:
         """Start afresh, as a change of policy demands."""
         self.wants: dict[Want, int] = {}
         """How many lanes have each."""
@@ -96,9 +97,10 @@ class Order:
         """Sorted."""
         self._passed = 0
         """How many of the turns `first` has found to have none of the wants."""
+        self._reached: dict[tuple[_Tenant, str], Place] = {}
         self._unranked: dict[_Tenant, None] = {}
         self._parked: dict[str, dict[Lane, None]] = {}
-        for lane in self._state.queue.lanes:
+        for lane in lanes:
             self.update(lane)
         self.rank(now)
 
@@ -116,6 +118,7 @@ class Order:
         places = tenant.projects.setdefault(lane.project, [])
         if old is None:
             want = self._join(tenant, lane)
+            self._reached.pop((tenant, lane.project), None)
         else:
             want = old[3]
             del places[bisect_left(places, old)]
@@ -170,6 +173,7 @@ class Order:
 
     def rewind(self) -> None:
         self._passed = 0
+        self._reached.clear()
 
     def first(self, wants: set[Want]) -> Place | None:
         """The first lane with one of these wants. Until `rewind`, they must be among those of the call before."""
@@ -178,7 +182,11 @@ class Order:
             tenant = turns[number][4]
             if not wants.isdisjoint(tenant.wants):
                 self._passed = number
-                for places in tenant.projects.values():
+                for project, places in tenant.projects.items():
+                    if len(places) > FEW_LANES:
+                        if (found := self._resume(tenant, project, wants)) is not None:
+                            return found
+                        continue
                     for place in places:
                         if place[3] in wants:
                             return place
@@ -194,6 +202,17 @@ class Order:
             for places in turn[4].projects.values():
                 for place in places:
                     yield place[2]
+
+    def _resume(self, tenant: _Tenant, project: str, wants: set[Want]) -> Place | None:
+        """Search a long row of lanes from where the last search stopped."""
+        places = tenant.projects[project]
+        reached = self._reached.get((tenant, project))
+        for number in range(0 if reached is None else bisect_left(places, reached), len(places)):
+            if places[number][3] in wants:
+                self._reached[tenant, project] = places[number]
+                return places[number]
+        self._reached[tenant, project] = places[-1]
+        return None
 
     def _rank(self, tenant: _Tenant, now: float) -> None:
         scope, turns, at = tenant.scope, self._turns, self._passed

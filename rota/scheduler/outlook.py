@@ -14,11 +14,15 @@ from rota.projections.experiment import Attempt, Experiment, Group
 from rota.projections.state import State
 from rota.scheduler.fit import Room, capacity_of, copies, ranks_in
 from rota.scheduler.quota import weight
+from rota.scheduler.sampling import sample, thinned
 from rota.schemas.experiment import MAX_JOBS, Shape
 
 MAX_RELEASES = 128
 """More ends than this are merged with their neighbours."""
 MAX_GRAIN = 2
+SAMPLED_GROUPS = 2000
+"""Of more groups than this in the queue, or measured in an experiment, only about as many are read."""
+SAMPLED_NODES = 250
 OVERRUN_SHARE = 0.1
 """A job that has outlived its expected run time is given at least this share of it again."""
 
@@ -73,7 +77,8 @@ class Outlook:
         self._typical: dict[int, float | None] = {}
         self._alike: dict[int, dict[object, float]] = {}
         self._releases: dict[Pool, list[Release]] = {}
-        self._holders = self._holders_by_node(state)
+        self._holders: dict[str, list[tuple[float, float, float]]] = {}
+        self._parts: dict[tuple[Shape, Room, int], tuple[float, float]] = {}
         self._queued = self._queued_work(state)
         tenants = dict.fromkeys((lane.user, lane.project) for lane in state.queue.lanes)
         self._weights = {user: weight(state, user, project) for user, project in tenants}
@@ -84,10 +89,13 @@ class Outlook:
         if group.runs:
             return group.run_seconds / group.runs
         if group.spec.estimate is not None:
-            return min(limit, self._alike_means(experiment).get(_likeness(group), group.spec.estimate))
+            means = self._alike_means(experiment)
+            return min(
+                limit, means.get(_likeness(group), group.spec.estimate) if means else group.spec.estimate
+            )
         if experiment.id not in self._typical:
-            runs = sum(each.runs for each in experiment.groups.values())
-            total = sum(each.run_seconds for each in experiment.groups.values())
+            measured = _measured(experiment)
+            runs, total = sum(each.runs for each in measured), sum(each.run_seconds for each in measured)
             self._typical[experiment.id] = total / runs if runs else None
         typical = self._typical[experiment.id]
         return limit if typical is None else min(limit, typical)
@@ -96,9 +104,8 @@ class Outlook:
         """Jobs that are written out one by one correct each other's estimate, as those of a grid do."""
         if experiment.id not in self._alike:
             measured: dict[object, list[Group]] = {}
-            for group in experiment.groups.values():
-                if group.runs:
-                    measured.setdefault(_likeness(group), []).append(group)
+            for group in _measured(experiment):
+                measured.setdefault(_likeness(group), []).append(group)
             self._alike[experiment.id] = {
                 likeness: sum(each.run_seconds for each in groups) / sum(each.runs for each in groups)
                 for likeness, groups in measured.items()
@@ -147,19 +154,22 @@ class Outlook:
         slots = int(self.density(shape) * nodes + 1e-9)
         return Size(pool, slots, nodes / slots if slots else 0.0)
 
-    def releases(self, pool: Pool) -> list[Release]:
-        """When all that is held in the pool comes back."""
+    def releases(self, state: State, pool: Pool) -> list[Release]:
+        """When all that is held in the pool comes back. In a large pool, some nodes stand for all."""
         if pool not in self._releases:
             found = []
-            for name in pool.nodes:
+            names = thinned(sorted(pool.nodes), SAMPLED_NODES)
+            for name in names:
                 held = rounded = 0.0
-                for at, *parts in self._holders.get(name, ()):
+                if name not in self._holders:
+                    self._holders[name] = self._holders_of(state, name)
+                for at, *parts in self._holders[name]:
                     held += parts[pool.gpus]
                     step = (
                         math.ceil(held * pool.grain - 1e-9) / pool.grain if pool.grain else held
                     ) - rounded
                     if step > 0:
-                        found.append(Release(at, step))
+                        found.append(Release(at, step * len(pool.nodes) / len(names)))
                         rounded += step
             self._releases[pool] = _merged(found)
         return self._releases[pool]
@@ -192,33 +202,29 @@ class Outlook:
         )
         return [each for each in counts if each[0]]
 
-    def _holders_by_node(self, state: State) -> dict[str, list[tuple[float, float, float]]]:
-        """Each rank's end, the last first, and the part of its node that it keeps from jobs without and with GPUs."""
-        holders: dict[str, list[tuple[float, float, float]]] = {}
-        parts: dict[tuple[Shape, Room, int], tuple[float, float]] = {}
-        for attempt in state.attempts.values():
+    def _holders_of(self, state: State, name: str) -> list[tuple[float, float, float]]:
+        """Each rank's end, the last first, and the part of the node that it keeps from jobs without and with GPUs."""
+        holders = []
+        for job, numbers in state.nodes[name].ranks.items() if name in state.nodes else ():
+            attempt = state.attempts[job]
             end = self.end(state.experiments[attempt.experiment], attempt)
-            for rank in attempt.ranks:
-                if not rank.ended and rank.node in self._capacities:
-                    key = attempt.shape, self._capacities[rank.node], len(rank.gpus)
-                    if key not in parts:
-                        parts[key] = _parts(*key)
-                    holders.setdefault(rank.node, []).append((end, *parts[key]))
-        for each in holders.values():
-            each.sort(reverse=True)
-        return holders
+            for number in numbers:
+                key = attempt.shape, self._capacities[name], len(attempt.ranks[number].gpus)
+                if key not in self._parts:
+                    self._parts[key] = _parts(*key)
+                holders.append((end, *self._parts[key]))
+        return sorted(holders, reverse=True)
 
     def _queued_work(self, state: State) -> dict[tuple[Pool, int, str], tuple[list[int], list[float]]]:
         """By pool, priority and user: experiments in order, and the node-seconds before each and in all."""
         work: dict[tuple[Pool, int, str], dict[int, float]] = {}
-        for lane, groups in state.queue.lanes.items():
-            size = self.size(lane.shape)
+        for group, times in sample([group for _, group in state.queue.members()], SAMPLED_GROUPS):
+            experiment, size = state.experiments[group.experiment], self.size(group.spec.shape)
             if size.slots:
-                each = work.setdefault((size.pool, lane.priority, lane.user), {})
-                for group in map(groups.__getitem__, groups):
-                    jobs = min(group.count("queued"), group.spec.max_parallel or math.inf)
-                    seconds = jobs * size.part * self.duration(state.experiments[group.experiment], group)
-                    each[group.experiment] = each.get(group.experiment, 0.0) + seconds
+                each = work.setdefault((size.pool, group.priority, experiment.user), {})
+                jobs = times * min(group.count("queued"), group.spec.max_parallel or math.inf)
+                seconds = jobs * size.part * self.duration(experiment, group)
+                each[experiment.id] = each.get(experiment.id, 0.0) + seconds
         return {
             key: (ids := sorted(each), [0.0, *accumulate(each[id] for id in ids)])
             for key, each in work.items()
@@ -245,6 +251,10 @@ def _merged(releases: list[Release]) -> list[Release]:
     step = len(known) // MAX_RELEASES + 1
     runs = [known[start : start + step] for start in range(0, len(known), step)] + [releases[len(known) :]]
     return [Release(run[len(run) // 2].at, sum(each.part for each in run)) for run in runs if run]
+
+
+def _measured(experiment: Experiment) -> list[Group]:
+    return thinned([group for group in experiment.groups.values() if group.runs], SAMPLED_GROUPS)
 
 
 def _likeness(group: Group) -> object:

@@ -22,10 +22,11 @@ Offer = tuple[Room, int, list[str]]
 """A room, how many of the job's ranks it takes, and nodes that have it."""
 
 
-def can_place(rooms: Rooms, shape: Shape, wider: Mapping[str, Room]) -> bool:
+def can_place(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], looser: Shape | None = None) -> bool:
     """`wider` has the reserved nodes where this job may use more than `rooms` shows to all."""
     if shape.ranks == 1 and shape.node is None:
-        return rooms.any_fit(shape) or any(obstacle(room, shape) is None for room in wider.values())
+        fits = rooms.any_fit(shape) if looser is None else rooms.any_fit_within(shape, looser)
+        return fits or any(obstacle(room, shape) is None for room in wider.values())
     return _most_ranks(_offers(rooms, shape, wider, shape.ranks), shape) >= shape.ranks
 
 

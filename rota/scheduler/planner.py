@@ -19,6 +19,7 @@ from rota.scheduler.placement import Plan
 from rota.scheduler.protection import Protection
 from rota.scheduler.reservations import Reservations
 from rota.scheduler.rooms import Rooms
+from rota.schemas.experiment import Shape
 from rota.schemas.facts import Fact
 from rota.schemas.policy import project_scope, user_scope
 
@@ -40,7 +41,7 @@ class Planner:
         self._reservations = Reservations(state, self._rooms)
         self._reservations.reindex(list(state.nodes))
         self._policies = state.policies
-        self._order = Order(state, state.now)
+        self._order = Order(state, state.queue.lanes, state.now)
         self._protection = Protection(state, self._order, self._rooms, self._reservations)
         self._open: set[Want] = set()
         self._due: list[Hold] = []
@@ -77,7 +78,7 @@ class Planner:
         review = now >= self.review_at
         if state.policies is not self._policies:
             self._policies = state.policies
-            self._order.rebuild(now)
+            self._order.rebuild(state.queue.lanes, now)
             review = True
         rooms = {room for name in state.changed_nodes if (room := reservations.refresh(name)) is not None}
         state.changed_nodes.clear()
@@ -185,20 +186,23 @@ class Planner:
         return lane, groups[experiment, order], plan
 
     def _close_hopeless(self, now: float) -> None:
+        floors = self._order.floors
+        if len(self._open) <= FEW_WANTS:
+            self._open = {want for want in self._open if want in floors and self._possible(want, now)}
+            return
+        # Thousands of sizes round down to a few, and each can fit only where its rounded size does.
         wants = list(self._open)
-        if len(wants) > FEW_WANTS:
-            # Thousands of sizes round down to a few, and where the rounded size has no room, none of them has.
-            floors = list(map(self._order.floors.get, wants))
-            possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(floors)}
-            wants = list(compress(wants, map(possible.get, floors)))
-        self._open = {want for want in wants if want in self._order.wants and self._possible(want, now)}
+        rounded = list(map(floors.get, wants))
+        possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(rounded)}
+        hopeful = compress(wants, map(possible.get, rounded))
+        self._open = {want for want in hopeful if self._possible(want, now, floors[want].shape)}
 
-    def _possible(self, want: Want, now: float) -> bool:
+    def _possible(self, want: Want, now: float, looser: Shape | None = None) -> bool:
         project = want.limited_project
         if project is not None and not quota.unused(self._state, project_scope(project)).admits(want.shape):
             return False
         wider = self._reservations.wider(want.priority, end_of(want.time_limit, now))
-        return placement.can_place(self._rooms, want.shape, wider)
+        return placement.can_place(self._rooms, want.shape, wider, looser)
 
     def _serve(self, hold: Hold, now: float) -> _Start | None:
         """A reserved job goes before the others of its priority, wherever it fits."""

@@ -18,16 +18,12 @@ from rota.scheduler.fit import (
     usable_gpus,
 )
 from rota.schemas.experiment import WHOLE, Shape
-from rota.schemas.units import format_size
+from rota.schemas.units import format_size, plural
 from rota.schemas.views import NodeReason
 
 MAX_LISTED_NODES = 20
 """With more nodes than this, those with the same reason share a line."""
 NAMED_IN_A_LIST = 3
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.3f}".rstrip("0").rstrip(".") + f" {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -40,7 +36,7 @@ def listed(names: Iterable[str]) -> str:
 def request(shape: Shape) -> str:
     """What the job asks for, such as `2 ranks of 4 A100 GPUs and 8 CPUs`."""
     parts = [_gpus(shape)] if shape.gpus else []
-    parts.append(counted(shape.cpu_millis / WHOLE, "CPU"))
+    parts.append(plural(shape.cpu_millis / WHOLE, "CPU"))
     if shape.memory_bytes:
         parts.append(f"{format_size(shape.memory_bytes)} of memory")
     return listed(parts) if shape.ranks == 1 else f"{shape.ranks} ranks of {listed(parts)}"
@@ -115,9 +111,9 @@ def _lack(whole: Room, shape: Shape) -> str:
             return f"has GPU model {models}, not {' or '.join(shape.gpu_models)}"
         case "gpus" | "gpu_model":
             kind = f"{' or '.join(shape.gpu_models)} GPU".lstrip()
-            return f"has only {counted(len(usable_gpus(whole, shape)), kind)}"
+            return f"has only {plural(len(usable_gpus(whole, shape)), kind)}"
         case "cpus":
-            return f"has only {counted(whole.cpu_millis / WHOLE, 'CPU')}"
+            return f"has only {plural(whole.cpu_millis / WHOLE, 'CPU')}"
         case _:
             return f"has only {format_size(whole.memory_bytes)} of memory"
 
@@ -135,9 +131,9 @@ def _busy(room: Room, shape: Shape) -> str:
                 f"has at most {most / WHOLE:g} of a GPU free, and the job needs {shape.gpu_millis / WHOLE:g}"
             )
         case "gpus" | "gpu_model":
-            return f"has {counted(len(usable_gpus(room, shape)), 'GPU')} free, and the job needs {shape.gpus}"
+            return f"has {plural(len(usable_gpus(room, shape)), 'GPU')} free, and the job needs {shape.gpus}"
         case "cpus":
-            free = counted(room.cpu_millis / WHOLE, "CPU")
+            free = plural(room.cpu_millis / WHOLE, "CPU")
             return f"has {free} free, and the job needs {shape.cpu_millis / WHOLE:g}"
         case _:
             free, needed = format_size(room.memory_bytes), format_size(shape.memory_bytes)
@@ -147,9 +143,9 @@ def _busy(room: Room, shape: Shape) -> str:
 def _unusable_gpus(node: Node) -> str:
     unhealthy = sum(not gpu.healthy for gpu in node.inventory.gpus)
     taken = sum(gpu.healthy and gpu.taken for gpu in node.inventory.gpus)
-    parts = [counted(unhealthy, "unhealthy GPU")] if unhealthy else []
+    parts = [plural(unhealthy, "unhealthy GPU")] if unhealthy else []
     if taken:
-        parts.append(f"{counted(taken, 'GPU')} taken by something outside Rota")
+        parts.append(f"{plural(taken, 'GPU')} taken by something outside Rota")
     return f"has {listed(parts)}"
 
 
@@ -175,4 +171,4 @@ def _nearness(room: Room, shape: Shape) -> tuple[int, int, int]:
 
 
 def _gpus(shape: Shape) -> str:
-    return counted(shape.gpus * shape.gpu_millis / WHOLE, f"{' or '.join(shape.gpu_models)} GPU".lstrip())
+    return plural(shape.gpus * shape.gpu_millis / WHOLE, f"{' or '.join(shape.gpu_models)} GPU".lstrip())

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from itertools import chain
 
 from rota.scheduler.fit import Device, Room, obstacle
 from rota.scheduler.packing import Packing, Score
@@ -65,6 +66,14 @@ class Rooms:
         while fitting.unscored and fitting.unscored[-1][0] not in live:
             fitting.unscored.pop()
         return bool(fitting.unscored) or self._top(fitting) is not None
+
+    def any_fit_within(self, shape: Shape, looser: Shape) -> bool:
+        """The same, asking only rooms that fit the looser shape. It keeps nothing about this one."""
+        fitting, live = self._catch_up(looser), self._live
+        return any(
+            serial in live and obstacle(room, shape) is None
+            for serial, room in chain(fitting.unscored, (choice[1:3] for choice in fitting.scored))
+        )
 
     def best(self, shape: Shape) -> Choice | None:
         fitting = self._catch_up(shape)

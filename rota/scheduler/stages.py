@@ -6,16 +6,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
-from rota.projections.experiment import WAITING, Experiment, Group
+from rota.projections.experiment import Experiment, Group
 from rota.projections.state import State
-from rota.scheduler.outlook import MAX_RELEASES, Outlook, Pool, Release, Size, deviation, overlap
+from rota.scheduler.outlook import (
+    MAX_RELEASES,
+    SAMPLED_GROUPS,
+    Outlook,
+    Pool,
+    Release,
+    Size,
+    deviation,
+    overlap,
+)
+from rota.scheduler.sampling import bands, sample
 from rota.schemas.experiment import Shape
 
 MAX_SEPARATE_GROUPS = 256
 """In a larger experiment, groups of the same size with the same neighbours in the graph form one stage."""
+FEWEST_IN_A_BAND = 16
 MAX_COUPLED_POOLS = 16
 """With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
+MAX_BATCHES = 64
+"""How many batches of a stage may share the room between them."""
 _ROUNDING = 1e-6
+_NEARLY_ALL = 1 - _ROUNDING
 
 
 @dataclass(eq=False, slots=True)
@@ -24,7 +38,8 @@ class Stage:
     priority: int
     max_parallel: float
     deviation: float
-    waiting: int = 0
+    waiting: float = 0
+    """Whole, unless a sample stands for the jobs."""
     seconds: float = 0.0
     """The mean for its waiting jobs; infinite when unknown."""
     running: list[tuple[float, int]] = field(default_factory=list)
@@ -32,60 +47,116 @@ class Stage:
     dependants: list[int] = field(default_factory=list)
     needs: int = 0
 
+    @property
+    def is_endless(self) -> bool:
+        return self.seconds == math.inf or any(end == math.inf for end, _ in self.running)
+
 
 def stages_of(
     state: State, outlook: Outlook, experiment: Experiment, apart: Group | None = None
 ) -> tuple[list[Stage], dict[str, int]]:
-    """The unfinished groups as stages, and each group's stage. `apart` is never merged with another."""
-    stages: list[Stage] = []
-    keys: dict[object, int] = {}
-    numbers: dict[str, int] = {}
-    merge = experiment.unfinished > MAX_SEPARATE_GROUPS
-    for name, group in experiment.groups.items():
-        if not group.unfinished:
-            continue
-        spec = group.spec
-        key: object = name
-        if merge and spec.max_parallel is None and spec.when != "failure" and group is not apart:
-            key = (
-                outlook.size(spec.shape),
-                outlook.density(spec.shape),
-                group.priority,
-                tuple(spec.needs),
-                tuple(group.dependants),
-            )
-        number = numbers[name] = keys.setdefault(key, len(stages))
-        if number == len(stages):
-            stages.append(Stage(spec.shape, group.priority, spec.max_parallel or math.inf, deviation(group)))
-        _add(stages[number], state, outlook, experiment, group)
-    for name, number in numbers.items():
-        stage = stages[number]
-        if not stage.dependants:
-            later = experiment.groups[name].dependants
-            stage.dependants = sorted({numbers[each] for each in later if each in numbers})
-            for dependant in stage.dependants:
-                stages[dependant].needs += 1
+    """The unfinished groups as stages, and the stage of each that was read. `apart` has one to itself."""
+    make = _sampled if experiment.unfinished > SAMPLED_GROUPS else _whole
+    stages, numbers = make(state, outlook, experiment, apart)
     for stage in stages:
+        for dependant in stage.dependants:
+            stages[dependant].needs += 1
         stage.seconds /= stage.waiting or 1
         if len(stage.running) > MAX_RELEASES:
             stage.running = _batched(sorted(stage.running))
     return stages, numbers
 
 
-def _add(stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group) -> None:
+def _whole(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+) -> tuple[list[Stage], dict[str, int]]:
+    stages: list[Stage] = []
+    keys: dict[object, int] = {}
+    numbers: dict[str, int] = {}
+    merge = experiment.unfinished > MAX_SEPARATE_GROUPS
+    for group in [group for group in experiment.groups.values() if group.unfinished]:
+        key: object = group.name
+        if merge and _may_merge(group, apart):
+            size, density = outlook.size(group.spec.shape), outlook.density(group.spec.shape)
+            key = size, density, group.priority, tuple(group.spec.needs), tuple(group.dependants)
+        number = numbers[group.name] = keys.setdefault(key, len(stages))
+        if number == len(stages):
+            stages.append(_empty(group, 1))
+        _add(stages[number], state, outlook, experiment, group, 1)
+    for name, number in numbers.items():
+        if not stages[number].dependants:
+            later = experiment.groups[name].dependants
+            stages[number].dependants = sorted({numbers[each] for each in later if each in numbers})
+    return stages, numbers
+
+
+def _sampled(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+) -> tuple[list[Stage], dict[str, int]]:
+    """In place of the graph, each band of it needs the whole band before, and sizes within a factor of 2 merge."""
+    stages: list[Stage] = []
+    numbers: dict[str, int] = {}
+    before: list[Stage] = []
+    for band in bands(experiment, apart):
+        others = band.groups if apart is None else [group for group in band.groups if group is not apart]
+        about = max(FEWEST_IN_A_BAND, SAMPLED_GROUPS * len(others) // experiment.unfinished // 2)
+        chosen = sample(others, about)
+        if apart is not None and len(others) < len(band.groups):
+            chosen.append((apart, 1.0))
+        first = len(stages)
+        keys: dict[object, int] = {}
+        for group, times in chosen:
+            key: object = group.name
+            density = outlook.density(group.spec.shape)
+            if density and _may_merge(group, apart):
+                key = outlook.size(group.spec.shape).pool, round(math.log2(density)), group.priority
+            number = numbers[group.name] = keys.setdefault(key, len(stages))
+            if number == len(stages):
+                stages.append(_empty(group, times))
+            # A job that is a fifth larger than the stage's counts as 1.2 of them.
+            scale = outlook.density(stages[number].shape) / density if density else 1.0
+            _add(stages[number], state, outlook, experiment, group, times * scale)
+        if band.depths > 1 and (jobs := sum(stage.waiting for stage in stages[first:])):
+            # However much room there is, the band takes as long as one job at each of its depths.
+            seconds = band.depths * sum(stage.seconds for stage in stages[first:]) / jobs
+            chain = Stage(stages[first].shape, max(each.priority for each in stages[first:]) + 1, 1, 0.0)
+            chain.waiting, chain.seconds = 1, seconds
+            stages.append(chain)
+        for stage in before:
+            stage.dependants = list(range(first, len(stages)))
+        before = stages[first:]
+    return stages, numbers
+
+
+def _may_merge(group: Group, apart: Group | None) -> bool:
+    return group is not apart and group.spec.max_parallel is None and group.spec.when != "failure"
+
+
+def _empty(group: Group, times: float) -> Stage:
+    most = group.spec.max_parallel
+    abreast = math.inf if most is None else max(1, round(most * times))
+    return Stage(group.spec.shape, group.priority, abreast, deviation(group))
+
+
+def _add(
+    stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group, times: float
+) -> None:
     placed = group.jobs.get("placed")
     if placed is not None:
-        stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), 1) for i in placed]
+        jobs = max(1, round(times))
+        stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed]
     if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
         return  # expected to be skipped
-    if waiting := sum(len(members) for phase, members in group.jobs.items() if phase in WAITING):
-        stage.waiting += waiting
-        stage.seconds += math.inf if "paused" in group.jobs else waiting * outlook.duration(experiment, group)
+    if waiting := group.unfinished - group.count("placed"):
+        seconds = math.inf if "paused" in group.jobs else outlook.duration(experiment, group)
+        stage.waiting += waiting * times
+        stage.seconds += waiting * times * seconds
 
 
 def _batched(ends: list[tuple[float, int]]) -> list[tuple[float, int]]:
     step = len(ends) // MAX_RELEASES + 1
-    return [(run[-1][0], len(run)) for run in (ends[at : at + step] for at in range(0, len(ends), step))]
+    runs = (ends[at : at + step] for at in range(0, len(ends), step))
+    return [(run[-1][0], sum(jobs for _, jobs in run)) for run in runs]
 
 
 class Playback:
@@ -101,7 +172,7 @@ class Playback:
         self.last_start = [math.inf] * len(stages)
         self._stages = stages
         self._sizes = [size(stage.shape) for stage in stages]
-        self._waiting = [stage.waiting for stage in stages]
+        self._waiting = [math.ceil(stage.waiting) for stage in stages]
         self._running = [0] * len(stages)
         self._needs = [stage.needs for stage in stages]
         self._unfinished = len(stages)
@@ -154,7 +225,9 @@ class Playback:
             self._hold(number, 0, self._now, 0.0)
 
     def _start_all(self) -> None:
-        for size, ready in sorted(self._ready.items(), key=lambda item: item[1][0]):
+        free = self._free
+        fitting = [each for each in self._ready.items() if free[each[0].pool] >= each[0].part * _NEARLY_ALL]
+        for size, ready in sorted(fitting, key=lambda item: item[1][0]):
             limited = []
             while ready:
                 number = ready[0][1]
@@ -179,8 +252,10 @@ class Playback:
         jobs = int(min(waiting, room, slots, stage.max_parallel - self._running[number]))
         if jobs <= 0:
             return
-        # A batch runs several jobs in a row, so that a million take a few dozen events.
         width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
+        if jobs < min(waiting, width // MAX_BATCHES) and self._events and self._events[0][0] < math.inf:
+            return  # more room is coming, and ever smaller batches would take ever more events
+        # A batch runs several jobs in a row, so that a million take a few dozen events.
         rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
         self._waiting[number] -= jobs * rounds
         self._take(size.pool, jobs * size.part)
