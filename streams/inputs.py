@@ -23,7 +23,9 @@ MAX_WAITING = 20_000
 
 class Inputs:
     def __init__(self, health: Health) -> None:
-        self._waiting: dict[str, deque[Input]] = {topic: deque(maxlen=MAX_WAITING) for topic in (COMMANDS, REPORTS)}
+        self._waiting: dict[str, deque[Input]] = {
+            topic: deque(maxlen=MAX_WAITING) for topic in (COMMANDS, REPORTS)
+        }
         self._turns = cycle(self._waiting.values())
         self.assigned = False
         """Whether Faust has given this processor both input partitions."""

@@ -44,8 +44,7 @@ def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[F
             if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
                 break
             queued = group.jobs["queued"]
-            start = queued.first
-            stop = min(start + room, queued.run_end(start))
+            start, stop = queued.within(queued.first, queued.first + room)[0]
             room -= stop - start
             yield facts.JobLinedUp(now, group.experiment, group.name, [(start, stop)], node.name, job)
 

@@ -19,6 +19,8 @@ from rota.streams.kafka.topics import JOURNAL
 
 Deliveries = asyncio.Future[list[int | KafkaProblem]]
 
+_read_batch, _read_facts = codec.decoder(journal.Batch), codec.decoder(list[Fact])
+
 
 class Deposed(Exception):
     """Another claim has ended this epoch, or a lost record has voided it."""
@@ -49,9 +51,9 @@ class JournalWriter:
         records = journal.pack(self.epoch, self._acceptor.sequence + 1, facts)
         # A batch that cannot be read would stop every reader for good, so it must never get in.
         if len(records) == 1:
-            codec.decode(records[0], journal.Batch)
+            _read_batch(records[0])
         else:
-            codec.decode(codec.encode(facts), list[Fact])
+            _read_facts(codec.encode(facts))
         loop = asyncio.get_running_loop()
         deliveries: Deliveries = loop.create_future()
         outcomes: list[int | KafkaProblem] = []
