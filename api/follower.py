@@ -97,6 +97,7 @@ class Follower:
 
     def _take(self, record: Record) -> None:
         epoch = self.recorder.acceptor.epoch
+        self.recorder.keeps_recent = self.caught_up
         if batch := self.recorder.take(record.offset, record.value):
             for listener in list(self.listeners):
                 listener(batch)
@@ -127,7 +128,11 @@ class Follower:
 
     async def sync(self) -> None:
         """Read what the journal holds now, if that is quick. Another gateway may have been first to see it."""
-        with suppress(TimeoutError, KafkaProblem), self.hurried(), self._changes.watch(signals.ANY_FACT) as event:
+        with (
+            suppress(TimeoutError, KafkaProblem),
+            self.hurried(),
+            self._changes.watch(signals.ANY_FACT) as event,
+        ):
             async with asyncio.timeout(SYNC_SECONDS):
                 end = await self._end_offset()
                 while self.recorder.acceptor.offset < end and not self.broken:

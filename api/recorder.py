@@ -68,6 +68,8 @@ class Recorder:
         self._last_record = b""
         self._abandoned = False
         self._recent: deque[Page] = deque(maxlen=RECENT_PAGES)
+        self.keeps_recent = True
+        """Turn it off while no one reads events: facts cost less to free at once than later."""
 
     def _resume(self) -> None:
         place = self._store.place()
@@ -114,7 +116,8 @@ class Recorder:
         self._note(finished)
         if not self._open.room:
             self._add_page()
-            self._recent.append(self._open.page)
+            if self.keeps_recent:
+                self._recent.append(self._open.page)
             self._open = OpenPage(self.state.position + 1)
 
     def _note(self, finished: Finished) -> None:

@@ -75,11 +75,11 @@ def started(state: State, fact: facts.AttemptStarted) -> None:
     attempt = _attempt(state, fact)
     if attempt.started_at is not None:
         raise BrokenInvariant(f"attempt {fact.attempt} of {fact.job} started twice")
-    before = attempt.state
     attempt.started_at, attempt.paused_seconds = fact.at, 0.0
     if attempt.paused_at is not None:
         attempt.paused_at = fact.at
-    recount(state.experiments[fact.experiment], before, attempt.state)
+    elif attempt.stopping is None:
+        recount(state.experiments[fact.experiment], "starting", "running")
 
 
 @effect

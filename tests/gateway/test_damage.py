@@ -46,6 +46,17 @@ def test_the_audit_reports_a_double_booking_and_nothing_else_is_served(kafka, tm
         assert "impossible fact" in gateway.log()
 
 
+@pytest.mark.parametrize(("listed", "sound"), [([0, 1], True), ([1], True), ([0], False), ([0, 2], False)])
+def test_the_audit_finds_a_job_on_a_gpu_that_its_node_lacks(listed, sound):
+    core = crowded_core()
+    inventory = core.state.nodes["n1"].inventory
+    changed = replace(inventory, gpus=[replace(inventory.gpus[0], index=index) for index in listed])
+    placed = replace(double_booking(core), ranks=[facts.Seat("n1", [1])])
+    auditor = Auditor()
+    auditor.take([*core.facts, facts.NodeChanged(placed.at, "n1", changed), placed])
+    assert ["GPU 1 of n1" in violation for violation in auditor.violations] == ([] if sound else [True])
+
+
 def test_the_audit_finds_a_live_state_that_differs():
     core = crowded_core()
     core.state.nodes["n1"].taken += 1

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rota.api import past, recorder, series
 from rota.api.recorder import Recorder
 from rota.api.stores import logs
+from rota.api.stores.database import open_database, put_rows
 from rota.api.stores.logs import LogFile, LogStore
 from rota.api.stores.series import FINE_SECONDS, Report, SeriesStore, node_key
 from rota.projections import snapshot
@@ -118,6 +119,16 @@ def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends(tmp_path):
     assert [(point.step, point.value) for point in curve] == [
         (step, 0) for step in (*range(0, 10_000, 8), 9999)
     ]
+
+
+@pytest.mark.parametrize("count", [0, 1, 32, 33, 100])
+def test_every_row_is_put_and_the_last_with_a_key_stands(tmp_path, count):
+    rows = [(number % 30, number) for number in range(count)]
+    schema = "CREATE TABLE pairs (key INTEGER PRIMARY KEY, value INTEGER);"
+    with closing(open_database(tmp_path / "pairs.db", 1, schema)) as db:
+        put_rows(db, "pairs", rows)
+        assert dict(db.execute("SELECT * FROM pairs")) == dict(rows)
+        assert db.total_changes == count
 
 
 def test_a_restart_and_any_past_position_give_the_state_of_a_full_replay(tmp_path, monkeypatch):

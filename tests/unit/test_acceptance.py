@@ -49,7 +49,10 @@ def test_a_large_batch_takes_effect_at_its_last_part_and_a_claim_discards_an_unf
     assert accepted(claim(), parts[0], claim(), *journal.pack(2, 1, [facts.NodeLost(0.0, name)])) == [name]
 
 
-@pytest.mark.parametrize("stray", [b"hello", b"", None, b"{}", b'{"type":"other"}', b"\xff"])
+@pytest.mark.parametrize(
+    "stray",
+    [b"hello", b"", None, b"{}", b'{"type":"other"}', b"\xff", pytest.param(b'{"a":' * 100_000, id="deep")],
+)
 def test_a_stray_record_is_set_aside(stray):
     assert accepted(claim(), stray, batch(0, 1, "a")) == ["a"]
 
@@ -60,6 +63,10 @@ def test_a_stray_record_is_set_aside(stray):
         lambda record: record.replace(b"node.lost.v1", b"node.lost.v2"),
         lambda record: record.replace(b"batch.v1", b"batch.v2"),
         lambda record: record[:-9],
+        lambda record: record.replace(b'"a"', b'"\xff"'),
+        lambda record: record.replace(b'"a"', b'"\\ud800"'),
+        lambda record: record.replace(b"0.0", b"NaN"),
+        lambda record: record.replace(b"0.0", b"1e999"),
     ],
 )
 def test_history_that_is_newer_or_damaged_stops_the_reader(spoil):

@@ -1,0 +1,44 @@
+"""Records may gather before they are folded, but never while someone waits for one."""
+
+import asyncio
+from contextlib import closing
+
+from rota.api import follower, signals
+from rota.api.commands import Commands
+from rota.api.follower import Follower
+from rota.api.signals import Signals
+from rota.schemas.commands import Drain
+from tests.support.core import ADMIN, Core
+from tests.support.gateway import Journal
+
+NEVER_SECONDS = 3600
+
+
+def test_a_sync_and_a_command_end_the_gathering(kafka, tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "GATHER_SECONDS", NEVER_SECONDS)
+    monkeypatch.setattr(follower, "SYNC_SECONDS", 60)
+    core, changes = Core(), Signals()
+
+    async def follow(journal, reader):
+        state = reader.recorder.state
+        with changes.watch(signals.ANY_FACT) as event:
+            running = asyncio.create_task(reader.run())
+            while not reader.caught_up:
+                await signals.changed(event)
+
+        core.add_node("n1")
+        journal.write()
+        await reader.sync()
+        assert list(state.nodes) == ["n1"]
+
+        core.command(Drain("n1"), id="drain")
+        journal.write()
+        commands = Commands(reader, journal.producer)
+        done = await commands.send(commands.envelope("drain", ADMIN), [])
+        assert (done.outcome.changed, state.nodes["n1"].state) == (1, "drained")
+        running.cancel()
+
+    with Journal(kafka, core) as journal:
+        journal.write()
+        with closing(Follower(kafka, tmp_path / "history.db", changes)) as reader:
+            asyncio.run(follow(journal, reader))
