@@ -97,6 +97,7 @@ class Follower:
 
     def _take(self, record: Record) -> None:
         epoch = self.recorder.acceptor.epoch
+        self.recorder.keeps_recent = self.caught_up
         if batch := self.recorder.take(record.offset, record.value):
             for listener in list(self.listeners):
                 listener(batch)
