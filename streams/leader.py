@@ -28,7 +28,7 @@ from rota.streams.poison import Poison
 
 SLICE_S = 0.01
 """How long taking inputs, or placing, may go on before the other gets its turn."""
-JOURNAL_CHECK_S = 3.0
+JOURNAL_CHECK_S = 5.0
 
 
 class Office(NamedTuple):

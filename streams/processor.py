@@ -65,7 +65,10 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
         round(settings.unreachable_seconds / TICK_SECONDS), round(settings.lost_seconds / TICK_SECONDS)
     )
     inputs, dispatcher = Inputs(health), Dispatcher(orders, health)
-    apps = [scheduler_app(kafka, host, inputs), create_app(kafka, "telemetry", host)]
+    apps = [
+        scheduler_app(kafka, host, inputs),
+        create_app(kafka, "telemetry", host, broker_heartbeat_interval=host.session_timeout_s / 3),
+    ]
     gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(apps[1], kafka))
     office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     metrics_url = _metrics_url(settings.metrics_listen, port)

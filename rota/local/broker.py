@@ -20,7 +20,10 @@ _JVM_OPTIONS = (
     "-Xmn24m",
     "-Xss512k",
     "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=0.05",  # a quiet cluster would otherwise be served by the interpreter
     "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:GuaranteedSafepointInterval=30000",  # an idle JVM otherwise stops for one each second
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.awt.headless=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -36,15 +39,16 @@ _TUNING = {
     "group.coordinator.append.linger.ms": 0,
     "offsets.topic.num.partitions": 1,
     "num.network.threads": 2,
-    "num.io.threads": 4,
+    "listener.name.controller.num.network.threads": 1,
+    "num.io.threads": 2,
     "background.threads": 2,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.index.size.max.bytes": 2 << 20,
     "metric.reporters": "",
     "metadata.max.idle.interval.ms": 0,
     # A broker that was killed cannot register again until its old session has run out.
-    "broker.heartbeat.interval.ms": 1000,
-    "broker.session.timeout.ms": 4000,
+    "broker.heartbeat.interval.ms": 2000,
+    "broker.session.timeout.ms": 5000,
 }
 
 

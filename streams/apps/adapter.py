@@ -24,7 +24,7 @@ from mode.utils.futures import maybe_async
 
 from rota.schemas.settings.kafka import KafkaSettings
 
-FETCH_WAIT_MS = 500
+FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_S = 30.0
 _IDLE_S = 1.0
 
@@ -69,6 +69,7 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
     settings = {
         "broker": [f"kafka://{server}" for server in kafka.server_list],
         "broker_credentials": _credentials(kafka),
+        "broker_commit_interval": 3600,  # nothing is ever committed
         "broker_client_id": host.name,
         "broker_session_timeout": host.session_timeout_s,
         "broker_heartbeat_interval": min(1.0, host.session_timeout_s / 4),
@@ -85,6 +86,7 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
         "topic_allow_declare": False,
         "topic_disable_leader": True,
         "web_enabled": False,
+        "Monitor": _Unmonitored,
         "TableManager": _TableManager,
     }
     return App(kafka.group(name), **settings | overrides)
@@ -97,6 +99,12 @@ def _credentials(kafka: KafkaSettings) -> Any:
             username=kafka.user, password=kafka.password, mechanism=kafka.mechanism, ssl_context=context
         )
     return faust.SSLCredentials(context) if context else None
+
+
+class _Unmonitored(faust.Monitor):
+    """Nothing reads Faust's own figures, so it need not wake each second to sample them."""
+
+    async def start(self) -> None: ...
 
 
 class _TableManager(TableManager):

@@ -13,6 +13,7 @@ from rota.streams.kafka.errors import KafkaRefused
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 1_000_000
+LAZY_MS = 250
 LOG_EVERY_S = 30.0
 
 # librdkafka wants a group even of a consumer that never joins one, and asks the broker about it.
@@ -79,7 +80,9 @@ def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
 def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy: bool) -> dict[str, Any]:
     # The broker answers as soon as it has a record, so a long wait costs a lone partition no latency.
     # Among several, one that has just become ready stays out until the waiting fetch has returned.
-    wait_ms = 5000 if partitions == 1 else 2000
+    wait_ms = 5000 if partitions == 1 else 1000 if lazy else 2000
+    # A lazy reader rests after each fetch that brought something, and so takes more in each.
+    pace = {"queued.min.messages": 1, "fetch.queue.backoff.ms": LAZY_MS, "fetch.message.max.bytes": 4 << 20}
     return {
         **client_config(kafka),
         "group.id": UNJOINED_GROUP,
@@ -88,12 +91,12 @@ def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy:
         "auto.offset.reset": "earliest" if lossy else "error",
         "isolation.level": "read_uncommitted",
         "check.crcs": True,
-        "fetch.min.bytes": 1 << 20 if lazy else 1,
-        "fetch.wait.max.ms": 500 if lazy else wait_ms,
+        "fetch.wait.max.ms": wait_ms,
         "fetch.error.backoff.ms": 100,
         "fetch.queue.backoff.ms": 5,
         "fetch.max.bytes": 4 << 20,
         "queued.max.messages.kbytes": 8 * 1024,
+        **(pace if lazy else {}),
     }
 
 

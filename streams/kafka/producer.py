@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 OnDelivery = Callable[[int | KafkaProblem], None]
 
 _POLL_S = 0.2
+_IDLE_S = 5.0
+"""With nothing to report on, only errors are left to hear of."""
 
 
 class Producer:
@@ -33,6 +35,7 @@ class Producer:
             self._client = confluent_kafka.Producer(self._config)
         self._replacing = threading.Lock()
         self._closed = False
+        self._needed = threading.Event()
         self._thread = threading.Thread(target=self._serve_reports, name="kafka-producer", daemon=True)
         self._thread.start()
 
@@ -62,6 +65,8 @@ class Producer:
         client = self._client
         try:
             client.produce(self._kafka.topic(topic), value, **options)
+            if not self._needed.is_set():
+                self._needed.set()
             return
         except BufferError:
             problem: KafkaProblem = KafkaUnreachable(f"Kafka at {self._kafka.servers} is too far behind.")
@@ -104,6 +109,7 @@ class Producer:
     def close(self, timeout_s: float = 2.0) -> None:
         """Flush, then fail what is left. With 0, nothing that is still queued will be sent."""
         self._closed = True
+        self._needed.set()
         if timeout_s == 0 or not self.flush(timeout_s):
             self._client.purge()
         self._thread.join()
@@ -134,7 +140,11 @@ class Producer:
         while not self._closed:
             client = self._client
             try:
-                client.poll(_POLL_S)
+                self._needed.clear()
+                if not (len(client) or self._closed or self._needed.wait(_IDLE_S)):
+                    client.poll(0)
+                elif not self._closed:
+                    client.poll(_POLL_S)
             except (KafkaException, SystemError):
                 log.exception("The producer failed for good; starting another")
                 self._replace(client)

@@ -17,6 +17,8 @@ from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, OffsetMiss
 log = logging.getLogger(__name__)
 
 MAX_BATCH_RECORDS = 500
+LONG_WAIT_S = 2.0
+"""For a reader that only `close` need interrupt."""
 _POLL_S = 0.2
 
 
@@ -46,7 +48,7 @@ class Tail:
     `start` may map partitions to the next offset wanted; those left out begin at their first record.
     With `key`, only that key's partition is read, and keys other than it and `also_key` are dropped.
     A record that is wanted but gone raises OffsetMissing, unless `lossy` lets the reader go on from the
-    oldest one. A `lazy` reader is up to half a second late, and costs the broker only two
+    oldest one. A `lazy` reader may be a second late, and costs the broker only four
     fetches a second however busy the topic is.
     """
 
@@ -83,7 +85,7 @@ class Tail:
         """Wait for a record, and return it at once with those behind it. Empty when the time is up."""
         with self._reading, explained(self._kafka):
             # consume() alone would wait out the whole timeout for a partial batch.
-            if self._closed or (first := self._consumer.poll(timeout_s)) is None:
+            if (first := self._wait_for_first(timeout_s)) is None:
                 return []
             messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
         return [record for message in messages if (record := self._accept(message))]
@@ -136,9 +138,18 @@ class Tail:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _wait_for_first(self, timeout_s: float) -> Message | None:
+        """In short waits, so that `close` need not sit out a long one."""
+        while not self._closed:
+            first = self._consumer.poll(min(timeout_s, _POLL_S))
+            timeout_s -= _POLL_S
+            if first is not None or timeout_s <= 0:
+                return first
+        return None
+
     def _wait_for_batch(self, stop: threading.Event) -> list[Record]:
         while not (self._closed or stop.is_set()) and threading.main_thread().is_alive():
-            if batch := self.read():
+            if batch := self.read(LONG_WAIT_S):
                 return batch
         return []
 
