@@ -3,7 +3,7 @@ SEED ?= 1
 BIN := .venv/bin
 
 # These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader node_survival up)
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader lines node_survival up)
 
 .PHONY: install demo test test-long lint chaos chaos-short bench constraints
 

@@ -8,7 +8,6 @@ from itertools import accumulate
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.node import wait_for
 from tests.support.waiting import until
 
 SLOTS = 2
@@ -64,14 +63,14 @@ def test_each_job_runs_once_and_within_the_room_though_the_agent_and_the_process
     assert small.json("audit")["violations"] == []
 
 
-def test_a_line_behind_a_long_job_is_given_back_and_runs_elsewhere(small, tmp_path):
-    grid = Grid(small, tmp_path, 700, f"[ $ROTA_INDEX != 300 ] || {wait_for(tmp_path / 'go')}")
-    until(lambda: grid.counts() == {"succeeded": 699, "running": 1}, 120)
-    (tmp_path / "go").touch()
-    ended = small.client.wait(grid.id, 60)
-    assert grid.has("job.left_line")
-    assert {len(job.attempts) for job in ended.jobs} == {1}
-    assert grid.starts() == Counter(range(700))
+def test_a_line_behind_a_long_job_is_given_back_and_costs_no_attempt(small, tmp_path):
+    slow = f"[ $((ROTA_INDEX % 100)) != 50 ] || [ -e {tmp_path / 'hurry'} ] || sleep 2"
+    grid = Grid(small, tmp_path, 1000, slow)
+    until(lambda: grid.has("job.left_line"), 120)
+    (tmp_path / "hurry").touch()
+    assert small.client.wait(grid.id, 120).state == "succeeded"
+    assert {len(job.attempts) for job in small.client.show(grid.id).jobs} == {1}
+    assert grid.starts() == Counter(range(1000))
 
 
 def test_pause_and_cancel_reach_the_jobs_in_line_and_the_journal_knows_all_that_ran(small, tmp_path):
