@@ -93,7 +93,8 @@ def gateway(as_json: bool, **flags: Any) -> None:
 @click.command(cls=Sectioned)
 @click.argument("number", type=click.IntRange(min=1))
 @settings_options(BrokerSettings, only=("broker_dir", "broker_listen", "broker_heap_mb"))
-def broker(number: int, **flags: Any) -> None:
+@json_option
+def broker(number: int, as_json: bool, **flags: Any) -> None:
     """Run the NUMBER-th Kafka broker of a home that `rota provision` made.
 
     \b
@@ -103,7 +104,7 @@ def broker(number: int, **flags: Any) -> None:
     from rota.local.distribution import ensure_distribution
     from rota.local.provision import member
 
-    chosen = member(_begin(as_json=False), number, flags)
+    chosen = member(_begin(as_json), number, flags)
     for port in (chosen.port, chosen.controller_port):
         _claim(chosen.bind or chosen.host, port, "`kafka` in rota.toml")
     command = chosen.prepare(ensure_distribution(note))
