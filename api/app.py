@@ -34,6 +34,7 @@ MODULES = [
     "sockets.events",
     "sockets.logs",
     "sockets.resources",
+    "sockets.curves",
     "sockets.cluster",
     "sockets.experiments",
     "dashboard.routes",

@@ -2,16 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from rota.api import signals
 from rota.api.gateway import Gateway
 from rota.api.problems import Problem
 from rota.api.stores.logs import Piece, missing
 from rota.projections.history import AttemptRecord
+from rota.schemas.ids import Ref
 
 PATIENCE_SECONDS = 10.0
 """How long, after a rank's end or its last bytes, the rest of its output is waited for."""
 BACKLOG_PATIENCE_SECONDS = 100.0
 """The same, while its node says that it has more to send."""
+RECHECK_SECONDS = 0.5
+"""While bytes are late, how often to see whether it is time to give up on them."""
 
 
 class LogReader:
@@ -42,7 +48,23 @@ class LogReader:
         """Whether some of what the node says it has sent is still to come."""
         return self._file.size < self.end and not self._is_hopeless()
 
+    @contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        """An event that is set whenever some of the job's output arrives."""
+        arrived, own = asyncio.Event(), Ref.of(self.record.experiment, self.job)
+
+        def note(job: Ref) -> None:
+            if job == own:
+                arrived.set()
+
+        with signals.subscribed(self._gateway.output.listeners, note):
+            yield arrived
+
     async def skip_to_last(self, lines: int) -> None:
+        """A rank's end can overtake its last bytes, and the lines are counted from those."""
+        with self.listening() as arrived:
+            while self.awaits_bytes:
+                await signals.changed(arrived, RECHECK_SECONDS)
         self.offset = max(self.offset, await asyncio.to_thread(self._file.start_of_last, lines))
 
     def read(self, end: int | None = None) -> bytes:

@@ -9,18 +9,13 @@ from starlette.responses import Response, StreamingResponse
 
 from rota.api import signals
 from rota.api.call import Call
-from rota.api.gateway import Gateway
-from rota.api.logs import LogReader, choose_attempt, require_logs, require_rank
+from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
 from rota.api.moment import require_single_job
 from rota.api.paging import Number
 from rota.api.problems import Problem
 from rota.api.routing import BYTES, Routes
-from rota.schemas.ids import Ref
 
 routes = Routes()
-
-RECHECK_SECONDS = 0.5
-"""While bytes are late, how often to see whether it is time to give up on them."""
 
 
 class LogsQuery(Struct):
@@ -47,21 +42,13 @@ async def read_logs(call: Call, query: LogsQuery) -> Response:
         return Response(media_type=BYTES)
     require_rank(str(ref), record, query.rank or 0)
     reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
-    return StreamingResponse(_stream(gateway, reader, ref, query.tail), media_type=BYTES)
+    return StreamingResponse(_stream(reader, query.tail), media_type=BYTES)
 
 
-async def _stream(gateway: Gateway, reader: LogReader, ref: Ref, tail: int | None) -> AsyncIterator[bytes]:
-    arrived = asyncio.Event()
-
-    def note(job: Ref) -> None:
-        if job == ref:
-            arrived.set()
-
-    with signals.subscribed(gateway.output.listeners, note):
-        if tail is not None:
-            while reader.awaits_bytes:
-                await signals.changed(arrived, RECHECK_SECONDS)
-            await reader.skip_to_last(tail)
+async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:
+    if tail is not None:
+        await reader.skip_to_last(tail)
+    with reader.listening() as arrived:
         end = reader.end
         while reader.offset < end:
             if data := reader.read(end):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from rota.api import signals
 from rota.api.feeds import TooSlow
-from rota.api.logs import LogReader, choose_attempt, require_logs, require_rank
+from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
 from rota.api.moment import covers, ending, find_group, select, single_job
 from rota.api.problems import Problem
-from rota.api.routes.logs import RECHECK_SECONDS, LogsQuery
+from rota.api.routes.logs import LogsQuery
 from rota.api.routing import Routes
 from rota.api.signals import Turns
 from rota.api.sockets.socket import REF, Socket, text_of

@@ -1,6 +1,6 @@
 """What jobs use and report, live."""
 
-import asyncio
+import time
 from collections import deque
 from itertools import islice
 
@@ -12,6 +12,7 @@ from rota.api.moment import covers, ending, single_job
 from rota.api.paging import Time
 from rota.api.readings import Arrival
 from rota.api.routing import Routes
+from rota.api.sockets.last_samples import LastSamples
 from rota.api.sockets.socket import REF, Socket, text_of
 from rota.schemas import views
 from rota.schemas.ids import Ref
@@ -21,8 +22,8 @@ routes = Routes()
 MAX_QUEUED_SAMPLES = 4096
 MAX_CURVES = 100
 POINTS_A_MESSAGE = 500
-LAST_POINTS_SECONDS = 1.0
-"""A job's last metrics travel apart from its end, and may come a little after it."""
+RECHECK_SECONDS = 0.25
+"""After the end, how often to see whether the nodes' last samples are in."""
 
 
 class ResourcesQuery(Struct):
@@ -60,7 +61,7 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     """The series since a time, then each new sample, then `{type: "end", state}`.
 
     Each message is `{type: "resources", points, metrics}`. The backlog has the metrics of the one job
-    that is named, or else of the first 100 under way.
+    that is named, or else of the first 100 under way. The end waits for the nodes' last samples of the work.
     """
     gateway, ref, since = socket.gateway, await socket.ref(), socket.time("since", query.since)
     experiment = gateway.present().experiment(ref.experiment)
@@ -75,7 +76,6 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
                 woken.set()
 
         with gateway.readings.listening(ref.experiment, note):
-            ended_before = ending(experiment, ref)
             # What arrives from here on is in the queue, so the backlog stops short of it.
             stretch = stretch._replace(newest=gateway.readings.series.newest("fine"))
             newest_report = gateway.readings.series.newest("curves")
@@ -87,7 +87,10 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
             while not (state := ending(gateway.present().experiment(ref.experiment), ref)):
                 await _send_queued(socket, ref, queue)
                 await signals.changed(woken)
-            await asyncio.sleep(0 if ended_before else LAST_POINTS_SECONDS)
+            last_samples = LastSamples.of(gateway.present(), ref)
+            while not last_samples.are_in(gateway.readings, time.time()):
+                await _send_queued(socket, ref, queue)
+                await signals.changed(woken, RECHECK_SECONDS)
             await _send_queued(socket, ref, queue)
     await socket.send(text_of({"type": "end", "state": state}))
 

@@ -170,6 +170,11 @@ class SeriesStore:
         known: list[float] = [time for time in ends if time is not None]
         return max(known, default=0.0) - min(known, default=0.0)
 
+    def count_after(self, key: str, time: float, at_most: int) -> int:
+        """How many of a series' samples came after a time."""
+        query = "SELECT count(*) FROM (SELECT 1 FROM fine WHERE key = ? AND time > ? LIMIT ?)"
+        return int(self._db.execute(query, (key, time, at_most)).fetchone()[0])
+
     def last(self, key: str, time: float) -> Row | None:
         for table in ("fine", "means"):
             query = (

@@ -86,6 +86,16 @@ def test_chunks_may_repeat_overlap_and_come_early(journal, gateway, start, end):
     assert read(gateway, number, offset=8) == data[8:]
 
 
+def test_a_tail_counts_from_last_bytes_that_the_end_overtook(journal, gateway, start, end):
+    number, data = start(), b"one\ntwo\nthree\n"
+    journal.log(f"{number}/main", data[:8])
+    until(lambda: read(gateway, number) == data[:8])
+    end(f"{number}/main", len(data))
+    with gateway.socket(f"experiments/{number}/jobs/main/logs?tail=1") as socket:
+        journal.log(f"{number}/main", data[8:], 8)
+        assert data_of(to_the_end(socket)) == b"three\n"
+
+
 def test_each_attempt_and_rank_has_its_own_log(journal, gateway, start, end):
     number = start(retries=1, retry_delay="0s", ranks=2)
     job = f"{number}/main"

@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from rota.api.auth import token_for
-from rota.schemas import codec, commands
+from rota.schemas import codec, commands, reports
 from rota.schemas.policy import Actor
 from rota.schemas.samples import (
     GpuReading,
@@ -142,6 +142,42 @@ def test_resources_and_metrics_come_as_a_backlog_then_live_then_an_end(journal, 
     assert gateway.pages(f"/v1/{path}/resources", limit=1)[:2] == [points[:1], points[1:]]
     assert [point["value"] for point in gateway.get(f"/v1/{path}/curves")["loss"]] == [0.9, 0.5]
     assert [point["cpu_cores"] for point in gateway.get("/v1/nodes/n1/resources")] == [1, 2]
+
+
+def test_the_last_metrics_reach_sockets_opened_before_and_after_the_end(journal, core, gateway):
+    def sample(*ranks):
+        """Of a node that will not count as silent, however slowly the test runs."""
+        return Sample("n1", "timeline", 0.0, 600.0, HostReading(), [], list(ranks))
+
+    send(journal, RESOURCES, sample())
+    stored = len(gateway.get("/v1/nodes/n1/resources"))
+    core.now = time.time()
+    number = core.submit({"main": {}})
+    job, path = f"{number}/main", f"experiments/{number}/jobs/main"
+    gateway.reach(journal)
+    with ExitStack() as stack:
+        paths = (f"{path}/resources", f"experiments/{number}/resources")
+        opened = [stack.enter_context(gateway.socket(each)) for each in paths]
+        core.now = time.time()
+        core.take(core.record("n1", reports.RankEnded(job, 1, 0, "exit", 0, metrics={"loss": 0.1})))
+        gateway.reach(journal)
+        opened += [stack.enter_context(gateway.socket(each)) for each in paths]
+        curves = stack.enter_context(gateway.socket(f"{path}/curves"))
+        assert receive(curves) == {"type": "snapshot", "curves": {}}
+
+        send(journal, RESOURCES, sample())  # taken before the end, and overtaken by it
+        until(lambda: len(gateway.get("/v1/nodes/n1/resources")) > stored)
+        send(
+            journal,
+            RESOURCES,
+            sample(RankReading(job, 1, 0, points=[MetricPoint("loss", 0.1, 9)], ended=True)),
+        )
+        for socket in opened:
+            *messages, _ = receive_until(socket, lambda message: message["type"] == "end")
+            assert [metric["step"] for message in messages for metric in message["metrics"]] == [9]
+        assert receive(curves) == {"type": "change", "curves": gateway.get(f"/v1/{path}/curves")}
+    with gateway.socket(f"{path}/curves") as later:
+        assert [point["step"] for point in receive(later)["curves"]["loss"]] == [9]
 
 
 def test_a_revoked_tokens_sockets_close(journal, core, gateway):

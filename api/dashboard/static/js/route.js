@@ -45,7 +45,8 @@ export const nodeLink = (name) => link(["nodes", name]);
 
 /** Changes part of the query in place, so that Back leaves the page and does not undo each keystroke. */
 export function setQuery(changes) {
-  const { parts, query } = route.get();
+  // The event of a link that was just followed may not have come yet.
+  const { parts, query } = read();
   history.replaceState(null, "", link(parts, { ...query, ...changes }));
   route.set(read());
 }

@@ -27,7 +27,7 @@ export function useLog(ref, attempt, rank, whole) {
         if (offset === null && message.offset > 0) lines.partial = true;
         offset = message.next ?? message.offset + data.length;
         lines.write(decoder.decode(data, { stream: true }));
-      }
+      } else lines.write(decoder.decode());
       feed.publish({ lines, whole, ended: message.type === "end" });
     }
 

@@ -1,6 +1,5 @@
 // Readings and metrics over time, in series that never grow past a bound.
 
-import { now } from "../clock.js";
 import { get, pathOf } from "../http.js";
 import { listen } from "../socket.js";
 import { persist, useFeed } from "./feed.js";
@@ -21,7 +20,8 @@ export class Series {
 
   add(point) {
     const last = this.points.at(-1);
-    // One sample can bring many steps of a metric, all with the same time.
+    // One sample can bring many steps of a metric, all with the same time. Without steps, the last stands.
+    if (point.time === last?.time && point.step == null) return void (this.points[this.points.length - 1] = point);
     if (last && !(point.time > last.time || (point.time === last.time && point.step > last.step))) return;
     if (this.#seen++ % this.#stride) this.points.pop();
     this.points.push(point);
@@ -57,35 +57,29 @@ export function useRankSeries(ref, attempt, until) {
   }, [ref, since, until]);
 }
 
-/** For each job, a Map of a Series for each metric. The jobs are of one experiment. */
+/** For each job, a Map of a Series for each metric. One that has ended is followed too: its last points come later. */
 export function useCurves(jobs, until) {
   const refs = jobs.map(({ id }) => id).sort();
-  const live = !until && jobs.some(({ state }) => ["starting", "running", "paused", "stopping"].includes(state));
   return useFeed((feed) => {
-    const curves = new Map(refs.map((ref) => [ref, new Map()]));
-    let [stop, latest] = [null, now()];
+    const curves = new Map();
 
-    async function load(ref) {
-      for (const [name, points] of Object.entries(await get(`${pathOf(ref)}/curves`, {}, feed.signal))) {
-        const shown = points.filter(({ time }) => !until || Date.parse(time) <= until);
+    function take(ref, message) {
+      if (message.type === "snapshot") curves.set(ref, new Map());
+      for (const [name, points] of Object.entries(message.curves)) {
+        const shown = until ? points.filter(({ time }) => Date.parse(time) <= until) : points;
         shown.forEach((point) => add(curves.get(ref), name, point, MAX_METRICS));
       }
+      if (curves.size === refs.length) feed.publish({ curves });
     }
 
-    function onMessage({ metrics = [] }) {
-      const wanted = metrics.filter(({ job }) => curves.has(job));
-      wanted.forEach(({ job, name, ...point }) => add(curves.get(job), name, point, MAX_METRICS));
-      latest = now();
-      if (wanted.length) feed.publish({ curves });
+    function open(ref) {
+      const path = `${pathOf(ref)}/curves`;
+      if (!until) return listen(path, { onMessage: (message) => take(ref, message), onProblem: feed.fail });
+      return void persist(async () => take(ref, { type: "snapshot", curves: await get(path, {}, feed.signal) }), feed);
     }
 
-    persist(async () => {
-      await Promise.all(refs.map(load));
-      feed.publish({ curves });
-      if (!live || feed.signal.aborted) return;
-      const path = `${pathOf(refs.length === 1 ? refs[0] : refs[0].split("/")[0])}/resources`;
-      stop = listen(path, { query: () => ({ since: iso(latest - OVERLAP_MS) }), onMessage });
-    }, feed);
-    return () => stop?.();
-  }, [refs.join(), until, live]);
+    if (!refs.length) feed.publish({ curves });
+    const stops = refs.map(open);
+    return () => stops.forEach((stop) => stop?.());
+  }, [refs.join(), until]);
 }

@@ -17,11 +17,11 @@ const KINDS = ["GPU", "CPU"].map((label) => [label, ...["", "_used", "_measured"
 /** Use is known once a rank has ended, so it is set against the hours of those ranks alone. */
 const share = (used, held) => percent(used == null || !held ? null : used / held);
 
-/** A value that changes, at a calm rate, while the cluster does. */
+/** A value that changes, at a calm rate, while the cluster does. It has none until every change will be heard of. */
 function useActivity() {
   return useFeed((feed) => {
     const note = throttled(() => feed.publish(Date.now()), REFRESH_GAP_MS, feed.signal);
-    return listenToQueue(({ type }) => type === "change" && note());
+    return listenToQueue(({ type }) => (type === "change" ? note() : feed.publish(Date.now())));
   }, []).data;
 }
 
@@ -69,7 +69,8 @@ export function UsagePage() {
   const since = query.since ?? "7d";
   const filters = { ...pick(query, ["user", "project", "node"]), since: since === "all" ? null : since };
   const version = useActivity();
-  const [users, projects] = [useAnswer("usage", { ...filters, by: "user" }, version), useAnswer("usage", { ...filters, by: "project" }, version)];
+  const path = version && "usage";
+  const [users, projects] = [useAnswer(path, { ...filters, by: "user" }, version), useAnswer(path, { ...filters, by: "project" }, version)];
   return html`
     <${Heading} title="Usage">
       <${TextFilter} name="user" label="User" />

@@ -6,7 +6,7 @@ import { hasPast, link, route } from "../route.js";
 import { session, signOut } from "../session.js";
 import { connection } from "../socket.js";
 import { chooseTheme, useTheme } from "../theme.js";
-import { html, useEffect, useRef } from "../ui.js";
+import { html, useLayoutEffect, useRef } from "../ui.js";
 import { Icon } from "./icon.js";
 import { Notices, tell } from "./notices.js";
 import { TimeSlider } from "./slider.js";
@@ -37,11 +37,11 @@ export function Shell({ children }) {
   const main = useRef();
   const section = parts[0] === "nodes" ? "" : (parts[0] ?? "");
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     addEventListener("keydown", onKeyDown);
     return () => removeEventListener("keydown", onKeyDown);
   }, []);
-  useEffect(() => void scrollTo(0, 0), [parts.join("/")]);
+  useLayoutEffect(() => void scrollTo(0, 0), [parts.join("/")]);
 
   return html`
     <button class="skip" onClick=${() => main.current.focus()}>Skip to the page</button>

@@ -1,0 +1,50 @@
+"""The metrics that one job reports, live."""
+
+import asyncio
+from collections import deque
+
+from rota.api import series, signals
+from rota.api.feeds import TooSlow
+from rota.api.moment import require_single_job
+from rota.api.readings import Arrival
+from rota.api.routing import Routes
+from rota.api.sockets.resources import MAX_QUEUED_SAMPLES
+from rota.api.sockets.socket import Socket, text_of
+from rota.schemas import views
+
+routes = Routes()
+
+
+@routes.socket("/v1/ws/experiments/{experiment}/jobs/{job}/curves")
+async def follow_curves(socket: Socket) -> None:
+    """`{type: "snapshot", curves}`, and then a `{type: "change", curves}` with the new points of each sample.
+
+    It stays open after the end, since a job's last points come after it, and a retry can follow.
+    """
+    gateway, ref = socket.gateway, await socket.ref()
+    require_single_job(gateway.present().experiment(ref.experiment), ref)
+    job, woken = str(ref), asyncio.Event()
+    queue: deque[str] = deque(maxlen=MAX_QUEUED_SAMPLES)
+
+    def note(arrival: Arrival) -> None:
+        if curves := _new_points(arrival, job):
+            queue.append(text_of({"type": "change", "curves": curves}))
+            woken.set()
+
+    with gateway.readings.listening(ref.experiment, note):
+        # What arrives from here on is in the queue, so the snapshot stops short of it.
+        stored = await series.curves_of(gateway, job, newest=gateway.readings.series.newest("curves"))
+        await socket.send(text_of({"type": "snapshot", "curves": stored}))
+        while True:
+            await signals.changed(woken)
+            if len(queue) == queue.maxlen:
+                raise TooSlow
+            await socket.send(*[queue.popleft() for _ in range(len(queue))])
+
+
+def _new_points(arrival: Arrival, job: str) -> dict[str, list[views.CurvePoint]]:
+    curves: dict[str, list[views.CurvePoint]] = {}
+    when = views.timestamp(arrival.time)
+    for point in (point for rank in arrival.ranks if rank.job == job for point in rank.points):
+        curves.setdefault(point.name, []).append(views.CurvePoint(when, point.step, point.value))
+    return curves
