@@ -2,6 +2,8 @@
 
 import re
 import signal
+import time
+from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect
@@ -11,9 +13,11 @@ from tests.support.waiting import until
 from tests.support.work import FOR_EVER, gate, reach, submit
 
 # Chromium itself logs each connection that fails, and no page can stop it.
-REFUSED = re.compile(
-    r"net::ERR_(CONNECTION_\w+|EMPTY_RESPONSE|INTERNET_DISCONNECTED)|^WebSocket connection to"
-)
+REFUSED = r"net::ERR_(CONNECTION_\w+|EMPTY_RESPONSE|INTERNET_DISCONNECTED)|^WebSocket connection to(?!.*response code)"
+
+# A gateway can be back before the test has looked, so the page itself notes that it was away.
+NOTE_LOSS = """(bar) => new MutationObserver(() => (window.wasLost ||= bar.textContent.includes("Connection lost")))
+  .observe(bar, { subtree: true, childList: true, characterData: true })"""
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +28,6 @@ def own(broker, tmp_path_factory):
 
 def state_of(page):
     return page.locator(".heading .pill")
-
-
-def forgive_refused_connections(tab):
-    tab.errors[:] = [error for error in tab.errors if not REFUSED.search(error)]
 
 
 def test_from_an_empty_cluster_to_a_restarted_gateway(own, open_tab, tmp_path):
@@ -54,7 +54,9 @@ def test_from_an_empty_cluster_to_a_restarted_gateway(own, open_tab, tmp_path):
     expect(state_of(page)).to_have_text("queued")
     expect(page.get_by_label("Why it waits")).to_contain_text(own.client.why(f"{first}/train").summary)
 
-    # It runs, with its output and its charts.
+    # It runs, with its output and its charts. The slider starts on a whole second, which the node must miss.
+    began = datetime.fromisoformat(own.client.status().started_at).timestamp()
+    until(lambda: time.time() > began + 1)
     own.add_agent("worker", "--cpus", "4", "--sample-seconds", "0.2")
     expect(state_of(page)).to_have_text("running")
     expect(page.locator(".line")).to_have_text([f"line {number}" for number in range(1, 4)])
@@ -65,12 +67,13 @@ def test_from_an_empty_cluster_to_a_restarted_gateway(own, open_tab, tmp_path):
     assert tab.errors == []
 
     # What is printed while the gateway is dead comes afterwards, and once.
+    tab.allow_errors(REFUSED)
+    page.locator(".connection").evaluate(NOTE_LOSS)
     own.kill("gateway", signal.SIGKILL)
     (tmp_path / "killed").touch()
-    expect(page.locator(".connection")).to_contain_text("Connection lost")
+    page.wait_for_function("() => window.wasLost")
     expect(page.locator(".connection")).to_have_text("Live")
     expect(page.locator(".line")).to_have_text([f"line {number}" for number in range(1, 7)])
-    forgive_refused_connections(tab)
     (tmp_path / "end").touch()
     expect(state_of(page)).to_have_text("succeeded")
 
@@ -78,23 +81,24 @@ def test_from_an_empty_cluster_to_a_restarted_gateway(own, open_tab, tmp_path):
     second = submit(own.client, sleep={"command": FOR_EVER}).id
     tab.visit(f"experiments/{second}")
     expect(state_of(page)).to_have_text("running")
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Cancel", exact=True).click()
     page.get_by_role("button", name="Leave it").click()
     assert reach(own.client, f"{second}/sleep", "running")
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Cancel", exact=True).click()
     page.get_by_role("button", name="Cancel experiment").click()
     expect(state_of(page)).to_have_text("cancelled")
 
     # The slider goes back to when there was no node, and its address shows another browser the same.
     page.get_by_role("link", name="Cluster").click()
-    expect(page.get_by_role("link", name="worker")).to_be_visible()
+    worker = page.get_by_role("list", name="Nodes").get_by_role("link", name="worker")
+    expect(worker).to_be_visible()
     page.get_by_role("slider").press("Home")
     expect(page.get_by_text("No node has joined")).to_be_visible()
     other = open_tab(own).sign_in(own.token).page
     other.goto(page.url)
     expect(other.get_by_text("No node has joined")).to_be_visible()
     page.get_by_role("button", name="Back to now").click()
-    expect(page.get_by_role("link", name="worker")).to_be_visible()
+    expect(worker).to_be_visible()
     assert len(loads) == 1
 
 
@@ -104,6 +108,7 @@ def test_events_go_on_without_a_gap_after_the_network_was_away(own, open_tab):
     positions = page.get_by_title("Show it as it was then")
     expect(positions.first).to_be_visible()
     expect(page.locator(".connection")).to_have_text("Live")
+    tab.allow_errors(REFUSED)
     tab.context.set_offline(True)
     expect(page.locator(".connection")).to_contain_text("Connection lost")
     own.client.cancel(submit(own.client, large={"command": "true", "cpus": 1000}).id)
@@ -115,4 +120,3 @@ def test_events_go_on_without_a_gap_after_the_network_was_away(own, open_tab):
 
     found = until(lambda: (numbers := shown())[0] >= last and numbers)
     assert found == list(range(found[0], found[0] - len(found), -1))
-    forgive_refused_connections(tab)

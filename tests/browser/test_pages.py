@@ -46,10 +46,14 @@ def test_an_experiment_shows_its_graph_results_timeline_and_files(tab, sweep):
     page = tab.visit(f"experiments/{sweep}")
     expect(page.locator(".box")).to_have_text([re.compile("prepare"), re.compile(r"fit.*3")])
     expect(page.locator(".facts")).to_contain_text("on time")
+    # The chart pushes the table down when it comes, which would take a header from under a click.
+    expect(page.get_by_role("figure", name="score")).to_contain_text("fit.2 6")
     page.locator(".box", has_text="fit").click()
+    expect(column(page, "Jobs", 1)).to_have_text(["fit.0", "fit.1", "fit.2"])
     page.get_by_role("button", name="size").click()
     expect(column(page, "Jobs", 3)).to_have_text(["9", "20", "100"])
     page.get_by_role("button", name="score").click()
+    expect(column(page, "Jobs", 4)).to_have_text(["2", "2", "6"])
     page.get_by_role("button", name="score").click()
     expect(column(page, "Jobs", 4)).to_have_text(["6", "2", "2"])
     expect(page.get_by_role("figure", name="score")).to_contain_text("fit.2 6")
@@ -61,6 +65,14 @@ def test_an_experiment_shows_its_graph_results_timeline_and_files(tab, sweep):
     page.get_by_role("link", name="Files").click()
     expect(page.get_by_label("Submitted file")).to_contain_text("name: shown-sweep")
     expect(column(page, "Files", 1)).to_have_text(["score.sh", "sweep.yaml"])
+
+
+def test_a_page_opened_as_a_job_ends_gets_its_last_metrics(tab, cluster):
+    report = """echo '{"score": 0.125, "step": 1}' >> $ROTA_METRICS_FILE"""
+    experiment = submit(cluster.client, brief={"command": report})
+    assert experiment.wait(90).state == "succeeded"
+    page = tab.visit(f"experiments/{experiment.id}/jobs/brief")
+    expect(page.get_by_role("figure", name="score")).to_contain_text("0.1250")
 
 
 def test_an_event_leads_to_the_job_as_it_was_then(tab, sweep):
@@ -98,11 +110,10 @@ def test_usage_and_what_if(tab, sweep):
     expect(page.get_by_role("figure", name="Jobs queued")).to_contain_text(
         re.compile(r"as it was \d.*what if \d")
     )
+    tab.allow_errors("status of 422")
     page.get_by_label("Add nodes").fill("plenty")
     page.get_by_role("button", name="Simulate").click()
     expect(page.get_by_role("alert")).to_contain_text("plenty")
-    assert all("422" in error for error in tab.errors)
-    tab.errors.clear()
 
 
 def test_gpus_show_their_holder_and_the_queue_who_waits(tab, cluster):
@@ -110,7 +121,9 @@ def test_gpus_show_their_holder_and_the_queue_who_waits(tab, cluster):
     reach(cluster.client, f"{held}/hold", "running")
     waiting = submit(cluster.client, wait={"command": "true", "gpus": 2}).id
     page = tab.page
-    expect(page.get_by_role("link", name=re.compile(rf"GPU \d.*held\s+{held}\/hold"))).to_have_count(3)
+    expect(
+        page.get_by_role("link", name=re.compile(rf"GPU \d.*held( but idle)?\s+{held}\/hold"))
+    ).to_have_count(3)
     expect(page.get_by_role("img", name=re.compile(r"GPU \d.*free"))).to_have_count(1)
     page.get_by_label("Queue").get_by_role("link", name=f"{waiting}/wait").click()
     expect(page.get_by_label("Why it waits")).to_contain_text("needs 2")
@@ -167,6 +180,7 @@ def test_others_get_no_buttons_and_no_values_of_env(open_tab, cluster, role):
 def test_signing_in_by_hand_and_being_signed_out_by_revocation(open_tab, cluster):
     made = cluster.client.create_token("dashboard-guest", "viewer")
     tab = open_tab(cluster)
+    tab.allow_errors("status of 401")
     page = tab.visit("usage")
     for typed, then in (("wrong", "not one of this cluster's"), (f" {made.token} ", "Usage")):
         page.get_by_label("Token").fill(typed)
@@ -175,8 +189,6 @@ def test_signing_in_by_hand_and_being_signed_out_by_revocation(open_tab, cluster
     expect(page.locator(".connection")).to_have_text("Live")
     cluster.client.revoke_token(made.id)
     expect(page.get_by_role("alert")).to_contain_text("revoked")
-    assert all("401" in error for error in tab.errors)
-    tab.errors.clear()
 
 
 def test_every_page_fits_a_phone_in_the_dark_and_asks_only_public_routes(open_tab, cluster, sweep):
@@ -187,18 +199,18 @@ def test_every_page_fits_a_phone_in_the_dark_and_asks_only_public_routes(open_ta
     )
     tab.sign_in(cluster.token)
     experiment = f"experiments/{sweep}"
-    for path in (
-        "",
-        "experiments",
-        experiment,
-        f"{experiment}/jobs/fit.0",
-        "nodes/node",
-        "usage",
-        "events",
-        "what-if",
+    for path, telling in (
+        ("", ".gpu"),
+        ("experiments", "[aria-label=Experiments] .progress"),
+        (experiment, "[aria-label=score] canvas"),
+        (f"{experiment}/jobs/fit.0", "main:has(.log) [aria-label=score] canvas"),
+        ("nodes/node", "[aria-label=Disk] canvas"),
+        ("usage", "[aria-label='Usage by user']"),
+        ("events", "[title='Show it as it was then']"),
+        ("what-if", ".question"),
     ):
         page = tab.visit(path)
-        page.evaluate("() => new Promise(requestAnimationFrame)")
+        page.locator(telling).first.wait_for(state="attached")
         expect(page.locator(".loading")).to_have_count(0)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= PHONE["width"], path
     described = cluster.client.http.call("GET", "/openapi.json", dict)["paths"]

@@ -28,6 +28,8 @@ def test_markup_and_escape_codes_in_names_parameters_metrics_and_logs_stay_text(
         expect(page.locator("main").locator("img, script")).to_have_count(0)
     expect(page.locator("[role=cell] code")).to_have_text([MARKUP, "␛[31mplain\ufffd"])
     expect(page.get_by_role("button", name="<i>loss</i>")).to_be_visible()
+    # The charts push the table down when they come, which would take the link from under the click.
+    expect(page.get_by_role("figure", name="<i>loss</i>")).to_contain_text(re.compile(r"__\.0.*__\.1"))
 
     page.get_by_role("link", name="__proto__.0").click()
     expect(page.locator(".line")).to_have_text([MARKUP, "click red \ufffd␀"])
@@ -37,12 +39,13 @@ def test_markup_and_escape_codes_in_names_parameters_metrics_and_logs_stay_text(
 
 
 def test_the_browser_refuses_to_parse_any_string_as_html(tab):
+    tab.allow_errors("TrustedHTML")
     with pytest.raises(Error, match="TrustedHTML"):
         tab.page.evaluate("() => { document.body.innerHTML = '<b>bold</b>' }")
-    tab.errors.clear()
 
 
 def test_a_wrong_address_gets_a_sentence(tab):
+    tab.allow_errors(r"\b(404|422)\b")
     for path, said in (
         ("nowhere", "no such page"),
         ("experiments/999999", "no experiment 999999"),
@@ -51,8 +54,6 @@ def test_a_wrong_address_gets_a_sentence(tab):
         ("?at=yesterday-ish", "yesterday-ish"),
     ):
         expect(tab.visit(path).locator("main")).to_contain_text(said)
-    assert all(re.search(r"\b(404|422)\b", error) for error in tab.errors), tab.errors
-    tab.errors.clear()
 
 
 LINES = """async ([chunks, limits]) => {
@@ -91,7 +92,7 @@ def test_a_long_log_opens_at_its_end_and_is_searched_and_downloaded_whole(tab, c
     experiment = submit(cluster.client, count={"command": "echo needle; seq 500000; echo NEEDLE again"})
     experiment.wait(90)
     page = tab.visit(f"experiments/{experiment.id}/jobs/count")
-    expect(page.get_by_text("NEEDLE again")).to_be_in_viewport()
+    expect(page.locator(".line", has_text="NEEDLE again")).to_be_in_viewport()
     expect(page.get_by_label("Output")).to_contain_text("Last 5,000 lines")
     page.get_by_label("Search the log").fill("needle")
     expect(page.get_by_label("Output")).to_contain_text(re.compile("1 of 2.*500,002 lines"))

@@ -1,6 +1,7 @@
 """Debian's Chromium, driven by Playwright, and kept off the network."""
 
 import contextlib
+import re
 import shutil
 
 from playwright.sync_api import sync_playwright
@@ -35,9 +36,17 @@ class Tab:
         self.context = browser.new_context(viewport=viewport, locale="en-GB", **options)
         self.context.set_default_timeout(60_000)
         self.page = self.context.new_page()
-        self.errors = []
-        self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
-        self.page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        self._logged, self._allowed = [], []
+        self.page.on("pageerror", lambda error: self._logged.append(error.stack or error.message))
+        self.page.on("console", lambda line: line.type == "error" and self._logged.append(line.text))
+
+    def allow_errors(self, pattern):
+        """For the tab's whole life, since a console line may come after the page has shown its cause."""
+        self._allowed.append(pattern)
+
+    @property
+    def errors(self):
+        return [line for line in self._logged if not any(re.search(each, line) for each in self._allowed)]
 
     def sign_in(self, token):
         self.page.goto(f"{self.url}/#token={token}")
