@@ -166,12 +166,13 @@ class Call:
         gateway = self.gateway
         if at is None and not heavy:
             return question(gateway.present(), *args, **_)
-        position, when = self._instant(at)
+        position, when = self.instant(at)
         instant = past.Instant(gateway.history_path(), gateway.readings.shared_path(), position, when)
         answer: Any = await gateway.workers.run(past.answer, instant, question, *args)
         return cast(T, answer)
 
-    def _instant(self, at: str | None) -> tuple[int, float | None]:
+    def instant(self, at: str | None) -> tuple[int, float | None]:
+        """The position that `at` names, and its time unless it names a position."""
         present = self.gateway.present()
         if at is None:
             return present.state.position, present.now

@@ -28,6 +28,12 @@ class LogReader:
         self._gateway = gateway
         self._file = gateway.output.file(record, job, rank)
         self._expected_at: float | None = record.ended_at
+        self._past_end: int | None = None
+
+    def rewind(self, when: float) -> None:
+        """Leave out what came after a time. An attempt that had ended by then keeps its late bytes."""
+        if self.record.ended_at is None or when < self.record.ended_at:
+            self._past_end = min(self._file.times.size_at(when), self._file.size)
 
     @property
     def ended(self) -> bool:
@@ -36,7 +42,7 @@ class LogReader:
     @property
     def end(self) -> int:
         """Where the output ends, as far as is known."""
-        told = self.record.ranks[self.rank].log_bytes
+        told = self.record.ranks[self.rank].log_bytes if self._past_end is None else self._past_end
         return self._file.size if told is None else told
 
     @property
@@ -65,7 +71,9 @@ class LogReader:
         with self.listening() as arrived:
             while self.awaits_bytes:
                 await signals.changed(arrived, RECHECK_SECONDS)
-        self.offset = max(self.offset, await asyncio.to_thread(self._file.start_of_last, lines))
+        self.offset = max(
+            self.offset, await asyncio.to_thread(self._file.start_of_last, lines, self._past_end)
+        )
 
     def read(self, end: int | None = None) -> bytes:
         """The next bytes, if they are here. Bytes that will never come give one line that says so."""

@@ -65,7 +65,7 @@ class Output:
             async for batch in tail.batches():
                 turns = Turns()
                 for record in batch:
-                    while not self._take(record.value):
+                    while not self._take(record.value, record.time):
                         self._lagged_at = time.time()
                         await asyncio.sleep(DISK_RETRY_SECONDS)
                     self._offsets[record.partition] = record.offset + 1
@@ -80,7 +80,7 @@ class Output:
             self._save(place)
             await asyncio.to_thread(tail.close)
 
-    def _take(self, value: bytes) -> bool:
+    def _take(self, value: bytes, sent_at: float) -> bool:
         """False when the disk would not have it."""
         try:
             chunk = codec.decode(value, Chunk)
@@ -97,7 +97,7 @@ class Output:
             return True
         file = self._store.file(chunk.timeline, ref.experiment, ref.job, chunk.attempt, chunk.rank)
         try:
-            self._unmeasured_bytes += file.write(chunk.offset, data)
+            self._unmeasured_bytes += file.write(chunk.offset, data, sent_at)
         except OSError as error:
             if error.errno in (errno.ENAMETOOLONG, errno.EFBIG):
                 self.malformed += 1

@@ -10,8 +10,8 @@ from starlette.responses import Response, StreamingResponse
 from rota.api import signals
 from rota.api.call import Call
 from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
-from rota.api.moment import require_single_job
-from rota.api.paging import Number
+from rota.api.moment import Moment, require_single_job
+from rota.api.paging import At, Number
 from rota.api.problems import Problem
 from rota.api.routing import BYTES, Routes
 
@@ -25,15 +25,25 @@ class LogsQuery(Struct):
     tail: Annotated[int, Meta(ge=0, le=2**53, description="Only this many last lines.")] | None = None
 
 
+class ReadQuery(LogsQuery):
+    at: At | None = None
+
+
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/logs", media=BYTES)
-async def read_logs(call: Call, query: LogsQuery) -> Response:
-    """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0."""
+async def read_logs(call: Call, query: ReadQuery) -> Response:
+    """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0.
+
+    With `at`, as far as it had reached Kafka by then.
+    """
     gateway, ref = call.gateway, await call.ref()
     moment = gateway.present()
     experiment = moment.experiment(ref.experiment)
     group, index = require_single_job(experiment, ref)
     require_logs(gateway, experiment.id)
     records = moment.attempts(group, index, index + 1).get(index, [])
+    past = None if query.at is None else call.instant(query.at)
+    if past and query.attempt is None:
+        records = [record for record in records if record.position <= past[0]]
     record = choose_attempt(records, query.attempt)
     if record is None and query.attempt is not None:
         raise Problem(404, f"{ref} has no attempt {query.attempt}; it has had {len(records)}.")
@@ -42,7 +52,15 @@ async def read_logs(call: Call, query: LogsQuery) -> Response:
         return Response(media_type=BYTES)
     require_rank(str(ref), record, query.rank or 0)
     reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
+    if past:
+        reader.rewind(_time_of(moment, *past))
     return StreamingResponse(_stream(reader, query.tail), media_type=BYTES)
+
+
+def _time_of(moment: Moment, position: int, when: float | None) -> float:
+    if when is not None:
+        return when
+    return next((fact.at for _, fact in moment.store().facts(position)), moment.now) if position else 0.0
 
 
 async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.api.stores.log_times import MARK_BYTES, LogTimes
 from rota.schemas import codec
 from rota.schemas.indices import Ranges
 
@@ -29,6 +30,7 @@ class Piece(NamedTuple):
 class LogFile:
     def __init__(self, path: str) -> None:
         self.path = path
+        self.times = LogTimes(path)
         self._holes_path = f"{path}.holes"
 
     @property
@@ -45,7 +47,7 @@ class LogFile:
         except FileNotFoundError:
             return 0.0
 
-    def write(self, offset: int, data: bytes) -> int:
+    def write(self, offset: int, data: bytes, sent_at: float | None = None) -> int:
         """Returns about how much more of the disk is taken."""
         try:
             file = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -55,6 +57,9 @@ class LogFile:
         try:
             size, end = os.fstat(file).st_size, offset + len(data)
             holes = self._holes()[0] if offset != size else []
+            # Before the bytes: once they are here, a repeat of the chunk is not taken for new output.
+            if end > size:
+                self.times.note(sent_at or time.time(), end)
             # A hole is noted before it is made and unnoted after it is filled, so none is ever read as zeros.
             if offset > size:
                 self._note_holes([*holes, (size, offset)])
@@ -65,7 +70,7 @@ class LogFile:
                 self._note_holes(left)
         finally:
             os.close(file)
-        return min(len(data), max(0, end - size)) + (0 if size else _BLOCK_BYTES)
+        return min(len(data), max(0, end - size)) + (MARK_BYTES if size else 2 * _BLOCK_BYTES)
 
     def read(self, offset: int, end: int | None = None) -> Piece:
         """The next bytes, none where there are none yet, or a line that stands for a hole given up on."""
@@ -84,9 +89,9 @@ class LogFile:
             data = b""
         return Piece(data, offset + len(data))
 
-    def start_of_last(self, lines: int) -> int:
+    def start_of_last(self, lines: int, before: int | None = None) -> int:
         """Where that many last lines begin. It blocks, for as long as they are."""
-        end = self.size
+        end = self.size if before is None else min(before, self.size)
         if not lines or not end:
             return end
         with open(self.path, "rb", buffering=0) as file:

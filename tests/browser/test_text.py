@@ -3,11 +3,14 @@
 import json
 import re
 import shlex
+import time
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error, expect
 
+from rota.schemas.views import timestamp
+from tests.support.waiting import until
 from tests.support.work import cancel_all, gate, submit
 
 MARKUP = """<img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
@@ -103,6 +106,25 @@ def test_a_long_log_opens_at_its_end_and_is_searched_and_downloaded_whole(tab, c
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_bytes() == b"".join(cluster.client.logs(f"{experiment.id}/count"))
+
+
+def test_the_past_shows_output_as_far_as_it_had_got(tab, cluster, tmp_path):
+    experiment = submit(cluster.client, talk={"command": f"echo early; {gate(tmp_path / 'go')}; echo late"})
+    path = f"experiments/{experiment.id}/jobs/talk"
+    page = tab.visit(path)
+    expect(page.locator(".line")).to_have_text(["early"])
+    then = time.time()
+    until(lambda: time.time() > then + 0.01)  # the broker's times have whole milliseconds
+    (tmp_path / "go").touch()
+    expect(page.locator(".line")).to_have_text(["early", "late"])
+
+    tab.visit(f"{path}?at={timestamp(then)}")
+    expect(page.locator(".line")).to_have_text(["early"])
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert Path(download.value.path()).read_bytes() == b"early\n"
+    page.get_by_role("button", name="Back to now").click()
+    expect(page.locator(".line")).to_have_text(["early", "late"])
 
 
 def test_a_log_that_outruns_the_view_stays_at_its_end_and_is_bounded(tab, cluster, tmp_path):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from rota.schemas import commands, reports
+from rota.schemas import commands, reports, views
 from rota.streams.kafka.topics import LOGS
 from tests.support.gateway import receive, receive_until, secret
 from tests.support.waiting import until
@@ -108,6 +108,38 @@ def test_each_attempt_and_rank_has_its_own_log(journal, gateway, start, end):
     assert (read(gateway, number), read(gateway, number, attempt=1, rank=1)) == (b"2.0;", b"1.1;")
     assert b"no attempt 3" in read(gateway, number, attempt=3)
     assert b"no rank 2" in read(gateway, number, rank=2)
+
+
+def test_output_is_read_as_far_as_it_had_got_at_a_past_instant(journal, core, gateway, start, end):
+    def instant():
+        """Times have whole milliseconds, so it keeps clear of what comes before and after."""
+        began = time.time()
+        until(lambda: time.time() > began + 0.01, interval=0.01)
+        return views.timestamp(began + 0.005)
+
+    before = instant()
+    number = start(retries=1, retry_delay="0s")
+    job, placed, silent = f"{number}/main", core.state.position, instant()
+    journal.log(job, b"one\ntwo\n")
+    early = instant()
+    journal.log(job, b"two\nthree\n", 4)
+    later = instant()
+    core.now = time.time()
+    end(job, 19, exit_code=1)
+    ended = instant()
+    journal.log(job, b"last\n", 14)
+    journal.log(job, b"again\n", attempt=2)
+    until(lambda: read(gateway, number) == b"again\n")
+
+    assert [read(gateway, number, at=at) for at in (0, before, placed, silent)] == [b""] * 4
+    assert read(gateway, number, at=early) == b"one\ntwo\n"
+    assert read(gateway, number, at=early, tail=1) == b"two\n"
+    assert read(gateway, number, at=later, offset=4) == b"two\nthree\n"
+    assert read(gateway, number, at=ended, attempt=1) == b"one\ntwo\nthree\nlast\n"
+    assert read(gateway, number, at=ended) == b""
+    assert read(gateway, number, at=instant()) == b"again\n"
+    assert b"`at`" in read(gateway, number, at="soonish")
+    end(job, 6)
 
 
 def test_a_grid_is_followed_from_its_backlog_to_its_last_job(journal, gateway, start, end):

@@ -1,9 +1,9 @@
 // The output of one rank of one attempt. A new connection resumes at the byte where the last one stopped.
 
-import { pathOf } from "../http.js";
+import { pathOf, request } from "../http.js";
 import { Lines } from "../logs/lines.js";
 import { listen } from "../socket.js";
-import { useFeed } from "./feed.js";
+import { persist, useFeed } from "./feed.js";
 
 const TAIL_LINES = 5000;
 const TAIL = { lines: 10_000, characters: 4e6 };
@@ -13,9 +13,26 @@ const encoder = new TextEncoder();
 const bytesOf = ({ text, base64 }) =>
   text == null ? Uint8Array.from(atob(base64), (character) => character.charCodeAt(0)) : encoder.encode(text);
 
+async function readPast(path, query, whole, { publish, signal }) {
+  const lines = new Lines(whole ? WHOLE : TAIL);
+  const response = await request(path, { ...query, tail: whole ? null : TAIL_LINES }, { signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let breaks = 0;
+  for (let read = await reader.read(); !read.done; read = await reader.read()) {
+    lines.write(read.value);
+    if (whole) publish({ lines, whole, ended: false });
+    else breaks += read.value.split("\n").length - 1;
+  }
+  // The last line may have no break yet.
+  lines.partial ||= breaks >= TAIL_LINES - 1;
+  publish({ lines, whole, ended: true });
+}
+
 /** `{lines, ended}`: the last few thousand lines, or with `whole` as many as a browser holds with ease. */
-export function useLog(ref, attempt, rank, whole) {
+export function useLog(ref, attempt, rank, whole, at) {
   return useFeed((feed) => {
+    const path = `${pathOf(ref)}/logs`;
+    if (at) return void persist(() => readPast(path, { attempt, rank, at }, whole, feed), feed);
     const lines = new Lines(whole ? WHOLE : TAIL);
     // A chunk may end in the middle of a character.
     const decoder = new TextDecoder();
@@ -33,6 +50,6 @@ export function useLog(ref, attempt, rank, whole) {
 
     if (!whole) feed.publish({ lines, whole, ended: false });
     const query = () => ({ attempt, rank, offset, tail: offset === null ? TAIL_LINES : null });
-    return listen(`${pathOf(ref)}/logs`, { query, onMessage, onProblem: feed.fail });
-  }, [ref, attempt, rank, whole]);
+    return listen(path, { query, onMessage, onProblem: feed.fail });
+  }, [ref, attempt, rank, whole, at]);
 }

@@ -39,13 +39,13 @@ function Line({ text, label, words, current }) {
   </div>`;
 }
 
-export function LogView({ job, attempt, rank, note, children }) {
+export function LogView({ job, attempt, rank, at, children }) {
   const [whole, setWhole] = useState(false);
   const [following, setFollowing] = useState(true);
   const [words, setWords] = useState("");
   const [chosen, setChosen] = useState(0);
   const list = useRef();
-  const { data, problem } = useLog(job, attempt, rank, whole);
+  const { data, problem } = useLog(job, attempt, rank, whole, at);
   const lines = data?.lines;
   const count = lines?.length ?? 0;
   const dropped = lines?.dropped ?? 0;
@@ -75,6 +75,7 @@ export function LogView({ job, attempt, rank, note, children }) {
     return html`<${Line} key=${line} text=${lines.at(line)} label=${label} words=${words} current=${line === current} />`;
   }
 
+  const nothing = at ? "It had printed nothing by then." : "It printed nothing.";
   const file = `${job.replace("/", "-")}.${attempt}.${rank}.log`;
   return html`
     <div class="toolbar">
@@ -87,13 +88,12 @@ export function LogView({ job, attempt, rank, note, children }) {
       <span class="quiet push log-count">${lines?.partial ? "Last " : ""}${number(count)} lines</span>
       ${lines?.partial && !whole && html`<button onClick=${() => setWhole(true)}>Load all</button>`}
       <button aria-pressed=${following} onClick=${() => setFollowing(!following)}><${Icon} name="follow" />Follow</button>
-      <a class="button" aria-label="Download" download=${file} href=${address(`${pathOf(job)}/logs`, { attempt, rank })}>
+      <a class="button" aria-label="Download" download=${file} href=${address(`${pathOf(job)}/logs`, { attempt, rank, at })}>
         <${Icon} name="download" /><span class="wide">Download</span>
       </a>
     </div>
-    ${note && html`<p class="note">${note}</p>`}
     <${Virtual} key=${`${attempt} ${rank}`} class="log" role="log" aria-live="off" aria-label="Lines" handle=${list}
       count=${count} rowHeight=${LINE_PX} row=${row} shifted=${dropped} minWidth=${`${(lines?.widest ?? 0) + 12}ch`}
       following=${following} onFollow=${setFollowing}
-      empty=${html`<p class="quiet">${problem?.message ?? (data?.ended ? "It printed nothing." : "No output yet.")}</p>`} />`;
+      empty=${html`<p class="quiet">${problem?.message ?? (data?.ended ? nothing : "No output yet.")}</p>`} />`;
 }

@@ -90,9 +90,8 @@ function Output({ job, attempt }) {
     ${attempts.length > 1 && html`<${SelectFilter} name="attempt" label="Attempt" options=${attempts} />`}
     ${attempt.ranks.length > 1 && html`<${SelectFilter} name="rank" label="Rank"
       options=${attempt.ranks.map((each) => [String(each.rank), `Rank ${each.rank} on ${each.node}`])} />`}`;
-  const note = query.at && !attempt.ended_at && "Output is not dated, so this includes what came after the instant shown.";
   return html`<section class="card flush" aria-label="Output">
-    <${LogView} job=${job.id} attempt=${attempt.number} rank=${rank} note=${note}><h2>Output</h2>${tools}<//>
+    <${LogView} job=${job.id} attempt=${attempt.number} rank=${rank} at=${query.at}><h2>Output</h2>${tools}<//>
   </section>`;
 }
 
