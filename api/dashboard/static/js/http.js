@@ -31,7 +31,8 @@ export async function request(path, query, options) {
   });
   if (response.ok) return response;
   const { detail = `The gateway answered ${response.status}.` } = await response.json().catch(() => ({}));
-  if (response.status === 401) signedOut.set(detail);
+  // One that was dropped has lost its sentence, and must not replace another's.
+  if (response.status === 401 && !options?.signal?.aborted) signedOut.set(detail);
   throw new Problem(response.status, detail);
 }
 
