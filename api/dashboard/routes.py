@@ -2,6 +2,8 @@
 
 import gzip
 import hashlib
+import posixpath
+import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +13,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from rota.api.dashboard.modules import joined
 from rota.api.routing import Routes
 
 STATIC = Path(__file__).with_name("static")
+ENTRY = "js/main.js"
+STYLE = "css/all.css"
 
 MEDIA_TYPES = {
     ".html": "text/html",
@@ -58,15 +63,23 @@ def names() -> list[str]:
     return sorted(path.relative_to(STATIC).as_posix() for path in found)
 
 
+def _text(name: str) -> str:
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
+def _content(name: str) -> bytes:
+    """Each request costs a browser milliseconds, so the modules come as one file, and so do the styles."""
+    if name == ENTRY:
+        return joined(ENTRY, _text).encode()
+    if name == STYLE:
+        folder = posixpath.dirname(STYLE)
+        return re.sub(r'@import "(.*)";', lambda found: _text(f"{folder}/{found[1]}"), _text(STYLE)).encode()
+    return (STATIC / name).read_bytes()
+
+
 @cache
 def load(name: str) -> File:
-    data = (STATIC / name).read_bytes()
-    if name == "index.html":
-        # Otherwise the browser finds the modules one round trip at a time, as each imports the next.
-        links = (
-            f'<link rel="modulepreload" href="static/{each}">' for each in names() if each.endswith(".js")
-        )
-        data = data.replace(b"<!-- modules -->", "\n".join(links).encode())
+    data = _content(name)
     return File(data, gzip.compress(data, 6), f'W/"{hashlib.sha256(data).hexdigest()[:16]}"')
 
 

@@ -25,8 +25,10 @@ const SECTIONS = new Map([
   ["what-if", WhatIfPage],
 ]);
 
-/** What to say until the gateway has answered; null from then on. */
-const waiting = observable("");
+const firstToken = takeToken();
+
+/** What to say while the gateway is waited for, or null. */
+const waiting = observable(firstToken ? "" : null);
 
 function pageFor([section, id, , job]) {
   if (section === "nodes" && id) return html`<${NodePage} name=${id} />`;
@@ -67,5 +69,5 @@ addEventListener("hashchange", () => {
   if (token) start(token);
 });
 
-start(takeToken());
+start(firstToken);
 render(html`<${App} />`, document.getElementById("app"));

@@ -4,25 +4,31 @@ import { setClock } from "./clock.js";
 import { Problem, request, signedOut } from "./http.js";
 import { observable } from "./ui.js";
 
-/** Scripts cannot see the cookie. This says that there should be one, which saves a refused request. */
-const HINT = "rota.signed-in";
+/**
+ * Scripts cannot see the cookie. This says that there should be one, which saves a refused request; and whose
+ * it is, so that a page need not wait to be told.
+ */
+const HINT = "rota.session";
 
-/** The gateway's `/v1/status`, or null. */
-export const session = observable(null);
+/** Of the gateway's `/v1/status`: `{user, role, projects, started_at}`, or null. */
+export const session = observable(JSON.parse(localStorage.getItem(HINT)));
 
-export async function resume() {
-  if (!localStorage.getItem(HINT)) return;
+async function identify() {
   const response = await request("status");
   setClock(response.headers.get("Date"));
-  session.set(await response.json());
+  const { user, role, projects, started_at } = await response.json();
+  const me = { user, role, projects, started_at };
+  if (JSON.stringify(me) !== JSON.stringify(session.get())) session.set(me);
+  localStorage.setItem(HINT, JSON.stringify(me));
   signedOut.set(null);
 }
+
+export const resume = async () => session.get() && identify();
 
 export async function signIn(token) {
   if (!/^[!-~]+$/.test(token)) throw new Problem(401, "That is not a token; paste it whole, without spaces.");
   await request("session", {}, { method: "POST", headers: { Authorization: `Bearer ${token}` } });
-  localStorage.setItem(HINT, "yes");
-  await resume();
+  await identify();
 }
 
 export async function signOut() {
