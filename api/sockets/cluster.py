@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -13,9 +14,10 @@ from rota.api.gateway import Gateway
 from rota.api.moment import Moment
 from rota.api.paging import MAX_POSITION, Word
 from rota.api.questions import cluster, experiments
+from rota.api.questions.brief import brief_node
 from rota.api.routing import Routes
 from rota.api.signals import subscribed
-from rota.api.sockets.socket import Socket, text_of
+from rota.api.sockets.socket import Socket
 from rota.api.stores.history import Filter
 from rota.api.stores.pages import nodes_of
 from rota.projections import views as show
@@ -27,13 +29,21 @@ routes = Routes()
 NEWEST_SHOWN = 100
 UNFINISHED_SHOWN = 1000
 """Of those that run, and as many of those that are queued."""
+PROMPT_NODES = 100
+"""In a larger cluster, readings wait for the feed's next tick, and do not each make a change."""
 
 _SILENT = (facts.NodeReported, facts.JobViewed, facts.ExperimentArchived, facts.TaskStarted, facts.TaskEnded)
+
+
+def _text_of(message: object) -> str:
+    """Straight from the structs: the codec's plain copy of a thousand nodes takes longer than making them."""
+    return msgspec.json.encode(message).decode()
 
 
 class ClusterQuery(Struct, frozen=True):
     nodes: bool = True
     node: Word | None = None
+    brief: bool = False
 
     def wants(self, node: str) -> bool:
         return self.nodes and self.node in (None, node)
@@ -44,7 +54,7 @@ async def follow_cluster(socket: Socket, query: ClusterQuery) -> None:
     """`{type: "snapshot", cluster, experiments}`, and then a `{type: "change"}` for each change.
 
     A change has the fields of a cluster, with only the nodes that changed; and `removed_nodes` and `experiments`.
-    `nodes=false` leaves the nodes out, and `node` all but one.
+    `nodes=false` leaves the nodes out, and `node` all but one. `brief` keeps only what an overview shows.
     """
     actor = socket.actor
     await socket.follow(("cluster", actor.projects, query), lambda: ClusterFeed(socket.gateway, actor, query))
@@ -80,7 +90,8 @@ class ClusterFeed(Feed):
     def _note_reading(self, node: str) -> None:
         if node in self._gateway.state.nodes and self._query.wants(node):
             self._nodes.add(node)
-            self.touched.set()
+            if not self._query.brief or len(self._gateway.state.nodes) <= PROMPT_NODES:
+                self.touched.set()
 
     def snapshot(self) -> str:
         moment = self._gateway.present()
@@ -98,7 +109,7 @@ class ClusterFeed(Feed):
             self._cluster(moment, moment.state.nodes),
             sorted(shown.values(), key=lambda each: -each.id),
         )
-        return text_of({"type": "snapshot", "cluster": whole, "experiments": newest_first})
+        return _text_of({"type": "snapshot", "cluster": whole, "experiments": newest_first})
 
     def change(self) -> str | None:
         moment = self._gateway.present()
@@ -109,12 +120,14 @@ class ClusterFeed(Feed):
             return None
         present = self._cluster(moment, nodes & moment.state.nodes.keys())
         removed = sorted(nodes - moment.state.nodes.keys())
-        return text_of(
-            {"type": "change", **asdict(present), "removed_nodes": removed, "experiments": changed}
-        )
+        return _text_of({"type": "change", **present, "removed_nodes": removed, "experiments": changed})
 
-    def _cluster(self, moment: Moment, nodes: Iterable[str]) -> views.Cluster:
-        return cluster.cluster(moment, self._actor, list(filter(self._query.wants, nodes)))
+    def _cluster(self, moment: Moment, nodes: Iterable[str]) -> dict[str, object]:
+        names = sorted(filter(self._query.wants, nodes))
+        if not self._query.brief:
+            return asdict(cluster.cluster(moment, self._actor, names))
+        brief = [brief_node(moment, self._actor, name) for name in names]
+        return asdict(cluster.cluster(moment, self._actor, [])) | {"nodes": brief}
 
     def _summaries(self, moment: Moment) -> list[views.ExperimentSummary]:
         deadline, removed = time.monotonic() + LIST_SECONDS, moment.history.removed

@@ -119,6 +119,34 @@ def test_a_reading_is_live_until_it_is_stale_and_names_who_holds_an_idle_gpu(jou
     core.end(f"{waiter}/main")
 
 
+@pytest.mark.parametrize("user", ["root", "lim"])
+def test_a_brief_node_says_what_the_full_one_does(journal, core, gateway, user):
+    job, now = f"{core.submit({'main': {'gpus': 0.5}})}/main", time.time()
+    gateway.reach(journal)
+    with gateway.socket("cluster?brief=true", user) as socket:
+        receive(socket)
+        send(journal, RESOURCES_LATEST, Latest(now + 600, sample_of(job, 3.0), {0: now - 3000}))
+        *_, change = receive_until(socket, lambda change: change["nodes"][0]["gpus"][0][5] is not None)
+    (brief,), full = change["nodes"], gateway.get("/v1/nodes/n1", user)
+    core.end(job)
+    send(journal, RESOURCES_LATEST, Latest(0.0, sample_of(job)))
+    until(lambda: gateway.get("/v1/nodes/n1")["stale"])
+
+    def row(gpu):
+        load = gpu["reading"] and [
+            gpu["reading"][key] for key in ("utilization", "memory_bytes", "memory_total_bytes")
+        ]
+        return [*(gpu[key] for key in ("index", "model", "healthy", "taken", "free", "idle_seconds")), load]
+
+    assert brief.pop("gpus") == list(map(row, full["gpus"]))
+    assert brief.pop("reading").items() <= full["reading"].items()
+    assert all(
+        part.items() <= whole.items() for part, whole in zip(brief.pop("jobs"), full["jobs"], strict=True)
+    )
+    assert brief.items() <= full.items()
+    assert len(full["jobs"]) == (user == "root")
+
+
 def test_resources_and_metrics_come_as_a_backlog_then_live_then_an_end(journal, core, gateway):
     core.now = time.time()
     number = core.submit({"main": {}})

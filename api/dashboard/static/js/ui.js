@@ -45,14 +45,18 @@ export function useRedraw() {
   };
 }
 
-/** A ref for an element that is always rendered, and its inner size. */
+/** A ref for an element that is always rendered, and its inner size. It is `full` when its content overflows. */
 export function useSize() {
   const ref = useRef();
   const [size, setSize] = useState({ width: 0, height: 0 });
   useLayoutEffect(() => {
     const element = ref.current;
     let frame = 0;
-    const measure = () => setSize({ width: element.clientWidth, height: element.clientHeight });
+    const measure = () => {
+      const { clientWidth: width, clientHeight: height, scrollHeight } = element;
+      const full = scrollHeight > height;
+      setSize((old) => (old.width === width && old.height === height && old.full === full ? old : { width, height, full }));
+    };
     // A layout changed from within the observer's own callback is reported as an error.
     const observer = new ResizeObserver(() => (frame = requestAnimationFrame(measure)));
     observer.observe(element);

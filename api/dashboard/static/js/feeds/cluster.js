@@ -8,10 +8,21 @@ import { persist, throttled, useFeed } from "./feed.js";
 const LARGE_NODES = 100;
 const LARGE_GAP_MS = 2000;
 
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-const sorted = (nodes) => nodes.sort((a, b) => byName(a.name, b.name));
+/** With numbers by their value. Starting an `Intl.Collator` would cost each page more than this does. */
+const sortKey = (name) => name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(20, "0"));
+
+function sorted(nodes) {
+  const keyed = nodes.map((node) => ({ key: sortKey(node.name), node }));
+  return keyed.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : 0)).map(({ node }) => node);
+}
 
 export const isUnfinished = ({ state }) => state === "queued" || state === "running";
+
+/** A brief node's GPUs come as rows. */
+function unpack(node) {
+  node.gpus = node.gpus.map(([index, model, healthy, taken, free, idle_seconds, load]) => (
+    { index, model, healthy, taken, free, idle_seconds, reading: load && { utilization: load[0], memory_bytes: load[1], memory_total_bytes: load[2] } }));
+}
 
 function withNodes(nodes, changed, removed) {
   if (!changed.length && !removed.length) return nodes;
@@ -49,7 +60,7 @@ async function past(at, signal) {
   return fold(null, { type: "snapshot", cluster, experiments: [...running, ...queued] });
 }
 
-/** With its unfinished experiments. `node` leaves out the other nodes, where that saves traffic. */
+/** With its unfinished experiments. `node` gives that one in full; without it, all are brief. */
 export function useCluster(at, node) {
   return useFeed((feed) => {
     if (at) return void persist(async () => feed.publish(await past(at, feed.signal)), feed);
@@ -57,10 +68,11 @@ export function useCluster(at, node) {
     const publish = () => feed.publish(cluster);
     const publishCalmly = throttled(publish, LARGE_GAP_MS, feed.signal);
     const onMessage = (message) => {
+      if (!node) (message.cluster ?? message).nodes.forEach(unpack);
       cluster = fold(cluster, message);
       (cluster.nodes.length > LARGE_NODES ? publishCalmly : publish)();
     };
-    return listen("cluster", { query: () => ({ node }), onMessage, onProblem: feed.fail });
+    return listen("cluster", { query: () => ({ node, brief: !node }), onMessage, onProblem: feed.fail });
   }, [at, node]);
 }
 

@@ -18,7 +18,7 @@ export const idleKeys = (idleGpus) => new Set(idleGpus.map(({ node, index }) => 
 /** "unhealthy", "outside", "idle", "held", "free", or "off" when it is free but its node takes no work. */
 export function conditionOf(node, gpu, idle) {
   if (!gpu.healthy) return "unhealthy";
-  if (gpu.free < 1 && !gpu.taken) return idle.has(`${node.name}/${gpu.index}`) ? "idle" : "held";
+  if (gpu.free < 1 && !gpu.taken) return idle.size && idle.has(`${node.name}/${gpu.index}`) ? "idle" : "held";
   return gpu.taken ? "outside" : node.state === "ready" ? "free" : "off";
 }
 

@@ -1,6 +1,6 @@
 // What each user holds, beside how much of it they use.
 
-import { measured, number, percent, sum, tenths } from "../format.js";
+import { number, percent, tenths } from "../format.js";
 import { link } from "../route.js";
 import { seriesOf } from "../theme.js";
 import { html, useMemo } from "../ui.js";
@@ -8,27 +8,25 @@ import { conditionOf, readingOf } from "./gpu.js";
 import { Card } from "./layout.js";
 import { Meter, User } from "./state.js";
 import { Table } from "./virtual.js";
-import { groupBy } from "./why.js";
 
 function holdings(nodes, idle) {
-  const seats = nodes.flatMap((node) => node.jobs.map((holder) => ({ node, ...holder })));
-  return groupBy(seats, ({ user }) => user).map(([user, own]) => {
-    const gpus = own.flatMap(({ node, gpus, gpu_share: share }) => {
-      return node.gpus.filter(({ index }) => gpus.includes(index)).map((gpu) => ({ node, gpu, share }));
-    });
-    const loads = gpus.map(({ node, gpu, share }) => {
-      const load = readingOf(node, gpu)?.utilization;
-      return load == null ? null : load * share;
-    });
-    return {
-      user,
-      jobs: new Set(own.map(({ job }) => job)).size,
-      cpus: sum(own, ({ cpus }) => cpus),
-      gpus: sum(gpus, ({ share }) => share),
-      used: measured(loads),
-      idle: gpus.filter(({ node, gpu }) => conditionOf(node, gpu, idle) === "idle").length,
-    };
-  }).sort((a, b) => b.gpus - a.gpus || b.cpus - a.cpus);
+  const users = new Map();
+  for (const node of nodes) {
+    for (const { user, job, cpus, gpus, gpu_share: share } of node.jobs) {
+      if (!users.has(user)) users.set(user, { user, jobs: new Set(), cpus: 0, gpus: 0, used: null, idle: 0 });
+      const own = users.get(user);
+      own.jobs.add(job);
+      own.cpus += cpus;
+      for (const gpu of node.gpus) {
+        if (!gpus.includes(gpu.index)) continue;
+        const load = readingOf(node, gpu)?.utilization;
+        own.gpus += share;
+        if (load != null) own.used += load * share;
+        if (conditionOf(node, gpu, idle) === "idle") own.idle++;
+      }
+    }
+  }
+  return [...users.values()].sort((a, b) => b.gpus - a.gpus || b.cpus - a.cpus);
 }
 
 export function Holders({ nodes, idle }) {
@@ -36,7 +34,7 @@ export function Holders({ nodes, idle }) {
   if (!all.length) return null;
   const columns = [
     { label: "User", px: 110, grow: 1, cell: ({ user }) => html`<a href=${link(["experiments"], { user })}><${User} name=${user} /></a>` },
-    { label: "Jobs", px: 60, right: true, wide: true, cell: ({ jobs }) => number(jobs) },
+    { label: "Jobs", px: 60, right: true, wide: true, cell: ({ jobs }) => number(jobs.size) },
     { label: "CPUs", px: 70, right: true, wide: true, cell: ({ cpus }) => tenths(cpus) },
     { label: "GPUs", px: 70, right: true, cell: ({ gpus }) => tenths(gpus) },
     { label: "", px: 70, grow: 3, cell: ({ user, gpus, used }) => gpus > 0 && html`<${Meter} held=${gpus} used=${used} whole=${all[0].gpus} colour=${seriesOf(user)} />` },

@@ -7,6 +7,7 @@ import { html, useLayoutEffect, useMemo, useRef, useSize } from "../ui.js";
 import { conditionOf, holdersOf, isUp, readingOf } from "./gpu.js";
 
 const CELLS_ACROSS = 4;
+const TINT = 0.3;
 const COLOURS = ["line", "bad", "warn", "faint", "accent", ...Array.from({ length: SERIES }, (_, at) => `series-${at}`)];
 
 const hostLoad = (node) => (node.stale ? 0 : (node.reading?.cpu_cores ?? 0) / node.cpus);
@@ -18,34 +19,67 @@ function cross(pen, x, y, width, height) {
   pen.stroke();
 }
 
-/** Filled from the bottom as far as it is busy, over a tint that says it is held. */
-function fill(pen, colour, busy, x, y, width, height) {
-  pen.fillStyle = colour;
-  pen.globalAlpha = 0.3;
-  pen.fillRect(x, y, width, height);
-  pen.globalAlpha = 1;
-  pen.fillRect(x, y + height * (1 - busy), width, height * busy);
+const outline = (pen, x, y, width, height) => pen.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
+
+/** Cells go straight into pixels: for thousands of them, a canvas's own rectangles take several frames. */
+class Picture {
+  #image;
+  #pixels;
+  #colours;
+  #packed;
+  #marks = [];
+
+  constructor({ width, height }, colours) {
+    const packed = (colour) => colour.match(/\d+/g).slice(0, 3).reduce((all, part, at) => all | (part << (8 * at)), 0);
+    this.#image = new ImageData(width, height);
+    this.#pixels = new Int32Array(this.#image.data.buffer);
+    this.#colours = colours;
+    this.#packed = Object.fromEntries(COLOURS.map((name) => [name, packed(colours[name])]));
+  }
+
+  /** From the bottom as far as it is busy, under a tint that says it is held. */
+  fill(colour, busy, x, y, width, height) {
+    const [pixels, across, rgb, scale] = [this.#pixels, this.#image.width, this.#packed[colour], devicePixelRatio];
+    const [left, right] = [Math.round(x * scale), Math.round((x + width) * scale)];
+    const [top, bottom] = [Math.round(y * scale), Math.round((y + height) * scale)];
+    const level = bottom - busy * (bottom - top);
+    for (let row = top; row < bottom; row++) {
+      const covered = Math.min(1, Math.max(0, row + 1 - level));
+      const pixel = rgb | ((255 * (TINT + (1 - TINT) * covered)) << 24);
+      for (let at = row * across + left; at < row * across + right; at++) pixels[at] = pixel;
+    }
+  }
+
+  mark(draw, colour, ...cell) {
+    this.#marks.push({ draw, colour, cell });
+  }
+
+  show(pen) {
+    pen.putImageData(this.#image, 0, 0);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    for (const { draw, colour, cell } of this.#marks) {
+      pen.strokeStyle = this.#colours[colour];
+      draw(pen, ...cell);
+    }
+  }
 }
 
-function drawNode(pen, colours, node, idle, x, y, { width, height }) {
-  pen.strokeStyle = colours.bad;
-  if (!isUp(node)) return cross(pen, x, y, width - 1, height - 1);
+function drawNode(picture, node, idle, x, y, { width, height }) {
+  if (!isUp(node)) return picture.mark(cross, "bad", x, y, width - 1, height - 1);
   if (!node.gpus.length) {
-    const colour = node.jobs.length ? colours[seriesOf(node.jobs[0].user)] : colours.faint;
-    return fill(pen, colour, Math.min(1, hostLoad(node)), x, y, width - 1, height - 1);
+    const colour = node.jobs.length ? seriesOf(node.jobs[0].user) : "faint";
+    return picture.fill(colour, Math.min(1, hostLoad(node)), x, y, width - 1, height - 1);
   }
   const across = Math.min(CELLS_ACROSS, node.gpus.length);
   const [stepX, stepY] = [width / across, height / Math.ceil(node.gpus.length / across)];
   node.gpus.forEach((gpu, at) => {
-    const cell = [x + (at % across) * stepX, y + Math.floor(at / across) * stepY, stepX - 1, stepY - 1];
+    const [left, top] = [x + (at % across) * stepX, y + Math.floor(at / across) * stepY];
     const condition = conditionOf(node, gpu, idle);
+    if (condition === "unhealthy") return picture.mark(cross, "bad", left, top, stepX - 1, stepY - 1);
+    if (condition === "idle") return picture.mark(outline, "warn", left, top, stepX - 1, stepY - 1);
+    if (condition === "free" || condition === "off") return picture.fill("line", 1, left, top, stepX - 1, stepY - 1);
     const user = holdersOf(node, gpu)[0]?.user;
-    pen.strokeStyle = condition === "idle" ? colours.warn : colours.bad;
-    pen.fillStyle = colours.line;
-    if (condition === "unhealthy") cross(pen, ...cell);
-    else if (condition === "idle") pen.strokeRect(cell[0] + 0.5, cell[1] + 0.5, cell[2] - 1, cell[3] - 1);
-    else if (condition === "free" || condition === "off") pen.fillRect(...cell);
-    else fill(pen, colours[user ? seriesOf(user) : "faint"], readingOf(node, gpu)?.utilization ?? 0, ...cell);
+    picture.fill(user ? seriesOf(user) : "faint", readingOf(node, gpu)?.utilization ?? 0, left, top, stepX - 1, stepY - 1);
   });
 }
 
@@ -59,11 +93,11 @@ export function NodeMap({ nodes, idle }) {
   const height = width && Math.ceil(nodes.length / across) * stepY;
 
   useLayoutEffect(() => {
-    Object.assign(canvas.current, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-    const pen = canvas.current.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
     if (!width) return;
-    nodes.forEach((node, at) => drawNode(pen, colours, node, idle, (at % across) * stepX, Math.floor(at / across) * stepY, block));
+    Object.assign(canvas.current, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const picture = new Picture(canvas.current, colours);
+    nodes.forEach((node, at) => drawNode(picture, node, idle, (at % across) * stepX, Math.floor(at / across) * stepY, block));
+    picture.show(canvas.current.getContext("2d"));
   }, [nodes, idle, width, colours]);
 
   const under = ({ offsetX, offsetY }) =>

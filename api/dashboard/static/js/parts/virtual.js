@@ -5,7 +5,9 @@ import { Icon } from "./icon.js";
 
 /** Browsers cut taller elements short, so past this one pixel of scrolling stands for several. */
 const MAX_HEIGHT_PX = 8e6;
-const SPARE_ROWS = 6;
+const SPARE_PX = 100;
+/** Rows are placed from an origin that moves in steps of this many, since huge offsets lose precision. */
+const ORIGIN_ROWS = 8192;
 const NEAR_END_ROWS = 30;
 const HEADER_PX = 32;
 
@@ -25,9 +27,10 @@ export function Virtual(props) {
   const scale = height === MAX_HEIGHT_PX ? (count * rowHeight - view) / bottom : 1;
   const moved = last.top ? ((shifted - last.shifted) * rowHeight) / scale : 0;
   const top = following ? bottom : Math.min(bottom, Math.max(0, last.top - moved));
-  const first = Math.max(0, Math.floor((top * scale) / rowHeight) - SPARE_ROWS);
-  // The window's height, since the list itself may be about to grow.
-  const end = Math.min(count, first + Math.ceil(innerHeight / rowHeight) + 2 * SPARE_ROWS);
+  const first = Math.max(0, Math.floor((top * scale - SPARE_PX) / rowHeight));
+  // A list that is not full may be about to grow. One that is not yet measured will be, before it is painted.
+  const room = size.full ? size.height : innerHeight;
+  const end = size.width ? Math.min(count, Math.ceil((top * scale + room + SPARE_PX) / rowHeight)) : first;
 
   function scrollTo(position) {
     ref.current.scrollTop = position;
@@ -55,16 +58,23 @@ export function Virtual(props) {
     setScrolled((last.top = target.scrollTop));
   }
 
-  // Preact skips a row that is the very one it has drawn, so scrolling costs only the rows that come into view.
-  const drawn = last.row === row ? (index) => last.rows[index - last.first] : () => null;
-  const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => drawn(first + index) ?? row(first + index));
-  Object.assign(last, { row, rows, first });
-  const offset = first * rowHeight - top * (scale - 1);
+  // A row keeps its place while others come and go, so the browser lays out and paints only the new ones.
+  const origin = first - (first % ORIGIN_ROWS);
+  function placed(index) {
+    const content = row(index);
+    return html`<div key=${content.key ?? index} style=${{ top: `${(index - origin) * rowHeight}px` }}>${content}</div>`;
+  }
+
+  // Preact skips a row that is the very one it has drawn.
+  const drawn = last.row === row && last.origin === origin ? (index) => last.rows[index - last.first] : () => null;
+  const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => drawn(first + index) ?? placed(first + index));
+  Object.assign(last, { row, rows, first, origin });
+  const offset = origin * rowHeight - top * (scale - 1);
   return html`<div ...${rest} ref=${ref} tabindex="0" onScroll=${onScroll} style=${{ "--row": `${rowHeight}px` }}>
     ${count > 0 && header}
     ${count === 0 && empty}
     <div class="rows" style=${{ height: `${height}px`, minWidth }}>
-      <div style=${{ transform: `translateY(${offset}px)` }}>${[...rows]}</div>
+      <div class=${scale === 1 ? null : "scaled"} style=${{ transform: `translateY(${offset}px)` }}>${[...rows]}</div>
     </div>
   </div>`;
 }
