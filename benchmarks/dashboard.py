@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from rota.agents.protocol import Outbox, Session
 from rota.schemas import codec, records
 from rota.schemas.inventory import Gpu, Inventory
@@ -91,6 +93,23 @@ def stand_in(kafka, count):
             time.sleep(0.05)
 
 
+def browser_cpu_seconds():
+    total = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2]) if "chrom" in process.name() else 0.0
+    return total
+
+
+def let_window_open():
+    """A new window loads its own address bar as a web page, for about a second of CPU that is no page's."""
+    for _ in range(20):
+        before = browser_cpu_seconds()
+        time.sleep(0.25)
+        if browser_cpu_seconds() - before < 0.03:
+            return
+
+
 class Bench:
     def __init__(self, cluster, browser, seconds, loads):
         self.loads = loads
@@ -106,6 +125,7 @@ class Bench:
             self.devtools = tab.context.new_cdp_session(tab.page)
             self.devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
             tab.page.add_init_script(WATCH_FOR % useful)
+            let_window_open()
             tab.visit(path).wait_for_function("() => window.paintedAt")
             yield tab.page
             if tab.errors:
