@@ -22,7 +22,7 @@ function columns(now, onPhone) {
     { label: "State", px: 112, wide: true, cell: ({ state }) => html`<${State} state=${state} />` },
     { label: "Progress", px: 60, grow: 2, cell: ({ counts }) => html`<${Progress} counts=${counts} />` },
     { label: "Ended", px: onPhone ? 84 : 130, cell: ({ counts }) => html`<span>${number(ended(counts))} <span class="quiet">/ ${number(total(counts))}</span></span>` },
-    { label: "Forecast", px: 230, grow: 2, wide: true, cell: (experiment) => html`<${Outlook} experiment=${experiment} now=${now} />` },
+    { label: "Forecast", px: 300, grow: 2, wide: true, cell: (experiment) => html`<${Outlook} experiment=${experiment} now=${now} />` },
     { label: "User", px: 100, grow: 1, wide: true, cell: ({ user }) => html`<${User} name=${user} />` },
     { label: "Project", px: 90, grow: 1, wide: true, cell: ({ project }) => html`<span>${project}</span>` },
     {
