@@ -2,16 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from rota.api import signals
 from rota.api.gateway import Gateway
 from rota.api.problems import Problem
 from rota.api.stores.logs import Piece, missing
 from rota.projections.history import AttemptRecord
+from rota.schemas.ids import Ref
 
 PATIENCE_SECONDS = 10.0
 """How long, after a rank's end or its last bytes, the rest of its output is waited for."""
 BACKLOG_PATIENCE_SECONDS = 100.0
 """The same, while its node says that it has more to send."""
+RECHECK_SECONDS = 0.5
+"""While bytes are late, how often to see whether it is time to give up on them."""
 
 
 class LogReader:
@@ -22,6 +28,12 @@ class LogReader:
         self._gateway = gateway
         self._file = gateway.output.file(record, job, rank)
         self._expected_at: float | None = record.ended_at
+        self._past_end: int | None = None
+
+    def rewind(self, when: float) -> None:
+        """Leave out what came after a time. An attempt that had ended by then keeps its late bytes."""
+        if self.record.ended_at is None or when < self.record.ended_at:
+            self._past_end = min(self._file.times.size_at(when), self._file.size)
 
     @property
     def ended(self) -> bool:
@@ -30,7 +42,7 @@ class LogReader:
     @property
     def end(self) -> int:
         """Where the output ends, as far as is known."""
-        told = self.record.ranks[self.rank].log_bytes
+        told = self.record.ranks[self.rank].log_bytes if self._past_end is None else self._past_end
         return self._file.size if told is None else told
 
     @property
@@ -42,8 +54,26 @@ class LogReader:
         """Whether some of what the node says it has sent is still to come."""
         return self._file.size < self.end and not self._is_hopeless()
 
+    @contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        """An event that is set whenever some of the job's output arrives."""
+        arrived, own = asyncio.Event(), Ref.of(self.record.experiment, self.job)
+
+        def note(job: Ref) -> None:
+            if job == own:
+                arrived.set()
+
+        with signals.subscribed(self._gateway.output.listeners, note):
+            yield arrived
+
     async def skip_to_last(self, lines: int) -> None:
-        self.offset = max(self.offset, await asyncio.to_thread(self._file.start_of_last, lines))
+        """A rank's end can overtake its last bytes, and the lines are counted from those."""
+        with self.listening() as arrived:
+            while self.awaits_bytes:
+                await signals.changed(arrived, RECHECK_SECONDS)
+        self.offset = max(
+            self.offset, await asyncio.to_thread(self._file.start_of_last, lines, self._past_end)
+        )
 
     def read(self, end: int | None = None) -> bytes:
         """The next bytes, if they are here. Bytes that will never come give one line that says so."""

@@ -9,18 +9,13 @@ from starlette.responses import Response, StreamingResponse
 
 from rota.api import signals
 from rota.api.call import Call
-from rota.api.gateway import Gateway
-from rota.api.logs import LogReader, choose_attempt, require_logs, require_rank
-from rota.api.moment import require_single_job
-from rota.api.paging import Number
+from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
+from rota.api.moment import Moment, require_single_job
+from rota.api.paging import At, Number
 from rota.api.problems import Problem
 from rota.api.routing import BYTES, Routes
-from rota.schemas.ids import Ref
 
 routes = Routes()
-
-RECHECK_SECONDS = 0.5
-"""While bytes are late, how often to see whether it is time to give up on them."""
 
 
 class LogsQuery(Struct):
@@ -30,15 +25,25 @@ class LogsQuery(Struct):
     tail: Annotated[int, Meta(ge=0, le=2**53, description="Only this many last lines.")] | None = None
 
 
+class ReadQuery(LogsQuery):
+    at: At | None = None
+
+
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/logs", media=BYTES)
-async def read_logs(call: Call, query: LogsQuery) -> Response:
-    """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0."""
+async def read_logs(call: Call, query: ReadQuery) -> Response:
+    """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0.
+
+    With `at`, as far as it had reached Kafka by then.
+    """
     gateway, ref = call.gateway, await call.ref()
     moment = gateway.present()
     experiment = moment.experiment(ref.experiment)
     group, index = require_single_job(experiment, ref)
     require_logs(gateway, experiment.id)
     records = moment.attempts(group, index, index + 1).get(index, [])
+    past = None if query.at is None else call.instant(query.at)
+    if past and query.attempt is None:
+        records = [record for record in records if record.position <= past[0]]
     record = choose_attempt(records, query.attempt)
     if record is None and query.attempt is not None:
         raise Problem(404, f"{ref} has no attempt {query.attempt}; it has had {len(records)}.")
@@ -47,21 +52,21 @@ async def read_logs(call: Call, query: LogsQuery) -> Response:
         return Response(media_type=BYTES)
     require_rank(str(ref), record, query.rank or 0)
     reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
-    return StreamingResponse(_stream(gateway, reader, ref, query.tail), media_type=BYTES)
+    if past:
+        reader.rewind(_time_of(moment, *past))
+    return StreamingResponse(_stream(reader, query.tail), media_type=BYTES)
 
 
-async def _stream(gateway: Gateway, reader: LogReader, ref: Ref, tail: int | None) -> AsyncIterator[bytes]:
-    arrived = asyncio.Event()
+def _time_of(moment: Moment, position: int, when: float | None) -> float:
+    if when is not None:
+        return when
+    return next((fact.at for _, fact in moment.store().facts(position)), moment.now) if position else 0.0
 
-    def note(job: Ref) -> None:
-        if job == ref:
-            arrived.set()
 
-    with signals.subscribed(gateway.output.listeners, note):
-        if tail is not None:
-            while reader.awaits_bytes:
-                await signals.changed(arrived, RECHECK_SECONDS)
-            await reader.skip_to_last(tail)
+async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:
+    if tail is not None:
+        await reader.skip_to_last(tail)
+    with reader.listening() as arrived:
         end = reader.end
         while reader.offset < end:
             if data := reader.read(end):

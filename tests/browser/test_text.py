@@ -3,11 +3,14 @@
 import json
 import re
 import shlex
+import time
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error, expect
 
+from rota.schemas.views import timestamp
+from tests.support.waiting import until
 from tests.support.work import cancel_all, gate, submit
 
 MARKUP = """<img src=x onerror="window.ran=1"><script>window.ran=1</script>"""
@@ -28,6 +31,8 @@ def test_markup_and_escape_codes_in_names_parameters_metrics_and_logs_stay_text(
         expect(page.locator("main").locator("img, script")).to_have_count(0)
     expect(page.locator("[role=cell] code")).to_have_text([MARKUP, "␛[31mplain\ufffd"])
     expect(page.get_by_role("button", name="<i>loss</i>")).to_be_visible()
+    # The charts push the table down when they come, which would take the link from under the click.
+    expect(page.get_by_role("figure", name="<i>loss</i>")).to_contain_text(re.compile(r"__\.0.*__\.1"))
 
     page.get_by_role("link", name="__proto__.0").click()
     expect(page.locator(".line")).to_have_text([MARKUP, "click red \ufffd␀"])
@@ -37,12 +42,13 @@ def test_markup_and_escape_codes_in_names_parameters_metrics_and_logs_stay_text(
 
 
 def test_the_browser_refuses_to_parse_any_string_as_html(tab):
+    tab.allow_errors("TrustedHTML")
     with pytest.raises(Error, match="TrustedHTML"):
         tab.page.evaluate("() => { document.body.innerHTML = '<b>bold</b>' }")
-    tab.errors.clear()
 
 
 def test_a_wrong_address_gets_a_sentence(tab):
+    tab.allow_errors(r"\b(404|422)\b")
     for path, said in (
         ("nowhere", "no such page"),
         ("experiments/999999", "no experiment 999999"),
@@ -51,8 +57,6 @@ def test_a_wrong_address_gets_a_sentence(tab):
         ("?at=yesterday-ish", "yesterday-ish"),
     ):
         expect(tab.visit(path).locator("main")).to_contain_text(said)
-    assert all(re.search(r"\b(404|422)\b", error) for error in tab.errors), tab.errors
-    tab.errors.clear()
 
 
 LINES = """async ([chunks, limits]) => {
@@ -91,7 +95,7 @@ def test_a_long_log_opens_at_its_end_and_is_searched_and_downloaded_whole(tab, c
     experiment = submit(cluster.client, count={"command": "echo needle; seq 500000; echo NEEDLE again"})
     experiment.wait(90)
     page = tab.visit(f"experiments/{experiment.id}/jobs/count")
-    expect(page.get_by_text("NEEDLE again")).to_be_in_viewport()
+    expect(page.locator(".line", has_text="NEEDLE again")).to_be_in_viewport()
     expect(page.get_by_label("Output")).to_contain_text("Last 5,000 lines")
     page.get_by_label("Search the log").fill("needle")
     expect(page.get_by_label("Output")).to_contain_text(re.compile("1 of 2.*500,002 lines"))
@@ -102,6 +106,25 @@ def test_a_long_log_opens_at_its_end_and_is_searched_and_downloaded_whole(tab, c
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_bytes() == b"".join(cluster.client.logs(f"{experiment.id}/count"))
+
+
+def test_the_past_shows_output_as_far_as_it_had_got(tab, cluster, tmp_path):
+    experiment = submit(cluster.client, talk={"command": f"echo early; {gate(tmp_path / 'go')}; echo late"})
+    path = f"experiments/{experiment.id}/jobs/talk"
+    page = tab.visit(path)
+    expect(page.locator(".line")).to_have_text(["early"])
+    then = time.time()
+    until(lambda: time.time() > then + 0.01)  # the broker's times have whole milliseconds
+    (tmp_path / "go").touch()
+    expect(page.locator(".line")).to_have_text(["early", "late"])
+
+    tab.visit(f"{path}?at={timestamp(then)}")
+    expect(page.locator(".line")).to_have_text(["early"])
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert Path(download.value.path()).read_bytes() == b"early\n"
+    page.get_by_role("button", name="Back to now").click()
+    expect(page.locator(".line")).to_have_text(["early", "late"])
 
 
 def test_a_log_that_outruns_the_view_stays_at_its_end_and_is_bounded(tab, cluster, tmp_path):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from rota.schemas import commands, reports
+from rota.schemas import commands, reports, views
 from rota.streams.kafka.topics import LOGS
 from tests.support.gateway import receive, receive_until, secret
 from tests.support.waiting import until
@@ -86,6 +86,16 @@ def test_chunks_may_repeat_overlap_and_come_early(journal, gateway, start, end):
     assert read(gateway, number, offset=8) == data[8:]
 
 
+def test_a_tail_counts_from_last_bytes_that_the_end_overtook(journal, gateway, start, end):
+    number, data = start(), b"one\ntwo\nthree\n"
+    journal.log(f"{number}/main", data[:8])
+    until(lambda: read(gateway, number) == data[:8])
+    end(f"{number}/main", len(data))
+    with gateway.socket(f"experiments/{number}/jobs/main/logs?tail=1") as socket:
+        journal.log(f"{number}/main", data[8:], 8)
+        assert data_of(to_the_end(socket)) == b"three\n"
+
+
 def test_each_attempt_and_rank_has_its_own_log(journal, gateway, start, end):
     number = start(retries=1, retry_delay="0s", ranks=2)
     job = f"{number}/main"
@@ -98,6 +108,38 @@ def test_each_attempt_and_rank_has_its_own_log(journal, gateway, start, end):
     assert (read(gateway, number), read(gateway, number, attempt=1, rank=1)) == (b"2.0;", b"1.1;")
     assert b"no attempt 3" in read(gateway, number, attempt=3)
     assert b"no rank 2" in read(gateway, number, rank=2)
+
+
+def test_output_is_read_as_far_as_it_had_got_at_a_past_instant(journal, core, gateway, start, end):
+    def instant():
+        """Times have whole milliseconds, so it keeps clear of what comes before and after."""
+        began = time.time()
+        until(lambda: time.time() > began + 0.01, interval=0.01)
+        return views.timestamp(began + 0.005)
+
+    before = instant()
+    number = start(retries=1, retry_delay="0s")
+    job, placed, silent = f"{number}/main", core.state.position, instant()
+    journal.log(job, b"one\ntwo\n")
+    early = instant()
+    journal.log(job, b"two\nthree\n", 4)
+    later = instant()
+    core.now = time.time()
+    end(job, 19, exit_code=1)
+    ended = instant()
+    journal.log(job, b"last\n", 14)
+    journal.log(job, b"again\n", attempt=2)
+    until(lambda: read(gateway, number) == b"again\n")
+
+    assert [read(gateway, number, at=at) for at in (0, before, placed, silent)] == [b""] * 4
+    assert read(gateway, number, at=early) == b"one\ntwo\n"
+    assert read(gateway, number, at=early, tail=1) == b"two\n"
+    assert read(gateway, number, at=later, offset=4) == b"two\nthree\n"
+    assert read(gateway, number, at=ended, attempt=1) == b"one\ntwo\nthree\nlast\n"
+    assert read(gateway, number, at=ended) == b""
+    assert read(gateway, number, at=instant()) == b"again\n"
+    assert b"`at`" in read(gateway, number, at="soonish")
+    end(job, 6)
 
 
 def test_a_grid_is_followed_from_its_backlog_to_its_last_job(journal, gateway, start, end):
