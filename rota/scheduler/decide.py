@@ -1,6 +1,6 @@
 """From inputs to facts. These read the state and never change it: the caller applies each fact as it comes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rota.projections.node import Node
 from rota.projections.state import State
@@ -43,14 +43,15 @@ def done(command: Command, outcome: Outcome, now: float) -> facts.CommandDone:
     return facts.CommandDone(now, command.id, command.actor.user, action, outcome)
 
 
-def report(state: State, node: Node, report: reports.Report, now: float) -> Iterator[Fact]:
+def report(state: State, node: Node, report: reports.Report, now: float) -> Iterable[Fact]:
     if isinstance(report, reports.RankReport):
-        yield from lifecycle.take_report(state, node, report, now)
-    elif isinstance(report, reports.InventoryChanged):
-        if report.inventory != node.inventory:
-            yield facts.NodeChanged(now, node.name, report.inventory)
-    elif report.errand in node.errands:
-        yield facts.ErrandDone(now, node.name, report.errand, report.blob, report.error)
+        return lifecycle.take_report(state, node, report, now)
+    if isinstance(report, reports.InventoryChanged):
+        changed = report.inventory != node.inventory
+        return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []
+    if report.errand in node.errands:
+        return [facts.ErrandDone(now, node.name, report.errand, report.blob, report.error)]
+    return []
 
 
 def timers(state: State, now: float) -> Iterator[Fact]:

@@ -4,6 +4,7 @@ Like every decider here, these are generators: the caller applies each fact befo
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.node import Node
@@ -15,6 +16,8 @@ from rota.schemas.ids import JobOutcome
 
 FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
+
+_STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
 
 def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.AttemptPlaced:
@@ -60,18 +63,17 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
     if not attempt.ranks[report.rank].ordered:
         return
     about = (now, attempt.experiment, attempt.job, attempt.number, report.rank, node.name)
-    match report:
-        case reports.TaskStarted() if report.task < state.group_of(attempt).spec.launch.task_count:
-            yield facts.TaskStarted(*about, report.task)
-            if attempt.started_at is None and all(rank.started for rank in attempt.ranks):
-                yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
-        case reports.TaskEnded() if report.task < state.group_of(attempt).spec.launch.task_count:
-            yield facts.TaskEnded(*about, report.task, report.exit_code, report.elapsed)
-        case reports.RankEnded():
-            ending = Ending(report.reason, report.exit_code, report.message)
-            yield from _end_rank(state, attempt, report.rank, ending, now, report)
-        case reports.PortsChosen():
-            yield facts.PortsChosen(*about, report.ports)
+    if isinstance(report, reports.RankEnded):
+        ending = Ending(report.reason, report.exit_code, report.message)
+        yield from _end_rank(state, attempt, report.rank, ending, now, report)
+    elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
+        yield facts.TaskStarted(*about, report.task)
+        if attempt.started_at is None and all(map(_STARTED, attempt.ranks)):
+            yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
+    elif isinstance(report, reports.TaskEnded) and _has_task(state, attempt, report.task):
+        yield facts.TaskEnded(*about, report.task, report.exit_code, report.elapsed)
+    elif isinstance(report, reports.PortsChosen):
+        yield facts.PortsChosen(*about, report.ports)
 
 
 def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[Fact]:
@@ -79,6 +81,10 @@ def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[F
     while node.ranks:
         job, numbers = next(iter(node.ranks.items()))
         yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
+
+
+def _has_task(state: State, attempt: Attempt, number: int) -> bool:
+    return number == 0 or number < state.group_of(attempt).spec.launch.task_count
 
 
 def _end_rank(
@@ -90,13 +96,13 @@ def _end_rank(
     report: reports.RankEnded | None = None,
 ) -> Iterator[Fact]:
     yield from _free_rank(state, attempt, number, ending, now, report)
-    if attempt.stopping is None and any(not rank.ended for rank in attempt.ranks):
+    if attempt.stopping is None and not all(map(_ENDED, attempt.ranks)):
         if _succeeded(ending) and not all(rank.ordered for rank in attempt.ranks):
             ending = Ending("start_error", None, "it ended without choosing a rendezvous port")
         if not _succeeded(ending):
             message = f"rank {number} on {attempt.ranks[number].node}: {ending.message or ending.reason}"
             yield from stop(state, attempt, Ending(ending.reason, ending.exit_code, message), now)
-    if all(rank.ended for rank in attempt.ranks):
+    if all(map(_ENDED, attempt.ranks)):
         yield from _end_attempt(state, attempt, _final_ending(attempt, ending), now)
 
 

@@ -25,8 +25,8 @@ NO_NODE = ""
 
 Place = tuple[int, int, Lane, "Want"]
 """A lane, after the experiment of its first group and that group's place in the file."""
-Turn = tuple[int, float, int, int, "_Tenant"]
-"""A tenant, after its priority negated, its share, and the first group of its first lane."""
+Turn = tuple[int, float, int, int, "_Tenant", set["Want"]]
+"""A tenant, after its priority negated, its share, and the first group of its first lane. Its wants follow."""
 
 
 class Want(Struct, frozen=True, cache_hash=True, gc=False):
@@ -179,9 +179,8 @@ class Order:
         """The first lane with one of these wants. Until `rewind`, they must be among those of the call before."""
         turns = self._turns
         for number in range(self._passed, len(turns)):
-            tenant = turns[number][4]
-            if not wants.isdisjoint(tenant.wants):
-                self._passed = number
+            if not wants.isdisjoint(turns[number][5]):
+                self._passed, tenant = number, turns[number][4]
                 for project, places in tenant.projects.items():
                     if len(places) > FEW_LANES:
                         if (found := self._resume(tenant, project, wants)) is not None:
@@ -234,7 +233,7 @@ class Order:
             tenant.projects = {name: tenant.projects[name] for name in sorted(shares, key=shares.__getitem__)}
         experiment, order, lane, _ = next(iter(tenant.projects.values()))[0]
         used = share(self._state, scope, tenant.user, lane.project, now)
-        tenant.turn = (-tenant.priority, used, experiment, order, tenant)
+        tenant.turn = (-tenant.priority, used, experiment, order, tenant, tenant.wants)
         turns.insert(at := bisect_left(turns, tenant.turn), tenant.turn)
         if at < self._passed:
             self._passed = at

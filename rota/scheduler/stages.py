@@ -27,7 +27,7 @@ FEWEST_IN_A_BAND = 16
 MAX_COUPLED_POOLS = 16
 """With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
 MAX_BATCHES = 64
-"""How many batches of a stage may share the room between them."""
+"""Once many batches are under way, a new one takes at least this part of the room."""
 _ROUNDING = 1e-6
 _NEARLY_ALL = 1 - _ROUNDING
 
@@ -116,16 +116,24 @@ def _sampled(
             # A job that is a fifth larger than the stage's counts as 1.2 of them.
             scale = outlook.density(stages[number].shape) / density if density else 1.0
             _add(stages[number], state, outlook, experiment, group, times * scale)
-        if band.depths > 1 and (jobs := sum(stage.waiting for stage in stages[first:])):
-            # However much room there is, the band takes as long as one job at each of its depths.
-            seconds = band.depths * sum(stage.seconds for stage in stages[first:]) / jobs
-            chain = Stage(stages[first].shape, max(each.priority for each in stages[first:]) + 1, 1, 0.0)
-            chain.waiting, chain.seconds = 1, seconds
-            stages.append(chain)
+        if band.depths > 1 and any(stage.waiting for stage in stages[first:]):
+            stages.append(_chain_from(stages[first:], band.depths))
         for stage in before:
             stage.dependants = list(range(first, len(stages)))
         before = stages[first:]
     return stages, numbers
+
+
+def _chain_from(stages: list[Stage], length: int) -> Stage:
+    """Take that many jobs out, to run one after another: however much room there is, a band takes so long."""
+    jobs = sum(stage.waiting for stage in stages)
+    seconds = length * sum(stage.seconds for stage in stages) / jobs
+    left = max(jobs - length, 1) / jobs
+    for stage in stages:
+        stage.waiting *= left
+        stage.seconds *= left
+    priority = max(stage.priority for stage in stages) + 1
+    return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds)
 
 
 def _may_merge(group: Group, apart: Group | None) -> bool:
@@ -253,7 +261,8 @@ class Playback:
         if jobs <= 0:
             return
         width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
-        if jobs < min(waiting, width // MAX_BATCHES) and self._events and self._events[0][0] < math.inf:
+        crowded = len(self._events) > 2 * MAX_BATCHES and self._events[0][0] < math.inf
+        if crowded and jobs < min(waiting, width // MAX_BATCHES):
             return  # more room is coming, and ever smaller batches would take ever more events
         # A batch runs several jobs in a row, so that a million take a few dozen events.
         rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1

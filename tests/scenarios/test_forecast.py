@@ -1,5 +1,7 @@
 """Finish times, nodes needed and `drain --keep`."""
 
+from datetime import datetime
+
 import pytest
 
 from rota.scheduler.forecast import forecast, nodes_needed
@@ -144,4 +146,46 @@ def test_halves_of_two_nodes_are_no_whole_node(core):
     core.add_node("b", cpus=4)
     core.submit({"a": {"node": "a", "estimate": "1m"}, "b": {"node": "b", "estimate": "1h"}}, "bob")
     core.submit({"job": {"cpus": 4, "estimate": "1m"}})
+    assert of(core, 2).finish_at == timestamp(core.now + 120)
+
+
+def written_out(shape):
+    """600 jobs of several sizes and lengths, in a pattern that a regular sample would fall for."""
+    jobs = {f"j{n}": {"cpus": 1 + n % 2, "estimate": f"{20 + 20 * (n % 3) + n % 7}s"} for n in range(600)}
+    if shape == "chains":
+        for n in range(2, 600):
+            jobs[f"j{n}"]["needs"] = f"j{n - 2}"
+    elif shape == "long report":
+        jobs["report"] = {"needs": list(jobs), "estimate": "1h"}
+    elif shape == "beside a grid":
+        jobs["grid"] = {"count": 3000, "estimate": "1s"}
+    return jobs
+
+
+@pytest.mark.parametrize("shape", ["flat", "chains", "long report", "beside a grid"])
+def test_a_sample_of_many_groups_forecasts_as_all_of_them_do(shape, monkeypatch):
+    def answers():
+        core = Core(validate=False)
+        for name in "ab":
+            core.add_node(name, cpus=4)
+        core.submit(written_out(shape), deadline="4h" if shape == "chains" else "80m")
+        core.submit({"later": {"cpus": 4, "estimate": "1s"}})
+        waits = [datetime.fromisoformat(of(core, n).finish_at).timestamp() - core.now for n in (1, 2)]
+        return [*waits, of(core).nodes_needed]
+
+    exact = answers()
+    for module in ("outlook", "stages", "forecast"):
+        monkeypatch.setattr(f"rota.scheduler.{module}.SAMPLED_GROUPS", 200)
+    sampled = answers()
+    assert sampled != exact
+    assert sampled == pytest.approx(exact, rel=0.1)
+
+
+def test_some_nodes_stand_for_a_large_pool(monkeypatch):
+    monkeypatch.setattr("rota.scheduler.outlook.SAMPLED_NODES", 5)
+    core = Core(validate=False)
+    for number in range(20):
+        core.add_node(f"n{number}", cpus=4)
+    core.submit({"grid": {"count": 80, "estimate": "100s"}}, "bob")
+    core.submit({"grid": {"count": 160, "estimate": "10s"}})
     assert of(core, 2).finish_at == timestamp(core.now + 120)

@@ -98,6 +98,14 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
     play(seed, check).state.validate()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_short_cuts_for_long_queues_change_no_decision(seed, monkeypatch):
+    plain = play(seed).facts
+    monkeypatch.setattr("rota.scheduler.order.FEW_LANES", 0)
+    monkeypatch.setattr("rota.scheduler.planner.FEW_WANTS", 0)
+    assert play(seed).facts == plain
+
+
 def test_decisions_do_not_depend_on_hashing():
     program = f"import runpy; print(runpy.run_path({__file__!r})['play'](1).facts)"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
