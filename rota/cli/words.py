@@ -40,10 +40,6 @@ def state(name: str) -> Styled:
     return Styled(name, _COLOURS.get(name))
 
 
-def plural(count: float, noun: str) -> str:
-    return f"{count:,} {noun}".replace(".0 ", " ") + ("" if count == 1 else "s")
-
-
 def counts(by_state: Mapping[JobState, int]) -> str:
     return ", ".join(f"{by_state[name]:,} {name}" for name in _COUNT_ORDER if by_state.get(name))
 
