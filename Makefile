@@ -29,6 +29,7 @@ lint: .venv/installed-dev
 chaos: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
+	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 40 --jobs 20000 --brief
 
 # Each kind of fault once; then proof that the checker notices when a guarantee is broken on purpose.
 chaos-short: .venv/installed-dev

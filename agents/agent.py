@@ -25,7 +25,7 @@ from rota.schemas.settings.kafka import KafkaSettings
 from rota.streams.kafka import topics
 from rota.streams.kafka.errors import KafkaUnreachable
 from rota.streams.kafka.producer import Producer
-from rota.streams.kafka.tail import LONG_WAIT_S, Tail
+from rota.streams.kafka.tail import LONG_WAIT_SECONDS, Tail
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ def _relay(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]]
     malformed = 0
     while not stop.is_set():
         batch = []
-        for record in tail.read(LONG_WAIT_S):
+        for record in tail.read(LONG_WAIT_SECONDS):
             try:
                 if (dispatch := unpacker.feed(record.value)) is not None:
                     batch.append(dispatch)

@@ -26,7 +26,7 @@ from rota.schemas import codec
 from rota.schemas.experiment import SyncSpec
 from rota.schemas.manifest import check_folders
 from rota.schemas.orders import Start
-from rota.schemas.packing import MAX_CODE_BYTES, MAX_CODE_FILES
+from rota.schemas.tarball import MAX_CODE_BYTES, MAX_CODE_FILES
 from rota.schemas.unpacking import Limits, UnsafeArchive, link, obstacle, replacing, unpack
 
 __all__ = ["FilesError", "Prepared", "Workspaces"]

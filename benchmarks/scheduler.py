@@ -3,7 +3,6 @@
 python -m benchmarks.scheduler                      # 1,000 nodes, a million queued jobs, 20 s of work
 python -m benchmarks.scheduler --finished 1000000   # the restart after a million finished jobs
 python -m benchmarks.scheduler --ratios             # ten times the jobs, the nodes and the history
-python -m benchmarks.scheduler --minutes 30         # memory under steady work
 """
 
 import argparse
@@ -119,13 +118,6 @@ def work(probe, seconds, finished=0):
     return waits_s
 
 
-def measure_memory(probe, parts, minutes):
-    for minute in range(1, minutes + 1):
-        work(probe, 60)
-        sizes = ", ".join(f"{name} {megabytes(process)}" for name, process in parts.items())
-        print(f"Minute {minute:2}, {probe.ended:10,} jobs. MB: {sizes}", flush=True)
-
-
 def cost_us(probe, processor, jobs):
     before, ended = cpu_s(processor), probe.ended
     work(probe, 0, ended + jobs)
@@ -203,7 +195,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--finished", type=int, default=0, help="go on until this many jobs have ended")
     parser.add_argument("--ratios", action="store_true")
-    parser.add_argument("--minutes", type=int, default=0)
     options = parser.parse_args()
     print(f"{options.nodes:,} stand-in nodes of {options.cpus} CPUs, {options.queued:,} queued jobs")
     with tempfile.TemporaryDirectory() as folder, Brokers(Path(folder)) as brokers:
@@ -212,10 +203,9 @@ def main():
             return
         with running(brokers, Path(folder)) as (probe, processor, parts):
             measure_idle(probe, parts)
-            queued = options.queued + options.finished + options.minutes * MAX_JOBS // 10
+            queued = options.queued + options.finished
             with loaded(probe, options.nodes, queued, options.cpus) as nodes:
                 measure_load(probe, parts | {"stand-ins": nodes}, options)
-                measure_memory(probe, parts, options.minutes)
                 measure_restart(probe, processor)
 
 

@@ -13,10 +13,10 @@ from rota.agents.keeper.launch import keeper_pid
 from rota.local.distribution import ensure_distribution
 from tests.support.cluster import Cluster
 
-READY_TARGET_S = 15
+READY_TARGET_SECONDS = 15
 MEMORY_TARGET_MB = 700
 CPU_TARGET_PERCENT = 5
-SETTLE_S = 15
+SETTLE_SECONDS = 15
 
 
 def timed(action):
@@ -54,7 +54,7 @@ def main():
             down_s = timed(cluster.down)
             again_s = timed(cluster.up)
             cluster.rota("run", "--", "true")
-            time.sleep(SETTLE_S)
+            time.sleep(SETTLE_SECONDS)
             processes = everything(cluster)
             before = {name: cpu_seconds(process) for name, process in processes.items()}
             time.sleep(idle_s)
@@ -68,10 +68,10 @@ def main():
         finally:
             cluster.close()
 
-    print(f"ready, new home       {first_s:5.1f} s   target {READY_TARGET_S} s")
-    print(f"ready, existing home  {again_s:5.1f} s   target {READY_TARGET_S} s")
+    print(f"ready, new home       {first_s:5.1f} s   target {READY_TARGET_SECONDS} s")
+    print(f"ready, existing home  {again_s:5.1f} s   target {READY_TARGET_SECONDS} s")
     print(f"down                  {down_s:5.1f} s")
-    print(f"\nidle for {idle_s:g} s, from {SETTLE_S} s after a job\n{'':26}resident MB   % of a core")
+    print(f"\nidle for {idle_s:g} s, from {SETTLE_SECONDS} s after a job\n{'':26}resident MB   % of a core")
     rows["all"] = tuple(map(sum, zip(*rows.values(), strict=True)))
     rows["target"] = (MEMORY_TARGET_MB, CPU_TARGET_PERCENT)
     for name, (megabytes, percent) in rows.items():

@@ -20,8 +20,8 @@ from tests.support.processors import Bench
 from tests.support.telemetry import sample, scrape, total
 from tests.support.waiting import until
 
-INTERVAL_S = 2.0
-SCRAPE_EVERY_S = 15.0
+INTERVAL_SECONDS = 2.0
+SCRAPE_EVERY_SECONDS = 15.0
 
 
 def send_samples(kafka, nodes, gpus, seconds):
@@ -29,10 +29,10 @@ def send_samples(kafka, nodes, gpus, seconds):
     loads = [0.9 * (index % 2) for index in range(gpus)]
     held = {f"1/train.{index}": [index] for index in range(gpus)}
     values = [(f"n{number}", codec.encode(sample(f"n{number}", loads, held))) for number in range(nodes)]
-    count, began = int(seconds / INTERVAL_S) * nodes, time.monotonic()
+    count, began = int(seconds / INTERVAL_SECONDS) * nodes, time.monotonic()
     with Producer(kafka) as producer:
         for sent in range(count):
-            time.sleep(max(0.0, began + sent * INTERVAL_S / nodes - time.monotonic()))
+            time.sleep(max(0.0, began + sent * INTERVAL_SECONDS / nodes - time.monotonic()))
             node, value = values[sent % nodes]
             producer.send(RESOURCES, value, key=node)
         producer.flush(30)
@@ -57,7 +57,7 @@ def measure(bench, arguments):
     until(lambda: total(scrape(url), "rota_telemetry_partitions"))
     process, stop, scrapes, commands = psutil.Process(processor.process.pid), threading.Event(), [], []
     chores = [
-        (lambda: urllib.request.urlopen(url).read(), SCRAPE_EVERY_S, stop, scrapes),
+        (lambda: urllib.request.urlopen(url).read(), SCRAPE_EVERY_SECONDS, stop, scrapes),
         (lambda: bench.commander.ask(SetPolicy(CLUSTER, Policy(weight=1.0))), 0.1, stop, commands),
     ]
     threads = [threading.Thread(target=keep_timing, args=chore) for chore in chores]
@@ -71,13 +71,13 @@ def measure(bench, arguments):
     stop.set()
     for thread in threads:
         thread.join()
-    time.sleep(INTERVAL_S)  # what is not folded by the time of the next sample is behind
+    time.sleep(INTERVAL_SECONDS)  # what is not folded by the time of the next sample is behind
     shown = scrape(url)
     folded, lag_s = total(shown, "rota_telemetry_samples_total"), total(shown, "rota_telemetry_lag_seconds")
     median_ms, worst_ms = statistics.median(commands) * 1e3, max(commands) * 1e3
     print(f"{arguments.nodes:,} nodes, each with {arguments.gpus} GPUs and as many ranks")
     print(f"samples folded          {folded:,.0f} of {sent:,}  (target: all)")
-    print(f"lag of the last sample  {lag_s:.3f} s  (target: under {INTERVAL_S:g} s)")
+    print(f"lag of the last sample  {lag_s:.3f} s  (target: under {INTERVAL_SECONDS:g} s)")
     print(f"processor               {cores:.0%} of a core, {process.memory_info().rss >> 20} MB")
     print(f"waiting for a CPU       {starved:.0%} of the time  (if high, the machine is too busy to measure)")
     print(f"slowest scrape          {max(scrapes, default=0):.2f} s for {len(shown):,} series")

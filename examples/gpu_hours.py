@@ -14,7 +14,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
-TIMEOUT_S = 30
+TIMEOUT_SECONDS = 30
 
 
 def read_events(config, topic):
@@ -23,13 +23,13 @@ def read_events(config, topic):
         {**config, "group.id": "gpu-hours", "enable.auto.commit": False, "enable.partition.eof": True}
     )
     try:
-        found = consumer.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
+        found = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
         if found.error:
             raise KafkaException(found.error)
         unread = set(found.partitions)
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
         while unread:
-            record = consumer.poll(TIMEOUT_S)
+            record = consumer.poll(TIMEOUT_SECONDS)
             if record is None:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
             if record.error() is None:

@@ -11,11 +11,11 @@ from rota.schemas.settings.kafka import Mechanism
 
 TOKEN_PREFIX = "rota-join-v1."
 MAX_TOKEN_CHARACTERS = 64 * 1024
-MAX_LIFETIME_S = 366 * 86_400
+MAX_LIFETIME_SECONDS = 366 * 86_400
 
 
 class TicketRequest(Struct, forbid_unknown_fields=True):
-    lifetime: Annotated[float, Meta(gt=0, le=MAX_LIFETIME_S)] = 86_400
+    lifetime: Annotated[float, Meta(gt=0, le=MAX_LIFETIME_SECONDS)] = 86_400
     """In seconds."""
 
 

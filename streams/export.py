@@ -32,8 +32,8 @@ from rota.streams.kafka.topics import EVENTS, ensure_topics
 
 log = logging.getLogger(__name__)
 
-MARK_EVERY_S = 5.0
-DELIVERY_TIMEOUT_S = 60
+MARK_EVERY_SECONDS = 5.0
+DELIVERY_TIMEOUT_SECONDS = 60
 SNAPSHOT_BYTES_PER_FACT = 100
 """A large state is saved less often, so that snapshots never cost more than the facts between them."""
 _HEADERS: Any = [("content-type", CONTENT_TYPE.encode())]
@@ -49,7 +49,7 @@ class Publisher:
         lazy = {
             "linger.ms": 50,
             "compression.type": "lz4",
-            "message.timeout.ms": DELIVERY_TIMEOUT_S * 1000,
+            "message.timeout.ms": DELIVERY_TIMEOUT_SECONDS * 1000,
             "queue.buffering.max.kbytes": 16 * 1024,
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: self._errors.append(error),
@@ -66,7 +66,7 @@ class Publisher:
 
     def flush(self) -> None:
         """Return only if every event so far was delivered."""
-        if self._client.flush(DELIVERY_TIMEOUT_S + 5):
+        if self._client.flush(DELIVERY_TIMEOUT_SECONDS + 5):
             raise KafkaUnreachable(f"Kafka at {self._kafka.servers} did not take the events in time.")
         if self._errors:
             raise explain(self._kafka, self._errors[0])
@@ -93,7 +93,7 @@ class Exporter:
                 self._publisher.publish(event)
         snapshot_due = state.position >= self._next_snapshot
         if state.position > self.exported and (
-            snapshot_due or time.monotonic() > self._marked_at + MARK_EVERY_S
+            snapshot_due or time.monotonic() > self._marked_at + MARK_EVERY_SECONDS
         ):
             self._mark()
         if snapshot_due:

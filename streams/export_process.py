@@ -17,18 +17,20 @@ from rota.streams.health import Health
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 1.0
+CHECK_SECONDS = 1.0
 GRACE_CHECKS = 3
 """A rebalance takes the lead away for a moment, which should not cost a new process."""
-RESTART_S = 5.0
+RESTART_SECONDS = 5.0
 
 
 async def keep_exporting(kafka: KafkaSettings, settings: ProcessorSettings, health: Health) -> NoReturn:
     while True:
-        await asyncio.sleep(CHECK_S)
+        await asyncio.sleep(CHECK_SECONDS)
         if health.leading and (status := await _export_while_leading(kafka, settings, health)):
-            log.warning("The exporter ended with status %d; starting another in %g s", status, RESTART_S)
-            await asyncio.sleep(RESTART_S)
+            log.warning(
+                "The exporter ended with status %d; starting another in %g s", status, RESTART_SECONDS
+            )
+            await asyncio.sleep(RESTART_SECONDS)
 
 
 async def _export_while_leading(
@@ -42,7 +44,7 @@ async def _export_while_leading(
     try:
         missed = 0
         while process.returncode is None and missed < GRACE_CHECKS:
-            await asyncio.sleep(CHECK_S)
+            await asyncio.sleep(CHECK_SECONDS)
             missed = 0 if health.leading else missed + 1
         return process.returncode
     finally:

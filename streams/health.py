@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from rota.streams.kafka.topics import COMMANDS, JOURNAL, REPORTS, SNAPSHOTS
 
-_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 
 class Health(Collector):
@@ -63,4 +63,4 @@ def _gauge(name: str, description: str, value: float) -> Metric:
 
 
 def _histogram(name: str, description: str) -> Histogram:
-    return Histogram(f"rota_processor_{name}_seconds", description, buckets=_BUCKETS_S, registry=None)
+    return Histogram(f"rota_processor_{name}_seconds", description, buckets=_BUCKETS_SECONDS, registry=None)

@@ -26,9 +26,9 @@ from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.topics import COMMANDS, JOURNAL, REPORTS
 from rota.streams.poison import Poison
 
-SLICE_S = 0.01
+SLICE_SECONDS = 0.01
 """How long taking inputs, or placing, may go on before the other gets its turn."""
-JOURNAL_CHECK_S = 5.0
+JOURNAL_CHECK_SECONDS = 5.0
 
 
 class Office(NamedTuple):
@@ -80,7 +80,7 @@ class Leader:
         else:
             self._take_inputs()
         started = time.perf_counter()
-        more = self._schedule(started + SLICE_S)
+        more = self._schedule(started + SLICE_SECONDS)
         if await self._commit(started):
             return
         if more or len(self._inputs):
@@ -129,7 +129,7 @@ class Leader:
             await (asyncio.sleep(0) if len(self._inputs) else changed.wait())
 
     def _take_inputs(self) -> None:
-        deadline = time.perf_counter() + SLICE_S
+        deadline = time.perf_counter() + SLICE_SECONDS
         while time.perf_counter() < deadline and (message := self._inputs.take()) is not None:
             self._take(message)
 
@@ -181,7 +181,7 @@ class Leader:
     async def _watch_journal(self) -> None:
         """A leader with nothing to write would otherwise never learn of a foreign claim."""
         while True:
-            await asyncio.sleep(JOURNAL_CHECK_S)
+            await asyncio.sleep(JOURNAL_CHECK_SECONDS)
             with contextlib.suppress(KafkaProblem):
                 self._journal_end = (await asyncio.to_thread(self._office.admin.end_offsets, JOURNAL))[0]
                 self._inputs.changed.set()

@@ -11,7 +11,7 @@ from rota.streams.journal.reader import digest
 
 log = logging.getLogger(__name__)
 
-CAREFUL_S = 60.0
+CAREFUL_SECONDS = 60.0
 MAX_REMEMBERED = 1024
 MAX_ERROR_CHARS = 300
 
@@ -36,7 +36,7 @@ class Poison:
 
     def blame_nothing(self) -> None:
         """For a while each input and pass gets a batch of its own, so that a repeat shows the cause."""
-        self._careful_until = time.monotonic() + CAREFUL_S
+        self._careful_until = time.monotonic() + CAREFUL_SECONDS
 
     @property
     def careful(self) -> bool:

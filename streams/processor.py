@@ -34,9 +34,9 @@ from rota.streams.poison import Poison
 from rota.streams.succession import Succession
 from rota.streams.watchdog import ProcessorFailed, watch
 
-ORDER_TIMEOUT_S = 10.0
-HAND_OVER_S = 2.0
-LEAVE_S = 3.0
+ORDER_TIMEOUT_SECONDS = 10.0
+HAND_OVER_SECONDS = 2.0
+LEAVE_SECONDS = 3.0
 
 
 def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
@@ -60,7 +60,7 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     host = Host(name, Path(folder), settings.failover_seconds)
 
     journal = resources.enter_context(Producer(kafka))
-    orders = resources.enter_context(Producer(kafka, delivery_timeout_s=ORDER_TIMEOUT_S))
+    orders = resources.enter_context(Producer(kafka, delivery_timeout_s=ORDER_TIMEOUT_SECONDS))
     timeouts = Timeouts(
         round(settings.unreachable_seconds / TICK_SECONDS), round(settings.lost_seconds / TICK_SECONDS)
     )
@@ -96,7 +96,7 @@ async def _run_until_one_ends(
         # The last batch is accepted before the partitions go, so the successor has nothing to redo.
         succession.retire()
         if succession.leading_state is not None:
-            await asyncio.wait([scheduling], timeout=HAND_OVER_S)
+            await asyncio.wait([scheduling], timeout=HAND_OVER_SECONDS)
         await _cancel(tasks + starts)
         await asyncio.gather(*map(_leave, apps))
 
@@ -121,7 +121,7 @@ async def _cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
 
 async def _leave(app: App) -> None:
     with contextlib.suppress(Exception):  # then its session runs out instead
-        await asyncio.wait_for(app.stop(), LEAVE_S)
+        await asyncio.wait_for(app.stop(), LEAVE_SECONDS)
 
 
 def _listen(settings: ProcessorSettings, registry: CollectorRegistry, health: Health) -> MetricsServer:

@@ -22,9 +22,9 @@ from rota.streams.leader import Leader, Office
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE_S = 0.05
-MAX_PAUSE_S = 3.0
-CALM_S = 10.0
+FIRST_PAUSE_SECONDS = 0.05
+MAX_PAUSE_SECONDS = 3.0
+CALM_SECONDS = 10.0
 """After this long without a failure, the next is retried at once."""
 
 
@@ -44,7 +44,7 @@ class Succession:
 
     async def run(self) -> None:
         """Until `retire`. Raises only what no rebuild can mend."""
-        pause_s = FIRST_PAUSE_S
+        pause_s = FIRST_PAUSE_SECONDS
         while not self._retiring:
             began = time.monotonic()
             try:
@@ -57,7 +57,11 @@ class Succession:
             except Exception:
                 log.exception("The scheduler failed; rebuilding its state from the journal")
             self._health.rebuilds += 1
-            pause_s = FIRST_PAUSE_S if time.monotonic() - began > CALM_S else min(pause_s * 2, MAX_PAUSE_S)
+            pause_s = (
+                FIRST_PAUSE_SECONDS
+                if time.monotonic() - began > CALM_SECONDS
+                else min(pause_s * 2, MAX_PAUSE_SECONDS)
+            )
             await asyncio.sleep(pause_s)
             gc.collect()
 

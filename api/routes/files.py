@@ -22,7 +22,7 @@ from rota.projections.state import State
 from rota.schemas.commands import SendErrand
 from rota.schemas.errands import UploadOutputs
 from rota.schemas.ids import Ref
-from rota.schemas.packing import MAX_CODE_BYTES
+from rota.schemas.tarball import MAX_CODE_BYTES
 from rota.schemas.transfers import Collection, File, Source
 from rota.schemas.unpacking import CHUNK_BYTES
 

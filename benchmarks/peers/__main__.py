@@ -18,9 +18,9 @@ from benchmarks.peers.systems import MOST_SLOTS, Celery, Dask, Rota
 
 CHAIN = 100
 STARTS = 40
-IDLE_S = 0.05
+IDLE_SECONDS = 0.05
 """Before each timed start, so that the system is idle."""
-SETTLE_S = 2.0
+SETTLE_SECONDS = 2.0
 """Between systems, so that none is timed while another tidies up."""
 
 
@@ -40,7 +40,7 @@ class Row(NamedTuple):
 def start_delay_ms(system):
     delays = []
     for _ in range(STARTS):
-        time.sleep(IDLE_S)
+        time.sleep(IDLE_SECONDS)
         delays.append(system.start_delay())
     return 1000 * statistics.median(delays)
 
@@ -84,7 +84,7 @@ def compare(row, systems, rounds):
     for number in range(rounds + 1):
         turn = number % len(systems)
         for system in systems[turn:] + systems[:turn]:
-            time.sleep(SETTLE_S if row.is_rate else SETTLE_S / 4)
+            time.sleep(SETTLE_SECONDS if row.is_rate else SETTLE_SECONDS / 4)
             value = row.measure(system)
             if number and value is not None:
                 found[system.name].append(value)

@@ -12,7 +12,7 @@ from tests.support.brokers import Brokers
 
 WARM_UP = 500
 SAMPLES = 200
-PAUSE_S = 0.005
+PAUSE_SECONDS = 0.005
 
 
 def floor(folder):
@@ -36,7 +36,7 @@ def _hop(kafka, producer, topic):
     times = []
     with Tail(kafka, topic, "end") as tail:
         for number in range(WARM_UP + SAMPLES):
-            time.sleep(PAUSE_S if number >= WARM_UP else 0)
+            time.sleep(PAUSE_SECONDS if number >= WARM_UP else 0)
             started = time.perf_counter()
             producer.send(topic, b"x" * 500)
             while not tail.read():

@@ -24,8 +24,8 @@ from rota.sdk.errors import Refused
 
 PROCESSES = ("kafka", "processor", "gateway", "agent")
 ROLES = [settings for settings in CLASSES.values() if settings is not BrokerSettings]
-CANCEL_WAIT_S = 300.0
-_POLL_S = 0.1
+CANCEL_WAIT_SECONDS = 300.0
+_POLL_SECONDS = 0.1
 
 
 @click.command(cls=Sectioned)
@@ -198,7 +198,7 @@ def _cancel_everything(home: Home) -> list[int]:
             http.call("POST", f"/v1/experiments/{number}/cancel", Changed)
     if cancelled:
         note(f"Waiting for {len(cancelled)} cancelled experiments to stop")
-    deadline = time.monotonic() + CANCEL_WAIT_S
+    deadline = time.monotonic() + CANCEL_WAIT_SECONDS
     while left := unfinished():
         if time.monotonic() > deadline:
             raise Failure(
@@ -206,5 +206,5 @@ def _cancel_everything(home: Home) -> list[int]:
                 "or run `rota down` without --cancel.",
                 FAILED,
             )
-        time.sleep(_POLL_S)
+        time.sleep(_POLL_SECONDS)
     return cancelled

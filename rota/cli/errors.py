@@ -22,7 +22,7 @@ _STATUSES = {
     "rota.api.problems.CannotStart": BAD_INPUT,
     "rota.api.problems.Problem": BAD_INPUT,
     "rota.streams.journal.writer.Deposed": FAILED,
-    "rota.schemas.packing.PackingError": BAD_INPUT,
+    "rota.schemas.tarball.PackingError": BAD_INPUT,
     "rota.streams.watchdog.ProcessorFailed": FAILED,
     "rota.projections.journal.DamagedJournal": FAILED,
     "rota.streams.kafka.errors.KafkaProblem": UNREACHABLE,

@@ -9,6 +9,7 @@ from rota.cli import errors, words
 from rota.cli.options import filter_options, ref_argument
 from rota.cli.output import json_option, paint, print_json, safe, say, shorten
 from rota.schemas.ids import JOB_STATES
+from rota.schemas.units import plural
 from rota.schemas.views import Event
 from rota.sdk.client import Client
 
@@ -100,10 +101,8 @@ def audit(as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        verdict = (
-            words.plural(len(found.violations), "violation") + ":" if found.violations else "no violations."
-        )
-        say(f"Replayed {words.plural(found.facts, 'fact')} and found {verdict}")
+        verdict = plural(len(found.violations), "violation") + ":" if found.violations else "no violations."
+        say(f"Replayed {plural(found.facts, 'fact')} and found {verdict}")
         for violation in found.violations:
             say(f"  {violation}")
     sys.exit(errors.FAILED if found.violations else 0)

@@ -4,8 +4,7 @@ import click
 
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.cli.output import json_option, note, print_json, say
-from rota.cli.words import plural
-from rota.schemas.units import format_size
+from rota.schemas.units import format_size, plural
 from rota.sdk.client import Client
 from rota.sdk.files import get_outputs, sync_project
 

@@ -16,6 +16,7 @@ from rota.schemas import codec, grid
 from rota.schemas.experiment import ExperimentSpec
 from rota.schemas.loader.files import Draft, load_file
 from rota.schemas.loader.foreign import FORMATS
+from rota.schemas.units import plural
 from rota.sdk.client import Client
 from rota.sdk.submission import Submission
 
@@ -116,7 +117,7 @@ def print_plan(draft: Draft, as_json: bool) -> None:
     print_table(("JOB", "NEEDS", "PARAMETERS", "COMMAND"), map(_row, islice(jobs, DRY_RUN_ROWS)))
     total = sum(group.size for group in draft.spec.groups.values())
     shown = f"; these are the first {DRY_RUN_ROWS}, and --json lists all" if total > DRY_RUN_ROWS else ""
-    note(f"The experiment is valid and has {words.plural(total, 'job')}{shown}. Nothing was submitted.")
+    note(f"The experiment is valid and has {plural(total, 'job')}{shown}. Nothing was submitted.")
 
 
 class _Task(Struct):

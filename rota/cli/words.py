@@ -9,7 +9,7 @@ from datetime import datetime
 from rota.cli.output import Styled
 from rota.schemas import views
 from rota.schemas.ids import JOB_OUTCOMES, JobState
-from rota.schemas.units import format_duration, format_size, format_time
+from rota.schemas.units import format_duration, format_size, format_time, plural
 
 _COLOURS = {
     **dict.fromkeys(("succeeded", "ready"), "green"),

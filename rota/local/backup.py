@@ -41,7 +41,7 @@ VERSION = 1
 MANIFEST, FACTS, BLOBS = "manifest.json", "facts.jsonl", "blobs/"
 _MAX_MANIFEST_BYTES = 1 << 16
 _BLOB = re.compile(BLOBS + "([0-9a-f]{64})")
-_SETTLE_S = 0.05
+_SETTLE_SECONDS = 0.05
 
 
 class Manifest(Struct):
@@ -199,4 +199,4 @@ def _settle(admin: Admin, done: Callable[[], bool]) -> None:
     while not done():
         if time.monotonic() > deadline:
             raise LocalError("The journal is not as this restore left it; stop all servers and run it again.")
-        time.sleep(_SETTLE_S)
+        time.sleep(_SETTLE_SECONDS)

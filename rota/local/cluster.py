@@ -34,10 +34,12 @@ from rota.streams.kafka.topics import ensure_topics
 
 log = logging.getLogger(__name__)
 
-START_TIMEOUT_S = 600.0  # after a crash Kafka checks its files, and a gateway may rebuild a long history
-_POLL_S = 0.05
-_SAY_WAITING_EVERY_S = 20.0
-_ROTATE_EVERY_S = 60.0
+START_TIMEOUT_SECONDS = (
+    600.0  # after a crash Kafka checks its files, and a gateway may rebuild a long history
+)
+_POLL_SECONDS = 0.05
+_SAY_WAITING_EVERY_SECONDS = 20.0
+_ROTATE_EVERY_SECONDS = 60.0
 
 
 class LocalCluster:
@@ -94,7 +96,7 @@ class LocalCluster:
     def serve(self) -> None:
         """Until a signal interrupts it."""
         while True:
-            time.sleep(_ROTATE_EVERY_S)
+            time.sleep(_ROTATE_EVERY_SECONDS)
             for child in self._children.values():
                 with contextlib.suppress(OSError):
                     child.rotate_log()
@@ -158,14 +160,14 @@ class LocalCluster:
                     raise LocalError(
                         f"The {child.name} process did not start: {cause} (see {child.log_file})."
                     )
-            if time.monotonic() - started > START_TIMEOUT_S:
+            if time.monotonic() - started > START_TIMEOUT_SECONDS:
                 raise LocalError(
-                    f"The {name} process was not ready in {START_TIMEOUT_S:g} s; see {self._home.log(name)}."
+                    f"The {name} process was not ready in {START_TIMEOUT_SECONDS:g} s; see {self._home.log(name)}."
                 )
-            if time.monotonic() - said > _SAY_WAITING_EVERY_S:
+            if time.monotonic() - said > _SAY_WAITING_EVERY_SECONDS:
                 said = time.monotonic()
                 self._say(f"Still waiting for {name}; its log is {self._home.log(name)}")
-            time.sleep(_POLL_S)
+            time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager

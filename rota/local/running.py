@@ -11,13 +11,13 @@ from filelock import FileLock, Timeout
 
 from rota.local.errors import LocalError
 from rota.local.home import Home, Run
-from rota.local.supervisor import STOP_GRACE_S
+from rota.local.supervisor import STOP_GRACE_SECONDS
 
 RUN_VARIABLE = "ROTA_RUN_ID"
 
 # Long enough to tell a holder from a command that is only looking.
-_LOCK_WAIT_S = 0.3
-_POLL_S = 0.02
+_LOCK_WAIT_SECONDS = 0.3
+_POLL_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def exclusively(home: Home) -> Iterator[None]:
     """Be this home's one supervisor. The kernel drops the lock however its holder ends."""
     lock = FileLock(home.lock_file)
     try:
-        lock.acquire(timeout=_LOCK_WAIT_S)
+        lock.acquire(timeout=_LOCK_WAIT_SECONDS)
     except Timeout:
         raise LocalError(
             f"Rota is already up in {home.folder}; see `rota status`, stop it with `rota down`, "
@@ -59,7 +59,7 @@ def stop(home: Home) -> bool:
         supervisor = _supervisor_pid(home)
         with contextlib.suppress(ProcessLookupError):
             os.kill(supervisor, signal.SIGTERM)
-            if not _unlocked_within(home, 3 * STOP_GRACE_S):
+            if not _unlocked_within(home, 3 * STOP_GRACE_SECONDS):
                 os.kill(supervisor, signal.SIGKILL)
     return stop_leftovers(home) or was_up
 
@@ -74,20 +74,20 @@ def stop_leftovers(home: Home) -> bool:
 
 
 def _supervisor_pid(home: Home) -> int:
-    deadline = time.monotonic() + STOP_GRACE_S
+    deadline = time.monotonic() + STOP_GRACE_SECONDS
     while time.monotonic() < deadline:
         # One that has only just taken the lock may not have written its pid yet.
         with contextlib.suppress(psutil.Error, OSError, ValueError):
             holder = psutil.Process(int(home.pid_file.read_text()))
             if any(os.path.samefile(file.path, home.lock_file) for file in holder.open_files()):
                 return holder.pid
-        time.sleep(_POLL_S)
+        time.sleep(_POLL_SECONDS)
     raise LocalError(f"{home.lock_file} is held by a process that is not yours; run this as its owner.")
 
 
 def _unlocked_within(home: Home, timeout_s: float) -> bool:
     try:
-        with FileLock(home.lock_file).acquire(timeout=timeout_s, poll_interval=_POLL_S):
+        with FileLock(home.lock_file).acquire(timeout=timeout_s, poll_interval=_POLL_SECONDS):
             return True
     except Timeout:
         return False
@@ -98,9 +98,9 @@ def _terminate(victims: list[psutil.Process]) -> None:
         for victim in victims:
             with contextlib.suppress(psutil.NoSuchProcess):
                 victim.send_signal(number)
-        deadline = time.monotonic() + STOP_GRACE_S
+        deadline = time.monotonic() + STOP_GRACE_SECONDS
         while (victims := [victim for victim in victims if _lives(victim)]) and time.monotonic() < deadline:
-            time.sleep(_POLL_S)
+            time.sleep(_POLL_SECONDS)
 
 
 def _lives(process: psutil.Process) -> bool:

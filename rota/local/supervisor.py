@@ -11,10 +11,10 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-FIRST_RESTART_DELAY_S = 0.1
-MAX_RESTART_DELAY_S = 10.0
-HEALTHY_AFTER_S = 10.0
-STOP_GRACE_S = 20.0
+FIRST_RESTART_DELAY_SECONDS = 0.1
+MAX_RESTART_DELAY_SECONDS = 10.0
+HEALTHY_AFTER_SECONDS = 10.0
+STOP_GRACE_SECONDS = 20.0
 MAX_LOG_BYTES = 16 << 20
 _LAST_WORDS_BYTES = 4096
 
@@ -57,9 +57,11 @@ class Child:
 
     def wait_or_kill(self) -> None:
         try:
-            self._process.wait(STOP_GRACE_S)
+            self._process.wait(STOP_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            log.warning("The %s process did not stop within %g s, and is killed", self.name, STOP_GRACE_S)
+            log.warning(
+                "The %s process did not stop within %g s, and is killed", self.name, STOP_GRACE_SECONDS
+            )
             self._process.kill()
             self._process.wait()
 
@@ -93,12 +95,12 @@ class Child:
         self._on_start(self)
 
     def _restart_for_ever(self) -> None:
-        delay_s = FIRST_RESTART_DELAY_S
+        delay_s = FIRST_RESTART_DELAY_SECONDS
         while True:
             started = time.monotonic()
             status = self._process.wait()
-            if time.monotonic() - started > HEALTHY_AFTER_S:
-                delay_s = FIRST_RESTART_DELAY_S
+            if time.monotonic() - started > HEALTHY_AFTER_SECONDS:
+                delay_s = FIRST_RESTART_DELAY_SECONDS
             if self._stopping.wait(delay_s):
                 return
             log.warning(
@@ -107,7 +109,7 @@ class Child:
                 status,
                 self.log_file,
             )
-            delay_s = min(delay_s * 2, MAX_RESTART_DELAY_S)
+            delay_s = min(delay_s * 2, MAX_RESTART_DELAY_SECONDS)
             with self._spawning:
                 try:
                     if not self._stopping.is_set():

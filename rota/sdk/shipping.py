@@ -13,7 +13,7 @@ from rota.sdk.transport import Transport
 def request_body(http: Transport, draft: Draft) -> bytes:
     document = draft.document
     if draft.code is not None:
-        from rota.schemas.packing import PackingError, pack_code
+        from rota.schemas.tarball import PackingError, pack_code
 
         try:
             packed = pack_code(draft.code, draft.ignore_files)

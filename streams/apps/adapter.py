@@ -25,8 +25,8 @@ from mode.utils.futures import maybe_async
 from rota.schemas.settings.kafka import KafkaSettings
 
 FETCH_WAIT_MS = 1000
-PREFETCH_WAIT_S = 30.0
-_IDLE_S = 1.0
+PREFETCH_WAIT_SECONDS = 30.0
+_IDLE_SECONDS = 1.0
 
 
 class Host(NamedTuple):
@@ -124,10 +124,10 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         await self.on_start()
         fetcher = self._ensure_consumer()._fetcher
         fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
-        fetcher._fetcher_timeout = _IDLE_S
+        fetcher._fetcher_timeout = _IDLE_SECONDS
         if not self.app.tables:
             # Fetching for an idle partition alone would keep the busy one beside it waiting.
-            fetcher._prefetch_backoff = PREFETCH_WAIT_S
+            fetcher._prefetch_backoff = PREFETCH_WAIT_SECONDS
         with contextlib.suppress(KafkaError):  # then its session just runs out
             await self._evict_predecessor()
         return True
@@ -177,7 +177,7 @@ class _Consumer(driver.Consumer):
             await super()._drain_messages(fetcher)
             return
         while not (self.should_stop or fetcher.should_stop):
-            async for _, message in self.getmany(timeout=_IDLE_S):
+            async for _, message in self.getmany(timeout=_IDLE_SECONDS):
                 await self.callback(message)
             await asyncio.sleep(0)
 
@@ -187,7 +187,7 @@ class _Consumer(driver.Consumer):
             return await super()._wait_next_records(timeout)
         self._resumed.clear()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._resumed.wait(), _IDLE_S)
+            await asyncio.wait_for(self._resumed.wait(), _IDLE_SECONDS)
         return None, None
 
 

@@ -12,9 +12,9 @@ from rota.schemas.settings.kafka import KafkaSettings
 from rota.streams.kafka.config import client_config
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, explain
 
-TIMEOUT_S = 10.0
-_TRY_S = 0.5
-_PAUSE_S = 0.05
+TIMEOUT_SECONDS = 10.0
+_TRY_SECONDS = 0.5
+_PAUSE_SECONDS = 0.05
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Admin:
     It is apart from any reader's connection, where a request would queue behind the waiting fetch.
     """
 
-    def __init__(self, kafka: KafkaSettings, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(self, kafka: KafkaSettings, timeout_s: float = TIMEOUT_SECONDS) -> None:
         self.kafka = kafka
         self.timeout_s = timeout_s
         self._errors: list[KafkaError] = []
@@ -44,7 +44,7 @@ class Admin:
     def metadata(self, topic: str | None = None) -> ClusterMetadata:
         """The brokers and topics. Wrong credentials raise at once, an absent broker after the timeout."""
         deadline = time.monotonic() + self.timeout_s
-        try_s = _TRY_S
+        try_s = _TRY_SECONDS
         while True:
             try:
                 found: ClusterMetadata = self.client.list_topics(topic, timeout=try_s)
@@ -52,7 +52,7 @@ class Admin:
                 self._raise_refusal()
                 if (left_s := deadline - time.monotonic()) <= 0:
                     raise explain(self.kafka, failure.args[0]) from None
-                try_s = min(try_s * 1.5, left_s + _PAUSE_S)
+                try_s = min(try_s * 1.5, left_s + _PAUSE_SECONDS)
             else:
                 return found
 
@@ -71,7 +71,7 @@ class Admin:
                     f"The topic {name} is missing or has no leader on {self.kafka.servers}; "
                     "start a processor, which creates it, or check topic_prefix."
                 )
-            time.sleep(_PAUSE_S)
+            time.sleep(_PAUSE_SECONDS)
 
     def topic_config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, self.kafka.topic(topic))
@@ -114,7 +114,7 @@ class Admin:
             except KafkaUnreachable:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(_PAUSE_S)
+                time.sleep(_PAUSE_SECONDS)
 
     def _raise_refusal(self) -> None:
         self.client.poll(0)

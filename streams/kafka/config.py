@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 1_000_000
 LAZY_MS = 250
-LOG_EVERY_S = 30.0
+LOG_EVERY_SECONDS = 30.0
 
 # librdkafka wants a group even of a consumer that never joins one, and asks the broker about it.
 UNJOINED_GROUP = "rota-tail"
@@ -104,5 +104,5 @@ def _log_error(error: KafkaError) -> None:
     """While Kafka is away, every client of a process fails at every broker, several times a second."""
     now = time.monotonic()
     if error.code() != KafkaError._ALL_BROKERS_DOWN and now >= _quiet_until.get(error.code(), 0):
-        _quiet_until[error.code()] = now + LOG_EVERY_S
+        _quiet_until[error.code()] = now + LOG_EVERY_SECONDS
         log.warning("Kafka: %s", error.str())

@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 OnDelivery = Callable[[int | KafkaProblem], None]
 
-_POLL_S = 0.2
-_IDLE_S = 5.0
+_POLL_SECONDS = 0.2
+_IDLE_SECONDS = 5.0
 """With nothing to report on, only errors are left to hear of."""
 
 
@@ -136,15 +136,15 @@ class Producer:
     def _serve_reports(self) -> None:
         # Left to itself, librdkafka connects for its producer id only on a timer, half a second later.
         with contextlib.suppress(KafkaException):
-            self._client.list_topics(timeout=_POLL_S)
+            self._client.list_topics(timeout=_POLL_SECONDS)
         while not self._closed:
             client = self._client
             try:
                 self._needed.clear()
-                if not (len(client) or self._closed or self._needed.wait(_IDLE_S)):
+                if not (len(client) or self._closed or self._needed.wait(_IDLE_SECONDS)):
                     client.poll(0)
                 elif not self._closed:
-                    client.poll(_POLL_S)
+                    client.poll(_POLL_SECONDS)
             except (KafkaException, SystemError):
                 log.exception("The producer failed for good; starting another")
                 self._replace(client)

@@ -10,16 +10,16 @@ from typing import Literal, NamedTuple, Self
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition, murmur2
 
 from rota.schemas.settings.kafka import KafkaSettings
-from rota.streams.kafka.admin import TIMEOUT_S, Admin, explained
+from rota.streams.kafka.admin import TIMEOUT_SECONDS, Admin, explained
 from rota.streams.kafka.config import consumer_config
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, OffsetMissing, explain
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH_RECORDS = 500
-LONG_WAIT_S = 2.0
+LONG_WAIT_SECONDS = 2.0
 """For a reader that only `close` need interrupt."""
-_POLL_S = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Record(NamedTuple):
@@ -62,7 +62,7 @@ class Tail:
         also_key: str | None = None,
         lossy: bool = False,
         lazy: bool = False,
-        timeout_s: float = TIMEOUT_S,
+        timeout_s: float = TIMEOUT_SECONDS,
     ) -> None:
         self._kafka = kafka
         self._topic = topic
@@ -81,7 +81,7 @@ class Tail:
             )
             self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
 
-    def read(self, timeout_s: float = _POLL_S, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
+    def read(self, timeout_s: float = _POLL_SECONDS, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
         """Wait for a record, and return it at once with those behind it. Empty when the time is up."""
         with self._reading, explained(self._kafka):
             # consume() alone would wait out the whole timeout for a partial batch.
@@ -141,15 +141,15 @@ class Tail:
     def _wait_for_first(self, timeout_s: float) -> Message | None:
         """In short waits, so that `close` need not sit out a long one."""
         while not self._closed:
-            first = self._consumer.poll(min(timeout_s, _POLL_S))
-            timeout_s -= _POLL_S
+            first = self._consumer.poll(min(timeout_s, _POLL_SECONDS))
+            timeout_s -= _POLL_SECONDS
             if first is not None or timeout_s <= 0:
                 return first
         return None
 
     def _wait_for_batch(self, stop: threading.Event) -> list[Record]:
         while not (self._closed or stop.is_set()) and threading.main_thread().is_alive():
-            if batch := self.read(LONG_WAIT_S):
+            if batch := self.read(LONG_WAIT_SECONDS):
                 return batch
         return []
 

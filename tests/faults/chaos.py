@@ -25,15 +25,15 @@ from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import EVENTS, JOURNAL
 from tests.faults import checker, patches, schedule
 from tests.faults.clients import MARKS_VARIABLE, Clients
-from tests.faults.cluster import NODES, START_S, Site
+from tests.faults.cluster import NODES, START_SECONDS, Site
 from tests.faults.faults import Faults
 from tests.faults.hosts import enter_namespaces
 from tests.faults.journal import Journal
 from tests.support.waiting import until
 
 SECONDS_PER_FAULT = 4.0
-SETTLE_S = 240
-TARGETS_S = {"kill -9": 10, "clean stop": 3}
+SETTLE_SECONDS = 240
+TARGETS_SECONDS = {"kill -9": 10, "clean stop": 3}
 
 SABOTAGE = {
     # The patch, the fault that needs what it breaks, and the checks of which one must then fail.
@@ -62,10 +62,10 @@ def run(options):
     kinds = [fault] if fault else options.only
     site = Site(folder, patch)
     journal = follow(site)
-    until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_S)
+    until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_SECONDS)
 
     began = time.monotonic()
-    clients = Clients(site, options.seed)
+    clients = Clients(site, options.seed, options.brief)
     faults = Faults(site, clients, journal)
     plan = schedule.Schedule(
         faults, options.seed, 1 if fault else options.faults, kinds
@@ -75,9 +75,9 @@ def run(options):
         plan,
         options.jobs,
         options.faults * SECONDS_PER_FAULT,
-        patience_s=15 if expected else SETTLE_S,
+        patience_s=15 if expected else SETTLE_SECONDS,
     )
-    evidence = gather(site, clients, faults, journal, patience_s=5 if expected else SETTLE_S)
+    evidence = gather(site, clients, faults, journal, patience_s=5 if expected else SETTLE_SECONDS)
     found = checker.violations(evidence)
     report(site, plan, faults, evidence, found, time.monotonic() - began)
 
@@ -110,6 +110,7 @@ def parse_options():
     parser.add_argument(
         "--break", dest="sabotage", choices=SABOTAGE, help="succeed only if the checker then fails"
     )
+    parser.add_argument("--brief", action="store_true", help="submit grids of brief jobs, which wait in line")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()
 
@@ -203,9 +204,13 @@ def report(site, plan, faults, evidence, found, elapsed_s):
         f"{len(evidence.told)} experiments; {sum(told.cancelled_at is not None for told in evidence.told)} cancels"
     )
     print(f"Attempts ended by {dict(Counter(fact['reason'] for fact in journal.of('attempt.ended')))}")
+    moved_up = sum("behind" in fact for fact in evidence.placed.values())
+    print(
+        f"{moved_up} attempts had waited in line, and {len(journal.of('job.left_line'))} jobs were given back"
+    )
     print(f"{len(journal.facts)} facts, {len(journal.claims)} claims, {journal.fenced} batches fenced off")
     for cause, times in faults.failovers_s.items():
-        target = f" (target {TARGETS_S[cause]} s)" if cause in TARGETS_S else ""
+        target = f" (target {TARGETS_SECONDS[cause]} s)" if cause in TARGETS_SECONDS else ""
         figures = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, of {len(times)}"
         print(f"Scheduling again after {cause}: {figures}{target}")
     for role in site.roles:

@@ -16,16 +16,16 @@ from tests.faults.hosts import HUB, Host, small_disk
 from tests.support.brokers import Brokers
 from tests.support.waiting import free_port, until
 
-UNREACHABLE_S = 10
-LOST_S = 25
+UNREACHABLE_SECONDS = 10
+LOST_SECONDS = 25
 NODES = 5
 NODE_DISK_MB = 512
-START_S = 240
+START_SECONDS = 240
 # Three brokers share a small machine with all the rest, and must not take each other for dead when it is busy.
 _PATIENT_BROKERS = {
     "broker.session.timeout.ms": 9000,
     "controller.quorum.fetch.timeout.ms": 6000,
-    "initial.broker.registration.timeout.ms": START_S * 1000,
+    "initial.broker.registration.timeout.ms": START_SECONDS * 1000,
 }
 # Linux shares the CPU among sessions, so a process that is starting is not starved by all who wait for it.
 _OWN_SESSION = "setsid"
@@ -89,7 +89,7 @@ class Role:
         return ""
 
     def wait_until_ready(self):
-        until(lambda: self.get("/readyz"), START_S, interval=0.2, message=f"{self.name} is not ready")
+        until(lambda: self.get("/readyz"), START_SECONDS, interval=0.2, message=f"{self.name} is not ready")
 
     def metric(self, name, **labels):
         samples = (
@@ -140,7 +140,7 @@ class Site:
             "--snapshot-facts",
             2000,
         ]
-        arguments += ["--unreachable-seconds", UNREACHABLE_S, "--lost-seconds", LOST_S]
+        arguments += ["--unreachable-seconds", UNREACHABLE_SECONDS, "--lost-seconds", LOST_SECONDS]
         patch += patches.POISON + self._sabotage
         return Role(
             self, name, arguments, to_environment(self.kafka), host, patch, f"http://{host.address}:{port}"

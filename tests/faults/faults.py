@@ -18,11 +18,11 @@ from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer
 from tests.faults import patches
 from tests.faults.checker import Excuse
-from tests.faults.cluster import LOST_S
+from tests.faults.cluster import LOST_SECONDS
 from tests.faults.hosts import Host
 from tests.support import waiting
 
-PROOF_S = 240
+PROOF_SECONDS = 240
 
 
 class Faults:
@@ -135,11 +135,11 @@ class Faults:
         for index in range(3):
             self.site.brokers.kill(index)
         killed_at = time.time()
-        time.sleep(LOST_S + 1)
+        time.sleep(LOST_SECONDS + 1)
         for index in range(3):
             self.site.brokers.start(index)
         self._wait_for_placement()
-        assert not any(killed_at < fact["written"] < killed_at + LOST_S for fact in self.journal.facts)
+        assert not any(killed_at < fact["written"] < killed_at + LOST_SECONDS for fact in self.journal.facts)
         self._wait_for_replicas()
 
     # The gateways and their clients
@@ -164,7 +164,9 @@ class Faults:
             racing = [
                 self.clients.submit(cancel_after_s=dice.uniform(0, limit)) for limit in (0.02, 0.2, 0.8)
             ]
-            numbers = {number for told, done in racing if done.result(PROOF_S) is None for number in told.ids}
+            numbers = {
+                number for told, done in racing if done.result(PROOF_SECONDS) is None for number in told.ids
+            }
             return any(fact["experiment"] in numbers for fact in self.journal.of("attempt.stopping", since))
 
         until(raced, "no cancel met an attempt")
@@ -284,7 +286,7 @@ class Faults:
             yield
             since = len(self.journal.facts)
             told, done = self.clients.submit(jobs={"probe": {"node": agent.name, "priority": 1}})
-            done.result(PROOF_S)
+            done.result(PROOF_SECONDS)
             until(
                 lambda: self.journal.of("experiment.ended", since, experiment=min(told.ids)), "it runs no job"
             )
@@ -294,7 +296,7 @@ class Faults:
     @contextlib.contextmanager
     def _rejoining(self, agent):
         """On a starved machine an agent can take longer than its lease to start, and is then rightly lost."""
-        since, lease_end = len(self.journal.facts), time.time() + LOST_S - HEARTBEAT_SECONDS
+        since, lease_end = len(self.journal.facts), time.time() + LOST_SECONDS - HEARTBEAT_SECONDS
         yield
         joined = until(
             lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again"
@@ -321,4 +323,4 @@ class Faults:
 
 
 def until(condition, otherwise):
-    return waiting.until(condition, PROOF_S, interval=0.5, message=otherwise)
+    return waiting.until(condition, PROOF_SECONDS, interval=0.5, message=otherwise)

@@ -12,7 +12,7 @@ from rota.api.follower import Follower
 from rota.api.problems import Problem
 from rota.api.signals import Signals
 from rota.schemas import codec, commands
-from rota.schemas.packing import pack_code
+from rota.schemas.tarball import pack_code
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import COMMANDS

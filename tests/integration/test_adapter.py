@@ -53,7 +53,7 @@ def test_inputs_are_read_from_the_end_whatever_was_committed(kafka, tmp_path):
             await app.consumer.seek_wait(dict.fromkeys(app.consumer.assignment()))  # blanked by a rebalance
             fetcher = app.consumer._thread._consumer._fetcher
             assert fetcher._fetch_max_wait_ms == adapter.FETCH_WAIT_MS
-            assert fetcher._prefetch_backoff == adapter.PREFETCH_WAIT_S
+            assert fetcher._prefetch_backoff == adapter.PREFETCH_WAIT_SECONDS
 
     with Producer(kafka) as producer:
         asyncio.run(scenario(producer))

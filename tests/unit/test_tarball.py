@@ -9,7 +9,7 @@ import pytest
 
 from rota.schemas import codec, packing
 from rota.schemas.manifest import Manifest, check_folders, check_path
-from rota.schemas.packing import PackingError, pack_code
+from rota.schemas.tarball import PackingError, pack_code
 from rota.schemas.unpacking import Limits, UnsafeArchive, unpack
 from tests.support.files import archive, contents, write
 
