@@ -34,6 +34,11 @@ class Lines:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a job waits that may have run before a crash."""
+        return any(wanted.started for waiting in self._waiting.values() for _, wanted in waiting)
+
     def hold(self, start: Start) -> None:
         self._held.add(_line_of(start))
 
@@ -45,7 +50,7 @@ class Lines:
             # It may have run before a crash, so it is never given back: its turn comes, and it is lost.
             self._waiting.setdefault(line, deque()).append((math.inf, wanted))
         elif wanted.stop or wanted.paused:
-            self._give_back(wanted)
+            self._report_left(wanted)
         else:
             self._waiting.setdefault(line, deque()).append((now + PATIENCE_SECONDS, wanted))
         return True
@@ -53,7 +58,7 @@ class Lines:
     def before_end(self, start: Start, ended: RankEnded, now: float) -> None:
         """Call before a rank's end is reported, since the scheduler then gives its room to the first in line."""
         if (line := _line_of(start)) in self._waiting and self._waiting[line][0][0] <= now:
-            self._give_back_where(lambda due, _: due <= now)
+            self.expire(now)
         experiment = start.job.partition("/")[0]
         brief = (ended.reason, ended.exit_code) == ("exit", 0) and ended.elapsed < BRIEF_SECONDS
         self._streak = (self._streak if experiment == self._experiment else 0) + 1 if brief else 0
@@ -71,8 +76,9 @@ class Lines:
             del self._waiting[line]
         return waiting.popleft()[1]
 
-    def leave(self, job: str) -> None:
-        self._give_back_where(lambda due, wanted: wanted.start.job == job and due < math.inf)
+    def give_back(self, job: str | None = None) -> None:
+        """One job, if it waits here, or else all."""
+        self._give_back_where(lambda due, wanted: job in (None, wanted.start.job) and due < math.inf)
 
     def expire(self, now: float) -> None:
         self._give_back_where(lambda due, _: due <= now)
@@ -84,15 +90,15 @@ class Lines:
         def staying(waiting: deque[tuple[float, Wanted]]) -> Iterator[tuple[float, Wanted]]:
             for due, wanted in waiting:
                 if chosen(due, wanted):
-                    self._give_back(wanted)
+                    self._report_left(wanted)
                 else:
                     yield due, wanted
 
         lines = {line: deque(staying(waiting)) for line, waiting in self._waiting.items()}
         self._waiting = {line: waiting for line, waiting in lines.items() if waiting}
 
-    def _give_back(self, wanted: Wanted) -> None:
-        self._report(LeftLine(wanted.start.job))
+    def _report_left(self, wanted: Wanted) -> None:
+        self._report(LeftLine(wanted.start.job, wanted.start.attempt))
 
 
 def _line_of(start: Start) -> str:

@@ -146,6 +146,7 @@ class Node:
         self._changed()
 
     def close(self) -> None:
+        self._ranks.lines.give_back()
         self._end_turn()
         self._is_listening = False
         self._keeper.close()
@@ -166,13 +167,18 @@ class Node:
             self._become_ready()
 
     def _become_ready(self) -> None:
-        """The new boot's id is written only once each rank that a crash may hide has been accounted for."""
-        self._complete = self._is_ready = True
-        self._ledger.header.boot = self._folder.boot
-        self._ledger.rewrite()
+        self._is_ready = True
+        self._note_boot()
         with contextlib.suppress(OSError):
             self._folder.ready.write_text(str(os.getpid()))
         log.info("The node %s is ready.", self._ledger.header.node)
+
+    def _note_boot(self) -> None:
+        """The new boot's id is written only once each rank that a crash may hide has been accounted for."""
+        header = self._ledger.header
+        if self._is_ready and header.boot != self._folder.boot and not self._ranks.lines.in_doubt:
+            self._complete, header.boot = True, self._folder.boot
+            self._ledger.rewrite()
 
     def _take_events(self, events: list[Event]) -> None:
         self._ranks.take_events(events)
@@ -230,12 +236,12 @@ class Node:
     def _end_turn(self) -> None:
         """Save, and only then act: no process and no report may exist that the ledger does not know."""
         self._turn_is_ending = False
+        self._note_boot()
         if not self._ledger.save():
             cause = f"the disk of {self._folder.path} is full; make room"
-            spawns = self._keeper.withdraw_spawns()
-            self._take_events(
-                [Exited(each.mark, each.task, time.monotonic(), error=cause) for each in spawns]
-            )
+            while spawns := self._keeper.withdraw_spawns():  # each refusal may move a line up
+                now = time.monotonic()
+                self._take_events([Exited(each.mark, each.task, now, error=cause) for each in spawns])
         self._keeper.flush()
         if self._is_listening:
             self._speak()

@@ -91,7 +91,7 @@ class Reconciler:
                 self._begin(self._add(order))
         elif rank is None:
             if not isinstance(order, Unpause):
-                self.lines.leave(order.job)
+                self.lines.give_back(order.job)
         elif rank.course.phase in ("finishing", "ended"):
             return
         elif isinstance(order, Stop):
@@ -104,7 +104,11 @@ class Reconciler:
     def take_sync(self, sync: Sync, *, complete: bool) -> None:
         """Unless the ledger is `complete`, a rank that it does not know may have run before a crash."""
         wanted = {(each.start.job, each.start.attempt, each.start.rank): each for each in sync.ranks}
-        given_back = {each.job for each in self._services.ledger.outbox.reports if isinstance(each, LeftLine)}
+        given_back = {
+            (each.job, each.attempt, 0)
+            for each in self._services.ledger.outbox.reports
+            if isinstance(each, LeftLine)
+        }
         self.lines.forget()
         for rank in list(self.live.values()):
             if rank.key not in wanted:
@@ -113,7 +117,7 @@ class Reconciler:
             each.started |= not complete
             if key in self._ranks:
                 self._bring_to(self._ranks[key], each)
-            elif each.start.job not in given_back and not self.lines.join(each, time.monotonic()):
+            elif key not in given_back and not self.lines.join(each, time.monotonic()):
                 self._bring_to(self._add(each.start), each)
         for errand in sync.errands:
             self._run_errand(errand)

@@ -47,9 +47,8 @@ def main():
     parser.add_argument("--minutes", type=float, default=30)
     step_minutes = parser.parse_args().minutes / READINGS
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, "--cpus", "8") as cluster:
-        threading.Thread(
-            target=follow, args=(Client(cluster.url, cluster.client.http.login.token),), daemon=True
-        ).start()
+        watcher = Client(cluster.url, cluster.client.http.login.token)
+        threading.Thread(target=follow, args=(watcher,), daemon=True).start()
         metrics_url, jobs = cluster.json("status")["metrics_url"], 0
         for reading in range(1, READINGS + 1):
             jobs += work(cluster.client, metrics_url, 60 * step_minutes)

@@ -27,6 +27,7 @@ Phase = Literal[
 """Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt."""
 
 WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
+RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 IN_LINE: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
 """Sent to a node ahead of time. The last two wait for the node's word on whether they had started."""
 

@@ -26,6 +26,8 @@ class Waiter(Struct, array_like=True, gc=False):
     index: int
     actor: str = ""
     """Who has cancelled or paused it."""
+    started: bool = False
+    """It may have run, though no report of that could be taken."""
 
 
 class Line(Struct, gc=False):

@@ -66,7 +66,9 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
         for waiter in line.waiters:
             phase = state.experiments[waiter.experiment].groups[waiter.group].phase(waiter.index)
             stop: Reason | None = "cancelled" if phase == "lined_cancelled" else None
-            ranks.append(Wanted(_lined_start(state, line, waiter), stop, paused=phase == "lined_paused"))
+            ranks.append(
+                Wanted(_lined_start(state, line, waiter), stop, phase == "lined_paused", waiter.started)
+            )
     return Sync(nonce, ranks, [RunErrand(id, errand) for id, errand in node.errands.items()])
 
 

@@ -71,6 +71,7 @@ class LeftLine(Struct, tag="left_line.v1"):
     """The node gives back a job that waited in line. It has not started it, and will not."""
 
     job: str
+    attempt: Positive
 
 
 class InventoryChanged(Struct, tag="inventory_changed.v1"):

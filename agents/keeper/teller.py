@@ -12,7 +12,7 @@ import time
 from rota.agents.keeper import wire
 from rota.agents.keeper.wire import Event, Started, Wrote
 
-BRIEF_SECONDS = 0.01
+YOUNG_SECONDS = 0.01
 MAX_WAITING_EXITS = 8
 """Few enough that a node's other slots work while these make their round trip."""
 
@@ -51,7 +51,7 @@ class Teller:
     def announce(self) -> float | None:
         """Tell of the tasks that have lasted, and give the milliseconds until the next one will have."""
         self._expecting = False
-        cutoff = time.monotonic() - BRIEF_SECONDS
+        cutoff = time.monotonic() - YOUNG_SECONDS
         for started in [started for started in self._young.values() if started.time <= cutoff]:
             self.tell(self._young.pop(started.mark))
         self.flush()

@@ -29,6 +29,9 @@ def input_rejected(state: State, fact: facts.InputRejected) -> None:
         for number in state.nodes[fact.node].ranks.get(fact.job, ()):
             rank = state.attempts[fact.job].ranks[number]
             rank.started = rank.ordered
+        if line := state.nodes[fact.node].lines.get(fact.job):
+            for waiter in line.waiters:
+                waiter.started = True
 
 
 @effect

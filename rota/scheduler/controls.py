@@ -5,7 +5,17 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from rota.projections import archive
-from rota.projections.experiment import IN_LINE, WAITING, Attempt, Ending, Experiment, Group, Phase, job_state
+from rota.projections.experiment import (
+    IN_LINE,
+    RETRYABLE,
+    WAITING,
+    Attempt,
+    Ending,
+    Experiment,
+    Group,
+    Phase,
+    job_state,
+)
 from rota.projections.state import State
 from rota.scheduler import admission, graph, lifecycle, lines
 from rota.scheduler.outcomes import Decision
@@ -18,8 +28,6 @@ from rota.schemas.ids import Ref
 from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
 from rota.schemas.units import plural
-
-_RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 
 
 class Target(NamedTuple):
@@ -186,7 +194,7 @@ def _set_priority(state: State, actor: Actor, target: Target, priority: int, now
 def _reopen(state: State, command: Command, action: JobsAction, target: Target, now: float) -> Decision:
     """Retry and remove act on ended work, which may first have to come back from the archive."""
     ref, retry = target.ref, isinstance(action, commands.Retry)
-    if retry and not target.jobs(_RETRYABLE):
+    if retry and not target.jobs(RETRYABLE):
         return target.unchanged(
             f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
         )
@@ -209,7 +217,7 @@ def _reopen(state: State, command: Command, action: JobsAction, target: Target, 
 
 def _retry(actor: Actor, target: Target, now: float) -> Decision:
     experiment = target.experiment
-    chosen = target.jobs(_RETRYABLE)
+    chosen = target.jobs(RETRYABLE)
     if target.ref.group is not None:
         after = graph.downstream(experiment, target.groups[0])
         chosen += [(group, group.select(("skipped",))) for group in after if "skipped" in group.jobs]

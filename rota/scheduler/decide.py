@@ -47,7 +47,7 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
     if isinstance(report, reports.RankReport):
         return lifecycle.take_report(state, node, report, now)
     if isinstance(report, reports.LeftLine):
-        return lines.take_back(state, node, report.job, now)
+        return lines.take_back(state, node, report, now)
     if isinstance(report, reports.InventoryChanged):
         changed = report.inventory != node.inventory
         return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []

@@ -20,6 +20,13 @@ from rota.schemas.views import Why, timestamp
 MAX_WARNINGS = 10
 MAX_SHAPES_CHECKED = 200
 
+_WORDS = {
+    "placed": "under way",
+    "deferred": "waiting to retry",
+    "lined": "in line",
+    "lined_paused": "being paused",
+    "lined_cancelled": "being cancelled",
+}
 _TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", *IN_LINE, "blocked", "failed")
 """Of several jobs, `why` speaks of one in the first of these phases."""
 
@@ -59,9 +66,7 @@ def warnings(state: State, experiment: Experiment) -> list[str]:
 
 
 def _word(phase: Phase) -> str:
-    if phase in IN_LINE:
-        return "in line"
-    return {"placed": "under way", "deferred": "waiting to retry"}.get(phase, phase)
+    return _WORDS.get(phase, phase)
 
 
 def _why_experiment(state: State, experiment: Experiment, now: float) -> Why:

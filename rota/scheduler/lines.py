@@ -9,13 +9,16 @@ gives back whatever has waited too long or is cancelled or paused, so only the n
 from collections.abc import Iterator
 from typing import Literal
 
-from rota.projections.experiment import Group, Phase
+from rota.projections.experiment import Attempt, Group, Phase
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import graph
+from rota.scheduler import graph, quota
+from rota.scheduler.fit import capacity_of, obstacle
 from rota.schemas import facts
 from rota.schemas.facts import Fact
 from rota.schemas.indices import Ranges
+from rota.schemas.policy import project_scope, user_scope
+from rota.schemas.reports import LeftLine
 
 MOST_ON_A_NODE = 256
 SHORTEST_LINE = 2
@@ -32,13 +35,13 @@ CHANGED_BY: dict[Action, tuple[Phase, ...]] = {
 
 def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[Fact]:
     """Top up the node's lines, once all that fits is placed. Never while other work waits for its turn."""
-    if node.state != "ready" or not node.ranks:
+    if not node.ranks or (group := _next_group(state)) is None or not _may_keep_its_room(state, node, group):
         return
     length = min(wanted_length, max(SHORTEST_LINE, MOST_ON_A_NODE // len(node.ranks)))
     for job in node.ranks:
         holder, line = state.attempts[job], node.lines.get(job)
         room = length - (len(line.waiters) if line else 0)
-        if 2 * room < length or now - holder.placed_at > FRESH_SECONDS or holder.state not in _UNDISTURBED:
+        if 2 * room < length or not _may_lead(state, holder, now):
             continue
         while room > 0 and (group := _next_group(state)):
             if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
@@ -49,7 +52,22 @@ def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[F
             yield facts.JobLinedUp(now, group.experiment, group.name, [(start, stop)], node.name, job)
 
 
-_UNDISTURBED = ("starting", "running")
+def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
+    """Room in a line never goes back to the planner, so a quota or a node that has shrunk must end the line."""
+    experiment, inventory = state.experiments[group.experiment], node.inventory
+    scopes = (user_scope(experiment.user), project_scope(experiment.spec.project))
+    return (
+        node.state == "ready"
+        and node.cpu_millis <= inventory.cpu_millis
+        and node.memory_bytes <= inventory.memory_bytes
+        and obstacle(capacity_of(node), group.spec.shape) is None
+        and all(state.accounts[each].cpu_millis <= quota.quota(state, each).cpu_millis for each in scopes)
+    )
+
+
+def _may_lead(state: State, holder: Attempt, now: float) -> bool:
+    undisturbed = holder.state in ("starting", "running") and not state.group_of(holder).spec.preemptible
+    return undisturbed and now - holder.placed_at <= FRESH_SECONDS
 
 
 def _next_group(state: State) -> Group | None:
@@ -81,9 +99,10 @@ def signal(
             yield facts.JobSignalled(now, group.experiment, group.name, sorted(here), name, action, actor)
 
 
-def take_back(state: State, node: Node, job: str, now: float) -> Iterator[Fact]:
+def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[Fact]:
     """The node has not started this job, and will not."""
-    if (waiter := next((each for each in node.waiters() if each.job == job), None)) is None:
+    named = (each for each in node.waiters() if (each.job, each.attempt) == (left.job, left.attempt))
+    if (waiter := next(named, None)) is None:
         return
     experiment = state.experiments[waiter.experiment]
     group = experiment.groups[waiter.group]

@@ -11,7 +11,15 @@ from rota.schemas import facts
 from rota.schemas.facts import Fact
 from rota.schemas.orders import Order, Orders, Refused
 from rota.schemas.records import PROTOCOL
-from rota.schemas.reports import HEARTBEAT_SECONDS, TICK_SECONDS, RankEnded, RankReport, Report, Reports
+from rota.schemas.reports import (
+    HEARTBEAT_SECONDS,
+    TICK_SECONDS,
+    LeftLine,
+    RankEnded,
+    RankReport,
+    Report,
+    Reports,
+)
 
 LAG_TICKS = int(HEARTBEAT_SECONDS / TICK_SECONDS) - 1
 """A node that lags at one heartbeat and still does at the next gets a sync."""
@@ -126,7 +134,9 @@ class Sessions:
         yield facts.NodeReported(now, node.name, record.first + len(record.reports) - 1)
 
     def _set_aside(self, node: Node, report: Report, error: str, now: float) -> Fact:
-        if isinstance(report, RankEnded) and report.reason != "node_lost":
+        if isinstance(report, LeftLine):
+            self._syncs.setdefault(node.name)  # it joins its line again
+        elif isinstance(report, RankEnded) and report.reason != "node_lost":
             self._syncs.setdefault(node.name)  # the node no longer knows the rank, and so reports it lost
         return facts.InputRejected(
             now, node.name, error, report.job if isinstance(report, RankReport) else None

@@ -138,9 +138,9 @@ class Producer:
         with contextlib.suppress(KafkaException):
             self._client.list_topics(timeout=_POLL_SECONDS)
         while not self._closed:
+            self._needed.clear()
             client = self._client
             try:
-                self._needed.clear()
                 if not (len(client) or self._closed or self._needed.wait(_IDLE_SECONDS)):
                     client.poll(0)
                 elif not self._closed:

@@ -148,7 +148,7 @@ class Tail:
         return None
 
     def _wait_for_batch(self, stop: threading.Event) -> list[Record]:
-        while not (self._closed or stop.is_set()) and threading.main_thread().is_alive():
+        while not (self._closed or stop.is_set()):
             if batch := self.read(LONG_WAIT_SECONDS):
                 return batch
         return []

@@ -11,12 +11,14 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 SLOTS = 2
-MARK = 'echo "start $ROTA_INDEX" >> "$MARKS"; {work}; echo "end $ROTA_INDEX" >> "$MARKS"'
+MARK = 'echo "start $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"; {work}; echo "end $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"'
 
 
 @pytest.fixture(scope="module")
 def small(broker, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("lines"), "--cpus", str(SLOTS), broker=broker) as cluster:
+    with Cluster(
+        tmp_path_factory.mktemp("lines"), "--cpus", str(SLOTS), broker=broker, env={"ROTA_LOST_SECONDS": "18"}
+    ) as cluster:
         yield cluster
 
 
@@ -36,7 +38,7 @@ class Grid:
         return [line.split() for line in self._file.read_text().splitlines()]
 
     def starts(self):
-        return Counter(int(index) for what, index in self.marks() if what == "start")
+        return Counter(int(index) for what, index, _ in self.marks() if what == "start")
 
     def events(self, name):
         return self.client.events(self.id, type=name)
@@ -59,7 +61,7 @@ def test_each_job_runs_once_and_within_the_room_though_the_agent_and_the_process
     assert small.client.wait(grid.id, 240).counts == {"succeeded": 2000}
     assert grid.has("job.lined_up")
     assert grid.starts() == Counter(range(2000))
-    assert max(accumulate(1 if what == "start" else -1 for what, _ in grid.marks())) <= SLOTS
+    assert max(accumulate(1 if what == "start" else -1 for what, *_ in grid.marks())) <= SLOTS
     assert small.json("audit")["violations"] == []
 
 
@@ -87,3 +89,17 @@ def test_pause_and_cancel_reach_the_jobs_in_line_and_the_journal_knows_all_that_
     assert set(grid.starts()) <= started
     assert set(grid.starts().values()) == {1}
     assert small.json("audit")["violations"] == []
+
+
+def test_a_node_that_returns_from_being_lost_starts_no_attempt_twice(small, tmp_path):
+    """It has been silent for so long that it asks for a sync before it gives its old lines back."""
+    agent = small.json("status")["processes"]["agent"]
+    grid = Grid(small, tmp_path, 1500)
+    until(lambda: grid.has("job.lined_up"))
+    os.kill(agent, signal.SIGSTOP)
+    try:
+        until(lambda: small.client.nodes()[0].state == "lost", 120, interval=0.5)
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    assert small.client.wait(grid.id, 120).counts == {"succeeded": 1500}
+    assert set(Counter(tuple(mark) for mark in grid.marks()).values()) == {1}

@@ -7,7 +7,7 @@ from rota.scheduler.explain import why
 from rota.schemas import commands, facts, reports
 from rota.schemas.ids import Ref
 from rota.schemas.orders import Start, Stop
-from tests.support.core import Core
+from tests.support.core import Core, inventory
 
 
 def end_briefly(core, job, line_length=3):
@@ -17,7 +17,7 @@ def end_briefly(core, job, line_length=3):
 
 
 def give_back(core, *jobs):
-    core.take(core.record("n", *map(reports.LeftLine, jobs)))
+    core.take(core.record("n", *(reports.LeftLine(job, 1) for job in jobs)))
 
 
 def in_line(core):
@@ -90,6 +90,41 @@ def test_what_was_in_line_on_a_lost_node_may_have_run_so_it_goes_again_as_a_seco
     core.add_node("n", incarnation="second", session="second", cpus=8)
     numbers = {job: attempt.number for job, attempt in core.state.attempts.items()}
     assert numbers == {"1/a.1": 2, "1/a.2": 2, "1/a.3": 2, "1/a.4": 2, "1/a.5": 1}
+
+
+def test_a_job_given_back_late_is_not_mistaken_for_its_next_attempt(core):
+    core.silent.add("n")
+    core.tick(301)
+    core.take(core.record("n"))
+    end_briefly(core, "1/a.1")
+    give_back(core, "1/a.3")
+    assert in_line(core) == ["1/a.3", "1/a.4", "1/a.5"]
+
+
+@pytest.mark.parametrize(
+    "lower",
+    [
+        lambda core: core.set_policy("user:ada", max_cpus=1),
+        lambda core: core.take(core.record("n", reports.InventoryChanged(inventory(cpus=1)))),
+    ],
+)
+def test_lines_run_out_when_a_quota_or_the_node_shrinks(lower):
+    core = Core()
+    core.add_node("n", cpus=4)
+    core.submit({"a": {"count": 100}})
+    end_briefly(core, "1/a.0")
+    lower(core)
+    for _ in range(20):
+        end_briefly(core, next(iter(core.state.attempts)))
+    assert len(core.running()) == 1
+
+
+def test_a_preemptible_job_leads_no_line_since_its_room_may_be_wanted_for_another():
+    core = Core()
+    core.add_node("n", cpus=2)
+    core.submit({"soft": {"preemptible": True}, "a": {"count": 20}})
+    end_briefly(core, "1/a.0")
+    assert list(core.state.nodes["n"].lines) == ["1/a.1"]
 
 
 def test_a_draining_node_gets_no_more_and_is_safe_only_when_its_line_is_done(core):

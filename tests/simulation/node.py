@@ -41,7 +41,7 @@ class ModelNode:
             self.nonce = self.fresh()
         hello = self.nonce and reports.Hello(self.nonce, PROTOCOL, self.starts, self.inventory)
         about = (self.name, self.incarnation, self.session, self.timeline)
-        return reports.Reports(*about, self.obeyed, self.taken + 1, list(self.outbox), hello)
+        return reports.Reports(*about, self.obeyed, self.taken + 1, [] if hello else list(self.outbox), hello)
 
     def receive(self, record):
         if record.session != self.session:
@@ -73,11 +73,13 @@ class ModelNode:
         for key in self.ranks.keys() - wanted.keys():
             self.lines.release(self.ranks.pop(key)["start"])
         ending = {key_of(report) for report in self.outbox if isinstance(report, reports.RankEnded)}
-        given_back = {report.job for report in self.outbox if isinstance(report, reports.LeftLine)}
+        given_back = {
+            (each.job, each.attempt, 0) for each in self.outbox if isinstance(each, reports.LeftLine)
+        }
         for key, each in wanted.items():
             if key in self.ranks:
                 self.ranks[key].update(stop=each.stop, paused=each.paused)
-            elif key not in ending and key[0] not in given_back and not self.lines.join(each, self.clock):
+            elif key not in ending | given_back and not self.lines.join(each, self.clock):
                 self.begin(each)
 
     def begin(self, wanted):
@@ -106,7 +108,7 @@ class ModelNode:
                 self.begin(orders.Wanted(order))
         elif key not in self.ranks:
             if not isinstance(order, orders.Unpause):
-                self.lines.leave(order.job)
+                self.lines.give_back(order.job)
         elif isinstance(order, orders.Stop):
             self.ranks[key]["stop"] = order.reason
         else:

@@ -67,7 +67,7 @@ def everything():
     brief = core.submit({"brief": {"count": 3, "cpus": 8}})
     core.take(core.record("n1", reports.RankEnded(f"{brief}/brief.0", 1, 0, "exit", 0, line_length=2)))
     core.act(commands.Cancel, brief)
-    core.take(core.record("n1", reports.LeftLine(f"{brief}/brief.2")))
+    core.take(core.record("n1", reports.LeftLine(f"{brief}/brief.2", 1)))
     core.finish_stopping()
     core.command(commands.Drain("n1", "new disks"))
     core.command(commands.Undrain("n1"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rota.projections.experiment import WAITING, Ending, Experiment, Group, Phase
+from rota.projections.experiment import RETRYABLE, WAITING, Ending, Experiment, Group, Phase
 from rota.scheduler import admission, graph, lifecycle
 from rota.scheduler.simulator.changes import Changes
 from rota.scheduler.simulator.clock import Simulation
@@ -36,7 +36,6 @@ _OTHER_INPUTS = (
     facts.JobUnpaused,
     facts.JobRetried,
 )
-_RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 
 
 class Outside:
@@ -120,7 +119,7 @@ class Outside:
         elif isinstance(fact, facts.JobUnpaused):
             phases = ("paused",)
         elif isinstance(fact, facts.JobRetried):
-            phases = _RETRYABLE
+            phases = RETRYABLE
             if later := _among(group, (*WAITING, "placed"), fact.indices):
                 self._retries.setdefault((experiment.id, group.name), []).append(replace(fact, indices=later))
         elif isinstance(fact, facts.JobEnded):
