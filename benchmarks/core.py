@@ -9,6 +9,7 @@ import gc
 import multiprocessing
 import random
 import resource
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -99,6 +100,7 @@ def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float,
     for user, spec in workload(case, queued + 8 * NODES):
         cluster.command(user, commands.Submit(spec))
     gc.freeze()
+    gc.set_threshold(50_000, 20, 100)  # as the processor does
     began = time.process_time()
     filled = cluster.schedule()
     filling = (time.process_time() - began) / filled
@@ -135,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=50, help="jobs that end between two passes")
     parser.add_argument("--placements", type=int, default=5000)
+    parser.add_argument("--rounds", type=int, default=5, help="each figure is their median")
     options = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         print(
@@ -142,9 +145,16 @@ def main() -> None:
         )
         print("target                             10,000   10,000   at most 2x            500 MB")
         for case in CASES:
+            runs = [
+                [
+                    pool.submit(placing, case, queued, options.batch, options.placements).result()
+                    for queued in (10_000, 1_000_000)
+                ]
+                for _ in range(options.rounds)
+            ]
             short, long = (
-                pool.submit(placing, case, queued, options.batch, options.placements).result()
-                for queued in (10_000, 1_000_000)
+                [statistics.median(each) for each in zip(*size, strict=True)]
+                for size in zip(*runs, strict=True)
             )
             print(
                 f"{case:32} {1 / long[0]:8,.0f} {1 / long[1]:8,.0f}   {long[1] / short[1]:.2f}x"

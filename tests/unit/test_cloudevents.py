@@ -64,7 +64,7 @@ def everything():
     core.command(commands.SendErrand(SyncFolders("vision"), ["n1"]), ADMIN, id="errand")
     core.take(core.record("n1", reports.ErrandDone("errand"), reports.InventoryChanged(inventory(cpus=8))))
     core.engine.reject(core.record("n1", reports.ErrandDone("x")), f"KeyError({SECRET})", core.now)
-    brief = core.submit({"brief": {"count": 3, "cpus": 8}})
+    brief = core.submit({"brief": {"count": 3, "cpus": 5}})
     core.take(core.record("n1", reports.RankEnded(f"{brief}/brief.0", 1, 0, "exit", 0, line_length=2)))
     core.act(commands.Cancel, brief)
     core.take(core.record("n1", reports.LeftLine(f"{brief}/brief.2", 1)))
