@@ -70,6 +70,7 @@ class Engine:
                 self._record(decide.command(self.state, message, now))
             elif message.epoch == self._epoch:
                 self._record(self._liveness.tick(now))
+                self._sessions.answer_heartbeats()
         except Exception as error:
             raise InputFailed(self._culprit(message), error) from error
 

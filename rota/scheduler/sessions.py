@@ -39,6 +39,7 @@ class Sessions:
         """Since which tick each node has lacked which order."""
         self._poison: dict[tuple[str, str, int], str] = {}
         self._answers: dict[str, None] = {}
+        self._heartbeats: dict[str, None] = {}
         self._syncs: dict[str, str | None] = {}
         self._refusals: list[tuple[str, Orders | Refused]] = []
 
@@ -49,7 +50,6 @@ class Sessions:
             if node is None:
                 return
         self._liveness.hear(node)
-        self._answers[node.name] = None
         for rival in self._rivals.pop(node.name, ()):
             reason = f"Another agent is running as {node.name}: stop it, or give this one another --name."
             self._refusals.append((node.name, Refused(rival, reason)))
@@ -62,6 +62,12 @@ class Sessions:
             self._syncs[node.name] = record.hello.nonce
         elif self._lags_for_long(node, record.obeyed) or record.timeline != self._state.timeline:
             self._syncs.setdefault(node.name)
+        (self._answers if record.reports or node.name in self._syncs else self._heartbeats)[node.name] = None
+
+    def answer_heartbeats(self) -> None:
+        """All together, since each write of orders wakes every agent that reads its partition."""
+        self._answers |= self._heartbeats
+        self._heartbeats = {}
 
     def poison(self, record: Reports, error: str) -> None:
         """Set aside the record's last report when its turn comes."""

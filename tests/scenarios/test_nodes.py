@@ -142,3 +142,15 @@ def test_removing_an_unreachable_node_frees_its_job(core):
     core.tick(15)
     core.command(commands.RemoveNode("n1"))
     assert core.seats("1/a") == [("n2", [])]
+
+
+def test_heartbeats_are_answered_together_at_the_next_tick():
+    core = Core()
+    core.add_node("a")
+    core.add_node("b")
+    core.dispatches.clear()
+    core.take(core.record("a"))
+    core.take(core.record("b"))
+    assert core.dispatches == []
+    core.take(reports.Tick(0, 1))
+    assert [name for name, _ in core.dispatches] == ["a", "b"]

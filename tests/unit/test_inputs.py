@@ -1,0 +1,20 @@
+"""The order in which the leader is handed what has arrived."""
+
+from rota.schemas import codec
+from rota.schemas.commands import Command, Undrain
+from rota.schemas.reports import Tick
+from rota.streams.health import Health
+from rota.streams.inputs import Inputs
+from rota.streams.kafka.topics import COMMANDS, REPORTS
+from tests.support.core import ADMIN
+
+
+def test_commands_and_reports_take_turns_and_each_keep_their_order():
+    inputs = Inputs(Health())
+    inputs.assign(True)
+    ticks = [Tick(0, number) for number in range(4)]
+    commands = [Command(id, "timeline", 0.0, ADMIN, Undrain("n")) for id in "ab"]
+    for topic, messages in ((REPORTS, ticks), (COMMANDS, commands)):
+        for message in messages:
+            inputs.put(topic, codec.encode(message), 0.0)
+    assert list(iter(inputs.take, None)) == [commands[0], ticks[0], commands[1], *ticks[1:]]
