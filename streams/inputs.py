@@ -49,6 +49,10 @@ class Inputs:
                 return waiting.popleft()
         return None
 
+    def take_command(self) -> Input | None:
+        commands = self._waiting[COMMANDS]
+        return commands.popleft() if commands else None
+
     def assign(self, assigned: bool | None) -> None:
         """None stands for a rebalance in progress."""
         self.assigned = bool(assigned)

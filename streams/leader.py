@@ -28,6 +28,8 @@ from rota.streams.poison import Poison
 
 SLICE_SECONDS = 0.01
 """How long taking inputs, or placing, may go on before the other gets its turn."""
+FULL_BATCH_FACTS = 1000
+"""Then reports wait for the next. A large batch is slow to write, which would make the next larger still."""
 JOURNAL_CHECK_SECONDS = 5.0
 
 
@@ -125,13 +127,17 @@ class Leader:
         deliveries.add_done_callback(lambda _: changed.set())
         while not deliveries.done():
             changed.clear()
-            self._take_inputs()
-            await (asyncio.sleep(0) if len(self._inputs) else changed.wait())
+            await (asyncio.sleep(0) if self._take_inputs() else changed.wait())
 
-    def _take_inputs(self) -> None:
+    def _take_inputs(self) -> bool:
+        """True if its time ran out."""
         deadline = time.perf_counter() + SLICE_SECONDS
-        while time.perf_counter() < deadline and (message := self._inputs.take()) is not None:
+        while time.perf_counter() < deadline:
+            full = self._engine.undrained_facts >= FULL_BATCH_FACTS
+            if (message := self._inputs.take_command() if full else self._inputs.take()) is None:
+                return False
             self._take(message)
+        return True
 
     async def _take_singly(self) -> None:
         """A batch for each input, so that one whose facts cannot be written is known."""

@@ -93,6 +93,10 @@ class Engine:
         """When `schedule` has work even if no input comes."""
         return self.state.timers[0][0] if self.state.timers else None
 
+    @property
+    def undrained_facts(self) -> int:
+        return len(self._facts)
+
     def drain(self) -> Output:
         output = Output(self._facts, self._sessions.dispatches(self._issued))
         self._facts = []
