@@ -30,6 +30,8 @@ SLICE_SECONDS = 0.01
 """How long taking inputs, or placing, may go on before the other gets its turn."""
 FULL_BATCH_FACTS = 1000
 """Then reports wait for the next. A large batch is slow to write, which would make the next larger still."""
+FETCH_TURNS = 12
+"""About how many turns of the loop lie between one fetch of Faust's and the next."""
 JOURNAL_CHECK_SECONDS = 5.0
 
 
@@ -83,11 +85,10 @@ class Leader:
             self._take_inputs()
         started = time.perf_counter()
         more = self._schedule(started + SLICE_SECONDS)
-        if await self._commit(started):
-            return
+        wrote = await self._commit(started)
         if more or len(self._inputs):
-            await asyncio.sleep(0)
-        else:
+            await _give_way()
+        elif not wrote:
             await self._wait_for_work()
 
     async def _commit(self, started: float | None = None, last: bool = False) -> bool:
@@ -127,7 +128,7 @@ class Leader:
         deliveries.add_done_callback(lambda _: changed.set())
         while not deliveries.done():
             changed.clear()
-            await (asyncio.sleep(0) if self._take_inputs() else changed.wait())
+            await (_give_way() if self._take_inputs() else changed.wait())
 
     def _take_inputs(self) -> bool:
         """True if its time ran out."""
@@ -191,3 +192,9 @@ class Leader:
             with contextlib.suppress(KafkaProblem):
                 self._journal_end = (await asyncio.to_thread(self._office.admin.end_offsets, JOURNAL))[0]
                 self._inputs.changed.set()
+
+
+async def _give_way() -> None:
+    """With a slice in each of those turns, a command would wait in Kafka for all of them."""
+    for _ in range(FETCH_TURNS):
+        await asyncio.sleep(0)
