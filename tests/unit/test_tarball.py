@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from rota.schemas import codec, packing
+from rota.schemas import codec, tarball
 from rota.schemas.manifest import Manifest, check_folders, check_path
 from rota.schemas.tarball import PackingError, pack_code
 from rota.schemas.unpacking import Limits, UnsafeArchive, unpack
@@ -98,7 +98,7 @@ def test_more_than_100_mb_is_refused_naming_the_largest_files(tmp_path):
 
 
 def test_too_many_files_are_refused_naming_the_fullest_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "MAX_CODE_FILES", 5)
+    monkeypatch.setattr(tarball, "MAX_CODE_FILES", 5)
     with pytest.raises(PackingError, match="most of them in venv"):
         pack_code(write(tmp_path, {"a.py": ""} | {f"venv/{number}": "" for number in range(9)}))
 
