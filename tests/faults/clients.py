@@ -35,7 +35,7 @@ class Clients:
         self.given_up = threading.Event()
         self._site = site
         self._seed = seed
-        self._make_jobs = _brief_jobs if brief else _jobs
+        self._brief = brief
         self._numbers = itertools.count(1)
         self._pool = ThreadPoolExecutor(4 * MAX_UNANSWERED)
         self._room = threading.Semaphore(MAX_UNANSWERED)
@@ -54,7 +54,7 @@ class Clients:
         dice = random.Random(f"{self._seed}/{number}")
         if jobs is None and cancel_after_s is None and dice.random() < CANCELLED_SHARE:
             cancel_after_s = dice.uniform(0, 1.5)
-        jobs = jobs or self._make_jobs(dice)
+        jobs = jobs or (_brief_jobs(dice, cancel_after_s) if self._brief else _jobs(dice))
         shares = {name: min(1, job.get("gpus", 0)) for name, job in jobs.items()}
         told = Told(f"key-{number}", sum(job.get("count", 1) for job in jobs.values()), shares)
         self.uncancelled_jobs += told.jobs if cancel_after_s is None else 0
@@ -116,9 +116,10 @@ class Clients:
             twin.join()
 
 
-def _brief_jobs(dice):
-    """Far more than the nodes have room for, so that they wait in line."""
-    return {"quick": {"count": dice.randint(100, 400), "cpus": 32}, "last": {"needs": "quick", "cpus": 32}}
+def _brief_jobs(dice, cancel_after_s):
+    """Far more than the nodes have room for, so that they wait in line. Work to be cancelled skips the queue."""
+    size = {"cpus": 32, "priority": int(cancel_after_s is not None)}
+    return {"quick": size | {"count": dice.randint(100, 400)}, "last": size | {"needs": "quick"}}
 
 
 def _jobs(dice):
