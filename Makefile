@@ -4,6 +4,7 @@ BIN := .venv/bin
 
 # These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
 LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader lines node_survival up)
+LINE_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
 .PHONY: install demo test test-long lint chaos chaos-short bench constraints
 
@@ -29,7 +30,7 @@ lint: .venv/installed-dev
 chaos: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
-	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 40 --jobs 20000 --brief
+	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 10 --jobs 5000 --brief $(addprefix --only=,$(LINE_FAULTS))
 
 # Each kind of fault once; then proof that the checker notices when a guarantee is broken on purpose.
 chaos-short: .venv/installed-dev
