@@ -1,0 +1,68 @@
+"""Keep what Rota stores from the other accounts of a machine, whatever the umask.
+
+The agent's umask is inherited by jobs and must stay as the user set it, so modes are set explicitly.
+"""
+
+import logging
+import os
+import stat
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+PRIVATE = 0o700
+"""The owner alone may use it."""
+TRAVERSABLE = 0o711
+"""Others may pass through a folder, but not list it. Jobs under other accounts reach their own folders so."""
+PRIVATE_UMASK = 0o077
+
+
+def make_folder(folder: Path, mode: int = PRIVATE) -> bool:
+    """Create a folder with exactly this mode, and missing parents as traversable. False if it existed."""
+    if folder.is_dir():
+        return False
+    if not folder.parent.exists():
+        make_folder(folder.parent, TRAVERSABLE)
+    try:
+        folder.mkdir(mode)
+    except FileExistsError:
+        if folder.is_dir():  # another process or thread was quicker
+            return False
+        raise
+    made = stat.S_IMODE(folder.stat().st_mode)
+    if mode & ~made:  # the umask took bits away
+        folder.chmod(made | mode)
+    return True
+
+
+def private_folder(folder: Path) -> None:
+    """Create a private folder, or make an existing one private. It may be a link to another disk."""
+    if not make_folder(folder):
+        restrict(folder.resolve())
+
+
+def restrict(path: Path, allowed: int = PRIVATE) -> None:
+    """Take from group and others every permission that is not in `allowed`.
+
+    Links, sticky folders such as /tmp, and what belongs to another account are left as they are.
+    A file system that refuses the change gets a warning, since it is no reason to stay down.
+    """
+    try:
+        status = path.lstat()
+        excess = status.st_mode & 0o077 & ~allowed
+        shared = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+        if excess and status.st_uid == os.geteuid() and not (shared or stat.S_ISLNK(status.st_mode)):
+            path.chmod(stat.S_IMODE(status.st_mode) & ~excess)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        log.warning("%s could not be made private (%s); other accounts may read it.", path, error.strerror)
+
+
+def is_private(path: Path) -> bool:
+    return not path.stat().st_mode & 0o077
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open`, which creates the file with mode 0600."""
+    return os.open(path, flags, 0o600)
