@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rota.schemas.bounds import Positive, Whole
+from rota.schemas.inline_code import shell_text_position
 
 
 class Values(Struct, tag="values"):
@@ -77,15 +78,8 @@ def substitute(command: str | list[str], values: Mapping[str, str]) -> str | lis
     """Replace `${name}` in a list. Shell text is left for its shell to expand, so that no value is run as code."""
     if isinstance(command, str):
         return command
-    script = _script_position(command)
+    script = shell_text_position(command)
     return [
         word if at == script else re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], match[0]), word)
         for at, word in enumerate(command)
     ]
-
-
-def _script_position(command: list[str]) -> int | None:
-    """Where the text stands in a list such as `[bash, -ec, TEXT]`."""
-    if command[0].rpartition("/")[2] not in ("sh", "bash", "dash", "ash", "ksh", "zsh"):
-        return None
-    return next((at + 1 for at, word in enumerate(command) if re.fullmatch("-[a-z]*c[a-z]*", word)), None)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from rota.cli import errors, words
+from rota.cli.each_line import LineCommand
 from rota.cli.logs import write_output
 from rota.cli.options import pair
 from rota.cli.output import json_option, note, print_json, safe, shorten
@@ -52,7 +53,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
     "--each-line",
     type=click.Path(allow_dash=True, readable=False),
     metavar="FILE",
-    help="One job for each line, which is in $line, and is the last argument unless the command uses $line.",
+    help="One job for each line, which replaces {} and is in $line. If neither is used, it is the last argument.",
 )
 @dry_run_option
 @_key_options
@@ -69,6 +70,7 @@ def run(
     Example:
       rota run --gpus 1 --time-limit 2h -- python train.py
       rota run --each-line inputs.txt --max-parallel 8 -- gzip -k
+      rota run --each-line inputs.txt -- cp {} {}.bak
     """
     draft = _draft(list(command), each_line, flags)
     if dry_run:
@@ -81,7 +83,8 @@ def run(
         return
     try:
         warn(submission.warnings)
-        sys.exit(_attend(client, submission.id, draft, as_json, explain=not submission.warnings))
+        cluster_warned = len(submission.warnings) > len(draft.warnings)
+        sys.exit(_attend(client, submission.id, draft, as_json, explain=not cluster_warned))
     except KeyboardInterrupt:
         note_detached(str(submission.id), f"rota logs {submission.id} -f")
         sys.exit(errors.INTERRUPTED)
@@ -99,12 +102,16 @@ def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -
             if flags[key.name] not in (None, (), False)
         }
         job = {key: value for key, value in given.items() if key in JOB_KEYS}
-        job["command"] = _command(arguments, each_line is not None)
+        job["command"] = _command(arguments)
+        warnings = []
         if each_line is not None:
+            with_line = LineCommand(job["command"], job.get("shell"))
+            job["command"], warnings = with_line.command, with_line.warnings
             job["grid"] = {"line": {"lines": each_line}} | job.get("grid", {})
         name = shorten(safe(" ".join(" ".join(arguments).split())), 60)
         top = {key: value for key, value in given.items() if key in EXPERIMENT_KEYS}
-        return load_mapping({"name": name, **top, "jobs": {"main": job}}, Path.cwd())
+        draft = load_mapping({"name": name, **top, "jobs": {"main": job}}, Path.cwd())
+        return draft._replace(warnings=[*warnings, *map(_naming_flag, draft.warnings)])
     except Invalid as error:
         path = error.path[2:] if error.path[:1] == ("jobs",) else error.path
         if path[:1] not in ((), ("command",), ("submission",)):
@@ -116,6 +123,12 @@ def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -
             r"`(\w+)`", lambda word: _flag(word[1]) if word[1] in flags else word[0], error.cause
         )
         raise
+
+
+def _naming_flag(warning: str) -> str:
+    """`--env PATH: ...` for a warning that starts `jobs.main.env.PATH: ...`."""
+    warning = warning.replace("jobs.main.command:", "command:", 1)
+    return re.sub(r"^jobs\.main\.(\w+)(\.?)", lambda key: _flag(key[1]) + " " * len(key[2]), warning)
 
 
 def _value(key: Key, given: Any) -> Any:
@@ -135,19 +148,13 @@ def _axis(text: str) -> object:
     return text.split(",") if "," in text and not text.startswith(("[", "{")) else typed_value(text)
 
 
-def _command(arguments: list[str], takes_line: bool) -> str | list[str]:
+def _command(arguments: list[str]) -> str | list[str]:
     for_shell = (
         len(arguments) == 1
         and re.search(r"[\s|&;<>$*]", arguments[0])
         and not Path(arguments[0][:200]).exists()
     )
-    uses_line = any(re.search(r"\$line\b|\$\{line\W", argument) for argument in arguments)
-    if for_shell:
-        return arguments[0] + ' "$line"' * (takes_line and not uses_line)
-    if not takes_line:
-        return arguments
-    filled = ["${line}" if argument in ("{}", "$line") else argument for argument in arguments]
-    return filled if uses_line or "{}" in arguments else [*filled, "${line}"]
+    return arguments[0] if for_shell else arguments
 
 
 def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explain: bool) -> int:
@@ -168,7 +175,7 @@ def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explai
     if isinstance(found, views.Experiment):
         note(f"rota: {words.counts(found.counts)}; `rota show {experiment}` says why.")
         return errors.FAILED
-    if found.reason != "exit":
+    if found.reason != "exit" or found.message:
         cause = words.ending(found.reason, found.exit_code, found.message)
         note(f"rota: {ref} {'was cancelled' if found.state == 'cancelled' else 'failed'}: {cause}.")
     return found.exit_code or errors.RUN_ERROR
