@@ -1,19 +1,19 @@
 """`rota logs`."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import click
 
+from rota.cli import labelled_output
 from rota.cli.options import ref_argument
 from rota.cli.output import json_option, note, print_json
 from rota.schemas import views
 from rota.schemas.logs import Chunk
 from rota.sdk.client import Client
 from rota.sdk.sockets import Output
-
-MAX_LINE_BYTES = 64 * 1024
 
 
 @click.command()
@@ -82,20 +82,12 @@ def _written(
 
 
 def write_output(outputs: Iterable[Output], stream: BinaryIO, labelled: bool) -> None:
-    for data in _labelled(outputs) if labelled else (output.data for output in outputs):
+    if not labelled:
+        pieces: Iterable[bytes] = (output.data for output in outputs)
+    elif stream.isatty() and os.environ.get("TERM") != "dumb":
+        pieces = labelled_output.for_terminal(outputs)
+    else:
+        pieces = labelled_output.for_file(outputs)
+    for data in pieces:
         stream.write(data)
         stream.flush()
-
-
-def _labelled(outputs: Iterable[Output]) -> Iterator[bytes]:
-    """Whole lines, each after the name of its job, so that jobs cannot break into each other's."""
-    unfinished: dict[bytes, bytes] = {}
-    for output in outputs:
-        label = f"[{output.job.partition('/')[2]}{f' rank {output.rank}' if output.rank else ''}] ".encode()
-        *lines, rest = (unfinished.pop(label, b"") + output.data).split(b"\n")
-        if len(rest) > MAX_LINE_BYTES:
-            lines.append(rest)
-        elif rest:
-            unfinished[label] = rest
-        yield b"".join(label + line + b"\n" for line in lines)
-    yield b"".join(label + rest + b"\n" for label, rest in unfinished.items())
