@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +17,9 @@ T = TypeVar("T")
 MAX_BYTES = 128 * 1024 * 1024
 MAX_ROWS = 1_000_000
 MAX_TITLE_LINES = 20
+MAX_COLUMNS_SHOWN = 20
 
+_DELIMITERS = ",;\t|"
 _DECIMAL_COMMA = r"(?<![0-9])0,[0-9]|[0-9],([0-9]{1,2}|[0-9]{4,})(?![0-9])"
 
 
@@ -115,24 +119,67 @@ class Sheet:
     def _find_header(self) -> tuple[str, int]:
         lines = self._text[:65_536].splitlines()[:MAX_TITLE_LINES]
         for number, line in enumerate(lines, 1):
-            for delimiter in ",;\t|":
+            for delimiter in _DELIMITERS:
                 names = [_column(cell) for cell in line.split(delimiter)]
                 if sum(name in self._known for name in names) > 1:
                     return delimiter, number
-        raise self.error(f"it has no header; its first row must name the columns {', '.join(self._required)}")
+        raise self._no_known_header(lines)
+
+    def _no_known_header(self, lines: list[str]) -> Invalid:
+        """The first line with the most cells is the header, if the file has one: titles have fewer."""
+        rows = ([cell for cell in line.split(mark) if cell.strip()] for line in lines for mark in _DELIMITERS)
+        cells = [cell.strip().strip('"') for cell in max(rows, key=len, default=[])]
+        wanted = f"its first row must name the columns {', '.join(self._required)}"
+        if not cells:
+            return self.error(f"it has no header; {wanted}")
+        if any(re.fullmatch("[0-9.,]+", cell) for cell in cells):
+            return self.error(f"it has no header, and starts with the values {_listed(cells)}; {wanted}")
+        return self._missing_columns(cells)
+
+    def _missing_columns(self, cells: list[str]) -> Invalid:
+        names = set(map(_column, cells))
+        missing = [f"`{name}`" for name in self._required if name not in names]
+        lack = f"column {missing[0]} is" if len(missing) == 1 else f"columns {', '.join(missing)} are"
+        return self.error(
+            f"the {lack} missing; its header has {_listed([cell for cell in cells if cell])}, and needs "
+            f"{', '.join(self._required)} (optional: {', '.join(self._known[len(self._required) :])}); "
+            "rename or add columns"
+        )
 
     def _columns(self, cells: list[str]) -> list[str]:
         names = [_column(cell) for cell in cells]
-        for name in filter(None, names):
-            if names.count(name) > 1:
-                raise self.error(f"the column {quote(name)} is there twice; keep one")
-            if name not in self._known:
-                if near := nearest(name, [each for each in self._known if each not in names]):
-                    raise self.error(f"there is no column {quote(name)}; did you mean `{near}`?")
+        absent = [name for name in self._known if name not in names]
+        if any(name in absent for name in self._required):
+            raise self._missing_columns(cells)
+        for name, count in Counter(filter(None, names)).items():
+            if name in self._known:
+                if count > 1:
+                    raise self.error(f"the column {quote(name)} is there twice; keep one")
+            elif (near := nearest(name, absent)) and _is_variant(name, near):
+                raise self.error(
+                    f"there is no column {quote(name)}; did you mean `{near}`? "
+                    "If not, start its name with x-, and it is ignored"
+                )
+            else:
                 self.ignored.append(name)
-        if missing := [name for name in self._required if name not in names]:
-            raise self.error(f"the column `{missing[0]}` is missing; add it to the header")
         return names
+
+
+def _is_variant(name: str, known: str) -> bool:
+    """Whether a name is a known one misspelt, shortened or qualified: `gups`, `mem` or `num_gpus`.
+
+    Ignoring such a column would change the result. A word that is only alike, as `notes` is to `needs`, is none.
+    """
+    if name.startswith("x_"):
+        return False
+    misspelt = sorted(name) == sorted(known) or SequenceMatcher(None, name, known).ratio() >= 0.8
+    qualified = known.rstrip("s") in (word.rstrip("s") for word in name.split("_"))
+    return (misspelt and name[0] == known[0]) or known.startswith(name) or qualified
+
+
+def _listed(cells: list[str]) -> str:
+    more = f" and {len(cells) - MAX_COLUMNS_SHOWN:,} more" if len(cells) > MAX_COLUMNS_SHOWN else ""
+    return ", ".join(map(quote, cells[:MAX_COLUMNS_SHOWN])) + more
 
 
 def _column(cell: str) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import packing, waits
 from rota.cli.main import main
+from rota.schemas.formats.traces import read_jobs
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public traces are not in ../shared/data")
@@ -105,6 +106,18 @@ def test_files_as_spreadsheets_save_them(simulate, saved):
         ("name,submit,duration,memory\nx,0,1,512\n", "row 2, column memory: '512' has no unit"),
         (JOBS + "Total,3.5,110\n", "adds up the others"),
         ("", "it has no header"),
+        (JOBS.partition("\n")[2], "it has no header, and starts with the values 'pair', '0', '100'"),
+        (
+            "Last week\nJobID;Start;Elapsed\n7;0;5\n",
+            "its header has 'JobID', 'Start', 'Elapsed', and needs name, submit, duration",
+        ),
+        (
+            "name,start,gpus\nx,0,1\n",
+            "`submit`, `duration` are missing; its header has 'name', 'start', 'gpus'",
+        ),
+        ("name,submit,duration,num_gpus\nx,0,1,1\n", "did you mean `gpus`?"),
+        ("name,submit,duration,gups\nx,0,1,1\n", "did you mean `gpus`?"),
+        ("name,submit,duration,mem\nx,0,1,1G\n", "did you mean `memory`?"),
         (JOBS.encode("utf-16"), "save it again as CSV UTF-8"),
     ],
 )
@@ -113,6 +126,13 @@ def test_a_bad_file_is_refused_with_the_place(simulate, jobs, words):
     assert status == 2
     assert words in message
     assert "jobs.csv" in message
+
+
+@pytest.mark.parametrize("extra", ["notes", "Notes,notes", "state", "tasks", "nodes", "cpu_model", "x-gpu"])
+def test_a_column_that_only_resembles_a_known_one_is_named_and_ignored(tmp_path, extra):
+    (tmp_path / "jobs.csv").write_text(f"name,submit,duration,cpus,{extra}\nx,0,5,1,first try\n")
+    (job,), ignored = read_jobs(tmp_path / "jobs.csv")
+    assert (job.duration, job.needs, ignored) == (5, (), [extra.split(",")[-1].replace("-", "_")])
 
 
 @needs_data
