@@ -41,14 +41,14 @@ def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]
 def variables(site: Site, node: str, settings: AgentSettings) -> dict[str, str]:
     """What a task gets in every runtime. A job may override the first two, but not what says who it is."""
     start, course = site.start, site.course
-    experiment, _, job = start.job.partition("/")
     env = {
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": str(max(1, start.shape.cpu_millis // WHOLE)),
         **start.launch.env,
         **start.params,
-        "ROTA_EXPERIMENT": experiment,
-        "ROTA_JOB": job,
+        **course.variables,
+        "ROTA_EXPERIMENT": site.experiment,
+        "ROTA_JOB": site.job,
         "ROTA_TASK": start.launch.task_name(course.task),
         "ROTA_INDEX": str(start.index),
         "ROTA_ATTEMPT": str(start.attempt),

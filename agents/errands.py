@@ -47,6 +47,8 @@ def _run(order: RunErrand, spaces: Workspaces, outputs: Path, owner_of: OwnerOf)
         else:
             spaces.apply_removals(errand.project)
         return None
+    if not isinstance(errand, RemoveFiles | UploadOutputs):
+        raise FilesError("This agent cannot do that: upgrade it.")
     # `outputs` is the user's own text, so the folder is touched only with that user's rights.
     folder = Path(errand.outputs or outputs, str(errand.experiment))
     if isinstance(errand, RemoveFiles):

@@ -1,4 +1,6 @@
-"""The two ways in which a node says no, each as one sentence with the cause and the fix."""
+"""Why an agent cannot run or a rank cannot start. Each message is one sentence with the cause and the fix."""
+
+from rota.schemas.reports import Declined
 
 
 class AgentError(Exception):
@@ -7,3 +9,19 @@ class AgentError(Exception):
 
 class StartError(Exception):
     """A rank cannot start. The job fails, and the node stays ready."""
+
+
+class DeclinedError(StartError):
+    """A rank cannot start here and now. The job is queued again, and uses no retry."""
+
+    def __init__(self, message: str, declined: Declined) -> None:
+        super().__init__(message)
+        self.declined = declined
+
+
+class LostInputsError(StartError):
+    """A rank cannot start, because outputs that it needs no longer exist."""
+
+    def __init__(self, message: str, jobs: list[str]) -> None:
+        super().__init__(message)
+        self.jobs = jobs

@@ -20,7 +20,7 @@ from rota.agents.protocol import Outbox
 from rota.schemas import codec
 from rota.schemas.ids import Reason
 from rota.schemas.orders import Start
-from rota.schemas.reports import Report
+from rota.schemas.reports import Declined, OutputSize, Report
 
 VERSION = 1
 MAX_GROWTH_BYTES = 4 << 20
@@ -69,6 +69,12 @@ class Course(Struct, omit_defaults=True):
     shipped_bytes: int = 0
     last_report: int = 0
     """The number of its `RankEnded`. It is remembered until that is confirmed and its log is shipped."""
+    warnings: list[str] = []
+    variables: dict[str, str] = {}
+    """Set by hooks, for every task."""
+    outputs: OutputSize | None = None
+    declined: Declined | None = None
+    lost_outputs: list[str] = []
 
 
 class Change(Struct, omit_defaults=True):

@@ -10,16 +10,17 @@ import logging
 import time
 from collections.abc import Callable
 
-from rota.agents import chores, environment
-from rota.agents.errors import StartError
+from rota.agents import environment
+from rota.agents.errors import DeclinedError, LostInputsError, StartError
+from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
 from rota.agents.readings import Readings
 from rota.agents.runtimes.contract import Action
-from rota.agents.services import Services, in_thread
+from rota.agents.services import Services
 from rota.agents.site import Site
 from rota.agents.workspace import FilesError
 from rota.schemas.ids import Reason
-from rota.schemas.reports import RankEnded, TaskEnded, TaskStarted
+from rota.schemas.reports import MAX_LOST_OUTPUTS, RankEnded, TaskEnded, TaskStarted
 from rota.schemas.units import format_size
 
 log = logging.getLogger(__name__)
@@ -28,16 +29,21 @@ SETTLE_SECONDS = 0.25
 """For what a task leaves behind to end by itself, as a `tee` does."""
 KILL_AGAIN_SECONDS = 0.5
 MAX_MESSAGE_CHARACTERS = 2000
+LOG_TAIL_BYTES = 1 << 20
+"""How much of the end of a rank's output is kept past the node's `log_cap`, shared among its tasks."""
 
 
 class Rank:
-    def __init__(self, services: Services, site: Site, on_end: Callable[["Rank", RankEnded], None]) -> None:
+    def __init__(
+        self, services: Services, hooks: HookRunner, site: Site, on_end: Callable[["Rank", RankEnded], None]
+    ) -> None:
         """`on_end` must report the end."""
         self.site = site
         self.course = site.course
         self.start = start = site.start
         self.key = (start.job, start.attempt, start.rank)
         self._services = services
+        self._hooks = hooks
         self._on_end = on_end
         self._runtime = services.runtimes[start.shape.runtime]
         self._readings = Readings(services.sampler, site)
@@ -48,11 +54,11 @@ class Rank:
         """Prepare, and run the first task. Only for a rank that the scheduler has just said it wants."""
         if self.course.phase != "preparing" or self._is_preparing:
             return
-        if chores.needs_preparing(self._services, self._runtime, self.site):
+        if work := self._hooks.prestart(self.site):
             self._is_preparing = True
-            work = in_thread(lambda: chores.prepare(self._services, self._runtime, self.site))
             work.add_done_callback(self._prepared)
         else:
+            self._hooks.start_periodic(self.site)
             self._run_task()
 
     def adopt(self) -> None:
@@ -63,6 +69,8 @@ class Rank:
         course = self.course
         self._runtime.recover(self.site)
         self._readings.watch(adopted=True)
+        if course.phase in ("waiting", "running"):
+            self._hooks.start_periodic(self.site)
         if course.wrote:
             self._services.shipper.follow(self.site.mark)
         if course.phase == "finishing":
@@ -155,7 +163,11 @@ class Rank:
         self.finish(self.course.reason or "node_lost", self._on_node(cause))
 
     def refuse(self, error: Exception) -> None:
-        self.finish("start_error", self._on_node(str(error)))
+        if isinstance(error, DeclinedError):
+            self.course.declined = error.declined
+        elif isinstance(error, LostInputsError):
+            self.course.lost_outputs = error.jobs[:MAX_LOST_OUTPUTS]
+        self.finish("declined" if self.course.declined else "start_error", self._on_node(str(error)))
 
     def finish(self, reason: Reason, message: str = "") -> None:
         """No task of this rank is running, and none will."""
@@ -170,12 +182,13 @@ class Rank:
         self._is_preparing = False
         error = work.exception()
         if self.course.phase != "preparing":
-            in_thread(lambda: chores.release(self._runtime, self.site))  # what it made after we gave up
+            self._hooks.poststop(self.site)  # to undo what the hooks made after the rank was stopped
         elif isinstance(error, Exception):
             if not isinstance(error, StartError | FilesError):
                 log.error("Preparing %s failed", self.start.job, exc_info=error)
             self.refuse(error)
         else:
+            self._hooks.start_periodic(self.site)
             self._run_task()
 
     def _run_task(self) -> None:
@@ -186,7 +199,7 @@ class Rank:
             return
         try:
             env = environment.variables(site, services.ledger.header.node, services.settings)
-            log_limits = chores.log_limits(services, self.start.launch)
+            log_limits = services.log_cap_bytes, max(1024, LOG_TAIL_BYTES // self.start.launch.task_count)
             base = Spawn(site.mark, course.task, [], env, "/", services.shipper.path(site.mark), *log_limits)
             request = self._runtime.spawn(site, base)
         except StartError as error:
@@ -201,7 +214,9 @@ class Rank:
             course.starts_reported = course.task + 1
             course.began_at = course.began_at or started_at
             course.elapsed = self._elapsed(started_at)
-            self._services.report(TaskStarted(*self.key, course.task))
+            self._services.report(
+                TaskStarted(*self.key, course.task, [] if course.task else course.warnings[:])
+            )
             self._note()
 
     def _report_end(self, exited: Exited, code: int) -> None:
@@ -263,8 +278,7 @@ class Rank:
 
     def _clear_up(self) -> None:
         self._note()
-        if chores.needs_finishing(self._runtime, self.site):
-            work = in_thread(lambda: chores.finish(self._services, self._runtime, self.site))
+        if work := self._hooks.poststop(self.site):
             work.add_done_callback(lambda done: self._end(done.result()))
         else:
             self._end()
@@ -278,6 +292,8 @@ class Rank:
         ended.elapsed = round(course.elapsed, 6)
         ended.log_bytes = services.shipper.finish(self.site.mark) if course.wrote else 0
         ended.usage, ended.metrics = self._readings.finish()
+        ended.warnings, ended.outputs = course.warnings[:], course.outputs
+        ended.declined, ended.lost_outputs = course.declined, course.lost_outputs
         course.phase = "ended"
         self._note()
         self._on_end(self, ended)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from rota.agents import environment, ports
 from rota.agents.errors import StartError
+from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited, Forget, Greeting, Orphaned, Started, Wrote
 from rota.agents.ledger import Course
@@ -28,6 +29,7 @@ class Reconciler:
     def __init__(self, services: Services, run_errand: Callable[[RunErrand], None]) -> None:
         self._services = services
         self._run_errand = run_errand
+        self._hooks = HookRunner(services)
         settings = services.settings
         self._grounds = Grounds(str(settings.outputs_folder), str(services.folder.metrics), settings.run_as)
         self._ranks: dict[Key, Rank] = {}
@@ -161,7 +163,7 @@ class Reconciler:
         return self._hold(mark, start, ledger.add(mark, start))
 
     def _hold(self, mark: int, start: Start, course: Course) -> Rank:
-        rank = Rank(self._services, Site(mark, start, course, self._grounds), self._report_end)
+        rank = Rank(self._services, self._hooks, Site(mark, start, course, self._grounds), self._report_end)
         if course.phase != "ended":
             self.lines.hold(start)
         self._ranks[rank.key] = self.live[mark] = rank

@@ -28,18 +28,21 @@ class Grounds(NamedTuple):
 
 
 class Site:
-    """Making one touches no file. `prepare` steps, on their thread, fill in the rest."""
+    """Making one touches no file. Hooks, on their thread, fill in the rest."""
 
     __slots__ = (
         "_account",
         "_run_as",
         "abandoned",
         "course",
+        "experiment",
         "experiment_dir",
+        "job",
         "mark",
         "metrics_file",
         "mounts",
         "output_dir",
+        "outputs",
         "start",
     )
 
@@ -47,14 +50,15 @@ class Site:
         self.mark = mark
         self.start = start
         self.course = course
-        experiment, _, job = start.job.partition("/")
-        self.experiment_dir = f"{start.workspace.outputs or grounds.outputs}/{experiment}"
-        self.output_dir = f"{self.experiment_dir}/{job}"
+        self.experiment, _, self.job = start.job.partition("/")
+        self.outputs = start.workspace.outputs or grounds.outputs
+        self.experiment_dir = f"{self.outputs}/{self.experiment}"
+        self.output_dir = f"{self.experiment_dir}/{self.job}"
         self.metrics_file = f"{grounds.metrics}/{mark}"
         self._run_as = grounds.run_as
         self._account: Account | None = None
         self.mounts: list[str] = []
-        """The shipped code and the synced folders."""
+        """Folders that a container must have at the same path, such as the shipped code."""
         self.abandoned = False
         """Tells a slow preparation to give up."""
 

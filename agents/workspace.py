@@ -9,13 +9,13 @@ sync/vision/1000.json    what that copy last agreed with, which only the agent c
 Every method blocks, and any thread may call it.
 """
 
+import hashlib
 import os
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from rota.agents.gateway import FilesError, Gateway, Visit
@@ -23,19 +23,13 @@ from rota.agents.mirror import Mirror, Record, remove_tree
 from rota.agents.owner import Owner, acting_as
 from rota.agents.sync import Folders, pull, push, seed
 from rota.schemas import codec
-from rota.schemas.experiment import SyncSpec
+from rota.schemas.experiment import SyncSpec, Workspace
 from rota.schemas.manifest import check_folders
 from rota.schemas.orders import Start
 from rota.schemas.tarball import MAX_CODE_BYTES, MAX_CODE_FILES
 from rota.schemas.unpacking import Limits, UnsafeArchive, link, obstacle, replacing, unpack
 
-__all__ = ["FilesError", "Prepared", "Workspaces"]
-
-
-class Prepared(NamedTuple):
-    folder: Path
-    mounts: list[Path]
-    """A container needs each at the same path, for the links to lead anywhere."""
+__all__ = ["FilesError", "Workspaces"]
 
 
 class Workspaces:
@@ -48,22 +42,29 @@ class Workspaces:
         self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
         self._locks_lock = threading.Lock()
 
-    def prepare(self, start: Start, owner: Owner | None) -> Prepared:
-        """Unpack the code unless it is here, and bring the synced folders up to date."""
-        experiment, code = int(start.job.partition("/")[0]), start.workspace.code
-        folder = self.root / "code" / f"{experiment}-{(code or 'empty')[:12]}"
-        account = self._account(owner)
+    def unpack_code(self, start: Start, owner: Owner | None) -> Path:
+        """The folder of the experiment's code, which is unpacked unless it is here."""
+        experiment = int(start.job.partition("/")[0])
+        folder = self._code_folder(experiment, start.workspace)
         with explained(f"prepare its files on {self.node}"):
             with self._locked(folder):
                 if not folder.exists():
-                    self._unpack(start, experiment, folder, account)
-            prepared = Prepared(folder, [folder])
-            if start.workspace.sync is not None:
-                prepared.mounts.append(self._pull(start, start.workspace.sync, folder, account))
-            if owner is not None and account is None:
-                for mount in prepared.mounts:
-                    _hand_over(mount, owner)
-        return prepared
+                    self._unpack(start, experiment, folder, self._account(owner))
+            self.hand_over(folder, owner)
+        return folder
+
+    def link_synced(self, start: Start, spec: SyncSpec, code: Path, owner: Owner | None) -> Path:
+        """Bring the synced folders up to date and link them into the code. Returns the node's copy."""
+        with explained(f"prepare its files on {self.node}"):
+            copy = self._pull(start, spec, code, self._account(owner))
+            for folder in (code, copy):
+                self.hand_over(folder, owner)
+        return copy
+
+    def hand_over(self, folder: Path, owner: Owner | None) -> None:
+        """Let a container's user write what the agent has made as root. Under `run_as` the account made it."""
+        if owner is not None and not self._run_as and os.geteuid() == 0:
+            _change_owner(folder, owner)
 
     def publish(self, start: Start, owner: Owner | None) -> None:
         if start.workspace.sync is not None:
@@ -84,6 +85,13 @@ class Workspaces:
         for folder in (self.root / "code").glob(f"{experiment}-*"):
             with self._locked(folder):
                 remove_tree(folder)
+
+    def _code_folder(self, experiment: int, workspace: Workspace) -> Path:
+        """Jobs write in this folder, so the same code in two experiments with one id gets two folders."""
+        name = workspace.code or "empty"
+        if workspace.submitted_at is not None:
+            name = hashlib.sha256(f"{name} {workspace.submitted_at}".encode()).hexdigest()
+        return self.root / "code" / f"{experiment}-{name[:12]}"
 
     def _account(self, owner: Owner | None) -> Owner | None:
         return owner if self._run_as else None
@@ -203,10 +211,7 @@ def _make_own_folder(folder: Path, account: Owner | None) -> None:
         os.chown(folder, account.uid, account.gid)
 
 
-def _hand_over(folder: Path, owner: Owner) -> None:
-    """Let a container's user write what the agent, as root, has made."""
-    if os.geteuid() != 0:
-        return
+def _change_owner(folder: Path, owner: Owner) -> None:
     for _, folders, files, descriptor in os.fwalk(folder):
         for name in (".", *folders, *files):
             with suppress(FileNotFoundError):

@@ -213,6 +213,10 @@ def _rank_ended(fact: facts.RankEnded, _: Owner | None) -> Data:
     }
 
 
+def _outputs_stored(fact: facts.OutputsStored, _: Owner | None) -> Data:
+    return {"files": fact.outputs.files, "size": fact.outputs.size}
+
+
 def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: Owner | None) -> Data:
     inventory = fact.inventory
     return {
@@ -246,6 +250,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.TaskStarted: _task,
     facts.TaskEnded: _task,
     facts.RankEnded: _rank_ended,
+    facts.OutputsStored: _outputs_stored,
     facts.NodeJoined: _inventory,
     facts.NodeChanged: _inventory,
     facts.ErrandSent: _errand_sent,

@@ -13,7 +13,7 @@ from rota.projections.experiment import Experiment
 from rota.projections.state import State
 from rota.schemas import facts
 from rota.schemas.ids import Reason
-from rota.schemas.reports import Usage
+from rota.schemas.reports import OutputSize, Usage
 
 
 class TaskRecord(Struct, array_like=True, gc=False):
@@ -36,6 +36,8 @@ class RankRecord(Struct, array_like=True, gc=False):
     log_bytes: int | None = None
     usage: Usage | None = None
     metrics: dict[str, float] | None = None
+    warnings: list[str] | None = None
+    outputs: OutputSize | None = None
 
 
 class AttemptRecord(Struct, array_like=True, gc=False):
@@ -145,7 +147,10 @@ def _ports_chosen(history: History, state: State, fact: facts.PortsChosen, _: Fi
 
 
 def _task_started(history: History, state: State, fact: facts.TaskStarted, _: Finished) -> None:
-    history.open[fact.job].ranks[fact.rank].tasks.append(TaskRecord(fact.task, fact.at))
+    rank = history.open[fact.job].ranks[fact.rank]
+    rank.tasks.append(TaskRecord(fact.task, fact.at))
+    if fact.warnings:
+        rank.warnings = fact.warnings
 
 
 def _task_ended(history: History, state: State, fact: facts.TaskEnded, _: Finished) -> None:
@@ -159,7 +164,9 @@ def _task_ended(history: History, state: State, fact: facts.TaskEnded, _: Finish
 def _rank_ended(history: History, state: State, fact: facts.RankEnded, finished: Finished) -> None:
     rank = history.open[fact.job].ranks[fact.rank]
     rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
-    rank.usage, rank.metrics = fact.usage, fact.metrics or None
+    rank.usage, rank.metrics, rank.outputs = fact.usage, fact.metrics or None, fact.outputs
+    if fact.warnings:
+        rank.warnings = fact.warnings
     finished.ranks.append((state.position, fact))
 
 

@@ -183,6 +183,7 @@ def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
             for task in rank.tasks
         ],
         ranks=[_rank(number, rank) for number, rank in enumerate(record.ranks)],
+        warnings=list(dict.fromkeys(text for rank in record.ranks for text in rank.warnings or ())),
     )
 
 

@@ -2,26 +2,37 @@
 
 from msgspec import Struct
 
-from rota.schemas.bounds import Name, Positive
+from rota.schemas.bounds import Digest, Name, Positive
 
 
-class RemoveFiles(Struct, tag="remove_files", omit_defaults=True):
+class ExperimentErrand(Struct, omit_defaults=True):
+    experiment: Positive
+    outputs: str | None = None
+    user: str = ""
+    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
+    submitted_at: float | None = None
+    """The experiment's `Workspace.submitted_at`."""
+
+
+class RemoveFiles(ExperimentErrand, tag="remove_files"):
     """Delete an experiment's unpacked code, outputs and logs."""
 
-    experiment: Positive
-    outputs: str | None = None
-    user: str = ""
-    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
 
-
-class UploadOutputs(Struct, tag="upload_outputs", omit_defaults=True):
+class UploadOutputs(ExperimentErrand, tag="upload_outputs"):
     """Send the output folders of these jobs to the gateway as one blob; of all, when none is named."""
 
-    experiment: Positive
     jobs: list[str] = []
-    outputs: str | None = None
-    user: str = ""
-    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
+
+
+class SendFiles(ExperimentErrand, tag="send_files", kw_only=True):
+    """Stream files to the gateway at which a receiver is waiting for them."""
+
+    transfer: Digest
+    """The blob of a `rota.schemas.outputs.Transfer`. The gateway deletes it when the receiver has gone."""
+
+
+class Evacuate(Struct, tag="evacuate"):
+    """Copy to the blob store all that only this node holds: jobs' outputs, and changes to synced folders."""
 
 
 class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
@@ -32,4 +43,4 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
     """Who asked. A node with no copy makes one for that user; without a user it only carries out removals."""
 
 
-Errand = RemoveFiles | UploadOutputs | SyncFolders
+Errand = RemoveFiles | UploadOutputs | SyncFolders | SendFiles | Evacuate

@@ -250,6 +250,15 @@ class RankEnded(OfRank):
     metrics: dict[str, float]
 
 
+class OutputsStored(OfAttempt):
+    """What the attempt wrote on `node` was copied to the blob store: after its end if `final`, else as it ran."""
+
+    node: str
+    files: int
+    size: int
+    final: bool
+
+
 # Nodes
 
 
@@ -328,6 +337,7 @@ DATA: dict[str, type[Struct]] = {
     "rota.task.started.v1": TaskStarted,
     "rota.task.ended.v1": TaskEnded,
     "rota.rank.ended.v1": RankEnded,
+    "rota.outputs.stored.v1": OutputsStored,
     "rota.node.joined.v1": NodeInventory,
     "rota.node.changed.v1": NodeInventory,
     "rota.node.reported.v1": OfNode,

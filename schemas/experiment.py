@@ -62,6 +62,7 @@ class Launch(Struct, omit_defaults=True):
     ports: list[str] = []
     time_limit: Seconds | None = None
     stop_signal: str = "TERM"
+    stop_target: Literal["all", "main"] = "all"
     grace: Seconds = 30.0
     warn_signal: str | None = None
     warn_before: Seconds | None = None
@@ -69,6 +70,8 @@ class Launch(Struct, omit_defaults=True):
     mounts: list[str] = []
     """Each is `HOST:CONTAINER` or `HOST:CONTAINER:ro`."""
     shm_size: Count | None = None
+    persist: Seconds | None = None
+    """Copy the outputs to the blob store when an attempt ends, and above 0 also this often while it runs."""
 
     def task_name(self, number: int) -> str:
         """The name of the task that runs in that place, counting from 0 with counts written out."""
@@ -87,6 +90,17 @@ class Launch(Struct, omit_defaults=True):
         return sum(task.count for task in self.tasks)
 
 
+class Input(Struct, frozen=True, omit_defaults=True):
+    """One entry of a job's `inputs`."""
+
+    job: Name
+    """A job, a grid, or one job of a grid."""
+    only: str = ""
+    """A glob pattern within that job's output folder. Empty for all of it."""
+    experiment: Positive | None = None
+    """Set for a job of another experiment."""
+
+
 class GroupSpec(Struct, omit_defaults=True):
     launch: Launch
     shape: Shape = Shape()
@@ -102,6 +116,12 @@ class GroupSpec(Struct, omit_defaults=True):
     retry_delay: Seconds = 10.0
     on_lost: Literal["requeue", "fail"] = "requeue"
     estimate: Seconds | None = None
+    inputs: list[Input] | None = None
+
+    @property
+    def takes_all_needs(self) -> bool:
+        """Whether its inputs include the outputs of all that it needs. Other experiments' jobs only add to them."""
+        return self.inputs is None or (bool(self.inputs) and all(each.experiment for each in self.inputs))
 
     @property
     def size(self) -> int:
@@ -127,6 +147,8 @@ class Workspace(Struct, omit_defaults=True):
     sync: SyncSpec | None = None
     process_env: dict[str, str] = {}
     """The submitter's `PATH` and the like, which containers do not get."""
+    submitted_at: float | None = None
+    """Set by the scheduler. Nodes use it to tell apart two experiments that have one id, as after a restore."""
 
 
 class ExperimentSpec(Struct, omit_defaults=True):

@@ -14,7 +14,7 @@ from rota.schemas.ids import ExperimentOutcome, JobOutcome, Reason
 from rota.schemas.indices import Ranges
 from rota.schemas.inventory import Inventory
 from rota.schemas.policy import Policy, Token
-from rota.schemas.reports import Usage
+from rota.schemas.reports import Declined, OutputSize, Usage
 
 
 class BaseFact(Struct, omit_defaults=True, gc=False):
@@ -281,6 +281,7 @@ class PortsChosen(RankFact, tag="ports.chosen.v1"):
 
 class TaskStarted(RankFact, tag="task.started.v1"):
     task: int
+    warnings: list[str] = []
 
 
 class TaskEnded(RankFact, tag="task.ended.v1"):
@@ -303,6 +304,22 @@ class RankEnded(RankFact, tag="rank.ended.v1"):
     usage: Usage = field(default_factory=Usage)
     metrics: dict[str, float] = {}
     message: str = ""
+    warnings: list[str] = []
+    outputs: OutputSize | None = None
+    """None when no task started, or the node did not say."""
+    declined: Declined | None = None
+    lost_outputs: list[str] = []
+    """References of the jobs whose outputs it needed, which no longer exist."""
+
+
+class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
+    """What an attempt wrote on one node was copied to the blob store. The experiment may be archived."""
+
+    node: str
+    manifest: str
+    """The blob that lists the files: a `rota.schemas.outputs.OutputManifest`."""
+    outputs: OutputSize
+    final: bool
 
 
 # Nodes
@@ -407,6 +424,7 @@ Fact = (
     | TaskStarted
     | TaskEnded
     | RankEnded
+    | OutputsStored
     | NodeJoined
     | NodeChanged
     | NodeReported

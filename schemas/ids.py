@@ -19,7 +19,10 @@ JobOutcome = Literal["succeeded", "failed", "cancelled", "skipped"]
 ExperimentOutcome = Literal["succeeded", "failed", "cancelled"]
 ExperimentState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 NodeState = Literal["ready", "draining", "drained", "unreachable", "lost"]
-Reason = Literal["exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost"]
+Reason = Literal[
+    "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "declined"
+]
+"""Why an attempt ended. A node *declines* a job that it cannot start now, which uses no retry."""
 Role = Literal["admin", "member", "viewer", "agent"]
 
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)

@@ -33,3 +33,5 @@ class Inventory(Struct, omit_defaults=True):
     outputs: str = ""
     """The folder for outputs of experiments that name none."""
     version: str = ""
+    streams_files: bool = False
+    """Whether its agent knows the errands `SendFiles` and `Evacuate`. An older one could not read them."""

@@ -30,6 +30,10 @@ class Start(RankOrder, tag="start.v1"):
     previous_node: str | None = None
     line: str | None = None
     """Set for a job that waits in line: it starts when no other rank of that line is left."""
+    inputs_revision: int = 0
+    """0 when there are no inputs to stage. Otherwise a node stages a group's inputs once for each value."""
+    resume: bool = False
+    """An earlier attempt may have left outputs, which this one must find in its output folder."""
 
 
 def line_name(job: str, attempt: int) -> str:

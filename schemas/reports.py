@@ -1,6 +1,6 @@
 """Reports: what nodes tell the scheduler on `rota.reports`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -11,11 +11,14 @@ from rota.schemas.inventory import Inventory
 HEARTBEAT_SECONDS = 5.0
 RESEND_SECONDS = 2.0
 MAX_METRICS = 256
+MAX_WARNINGS = 16
+MAX_LOST_OUTPUTS = 1000
 
 MASTER_PORT = ""
 """The rendezvous port's name among an attempt's ports. No port of a user's can have it."""
 
 Metrics = Annotated[dict[str, float], Meta(max_length=MAX_METRICS)]
+Warnings = Annotated[list[Sentence], Meta(max_length=MAX_WARNINGS)]
 
 
 class Usage(Struct, omit_defaults=True, gc=False):
@@ -25,6 +28,23 @@ class Usage(Struct, omit_defaults=True, gc=False):
     gpu_seconds: Amount | None = None
     """Device time, weighted by utilisation."""
     peak_memory_bytes: Count | None = None
+
+
+class Declined(Struct, omit_defaults=True):
+    """Why a node did not start a rank that could start later, or on another node."""
+
+    cause: Literal["no_folder", "inputs_away", "try_again"]
+    """`no_folder`: this node lacks the working folder. `try_again`: a transfer failed for a passing reason."""
+    nodes: list[Name] = []
+    """For `inputs_away`, the nodes that hold the inputs."""
+
+
+class OutputSize(Struct, array_like=True, frozen=True, gc=False):
+    """What a rank left in its output folder."""
+
+    files: Count
+    """Folders and links count too."""
+    size: Count
 
 
 class RankReport(Struct, omit_defaults=True, gc=False):
@@ -42,6 +62,8 @@ class PortsChosen(RankReport, tag="ports_chosen.v1"):
 
 class TaskStarted(RankReport, tag="task_started.v1"):
     task: Count
+    warnings: Warnings = []
+    """With the first task: what the user should know about how the rank was prepared."""
 
 
 class TaskEnded(RankReport, tag="task_ended.v1"):
@@ -65,6 +87,27 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     metrics: Metrics = {}
     line_length: Count = 0
     """After a streak of brief jobs, how many the node would like to have waiting behind each."""
+    warnings: Warnings = []
+    """All of the rank's warnings, including those sent with its first task."""
+    outputs: OutputSize | None = None
+    """None when no task started, or the agent does not measure outputs."""
+    declined: Declined | None = None
+    """Set with the reason `declined`."""
+    lost_outputs: Annotated[list[Sentence], Meta(max_length=MAX_LOST_OUTPUTS)] = []
+    """With the reason `start_error`: references of the jobs whose outputs it needs, which no longer exist."""
+
+
+class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):
+    """The node has copied what an attempt wrote there to the blob store."""
+
+    job: str
+    attempt: Positive
+    manifest: Digest
+    outputs: OutputSize
+    final: bool
+    """Whether the attempt's ranks on this node had ended."""
+    errand: str | None = None
+    """The evacuation that made the copy. Without one, the report counts only while the attempt is under way."""
 
 
 class LeftLine(Struct, tag="left_line.v1"):
@@ -84,7 +127,16 @@ class ErrandDone(Struct, tag="errand_done.v1", omit_defaults=True):
     error: Sentence | None = None
 
 
-Report = PortsChosen | TaskStarted | TaskEnded | RankEnded | LeftLine | InventoryChanged | ErrandDone
+Report = (
+    PortsChosen
+    | TaskStarted
+    | TaskEnded
+    | RankEnded
+    | LeftLine
+    | InventoryChanged
+    | ErrandDone
+    | OutputsStored
+)
 
 
 class Hello(Struct):

@@ -66,6 +66,8 @@ class Attempt(Struct, kw_only=True):
     ended_at: str | None
     tasks: list[Task]
     ranks: list[Rank]
+    warnings: list[str] = []
+    """What its nodes noticed that did not stop it, such as a missing virtual environment."""
 
 
 class Job(Struct, kw_only=True):

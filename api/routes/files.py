@@ -90,7 +90,10 @@ async def collect(call: Call) -> Collection:
     envelope = envelope._replace(id=f"{envelope.id}.{ref.experiment}")
     if heard:
         jobs, nodes = [ref.job] if ref.job else [], [source.node for source in heard]
-        errand = UploadOutputs(ref.experiment, jobs, experiment.spec.workspace.outputs, experiment.user)
+        workspace = experiment.spec.workspace
+        errand = UploadOutputs(
+            ref.experiment, workspace.outputs, experiment.user, workspace.submitted_at, jobs
+        )
         await call.gateway.commands.send(envelope, envelope.pack(SendErrand(errand, nodes)))
         _sweepers.add(sweeper := asyncio.create_task(_sweep(call.gateway, envelope.id, nodes)))
         sweeper.add_done_callback(_sweepers.discard)

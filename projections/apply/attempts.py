@@ -137,6 +137,11 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
 
 
 @effect
+def outputs_stored(state: State, fact: facts.OutputsStored) -> None:
+    """Only the history records where outputs are."""
+
+
+@effect
 def ended(state: State, fact: facts.AttemptEnded) -> None:
     attempt = _attempt(state, fact)
     for rank in attempt.ranks:

@@ -28,7 +28,8 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
             return refusal
     groups = {name: _with_defaults(group, allowed) for name, group in spec.groups.items()}
     id = state.last_experiment + 1
-    yield facts.ExperimentSubmitted(now, id, actor.user, replace(spec, groups=groups), action.rerun_of)
+    spec = replace(spec, groups=groups, workspace=replace(spec.workspace, submitted_at=now))
+    yield facts.ExperimentSubmitted(now, id, actor.user, spec, action.rerun_of)
     jobs = sum(state.experiments[id].counts.values())
     return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
 

@@ -239,7 +239,8 @@ def _remove(state: State, command: Command, experiment: Experiment, now: float) 
     user = command.actor.user
     yield facts.ExperimentRemoved(now, experiment.id, user)
     nodes = [name for name in experiment.nodes if name in state.nodes]
-    errand = RemoveFiles(experiment.id, experiment.spec.workspace.outputs, experiment.user)
+    workspace = experiment.spec.workspace
+    errand = RemoveFiles(experiment.id, workspace.outputs, experiment.user, workspace.submitted_at)
     for name in nodes:
         yield facts.ErrandSent(now, name, command.id, errand, user)
     message = f"Removing the files of experiment {experiment.id} from {plural(len(nodes), 'node')}."

@@ -48,6 +48,8 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
         return lifecycle.take_report(state, node, report, now)
     if isinstance(report, reports.LeftLine):
         return lines.take_back(state, node, report, now)
+    if isinstance(report, reports.OutputsStored):
+        return lifecycle.take_stored(state, node, report, now)
     if isinstance(report, reports.InventoryChanged):
         changed = report.inventory != node.inventory
         return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []

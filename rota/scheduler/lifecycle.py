@@ -12,7 +12,7 @@ from rota.projections.state import State
 from rota.scheduler import graph, lines
 from rota.schemas import facts, reports
 from rota.schemas.facts import Fact, Seat
-from rota.schemas.ids import JobOutcome
+from rota.schemas.ids import JobOutcome, Ref
 
 FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
@@ -67,13 +67,21 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
         ending = Ending(report.reason, report.exit_code, report.message)
         yield from _end_rank(state, attempt, report.rank, ending, now, report)
     elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
-        yield facts.TaskStarted(*about, report.task)
+        yield facts.TaskStarted(*about, report.task, report.warnings)
         if attempt.started_at is None and all(map(_STARTED, attempt.ranks)):
             yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
     elif isinstance(report, reports.TaskEnded) and _has_task(state, attempt, report.task):
         yield facts.TaskEnded(*about, report.task, report.exit_code, report.elapsed)
     elif isinstance(report, reports.PortsChosen):
         yield facts.PortsChosen(*about, report.ports)
+
+
+def take_stored(state: State, node: Node, report: reports.OutputsStored, now: float) -> Iterator[Fact]:
+    """A copy from an attempt that was given up is ignored, so that its files never replace a later attempt's."""
+    is_under_way = report.job in node.ranks and state.attempts[report.job].number == report.attempt
+    if is_under_way or report.errand in node.errands:
+        about = (now, Ref.parse(report.job).experiment, report.job, report.attempt)
+        yield facts.OutputsStored(*about, node.name, report.manifest, report.outputs, report.final)
 
 
 def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[Fact]:
@@ -135,7 +143,8 @@ def _free_rank(
         fact.elapsed = attempt.run_seconds(now)
     else:
         fact.elapsed, fact.log_bytes = report.elapsed, report.log_bytes
-        fact.usage, fact.metrics = report.usage, report.metrics
+        fact.usage, fact.metrics, fact.warnings = report.usage, report.metrics, report.warnings
+        fact.outputs, fact.declined, fact.lost_outputs = report.outputs, report.declined, report.lost_outputs
     yield fact
     node = state.nodes[rank.node]
     if node.drain is not None and not node.ranks and not node.lines:

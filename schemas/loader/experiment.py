@@ -10,7 +10,8 @@ from rota.schemas.ids import Ref
 from rota.schemas.loader import values
 from rota.schemas.loader.document import MAX_BYTES, Document, Invalid, nearest
 from rota.schemas.loader.job import is_unset, read_group, read_keys
-from rota.schemas.loader.keys import EXPERIMENT_KEYS, digest, unknown_key
+from rota.schemas.loader.keys import EXPERIMENT_KEYS, TOP_LEVEL_JOB_KEYS, digest, unknown_key
+from rota.schemas.loader.outputs import check_inputs
 from rota.schemas.loader.values import under
 
 MAX_SOURCE_CHARACTERS = 1_000_000
@@ -38,7 +39,11 @@ def from_document(document: Document) -> ExperimentSpec:
     given = values.mapping(document, EXAMPLE)
     top: dict[str, Any] = {}
     for key, value in given.items():
-        if key not in EXPERIMENT_KEYS and key != "submission" and not key.startswith("x-"):
+        if (
+            key not in EXPERIMENT_KEYS
+            and key not in ("submission", *TOP_LEVEL_JOB_KEYS)
+            and not key.startswith("x-")
+        ):
             raise unknown_key(key, in_job=False)
         if key in EXPERIMENT_KEYS and key not in ("jobs", "defaults") and not is_unset(key, value):
             top[key] = under(key, EXPERIMENT_KEYS[key].read, value)
@@ -75,7 +80,9 @@ def _groups(given: dict[str, Document]) -> dict[str, GroupSpec]:
     if len(jobs) > MAX_GROUPS:
         raise Invalid(f"at most {MAX_GROUPS:,} jobs can be written out; use a grid for more", ("jobs",))
     defaults = {} if is_unset("defaults", shared) else under("defaults", read_keys, shared)
-    if len(codec.encode(shared)) * len(jobs) > 2 * MAX_BYTES:
+    at_top = {key: given[key] for key in TOP_LEVEL_JOB_KEYS if key in given}
+    defaults = read_keys(at_top) | defaults
+    if len(codec.encode([shared, at_top])) * len(jobs) > 2 * MAX_BYTES:
         raise Invalid(
             "copied into every job, they would pass 64 MiB; make them smaller, or use a grid", ("defaults",)
         )
@@ -93,6 +100,7 @@ def _groups(given: dict[str, Document]) -> dict[str, GroupSpec]:
         except Invalid as error:
             raise error.within("jobs", key) from None
     _check_needs(groups)
+    check_inputs(groups, defaults.get("inputs"))
     return groups
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from rota.schemas.experiment import MAX_JOBS, SyncSpec
-from rota.schemas.loader import axes, commands
+from rota.schemas.loader import axes, commands, outputs
 from rota.schemas.loader import values as v
 from rota.schemas.loader.document import Document, Invalid, nearest
 
@@ -70,6 +70,12 @@ JOB_KEYS = _table(
     Key("when", v.choice("success", "failure", "always"),
         "Run after the `success` or `failure` of what it needs, or `always`; otherwise it is skipped.",
         "`success`", flag="none"),
+    Key("inputs", outputs.inputs,
+        "Outputs to bring to its node: `prepare`, `fit/*.json`, or `41/prepare` of another experiment.",
+        "all that it needs", "JOB", "list"),
+    Key("persist", outputs.persist,
+        "Copy its outputs to the blob store: `true` when it ends, or `10m` also that often while it runs.",
+        "`false`", "WHEN"),
     Key("grid", axes.grid, "One job for each combination of values, such as `lr=[0.1,0.01]` or `fold=0..4`.",
         metavar="NAME=VALUES", flag="pairs"),
     Key("count", v.whole(1, MAX_JOBS), "This many copies, told apart by `ROTA_INDEX`.", metavar="N"),
@@ -94,6 +100,8 @@ JOB_KEYS = _table(
     Key("on_timeout", v.choice("fail", "succeed", "requeue"),
         "At the time limit: `fail`, `succeed` or `requeue`.", "`fail`", "WHAT"),
     Key("stop_signal", v.signal_name, "The signal that asks it to stop.", "`TERM`", "SIGNAL"),
+    Key("stop_target", v.choice("all", "main"),
+        "Which processes get that signal: `all`, or only the `main` one. `KILL` reaches all.", "`all`", "WHICH"),
     Key("grace", v.duration, "The time from that signal to `KILL`.", "`30s`", "DURATION"),
     Key("warn_signal", v.signal_name, "A signal before the time limit, to save a checkpoint.", metavar="SIGNAL"),
     Key("warn_before", v.positive_duration, "How long before the time limit it is sent.", metavar="DURATION"),
@@ -116,6 +124,9 @@ JOB_KEYS = _table(
     Key("shm_size", v.size, "The size of its `/dev/shm`.", metavar="SIZE"),
     Key("container", v.word, "Run inside this container, which is already up on a node.", metavar="NAME"),
 )
+
+TOP_LEVEL_JOB_KEYS = ("persist",)
+"""Job keys that may also stand at the top of a file, where they mean the same as under `defaults`."""
 
 # What other schedulers call them.
 _OTHER_WORDS = {

@@ -43,6 +43,9 @@ def everything():
     core.act(commands.Pause, "1")
     core.act(commands.Unpause, "1")
     core.take(core.record("n1", reports.TaskEnded("1/train.0", 1, 0, 0, 1, 0.5)))
+    core.take(
+        core.record("n1", reports.OutputsStored("1/train.0", 1, HASH[::-1], reports.OutputSize(1, 9), True))
+    )
     core.end("1/train.0", 1)
     core.advance(3600)
     while core.running():

@@ -1,0 +1,92 @@
+"""The contract of a hook, and what every hook may do to the rank that it works on."""
+
+import contextlib
+import os
+import threading
+
+from rota.agents.owner import Owner
+from rota.agents.runtimes.image import container_user
+from rota.agents.services import Services
+from rota.agents.site import Site
+from rota.schemas.reports import MAX_WARNINGS
+
+MAX_WARNING_CHARACTERS = 1000
+LOG_TIMEOUT_SECONDS = 10.0
+
+
+class Hook:
+    """One step around a rank's tasks. A node has one instance of each hook, which all its ranks share.
+
+    `needs_prestart`, `period` and `needs_poststop` run on the agent's loop for every rank, so they must be
+    quick. The other methods run on a thread and may block. A rank that needs no hook starts no thread.
+    """
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    def needs_prestart(self, site: Site) -> bool:
+        return False
+
+    def prestart(self, site: Site) -> None:
+        """Runs before the first task, and again if the agent restarts meanwhile.
+
+        Raise `StartError` to fail the attempt. Long work should give up once `site.abandoned` is set.
+        """
+
+    def period(self, site: Site) -> float | None:
+        """The seconds between calls of `periodic`, or None for no calls."""
+        return None
+
+    def periodic(self, site: Site) -> None:
+        """Runs while the rank does. The last call may overlap `poststop`."""
+
+    def needs_poststop(self, site: Site) -> bool:
+        return False
+
+    def poststop(self, site: Site) -> None:
+        """Runs before the rank's end is reported, even if `prestart` did not. It may be called twice.
+
+        Raise `StartError` if a success cannot stand, because later jobs would not see the rank's files.
+        """
+
+    def write_log(self, site: Site, data: bytes) -> None:
+        """Append to the job's log from `prestart`. Returns once it is written, so it precedes the task's output."""
+        shipper, written = self.services.shipper, threading.Event()
+
+        def write() -> None:
+            # On the loop, because a rank that has ended has reported its log's length.
+            if site.course.phase == "preparing":
+                with (
+                    contextlib.suppress(OSError),
+                    open(shipper.path(site.mark), "ab", opener=_private) as file,
+                ):
+                    if file.tell() < self.services.log_cap_bytes:
+                        file.write(data)
+                site.course.wrote = True
+                shipper.follow(site.mark)
+            written.set()
+
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.services.loop.call_soon_threadsafe(write)
+            written.wait(LOG_TIMEOUT_SECONDS)
+
+    def warn(self, site: Site, sentence: str) -> None:
+        """Tell the user in `rota show` and, before the first task, in the job's log."""
+        sentence = sentence.encode(errors="replace").decode()[:MAX_WARNING_CHARACTERS]
+        warnings = site.course.warnings
+        if sentence not in warnings and len(warnings) < MAX_WARNINGS:
+            warnings.append(sentence)
+            self.write_log(site, f"[rota: {sentence}]\n".encode())
+
+
+def file_owner(site: Site) -> Owner | None:
+    """Who must be able to write the rank's files. None for the agent's own account."""
+    return container_user(site) if site.start.shape.runtime == "image" else site.account.owner
+
+
+def has_succeeded(site: Site) -> bool:
+    return (site.course.reason, site.course.exit_code) == ("exit", 0)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
