@@ -6,12 +6,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rota.schemas import codec
-from rota.schemas.bounds import Count, Name, Positive
+from rota.schemas.bounds import Count, Digest, Name, Positive
 
 MAX_OUTPUT_FILES = 1_000_000
 """The most files, folders and links in one job's output folder that can be transferred."""
 MAX_JOBS_PER_REQUEST = 2000
 MAX_PATTERNS = 100
+BLOCK_BYTES = 8 << 20
+"""Stored files are cut into blobs of this size, so that an upload resumes, and only changed blocks travel."""
+LOOSE_FILES = ""
+"""The job name that stands for files which are in an experiment's folder, but in no job's."""
 
 Pattern = Annotated[str, Meta(min_length=1, max_length=1024)]
 Stored = Literal["final", "periodic"]
@@ -28,8 +32,8 @@ class Entry(Struct, array_like=True, gc=False):
     mode: Annotated[int, Meta(ge=0, le=0o777)] = 0o755
     target: bytes = b""
     """Where a link points."""
-    digest: Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z")] = ""
-    """In a manifest, the blob that holds a file's content."""
+    blocks: tuple[Digest, ...] = ()
+    """In a manifest, the blobs that hold a file's content, `BLOCK_BYTES` in each but the last."""
 
 
 class OutputManifest(Struct, tag="outputs.v1"):
@@ -77,15 +81,23 @@ class JobOutputs(Struct, kw_only=True):
     """In the order of their lowest ranks."""
 
 
-class JobInput(JobOutputs, kw_only=True):
-    """Outputs that another job takes as its input."""
+class OutputsRoot(Struct, frozen=True):
+    """What a node needs to find an experiment's folder."""
 
+    user: str
+    outputs: str | None
+    """The experiment's `outputs` key."""
+    submitted_at: float | None
+    groups: tuple[str, ...] = ()
+    """For loose files, the names under the experiment's `jobs`."""
+
+
+class NodeOutputs(JobOutputs, kw_only=True):
+    """Outputs as they are described to a node: the inputs of a job, or what it must evacuate."""
+
+    root: OutputsRoot
     only: list[str] = []
     """Glob patterns that narrow the files. Empty for all."""
-    folder: str | None = None
-    """The `outputs` key of the experiment that wrote them."""
-    submitted_at: float | None = None
-    """That experiment's `Workspace.submitted_at`."""
 
 
 class JobAttempt(Struct, array_like=True, frozen=True):
@@ -106,7 +118,7 @@ class FileRequest(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
     content: bool = True
     """False lists the files without their content."""
     loose_files: bool = False
-    """Also send what is in the experiment's folder but in no job's, under the job name ""."""
+    """Also send `LOOSE_FILES`."""
     have: dict[str, Count] = {}
     """How many bytes the receiver already has of each file, by `rota.fs.frames.file_key`."""
 
@@ -116,5 +128,14 @@ class Transfer(Struct):
 
     id: str
     request: FileRequest
+    expires_at: float
+    """By the gateway's clock. A node that answers later finds no receiver."""
     groups: list[str] = []
     """With `loose_files`, the experiment's entries under `jobs`."""
+
+
+class Delivered(Struct):
+    """The gateway's answer to a node that has sent a file stream."""
+
+    blob: Digest | None = None
+    """Where the stream was put, if its receiver waits at another gateway."""
