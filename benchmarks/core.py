@@ -84,7 +84,7 @@ class Cluster:
             node, about = self.state.nodes[rank.node], (job, attempt.number, number)
             sent: list[reports.Report] = [
                 reports.TaskStarted(*about, 0),
-                reports.RankEnded(*about, "exit", 0),
+                reports.RankEnded(*about, "exit", 0, outputs=reports.OutputSize(0, 0)),
             ]
             if number == 0 and len(attempt.ranks) > 1:
                 sent.insert(0, reports.PortsChosen(*about, {reports.MASTER_PORT: 29500}))

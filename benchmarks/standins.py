@@ -9,6 +9,7 @@ from rota.schemas.orders import Claimed, Dispatch, Orders, Start
 from rota.schemas.reports import (
     HEARTBEAT_SECONDS,
     Hello,
+    OutputSize,
     RankEnded,
     Reports,
     TaskEnded,
@@ -45,7 +46,8 @@ class StandIn:
         sent = len(self._outbox)
         for start in starts:
             rank = start.job, start.attempt, start.rank
-            self._outbox += TaskStarted(*rank, 0), TaskEnded(*rank, 0, 0, 0.0), RankEnded(*rank, "exit", 0)
+            ended = RankEnded(*rank, "exit", 0, outputs=OutputSize(0, 0))
+            self._outbox += TaskStarted(*rank, 0), TaskEnded(*rank, 0, 0, 0.0), ended
         if starts:
             self.send(sent)
 

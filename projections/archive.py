@@ -54,6 +54,8 @@ def archive(experiment: Experiment) -> Archive:
         experiment.outcome,
         groups,
         list(experiment.nodes),
+        experiment.left_outputs,
+        experiment.only_incarnation,
     )
 
 
@@ -76,6 +78,8 @@ def recall(kept: Archive) -> Experiment:
         ended_at=kept.ended_at,
         outcome=kept.outcome,
         nodes=dict.fromkeys(kept.nodes),
+        left_outputs=kept.left_outputs,
+        only_incarnation=kept.only_incarnation,
     )
 
 

@@ -151,6 +151,12 @@ class Experiment(Struct, omit_defaults=True, gc=False):
     held: str | None = None
     nodes: dict[str, None] = {}
     """Every node that it has been placed on."""
+    only_incarnation: str | None = None
+    """Set while all its placements have been on one incarnation of one node, which so has all its outputs."""
+    left_outputs: bool = False
+    """Whether some rank of it may have left outputs."""
+    revision: int = 1
+    """The position of the last retry of one of its jobs, after which staged inputs may be out of date."""
 
     @property
     def state(self) -> ExperimentState:

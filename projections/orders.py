@@ -1,9 +1,10 @@
 """Orders follow from facts. Every reader counts them alike, so a new leader goes on with the same numbers."""
 
-from rota.projections.experiment import Attempt
+from rota.projections.experiment import Attempt, Experiment
 from rota.projections.node import Line, Node, Waiter
 from rota.projections.state import State
 from rota.schemas import grid
+from rota.schemas.experiment import GroupSpec
 from rota.schemas.ids import Reason
 from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Unpause, Wanted
 from rota.schemas.reports import MASTER_PORT
@@ -100,7 +101,8 @@ def _lined_start(state: State, line: Line, waiter: Waiter) -> Start:
 
 def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int) -> Start:
     experiment = state.experiments[about.experiment]
-    spec = experiment.groups[about.group].spec
+    group = experiment.groups[about.group]
+    spec, tries = group.spec, group.tried.get(about.index)
     return Start(
         about.job,
         attempt,
@@ -112,4 +114,13 @@ def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int)
         spec.shape,
         experiment.spec.workspace,
         grid.params(spec.grid, about.index),
+        inputs_revision=experiment.revision if _has_inputs_to_stage(experiment, spec) else 0,
+        resume=attempt > 1 and (tries is None or tries.left_outputs),
     )
+
+
+def _has_inputs_to_stage(experiment: Experiment, spec: GroupSpec) -> bool:
+    if spec.inputs and any(each.experiment for each in spec.inputs):
+        return True
+    takes_needs = bool(spec.needs) and spec.inputs != []
+    return takes_needs and experiment.left_outputs and experiment.only_incarnation is None

@@ -14,7 +14,7 @@ from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
 from rota.schemas.policy import Policy, Token
 
-VERSION = 1
+VERSION = 2
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):

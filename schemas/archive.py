@@ -17,6 +17,8 @@ class Tries(Struct, omit_defaults=True, gc=False):
     losses: Count = 0
     node: str | None = None
     """Where the first rank of the last attempt ran."""
+    left_outputs: bool = True
+    """Whether some attempt may have left outputs. An archive that does not say is taken to mean yes."""
 
 
 class ArchivedGroup(Struct, omit_defaults=True):
@@ -35,3 +37,5 @@ class Archive(Struct):
     outcome: ExperimentOutcome
     groups: dict[str, ArchivedGroup]
     nodes: list[str]
+    left_outputs: bool = True
+    only_incarnation: str | None = None

@@ -28,7 +28,7 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
     job, index = fact.job, fact.index
     experiment = state.experiments[fact.experiment]
     group = experiment.groups[fact.group]
-    tries = group.tried.setdefault(index, Tries())
+    tries = group.tried.setdefault(index, Tries(left_outputs=False))
     if job in state.attempts:
         raise BrokenInvariant(f"{job} is double-booked: it was placed while an attempt was under way")
     if fact.attempt != tries.attempts + 1:
@@ -45,6 +45,10 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
         node = state.nodes[seat.node]
         node.ranks.setdefault(job, []).append(len(attempt.ranks))
         attempt.ranks.append(Rank(seat.node, seat.gpus, False))
+        if not experiment.nodes:
+            experiment.only_incarnation = node.incarnation
+        elif node.incarnation != experiment.only_incarnation or seat.node not in experiment.nodes:
+            experiment.only_incarnation = None
         experiment.nodes[seat.node] = None
         _hold(state, experiment, node, shape, seat.gpus, 1)
         if fact.behind is not None:
@@ -128,9 +132,13 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
     rank.ended = True
     if fact.elapsed > attempt.elapsed:
         attempt.elapsed = fact.elapsed
-    if rank.ordered and fact.reason == "node_lost":
+    experiment, lost = state.experiments[fact.experiment], rank.ordered and fact.reason == "node_lost"
+    if lost:
         attempt.lost = True
-    _hold(state, state.experiments[fact.experiment], node, attempt.shape, rank.gpus, -1)
+    if (rank.started or lost) if fact.outputs is None else fact.outputs.files:
+        experiment.left_outputs = True
+        experiment.groups[attempt.group].tried[attempt.index].left_outputs = True
+    _hold(state, experiment, node, attempt.shape, rank.gpus, -1)
     if rank.ordered and fact.log_bytes is None:
         # The node has not said that it ended. If it comes back, its order number lags until it has heard.
         orders.issue(state, rank.node, Stop(fact.job, fact.attempt, fact.rank, "node_lost"))

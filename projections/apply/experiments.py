@@ -125,6 +125,7 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
             tries.failures = tries.losses = 0
     experiment = state.experiments[fact.experiment]
     experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
+    experiment.revision = state.position
     state.finished.pop(experiment.id, None)
 
 

@@ -128,7 +128,7 @@ class ModelNode:
                 endings = [(rank["stop"], 143)]
             reason, exit_code = self.random.choice(endings)
             self.outbox.append(reports.TaskEnded(*key, 0, exit_code, 1.0))
-            self.end(reports.RankEnded(*key, reason, exit_code))
+            self.end(reports.RankEnded(*key, reason, exit_code, outputs=reports.OutputSize(0, 0)))
 
 
 def key_of(about):

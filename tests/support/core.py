@@ -5,7 +5,7 @@ import itertools
 from rota.projections.experiment import job_state
 from rota.projections.state import State
 from rota.scheduler.engine import Engine
-from rota.schemas import codec, commands, loader, reports
+from rota.schemas import codec, commands, loader, orders, reports
 from rota.schemas.facts import CommandDone, Fact
 from rota.schemas.ids import Ref
 from rota.schemas.inventory import Gpu, Inventory
@@ -97,13 +97,16 @@ class Core:
             list(sent),
         )
 
-    def end(self, job, exit_code=0, reason="exit", rank=None):
-        """The node reports the end of one rank, or the nodes of all that are left."""
+    def end(self, job, exit_code=0, reason="exit", rank=None, **fields):
+        """The node reports the end of one rank, or the nodes of all that are left. `fields` are of the report."""
+        fields.setdefault("outputs", reports.OutputSize(0, 0))
         attempt = self.state.attempts[job]
         for number, each in enumerate(attempt.ranks):
             if rank in (None, number) and not each.ended:
                 elapsed = attempt.run_seconds(self.now)
-                ended = reports.RankEnded(job, attempt.number, number, reason, exit_code, elapsed=elapsed)
+                ended = reports.RankEnded(
+                    job, attempt.number, number, reason, exit_code, elapsed=elapsed, **fields
+                )
                 self.engine.take(self.record(each.node, ended), self.now)
         self.settle()
 
@@ -141,6 +144,11 @@ class Core:
 
     def seats(self, job):
         return [(rank.node, rank.gpus) for rank in self.state.attempts[job].ranks]
+
+    def start_order(self, job):
+        """The last order to start the job that any node was sent."""
+        sent = (order for _, record in self.dispatches for order in getattr(record, "orders", ()))
+        return [order for order in sent if isinstance(order, orders.Start) and order.job == job][-1]
 
     def facts_of(self, kind):
         return [fact for fact in self.facts if isinstance(fact, kind)]

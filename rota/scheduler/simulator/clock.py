@@ -16,6 +16,8 @@ from rota.schemas import facts, reports
 from rota.schemas.facts import Fact
 from rota.schemas.ids import Reason
 
+NO_OUTPUTS = reports.OutputSize(0, 0)
+
 
 class Run(NamedTuple):
     """What an attempt does if it is left alone."""
@@ -112,7 +114,10 @@ class Simulation:
                     elapsed = max(0.0, self.now - attempt.placed_at - run.idle_seconds)
                     about = (attempt.job, attempt.number, number)
                     self._report(
-                        attempt, reports.RankEnded(*about, run.reason, run.exit_code, elapsed=elapsed)
+                        attempt,
+                        reports.RankEnded(
+                            *about, run.reason, run.exit_code, elapsed=elapsed, outputs=NO_OUTPUTS
+                        ),
                     )
             self._answer()
         while state.timers and state.timers[0][0] <= self.now:
