@@ -26,6 +26,7 @@ class _Health(Collector):
             ),
             ("sockets", "Open WebSockets.", gateway.sockets),
             ("commands_waiting", "Commands sent whose outcome it has not read.", gateway.commands.waiting),
+            ("worker_requests", "Replays and audits that run or wait for a worker.", gateway.workers.requests),
         ]
         for name, description, value in gauges:
             yield GaugeMetricFamily(f"rota_gateway_{name}", description, float(value))

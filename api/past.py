@@ -11,10 +11,14 @@ from rota.api.moment import Moment
 from rota.api.recorder import replay
 from rota.api.stores.history import HistoryStore
 from rota.api.stores.series import SeriesStore, node_key
-from rota.projections.history import History
+from rota.projections.history import Finished, History
+from rota.projections.invariants import violations
 from rota.projections.state import State
 from rota.projections.views import Reported
 from rota.schemas.samples import Latest
+
+SINGLE_STEPS = 8
+"""Facts after which the invariants are checked one by one. A longer decision is applied to its end unchecked."""
 
 
 class Instant(NamedTuple):
@@ -48,6 +52,8 @@ def answer(instant: Instant, question: Callable[..., Any], *arguments: object) -
         closing(SeriesStore.reading(instant.series_path)) as series,
     ):
         state, history = _fold_until(store, instant)
+        if instant.time is None:
+            _finish_decision(state, history, store)
         now = state.now if instant.time is None else instant.time
         moment = Moment(
             state, history, lambda: store, PastReadings(series, state, now), Forecasts(state), now
@@ -63,3 +69,15 @@ def _fold_until(store: HistoryStore, instant: Instant) -> tuple[State, History]:
     replay(*folded, store, instant.position)
     _last[instant.history_path] = folded
     return folded
+
+
+def _finish_decision(state: State, history: History, store: HistoryStore) -> None:
+    """Apply further facts while the state is inconsistent.
+
+    One decision is several facts with one time, such as `attempt.ended`, `job.ended` and `experiment.ended`.
+    Between them the invariants need not hold, and views rely on them.
+    """
+    for steps, (_, fact) in enumerate(store.facts(state.position + 1)):
+        if fact.at != state.now or (steps < SINGLE_STEPS and next(violations(state), None) is None):
+            return
+        history.advance(state, [fact], Finished())

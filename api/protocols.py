@@ -6,6 +6,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.protocol import State
 
+from rota.api import disconnects
 from rota.api.problems import Problem
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -34,6 +35,11 @@ class BoundedHeads(HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
                 self._refuse(Problem(431, "The request's address and headers are over 64 KiB; shorten them."))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle is not None:
+            disconnects.notify(self.cycle.scope)
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(Problem(400, "That is not a valid HTTP request; check the address, and http or https."))

@@ -5,7 +5,7 @@ import codecs
 import re
 import sqlite3
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_type_hints
 from urllib.parse import quote, urlencode
@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.websockets import WebSocket
 
-from rota.api import auth, signals
+from rota.api import auth, disconnects, signals
 from rota.api.auth import Access
 from rota.api.call import Call
 from rota.api.gateway import Gateway
@@ -64,7 +64,10 @@ class Endpoint:
             arguments = await self._admit(call)
             if "body" in self.hints:
                 arguments["body"] = _parse_body(await call.body(), self.hints["body"])
-            response = self._respond(call, await self.handler(call, **arguments))
+            # A read is worthless without its client. A write runs to its end.
+            async with disconnects.cancelling(request.scope) if self.method == "GET" else nullcontext():
+                result = await self.handler(call, **arguments)
+            response = self._respond(call, result)
         except Problem as problem:
             response = problem.response()
         except ClientDisconnect:

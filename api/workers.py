@@ -22,6 +22,8 @@ T = TypeVar("T")
 MAX_WORKERS = 3
 MAX_WAITING = 64
 IDLE_SECONDS = 60.0
+ABANDONED_SECONDS = 0.5
+"""How long a worker may go on with a cancelled call before it is killed. Starting another costs about as much."""
 
 _LENGTH = struct.Struct("!Q")
 
@@ -33,6 +35,11 @@ class Workers:
         self._turns = asyncio.Semaphore(MAX_WORKERS)
         self._idle: dict[Worker, asyncio.TimerHandle] = {}
         self._waiting = 0
+
+    @property
+    def requests(self) -> int:
+        """Calls that are running, or waiting for a worker."""
+        return self._waiting
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a module-level function in a worker. What it raises is raised here."""
@@ -51,17 +58,19 @@ class Workers:
 
     async def _ask(self, request: bytes) -> bytes:
         worker = await self._take()
+        exchange = asyncio.create_task(_exchange(worker, request))
         try:
-            answer = await _exchange(worker, request)
-        except BaseException as error:
-            _kill(worker)
-            if isinstance(error, asyncio.IncompleteReadError | OSError):
-                raise Problem(
-                    503, "The gateway's worker died, perhaps for lack of memory; try again."
-                ) from None
+            return await asyncio.shield(exchange)
+        except asyncio.CancelledError:
+            await asyncio.wait([exchange], timeout=ABANDONED_SECONDS)
             raise
-        self._idle[worker] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, worker)
-        return answer
+        except (asyncio.IncompleteReadError, OSError):
+            raise Problem(503, "The gateway's worker died, perhaps for lack of memory; try again.") from None
+        finally:
+            if exchange.cancel() or exchange.cancelled() or exchange.exception():
+                _kill(worker)
+            else:
+                self._idle[worker] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, worker)
 
     async def _take(self) -> Worker:
         while self._idle:
