@@ -34,6 +34,8 @@ class Record(Struct, tag="mirror.v1"):
     removals: set[str] = set()
     """The ids of those carried out."""
     seen: dict[str, Seen] = {}
+    last_user: str = ""
+    """Whose job last started on this copy. What `rota sync` finds changed in it is published as theirs."""
 
 
 class Mirror:

@@ -57,8 +57,8 @@ def _pull_file(visit: Visit, mirror: Mirror, path: str, theirs: Version) -> None
     mirror.record.agreed[path] = theirs
 
 
-def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None) -> None:
-    """Bring the copy up to date, and publish its changes: in these folders, or in all of the project's."""
+def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None, user: str) -> None:
+    """Bring the copy up to date, and publish its changes as `user`'s: in these folders, or in all."""
     changes: dict[str, Version] = {}
 
     def add_changes(manifest: Manifest) -> None:
@@ -70,13 +70,14 @@ def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None) ->
                 version = _changed(visit, mirror, path, manifest.files.get(path))
                 if version is not None:
                     changes[path] = version
-        manifest.files |= changes
+        for path, version in changes.items():
+            manifest.put(path, version, user)
 
     _revise(visit, project, add_changes)
     mirror.record.agreed |= changes
 
 
-def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment: int) -> None:
+def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment: int, user: str) -> None:
     """Publish the files that came with the code inside its synced folders.
 
     Only those that are new or edited since they were last shipped, so that jobs' changes are not undone.
@@ -89,18 +90,19 @@ def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment:
             if version is None or (last is not None and last.experiment >= experiment):
                 continue
             if (last is None or last.digest != version.digest) and _changed(visit, code, path, None):
-                _displace(manifest, path, version)
+                _displace(manifest, path, version, user)
             manifest.shipped[path] = Shipped(experiment, version.digest)
 
     _revise(visit, project, add_shipped)
 
 
-def _displace(manifest: Manifest, path: str, shipped: Version) -> None:
+def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> None:
     """A job's version of a file is kept beside the shipped one that takes its name."""
     present, last = manifest.files.get(path), manifest.shipped.get(path)
     if present is not None and present.digest not in (shipped.digest, last and last.digest):
-        manifest.files[conflict_path(path, "job")] = present
-    manifest.files[path] = shipped
+        manifest.move(path, conflict_path(path, "job"))
+    if present != shipped:
+        manifest.put(path, shipped, user)
 
 
 def _changed(visit: Visit, mirror: Mirror, path: str, published: Version | None) -> Version | None:
@@ -131,7 +133,7 @@ def _untangle(manifest: Manifest) -> None:
     parents = {path.rpartition("/")[0] for path in manifest.files}
     folders = {str(above) for parent in parents for above in PurePosixPath(parent, "file").parents}
     for path in folders & manifest.files.keys():
-        manifest.files[conflict_path(path, "file")] = manifest.files.pop(path)
+        manifest.move(path, conflict_path(path, "file"))
 
 
 def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> None:

@@ -69,12 +69,12 @@ class Workspaces:
     def publish(self, start: Start, owner: Owner | None) -> None:
         if start.workspace.sync is not None:
             with explained(f"publish its synced folders from {self.node}"):
-                self._push(start.project, self._account(owner), _folders(start.workspace.sync))
+                self._push(start.project, self._account(owner), _folders(start.workspace.sync), start.user)
 
     def sync(self, project: str, asker: Owner | None) -> None:
         """Update and publish each copy of a project that is here. If there is none, the asker gets one."""
         for account in self._accounts(project) or [self._account(asker)]:
-            self._push(project, account, None)
+            self._push(project, account, None, None)
 
     def apply_removals(self, project: str) -> None:
         for account in self._accounts(project):
@@ -114,12 +114,12 @@ class Workspaces:
                         unpack(archive, draft, Limits(MAX_CODE_BYTES, MAX_CODE_FILES))
             if start.workspace.sync is not None:
                 with acting_as(account):
-                    self._seed(visit, start.project, _folders(start.workspace.sync), experiment, draft)
+                    self._seed(visit, start, _folders(start.workspace.sync), experiment, draft)
         draft.rename(folder)
 
-    def _seed(self, visit: Visit, project: str, folders: Folders, experiment: int, code: Path) -> None:
+    def _seed(self, visit: Visit, start: Start, folders: Folders, experiment: int, code: Path) -> None:
         shipped = Mirror(code, Record(), self.node)
-        seed(visit, shipped, project, folders, experiment)
+        seed(visit, shipped, start.project, folders, experiment, start.user)
         for folder in folders:
             shipped.remove(folder)
 
@@ -127,6 +127,7 @@ class Workspaces:
         folders = _folders(spec)
         with self._mirror(start.project, account) as (visit, mirror):
             pull(visit, mirror, visit.manifest(start.project)[1], folders)
+            mirror.record.last_user = start.user
             for folder in folders:
                 place = code / folder
                 if obstacle(code, folder) or (place.exists() and not place.is_symlink()):
@@ -138,9 +139,9 @@ class Workspaces:
                 link(place, mirror.top / folder)
         return mirror.top
 
-    def _push(self, project: str, account: Owner | None, folders: Folders | None) -> None:
+    def _push(self, project: str, account: Owner | None, folders: Folders | None, user: str | None) -> None:
         with self._mirror(project, account) as (visit, mirror):
-            push(visit, mirror, project, folders)
+            push(visit, mirror, project, folders, user or mirror.record.last_user)
 
     @contextmanager
     def _mirror(self, project: str, account: Owner | None) -> Iterator[tuple[Visit, Mirror]]:

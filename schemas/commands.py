@@ -101,6 +101,8 @@ class PublishFolders(Struct, tag="publish_folders.v1"):
     project: Name
     base: Digest | None
     manifest: Digest
+    removed: Sentence | None = None
+    """The path that the new manifest no longer has. The gateway has checked that the actor may remove it."""
 
 
 Action = (

@@ -67,6 +67,7 @@ class TokenRevoked(Acted):
 
 class FoldersPublished(Acted):
     project: str
+    removed: str | None = None
 
 
 class Reservation(Struct):

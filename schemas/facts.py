@@ -78,6 +78,8 @@ class FoldersPublished(BaseFact, tag="folders.published.v1"):
     actor: str
     project: str
     manifest: str
+    removed: str | None = None
+    """The path that `rota sync --remove` took out of the project."""
 
 
 class Reservation(Struct, omit_defaults=True):

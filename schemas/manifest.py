@@ -36,17 +36,31 @@ class Manifest(Struct, tag="manifest.v1"):
     shipped: dict[str, Shipped] = {}
     removals: dict[str, str] = {}
     """The id of each path's last removal, oldest first. A node carries out those that it has not yet seen."""
+    publishers: dict[str, str] = {}
+    """By path, the user who published each file's present version. Older agents drop this when they publish."""
 
     def __post_init__(self) -> None:
         for path in (*self.files, *self.folders, *self.removals):
             if not is_inside(path):
                 raise ValueError(f"{path!r} is not a path inside the project")
 
+    def put(self, path: str, version: Version, user: str | None) -> None:
+        """Add or replace a file. Without a `user`, its publisher is unknown."""
+        self.files[path] = version
+        if user:
+            self.publishers[path] = user
+        else:
+            self.publishers.pop(path, None)
+
+    def move(self, path: str, to: str) -> None:
+        self.put(to, self.files.pop(path), self.publishers.pop(path, None))
+
     def remove(self, path: str, removal: str) -> int:
         """Take out a file or a whole folder, and say how many files that was."""
         before = len(self.files)
         self.files = {name: version for name, version in self.files.items() if not is_under(name, path)}
         self.shipped = {name: last for name, last in self.shipped.items() if not is_under(name, path)}
+        self.publishers = {name: user for name, user in self.publishers.items() if name in self.files}
         earlier = [(name, last) for name, last in self.removals.items() if not is_under(name, path)]
         self.removals = dict([*earlier, (path, removal)][-MAX_REMOVALS:])
         return before - len(self.files)

@@ -44,7 +44,10 @@ async def publish(call: Call, body: Publication) -> Current:
 
 @routes.post("/v1/projects/{project}/sync")
 async def start(call: Call, body: SyncRequest) -> SyncStarted:
-    """Have every node publish its changes and update its copy, or remove a path from them all."""
+    """Have every node publish its changes and update its copy, or remove a path from them all.
+
+    Only an admin, or the user who published every file under the path, may remove it.
+    """
     project, gateway = _project(call), call.gateway
     await gateway.follower.sync()
     if project not in gateway.state.manifests:
@@ -75,15 +78,39 @@ async def _remove(call: Call, project: str, text: str) -> int:
         if not any(is_under(path, folder) or is_under(folder, path) for folder in manifest.folders):
             folders = ", ".join(list(manifest.folders)[:8])
             raise Problem(404, f"{quote(path)} is in no synced folder of {project}; they are {folders}.")
+        if removal not in manifest.removals.values():  # else this is a retry of a removal that was allowed
+            await _require_publisher(call, project, manifest, path)
         removed = await asyncio.to_thread(manifest.remove, path, removal)
         digest = await asyncio.to_thread(_write, blobs, manifest)
         try:
-            await call.command(PublishFolders(project, base, digest), salt=base)
+            await call.command(PublishFolders(project, base, digest, removed=path), salt=base)
             return removed
         except Problem as problem:
             if problem.status != 409:
                 raise
     raise Problem(409, f"Nodes kept publishing {project} meanwhile, so nothing was removed; try again.")
+
+
+async def _require_publisher(call: Call, project: str, manifest: Manifest, path: str) -> None:
+    """A member may remove only files that they published, or anything in a project that is theirs alone."""
+    user = call.actor.user
+    if call.actor.role == "admin" or call.gateway.recorder.store().is_only_user(user, project):
+        return
+    files = await asyncio.to_thread(list, (name for name in manifest.files if is_under(name, path)))
+    if not files:
+        raise Problem(
+            403,
+            f"Nothing is published at {quote(path)}, and what nodes hold there may be another user's; "
+            f"run `rota sync {project}` first, or ask an admin.",
+        )
+    if foreign := next((name for name in files if manifest.publishers.get(name) != user), None):
+        if publisher := manifest.publishers.get(foreign):
+            raise Problem(
+                403, f"{publisher} published {quote(foreign)}, so nothing was removed; ask them, or an admin."
+            )
+        raise Problem(
+            403, f"Who published {quote(foreign)} is not on record, so nothing was removed; ask an admin."
+        )
 
 
 @routes.get("/v1/projects/{project}/sync/errands/{errand}")

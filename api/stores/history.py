@@ -165,6 +165,11 @@ class HistoryStore:
         ).fetchone()
         return row
 
+    def is_only_user(self, user: str, project: str) -> bool:
+        """Whether this user, and no other, has submitted to a project."""
+        query = "SELECT DISTINCT user FROM experiments WHERE project = ? LIMIT 2"
+        return self.db.execute(query, (project,)).fetchall() == [(user,)]
+
     def last_of(self, wanted: Filter, at_most: int) -> int | None:
         query = f"SELECT id FROM experiments WHERE user = :user AND id <= :id AND {OWNER_MATCHES} ORDER BY id DESC"
         row = self.db.execute(query, wanted.parameters() | {"id": at_most}).fetchone()

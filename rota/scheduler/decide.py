@@ -126,5 +126,7 @@ def _publish_folders(state: State, command: Command, action: commands.PublishFol
         )
     if state.manifests.get(action.project) != action.base:
         return Outcome("conflict", f"The folders of {action.project} changed meanwhile: sync again.")
-    yield facts.FoldersPublished(now, command.actor.user, action.project, action.manifest)
+    yield facts.FoldersPublished(now, command.actor.user, action.project, action.manifest, action.removed)
+    if action.removed is not None:
+        return Outcome("done", f"Removed {action.removed} from the folders of {action.project}.", changed=1)
     return Outcome("done", f"Published the folders of {action.project}.", changed=1)
