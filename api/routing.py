@@ -73,7 +73,7 @@ class Endpoint:
         except ClientDisconnect:
             response = Problem(400, "The request was cut short; send it again.").response()
         except (sqlite3.OperationalError, OSError) as error:
-            response = Problem(503, f"The gateway's storage failed ({error}); check its disk.").response()
+            response = _storage_problem(gateway, error).response()
         for name, value in _PRIVATE.items():
             response.headers.setdefault(name, value)
         return response
@@ -130,6 +130,13 @@ def unready(gateway: Gateway) -> str | None:
     return "The gateway is still reading the journal; try again shortly."
 
 
+def _storage_problem(gateway: Gateway, error: Exception) -> Problem:
+    """SQLite's errors, and those of unnamed temporary files, are about the gateway's own folder."""
+    place = getattr(error, "filename", None) or gateway.folder
+    cause = getattr(error, "strerror", None) or error
+    return Problem(503, f"The gateway's storage failed at {place} ({cause}); an admin must check that disk.")
+
+
 def _parse_query(connection: HTTPConnection, kind: type) -> Any:
     if len(connection.scope["query_string"]) > MAX_QUERY_BYTES:
         raise Problem(414, f"The query is over {MAX_QUERY_BYTES} bytes; shorten it.")
@@ -153,7 +160,7 @@ def _parse_body(body: bytes, kind: type) -> Any:
 
 
 def _plain(error: Exception) -> str:
-    text = re.sub(r" - at `\$\.?", " at `", str(error))
+    text = re.sub(r" - at `\$\.?", " at `", codec.in_words(error))
     return text[:1].lower() + text[1:]
 
 

@@ -6,11 +6,27 @@ from typing import Any, TypeVar
 import msgspec
 import orjson
 
+from rota.schemas.ids import NAME_PATTERN
+
 T = TypeVar("T")
+
+NAME_RULE = "up to 128 letters, digits and _ - . @ +, starting with a letter, a digit or _"
+_PATTERNS = {
+    NAME_PATTERN: f"a name ({NAME_RULE})",
+    r"\A[0-9a-f]{64}\Z": "a SHA-256 digest (64 hexadecimal digits in lower case)",
+}
 
 
 class Malformed(ValueError):
     """Bytes or a document that are not the expected type."""
+
+
+def in_words(error: Exception) -> str:
+    """msgspec's message, with what a pattern means in place of its regular expression."""
+    text = str(error)
+    for pattern, meaning in _PATTERNS.items():
+        text = text.replace(f"`str` matching regex {pattern!r}", meaning)
+    return text
 
 
 def to_document(value: object) -> Any:
@@ -22,7 +38,7 @@ def from_document(document: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(document, kind, str_keys=True)
     except (msgspec.ValidationError, RecursionError) as error:
-        raise Malformed(str(error)) from None
+        raise Malformed(in_words(error)) from None
 
 
 def encode(value: object) -> bytes:

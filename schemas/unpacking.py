@@ -8,9 +8,11 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
+
+from rota.schemas.os_errors import writing
 
 MAX_PATH_BYTES = 3072
 MAX_NAME_BYTES = 255
@@ -52,12 +54,13 @@ def replacing(target: Path, executable: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the target's place in one step, if the block ends well."""
     draft = _draft_beside(target)
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    try:
-        with open(os.open(draft, flags, 0o777 if executable else 0o666), "wb") as file:
-            yield file
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with writing(target):
+        try:
+            with open(os.open(draft, flags, 0o777 if executable else 0o666), "wb") as file:
+                yield file
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def link(target: Path, to: str | Path) -> None:
@@ -66,8 +69,11 @@ def link(target: Path, to: str | Path) -> None:
     try:
         draft.symlink_to(to)
         os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _draft_beside(target: Path) -> Path:

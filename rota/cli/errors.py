@@ -1,6 +1,12 @@
 """The one place where an error becomes a sentence and an exit status."""
 
+import os
+import sys
+from contextlib import suppress
+
 import click
+
+from rota.schemas import os_errors
 
 FAILED = 1
 BAD_INPUT = 2
@@ -60,7 +66,33 @@ def explain(error: Exception, command: str | None) -> Failure | None:
         if status := _STATUSES.get(f"{kind.__module__}.{kind.__qualname__}"):
             return Failure(str(error), status)
     if isinstance(error, OSError) and error.strerror:
-        return Failure(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+        if os_errors.is_unnamed_disk_error(error):
+            error.filename = _unwritable_output() or _full_folder()
+        return Failure(os_errors.describe(error))
+    return None
+
+
+def _unwritable_output() -> str | None:
+    """The file that stdout goes to, if it takes no more. What is still buffered for it is then dropped."""
+    try:
+        sys.stdout.flush()
+        if not (os.path.isfile("/dev/stdout") and os.fstatvfs(1).f_bavail == 0):
+            return None
+    except OSError:
+        pass
+    name = os.path.realpath("/dev/stdout")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return f"{name} (standard output)"
+
+
+def _full_folder() -> str | None:
+    """Of the folders that commands write to, the first whose disk is full."""
+    from rota.schemas.settings.load import home_folder
+
+    for folder in (home_folder(), os.curdir, os.environ.get("TMPDIR") or "/tmp"):
+        with suppress(OSError):
+            if os.statvfs(folder).f_bavail == 0:
+                return os.path.abspath(folder)
     return None
 
 

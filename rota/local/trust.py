@@ -5,7 +5,8 @@ import socket
 import ssl
 from urllib.parse import urlsplit
 
-from rota.sdk.transport import CONNECT_SECONDS, unreachable
+from rota.sdk.failures import unreachable
+from rota.sdk.transport import CONNECT_SECONDS
 
 
 def fingerprint(pem: str) -> str:

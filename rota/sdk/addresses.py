@@ -7,6 +7,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 from rota.schemas import units, views
+from rota.schemas.codec import NAME_RULE
 from rota.schemas.ids import is_name
 from rota.sdk.errors import Refused
 
@@ -36,10 +37,14 @@ def experiment_path(ref: RefLike) -> str:
     return f"experiments/{experiment}"
 
 
-def name_part(name: str) -> str:
+def checked_name(name: str) -> str:
     if not is_name(name):
-        raise Refused(f"{units.quote(name)} is not a name; names have only letters, digits and _ - . @ +.")
-    return quote(name)
+        raise Refused(f"{units.quote(name)} is not a name; use {NAME_RULE}.")
+    return name
+
+
+def name_part(name: str) -> str:
+    return quote(checked_name(name))
 
 
 def time_query(moment: Moment) -> str | None:

@@ -13,6 +13,7 @@ from rota.sdk.addresses import (
     Moment,
     RefLike,
     at_query,
+    checked_name,
     experiment_path,
     name_part,
     ref_path,
@@ -278,15 +279,15 @@ class Client:
     ) -> views.Changed:
         """For a user, a project, or else the cluster. None removes a key."""
         texts = {key: None if value is None else str(value) for key, value in changes.items()}
-        return self._change("policy", {"user": user, "project": project, "set": texts})
+        scope = {"user": user and checked_name(user), "project": project and checked_name(project)}
+        return self._change("policy", {**scope, "set": texts})
 
     def tokens(self) -> list[views.TokenInfo]:
         return list(self.http.pages("/v1/tokens", views.TokenInfo))
 
     def create_token(self, user: str, role: Role = "member", projects: Sequence[str] = ()) -> views.NewToken:
-        return self.http.call(
-            "POST", "/v1/tokens", views.NewToken, {"user": user, "role": role, "projects": projects}
-        )
+        body = {"user": checked_name(user), "role": role, "projects": list(map(checked_name, projects))}
+        return self.http.call("POST", "/v1/tokens", views.NewToken, body)
 
     def revoke_token(self, id: str) -> views.Changed:
         return self.http.call("DELETE", f"/v1/tokens/{name_part(id)}", views.Changed)

@@ -8,6 +8,9 @@ class RotaError(Exception):
 class Unreachable(RotaError):
     """No gateway gave an answer."""
 
+    status: int | None = None
+    """The HTTP status, such as 503, if something did answer but could not serve the request."""
+
 
 class Refused(RotaError):
     """The request was wrong, or is not allowed. Nothing has changed."""

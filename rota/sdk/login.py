@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.schemas.os_errors import writing
 from rota.sdk.errors import Refused, Unreachable
 
 
@@ -30,6 +32,9 @@ def find_login(url: str | None = None, token: str | None = None, authority: str 
     url = url or os.environ.get("ROTA_URL")
     token = token or os.environ.get("ROTA_TOKEN")
     authority = authority or os.environ.get("ROTA_AUTHORITY")
+    if url:  # a dashboard's address will do
+        token = token or url.partition("#token=")[2]
+        url = ",".join(split_urls(url)) or url
     saved = read_login(login_file())
     if url is None or url == "":
         if saved is None:
@@ -46,7 +51,9 @@ def find_login(url: str | None = None, token: str | None = None, authority: str 
 
 
 def split_urls(text: str) -> list[str]:
-    return [url.strip().rstrip("/") for url in text.split(",") if url.strip()]
+    """Without a query or a fragment, such as the dashboard's `#token=…` or `#/experiments`."""
+    addresses = re.split("[?#]", text)[0]
+    return [url.strip().rstrip("/") for url in addresses.split(",") if url.strip()]
 
 
 def read_login(path: Path) -> Login | None:
@@ -68,6 +75,11 @@ def save_login(login: Login, path: Path | None = None) -> None:
     """Replace the file in one step, readable by its owner alone."""
     path = path or login_file()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".client-", delete=False) as draft:
-        json.dump({key: value for key, value in login._asdict().items() if value}, draft, indent=2)
-    os.replace(draft.name, path)
+    with writing(path):
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".client-")
+        try:
+            with open(descriptor, "w") as file:
+                json.dump({key: value for key, value in login._asdict().items() if value}, file, indent=2)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)

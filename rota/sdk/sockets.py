@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from rota.schemas import codec, views
 from rota.sdk.addresses import ref_path
 from rota.sdk.errors import Refused, RotaError, Unreachable
-from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, unreachable, with_query
+from rota.sdk.failures import needs_tls, unreachable
+from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, with_query
 
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 _POLICY_VIOLATION = 1008
@@ -57,7 +58,9 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
                 raise Refused(error.rcvd.reason or "The gateway closed the stream.", 403) from None
             problem = unreachable(url, error)
         except (OSError, WebSocketException) as error:
-            problem = unreachable(url, error)
+            problem = (not http.reached and needs_tls(url, error.__cause__ or error)) or unreachable(
+                url, error
+            )
         if isinstance(problem, Refused):
             break
         if heard:

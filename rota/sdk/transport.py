@@ -5,17 +5,19 @@ It stands on `http.client`, because importing a larger client would double the t
 
 import http.client
 import os
+import re
 import select
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import IO, Any, TypeVar
+from typing import IO, ClassVar, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from rota.schemas import codec
 from rota.sdk.errors import Refused, RotaError, Unreachable
+from rota.sdk.failures import describe, needs_tls, unreachable
 from rota.sdk.login import Login, split_urls
 
 CONNECT_SECONDS = 5.0
@@ -23,6 +25,7 @@ ANSWER_SECONDS = 120.0
 PATIENCE_SECONDS = 60.0
 CHUNK_BYTES = 1 << 20
 _TRY_AGAIN = (429, 502, 503, 504)
+_NO_ROUTE = ("There is no route", "There is no such socket")
 
 T = TypeVar("T")
 Query = Mapping[str, object]
@@ -45,17 +48,28 @@ def refusal(status: int, body: bytes, url: str) -> RotaError:
         detail = str(codec.parse(body)["detail"])
     except (codec.Malformed, KeyError, TypeError):
         detail = f"{url} answered with HTTP status {status}; check that it is a Rota gateway."
-    return Unreachable(detail) if status >= 500 or status in _TRY_AGAIN else Refused(detail, status)
+    if status == 404 and (path := urlsplit(url).path) and detail.startswith(_NO_ROUTE):
+        detail = f"{url} is not the gateway's own address, or the gateway is older; try it without {path}."
+    if status < 500 and status not in _TRY_AGAIN:
+        return Refused(detail, status)
+    unserved = Unreachable(detail)
+    unserved.status = status
+    return unserved
 
 
 class Transport:
     """Safe to share between threads: each request has a connection to itself."""
+
+    on_request: ClassVar[Callable[[Login], None] | None] = None
+    """Called before each request of any transport. The CLI sets it, to explain long waits."""
 
     def __init__(self, login: Login, patience_seconds: float = PATIENCE_SECONDS) -> None:
         self.login = login
         self.urls = [_checked(url) for url in split_urls(login.url) or [login.url]]
         self.patience_seconds = patience_seconds
         """How long to keep trying, once a gateway has been reached."""
+        self.answer_seconds = ANSWER_SECONDS
+        """How long a gateway may stay silent on one try."""
         self.reached = False
         self._idle: list[tuple[str, http.client.HTTPConnection]] = []
         if not (login.token.isascii() and login.token.isprintable()):
@@ -138,7 +152,7 @@ class Transport:
         try:
             yield response
         except (http.client.HTTPException, ConnectionResetError, TimeoutError, ssl.SSLError) as error:
-            raise Unreachable(f"{url} broke off its answer ({_cause(error)}); try again.") from None
+            raise Unreachable(f"{url} broke off its answer ({describe(error)}); try again.") from None
         finally:
             if response.isclosed() and not response.length:
                 self._idle.append((url, connection))
@@ -152,6 +166,8 @@ class Transport:
         A cluster that was never reached gets one try for each gateway, so that a wrong address fails at once.
         """
         give_up_at, pause = time.monotonic() + self.patience_seconds, 0.05
+        if Transport.on_request:
+            Transport.on_request(self.login)
         if after_pause:
             time.sleep(4 * pause)
         while True:
@@ -182,8 +198,11 @@ class Transport:
                     connection.close()
                     raise problem
             except (OSError, http.client.HTTPException) as error:
-                self.reached |= maybe_done  # it may have taken the request, so ask again under the same key
-                problem = unreachable(url, error, maybe_done)
+                if not self.reached and (wrong_scheme := needs_tls(url, error)):
+                    problem, maybe_done = wrong_scheme, False
+                else:
+                    self.reached |= maybe_done  # it may have taken the request: ask again under the same key
+                    problem = unreachable(url, error, maybe_done)
             if connection:
                 connection.close()
         raise problem
@@ -204,39 +223,21 @@ class Transport:
             connection = http.client.HTTPConnection(parts.netloc, timeout=CONNECT_SECONDS)
         connection.blocksize = CHUNK_BYTES
         connection.connect()
-        connection.sock.settimeout(ANSWER_SECONDS)
+        connection.sock.settimeout(self.answer_seconds)
         return connection
-
-
-def unreachable(url: str, error: Exception, maybe_done: bool = False) -> Unreachable:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return Unreachable(
-            f"The certificate of {url} is not trusted ({error.verify_message}); "
-            "run `rota login` with its authority, or set ROTA_AUTHORITY."
-        )
-    if maybe_done:
-        return Unreachable(
-            f"{url} went away before it answered ({_cause(error)}); "
-            "when it is back, see with `rota ls` whether the request took effect."
-        )
-    return Unreachable(
-        f"The cluster at {url} cannot be reached ({_cause(error)}); "
-        "start it with `rota up`, or check the address in ROTA_URL or `rota login`."
-    )
-
-
-def _cause(error: Any) -> str:
-    return str(getattr(error, "strerror", None) or error or type(error).__name__).lower()
 
 
 def _checked(url: str) -> str:
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url:
-            return url
+        (parts.hostname or "").encode("idna")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if usable and url.isprintable() and " " not in url and parts.path.isascii() and "@" not in url:
+            return parts.scheme + url[len(parts.scheme) :]
     except ValueError:
         pass
-    raise Refused(f"{url!r} is not a gateway's address; write it like http://127.0.0.1:8642.")
+    shown = re.sub(r"[^/]*@", "…@", url)  # it may hold a password
+    raise Refused(f"{shown!r} is not a gateway's address; write it like http://127.0.0.1:8642.")
 
 
 def _is_quiet(connection: http.client.HTTPConnection) -> bool:

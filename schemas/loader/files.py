@@ -20,6 +20,7 @@ from rota.schemas.loader.experiment import EXAMPLE, MAX_SOURCE_CHARACTERS, from_
 from rota.schemas.loader.job import is_unset
 from rota.schemas.loader.overrides import override
 from rota.schemas.loader.values import under
+from rota.schemas.os_errors import lost_working_folder
 
 
 class Draft(NamedTuple):
@@ -43,10 +44,10 @@ def load_file(
     path: Path, overrides: Sequence[str] = (), format_name: str | None = None, executors: Sequence[str] = ()
 ) -> Draft:
     """A file of Rota's or of another system; `-` is standard input."""
+    folder = _absolute(path).parent
     text = local.read_text(path)
-    folder = Path(os.path.abspath(path)).parent
     piped = str(path) == "-" or not path.is_file()
-    folder = Path.cwd() if piped else folder
+    folder = _absolute(Path()) if piped else folder
     submission: dict[str, Document] = {"source": text} if len(text) <= MAX_SOURCE_CHARACTERS else {}
     try:
         document, format_name = _parse(text, path.suffix.lower() == ".json", format_name)
@@ -72,6 +73,13 @@ def load_file(
     return draft._replace(
         warnings=[*translation.warnings, *draft.warnings], ignore_files=translation.ignore_files
     )
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        return Path(os.path.abspath(path))
+    except FileNotFoundError as error:
+        raise Invalid(lost_working_folder() or str(error)) from None
 
 
 def _parse(text: str, is_json: bool, format_name: str | None) -> tuple[Document, str | None]:
@@ -130,7 +138,7 @@ def _draft(
 
 
 def _resolved(document: dict[str, Document], folder: Path | None, submission: dict[str, Document]) -> Draft:
-    base = Path(os.path.abspath(folder or "."))
+    base = _absolute(folder or Path())
     resolver = local.Resolver(base, os.environ)
     resolver.resolve(document)
     code = document.pop("code", None)
