@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.api import signals
@@ -21,6 +22,7 @@ TIMEOUT_SECONDS = 20.0
 MAX_WAITING = 10_000
 _RESEND_BYTES_PER_SECOND = 2 << 20
 
+_NO_ANSWER = "The scheduler has not answered; `rota status` may say why."
 _STATUSES = {"invalid": 422, "forbidden": 403, "not_found": 404, "conflict": 409, "stale": 409, "failed": 422}
 
 
@@ -54,6 +56,8 @@ class Commands:
         self._follower = follower
         self._producer = producer
         self._waiters: dict[str, list[_Waiter]] = {}
+        self.blocked_by: Callable[[], str | None] = lambda: None
+        """Gives the reason why the scheduler does not answer, if one is known."""
         follower.listeners.append(self._take)
         follower.claimed.append(self._resend_all)
 
@@ -88,8 +92,8 @@ class Commands:
         except TimeoutError:
             raise Problem(
                 504,
-                "The scheduler has not answered, so the outcome is unknown; check `rota status`, "
-                "and retry with the same Idempotency-Key.",
+                f"{self.blocked_by() or _NO_ANSWER} The command's outcome is unknown: "
+                "look with `rota ls` before you send it again.",
             ) from None
         finally:
             self._waiters[envelope.id].remove(waiter)

@@ -17,6 +17,7 @@ from rota.api.events import Events
 from rota.api.feeds import Feed
 from rota.api.follower import Follower
 from rota.api.forecasts import Forecasts
+from rota.api.health.monitor import Monitor
 from rota.api.moment import Moment
 from rota.api.output import Output
 from rota.api.problems import CannotStart, Problem
@@ -58,6 +59,8 @@ class Gateway:
         self.forecasts = Forecasts(self.state)
         self._producer = Producer(kafka)
         self.commands = Commands(self.follower, self._producer)
+        self.monitor = Monitor(kafka, settings, folder, self.follower, self.readings)
+        self.commands.blocked_by = self.monitor.blocker
         self.viewings = Viewings(self.commands)
         self.feeds: dict[Hashable, Feed] = {}
         self.sockets = 0
@@ -111,6 +114,7 @@ class Gateway:
         """Until it is cancelled, or one of its parts fails."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.follower.run())
+            tasks.create_task(self.monitor.run())
             tasks.create_task(self._settle_databases())
             tasks.create_task(self.readings.follow_latest(self.kafka))
             with self.changes.watch(signals.ANY_FACT) as event:

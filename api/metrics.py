@@ -1,5 +1,6 @@
-"""The gateway's own health, in Prometheus's format. Gauges of the cluster are the processor's."""
+"""The gateway's own health and the cluster's problems, in Prometheus's format. Other gauges are the processor's."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -7,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rota.api.gateway import Gateway
+from rota.api.health import KINDS
 from rota.api.routing import unready
 
 
@@ -26,10 +28,21 @@ class _Health(Collector):
             ),
             ("sockets", "Open WebSockets.", gateway.sockets),
             ("commands_waiting", "Commands sent whose outcome it has not read.", gateway.commands.waiting),
-            ("worker_requests", "Replays and audits that run or wait for a worker.", gateway.workers.requests),
+            (
+                "worker_requests",
+                "Replays and audits that run or wait for a worker.",
+                gateway.workers.requests,
+            ),
         ]
         for name, description, value in gauges:
             yield GaugeMetricFamily(f"rota_gateway_{name}", description, float(value))
+        problems = GaugeMetricFamily(
+            "rota_problems", "What `rota status` lists as problems.", labels=["kind"]
+        )
+        counts = Counter(problem.kind for problem in gateway.monitor.problems())
+        for kind in KINDS:
+            problems.add_metric([kind], counts[kind])
+        yield problems
         yield CounterMetricFamily(
             "rota_gateway_slow_clients", "Sockets closed for falling behind.", gateway.slow_clients
         )

@@ -53,11 +53,15 @@ services:
     command: [gateway, --listen, 0.0.0.0, --port, "8642", --gateway-dir, /var/lib/rota]
     ports: ["8642:8642"]
     volumes: ["settings:/etc/rota:ro", "gateway1:/var/lib/rota", "blobs:/var/lib/rota-blobs"]
+    networks:
+      default: {aliases: [gateway]}
   gateway2:
     <<: *role
     command: [gateway, --listen, 0.0.0.0, --port, "8645", --gateway-dir, /var/lib/rota]
     ports: ["8645:8645"]
     volumes: ["settings:/etc/rota:ro", "gateway2:/var/lib/rota", "blobs:/var/lib/rota-blobs"]
+    networks:
+      default: {aliases: [second-gateway]}
 
   # Jobs must not see the servers' secrets, so the node gets only a join token.
   invite:

@@ -17,7 +17,7 @@ services:
     ports: ["8642:8642", "9092:9092"]
     volumes: ["home:/var/lib/rota"]
     networks:
-      default: {aliases: [processor]}
+      default: {aliases: [processor, gateway]}
     init: true
     restart: unless-stopped
     stop_grace_period: 1m

@@ -172,6 +172,12 @@ class Tick(Struct, tag="tick.v1"):
 
     epoch: Count
     number: Count
+    position: Count = 0
+    """The last accepted fact. This and the next two are for gateways, which judge the leader's health by ticks."""
+    backlog_seconds: Count = 0
+    """How far the leader is behind its inputs."""
+    unexported: Count = 0
+    """Facts that are not yet public events."""
 
 
 TICK_SECONDS = 1.0

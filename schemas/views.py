@@ -287,17 +287,27 @@ class Audit(Struct):
     violations: list[str]
 
 
+class ClusterProblem(Struct):
+    """Something that an admin should look at."""
+
+    kind: str
+    """`no_leader`, `role_down`, `role_restarting`, `lag`, `disk` or `certificate`. Releases may add kinds."""
+    message: str
+
+
 class Status(Struct, kw_only=True):
     position: int
     timeline: str
     started_at: str | None
     """Of the first fact."""
     leader: str | None
+    """None while no leader is heard."""
     metrics_url: str | None
     version: str
     user: str
     role: Role
     projects: list[str]
+    problems: list[ClusterProblem] = []
 
 
 class Policies(Struct):

@@ -8,7 +8,7 @@ from itertools import count
 
 from rota.schemas import codec, records
 from rota.schemas.orders import EVERY_NODE, Claimed, Orders, Refused
-from rota.schemas.reports import Tick
+from rota.schemas.reports import TICK_SECONDS, Tick
 from rota.streams.health import Health
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer
@@ -30,6 +30,9 @@ class Dispatcher:
         self._health = health
         self._tick_in_flight = False
         self._ticks = count(1)
+        self._epoch: int | None = None
+        self.last_handled_tick = 0
+        """The number of the last tick that came back. Ticks queue behind reports, so they measure the backlog."""
 
     def send(self, parcels: list[Parcel]) -> None:
         """Only once all that they reflect is accepted."""
@@ -44,7 +47,12 @@ class Dispatcher:
         """Ticks saved up during an outage would arrive together, and make every node look silent."""
         if not self._tick_in_flight:
             self._tick_in_flight = True
-            tick = Tick(epoch, next(self._ticks))
+            health, number = self._health, next(self._ticks)
+            if epoch != self._epoch:  # earlier ticks were dropped with the last term
+                self._epoch, self.last_handled_tick = epoch, number - 1
+            backlog_seconds = round(max(0, number - 1 - self.last_handled_tick) * TICK_SECONDS)
+            unexported = 0 if health.exported is None else max(0, health.position - health.exported)
+            tick = Tick(epoch, number, health.position, backlog_seconds, unexported)
             self._producer.send(REPORTS, codec.encode(tick), on_delivery=self._tick_delivered)
 
     def _tick_delivered(self, outcome: int | KafkaProblem) -> None:

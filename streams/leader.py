@@ -151,6 +151,8 @@ class Leader:
     def _take(self, message: Input) -> None:
         if isinstance(message, Tick):
             self._office.health.unheard_ticks = 0
+            if message.epoch == self._writer.epoch:
+                self._office.dispatcher.last_handled_tick = message.number
         elif self._office.poison.bars(message):
             self._office.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
             return

@@ -36,7 +36,7 @@ async def readiness(call: Call) -> Response:
 
 @routes.get("/metrics", "open", media="text/plain")
 async def metrics(call: Call) -> Response:
-    """This gateway's own health, for Prometheus. It names no user, project, job or node."""
+    """This gateway's own health and the cluster's problems, for Prometheus. It names no user, project, job or node."""
     from rota.api.metrics import exposition  # only a gateway that is scraped pays for the import
 
     return Response(exposition(call.gateway), media_type="text/plain; version=0.0.4")
@@ -52,17 +52,18 @@ async def openapi(call: Call) -> Response:
 
 @routes.get("/v1/status", "agent")
 async def status(call: Call) -> views.Status:
-    """Where the journal stands, who leads, and whose token this is."""
+    """Where the journal stands, who leads, what is wrong, and whose token this is."""
     recorder, actor = call.gateway.recorder, call.actor
-    claim = recorder.acceptor.claim
+    claim, monitor = recorder.acceptor.claim, call.gateway.monitor
     return views.Status(
         position=recorder.state.position,
         timeline=recorder.state.timeline,
         started_at=optional_timestamp(recorder.history.started_at),
-        leader=claim.leader if claim else None,
+        leader=claim.leader if claim and monitor.leader.alive else None,
         metrics_url=claim.metrics_url if claim else None,
         version=_version(),
         user=actor.user,
         role=actor.role,
         projects=list(actor.projects),
+        problems=monitor.problems(),
     )

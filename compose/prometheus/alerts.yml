@@ -8,6 +8,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No processor leads, so no job starts. Run `rota status`, and read the processor's log.
+      - alert: RotaProblem
+        expr: max by (kind) (rota_problems) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster has a problem of the kind {{ $labels.kind }}. `rota status` says what it is.
+      - alert: RotaGatewayDown
+        expr: up{job="rota-gateway"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway at {{ $labels.instance }} does not answer. Start it again.
       - alert: RotaProcessorDown
         expr: up{job="rota-processor"} == 0
         for: 5m

@@ -13,3 +13,18 @@ scrape_configs:
         type: A
         port: 8643
         refresh_interval: 15s
+
+  # Gateways report `rota_problems`, which a dead processor could not.
+  - job_name: rota-gateway
+    scheme: https
+    # The scrape carries no secret, and the cluster's own authority is not in this container.
+    tls_config: {insecure_skip_verify: true}
+    dns_sd_configs:
+      - names: [gateway]
+        type: A
+        port: 8642
+        refresh_interval: 15s
+      - names: [second-gateway]  # only in compose.ha.yaml
+        type: A
+        port: 8645
+        refresh_interval: 15s

@@ -4,16 +4,15 @@ import contextlib
 import logging
 import sys
 import time
-from importlib.util import find_spec
 from typing import Any
 
 import click
 
-from rota.cli.access import authority_fingerprint
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
-from rota.cli.output import fields, json_option, note, print_json, say
+from rota.cli.output import json_option, note, print_json, say
 from rota.cli.roles import require_extras
 from rota.cli.settings import Sectioned, settings_options
+from rota.cli.status import print_status
 from rota.local.home import Home
 from rota.schemas.settings.catalog import CLASSES, refuse_unknown_keys
 from rota.schemas.settings.load import load
@@ -22,7 +21,6 @@ from rota.schemas.views import Changed, ExperimentSummary
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 
-PROCESSES = ("kafka", "processor", "gateway", "agent")
 ROLES = [settings for settings in CLASSES.values() if settings is not BrokerSettings]
 CANCEL_WAIT_SECONDS = 300.0
 _POLL_SECONDS = 0.1
@@ -80,18 +78,6 @@ def down(cancel: bool, as_json: bool) -> None:
         say("Rota is down." if stopped else f"Nothing was running in {home.folder}.")
 
 
-@click.command()
-@json_option
-def status(as_json: bool) -> None:
-    """Show the cluster's addresses, its leader and, under `rota up`, its processes.
-
-    \b
-    Example:
-      rota status --json
-    """
-    _print_status(Client(), as_json)
-
-
 @click.command(cls=Sectioned)
 @click.option("--exit", "then_exit", is_flag=True, help="Stop the cluster when the example has ended.")
 @settings_options(*ROLES)
@@ -140,41 +126,10 @@ def _own_client() -> Client:
 
 def _announce(as_json: bool, how_to_stop: str) -> None:
     client = _own_client()
-    _print_status(client, as_json)
+    print_status(client, as_json)
     note(f"Rota is up. {how_to_stop}")
     if client.http.login.url.startswith("https"):
         note("To add a machine, run `rota join-token`.")
-
-
-def _print_status(client: Client, as_json: bool) -> None:
-    found = client.status()
-    url = client.http.urls[0]
-    pids = _pids(url)
-    document = {
-        "url": url,
-        "dashboard_url": f"{url}/#token={client.http.login.token}",
-        "metrics_url": found.metrics_url,
-        "position": found.position,
-        "leader": found.leader,
-        "processes": {name: pids.get(name) for name in PROCESSES},
-        "version": found.version,
-        "user": found.user,
-        "fingerprint": authority_fingerprint(client.http.login),
-    }
-    if as_json:
-        print_json(document)
-        return
-    shown = {**document, "processes": ", ".join(f"{name} {pid}" for name, pid in pids.items())}
-    click.echo("\n".join(fields((key.removesuffix("_url"), value) for key, value in shown.items())))
-
-
-def _pids(url: str) -> dict[str, int]:
-    run = Home().last_run()
-    if run is None or run.url != url or find_spec("psutil") is None:
-        return {}
-    from rota.local.running import processes
-
-    return {name: process.pid for name, process in processes(run).items()}
 
 
 def _cancel_everything(home: Home) -> list[int]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import NoReturn
 
@@ -45,7 +46,7 @@ SECTIONS = {
         "demo": ("cluster", "Start a cluster and run an example."),
         "up": ("cluster", "Start a whole cluster on this machine."),
         "down": ("cluster", "Stop it."),
-        "status": ("cluster", "Show its addresses, leader and processes."),
+        "status": ("status", "Show its addresses, leader, processes and problems."),
         "login": ("access", "Use a cluster that runs elsewhere."),
         "join-token": ("access", "Make a token with which a node joins."),
         "agent": ("roles", "Make this machine a node."),
@@ -64,6 +65,13 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+_CLIENT_SECTIONS = ("Run work", "Look", "Change work")
+_WAIT_FOR_THE_CLUSTER = {
+    *(name for section in _CLIENT_SECTIONS for name in SECTIONS[section]),
+    *("drain", "undrain", "policy", "token", "join-token"),
+} - {"convert"}
+"""These say so when a problem of the cluster delays them."""
 
 _OTHER_WORDS = {
     "list": "ls",
@@ -141,7 +149,8 @@ def rota() -> None:
 def main() -> NoReturn:
     command = sys.argv[1] if len(sys.argv) > 1 else None
     try:
-        status = rota.main(prog_name="rota", standalone_mode=False)
+        with _explaining_waits(command):
+            status = rota.main(prog_name="rota", standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
@@ -159,6 +168,14 @@ def main() -> NoReturn:
         note(f"rota: {failure}")
         status = errors.RUN_ERROR if command == "run" else failure.status
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _explaining_waits(command: str | None) -> AbstractContextManager[None]:
+    if command not in _WAIT_FOR_THE_CLUSTER:
+        return nullcontext()
+    from rota.cli.waiting import explaining_waits
+
+    return explaining_waits()
 
 
 def _leave_quietly() -> NoReturn:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import Callable
-from typing import Self, TextIO, TypeVar
+from typing import ClassVar, Self, TextIO, TypeVar
 
 import click
 
@@ -24,19 +25,40 @@ def is_terminal(stream: TextIO) -> bool:
 class Screen:
     """The last lines of a terminal. They are wiped when the block ends, unless they are to be kept."""
 
+    _current: ClassVar["Screen | None"] = None
+    _notices: ClassVar[list[str]] = []
+    _lock = threading.RLock()
+
     def __init__(self, stream: TextIO, keep: bool = False) -> None:
         self._stream = stream
         self._keep = keep
         self._drawn = 0
+        self._lines: list[str] = []
+
+    @classmethod
+    def show_notices(cls, notices: list[str]) -> bool:
+        """From any thread, put these lines above what is being redrawn. False if nothing is."""
+        with cls._lock:
+            changed, cls._notices = notices != cls._notices, notices
+            if cls._current and changed:
+                cls._current.draw(cls._current._lines)
+            return cls._current is not None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._keep:
-            self.draw([])
+        with self._lock:
+            if not self._keep:
+                self._write([])
+            Screen._current = None
 
     def draw(self, lines: list[str]) -> None:
+        with self._lock:
+            Screen._current, self._lines = self, lines
+            self._write([*self._notices, *lines])
+
+    def _write(self, lines: list[str]) -> None:
         """What would wrap or scroll is cut off, because it could not be reached again."""
         columns, rows = os.get_terminal_size(self._stream.fileno())
         shown = [_cut(line, (columns or 80) - 1) for line in lines[: (rows or 24) - 1]]

@@ -41,7 +41,9 @@ def requests_at_each_position(history):
     for fact in history:
         apply(state, fact)
         if experiment := state.experiments.get(getattr(fact, "experiment", None)):
-            group = experiment.groups.get(getattr(fact, "group", None)) or next(iter(experiment.groups.values()))
+            group = experiment.groups.get(getattr(fact, "group", None)) or next(
+                iter(experiment.groups.values())
+            )
             index = fact.indices[0][0] if getattr(fact, "indices", None) else getattr(fact, "index", 0)
             names |= {"experiment": experiment.id, "job": group.ref(index).partition("/")[2]}
         if getattr(fact, "node", None) in state.nodes:
@@ -106,7 +108,10 @@ def test_a_position_inside_a_decision_shows_its_result(journal, core, gateway):
         assert gateway.get(f"/v1/experiments/{number}/jobs/main", at=position[kind])["state"] == state
         assert gateway.get(f"/v1/experiments/{number}/jobs/main/why", at=position[kind])["state"] == state
     assert gateway.get("/v1/experiments", at=position[facts.JobEnded])[0]["state"] == "succeeded"
-    assert gateway.get("/v1/cluster", at=position[facts.AttemptPlaced])["position"] == position[facts.AttemptPlaced]
+    assert (
+        gateway.get("/v1/cluster", at=position[facts.AttemptPlaced])["position"]
+        == position[facts.AttemptPlaced]
+    )
 
 
 @pytest.mark.parametrize("path", ["/v1/cluster?at=1", "/v1/audit"])

@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes a real processor, and answers every query of the alerts and the dashboard."""
+"""A real Prometheus scrapes a real processor and gateway, and answers every query of the alerts and the dashboard."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from rota.schemas.commands import Submit
 from rota.schemas.reports import Hello, TaskStarted
 from rota.streams.kafka.topics import RESOURCES
 from tests.support.core import inventory
+from tests.support.gateway import Gateway
 from tests.support.processors import Bench, StandInNode
 from tests.support.prometheus import Prometheus
 from tests.support.telemetry import sample
@@ -35,7 +36,12 @@ def watched(broker, tmp_path_factory):
     config = yaml.safe_load(CONFIG.read_text()) | {"rule_files": [str(ALERTS)]}
     with Bench(broker.fresh(), folder) as bench, closing(StandInNode(bench.kafka, bench.commander)) as node:
         processor = bench.processor(unreachable_seconds=250, lost_seconds=300).wait_until_leading()
-        with Prometheus(folder, processor.settings.metrics_port, config) as prometheus:
+        with (
+            Gateway(bench.kafka, folder / "gateway") as gateway,
+            Prometheus(
+                folder, processor.settings.metrics_port, config, {"rota-gateway": gateway.start().port}
+            ) as prometheus,
+        ):
             reading = codec.encode(start_work(bench, node))
 
             def has_idled():
@@ -84,6 +90,7 @@ def test_the_gauges_say_what_the_cluster_is_doing(watched):
         'rota_experiment_late{experiment="1"}': 1,
         "rota_experiment_nodes_needed": 3,
         "rota_nodes_needed": 3,
+        'rota_problems{kind="no_leader"}': 0,
     }
     prometheus = watched[1]
     assert {query: prometheus.values(query) for query in expected} == {
@@ -120,6 +127,8 @@ def test_every_alert_is_evaluated_on_series_that_exist(watched):
 STEADY = "{}+0x20".format
 TROUBLES = {
     "RotaNoLeader": {"rota_processor_leader": STEADY(0)},
+    "RotaProblem": {'rota_problems{kind="disk"}': STEADY(1), 'rota_problems{kind="lag"}': STEADY(0)},
+    "RotaGatewayDown": {'up{job="rota-gateway"}': STEADY(0)},
     "RotaProcessorDown": {'up{job="rota-processor"}': STEADY(0)},
     "RotaSchedulerBehind": {"rota_processor_input_lag_seconds": STEADY(30)},
     "RotaSchedulerRebuilding": {"rota_processor_rebuilds_total": "0+1x20"},

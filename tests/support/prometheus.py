@@ -1,4 +1,4 @@
-"""A real Prometheus, which scrapes one port on loopback each second."""
+"""A real Prometheus, which scrapes ports on loopback each second."""
 
 import json
 import subprocess
@@ -11,13 +11,15 @@ from tests.support.waiting import free_port, until
 
 
 class Prometheus:
-    def __init__(self, folder, target_port, config=None):
-        """The targets and intervals of `config` are replaced."""
+    def __init__(self, folder, target_port, config=None, ports=None):
+        """The targets and intervals of `config` are replaced. `ports` gives some jobs, by name, another port."""
         config = config or {"scrape_configs": [{"job_name": "rota"}]}
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         for job in config["scrape_configs"]:
-            job.pop("dns_sd_configs", None)
-            job["static_configs"] = [{"targets": [f"127.0.0.1:{target_port}"]}]
+            for key in ("dns_sd_configs", "scheme", "tls_config"):
+                job.pop(key, None)
+            port = (ports or {}).get(job["job_name"], target_port)
+            job["static_configs"] = [{"targets": [f"127.0.0.1:{port}"]}]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         self.address = f"127.0.0.1:{free_port()}"
         flags = [

@@ -9,6 +9,7 @@ import { chooseTheme, useTheme } from "../theme.js";
 import { html, useLayoutEffect, useRef } from "../ui.js";
 import { Icon } from "./icon.js";
 import { Notices, tell } from "./notices.js";
+import { Problems } from "./problems.js";
 import { TimeSlider } from "./slider.js";
 import { State } from "./state.js";
 
@@ -57,7 +58,7 @@ export function Shell({ children }) {
       <button class="square bare" aria-label="Sign out" title="Sign out"
         onClick=${() => signOut().catch(({ message }) => tell(message, "bad"))}><${Icon} name="leave" /></button>
     </header>
-    <main ref=${main} tabindex="-1" data-stale=${connection.use() === "lost" ? "" : null}>${children}</main>
+    <main ref=${main} tabindex="-1" data-stale=${connection.use() === "lost" ? "" : null}><${Problems} />${children}</main>
     ${hasPast(parts) && html`<${TimeSlider} />`}
     <${Notices} />`;
 }

@@ -1,0 +1,103 @@
+"""Whether a leader is alive and keeps up, judged by the tick that it writes to Kafka each second.
+
+The journal cannot tell: an idle leader writes nothing, and a dead one leaves its claim there.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rota.api.follower import Follower
+from rota.api.health import LAG, NO_LEADER
+from rota.schemas import codec
+from rota.schemas.reports import Tick
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.units import format_duration
+from rota.schemas.views import ClusterProblem
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.tail import Tail
+from rota.streams.kafka.topics import REPORTS
+
+log = logging.getLogger(__name__)
+
+MAX_SILENCE_SECONDS = 6
+MAX_LAG_SECONDS = 5
+MAX_UNEXPORTED_FACTS = 100_000
+RETRY_SECONDS = 5.0
+
+_TICK_START = b'{"type":"tick.'
+
+
+class LeaderWatch:
+    """Time is counted in calls of `second_passed`, so a gateway that was itself paused blames no leader."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._silent_seconds = 0
+        self._tick: Tick | None = None
+        self._positions: deque[int] = deque(maxlen=MAX_LAG_SECONDS + 1)
+        """The leader's position in each of the last seconds."""
+        follower.claimed.append(self._heard)
+        follower.listeners.append(lambda _: self._heard())
+
+    @property
+    def alive(self) -> bool:
+        return self._silent_seconds <= MAX_SILENCE_SECONDS
+
+    def second_passed(self) -> None:
+        self._silent_seconds += 1
+        self._positions.append(self._tick.position if self._tick else 0)
+
+    def take(self, tick: Tick) -> None:
+        if tick.epoch >= self._follower.recorder.acceptor.epoch:  # a deposed leader may still be ticking
+            self._tick, self._silent_seconds = tick, 0
+
+    def problems(self) -> Iterator[ClusterProblem]:
+        recorder = self._follower.recorder
+        if not self.alive:
+            last = f"; the last, {claim.leader}, is silent" if (claim := recorder.acceptor.claim) else ""
+            yield ClusterProblem(
+                NO_LEADER,
+                f"No scheduler is running, so no job starts and no command is answered{last}. "
+                "Start `rota processor`, or read its log.",
+            )
+        elif self._tick and self._tick.backlog_seconds > MAX_LAG_SECONDS:
+            yield ClusterProblem(
+                LAG,
+                f"The scheduler is {format_duration(self._tick.backlog_seconds)} behind its inputs; "
+                "check the processor's CPU, and Kafka.",
+            )
+        if self.alive and self._tick and self._tick.unexported > MAX_UNEXPORTED_FACTS:
+            yield ClusterProblem(
+                LAG,
+                f"The public events are {self._tick.unexported:,} facts behind; read the processor's log.",
+            )
+        if len(self._positions) > MAX_LAG_SECONDS and self._positions[0] > recorder.state.position:
+            yield ClusterProblem(
+                LAG,
+                f"This gateway is {self._positions[-1] - recorder.state.position:,} facts behind the journal, "
+                "so its answers are old; check its CPU and its disk.",
+            )
+
+    async def follow_ticks(self, kafka: KafkaSettings) -> None:
+        while True:
+            try:
+                await self._read(await asyncio.to_thread(Tail, kafka, REPORTS, "end", lossy=True, lazy=True))
+            except KafkaProblem as problem:
+                log.warning("The leader's ticks cannot be read. %s", problem)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _read(self, tail: Tail) -> None:
+        try:
+            async for batch in tail.batches():
+                for record in batch:
+                    if record.value.startswith(_TICK_START):
+                        with suppress(codec.Malformed):
+                            self.take(codec.decode(record.value, Tick))
+        finally:
+            await asyncio.to_thread(tail.close)
+
+    def _heard(self) -> None:
+        self._silent_seconds = 0

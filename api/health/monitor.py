@@ -1,0 +1,104 @@
+"""Run a gateway's health checks in the background, and hold their latest findings."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rota.api.follower import Follower
+from rota.api.health import NO_LEADER, ROLE_DOWN, certificates, disks, roles
+from rota.api.health.leader import LeaderWatch
+from rota.api.readings import Readings
+from rota.schemas.settings.gateway import GatewaySettings
+from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.settings.load import home_folder
+from rota.schemas.views import ClusterProblem
+from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.topics import JOURNAL
+
+CHECK_SECONDS = 2.0
+KAFKA_TIMEOUT_SECONDS = 4.0
+
+Check = Callable[[], Iterator[ClusterProblem]]
+
+
+class Monitor:
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        settings: GatewaySettings,
+        folder: Path,
+        follower: Follower,
+        readings: Readings,
+    ) -> None:
+        self.leader = LeaderWatch(follower)
+        self._kafka, self._follower, self._readings = kafka, follower, readings
+        self._admin = Admin(kafka, KAFKA_TIMEOUT_SECONDS)
+        self._kafka_answers = True
+        self._run_id = os.environ.get(roles.RUN_VARIABLE)
+        home = home_folder()
+        self._folders = [home, home / "kafka", folder] if self._run_id else [folder]
+        if "://" not in settings.blobs:
+            self._folders.append(Path(settings.blobs or home / "blobs"))
+        # Read once: a renewed file is not served until the next start.
+        self._chain = settings.tls_certificate
+        self._expires_at = certificates.first_expiry(self._chain) if self._chain else None
+        self._found: dict[Check, list[ClusterProblem]] = {self._check_kafka: [], self._check_disks: []}
+
+    def problems(self) -> list[ClusterProblem]:
+        now, nodes = time.time(), self._follower.recorder.state.nodes
+        found = [*self._blockers(), *self._found[self._check_disks]]
+        if self._run_id:
+            found += roles.role_problems(home_folder(), self._run_id)
+        found += disks.node_problems(
+            {name: each for name, each in self._readings.latest.items() if name in nodes}, now
+        )
+        if self._chain and self._expires_at is not None:
+            found += certificates.certificate_problems(self._chain, self._expires_at, now)
+        return found
+
+    def blocker(self) -> str | None:
+        """Why a command gets no answer, if that is known."""
+        return next((problem.message for problem in self._blockers()), None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.leader.follow_ticks(self._kafka))
+            for check in self._found:
+                tasks.create_task(self._repeat(check))
+            while True:
+                await asyncio.sleep(1)
+                self.leader.second_passed()
+
+    def _blockers(self) -> list[ClusterProblem]:
+        of_leader, of_kafka = list(self.leader.problems()), self._found[self._check_kafka]
+        if self._kafka_answers:
+            return [*of_leader, *of_kafka]
+        # Starting a processor would not help, so do not advise it.
+        waiting = ClusterProblem(NO_LEADER, "No scheduler can lead until Kafka answers.")
+        return [*of_kafka, *(waiting if each.kind == NO_LEADER else each for each in of_leader)]
+
+    async def _repeat(self, check: Check) -> None:
+        while True:
+            self._found[check] = await asyncio.to_thread(list, check())
+            await asyncio.sleep(CHECK_SECONDS)
+
+    def _check_disks(self) -> Iterator[ClusterProblem]:
+        yield from disks.folder_problems(self._folders)
+
+    def _check_kafka(self) -> Iterator[ClusterProblem]:
+        name = self._kafka.topic(JOURNAL)
+        try:
+            partition = self._admin.metadata(name).topics[name].partitions.get(0)
+        except KafkaProblem as problem:
+            self._kafka_answers = False
+            yield ClusterProblem(ROLE_DOWN, str(problem))
+            return
+        self._kafka_answers = True
+        for broker in sorted(set(partition.replicas) - set(partition.isrs)) if partition else ():
+            yield ClusterProblem(
+                ROLE_DOWN,
+                f"Kafka's broker {broker} is down, or its copy of the journal is behind; check its log.",
+            )
