@@ -62,6 +62,35 @@ def test_a_bad_line_costs_only_itself(path, bad):
     assert codec.decode(codec.encode(progress), Progress) == progress
 
 
+def test_nested_keys_are_joined_with_slashes(path):
+    append(path, b'{"val": {"loss": 0.5, "top": {"1": 0.9}, "step": 2}, "step": 7, "none": {}}\n')
+    progress = Progress()
+    assert progress.read(path) == [
+        MetricPoint("val/loss", 0.5, 7),
+        MetricPoint("val/top/1", 0.9, 7),
+        MetricPoint("val/step", 2, 7),
+    ]
+    assert progress.warning == ""
+
+
+def test_what_is_dropped_is_counted_and_explained_across_reads_and_restarts(path):
+    append(path, b'{"loss": 1, "step": null}\n\nloss: 3\n')
+    progress = Progress()
+    progress.read(path)
+    progress = codec.decode(codec.encode(progress), Progress)
+    deep = b'{"a":' * 200 + b"1" + b"}" * 200
+    append(path, b'[1, 2]\n{\'loss\': 2}\n{"val": {"f1": [1]}, "x": "a", "loss": NaN}\n' + deep + b"\n")
+    progress.read(path, last=True)
+    assert {cause: (each.count, each.first) for cause, each in progress.dropped.items()} == {
+        "not_json": (2, "line 3"),
+        "not_object": (1, "line 4"),
+        "not_number": (2, "'val/f1'"),
+        "not_finite": (1, "'loss'"),
+        "bad_name": (1, "line 7"),
+    }
+    assert "2 lines not in JSON" in progress.warning and "(first: 'val/f1')" in progress.warning
+
+
 def test_quoted_numbers_and_a_trailing_comma_are_read_as_meant(path):
     append(path, b'{"loss": "1e-3", "step": "7", "version": "1.2.3"},\n')
     assert Progress().read(path) == [MetricPoint("loss", 0.001, 7)]
@@ -106,7 +135,9 @@ def test_of_a_flood_the_start_and_the_end_are_read(path):
     append(path, b'{"first": 1}\n')
     os.truncate(path, 1000 * MAX_READ_BYTES)
     append(path, b'\n{"last": 2}\n')
-    assert [point.name for point in Progress().read(path)] == ["first", "last"]
+    progress = Progress()
+    assert [point.name for point in progress.read(path)] == ["first", "last"]
+    assert progress.dropped["flood"].count == path.stat().st_size - len('{"first": 1}\n{"last": 2}\n')
 
 
 def test_names_are_limited(path):
@@ -114,6 +145,7 @@ def test_names_are_limited(path):
     progress = Progress()
     progress.read(path)
     assert (len(progress.metrics), progress.metrics["name0"]) == (MAX_METRICS, 2)
+    assert "744 values past the limit of 256 names (first: 'name256')" in progress.warning
 
 
 def test_a_link_a_pipe_or_a_folder_is_not_read(tmp_path):
