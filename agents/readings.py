@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rota.agents.samplers.sampler import Sampler, Watch
 from rota.agents.site import Site
-from rota.schemas.reports import Usage
+from rota.schemas.reports import MAX_WARNINGS, Usage
 
 
 class Readings:
@@ -37,11 +37,15 @@ class Readings:
         return self._watch
 
     def finish(self) -> tuple[Usage, dict[str, float]]:
-        """Its usage and its last metrics."""
+        """Its usage and its last metrics. What was dropped from those is added to its warnings."""
         course, metrics_file = self._site.course, self._site.metrics_file
         if self._watch is None and not os.access(metrics_file, os.F_OK):
             return Usage(course.cpu_seconds, None, course.peak_memory_bytes), {}
         totals = self._sampler.finish(self.watch(), course.cpu_seconds, course.peak_memory_bytes)
+        if warning := self.watch().totals.progress.warning:
+            course.warnings = [*(each for each in course.warnings if each != warning), warning][
+                -MAX_WARNINGS:
+            ]
         with contextlib.suppress(OSError):
             os.unlink(metrics_file)
         return totals

@@ -133,6 +133,8 @@ class Readings:
         for rank in sample.ranks:
             if rank.points or rank.progress is not None:
                 self._take_report(record.time, sample.node, rank)
+            if rank.metrics_warning:
+                self._take_warning(rank, rank.metrics_warning)
         if self._rank_listeners:
             self._announce(record.time, sample)
 
@@ -164,6 +166,14 @@ class Readings:
             self.series.add_report(at, node, rank.job, report)
             if earlier:
                 self._reported[rank.job] = report.added_to(earlier)
+
+    def _take_warning(self, rank: RankReading, warning: str) -> None:
+        """Not stored: each sample repeats it, and the journal gets it when the rank ends."""
+        if earlier := self.reported(rank.job):
+            if earlier.attempt < rank.attempt:
+                earlier = self._reported[rank.job] = Reported(rank.attempt)
+            if earlier.attempt == rank.attempt:
+                earlier.warnings[rank.rank] = warning
 
     def _forget_ended(self, batch: list[Fact]) -> None:
         if self._reported:

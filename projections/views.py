@@ -29,6 +29,8 @@ class Reported(Struct, gc=False):
     attempt: int
     metrics: dict[str, float] = {}
     progress: float | None = None
+    warnings: dict[int, str] = {}
+    """By rank, what was dropped from its metrics."""
 
 
 def optional_timestamp(seconds: float | None) -> str | None:
@@ -120,6 +122,10 @@ def job(
     attempts = [attempt(record, launch) for record in records]
     if reported and (last is None or reported.attempt != last.number):
         reported = None
+    if reported and last:
+        running = [number for number, rank in enumerate(last.ranks) if rank.reason is None]
+        live = [reported.warnings[number] for number in running if number in reported.warnings]
+        attempts[-1].warnings = list(dict.fromkeys([*attempts[-1].warnings, *live]))
     elapsed = under_way.run_seconds(now) if under_way else last.elapsed if last else None
     progress = 1.0 if state == "succeeded" else reported.progress if reported else None
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)

@@ -66,6 +66,8 @@ class RankReading(Struct, gc=False):
     """What the job has reported since the last sample."""
     ended: bool = False
     """The rank has gone, and this carries only its last points."""
+    metrics_warning: str | None = None
+    """What has been dropped from its metrics file so far, and why."""
 
 
 class Sample(Struct, tag="sample.v1", gc=False):

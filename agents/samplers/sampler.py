@@ -111,6 +111,7 @@ class Sampler:
                 if watch in self._watches:
                     reading.points = thin(watch.totals.progress.read(watch.metrics_file), MAX_POINTS)
                     reading.progress = watch.totals.progress.ratio
+                    reading.metrics_warning = watch.totals.progress.warning or None
                     sample.ranks.append(reading)
         with self._lock:
             sample.ranks += self._ended
