@@ -1,6 +1,7 @@
 """New experiments."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.api.call import Call
@@ -10,7 +11,9 @@ from rota.api.routing import JSON, Routes
 from rota.scheduler import explain
 from rota.schemas import views
 from rota.schemas.commands import Submit
-from rota.schemas.loader import Invalid, from_json
+from rota.schemas.loader import Invalid, from_document
+from rota.schemas.loader.document import decode, read_json
+from rota.schemas.loader.literals import literal_warnings
 
 routes = Routes()
 
@@ -22,14 +25,18 @@ INLINE_BYTES = 256 * 1024
 class Packed(NamedTuple):
     values: list[bytes]
     code: str | None
+    warnings: list[str]
 
 
 def pack_submission(envelope: Envelope, body: bytes) -> Packed:
     try:
-        spec = from_json(body)
+        document = read_json(decode(body))
+        spec = from_document(document)
     except Invalid as error:
         raise Problem(422, str(error)) from None
-    return Packed(envelope.pack(Submit(spec)), spec.workspace.code)
+    # The CLI and the SDK add `submission`. They have warned already, and know which values were typed.
+    warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
+    return Packed(envelope.pack(Submit(spec)), spec.workspace.code, warnings)
 
 
 @routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
@@ -40,11 +47,11 @@ async def submit(call: Call) -> views.Submitted:
     if done := gateway.commands.recall(envelope):
         return _submitted(call, done)
     if len(body) <= INLINE_BYTES:
-        values, code = pack_submission(envelope, body)
+        values, code, warnings = pack_submission(envelope, body)
     else:
-        values, code = await gateway.workers.run(pack_submission, envelope, body)
+        values, code, warnings = await gateway.workers.run(pack_submission, envelope, body)
     await _require_code(call, code)
-    return _submitted(call, await gateway.commands.send(envelope, values))
+    return _submitted(call, await gateway.commands.send(envelope, values), warnings)
 
 
 @routes.post("/v1/experiments/{experiment}/rerun", status=201)
@@ -64,7 +71,8 @@ async def _require_code(call: Call, digest: str | None) -> None:
         )
 
 
-def _submitted(call: Call, done: Done) -> views.Submitted:
+def _submitted(call: Call, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:
     state, number = call.gateway.state, done.outcome.experiment or 0
     live = state.experiments.get(number)
-    return views.Submitted(number, explain.warnings(state, live) if live and not live.outcome else [])
+    about_cluster = explain.warnings(state, live) if live and not live.outcome else []
+    return views.Submitted(number, [*warnings, *about_cluster])
