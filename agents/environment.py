@@ -25,15 +25,19 @@ def check(launch: Launch) -> None:
             raise StartError(f"there is no signal {name!r}")
 
 
+def task_command(start: Start, task: int) -> str | list[str]:
+    return grid.substitute(start.launch.task_at(task)[0].command, start.params)
+
+
 def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]:
     launch = start.launch
-    command = launch.task_at(task)[0].command
+    command = task_command(start, task)
     if not isinstance(command, str):
-        return list(grid.substitute(command, start.params))
+        return list(command)
     if launch.shell:
         return [*launch.shell.split(), "-c", command]
-    if launch.warn_signal:
-        # The warning goes to the whole group, and would otherwise end the shell around the program.
+    if launch.warn_signal and re.search(r"\btrap\b.*\b(EXIT|0)\b", command, re.DOTALL):
+        # With an EXIT trap, bash catches every fatal signal: it would be sent the warning, and die of it.
         command = f"trap : {launch.warn_signal}; {command}"
     return [*default_shell, "-c", command]
 

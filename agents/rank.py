@@ -118,6 +118,7 @@ class Rank:
             self.stop(self.course.reason or "oom", self._too_much_memory(), at_once=True)
 
     def on_started(self, started: Started) -> None:
+        self.site.pid = started.pid
         self._report_start(started.time)
         if self.start.gpus:
             self._readings.watch()  # its device time counts from now
@@ -153,7 +154,7 @@ class Rank:
             course.kill_at = course.exit_code = None
             self._run_task()
         else:
-            self.finish("signal" if exited.code < 0 else "exit")
+            self.finish("signal" if exited.code < 0 else "exit", self._explained(verdict.cause))
 
     def lose(self, cause: str, *, rebooted: bool = False) -> None:
         """Its task has gone without an exit."""
@@ -205,7 +206,7 @@ class Rank:
         except StartError as error:
             self.refuse(error)
             return
-        course.phase = "running"
+        course.phase, site.pid = "running", None
         services.keeper.send(request)
 
     def _report_start(self, started_at: float) -> None:
@@ -310,6 +311,9 @@ class Rank:
 
     def _on_node(self, cause: str) -> str:
         return cause and f"On {self._services.ledger.header.node}, {cause.rstrip('.')}."
+
+    def _explained(self, cause: str) -> str:
+        return cause and f"Exit code {self.course.exit_code}. {self._on_node(cause)}"
 
     def _too_much_memory(self) -> str:
         if limit := self.start.shape.memory_bytes:

@@ -43,6 +43,7 @@ class Site:
         "mounts",
         "output_dir",
         "outputs",
+        "pid",
         "start",
     )
 
@@ -59,6 +60,8 @@ class Site:
         self._account: Account | None = None
         self.mounts: list[str] = []
         """Folders that a container must have at the same path, such as the shipped code."""
+        self.pid: int | None = None
+        """Of the current task's first process, once the keeper has told it."""
         self.abandoned = False
         """Tells a slow preparation to give up."""
 

@@ -70,6 +70,11 @@ def with_descendants(pids: Iterable[int]) -> list[Process]:
     return list(found.values())
 
 
+def is_alive(pid: int) -> bool:
+    process = _describe(pid)
+    return process is not None and not process.zombie
+
+
 def send(pid: int, number: int, kill: Callable[[int, int], None] = os.kill) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         kill(pid, number)

@@ -19,6 +19,8 @@ class Verdict(NamedTuple):
     start_error: str = ""
     out_of_memory: bool = False
     lost: str = ""
+    cause: str = ""
+    """Why a task that did start has failed, where its own output would mislead."""
 
 
 class Runtime(Protocol):
@@ -34,7 +36,8 @@ class Runtime(Protocol):
     def spawn(self, site: Site, base: Spawn) -> Spawn:
         """Complete the request for the rank's next task, whose `argv` is empty. May raise StartError."""
 
-    def signals(self, site: Site, action: Action) -> list[Signal]: ...
+    def signals(self, site: Site, action: Action) -> list[Signal]:
+        """What the keeper must send. A signal for chosen processes is sent here, and not returned."""
 
     def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
         """Tell the sampler what to read, given the pids that carry each mark and inner mark."""

@@ -41,8 +41,9 @@ run() {
   ulimit -S -x $1 || ulimit -S -w $1
   [ -z "$3" ] || trap : $3
   [ $2 = KILL ] || trap rota_stopped=1 $2
+  trap 'rota_stopped=1 rota_told=1' VTALRM
   (shift 5; echo started $$ >&2; exec "$@" 2>&1) </dev/null
-  code=$? leader=$$ mark=$1 stop=$2 ticks=$4 told= PATH=$PATH:/bin:/usr/bin
+  code=$? leader=$$ mark=$1 stop=$2 ticks=$4 told=$rota_told PATH=$PATH:/bin:/usr/bin
   while members; [ -n "$pids" ]; do
     sleep 0.2 || sleep 1
     members
@@ -57,7 +58,8 @@ run() {
 )
 """Arguments: the mark, the stop and warning signals, the grace in ticks, the working folder, the command.
 
-It sets no variable before the task has started, since the task may have one of the same name.
+It sets no variable before the task has started, since the task may have one of the same name. VTALRM tells
+it that the main process alone is being stopped, so that it passes the stop signal to no other.
 """
 TICK_SECONDS = 0.2
 
@@ -73,6 +75,91 @@ run() {
 """
 )
 """Arguments: the mark, the script's pid or `none`, the signal, and `group`, `rest` or `all`."""
+
+_DISPOSITIONS = r"""
+inspect() {
+  caught=0 blocked=0 ignored=0 parent= shell= background= waits=
+  while read -r name value; do
+    case $name in
+      PPid:) parent=$value;;
+      SigCgt:) caught=$value;;
+      SigBlk:) blocked=$value;;
+      SigIgn:) ignored=$value;;
+    esac
+  done < /proc/$1/status
+  program=$(tr '\000' '\n' < /proc/$1/cmdline | { read -r first; echo "$first"; })
+  [ -n "$program" ] || read -r program < /proc/$1/comm
+  case ${program##*/} in sh|bash|dash|ash|ksh|zsh) shell=1 blocked=0;; *) read -r waits < /proc/$1/wchan;; esac
+  handles=$(( (0x$caught | 0x$blocked) >> (number - 1) & 1 )) ignores=$(( 0x$ignored >> (number - 1) & 1 ))
+  case $waits in *sigtimedwait*) handles=1;; esac
+  case $(( 0x$ignored & 6 ))$shell in 6*|4) background=1;; esac
+} 2>/dev/null
+"""
+
+WARN = (
+    _MEMBERS
+    + _DISPOSITIONS
+    + r"""
+run() {
+  mark=$1 leader=$2 signal=$3 number=$4 inside= outside= PATH=$PATH:/bin:/usr/bin
+  members
+  for pid in $pids; do
+    inspect $pid
+    [ $handles = 1 ] && read -r stat < /proc/$pid/stat || continue
+    set -- ${stat##*) }
+    if [ $3 = $leader ]; then inside="$inside $pid"; else outside="$outside $pid"; fi
+  done
+  kill -$signal ${inside:-$outside}
+}
+"""
+)
+"""As `signal_targets.handlers`. Arguments: the mark, the task script's pid, the signal's name and its number."""
+
+STOP_MAIN = (
+    _MEMBERS
+    + _DISPOSITIONS
+    + r"""
+children() {
+  for pid in $pids; do
+    read -r stat < /proc/$pid/stat && set -- $1 ${stat##*) } && [ $3 = $1 ] && echo $pid
+  done 2>/dev/null
+}
+search() {
+  inspect $1
+  [ -n "$shell" ] || { [ $handles$ignores = 00 ] || echo $1; return; }
+  trapped=$handles all=$(children $1) commands=
+  for child in $all; do inspect $child; [ -n "$background" ] || commands="$commands $child"; done
+  [ -n "$commands" ] || [ $trapped = 1 ] || commands=$all
+  found=$(for child in $commands; do (search $child); done)
+  [ "$found$trapped" = 0 ] || echo $1 $found
+}
+run() {
+  mark=$1 leader=$2 signal=$3 number=$4 PATH=$PATH:/bin:/usr/bin
+  members
+  main=$(for root in $(children $leader); do (search $root); done)
+  [ -n "$main" ] || { kill -$signal -$leader; return; }
+  kill -VTALRM $leader
+  kill -$signal $main
+  for target in $main; do
+    while read -r stat < /proc/$target/stat && set -- ${stat##*) } && [ $1 != Z ]; do sleep 0.2 || sleep 1; done
+  done
+  sleep 1
+  while members; [ -n "$pids" ]; do kill -KILL $pids; done
+}
+"""
+)
+"""As `signal_targets.main_processes` and `kill_rest_after`, with the arguments of `WARN`."""
+
+FILE_HEAD = r"""
+run() {
+  [ -z "$1" ] || cd "$1" || return
+  case $2 in */*) file=$2;; *) file=$(command -v "$2");; esac
+  case $file in */*) [ -f "$file" ] || return;; *) return;; esac
+  if [ -x "$file" ]; then echo executable; else echo plain; fi
+  head -c $3 "$file"
+}
+"""
+"""Arguments: the working folder, a program's path or name, and how many bytes of it to print."""
 
 HAS_KILLED = r"""
 run() {

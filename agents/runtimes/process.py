@@ -1,11 +1,18 @@
 """Run a task as a process on the node."""
 
+import contextlib
 import os
 import shutil
 import signal
+import threading
+from functools import partial
 
 from rota.agents import environment
+from rota.agents.errors import StartError
+from rota.agents.keeper import family
 from rota.agents.keeper.wire import Exited, Signal, Spawn
+from rota.agents.owner import acting_as
+from rota.agents.runtimes import diagnosis, signal_targets
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.contract import Action, Verdict
 from rota.agents.samplers.gpu import Gpus
@@ -59,14 +66,29 @@ class ProcessRuntime:
         match action:
             case "stop":
                 number = signal.Signals[f"SIG{launch.stop_signal}"]
+                if launch.stop_target == "main" and self._stop_main(site, number):
+                    return []
                 return [Signal(mark, number, "group"), Signal(mark, number, "strays")]
             case "warn":
-                return [Signal(mark, signal.Signals[f"SIG{launch.warn_signal}"], "group")]
+                number = signal.Signals[f"SIG{launch.warn_signal}"]
+                for pid in signal_targets.handlers(mark, site.pid, number):
+                    family.send(pid, number)
+                return []
             case "unpause":
                 return [Signal(mark, signal.SIGCONT, "all")]
         # The group first, all at once, so that none of it forks while the others are looked for.
         number = signal.SIGKILL if action == "kill" else signal.SIGSTOP
         return [Signal(mark, number, "group"), Signal(mark, number, "all")]
+
+    def _stop_main(self, site: Site, number: int) -> bool:
+        """False if there is no main process that would act on the signal, and so no reason to spare the others."""
+        main = signal_targets.main_processes(site.mark, site.pid, number)
+        for pid in main:
+            family.send(pid, number)
+        if main:
+            arguments = (site.mark, main, site.start.launch.grace)
+            threading.Thread(target=signal_targets.kill_rest_after, args=arguments, daemon=True).start()
+        return bool(main)
 
     def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
         watch.pids = pids.get(site.mark, [])
@@ -76,7 +98,28 @@ class ProcessRuntime:
 
     def judge(self, site: Site, exited: Exited) -> Verdict:
         limited = self._cgroups if site.start.shape.memory_bytes else None
-        return Verdict(exited.error, bool(exited.code and limited and limited.has_killed(site.mark)))
+        if exited.code is None:
+            is_about_program = exited.error.startswith("cannot run ")
+            return Verdict((is_about_program and self._diagnose(site, exited)) or exited.error)
+        if not exited.code:
+            return Verdict()
+        return Verdict(
+            out_of_memory=bool(limited and limited.has_killed(site.mark)), cause=self._diagnose(site, exited)
+        )
+
+    def _diagnose(self, site: Site, exited: Exited) -> str:
+        start = site.start
+        named = diagnosis.scripts_of(environment.task_command(start, exited.task))
+        if not (scripts := diagnosis.suspects(named, exited.code)):
+            return ""
+        search_path = (start.workspace.process_env | start.launch.env).get("PATH", DEFAULT_PATH)
+        inspect = partial(diagnosis.inspect_file, workdir=site.workdir, search_path=search_path)
+        with contextlib.suppress(StartError, OSError), acting_as(site.account.owner):
+            if cause := diagnosis.diagnose(scripts, inspect):
+                return cause
+            if fault := exited.error and diagnosis.explain_refusal(exited.error, inspect(scripts[0].path)):
+                return f"{scripts[0].path[:500]!r} {fault}"
+        return ""
 
     def release(self, site: Site) -> None:
         if self._cgroups:

@@ -10,11 +10,12 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rota.agents.errors import StartError
-from rota.agents.runtimes import inside
+from rota.agents.runtimes import diagnosis, inside
 from rota.agents.runtimes.engine import TIMEOUT_SECONDS, connect, explained
 from rota.agents.runtimes.inside import Script
 
@@ -41,6 +42,9 @@ class Brief(NamedTuple):
     grace_seconds: float
     note: str
     """Where to write the fields of a `Verdict`, when the exit code does not say all."""
+    stop_target: str = "all"
+    scripts: Sequence[tuple[str, bool]] = ()
+    """The fields of each `diagnosis.Script` that could explain a failure."""
 
 
 class Relay:
@@ -54,7 +58,9 @@ class Relay:
             with explained("run the task"):
                 self._client = connect(self._brief.address, TIMEOUT_SECONDS)
                 code = self._follow()
-                return code, {"out_of_memory": True} if code and self._ran_out_of_memory() else {}
+                if code and self._ran_out_of_memory():
+                    return code, {"out_of_memory": True}
+                return code, {"cause": cause} if (cause := self._diagnose(code)) else {}
         except StartError as error:
             return 127, {"lost" if self._leader else "start_error": str(error)}
 
@@ -88,7 +94,8 @@ class Relay:
             if line == b"no-workdir":
                 raise StartError(f"cannot enter the working folder {self._brief.workdir!r} in the container")
             if line == b"no-program":
-                raise StartError(f"cannot run {self._brief.argv[0]!r}: the container has no such program")
+                missing = f"cannot run {self._brief.argv[0]!r}: the container has no such program"
+                raise StartError(self._diagnose(None) or missing)
             if line.startswith(b"started "):
                 self._leader = line.split()[1].decode()
                 threading.Thread(target=self._obey, daemon=True).start()
@@ -120,7 +127,13 @@ class Relay:
             self._signal("CONT", "group")  # the script, which then ends
         else:
             self._pause(False)
-            self._signal(brief.stop_signal if action == "stop" else brief.warn_signal, "group")
+            if action == "warn":
+                self._signal_chosen(inside.WARN, brief.warn_signal)
+            elif brief.stop_target == "main":  # on a thread, since the script stays until the task has ended
+                arguments = (inside.STOP_MAIN, brief.stop_signal)
+                threading.Thread(target=self._signal_chosen, args=arguments, daemon=True).start()
+            else:
+                self._signal(brief.stop_signal, "group")
 
     def _pause(self, wanted: bool) -> None:
         if wanted != self._paused:
@@ -134,6 +147,27 @@ class Relay:
         brief = self._brief
         arguments = [str(brief.mark), self._leader, name, scope]
         Script(self._client, brief.container, inside.SIGNAL, arguments, brief.user).output()
+
+    def _signal_chosen(self, script: str, name: str) -> None:
+        brief = self._brief
+        arguments = [str(brief.mark), self._leader, name, str(signal.Signals[f"SIG{name}"].value)]
+        with contextlib.suppress(StartError), explained("signal the task"):  # as when it has just ended
+            Script(self._client, brief.container, script, arguments, brief.user).output()
+
+    def _diagnose(self, code: int | None) -> str:
+        scripts = diagnosis.suspects([diagnosis.Script(*fields) for fields in self._brief.scripts], code)
+        with contextlib.suppress(StartError), explained("read the task's script"):
+            return diagnosis.diagnose(scripts, self._inspect)
+        return ""
+
+    def _inspect(self, path: str) -> diagnosis.FileHead | None:
+        brief = self._brief
+        arguments = [brief.workdir, path, str(diagnosis.MAX_LINE_BYTES)]
+        printed = Script(
+            self._client, brief.container, inside.FILE_HEAD, arguments, brief.user, brief.env
+        ).output()
+        kind, _, content = printed.partition(b"\n")
+        return diagnosis.FileHead(content.partition(b"\n")[0], kind == b"executable") if kind else None
 
     def _ran_out_of_memory(self) -> bool:
         """Docker's flag can stay false after a real kill, so the cgroup's own count is read first."""

@@ -10,6 +10,7 @@ from rota.agents import environment
 from rota.agents.errors import StartError
 from rota.agents.keeper.family import inner_mark
 from rota.agents.keeper.wire import Exited, Signal, Spawn
+from rota.agents.runtimes import diagnosis
 from rota.agents.runtimes.contract import Action, Verdict
 from rota.agents.runtimes.engine import Engine
 from rota.agents.runtimes.inside import SHELL
@@ -55,6 +56,8 @@ class RelayedRuntime:
             launch.warn_signal or "",
             launch.grace,
             str(self._note(site)),
+            launch.stop_target,
+            diagnosis.scripts_of(environment.task_command(site.start, base.task)),
         )
         # The task's variables go by standard input: the relay has the agent's rights, and must not heed them.
         paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]

@@ -136,6 +136,81 @@ def test_a_warning_comes_before_the_time_limit(run, node):
     assert job.log == b"up\nwarned\n" and job.ended().elapsed >= 3
 
 
+@pytest.fixture
+def script(shared):
+    def write(content, mode=0o755):
+        path = shared / f"{uuid.uuid4().hex}.sh"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        path.chmod(mode)
+        return str(path)
+
+    return write
+
+
+@pytest.mark.parametrize("command", ["TRAIN | cat", "TRAIN & wait", "setsid TRAIN | cat"])
+def test_a_warning_kills_no_process_that_has_no_handler(run_in, script, command):
+    train = script("#!/bin/sh\nsleep 300 &\ntrap 'kill $! && echo saved; exit' USR1\nwait\n")
+    command = command.replace("TRAIN", train) + "; echo after"
+    launch = {"time_limit": 300.0, "warn_signal": "USR1", "warn_before": 297.0}
+    jobs = [run_in(runtime, command, **launch) for runtime in RUNTIMES]
+    assert [(job.outcome, job.log) for job in jobs] == [(("exit", 0), b"saved\nafter\n")] * 3
+
+
+COORDINATOR = """#!/bin/sh
+sh -c 'trap "echo worker stopped; exit" TERM; echo up; while :; do sleep NAP & wait; done' &
+worker=$!
+trap 'sleep 0.7; kill -0 $worker $! && echo saved; exit 0' TERM
+setsid sleep NAP &
+wait
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "code"), [(["MAIN"], 0), ("MAIN | cat && echo next", 143), ("MAIN & wait", 143)]
+)
+def test_a_main_process_alone_is_asked_to_stop_and_kill_reaches_all(run_in, node, script, nap, command, code):
+    main = script(COORDINATOR.replace("NAP", nap))
+    command = command.replace("MAIN", main) if isinstance(command, str) else [main]
+    jobs = [run_in(runtime, command, stop_target="main", grace=300.0) for runtime in RUNTIMES]
+    node.until(lambda: len(sleepers(nap)) == 6)
+    for job in [job.printed("up").stop() for job in jobs]:
+        assert (job.outcome, job.log) == (("cancelled", code), b"up\nsaved\n")
+    assert not processes_with(nap)
+
+
+def test_workers_beside_the_main_process_are_spared_until_the_grace_is_over(run_in, script, nap):
+    loop = f"while :; do sleep {nap} & wait; done"
+    worker = script(f"#!/bin/sh\ntrap 'echo worker stopped' TERM\necho up\n{loop}\n")
+    main = script(f"#!/bin/sh\ntrap 'echo asked' TERM\necho ready\n{loop}\n")
+    command = f"{worker} & {main}; echo next"
+    jobs = [run_in(runtime, command, stop_target="main", grace=3.0) for runtime in RUNTIMES]
+    for job in [job.printed("up").printed("ready").stop() for job in jobs]:
+        assert (job.ended().reason, sorted(job.log.split())) == ("cancelled", [b"asked", b"ready", b"up"])
+    assert not processes_with(nap)
+
+
+def test_a_main_process_with_no_handler_spares_nothing(run, node, nap):
+    job = run(f"setsid sleep {nap} & sleep {nap}; true", stop_target="main", grace=300.0)
+    node.until(lambda: len(sleepers(nap)) == 2)
+    assert job.stop().outcome == ("cancelled", 143) and not processes_with(nap)
+
+
+def test_a_script_that_cannot_be_run_has_the_real_cause_named(run, script):
+    windows = script("#!/bin/sh\r\nif true; then\r\necho hi\r\nfi\r\n")
+    folder, name = os.path.split(windows)
+    for command, cause in (
+        ([windows], "Windows line ends"),
+        (f"cd {folder} && A=1 ./{name} arg", "Windows line ends"),
+        (["sh", windows], "Windows line ends"),
+        ([script("#!/no/python\n")], "the interpreter '/no/python'"),
+        ([script("#!/bin/sh\n", 0o644)], "chmod +x"),
+    ):
+        ended = run(command).ended()
+        assert cause in ended.message and ended.exit_code != 0, (command, ended)
+    sound = run(script("#!/bin/sh\nno-such-program\n")).ended()
+    assert (sound.exit_code, sound.message) == (127, "")
+
+
 def is_frozen(process):
     return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
 
@@ -190,6 +265,14 @@ def test_tasks_outlive_the_agent_with_their_exit_codes_and_whole_logs(run_in, no
     for job in jobs:
         assert (job.outcome, job.log) == (("exit", 7), b"before\nafter\nnext\n")
         assert len(job.reports(TaskStarted)) == 2
+
+
+def test_a_restarted_agent_knows_the_main_process(run_in, node, script, nap):
+    job = run_in("process", [script(COORDINATOR.replace("NAP", nap))], stop_target="main", grace=300.0)
+    node.until(lambda: len(sleepers(nap)) == 2)
+    node.kill()
+    node.start()
+    assert (job.stop().outcome, job.log) == (("cancelled", 0), b"up\nsaved\n")
 
 
 def test_a_restarted_agent_controls_the_tasks_that_it_finds(run_in, node, nap):
