@@ -68,6 +68,8 @@ class Attempt(Struct, kw_only=True):
     ranks: list[Rank]
     warnings: list[str] = []
     """What its nodes noticed that did not stop it, such as a missing virtual environment."""
+    staging: float | None = None
+    """The seconds from its placement to its start, or to its end if it never started. None until then."""
 
 
 class Job(Struct, kw_only=True):

@@ -6,7 +6,9 @@ import logging
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
+from rota.agents.hooks.folder import FolderHook
 from rota.agents.hooks.runtime import RuntimeHook
+from rota.agents.hooks.submitter_environment import SubmitterEnvironmentHook
 from rota.agents.hooks.sync import SyncHook
 from rota.agents.services import Services, in_thread
 from rota.agents.site import Site
@@ -14,8 +16,10 @@ from rota.agents.site import Site
 log = logging.getLogger(__name__)
 
 HOOKS: tuple[type[Hook], ...] = (
+    FolderHook,
     CodeHook,
     SyncHook,
+    SubmitterEnvironmentHook,
     RuntimeHook,
 )
 """`prestart` runs in this order, and `poststop` in reverse."""

@@ -12,6 +12,7 @@ from rota.sdk.errors import Refused
 
 ATTEMPTS_SHOWN = 20
 TASKS_SHOWN = 30
+WARNINGS_SHOWN = 16
 LAST_WORDS_BYTES = 4096
 
 Section = list[str]
@@ -73,6 +74,7 @@ def job_sections(job: views.Job, output: list[str]) -> list[Section]:
             ),
             ("resources", words.resources(job.resources)),
             ("priority", job.priority or ""),
+            ("staging", _staging(job.attempts[-1]) if job.attempts else ""),
             ("time", words.duration(job.elapsed)),
             ("time limit", words.duration(limit)),
             ("progress", words.percent(job.progress) if running else ""),
@@ -80,6 +82,7 @@ def job_sections(job: views.Job, output: list[str]) -> list[Section]:
             ("metrics", words.pairs(job.metrics)),
             *((f"port {name}", address) for name, address in job.ports.items()),
             ("outputs", job.output_dir),
+            *warning_fields([job]),
         ]
     )
     steps = [(f"rota why {job.id}", "why it is waiting")] * (job.state in ("queued", "blocked"))
@@ -110,14 +113,26 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
             attempt.number,
             words.some(seats, 4),
             words.local(start),
+            _staging(attempt),
             words.duration(words.unix(end) - words.unix(start)) if start and end else "",
             words.size(max(peaks, default=None)),
             words.ending(attempt.reason, attempt.exit_code, attempt.message) or ("succeeded" if end else ""),
         ]
 
-    return table(
-        (">ATTEMPT", "NODE", "STARTED", ">TIME", ">PEAK MEMORY", "END"), map(row, attempts[-ATTEMPTS_SHOWN:])
+    header = (">ATTEMPT", "NODE", "STARTED", ">STAGING", ">TIME", ">PEAK MEMORY", "END")
+    return table(header, map(row, attempts[-ATTEMPTS_SHOWN:]))
+
+
+def _staging(attempt: views.Attempt) -> str:
+    return (
+        "under way" if attempt.staging is None and not attempt.started_at else words.duration(attempt.staging)
     )
+
+
+def warning_fields(jobs: list[views.Job]) -> list[tuple[str, Styled]]:
+    """The warnings of each job's last attempt. One that many jobs share is given once."""
+    texts = dict.fromkeys(text for job in jobs for attempt in job.attempts[-1:] for text in attempt.warnings)
+    return [("warning", Styled(text, "yellow")) for text in list(texts)[:WARNINGS_SHOWN]]
 
 
 def _task_table(attempt: views.Attempt) -> list[str]:

@@ -3,7 +3,16 @@
 import click
 
 from rota.cli import words
-from rota.cli.jobs import Section, job_row, job_sections, job_table, last_words, next_steps, title
+from rota.cli.jobs import (
+    Section,
+    job_row,
+    job_sections,
+    job_table,
+    last_words,
+    next_steps,
+    title,
+    warning_fields,
+)
 from rota.cli.options import at_option, ref_argument
 from rota.cli.output import Styled, fields, json_option, paint, print_json, shorten, table
 from rota.schemas import views
@@ -104,6 +113,7 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
             ("jobs", words.counts(experiment.counts)),
             ("held", Styled(experiment.held or "", "yellow")),
             ("files", "removed" if experiment.removed else ""),
+            *warning_fields(experiment.jobs),
         ]
     )
     return [title(f"Experiment {ref} ({experiment.name})", experiment.state), *facts]

@@ -27,6 +27,7 @@ function Summary({ experiment, job }) {
     ["Asked for", plain(request(job.resources))],
     nodes.length > 0 && ["On", some(nodes, toNode)],
     ["Started", last?.started_at && clockTime(last.started_at)],
+    last?.staging != null && ["Staging", duration(last.staging)],
     elapsed != null && ["Elapsed", `${duration(elapsed)}${job.resources.time_limit ? ` of ${duration(job.resources.time_limit)}` : ""}`],
     job.progress != null && !ENDED.includes(job.state) &&
       ["Progress", html`<span class="inline-meter"><${Meter} used=${job.progress} whole=${1} />${percent(job.progress)}${left}</span>`],
@@ -112,6 +113,7 @@ export function JobPage({ experiment: id, name }) {
     <//>
     ${waits && html`<${Why} subject=${job.id} at=${query.at} state=${job.state} />`}
     ${!waits && job.message && html`<${Callout} tone=${job.state === "failed" ? "bad" : "info"} icon=${job.state}>${plain(job.message)}<//>`}
+    ${attempt?.warnings.map((text) => html`<${Callout} key=${text}>${plain(text)}<//>`)}
     <${Card} flush>
       <${Summary} experiment=${experiment} job=${job} />
       ${attempt && html`<div class="charts"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}

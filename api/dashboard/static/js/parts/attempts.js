@@ -17,6 +17,7 @@ function attemptRow(attempt, job) {
     result: html`<span title=${plain(message)}><${State} state=${state}>${!ended ? state : reason === "exit" ? `exit ${code}` : reason.replace("_", " ")}<//></span>`,
     where: html`<span>${some(nodes, toNode)}</span>`,
     started,
+    staging: attempt.staging,
     elapsed: started && ended ? (Date.parse(ended) - Date.parse(started)) / 1000 : null,
   };
 }
@@ -38,6 +39,7 @@ const COLUMNS = [
   { label: "Result", px: 120, grow: 1, cell: ({ result }) => result },
   { label: "Where", px: 130, grow: 2, wide: true, cell: ({ where }) => where },
   { label: "Started", px: 130, right: true, wide: true, cell: ({ started }) => clockTime(started) },
+  { label: "Staging", px: 70, right: true, wide: true, cell: ({ staging }) => (staging == null ? "" : duration(staging)) },
   { label: "Took", px: 80, right: true, cell: ({ elapsed }) => duration(elapsed) },
 ];
 
