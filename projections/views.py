@@ -168,6 +168,7 @@ def _remaining(spec: GroupSpec, elapsed: float, progress: float | None) -> float
 
 
 def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
+    staged_at = record.ended_at if record.started_at is None else record.started_at
     return views.Attempt(
         number=record.number,
         reason=record.reason,
@@ -190,6 +191,7 @@ def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
         ],
         ranks=[_rank(number, rank) for number, rank in enumerate(record.ranks)],
         warnings=list(dict.fromkeys(text for rank in record.ranks for text in rank.warnings or ())),
+        staging=None if staged_at is None else round(max(0.0, staged_at - record.placed_at), 6),
     )
 
 

@@ -3,7 +3,7 @@
 import os
 
 from rota.agents.errors import DeclinedError
-from rota.agents.hooks.base import Hook, file_owner
+from rota.agents.hooks.base import Hook
 from rota.agents.hooks.probe import PathProbe
 from rota.agents.services import Services
 from rota.agents.site import Site
@@ -21,7 +21,7 @@ class FolderHook(Hook):
 
     def prestart(self, site: Site) -> None:
         folder = _needed_folder(site)
-        problem = self._probe.problem(site, f"{folder}/.", file_owner(site))
+        problem = self._probe.problem(site, f"{folder}/.", site.account.owner)
         if problem is None:
             return
         if site.start.shape.runtime == "process" or site.start.launch.workdir:
@@ -33,6 +33,7 @@ class FolderHook(Hook):
             site,
             f"{self.services.ledger.header.node} cannot mount the folder {folder} ({problem}), so the "
             "container runs without it. If the job needs files from there, ship them with `--code .`",
+            in_log=False,
         )
 
 

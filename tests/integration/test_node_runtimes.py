@@ -95,8 +95,10 @@ def test_a_missing_program_or_folder_fails_the_job_naming_the_path_and_the_node(
         (["/no/program"], {}, "/no/program"),
         ("true", {"workdir": "/no/dir"}, "/no/dir"),
     ):
-        ended = run(command, **launch).ended()
-        assert (ended.reason, ended.exit_code, ended.log_bytes) == ("start_error", None, 0)
+        job = run(command, **launch)
+        ended = job.ended()
+        reason = "declined" if launch and job.start.shape.runtime == "process" else "start_error"
+        assert (ended.reason, ended.exit_code, ended.log_bytes) == (reason, None, 0)
         assert path in ended.message and "n1" in ended.message
 
 
