@@ -70,13 +70,14 @@ class Hook:
             self.services.loop.call_soon_threadsafe(write)
             written.wait(LOG_TIMEOUT_SECONDS)
 
-    def warn(self, site: Site, sentence: str) -> None:
+    def warn(self, site: Site, sentence: str, *, in_log: bool = True) -> None:
         """Tell the user in `rota show` and, before the first task, in the job's log."""
         sentence = sentence.encode(errors="replace").decode()[:MAX_WARNING_CHARACTERS]
         warnings = site.course.warnings
         if sentence not in warnings and len(warnings) < MAX_WARNINGS:
             warnings.append(sentence)
-            self.write_log(site, f"[rota: {sentence}]\n".encode())
+            if in_log:
+                self.write_log(site, f"[rota: {sentence}]\n".encode())
 
 
 def file_owner(site: Site) -> Owner | None:

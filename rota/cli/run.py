@@ -175,7 +175,9 @@ def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explai
     if isinstance(found, views.Experiment):
         note(f"rota: {words.counts(found.counts)}; `rota show {experiment}` says why.")
         return errors.FAILED
-    if group.launch.image and found.attempts:  # that a container lacks the submitter's folder is not in its log
+    if (
+        group.launch.image and found.attempts
+    ):  # that a container lacks the submitter's folder is not in its log
         warn(found.attempts[-1].warnings)
     if found.reason != "exit" or found.message:
         cause = words.ending(found.reason, found.exit_code, found.message)
