@@ -183,6 +183,10 @@ def _deferred(fact: facts.JobDeferred, owner: Owner | None) -> Data:
     return _jobs(fact, owner) | {"until": _time(fact.until)}
 
 
+def _group_deferred(fact: facts.GroupDeferred, _: Owner | None) -> Data:
+    return {"until": None if fact.until is None else _time(fact.until), "nodes": fact.nodes[:MAX_LISTED]}
+
+
 def _placed(fact: facts.AttemptPlaced, _: Owner | None) -> Data:
     seats = enumerate(fact.ranks[:MAX_LISTED])
     ranks = [{"rank": rank, "node": seat.node, "gpus": seat.gpus} for rank, seat in seats]
@@ -243,6 +247,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.ExperimentSubmitted: _submitted,
     facts.ExperimentRecalled: _recalled,
     facts.JobViewed: _viewed,
+    facts.GroupDeferred: _group_deferred,
     facts.JobsFact: _jobs,
     facts.JobDeferred: _deferred,
     facts.AttemptPlaced: _placed,

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota.schemas.archive import Tries
 from rota.schemas.experiment import ExperimentSpec, GroupSpec, Shape
@@ -86,6 +87,14 @@ class Attempt(Struct, omit_defaults=True, gc=False):
         return max(0.0, until - self.started_at - self.paused_seconds)
 
 
+class Deferral(Struct, omit_defaults=True, gc=False):
+    """Why a whole group is kept out of the queue: until a time, or until one of these nodes is back."""
+
+    message: str
+    until: float | None = None
+    nodes: list[str] = []
+
+
 class Group(Struct, omit_defaults=True, gc=False):
     """One entry of an experiment's `jobs`: a single job, or a grid."""
 
@@ -109,6 +118,16 @@ class Group(Struct, omit_defaults=True, gc=False):
     run_seconds: float = 0.0
     run_squares: float = 0.0
     """With the two before it, the count, sum and sum of squares of its successful run times."""
+    deferral: Deferral | None = None
+    excluded: dict[str, str] = {}
+    """The nodes that lack its working folder, each with its own words."""
+    without_folder: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        """Where its next job fits."""
+        shape = self.spec.shape
+        return replace(shape, excluded_nodes=frozenset(self.excluded)) if self.excluded else shape
 
     def count(self, phase: Phase) -> int:
         found = self.jobs.get(phase)
@@ -128,6 +147,10 @@ class Group(Struct, omit_defaults=True, gc=False):
 
     def ref(self, index: int) -> str:
         return f"{self.experiment}/{self.spec.job_name(self.name, index)}"
+
+    @property
+    def is_placeable(self) -> bool:
+        return "queued" in self.jobs and self.deferral is None and not self.at_max_parallel
 
     @property
     def at_max_parallel(self) -> bool:
@@ -157,6 +180,7 @@ class Experiment(Struct, omit_defaults=True, gc=False):
     """Whether some rank of it may have left outputs."""
     revision: int = 1
     """The position of the last retry of one of its jobs, after which staged inputs may be out of date."""
+    retried_at: float | None = None
 
     @property
     def state(self) -> ExperimentState:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rota.projections.experiment import IN_LINE, Experiment, Group, group_counts
 from rota.projections.node import Node
-from rota.projections.state import State
+from rota.projections.state import WHOLE_GROUP, State
 from rota.schemas.experiment import WHOLE
 from rota.schemas.ids import JOB_OUTCOMES, JobState
 from rota.schemas.policy import project_scope, user_scope
@@ -51,6 +51,8 @@ def _group(state: State, experiment: Experiment, group: Group) -> Iterator[str]:
         yield "runs more than max_parallel"
     if sorted(group.deferred_until) != list(group.jobs.get("deferred", ())):
         yield "has a deferred job without a time, or a time without a job"
+    if group.deferral is not None and not group.unfinished:
+        yield "is deferred, and has ended"
     for index, tries in group.tried.items():
         if tries.failures > group.spec.retries + (group.phase(index) == "failed"):
             yield f"job {index} went past its retries"
@@ -116,7 +118,7 @@ def _indexes(state: State) -> Iterator[str]:
     placeable = {
         (experiment.id, group.name, group.priority)
         for experiment, group in groups
-        if "queued" in group.jobs and experiment.held is None and not group.at_max_parallel
+        if experiment.held is None and group.is_placeable
     }
     queued = {
         (group.experiment, group.name, lane.priority)
@@ -130,6 +132,10 @@ def _indexes(state: State) -> Iterator[str]:
         for _, group in groups
         for index, until in group.deferred_until.items()
     ]
+    deferrals = {(each.id, group.name): group.deferral for each, group in groups if group.deferral}
+    timers += [(each.until, *key, WHOLE_GROUP) for key, each in deferrals.items() if each.until is not None]
+    if state.awaiting_nodes.keys() != {key for key, each in deferrals.items() if each.until is None}:
+        yield "the list of groups that wait for a node is wrong"
     if sorted(timers) != list(state.timers):
         yield "the timers disagree with the deferred jobs"
     if set(state.finished) != {each.id for each in state.experiments.values() if each.outcome is not None}:

@@ -116,6 +116,8 @@ def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int)
         grid.params(spec.grid, about.index),
         inputs_revision=experiment.revision if _has_inputs_to_stage(experiment, spec) else 0,
         resume=attempt > 1 and (tries is None or tries.left_outputs),
+        retried_at=experiment.retried_at,
+        without_folder=group.without_folder,
     )
 
 

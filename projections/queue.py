@@ -42,7 +42,7 @@ class Queue:
 
     def update(self, experiment: Experiment, group: Group) -> None:
         """Call after any change to what a group has queued or placed, or to its experiment's hold."""
-        wanted = "queued" in group.jobs and experiment.held is None and not group.at_max_parallel
+        wanted = experiment.held is None and group.is_placeable
         key = (group.experiment, group.order)
         if wanted == (key in self._members):
             return
@@ -54,7 +54,7 @@ class Queue:
             group.priority,
             experiment.user,
             experiment.spec.project,
-            spec.shape,
+            group.shape,
             spec.launch.time_limit,
             spec.estimate,
             spec.preemptible,

@@ -9,12 +9,13 @@ from rota.projections.account import Account
 from rota.projections.experiment import Attempt, Experiment
 from rota.projections.node import Node
 from rota.projections.state import State
+from rota.projections.transitions import set_deferral
 from rota.schemas import codec
 from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
 from rota.schemas.policy import Policy, Token
 
-VERSION = 2
+VERSION = 3
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):
@@ -85,6 +86,8 @@ def load(data: bytes) -> State:
         for group in experiment.groups.values():
             experiment.spec.groups[group.name] = group.spec
             state.queue.update(experiment, group)
+            if group.deferral is not None:
+                set_deferral(state, group, group.deferral)
             for index, until in group.deferred_until.items():
                 state.timers.add((until, experiment.id, group.name, index))
     return state

@@ -15,6 +15,8 @@ from rota.schemas.policy import Policy, Token
 
 REMEMBERED_COMMANDS = 50_000
 REMEMBERED_SHAPES = 1024
+WHOLE_GROUP = -1
+"""In a timer, the index that stands for a deferred group."""
 
 
 class BrokenInvariant(Exception):
@@ -57,6 +59,8 @@ class State:
         self.queue = Queue()
         self.timers: SortedList[tuple[float, int, str, int]] = SortedList()
         """Deferred jobs: until when, the experiment, the group and the index."""
+        self.awaiting_nodes: dict[tuple[int, str], Group] = {}
+        """The groups that are deferred until a node is back."""
         self.changed_nodes: dict[str, None] = {}
         """Nodes whose room, state or existence changed since the planner last emptied this."""
         self.changed_accounts: dict[str, None] = {}

@@ -1,7 +1,7 @@
 """The legal moves of a job, and the functions that make them."""
 
-from rota.projections.experiment import IN_LINE, Experiment, Group, Phase, shown_as
-from rota.projections.state import BrokenInvariant, State
+from rota.projections.experiment import IN_LINE, Deferral, Experiment, Group, Phase, shown_as
+from rota.projections.state import WHOLE_GROUP, BrokenInvariant, State
 from rota.schemas.ids import JOB_OUTCOMES, JobState
 from rota.schemas.indices import Indices, Ranges
 
@@ -14,7 +14,7 @@ SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "lined_paused": ("lined",),
     "lined_cancelled": ("lined", "lined_paused"),
     "succeeded": ("placed",),
-    "failed": ("placed",),
+    "failed": ("placed", "blocked", "queued", "deferred", "paused"),
     "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
     "skipped": ("blocked", "queued", "deferred", "paused"),
 }
@@ -37,6 +37,20 @@ def move(state: State, experiment: Experiment, group: Group, ranges: Ranges, tar
         while start < stop:
             start = _move_run(state, experiment, group, start, stop, target)
     state.queue.update(experiment, group)
+
+
+def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:
+    """Take a whole group out of the queue, or with None put it back."""
+    key = (group.experiment, group.name)
+    if group.deferral is not None and group.deferral.until is not None:
+        state.timers.discard((group.deferral.until, *key, WHOLE_GROUP))
+    state.awaiting_nodes.pop(key, None)
+    group.deferral = deferral
+    if deferral is not None and deferral.until is not None:
+        state.timers.add((deferral.until, *key, WHOLE_GROUP))
+    elif deferral is not None:
+        state.awaiting_nodes[key] = group
+    state.queue.update(state.experiments[group.experiment], group)
 
 
 def recount(experiment: Experiment, before: JobState, after: JobState, jobs: int = 1) -> None:

@@ -12,7 +12,7 @@ from rota.projections.experiment import Attempt, Experiment, Group, group_counts
 from rota.projections.history import AttemptRecord, RankRecord
 from rota.projections.node import Node
 from rota.projections.resources import idle_seconds
-from rota.projections.state import State
+from rota.projections.state import WHOLE_GROUP, State
 from rota.schemas import grid, views
 from rota.schemas.experiment import WHOLE, GroupSpec, Launch
 from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState
@@ -131,12 +131,15 @@ def job(
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
     # A job that is waiting to go again has not ended, whatever its last attempt did.
     ending = last if state in JOB_OUTCOMES else None
+    reason = "cancelled" if state == "cancelled" else ending.reason if ending else None
+    if state == "failed" and verdict:  # it failed while it waited, because its group cannot start
+        ending, reason = None, "start_error"
     return views.Job(
         id=f"{experiment.id}/{name}",
         name=name,
         group=group.name,
         state=state,
-        reason="cancelled" if state == "cancelled" else ending.reason if ending else None,
+        reason=reason,
         exit_code=ending.exit_code if ending else None,
         message=(verdict if state in JOB_OUTCOMES else None) or (last.message if last else ""),
         command=grid.substitute(launch.tasks[0].command, params) if len(launch.tasks) == 1 else None,
@@ -270,7 +273,7 @@ def _holders(state: State, found: Node) -> Iterable[views.Holder]:
 
 
 def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiting]:
-    """The first groups that wait, by priority and then by submission; last, grids at their `max_parallel`."""
+    """The first groups that wait, by priority and then by submission; last, those that are held back."""
     lanes = [
         [(-lane.priority, *key, found) for key, found in islice(groups.items(), limit)]
         for lane, groups in state.queue.lanes.items()
@@ -281,11 +284,13 @@ def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiti
 
 
 def _held_back(state: State, projects: Sequence[str]) -> Iterator[Group]:
-    for number, name in sorted({(attempt.experiment, attempt.group) for attempt in state.attempts.values()}):
+    under_way = {(attempt.experiment, attempt.group) for attempt in state.attempts.values()}
+    delayed = {(number, name) for _, number, name, index in state.timers if index == WHOLE_GROUP}
+    for number, name in sorted(under_way | delayed | state.awaiting_nodes.keys()):
         experiment = state.experiments[number]
         found = experiment.groups[name]
         if (
-            found.at_max_parallel
+            not found.is_placeable
             and "queued" in found.jobs
             and (not projects or experiment.spec.project in projects)
         ):

@@ -145,6 +145,29 @@ class JobViewed(Acted):
     what: Literal["logs", "resources"]
 
 
+class OfGroup(OfExperiment):
+    group: str
+
+
+class GroupDeferred(OfGroup):
+    """A node declined one of its jobs. None is placed before `until`, or while all of `nodes` are away."""
+
+    message: str
+    until: Time | None
+    nodes: list[str]
+
+
+class GroupExcluded(OfGroup):
+    """Its jobs are not placed on this node again, which lacks their working folder."""
+
+    node: str
+    message: str
+
+
+class GroupResumed(OfGroup):
+    actor: str | None
+
+
 class OfJobs(OfExperiment):
     """`count` jobs of one group. Each pair in `indices` is the first and the last of a run of them."""
 
@@ -319,6 +342,9 @@ DATA: dict[str, type[Struct]] = {
     "rota.experiment.removed.v1": ExperimentActed,
     "rota.priority.set.v1": PrioritySet,
     "rota.job.viewed.v1": JobViewed,
+    "rota.group.deferred.v1": GroupDeferred,
+    "rota.group.excluded.v1": GroupExcluded,
+    "rota.group.resumed.v1": GroupResumed,
     "rota.job.queued.v1": OfJobs,
     "rota.job.deferred.v1": JobDeferred,
     "rota.job.paused.v1": JobsActed,

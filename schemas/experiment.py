@@ -42,6 +42,8 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     labels: tuple[tuple[str, str], ...] = ()
     runtime: Runtime = "process"
     container: str | None = None
+    excluded_nodes: frozenset[str] = frozenset()
+    """Only the scheduler sets this, in its own copy: the nodes that have declined the group."""
 
 
 class TaskSpec(Struct, omit_defaults=True):

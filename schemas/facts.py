@@ -155,6 +155,36 @@ class JobViewed(ExperimentFact, tag="job.viewed.v1"):
     actor: str
 
 
+# Groups whose jobs a node has declined
+
+
+class GroupFact(ExperimentFact):
+    group: str
+
+
+class GroupDeferred(GroupFact, tag="group.deferred.v1"):
+    """Its jobs are not placed until `until`; or else until one of `nodes` is heard, removed or evacuated."""
+
+    message: str
+    until: float | None = None
+    nodes: list[str] = []
+
+
+class GroupExcluded(GroupFact, tag="group.excluded.v1"):
+    """Its jobs are not placed on this node again, which lacks their working folder."""
+
+    node: str
+    message: str
+
+
+class GroupResumed(GroupFact, tag="group.resumed.v1"):
+    """It is no longer deferred. With an actor, who asked for a retry, its excluded nodes are forgotten too."""
+
+    actor: str | None = None
+    without_folder: bool = False
+    """Every node has declined, and its jobs run in an image: they now go to any node, without the folder."""
+
+
 # Jobs with no attempt under way, named by index ranges within their group
 
 
@@ -407,6 +437,9 @@ Fact = (
     | ExperimentRemoved
     | PrioritySet
     | JobViewed
+    | GroupDeferred
+    | GroupExcluded
+    | GroupResumed
     | JobQueued
     | JobDeferred
     | JobPaused

@@ -34,6 +34,10 @@ class Start(RankOrder, tag="start.v1"):
     """0 when there are no inputs to stage. Otherwise a node stages a group's inputs once for each value."""
     resume: bool = False
     """An earlier attempt may have left outputs, which this one must find in its output folder."""
+    retried_at: float | None = None
+    """When a job of the experiment was last retried. A node remembers a failed setup until this changes."""
+    without_folder: bool = False
+    """No node has the submitter's folder, so this job, which runs in an image, starts without it."""
 
 
 def line_name(job: str, attempt: int) -> str:

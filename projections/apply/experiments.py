@@ -5,7 +5,7 @@ from rota.projections.account import Account, scopes
 from rota.projections.apply.table import effect
 from rota.projections.experiment import Experiment, Group, Phase
 from rota.projections.state import REMEMBERED_SHAPES, BrokenInvariant, State
-from rota.projections.transitions import move
+from rota.projections.transitions import move, set_deferral
 from rota.schemas import facts
 
 
@@ -125,7 +125,7 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
             tries.failures = tries.losses = 0
     experiment = state.experiments[fact.experiment]
     experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
-    experiment.revision = state.position
+    experiment.revision, experiment.retried_at = state.position, fact.at
     state.finished.pop(experiment.id, None)
 
 
@@ -135,6 +135,8 @@ def job_ended(state: State, fact: facts.JobEnded) -> None:
     if fact.state == "succeeded":
         for start, _ in fact.indices:  # a job succeeds alone
             del group.tried[start]
+    if group.deferral is not None and not group.unfinished:
+        set_deferral(state, group, None)
 
 
 def _move(state: State, fact: facts.JobsFact, target: Phase) -> Group:

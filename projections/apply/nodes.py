@@ -1,6 +1,7 @@
 """The effects of facts about nodes."""
 
 from rota.projections import orders
+from rota.projections.apply.groups import resume_groups_awaiting
 from rota.projections.apply.table import effect
 from rota.projections.node import Drain, Node
 from rota.projections.state import BrokenInvariant, State
@@ -23,6 +24,7 @@ def joined(state: State, fact: facts.NodeJoined) -> None:
         fact.inventory,
         "heard",
     )
+    resume_groups_awaiting(state, fact.node)
 
 
 @effect
@@ -48,6 +50,7 @@ def lost(state: State, fact: facts.NodeLost) -> None:
 @effect
 def returned(state: State, fact: facts.NodeReturned) -> None:
     _changed(state, fact).contact = "heard"
+    resume_groups_awaiting(state, fact.node)
 
 
 @effect
@@ -73,6 +76,7 @@ def removed(state: State, fact: facts.NodeRemoved) -> None:
     if _changed(state, fact).ranks:
         raise BrokenInvariant(f"{fact.node} was removed with ranks on it")
     del state.nodes[fact.node]
+    resume_groups_awaiting(state, fact.node)
 
 
 @effect

@@ -31,6 +31,7 @@ _REASONS = {
     "timeout": "reached its time limit",
     "oom": "ran out of memory",
     "start_error": "could not start",
+    "declined": "its node could not start it, and no retry was used",
     "node_lost": "its node was lost",
     "signal": "killed by a signal",
 }
@@ -99,6 +100,8 @@ def ending(reason: str | None, exit_code: int | None, message: str) -> str:
         return f"exit code {exit_code}" if exit_code else ""
     if reason == "signal" and not message and (exit_code or 0) - 128 in list(signal.Signals):
         return f"killed by {signal.Signals((exit_code or 0) - 128).name}"
+    if reason == "declined" and message:
+        return f"not started, and no retry used: {message.rstrip('.')}"
     return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import lifecycle, scaling
+from rota.scheduler import declines, lifecycle, scaling
 from rota.scheduler.outcomes import Decision
 from rota.schemas import commands, facts
 from rota.schemas.facts import Fact, Outcome
@@ -42,6 +42,7 @@ def change_node(state: State, actor: str, action: NodeAction, now: float) -> Dec
         case _:
             yield from lifecycle.lose_ranks(state, node, f"{actor} removed the node {name}", now)
             yield facts.NodeRemoved(now, name, actor)
+            yield from declines.after_node_removed(state, now)
             message = f"Removed {name}. If its agent is still running, it joins again."
     return Outcome("done", message, changed=1, nodes=[name])
 

@@ -38,7 +38,7 @@ class Hold:
 
     @property
     def shape(self) -> Shape:
-        return self.group.spec.shape
+        return self.group.shape
 
     @property
     def place(self) -> tuple[int, float, int, int]:
@@ -48,7 +48,7 @@ class Hold:
 
     def is_like(self, other: "Hold") -> bool:
         ours, theirs = self.group.spec, other.group.spec
-        return ours.shape == theirs.shape and ours.launch.time_limit == theirs.launch.time_limit
+        return self.shape == other.shape and ours.launch.time_limit == theirs.launch.time_limit
 
     def binds(self, priority: int, ends_by: float) -> bool:
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)

@@ -195,6 +195,9 @@ def _reopen(state: State, command: Command, action: JobsAction, target: Target, 
     """Retry and remove act on ended work, which may first have to come back from the archive."""
     ref, retry = target.ref, isinstance(action, commands.Retry)
     if retry and not target.jobs(RETRYABLE):
+        if declined := [group for group in target.groups if group.unfinished and _is_declined(group)]:
+            yield from (facts.GroupResumed(now, ref.experiment, g.name, command.actor.user) for g in declined)
+            return Outcome("done", f"{ref} may be placed on any node again.", ref.experiment, len(declined))
         return target.unchanged(
             f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
         )
@@ -221,6 +224,9 @@ def _retry(actor: Actor, target: Target, now: float) -> Decision:
     if target.ref.group is not None:
         after = graph.downstream(experiment, target.groups[0])
         chosen += [(group, group.select(("skipped",))) for group in after if "skipped" in group.jobs]
+    for group in {group.name: group for group in target.groups + [group for group, _ in chosen]}.values():
+        if _is_declined(group):
+            yield facts.GroupResumed(now, experiment.id, group.name, actor.user)
     for group, ranges in chosen:
         yield facts.JobRetried(now, experiment.id, group.name, ranges, actor.user)
     groups = [group for group, _ in chosen]
@@ -233,6 +239,10 @@ def _retry(actor: Actor, target: Target, now: float) -> Decision:
     return Outcome(
         "done", f"Retrying {plural(changed, 'job')} of experiment {experiment.id}.", experiment.id, changed
     )
+
+
+def _is_declined(group: Group) -> bool:
+    return bool(group.excluded) or group.without_folder or group.deferral is not None
 
 
 def _remove(state: State, command: Command, experiment: Experiment, now: float) -> Decision:

@@ -62,8 +62,7 @@ def timers(state: State, now: float) -> Iterator[Fact]:
     """What time alone brings about: retry delays end, and finished experiments leave the live state."""
     for _ in range(MAX_TIMERS_A_STEP):
         if state.timers and state.timers[0][0] <= now:
-            _, experiment, group, index = state.timers[0]
-            yield facts.JobQueued(now, experiment, group, [(index, index + 1)])
+            yield lifecycle.end_first_delay(state, now)
         elif (stale := _stale_experiment(state, now)) is not None:
             yield facts.ExperimentArchived(now, stale)
         else:

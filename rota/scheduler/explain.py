@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from rota.projections.experiment import IN_LINE, WAITING, Attempt, Experiment, Group, Phase, job_state
+from rota.projections.experiment import (
+    IN_LINE,
+    WAITING,
+    Attempt,
+    Deferral,
+    Experiment,
+    Group,
+    Phase,
+    job_state,
+)
 from rota.projections.state import State
 from rota.scheduler import backfill, forecast, lines, overdue, quota
 from rota.scheduler.ahead import jobs_ahead
@@ -51,7 +60,7 @@ def warnings(state: State, experiment: Experiment) -> list[str]:
     """About jobs that no present node could ever take, or that a quota would never let start."""
     groups: dict[Shape, list[str]] = {}
     for name, group in experiment.groups.items():
-        groups.setdefault(group.spec.shape, []).append(name)
+        groups.setdefault(group.shape, []).append(name)
     found = []
     for shape, names in islice(groups.items(), MAX_SHAPES_CHECKED):
         if reason := never_fits(state, shape):
@@ -127,6 +136,8 @@ def _ended(experiment: Experiment, group: Group, index: int) -> str:
     match group.phase(index):
         case "succeeded":
             return "It succeeded, and waits for nothing."
+        case "failed" if index not in group.tried:
+            return f"It could not be started: `rota show {group.ref(index)}` says why."
         case "failed":
             return (
                 f"It failed: `rota logs {group.ref(index)}` has its output, and `rota retry` queues it again."
@@ -146,7 +157,7 @@ def _ended(experiment: Experiment, group: Group, index: int) -> str:
 def _explain_wait(
     answer: Why, state: State, experiment: Experiment, group: Group, index: int, now: float
 ) -> None:
-    shape, phase = group.spec.shape, group.phase(index)
+    shape, phase = group.shape, group.phase(index)
     holds = backfill.holds_of(state)
     own = next((hold for hold in holds if hold.group is group), None)
     bound = backfill.binding(holds, group, group.priority, backfill.end_of(group.spec.launch.time_limit, now))
@@ -157,6 +168,11 @@ def _explain_wait(
         sentences.append(f"It can never fit on the present nodes: {never}.")
     elif not sentences:
         sentences = list(_lack_of_room(state, group, place, own, bound, now))
+    if group.excluded:
+        sentences.append(
+            f"Its working folder is missing on {listed(sorted(group.excluded))}: submit it with `--code .`, "
+            f"or create the folder and `rota retry {experiment.id}/{group.name}`."
+        )
     answer.summary = " ".join(sentences)
     answer.can_ever_fit = never is None
     if phase == "queued" or never:
@@ -165,6 +181,8 @@ def _explain_wait(
         return
     if phase == "deferred":
         start: float | None = group.deferred_until[index]
+    elif group.deferral is not None:
+        start = group.deferral.until
     elif own is not None and own.start is not None and not place:
         start = max(now, own.start)
     else:
@@ -191,10 +209,23 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
         yield f"It needs {listed(names or ['its dependencies'])} to finish first."
     elif group.at_max_parallel:
         yield f"Its grid is running as many jobs as max_parallel allows ({group.spec.max_parallel})."
-    if reason := _beyond_quota(state, experiment, group.spec.shape):
+    if group.deferral is not None:
+        yield _deferred(state, group.deferral, now)
+    if reason := _beyond_quota(state, experiment, group.shape):
         yield f"It cannot start until an admin raises a quota: {reason}."
     elif phase == "queued":
-        yield from _quotas_in_use(state, experiment, group.spec.shape)
+        yield from _quotas_in_use(state, experiment, group.shape)
+
+
+def _deferred(state: State, deferral: Deferral, now: float) -> str:
+    if deferral.until is not None:
+        left = format_duration(max(0.0, deferral.until - now))
+        return f"A node could not start it yet, so it is tried again in {left}. {deferral.message}".rstrip()
+    nodes = listed(f"{name} ({state.nodes[name].state})" for name in deferral.nodes)
+    return (
+        f"It waits for its inputs, which are on {nodes}. Start the agent there; or, if the node is gone "
+        f"for good, an admin's `rota nodes remove {deferral.nodes[0]}` ends the wait."
+    )
 
 
 def _progress(need: Group) -> str:
@@ -232,7 +263,7 @@ def _quotas_in_use(state: State, experiment: Experiment, shape: Shape) -> Iterat
 def _lack_of_room(
     state: State, group: Group, place: int, own: Hold | None, bound: list[Hold], now: float
 ) -> Iterator[str]:
-    shape = group.spec.shape
+    shape = group.shape
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
     rooms = {name: room_of(node) for name, node in ready.items()}
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):

@@ -136,7 +136,7 @@ def ranks_in(room: Room, shape: Shape) -> int:
 
 
 def allowed(name: str, shape: Shape) -> bool:
-    return shape.node is None or shape.node == name
+    return (shape.node is None or shape.node == name) and name not in shape.excluded_nodes
 
 
 def fits_among(rooms: Iterable[tuple[str, Room]], shape: Shape) -> bool:

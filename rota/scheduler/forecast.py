@@ -89,7 +89,7 @@ def whole_nodes(shares: float) -> int:
 
 def start_of(state: State, experiment: Experiment, group: Group, place: int, now: float) -> float | None:
     """When the group's waiting job with `place` others before it should start."""
-    if experiment.held is not None:
+    if experiment.held is not None or _awaits_node(state, experiment):
         return None
     outlook = survey_of(state, now).outlook
     stages, numbers = stages_of(state, outlook, experiment, apart=group)
@@ -144,12 +144,17 @@ def _stages(state: State, survey: Survey, experiment: Experiment) -> list[Stage]
     return survey.stages[experiment.id]
 
 
-def _is_suspended(experiment: Experiment) -> bool:
-    return experiment.held is not None or bool(experiment.counts.get("paused"))
+def _awaits_node(state: State, experiment: Experiment) -> bool:
+    return bool(state.awaiting_nodes) and any(number == experiment.id for number, _ in state.awaiting_nodes)
+
+
+def _is_suspended(state: State, experiment: Experiment) -> bool:
+    paused = experiment.held is not None or bool(experiment.counts.get("paused"))
+    return paused or _awaits_node(state, experiment)
 
 
 def _finish(state: State, survey: Survey, experiment: Experiment) -> float:
-    if _is_suspended(experiment):
+    if _is_suspended(state, experiment):
         return math.inf
     outlook, stages = survey.outlook, _stages(state, survey, experiment)
     size = _sizer(state, outlook, experiment)
@@ -181,7 +186,7 @@ def _find_need(state: State, survey: Survey, experiment: Experiment) -> _Need:
     if not state.nodes:
         return _Need(None, 1 / len(state.experiments))  # one node, to learn what a node holds
     deadline = _deadline(experiment)
-    if deadline is None or _is_suspended(experiment) or any(stage.is_endless for stage in stages):
+    if deadline is None or _is_suspended(state, experiment) or any(stage.is_endless for stage in stages):
         return _Need(None, max(least, in_use))
 
     def in_time(nodes: int) -> bool:

@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.node import Node
-from rota.projections.state import State
-from rota.scheduler import graph, lines
+from rota.projections.state import WHOLE_GROUP, State
+from rota.scheduler import declines, graph, lines
 from rota.schemas import facts, reports
 from rota.schemas.facts import Fact, Seat
 from rota.schemas.ids import JobOutcome, Ref
@@ -65,6 +65,11 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
     about = (now, attempt.experiment, attempt.job, attempt.number, report.rank, node.name)
     if isinstance(report, reports.RankEnded):
         ending = Ending(report.reason, report.exit_code, report.message)
+        if report.reason == "declined":
+            group = state.group_of(attempt)
+            yield from declines.take(state, group, node, report, now)
+            if message := declines.missing_folder(state, group):
+                ending = Ending("start_error", None, message)
         yield from _end_rank(state, attempt, report.rank, ending, now, report)
     elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
         yield facts.TaskStarted(*about, report.task, report.warnings)
@@ -89,6 +94,14 @@ def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[F
     while node.ranks:
         job, numbers = next(iter(node.ranks.items()))
         yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
+
+
+def end_first_delay(state: State, now: float) -> Fact:
+    """The first of the state's timers is due."""
+    _, experiment, group, index = state.timers[0]
+    if index == WHOLE_GROUP:
+        return facts.GroupResumed(now, experiment, group)
+    return facts.JobQueued(now, experiment, group, [(index, index + 1)])
 
 
 def _has_task(state: State, attempt: Attempt, number: int) -> bool:
@@ -187,6 +200,8 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
     else:
         yield facts.JobQueued(*about)
     if outcome != "succeeded":
+        if group.excluded:
+            yield from declines.fail_waiting(state, group, now)
         yield from _enforce_max_failures(experiment, group, now)
     if not group.unfinished:
         yield from graph.settle(experiment, [group], now)
@@ -202,7 +217,7 @@ def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome
     if attempt.lost and spec.on_lost == "fail":
         return "failed", False
     if (
-        reason == "preempted"
+        reason in ("preempted", "declined")
         or (reason == "timeout" and spec.on_timeout == "requeue")
         or (reason == "node_lost" and tries.losses < FREE_LOSSES)
     ):

@@ -12,8 +12,8 @@ from typing import Literal
 from rota.projections.experiment import Attempt, Group, Phase
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import graph, quota
-from rota.scheduler.fit import capacity_of, obstacle
+from rota.scheduler import declines, graph, quota
+from rota.scheduler.fit import allowed, capacity_of, obstacle
 from rota.schemas import facts
 from rota.schemas.facts import Fact
 from rota.schemas.indices import Ranges
@@ -60,6 +60,7 @@ def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
         node.state == "ready"
         and node.cpu_millis <= inventory.cpu_millis
         and node.memory_bytes <= inventory.memory_bytes
+        and allowed(node.name, group.shape)
         and obstacle(capacity_of(node), group.spec.shape) is None
         and all(state.accounts[each].cpu_millis <= quota.quota(state, each).cpu_millis for each in scopes)
     )
@@ -115,6 +116,9 @@ def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[
         yield facts.JobPaused(*about, waiter.actor)
     elif phase == "lined_cancelled":
         yield facts.JobEnded(*about, "cancelled", actor=waiter.actor)
+    if group.excluded:
+        yield from declines.fail_waiting(state, group, now)
+    if not group.unfinished:
         yield from graph.settle(experiment, [group], now)
 
 

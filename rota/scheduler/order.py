@@ -115,6 +115,9 @@ class Order:
         if old is not None and old[:2] == head:
             return old[3]
         tenant = self._tenant(lane)
+        places = tenant.projects.get(lane.project, [])
+        if (at := bisect_left(places, head)) < len(places) and places[at][:2] == head:
+            self.remove(places[at][2])  # the group has left that lane, which has gone or is updated later
         places = tenant.projects.setdefault(lane.project, [])
         if old is None:
             want = self._join(tenant, lane)

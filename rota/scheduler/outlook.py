@@ -130,7 +130,7 @@ class Outlook:
             most = max((ranks for ranks, _ in suited), default=0)
             key = (
                 tuple(names[0] for _, names in suited),
-                shape.node,
+                (shape.node, shape.excluded_nodes),
                 bool(shape.gpus),
                 most * (most <= MAX_GRAIN),
             )
@@ -196,6 +196,11 @@ class Outlook:
         if shape.node is not None:
             room = self._capacities.get(shape.node)
             kinds = {room: [shape.node]} if room and shape.node in kinds.get(room, ()) else {}
+        if shape.excluded_nodes:
+            left = {
+                room: [n for n in names if n not in shape.excluded_nodes] for room, names in kinds.items()
+            }
+            kinds = {room: names for room, names in left.items() if names}
         whole = shape.ranks if shape.placement == "one_node" else 1
         counts = (
             (min(ranks_in(room, shape), MAX_JOBS) // whole * whole, names) for room, names in kinds.items()
@@ -219,7 +224,7 @@ class Outlook:
         """By pool, priority and user: experiments in order, and the node-seconds before each and in all."""
         work: dict[tuple[Pool, int, str], dict[int, float]] = {}
         for group, times in sample([group for _, group in state.queue.members()], SAMPLED_GROUPS):
-            experiment, size = state.experiments[group.experiment], self.size(group.spec.shape)
+            experiment, size = state.experiments[group.experiment], self.size(group.shape)
             if size.slots:
                 each = work.setdefault((size.pool, group.priority, experiment.user), {})
                 jobs = times * min(group.count("queued"), group.spec.max_parallel or math.inf)
@@ -258,4 +263,4 @@ def _measured(experiment: Experiment) -> list[Group]:
 
 
 def _likeness(group: Group) -> object:
-    return group.spec.estimate, group.spec.shape, tuple(group.spec.needs)
+    return group.spec.estimate, group.shape, tuple(group.spec.needs)

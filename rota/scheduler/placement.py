@@ -24,14 +24,16 @@ Offer = tuple[Room, int, list[str]]
 
 def can_place(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], looser: Shape | None = None) -> bool:
     """`wider` has the reserved nodes where this job may use more than `rooms` shows to all."""
-    if shape.ranks == 1 and shape.node is None:
+    if shape.ranks == 1 and shape.node is None and not shape.excluded_nodes:
         fits = rooms.any_fit(shape) if looser is None else rooms.any_fit_within(shape, looser)
         return fits or any(obstacle(room, shape) is None for room in wider.values())
     return _most_ranks(_offers(rooms, shape, wider, shape.ranks), shape) >= shape.ranks
 
 
 def plan(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], headroom: Headroom) -> Plan | None:
-    if shape.ranks == 1 and not (shape.max_ranks or shape.max_gpus or shape.node or wider):
+    if shape.ranks == 1 and not (
+        shape.max_ranks or shape.max_gpus or shape.node or shape.excluded_nodes or wider
+    ):
         choice = rooms.best(shape)
         return None if choice is None else [(next(iter(rooms.nodes[choice[2]])), choice[3])]
     largest = _largest(rooms, shape, wider, headroom)
@@ -95,8 +97,9 @@ def _offers(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], wanted: int) 
     found = [(room, [name]) for name, room in wider.items() if allowed(name, shape)]
     if shape.node is None:
         for room in rooms.all_fitting(shape):
-            found.append((room, list(islice((n for n in rooms.nodes[room] if n not in wider), wanted))))
-    elif shape.node in rooms.by_node and shape.node not in wider:
+            names = (n for n in rooms.nodes[room] if n not in wider and n not in shape.excluded_nodes)
+            found.append((room, list(islice(names, wanted))))
+    elif shape.node in rooms.by_node and shape.node not in wider and allowed(shape.node, shape):
         found.append((rooms.by_node[shape.node], [shape.node]))
     return [(room, count, names) for room, names in found if names and (count := ranks_in(room, shape))]
 

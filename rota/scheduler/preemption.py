@@ -22,7 +22,7 @@ class Eviction:
         self, state: State, group: Group, ready: Iterable[str], bound: list[Hold], now: float
     ) -> None:
         self._state = state
-        self._shape = group.spec.shape
+        self._shape = group.shape
         self._bound = bound
         self._now = now
         self.victims: Victims = {}

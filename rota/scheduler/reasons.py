@@ -49,6 +49,8 @@ def never_fits(state: State, shape: Shape) -> str | None:
         return None
     if not state.nodes:
         return "the cluster has no nodes"
+    if not nodes and shape.excluded_nodes:
+        return "every node that could hold it lacks its working folder"
     if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
     rooms = {node.name: capacity_of(node, repaired=True) for node in nodes}
@@ -74,6 +76,8 @@ def node_reasons(state: State, shape: Shape, bound: list[Hold]) -> list[NodeReas
 
 
 def _node_reason(node: Node, shape: Shape, bound: list[Hold]) -> str:
+    if node.name in shape.excluded_nodes:
+        return "lacks the job's working folder"
     if not allowed(node.name, shape):
         return f"the job is pinned to {shape.node}"
     if obstacle(whole := capacity_of(node, repaired=True), shape):

@@ -132,7 +132,7 @@ class Reservations:
     def reserve(self, group: Group, now: float, *, timed: bool) -> bool:
         """Unless some job under way is `timed`, nothing tells nodes apart but how nearly they fit."""
         rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
-        shape = group.spec.shape
+        shape = group.shape
         rooms = sorted(self._rooms.nodes, key=lambda room: backfill.shortfall(room, shape, shape.ranks))
         nearest = (name for room in rooms for name in self._rooms.nodes[room] if name not in rivals)
         spare = backfill.SHORTLIST_NODES if timed else 0
@@ -260,9 +260,9 @@ class Reservations:
                 yield ReservationsChanged(now, records)
 
     def _valid(self, group: Group, nodes: list[str]) -> bool:
-        experiment, shape = self._state.experiments[group.experiment], group.spec.shape
+        experiment, shape = self._state.experiments[group.experiment], group.shape
         return headroom(self._state, experiment.user, experiment.spec.project).admits(shape) and all(
-            name in self.capacities and copies(self.capacities[name], shape) >= ranks
+            name in self.capacities and allowed(name, shape) and copies(self.capacities[name], shape) >= ranks
             for name, ranks in Counter(nodes).items()
         )
 

@@ -4,7 +4,7 @@ import math
 
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler.fit import capacity_of, fits_among, ranks_in
+from rota.scheduler.fit import allowed, capacity_of, fits_among, ranks_in
 from rota.scheduler.outlook import Outlook
 from rota.schemas.experiment import Shape
 
@@ -45,14 +45,12 @@ def _needed(state: State) -> set[str]:
     for experiment in state.experiments.values():
         for group in experiment.groups.values() if experiment.outcome is None else ():
             if group.unfinished > group.count("placed") and len(shapes) < MAX_SHAPES_CHECKED:
-                shapes[group.spec.shape] = None
+                shapes[group.shape] = None
     heard = sorted((n for n in state.nodes.values() if n.contact == "heard"), key=lambda n: n.name)
     capacities = {node.name: capacity_of(node) for node in heard}
     needed: set[str] = set()
     for shape in shapes:
-        suited = [
-            name for name, room in capacities.items() if shape.node in (None, name) and ranks_in(room, shape)
-        ]
+        suited = [name for name, room in capacities.items() if allowed(name, shape) and ranks_in(room, shape)]
         if len(suited) < len(capacities) and fits_among(capacities.items(), shape):
             suited.sort(key=lambda name: (name not in needed, not state.nodes[name].ranks))
             needed.update(suited[: shape.ranks])

@@ -77,7 +77,7 @@ def _whole(
     for group in [group for group in experiment.groups.values() if group.unfinished]:
         key: object = group.name
         if merge and _may_merge(group, apart):
-            size, density = outlook.size(group.spec.shape), outlook.density(group.spec.shape)
+            size, density = outlook.size(group.shape), outlook.density(group.shape)
             key = size, density, group.priority, tuple(group.spec.needs), tuple(group.dependants)
         number = numbers[group.name] = keys.setdefault(key, len(stages))
         if number == len(stages):
@@ -107,9 +107,9 @@ def _sampled(
         keys: dict[object, int] = {}
         for group, times in chosen:
             key: object = group.name
-            density = outlook.density(group.spec.shape)
+            density = outlook.density(group.shape)
             if density and _may_merge(group, apart):
-                key = outlook.size(group.spec.shape).pool, round(math.log2(density)), group.priority
+                key = outlook.size(group.shape).pool, round(math.log2(density)), group.priority
             number = numbers[group.name] = keys.setdefault(key, len(stages))
             if number == len(stages):
                 stages.append(_empty(group, times))
@@ -143,7 +143,7 @@ def _may_merge(group: Group, apart: Group | None) -> bool:
 def _empty(group: Group, times: float) -> Stage:
     most = group.spec.max_parallel
     abreast = math.inf if most is None else max(1, round(most * times))
-    return Stage(group.spec.shape, group.priority, abreast, deviation(group))
+    return Stage(group.shape, group.priority, abreast, deviation(group))
 
 
 def _add(

@@ -11,6 +11,8 @@ class ModelNode:
         self.started = started
         """Shared by all nodes: how often each rank was really started."""
         self.cut_off_until = 0.0
+        self.declines = []
+        """While it declines some jobs: the nodes that it may name as holding their inputs."""
         self.serial = 0
         self.clock = 0.0
         """Slower than the world's, so that a job may wait in line for some steps."""
@@ -88,6 +90,11 @@ class ModelNode:
         self.ranks[key] = {"start": order, "stop": None, "paused": wanted.paused}
         if wanted.stop or wanted.started:
             self.end(reports.RankEnded(*key, wanted.stop or "node_lost"))
+            return
+        if self.declines and self.random.random() < 0.08:
+            cause = self.random.choice(["no_folder", "inputs_away", "try_again"])
+            holder = [self.random.choice(self.declines)] * (cause == "inputs_away")
+            self.end(reports.RankEnded(*key, "declined", declined=reports.Declined(cause, holder)))
             return
         self.started[key] += 1
         if order.master_address and order.rank == 0:

@@ -26,6 +26,8 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
         "NodeLost",
         "NodeDrained",
         "JobDeferred",
+        "GroupDeferred",
+        "GroupExcluded",
         "ExperimentRecalled",
     ]
     assert [name for name in rare if not seen[name]] == []

@@ -88,6 +88,7 @@ class World:
         for command in self.pending.values():
             self.send(None, command)
         for node in self.nodes.values():
+            node.declines = list(self.nodes) if self.faulty else []
             node.work(self.faulty)
             if node.cut_off_until < self.now:
                 self.send(None, node.record())
@@ -185,6 +186,9 @@ class World:
             self.command(pick([commands.Drain(node), commands.Undrain(node), commands.Keep(pick([2, 4]))]))
         elif roll < 0.28:
             self.command(commands.SetPolicy("user:bob", Policy(weight=pick([0.5, 2]), max_gpus=pick([4, 6]))))
+        elif roll < 0.3 and self.archives:
+            id = pick(list(self.archives))
+            self.command(commands.Retry(experiment=id, archive=self.archives[id]))
 
     def experiment(self):
         jobs = {}

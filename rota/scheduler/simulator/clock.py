@@ -121,8 +121,7 @@ class Simulation:
                     )
             self._answer()
         while state.timers and state.timers[0][0] <= self.now:
-            _, experiment, group, index = state.timers[0]
-            self.record([facts.JobQueued(self.now, experiment, group, [(index, index + 1)])])
+            self.record([lifecycle.end_first_delay(state, self.now)])
 
     def _answer(self) -> None:
         """Do as nodes would on being ordered to start or to stop."""
