@@ -18,6 +18,7 @@ from rota.schemas.loader.document import (
 )
 from rota.schemas.loader.experiment import EXAMPLE, MAX_SOURCE_CHARACTERS, from_document
 from rota.schemas.loader.job import is_unset
+from rota.schemas.loader.literals import literal_warnings
 from rota.schemas.loader.overrides import override
 from rota.schemas.loader.values import under
 from rota.schemas.os_errors import lost_working_folder
@@ -140,6 +141,7 @@ def _draft(
 def _resolved(document: dict[str, Document], folder: Path | None, submission: dict[str, Document]) -> Draft:
     base = _absolute(folder or Path())
     resolver = local.Resolver(base, os.environ)
+    warnings = literal_warnings(document)
     resolver.resolve(document)
     code = document.pop("code", None)
     if is_unset("code", code) and folder and not is_unset("sync", document.get("sync")):
@@ -153,4 +155,4 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
     for key, value in (("outputs", document.get("outputs")), ("submission", submission)):
         under(key, from_python, value)  # a folder's name need not be UTF-8
     document["submission"] = submission
-    return Draft(document, from_document(document), code, resolver.warnings)
+    return Draft(document, from_document(document), code, [*resolver.warnings, *warnings])
