@@ -7,6 +7,7 @@ import logging
 import resource
 import signal
 import socket
+import sqlite3
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,7 +41,13 @@ def run(kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings | No
     _check_tls(settings)
     allow_many_files()
     with _own(folder), _listen(settings) as listener:
-        uvloop.run(_serve(Gateway(kafka, settings, join or JoinSettings(), folder), listener))
+        try:
+            gateway = Gateway(kafka, settings, join or JoinSettings(), folder)
+        except sqlite3.OperationalError as error:
+            raise CannotStart(
+                f"The gateway's databases in {folder} cannot be written ({error}); check that its disk has room."
+            ) from None
+        uvloop.run(_serve(gateway, listener))
 
 
 async def _serve(gateway: Gateway, listener: socket.socket) -> None:

@@ -57,10 +57,10 @@ class LeaderWatch:
     def problems(self) -> Iterator[ClusterProblem]:
         recorder = self._follower.recorder
         if not self.alive:
-            last = f"; the last, {claim.leader}, is silent" if (claim := recorder.acceptor.claim) else ""
+            last = f" (the last leader was {claim.leader})" if (claim := recorder.acceptor.claim) else ""
             yield ClusterProblem(
                 NO_LEADER,
-                f"No scheduler is running, so no job starts and no command is answered{last}. "
+                f"No scheduler is running{last}, so no job starts and no command is answered. "
                 "Start `rota processor`, or read its log.",
             )
         elif self._tick and self._tick.backlog_seconds > MAX_LAG_SECONDS:

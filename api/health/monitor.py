@@ -38,6 +38,8 @@ class Monitor:
         self._admin = Admin(kafka, KAFKA_TIMEOUT_SECONDS)
         self._kafka_answers = True
         self._run_id = os.environ.get(roles.RUN_VARIABLE)
+        self._lasting_role_problems: list[ClusterProblem] = []
+        """Seen twice, a second apart. A process that the supervisor restarts at once is no problem."""
         home = home_folder()
         self._folders = [home, home / "kafka", folder] if self._run_id else [folder]
         if "://" not in settings.blobs:
@@ -50,8 +52,8 @@ class Monitor:
     def problems(self) -> list[ClusterProblem]:
         now, nodes = time.time(), self._follower.recorder.state.nodes
         found = [*self._blockers(), *self._found[self._check_disks]]
-        if self._run_id:
-            found += roles.role_problems(home_folder(), self._run_id)
+        if self._lasting_role_problems:
+            found += [each for each in self._role_problems() if each in self._lasting_role_problems]
         found += disks.node_problems(
             {name: each for name, each in self._readings.latest.items() if name in nodes}, now
         )
@@ -68,9 +70,15 @@ class Monitor:
             tasks.create_task(self.leader.follow_ticks(self._kafka))
             for check in self._found:
                 tasks.create_task(self._repeat(check))
+            earlier: list[ClusterProblem] = []
             while True:
                 await asyncio.sleep(1)
                 self.leader.second_passed()
+                current = self._role_problems()
+                self._lasting_role_problems, earlier = [each for each in current if each in earlier], current
+
+    def _role_problems(self) -> list[ClusterProblem]:
+        return list(roles.role_problems(home_folder(), self._run_id)) if self._run_id else []
 
     def _blockers(self) -> list[ClusterProblem]:
         of_leader, of_kafka = list(self.leader.problems()), self._found[self._check_kafka]

@@ -76,6 +76,7 @@ def _unwritable_output() -> str | None:
     """The file that stdout goes to, if it takes no more. What is still buffered for it is then dropped."""
     try:
         sys.stdout.flush()
+        os.write(1, b"")
         if not (os.path.isfile("/dev/stdout") and os.fstatvfs(1).f_bavail == 0):
             return None
     except OSError:

@@ -42,7 +42,11 @@ def get(ref: str, dest: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("project")
-@click.option("--remove", metavar="PATH", help="Delete this file or folder from the project and every node.")
+@click.option(
+    "--remove",
+    metavar="PATH",
+    help="Delete this file or folder from every node. For its publisher or an admin.",
+)
 @json_option
 def sync(project: str, remove: str | None, as_json: bool) -> None:
     """Publish each node's changes to a project's synced folders, and bring every node up to date.

@@ -11,6 +11,7 @@ import click
 from rota.cli.errors import UNREACHABLE, Failure
 from rota.cli.output import json_option, note, print_csv, print_json, print_table, say
 from rota.schemas import codec
+from rota.schemas.os_errors import writing
 from rota.schemas.simulation import Comparison, Progress, Scenario, Summary, Waits
 from rota.schemas.units import format_duration
 
@@ -128,7 +129,11 @@ def _play_files(
         raise Failure(str(error)) from None
     if placements is None:
         return trace.play(progress)
-    with placements.open("w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+    with (
+        writing(placements),
+        placements.open("w", encoding="utf-8", newline="") as file,
+        redirect_stdout(file),
+    ):
         comparison = trace.play(progress)
         print_csv(
             ("name", "rank", "start", "end", "node", "gpus"),

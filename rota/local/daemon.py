@@ -11,7 +11,7 @@ from typing import Any
 from rota.local.errors import LocalError
 from rota.local.home import Home
 from rota.local.java import Say
-from rota.schemas import codec
+from rota.schemas import codec, os_errors
 from rota.schemas.settings.load import SettingsError
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable
 
@@ -63,7 +63,9 @@ def _main() -> None:
     except tuple(_REFUSALS.values()) as error:
         _tell(type(error).__name__, str(error))
     except OSError as error:
-        _tell(LocalError.__name__, f"{error}; check the disk and its permissions.")
+        if os_errors.is_unnamed_disk_error(error):
+            error.filename = str(Home().folder)
+        _tell(LocalError.__name__, os_errors.describe(error) if error.strerror else f"{error}.")
     except KeyboardInterrupt:
         logging.info("Stopped")
 

@@ -97,6 +97,12 @@ def test_a_full_disk_is_named_by_status_and_by_what_fails_on_it(troubled, small_
         said = troubled.rota("login", troubled.url, status=2, env=login).stderr
         assert f"{small_disk}/client.json: No space left on device; free some space" in said
         assert [path.name for path in small_disk.iterdir() if path.is_file()] == ["filler"]
+        for role in (
+            ("gateway", "--port", "0", "--gateway-dir", small_disk / "gateway"),
+            ("agent", "--name", "other", "--state-dir", small_disk / "agent"),
+        ):
+            said = troubled.rota(*role, status=2).stderr
+            assert "Traceback" not in said and str(role[-1]) in said.splitlines()[-1], said
     finally:
         (small_disk / "filler").unlink()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "ro,size=1m", "tmpfs", tmp_path], check=True)

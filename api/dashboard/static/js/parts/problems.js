@@ -8,6 +8,8 @@ import { Callout } from "./layout.js";
 const POLL_MS = 4000;
 const SEVERE = ["no_leader", "role_down"];
 
+const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
+
 export function Problems() {
   const [problems, setProblems] = useState([]);
 
@@ -27,6 +29,6 @@ export function Problems() {
   }, []);
 
   return problems.length > 0 && html`<div class="problems" role="alert">
-    ${problems.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${plain(message)}<//>`)}
+    ${problems.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${withCode(plain(message))}<//>`)}
   </div>`;
 }
