@@ -1,6 +1,6 @@
 """Faust, made fit for a scheduler. Every use of its private parts, and of aiokafka's, is here.
 
-Both are pinned, and `tests/integration/test_adapter.py` covers each change.
+Both are pinned, and `test_adapter.py` and `test_uptime.py` in `tests/integration/` cover each change.
 """
 
 import asyncio
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import faust
 from aiokafka.client import CoordinationType
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.group import LeaveGroupRequest
+from faust.tables import recovery
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -26,6 +27,10 @@ from rota.schemas.settings.kafka import KafkaSettings
 
 FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_SECONDS = 30.0
+METADATA_MAX_AGE_MS = 10_000
+"""A standby fetches nothing, so only this refresh tells it that a broker has gone."""
+_NO_POLL_LIMIT_SECONDS = 100 * 365 * 86_400.0
+"""A standby has no partition to poll. Past this limit aiokafka would leave the group, and never rejoin."""
 _IDLE_SECONDS = 1.0
 
 
@@ -73,9 +78,11 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
         "broker_client_id": host.name,
         "broker_session_timeout": host.session_timeout_s,
         "broker_heartbeat_interval": min(1.0, host.session_timeout_s / 4),
+        "broker_max_poll_interval": _NO_POLL_LIMIT_SECONDS,  # the watchdog ends a stuck processor
         "broker_rebalance_timeout": host.session_timeout_s + 4,
         "broker_request_timeout": host.session_timeout_s + 9,
         "consumer_auto_offset_reset": "latest",
+        "consumer_metadata_max_age_ms": METADATA_MAX_AGE_MS,
         "datadir": host.folder / name,
         "key_serializer": "raw",
         "value_serializer": "raw",
@@ -107,7 +114,26 @@ class _Unmonitored(faust.Monitor):
     async def start(self) -> None: ...
 
 
+class _Recovery(recovery.Recovery):
+    """Positions the consumer after each rebalance. Faust's own stops for good when one step times out."""
+
+    logger = logging.getLogger(recovery.__name__)
+
+    async def _wait(self, coro: Any, timeout: Any = None) -> None:
+        try:
+            await super()._wait(coro, timeout)
+        except (recovery.ServiceStopped, KafkaTimeoutError, TimeoutError):
+            if self.should_stop:
+                raise
+            self.signal_recovery_start.set()
+            raise recovery.RebalanceAgain from None
+
+
 class _TableManager(TableManager):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._recovery = _Recovery(self.app, self, beacon=self.beacon, loop=self.loop)
+
     async def on_start(self) -> None:
         """As Faust's, without its second of sleep: our tables are all declared before the start."""
         await self._update_channels()
@@ -125,6 +151,7 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         fetcher = self._ensure_consumer()._fetcher
         fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
         fetcher._fetcher_timeout = _IDLE_SECONDS
+        _refresh_metadata_on_offset_errors(fetcher)
         if not self.app.tables:
             # Fetching for an idle partition alone would keep the busy one beside it waiting.
             fetcher._prefetch_backoff = PREFETCH_WAIT_SECONDS
@@ -153,6 +180,20 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         for member, client_id, *_ in described.groups[0][5]:
             if client_id == self.app.conf.broker_client_id:
                 await client.send(coordinator, LeaveGroupRequest(group, member))
+
+
+def _refresh_metadata_on_offset_errors(fetcher: Any) -> None:
+    """When a partition's leader has moved, aiokafka would keep asking the old one where the partition ends."""
+    request_offsets = fetcher._proc_offset_request
+
+    async def request_or_refresh(node_id: int, partitions: Any) -> Any:
+        try:
+            return await request_offsets(node_id, partitions)
+        except KafkaError:
+            fetcher._client.force_metadata_update()
+            raise
+
+    fetcher._proc_offset_request = request_or_refresh
 
 
 class _Consumer(driver.Consumer):

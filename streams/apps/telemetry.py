@@ -58,6 +58,7 @@ class Telemetry:
             value_type=bytes,
             changelog_topic=changelog,
             on_changelog_event=self._recovered,
+            standby_buffer_size=1,  # Faust would hold 1,000 of the other processor's records before applying any
         )
         app.conf.producer_linger = LINGER_SECONDS
         app.tables.add(self._table)

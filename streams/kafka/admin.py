@@ -38,6 +38,7 @@ class Admin:
         self.kafka = kafka
         self.timeout_s = timeout_s
         self._errors: list[KafkaError] = []
+        self._was_answered = False
         with explained(kafka):
             self.client = AdminClient(client_config(kafka, self._errors.append))
 
@@ -45,6 +46,9 @@ class Admin:
         """The brokers and topics. Wrong credentials raise at once, an absent broker after the timeout."""
         deadline = time.monotonic() + self.timeout_s
         try_s = _TRY_SECONDS
+        if self._was_answered:
+            # Errors queue up between calls, perhaps for weeks. A login that failed then says nothing of now.
+            self._take_errors()
         while True:
             try:
                 found: ClusterMetadata = self.client.list_topics(topic, timeout=try_s)
@@ -54,6 +58,7 @@ class Admin:
                     raise explain(self.kafka, failure.args[0]) from None
                 try_s = min(try_s * 1.5, left_s + _PAUSE_SECONDS)
             else:
+                self._was_answered = True
                 return found
 
     def partitions(self, topic: str) -> list[int]:
@@ -116,10 +121,13 @@ class Admin:
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
-    def _raise_refusal(self) -> None:
+    def _take_errors(self) -> list[KafkaError]:
         self.client.poll(0)
-        problems = [explain(self.kafka, error) for error in self._errors]
+        errors = self._errors.copy()
         self._errors.clear()
-        for problem in problems:
-            if isinstance(problem, KafkaRefused):
+        return errors
+
+    def _raise_refusal(self) -> None:
+        for error in self._take_errors():
+            if isinstance(problem := explain(self.kafka, error), KafkaRefused):
                 raise problem from None

@@ -69,7 +69,7 @@ class Tail:
         self._keys = {wanted.encode() for wanted in (key, also_key) if wanted is not None}
         self._timeout_s = timeout_s
         #: For each partition, the offset after the last record read.
-        self.offsets = _starting_offsets(Admin(kafka, timeout_s), topic, start)
+        self.offsets = _starting_offsets(Admin(kafka, timeout_s), topic, start, lossy)
         if key is not None:
             partition = murmur2(key.encode(), len(self.offsets))
             self.offsets = {partition: self.offsets[partition]}
@@ -177,7 +177,7 @@ class Tail:
             raise problem
 
 
-def _starting_offsets(admin: Admin, topic: str, start: Start) -> dict[int, int]:
+def _starting_offsets(admin: Admin, topic: str, start: Start, lossy: bool) -> dict[int, int]:
     if start == "end":
         return admin.end_offsets(topic)
     if isinstance(start, Since):
@@ -185,4 +185,8 @@ def _starting_offsets(admin: Admin, topic: str, start: Start) -> dict[int, int]:
     first = admin.first_offsets(topic)
     if isinstance(start, str):
         return first
-    return {partition: start.get(partition, offset) for partition, offset in first.items()}
+    wanted = {partition: start.get(partition, offset) for partition, offset in first.items()}
+    if lossy:
+        # Retention may have emptied a partition. No record would then come to move the reader to its end.
+        return {partition: max(offset, first[partition]) for partition, offset in wanted.items()}
+    return wanted

@@ -81,6 +81,18 @@ def test_deleted_records_are_loud_unless_the_reader_can_spare_them(kafka):
     assert read_all(Tail(kafka, topics.COMMANDS, {0: 1}, lossy=True)) == [b"c"]
 
 
+def test_a_reader_that_retention_has_passed_is_at_the_end_of_an_emptied_topic(kafka):
+    write(kafka, topics.COMMANDS, b"a", b"b", b"c")
+    admin = Admin(kafka)
+    for deleted in admin.client.delete_records([TopicPartition(kafka.topic(topics.COMMANDS), 0, 3)]).values():
+        deleted.result()
+
+    with Tail(kafka, topics.COMMANDS, {0: 1}, lossy=True) as tail:
+        assert tail.reached(tail.end_offsets())
+        write(kafka, topics.COMMANDS, b"d")
+        assert read_all(tail) == [b"d"]
+
+
 def test_a_record_that_cannot_be_sent_is_reported(kafka):
     with Producer(kafka) as producer, pytest.raises(KafkaUnreachable, match="too large"):
         producer.submit(topics.LOGS, bytes(2 << 20)).result()

@@ -3,6 +3,7 @@
 import subprocess
 import uuid
 
+from confluent_kafka import ElectionType
 from msgspec.structs import replace
 
 from rota.local.acls import grant_rights
@@ -82,6 +83,21 @@ class Brokers:
 
         until(all_there, 180)
 
+    def displace_leader(self, kafka, topic):
+        """Restart the broker that is first in line to lead a topic, so that another leads it."""
+        index = _first_partition(kafka, topic).replicas[0] - 1
+        self.kill(index)
+        until(lambda: _first_partition(kafka, topic).leader not in (-1, index + 1), 180, interval=0.5)
+        self.start(index)
+        until(lambda: len(_first_partition(kafka, topic).isrs) == len(self.nodes), 180, interval=0.5)
+
+    def restore_leader(self, kafka, topic):
+        """Give every partition back to its preferred broker, as Kafka does every five minutes by default."""
+        before, admin = _first_partition(kafka, topic), Admin(kafka)
+        assert before.leader != before.replicas[0], f"the leader of {topic} has nowhere to move"
+        admin.client.elect_leaders(ElectionType.PREFERRED).result()
+        until(lambda: _first_partition(kafka, topic).leader == before.replicas[0])
+
     def settings(self, principal=SERVER, prefix="rota"):
         servers = ",".join(address(node.host, node.port) for node in self.nodes)
         return replace(self.nodes[0].settings(principal, prefix), servers=servers, partitions=2)
@@ -92,3 +108,8 @@ class Brokers:
         grant_rights(kafka)
         ensure_topics(kafka)
         return kafka
+
+
+def _first_partition(kafka, topic):
+    name = kafka.topic(topic)
+    return Admin(kafka, 60).metadata(name).topics[name].partitions[0]
