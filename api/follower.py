@@ -116,7 +116,8 @@ class Follower:
 
     def _flush_now(self) -> None:
         self._flush = None
-        self._try_flush()
+        if self._try_flush() and self.caught_up:
+            self.recorder.release_cache()
 
     def _try_flush(self) -> bool:
         try:

@@ -35,6 +35,7 @@ from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.kafka import KafkaSettings
 from rota.schemas.settings.up import JoinSettings
 from rota.streams.kafka.producer import Producer
+from rota.streams.memory import keep_releasing_memory
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,7 @@ class Gateway:
 
     async def run(self) -> None:
         """Until it is cancelled, or one of its parts fails."""
+        keep_releasing_memory()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.follower.run())
             tasks.create_task(self.monitor.run())

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from rota.api.stores.database import open_database, put_rows
+from rota.api.stores.database import open_database, put_rows, release_cache
 from rota.api.stores.history import SCHEMA, VERSION, HistoryStore, words_of
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
 from rota.api.stores.usage import add_block, holding
@@ -214,6 +214,9 @@ class Recorder:
                 add_block(db, self._written[0])
         self._rows, self._outcomes, self._owners = defaultdict(list), {}, {}
         self._written = (self.state.position, self.acceptor.offset)
+
+    def release_cache(self) -> None:
+        release_cache(self._store.db)
 
     def abandon(self) -> None:
         """Write no more: a batch was folded only in part."""

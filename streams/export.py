@@ -29,6 +29,7 @@ from rota.streams.kafka.config import producer_config
 from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import EVENTS, ensure_topics
+from rota.streams.memory import keep_releasing_memory
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +139,7 @@ def main() -> NoReturn:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    keep_releasing_memory()
     kafka = load(KafkaSettings)
     try:
         ensure_topics(kafka)  # `rota.snapshots` may have been deleted

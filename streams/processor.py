@@ -29,6 +29,7 @@ from rota.streams.inputs import Inputs
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.producer import Producer
 from rota.streams.leader import Office
+from rota.streams.memory import keep_releasing_memory
 from rota.streams.metrics import MetricsServer
 from rota.streams.poison import Poison
 from rota.streams.succession import Succession
@@ -44,6 +45,7 @@ def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
     # The state is many long-lived objects and few cycles, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    keep_releasing_memory()
     sys.setswitchinterval(0.001)  # a delivery report waits this long for a busy loop
     with contextlib.ExitStack() as resources:
         uvloop.run(_serve(kafka, settings, resources))

@@ -54,6 +54,11 @@ def put_rows(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ..
     db.executemany(insert + marks, rows[grouped:])
 
 
+def release_cache(db: sqlite3.Connection) -> None:
+    """Drop cached pages, which the system caches too. Else the cache grows with the file, for hours, to its limit."""
+    db.execute("PRAGMA shrink_memory")
+
+
 def settle(path: Path) -> None:
     """Move the write-ahead log into the file. It blocks on the disk, and holds up no reader or writer."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as db:

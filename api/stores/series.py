@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.api.stores.database import open_database, open_to_read
+from rota.api.stores.database import open_database, open_to_read, release_cache
 from rota.projections.series import mean_sample
 from rota.projections.views import Reported
 from rota.schemas import codec
@@ -122,6 +122,7 @@ class SeriesStore:
     def commit(self) -> None:
         self._db.execute("INSERT OR REPLACE INTO place VALUES (1, ?)", (codec.encode(self.place),))
         self._db.commit()
+        release_cache(self._db)
 
     def roll_back(self) -> None:
         self._db.rollback()
