@@ -3,10 +3,10 @@ SEED ?= 1
 BIN := .venv/bin
 
 # These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader lines node_survival up)
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access backup compose existing_kafka leader lines node_survival up uptime)
 LINE_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
-.PHONY: install demo test test-long lint chaos chaos-short bench constraints
+.PHONY: install demo test test-long lint chaos chaos-short soak soak-short bench constraints
 
 install: .venv/installed
 
@@ -38,6 +38,15 @@ chaos-short: .venv/installed-dev
 	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300
 	$(BIN)/python -m tests.faults.chaos --break fencing --faults 2 --jobs 100
 	$(BIN)/python -m tests.faults.chaos --break deduplication --faults 1 --jobs 100
+
+soak: .venv/installed-dev
+	@.ci/packages
+	$(BIN)/python -m tests.soak.soak
+
+# Two minutes, with timers and retention shortened.
+soak-short: .venv/installed-dev
+	@.ci/packages
+	$(BIN)/python -m tests.soak.soak --quick
 
 bench: .venv/installed-bench
 	@.ci/packages

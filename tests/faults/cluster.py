@@ -101,13 +101,17 @@ class Role:
 
 
 class Site:
-    def __init__(self, folder, sabotage=""):
+    def __init__(self, folder, sabotage="", broker_settings=None, prepare=None):
+        """`prepare(brokers, kafka)` is called once the topics exist, before any role starts."""
         self.folder = folder
         self.token = secrets.token_hex(16)
+        overrides = _PATIENT_BROKERS | (broker_settings or {})
         self.brokers = Brokers(
-            folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=_PATIENT_BROKERS
+            folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=overrides
         ).__enter__()
         self.kafka = self.brokers.fresh()
+        if prepare:
+            prepare(self.brokers, self.kafka)
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]
         self.gateways = [self._gateway(f"gateway{number}") for number in range(2)]
