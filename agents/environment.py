@@ -29,11 +29,11 @@ def task_command(start: Start, task: int) -> str | list[str]:
     return grid.substitute(start.launch.task_at(task)[0].command, start.params)
 
 
-def command_line(start: Start, task: int, default_shell: list[str]) -> list[str]:
-    launch = start.launch
-    command = task_command(start, task)
+def command_line(site: Site, task: int, default_shell: list[str]) -> list[str]:
+    launch = site.start.launch
+    command = task_command(site.start, task)
     if not isinstance(command, str):
-        return list(command)
+        return [site.shipped_path(word) for word in command]
     if launch.shell:
         return [*launch.shell.split(), "-c", command]
     if launch.warn_signal and re.search(r"\btrap\b.*\b(EXIT|0)\b", command, re.DOTALL):

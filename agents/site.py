@@ -77,7 +77,12 @@ class Site:
 
     def workdir_under(self, folder: str) -> str:
         workdir = self.start.launch.workdir
-        return os.path.join(folder, workdir) if workdir else folder
+        return os.path.join(folder, self.shipped_path(workdir)) if workdir else folder
+
+    def shipped_path(self, path: str) -> str:
+        """The shipped copy, if this is one of the submitter's paths into the shipped folder. Otherwise the path."""
+        place, code = self.start.workspace.shipped_paths.get(path), self.course.folder
+        return os.path.normpath(f"{code}/{place}") if place and code else path
 
 
 @cache

@@ -19,6 +19,9 @@ MAX_TASKS = 100_000
 WHOLE = 1000
 """CPUs and GPUs are counted in thousandths, so that shares add up exactly."""
 
+SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+"""The variables whose entries follow the code to where it is shipped."""
+
 Runtime = Literal["process", "image", "container"]
 Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 
@@ -74,6 +77,10 @@ class Launch(Struct, omit_defaults=True):
     shm_size: Count | None = None
     persist: Seconds | None = None
     """Copy the outputs to the blob store when an attempt ends, and above 0 also this often while it runs."""
+    environment: str | None = None
+    """The name of a requirements or project file, as typed. It is a key of `Workspace.environments`."""
+    setup: str | list[str] | None = None
+    """A command that runs once for each experiment and node, before the first job that has it."""
 
     def task_name(self, number: int) -> str:
         """The name of the task that runs in that place, counting from 0 with counts written out."""
@@ -138,6 +145,19 @@ class SyncSpec(Struct, omit_defaults=True):
     ignore: list[str] = []
 
 
+class EnvironmentFiles(Struct, omit_defaults=True):
+    """All that an installer reads to build one environment."""
+
+    blob: Digest
+    """An archive like that of shipped code."""
+    file: str
+    """The requirements or project file, within the archive."""
+    folder: str = "."
+    """Where in the archive the installer runs."""
+    variables: list[str] = []
+    """Those that the files mention as `${NAME}`."""
+
+
 class Workspace(Struct, omit_defaults=True):
     """Where an experiment's jobs run and write, and what they take from the submitter."""
 
@@ -151,6 +171,14 @@ class Workspace(Struct, omit_defaults=True):
     """The submitter's `PATH` and the like, which containers do not get."""
     submitted_at: float | None = None
     """Set by the scheduler. Nodes use it to tell apart two experiments that have one id, as after a restore."""
+    environments: dict[str, EnvironmentFiles] = {}
+    shipped_paths: dict[str, str] = {}
+    """The submitter's absolute paths into the shipped folder, each with its place in the code."""
+
+    @property
+    def blobs(self) -> list[str]:
+        """The digests of all that was uploaded with the experiment."""
+        return [*filter(None, [self.code]), *(files.blob for files in self.environments.values())]
 
 
 class ExperimentSpec(Struct, omit_defaults=True):

@@ -8,17 +8,17 @@ import os
 import stat
 import tarfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.schemas.git_ignored import ignored_paths
 from rota.schemas.ignoring import Patterns
 
 MAX_CODE_BYTES = 100 * 1024**2
 MAX_CODE_FILES = 100_000
-IGNORE_FILES = (".gitignore", ".rotaignore")
-"""Read in this order, so `!name` in .rotaignore ships what git ignores."""
 _NEVER_SHIPPED = {".git", "__pycache__"}
 _LARGEST_NAMED = 5
 _FILE_TIME = 946_684_800
@@ -33,9 +33,11 @@ class Packed(NamedTuple):
     digest: str
     data: bytes
     files: int
+    names: list[str]
+    """Of its files and links."""
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     name: str
     status: os.stat_result
 
@@ -44,40 +46,77 @@ _Rules = list[tuple[str, Patterns]]
 """Each folder's patterns, from the outermost in, beside that folder's path within the code."""
 
 
+class _Ignores(NamedTuple):
+    rota: _Rules
+    """These come last, so `!name` in .rotaignore ships what git ignores."""
+    gitignore: _Rules
+    by_git: set[str] | None
+    """Git's own list of ignored paths. Where there is one, it takes the place of `gitignore`."""
+
+
 def pack_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> Packed:
     if not folder.is_dir():
         raise PackingError(f"The code folder {folder} does not exist: set `code` to a folder.")
+    return pack(folder, list_code(folder, extra_ignore_files), {})
+
+
+def list_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> list[Found]:
+    """What ships: in a repository, what git tracks or would add, and then `.rotaignore` applies."""
+    with _explained(folder):
+        walk = _walk(folder, "", _Ignores([], [], ignored_paths(folder)), extra_ignore_files)
+        return _within_limits(folder, walk)
+
+
+def pack(folder: Path, found: Iterable[Found], texts: Mapping[str, str]) -> Packed:
+    """`texts` stand in for the content of the files that they name."""
+    entries, buffer = _within_limits(folder, iter(found)), io.BytesIO()
+    with (
+        _explained(folder),
+        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=3, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w") as archive,
+    ):
+        for entry in entries:
+            _add(archive, folder, entry, texts.get(entry.name))
+    data = buffer.getvalue()
+    names = [entry.name for entry in entries if not stat.S_ISDIR(entry.status.st_mode)]
+    return Packed(hashlib.sha256(data).hexdigest(), data, len(names), names)
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
     try:
-        found = _within_limits(folder, _walk(folder, "", [], (*IGNORE_FILES, *extra_ignore_files)))
-        buffer = io.BytesIO()
-        with (
-            gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=3, mtime=0) as zipped,
-            tarfile.open(fileobj=zipped, mode="w") as archive,
-        ):
-            for entry in found:
-                _add(archive, folder, entry)
+        yield
     except OSError as error:
         raise PackingError(
             f"Cannot ship {error.filename or folder} ({error.strerror or error}): "
             "make it readable, or list it in .rotaignore."
         ) from None
-    data = buffer.getvalue()
-    files = sum(not stat.S_ISDIR(entry.status.st_mode) for entry in found)
-    return Packed(hashlib.sha256(data).hexdigest(), data, files)
 
 
-def _walk(folder: Path, prefix: str, rules: _Rules, ignore_files: Sequence[str]) -> Iterator[_Found]:
+def _walk(folder: Path, prefix: str, outer: _Ignores, extra_ignore_files: Sequence[str]) -> Iterator[Found]:
     """As git does it: the innermost rule wins, and nothing comes back from a folder that is ignored."""
-    rules = [*rules, (prefix, _read_rules(folder, ignore_files))]
+    by_git = outer.by_git
+    if prefix and os.path.lexists(folder / ".git") and (nested := ignored_paths(folder)) is not None:
+        by_git = {prefix + path for path in nested}  # a submodule, or another repository
+    ignores = _Ignores(
+        [*outer.rota, (prefix, _read_rules(folder, (".rotaignore", *extra_ignore_files)))],
+        [*outer.gitignore, (prefix, _read_rules(folder, (".gitignore",)))],
+        by_git,
+    )
     for name in sorted(set(os.listdir(folder)) - _NEVER_SHIPPED):
-        status = os.lstat(folder / name)
+        path, status = prefix + name, os.lstat(folder / name)
         is_folder = stat.S_ISDIR(status.st_mode)
-        if _is_ignored(prefix + name, is_folder, rules):
+        git_ignores = bool(_verdict(path, is_folder, ignores.gitignore)) if by_git is None else path in by_git
+        rota_ignores = _verdict(path, is_folder, ignores.rota)
+        if git_ignores if rota_ignores is None else rota_ignores:
             continue
         if is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            yield _Found(prefix + name, status)
+            yield Found(path, status)
         if is_folder:
-            yield from _walk(folder / name, f"{prefix}{name}/", rules, ignore_files)
+            # Git does not look into a folder that it ignores, so it cannot judge what `!folder/` brings back.
+            is_back = rota_ignores is False and (git_ignores or _verdict(path, True, ignores.gitignore))
+            inner = ignores._replace(by_git=None) if is_back else ignores
+            yield from _walk(folder / name, f"{path}/", inner, extra_ignore_files)
 
 
 def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
@@ -93,15 +132,16 @@ def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
     return Patterns(lines)
 
 
-def _is_ignored(path: str, is_folder: bool, rules: _Rules) -> bool:
+def _verdict(path: str, is_folder: bool, rules: _Rules) -> bool | None:
+    """Whether the innermost rule that matches ignores the path. None if none matches."""
     for prefix, patterns in reversed(rules):
         verdict = patterns.ignore(path.removeprefix(prefix), is_folder)
         if verdict is not None:
             return verdict
-    return False
+    return None
 
 
-def _within_limits(folder: Path, walk: Iterator[_Found]) -> list[_Found]:
+def _within_limits(folder: Path, walk: Iterator[Found]) -> list[Found]:
     found = list(islice(walk, MAX_CODE_FILES + 1))
     files = [entry for entry in found if stat.S_ISREG(entry.status.st_mode)]
     total_bytes = sum(entry.status.st_size for entry in files)
@@ -125,11 +165,14 @@ def _megabytes(size_bytes: int) -> str:
     return f"{size_bytes / 1024**2:,.1f} MB"
 
 
-def _add(archive: tarfile.TarFile, folder: Path, entry: _Found) -> None:
+def _add(archive: tarfile.TarFile, folder: Path, entry: Found, text: str | None) -> None:
     member = tarfile.TarInfo(entry.name)
     member.mtime = _FILE_TIME
     member.mode = 0o755 if entry.status.st_mode & stat.S_IXUSR else 0o644
-    if stat.S_ISDIR(entry.status.st_mode):
+    if text is not None:
+        member.size, member.mode = len(text.encode()), 0o644
+        archive.addfile(member, io.BytesIO(text.encode()))
+    elif stat.S_ISDIR(entry.status.st_mode):
         member.type = tarfile.DIRTYPE
         archive.addfile(member)
     elif stat.S_ISLNK(entry.status.st_mode):

@@ -24,11 +24,11 @@ class FolderHook(Hook):
         problem = self._probe.problem(site, f"{folder}/.", site.account.owner)
         if problem is None:
             return
-        if site.start.shape.runtime == "process" or site.start.launch.workdir:
+        if not site.start.without_folder:
             raise DeclinedError(
                 f"cannot enter the working folder {folder!r}: {problem}", Declined("no_folder")
             )
-        # An image often holds all that its job needs, so the job may be right without the folder.
+        # No node has the folder. An image often holds all that its job needs, so the scheduler lets it run.
         self.warn(
             site,
             f"{self.services.ledger.header.node} cannot mount the folder {folder} ({problem}), so the "
@@ -40,8 +40,11 @@ class FolderHook(Hook):
 def _needed_folder(site: Site) -> str | None:
     """The folder on the node, not made by Rota, that the rank runs in."""
     workspace, runtime, workdir = site.start.workspace, site.start.shape.runtime, site.start.launch.workdir
+    if workdir in workspace.shipped_paths:
+        return None
     if workdir and os.path.isabs(workdir):
         return workdir if runtime == "process" else None  # otherwise it is a path in the container
     if runtime == "container" or workspace.code or workspace.sync or not workspace.folder:
         return None
-    return site.workdir_under(workspace.folder)
+    # `setup` runs in the submitter's folder, and may be what creates the job's own.
+    return workspace.folder if site.start.launch.setup else site.workdir_under(workspace.folder)

@@ -31,7 +31,7 @@ class SubmitterEnvironmentHook(Hook):
 def _paths(site: Site) -> dict[str, str]:
     """For each variable that the job takes from its submitter, a path that shows the environment is here."""
     start = site.start
-    if start.shape.runtime != "process":
+    if start.shape.runtime != "process" or start.launch.environment:
         return {}
     inherited = start.workspace.process_env
     return {

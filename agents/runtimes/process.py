@@ -53,7 +53,7 @@ class ProcessRuntime:
         }
         owner = account.owner
         return base._replace(
-            argv=environment.command_line(start, base.task, self._shell),
+            argv=environment.command_line(site, base.task, self._shell),
             env=env,
             workdir=site.workdir,
             folder=site.output_dir,
@@ -112,7 +112,9 @@ class ProcessRuntime:
         named = diagnosis.scripts_of(environment.task_command(start, exited.task))
         if not (scripts := diagnosis.suspects(named, exited.code)):
             return ""
-        search_path = (start.workspace.process_env | start.launch.env).get("PATH", DEFAULT_PATH)
+        search_path = (start.workspace.process_env | start.launch.env | site.course.variables).get(
+            "PATH", DEFAULT_PATH
+        )
         inspect = partial(diagnosis.inspect_file, workdir=site.workdir, search_path=search_path)
         with contextlib.suppress(StartError, OSError), acting_as(site.account.owner):
             if cause := diagnosis.diagnose(scripts, inspect):

@@ -49,7 +49,7 @@ class RelayedRuntime:
             own,
             user,
             inner_mark(site.mark),
-            environment.command_line(site.start, base.task, BASH_OR_SH),
+            environment.command_line(site, base.task, BASH_OR_SH),
             base.env,
             workdir,
             launch.stop_signal,

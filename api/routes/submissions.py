@@ -13,6 +13,7 @@ from rota.schemas import views
 from rota.schemas.commands import Submit
 from rota.schemas.loader import Invalid, from_document
 from rota.schemas.loader.document import decode, read_json
+from rota.schemas.loader.environment import require_submitted_files
 from rota.schemas.loader.literals import literal_warnings
 
 routes = Routes()
@@ -24,7 +25,7 @@ INLINE_BYTES = 256 * 1024
 
 class Packed(NamedTuple):
     values: list[bytes]
-    code: str | None
+    blobs: list[str]
     warnings: list[str]
 
 
@@ -32,11 +33,12 @@ def pack_submission(envelope: Envelope, body: bytes) -> Packed:
     try:
         document = read_json(decode(body))
         spec = from_document(document)
+        require_submitted_files(spec)
     except Invalid as error:
         raise Problem(422, str(error)) from None
     # The CLI and the SDK add `submission`. They have warned already, and know which values were typed.
     warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
-    return Packed(envelope.pack(Submit(spec)), spec.workspace.code, warnings)
+    return Packed(envelope.pack(Submit(spec)), spec.workspace.blobs, warnings)
 
 
 @routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
@@ -47,10 +49,10 @@ async def submit(call: Call) -> views.Submitted:
     if done := gateway.commands.recall(envelope):
         return _submitted(call, done)
     if len(body) <= INLINE_BYTES:
-        values, code, warnings = pack_submission(envelope, body)
+        values, blobs, warnings = pack_submission(envelope, body)
     else:
-        values, code, warnings = await gateway.workers.run(pack_submission, envelope, body)
-    await _require_code(call, code)
+        values, blobs, warnings = await gateway.workers.run(pack_submission, envelope, body)
+    await _require_blobs(call, blobs)
     return _submitted(call, await gateway.commands.send(envelope, values), warnings)
 
 
@@ -60,15 +62,16 @@ async def rerun(call: Call) -> views.Submitted:
     number = (await call.ref()).experiment
     original = call.gateway.present().experiment(number)
     call.require_owner(original)
-    await _require_code(call, original.spec.workspace.code)
+    await _require_blobs(call, original.spec.workspace.blobs)
     return _submitted(call, await call.command(Submit(original.spec, rerun_of=number)))
 
 
-async def _require_code(call: Call, digest: str | None) -> None:
-    if digest and await asyncio.to_thread(call.gateway.blobs.size, digest) is None:
-        raise Problem(
-            422, f"The experiment's code is not on the gateway; first PUT it to /v1/blobs/{digest}."
-        )
+async def _require_blobs(call: Call, digests: list[str]) -> None:
+    for digest in digests:
+        if await asyncio.to_thread(call.gateway.blobs.size, digest) is None:
+            raise Problem(
+                422, f"The experiment's code is not on the gateway; first PUT it to /v1/blobs/{digest}."
+            )
 
 
 def _submitted(call: Call, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:

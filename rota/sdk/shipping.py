@@ -1,9 +1,10 @@
 """From a checked draft to the body of a submission, with its code uploaded."""
 
 import hashlib
+from pathlib import Path
 
 from rota.schemas import codec
-from rota.schemas.loader.document import MAX_BYTES
+from rota.schemas.loader.document import MAX_BYTES, Document
 from rota.schemas.loader.files import Draft
 from rota.schemas.units import format_size
 from rota.sdk.errors import Refused
@@ -13,13 +14,9 @@ from rota.sdk.transport import Transport
 def request_body(http: Transport, draft: Draft) -> bytes:
     document = draft.document
     if draft.code is not None:
-        from rota.schemas.tarball import PackingError, pack_code
-
-        try:
-            packed = pack_code(draft.code, draft.ignore_files)
-        except PackingError as error:
-            raise Refused(str(error)) from None
-        document = document | {"submission": document["submission"] | {"code": upload(http, packed.data)}}
+        document = document | {"submission": document["submission"] | _ship_code(http, draft, draft.code)}
+    for blob in draft.environment_blobs:
+        upload(http, blob)
     body = codec.encode(document)
     if len(body) > MAX_BYTES:
         raise Refused(
@@ -27,6 +24,23 @@ def request_body(http: Transport, draft: Draft) -> bytes:
             413,
         )
     return body
+
+
+def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Document]:
+    """The keys of the submission that describe the shipped code."""
+    from rota.schemas.tarball import PackingError, pack_code
+    from rota.sdk.shipped_paths import ShippedPaths
+
+    try:
+        packed = pack_code(folder, draft.ignore_files)
+    except PackingError as error:
+        raise Refused(str(error)) from None
+    paths = ShippedPaths(folder, packed.names, draft.spec.workspace.process_env)
+    process_env = paths.process_env()
+    keys: dict[str, Document] = {"code": upload(http, packed.data), "process_env": process_env}
+    if places := paths.find(draft.spec, process_env):
+        keys["shipped_paths"] = places
+    return keys
 
 
 def upload(http: Transport, data: bytes) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 from rota.schemas import codec
 from rota.schemas.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec, Workspace
 from rota.schemas.ids import Ref
-from rota.schemas.loader import values
+from rota.schemas.loader import environment, values
 from rota.schemas.loader.document import MAX_BYTES, Document, Invalid, nearest
 from rota.schemas.loader.job import is_unset, read_group, read_keys
-from rota.schemas.loader.keys import EXPERIMENT_KEYS, TOP_LEVEL_JOB_KEYS, digest, unknown_key
+from rota.schemas.loader.keys import EXPERIMENT_KEYS, TOP_LEVEL_JOB_KEYS, unknown_key
 from rota.schemas.loader.outputs import check_inputs
 from rota.schemas.loader.values import under
 
@@ -26,7 +26,9 @@ def _source(value: Document) -> str:
 
 # What a client adds under `submission`, because only it can know.
 _SUBMISSION_KEYS: dict[str, values.Reader[Any]] = {
-    "code": digest,
+    "code": values.digest,
+    "environments": environment.submitted_files,
+    "shipped_paths": environment.inner_paths,
     "folder": values.absolute_path,
     "process_env": values.pairs,
     "source": _source,
@@ -60,6 +62,8 @@ def from_document(document: Document) -> ExperimentSpec:
             outputs=top.get("outputs"),
             sync=top.get("sync"),
             process_env=submission.get("process_env", {}),
+            environments=submission.get("environments", {}),
+            shipped_paths=submission.get("shipped_paths", {}),
         ),
         source=submission.get("source"),
         tags=submission.get("tags", {}),

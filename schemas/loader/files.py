@@ -32,6 +32,7 @@ class Draft(NamedTuple):
     code: Path | None
     warnings: Sequence[str]
     ignore_files: Sequence[str] = ()
+    environment_blobs: Sequence[bytes] = ()
 
 
 def load_mapping(
@@ -155,4 +156,11 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
     for key, value in (("outputs", document.get("outputs")), ("submission", submission)):
         under(key, from_python, value)  # a folder's name need not be UTF-8
     document["submission"] = submission
-    return Draft(document, from_document(document), code, [*resolver.warnings, *warnings])
+    draft = Draft(document, from_document(document), code, [*resolver.warnings, *warnings])
+    if not any(group.launch.environment for group in draft.spec.groups.values()):
+        return draft
+    from rota.schemas.loader.environment_files import pack_environments
+
+    packed = pack_environments(draft.spec, document, base)
+    submission["environments"] = packed.described
+    return draft._replace(warnings=[*draft.warnings, *packed.warnings], environment_blobs=packed.blobs)

@@ -107,6 +107,18 @@ def _refuse_contradictions(keys: Keys) -> None:
         raise Invalid(
             "`spread` needs a node for each rank, but `node` allows only one; remove either", ("placement",)
         )
+    if "environment" in keys and (runtime := {"image", "container"} & keys.keys()):
+        raise Invalid(
+            f"it is built for the node's Python, and would not work with `{runtime.pop()}`; install the packages "
+            "in the image, and give this job `environment: null` if it has the key from the defaults",
+            ("environment",),
+        )
+    if "setup" in keys and "container" in keys:
+        raise Invalid(
+            "it runs once for each node, where several containers may share the name; make it the first of "
+            "`tasks`, and give this job `setup: null` if it has the key from the defaults",
+            ("setup",),
+        )
     ports = keys.get("ports", ())
     if len({port.upper() for port in ports}) < len(ports):
         raise Invalid("two names differ only in case, and would share a variable; rename one", ("ports",))

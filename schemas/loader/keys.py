@@ -1,10 +1,9 @@
 """Every key of an experiment. The checks, the flags of `rota run` and the manual's tables come from here."""
 
-import re
 from typing import Any, Literal, NamedTuple
 
 from rota.schemas.experiment import MAX_JOBS, SyncSpec
-from rota.schemas.loader import axes, commands, outputs
+from rota.schemas.loader import axes, commands, environment, outputs
 from rota.schemas.loader import values as v
 from rota.schemas.loader.document import Document, Invalid, nearest
 
@@ -22,12 +21,6 @@ class Key(NamedTuple):
 
 def _resolved_by_client(_: Document) -> None:
     raise Invalid("only `rota submit` and the SDK can resolve this key; send the variables as `env`")
-
-
-def digest(value: Document) -> str:
-    if not re.fullmatch("[0-9a-f]{64}", v.text(value)):
-        raise Invalid("only `rota submit` and the SDK can ship a folder; upload a blob and give its SHA-256")
-    return v.text(value)
 
 
 def _sync(value: Document) -> SyncSpec:
@@ -51,7 +44,7 @@ EXPERIMENT_KEYS = _table(
     Key("project", v.name, "The project that it counts towards.", "`default`", "NAME"),
     Key("deadline", v.positive_duration,
         "Time from submission; it drives forecasts and scaling, and stops nothing.", "", "DURATION"),
-    Key("code", digest, "A folder to ship to the nodes and run in.", "nothing is shipped", "FOLDER"),
+    Key("code", v.digest, "A folder to ship to the nodes and run in.", "nothing is shipped", "FOLDER"),
     Key("outputs", v.absolute_path, "The folder for outputs on each node.", "the agent's setting", "FOLDER"),
     Key("sync", _sync, "`{folders: [...], ignore: [...]}`: per-project folders to keep alike on the nodes.",
         flag="none"),
@@ -115,6 +108,11 @@ JOB_KEYS = _table(
         metavar="PATTERN", flag="list"),
     Key("secrets", v.listed(v.identifier, commas=True), "Variables that the node supplies.",
         metavar="NAME", flag="list"),
+    Key("environment", environment.environment_file,
+        "A `requirements.txt`, `pyproject.toml` or `uv.lock`, to build on each node and put first on `PATH`.",
+        "the submitter's", "FILE"),
+    Key("setup", commands.command, "A command to run once for each experiment and node, before its jobs.",
+        metavar="COMMAND"),
     Key("workdir", v.text, "The folder to run in.", "the code's, or the file's", "FOLDER"),
     Key("ports", v.listed(v.identifier, commas=True), "Free ports: `jupyter` gives `ROTA_PORT_JUPYTER`.",
         metavar="NAME", flag="list"),
@@ -125,7 +123,7 @@ JOB_KEYS = _table(
     Key("container", v.word, "Run inside this container, which is already up on a node.", metavar="NAME"),
 )
 
-TOP_LEVEL_JOB_KEYS = ("persist",)
+TOP_LEVEL_JOB_KEYS = ("persist", "environment", "setup")
 """Job keys that may also stand at the top of a file, where they mean the same as under `defaults`."""
 
 # What other schedulers call them.
@@ -133,7 +131,7 @@ _OTHER_WORDS = {
     "cmd": "command", "run": "command", "script": "command", "args": "command", "steps": "tasks",
     "depends": "needs", "depends_on": "needs", "dependencies": "needs", "after": "needs",
     "matrix": "grid", "params": "grid", "array": "count", "cores": "cpus", "mem": "memory", "ram": "memory",
-    "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "environment": "env",
+    "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",
 }
 # fmt: on

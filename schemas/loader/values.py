@@ -231,6 +231,12 @@ def mount(value: Document) -> str:
     return f"{match[1]}:{match[2] or match[1]}" + (":ro" if match[3] == "ro" else "")
 
 
+def digest(value: Document) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", text(value)):
+        raise Invalid("only `rota submit` and the SDK can ship a folder; upload a blob and give its SHA-256")
+    return text(value)
+
+
 def absolute_path(value: Document) -> str:
     if not text(value).startswith("/"):
         raise Invalid(f"{quote(value)} is not an absolute path; start it with /")

@@ -59,14 +59,14 @@ def test_shared_memory_is_roomy_and_files_are_not_roots(node):
 
 
 def test_a_container_runs_in_the_submitters_folder_where_it_can(node, tmp_path):
-    def where(folder):
+    def where(folder, **start):
         options = {"shape": {"runtime": "image"}, "launch": {"image": IMAGE}}
-        job = node.run(["pwd"], workspace=Workspace(folder=str(folder)), **options)
+        job = node.run(["pwd"], workspace=Workspace(folder=str(folder)), **options, **start)
         return job.log.decode().strip().replace(str(job.output_dir), "outputs")
 
     assert where(node.folder / "allowed") == str(node.folder / "allowed")
     tmp_path.chmod(0o700)
-    assert where(tmp_path) == where(tmp_path / "absent") == "outputs"
+    assert where(tmp_path) == where(tmp_path / "absent", without_folder=True) == "outputs"
 
 
 def test_only_allowed_folders_are_mounted(node):

@@ -36,13 +36,13 @@ def test_an_absolute_workdir_needs_no_submitters_folder(node, tmp_path):
     assert job.log.decode() == f"{tmp_path}\n"
 
 
-def test_a_container_without_the_submitters_folder_says_so(node):
+def test_a_container_runs_without_the_submitters_folder_only_when_told_to_and_says_so(node):
     options = {"workspace": Workspace(folder="/no/dir"), "shape": {"runtime": "image"}}
-    job = node.run("true", launch={"image": IMAGE}, **options)
+    assert node.run("true", launch={"image": IMAGE}, **options).outcome[0] == "declined"
+    job = node.run("true", launch={"image": IMAGE}, without_folder=True, **options)
     assert job.outcome == ("exit", 0)
     (warning,) = job.ended().warnings
     assert "/no/dir" in warning and "--code ." in warning
-    assert node.run("true", launch={"image": IMAGE, "workdir": "sub"}, **options).outcome[0] == "declined"
 
 
 @pytest.mark.parametrize("name", ["VIRTUAL_ENV", "CONDA_PREFIX"])

@@ -1,0 +1,49 @@
+"""Ask git which paths of a folder it ignores."""
+
+import os
+import subprocess
+from pathlib import Path
+
+TIMEOUT_SECONDS = 120.0
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+"""Git sets these for its hooks, where they would make it answer about another folder."""
+
+
+def ignored_paths(folder: Path) -> set[str] | None:
+    """The untracked paths that a rule from any source ignores. An ignored folder stands for all that is in it.
+
+    None when git has no useful answer: it is not installed, the folder is in no repository that it trusts, or
+    the folder itself is ignored, as a build folder is.
+    """
+    if not any(os.path.lexists(each / ".git") for each in (folder.resolve(), *folder.resolve().parents)):
+        return None
+    try:
+        prefix = _git(folder, "rev-parse", "--show-prefix").removesuffix("\n")
+        options = (
+            "--porcelain",
+            "-z",
+            "--ignored=matching",
+            "-uall",
+            "--no-renames",
+            "--ignore-submodules=all",
+        )
+        status = _git(folder, "status", *options, "--", ".")
+        ignored = [entry[3:] for entry in status.split("\0") if entry.startswith("!! ")]
+        if prefix and not _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
+            return None
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {path.removeprefix(prefix).rstrip("/") for path in ignored if path.startswith(prefix)}
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    done = subprocess.run(
+        ["git", "--no-optional-locks", *arguments],
+        cwd=folder,
+        env={name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=TIMEOUT_SECONDS,
+        check=True,
+    )
+    return os.fsdecode(done.stdout)
