@@ -26,7 +26,11 @@ class Auditor:
         self._check_due = MIN_FACTS_BETWEEN_CHECKS
 
     def take(self, batches: list[Fact]) -> None:
-        """One or more whole batches: within one, the state need not be sound."""
+        """The next facts, cut anywhere.
+
+        Within a decision the state need not be sound, and a restored journal may have batches that end inside
+        one. All facts of a decision have the same time, so the state is checked only where time advances.
+        """
         self.facts += len(batches)
         if self.violations:
             return  # all that follows an impossible fact would seem wrong too
@@ -35,14 +39,16 @@ class Auditor:
             for fact in batches:
                 if fact.at < state.now:
                     raise BrokenInvariant("its time is before that of the fact before it")
+                if state.position >= self._check_due and fact.at > state.now:
+                    self._check()
+                    if self.violations:
+                        return
                 apply(state, fact)
                 if state.position == compared_at:
                     self.violations += self._differences()
         except BrokenInvariant as error:
             position = state.position + (fact.at < state.now)
             self.violations.append(f"Fact {position} ({fact.__struct_config__.tag}) is impossible: {error}")
-        if not self.violations and state.position >= self._check_due:
-            self._check()
 
     def finish(self) -> None:
         if not self.violations:
