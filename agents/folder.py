@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from rota.agents.errors import AgentError
 from rota.agents.keeper.family import marks_of
 from rota.agents.keeper.launch import PRIVATE, end_keeper
 from rota.agents.ledger import VERSION, Header, Ledger
+from rota.fs.permissions import PRIVATE as PRIVATE_MODE
+from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restrict, restrict_any_folder
 from rota.schemas.settings.agent import AgentSettings
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+SHARED_MODE = 0o1777
+"""As /tmp: each account makes, and alone may remove, its own folders."""
 
 
 class StateFolder:
@@ -79,13 +84,37 @@ class StateFolder:
         return Ledger(self.ledger, header)
 
     def _make(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        outputs = self._settings.outputs_folder
+        """The folder itself stays traversable, so that a job under another account reaches its own files."""
         shared = bool(self._settings.run_as)
-        if not outputs.exists() or (shared and self._settings.outputs is None):
-            outputs.mkdir(parents=True, exist_ok=True)
-            if shared:
-                outputs.chmod(0o1777)  # as /tmp: each account makes, and alone may remove, its own
-        for folder in (self.private, self.logs, self.notes, self.metrics):
+        if not make_folder(self.path, TRAVERSABLE) and self._settings.state_dir is None:
+            restrict(self.path, TRAVERSABLE)
+        for name in ("usage.json", "usage.new"):  # the sampler's, which the first release left readable
+            restrict(self.path / name)
+        self._make_outputs(shared)
+        for folder in (self.private, self.logs, self.notes):
             folder.mkdir(exist_ok=True)
-            os.chmod(folder, 0o711 if folder == self.metrics else 0o700)
+            folder.chmod(PRIVATE_MODE)
+        self.metrics.mkdir(exist_ok=True)
+        # Jobs of other accounts may still be running from a start that had --run-as.
+        self.metrics.chmod(TRAVERSABLE if shared or _is_shared(self.path / "outputs") else PRIVATE_MODE)
+
+    def _make_outputs(self, shared: bool) -> None:
+        """The default folder is private. One that the user named has the mode that they, or the umask, gave it."""
+        default, named = self.path / "outputs", self._settings.outputs
+        if named is None or (default.exists() and default != named):
+            private_folder(default)
+            if shared or _is_shared(default):
+                for name in os.listdir(default):
+                    restrict_any_folder(default / name)
+        if named is None:
+            if shared:
+                default.chmod(SHARED_MODE)
+        elif not named.exists():
+            make_folder(named.parent, TRAVERSABLE)
+            named.mkdir(exist_ok=True)
+            if shared:
+                named.chmod(SHARED_MODE)
+
+
+def _is_shared(folder: Path) -> bool:
+    return folder.exists() and bool(folder.stat().st_mode & stat.S_ISVTX)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from rota.agents.samplers.watch import Totals
+from rota.fs.permissions import open_private
 from rota.schemas import codec
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ class Checkpoint:
             return
         draft = self._path.with_suffix(".new")
         try:
-            draft.write_bytes(data)
+            with open(draft, "wb", opener=open_private) as file:
+                file.write(data)
             os.replace(draft, self._path)
         except OSError as error:
             log.debug("Usage totals were not saved: %s", error)

@@ -2,23 +2,29 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
+from pathlib import Path
 from typing import IO, Any
 
 from rota.api.problems import Problem
+from rota.fs.permissions import is_private, make_folder, open_private, restrict
 from rota.schemas.settings.gateway import GatewaySettings
 from rota.schemas.settings.load import home_folder
 
 MAX_BLOB_BYTES = 1 << 40
 
+_SHARD = re.compile("[0-9a-f]{2}")
+_BLOB = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
+
 
 class Blobs:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self.url = url
 
     @classmethod
     def of(cls, settings: GatewaySettings) -> "Blobs":
@@ -29,7 +35,7 @@ class Blobs:
         import fsspec  # a cluster that ships no files never pays for this import
 
         try:
-            files, root = fsspec.core.url_to_fs(self._url)
+            files, root = fsspec.core.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
             raise Problem(
                 503, f"The gateway's `blobs` setting is unusable ({error}); for S3, install rota[s3]."
@@ -39,6 +45,27 @@ class Blobs:
     def check(self) -> None:
         """Raise unless the URL can be used at all."""
         _ = self._place
+
+    @property
+    def folder(self) -> Path | None:
+        """None for a bucket."""
+        if "://" not in self.url:
+            return Path(self.url)
+        return Path(self._place[1]) if "local" in self._place[0].protocol else None
+
+    def make_private(self) -> None:
+        """Close a folder of blobs that an earlier release left readable. Other files in it are left alone."""
+        if (folder := self.folder) is None or not folder.is_dir():
+            return
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+        shards = [entry for entry in entries if _SHARD.fullmatch(entry.name) and entry.is_dir()]
+        for shard in shards:
+            if not is_private(shard):
+                for blob in shard.iterdir():
+                    restrict(blob)
+                restrict(shard)
+        if len(shards) == len(entries):
+            restrict(folder.resolve())
 
     def _path(self, digest: str) -> str:
         return f"{self._place[1]}/{digest[:2]}/{digest}"
@@ -56,9 +83,10 @@ class Blobs:
         return file
 
     def digests(self) -> list[str]:
+        """Of all whole blobs. Uploads under way and stray files are left out."""
         files, root = self._place
-        names = (path.rpartition("/")[2] for path in files.find(root))
-        return sorted(name for name in names if not name.endswith(".part"))
+        found = (_BLOB.fullmatch(path.removeprefix(f"{root}/")) for path in files.find(root))
+        return sorted(match[2] for match in found if match)
 
     def delete(self, digest: str) -> None:
         with suppress(FileNotFoundError):
@@ -74,12 +102,20 @@ class Blobs:
         if self.size(digest) is not None:
             return
         files, path = self._place[0], self._path(digest)
-        files.makedirs(path.rpartition("/")[0], exist_ok=True)
         unfinished = f"{path}.{secrets.token_hex(8)}.part"
+        if folder := self.folder:
+            make_folder(folder)
+            make_folder(folder / digest[:2])
+        else:
+            files.makedirs(path.rpartition("/")[0], exist_ok=True)
         try:
-            with files.open(unfinished, "wb") as file:
+            with (
+                open(unfinished, "wb", opener=open_private)
+                if folder
+                else files.open(unfinished, "wb") as file
+            ):
                 shutil.copyfileobj(content, file, 1 << 20)
-                if "local" in files.protocol:
+                if folder:
                     # The journal will name it, and nothing could rebuild it.
                     file.flush()
                     os.fsync(file.fileno())

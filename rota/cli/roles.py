@@ -82,11 +82,13 @@ def gateway(as_json: bool, **flags: Any) -> None:
       rota gateway --kafka kafka1:9092 --kafka-user rota --blobs s3://team/rota
     """
     from rota.api.server import run
+    from rota.api.stores.permissions import make_private
 
     shared = _shared(_begin(as_json), "server", flags)
     kafka, settings = _kafka(flags, shared), load(GatewaySettings, flags, shared)
     _claim(settings.listen, settings.port, "--port")
     _prepare(kafka)
+    make_private(settings)
     run(kafka, settings, load(JoinSettings, flags, shared))
 
 
@@ -158,6 +160,7 @@ def _begin(as_json: bool) -> Home:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("rota").setLevel(logging.INFO)
     home = Home()
+    home.make_private()
     refuse_unknown_keys(home.folder)
     return home
 

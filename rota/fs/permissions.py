@@ -6,6 +6,7 @@ The agent's umask is inherited by jobs and must stay as the user set it, so mode
 import logging
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,17 @@ def restrict(path: Path, allowed: int = PRIVATE) -> None:
         pass
     except OSError as error:
         log.warning("%s could not be made private (%s); other accounts may read it.", path, error.strerror)
+
+
+def restrict_any_folder(path: Path) -> None:
+    """Make a folder private to its owner, who may be another account and may swap it for a link meanwhile."""
+    with suppress(OSError):  # it is no folder, or not this account's to change
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            if (mode := stat.S_IMODE(os.fstat(descriptor).st_mode)) & 0o077:
+                os.fchmod(descriptor, mode & ~0o077)
+        finally:
+            os.close(descriptor)
 
 
 def is_private(path: Path) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rota.fs.permissions import make_folder, private_folder
 from rota.local.distribution import Distribution
 from rota.local.errors import LocalError
 from rota.local.files import write_private
@@ -101,6 +102,8 @@ class Broker:
             raise LocalError(
                 f"Kafka would take the comma in {self.folder} for a list; choose a path without one."
             )
+        make_folder(self.folder)
+        private_folder(self.folder / "data")  # Kafka's files follow its umask, and hold jobs' `env` values
         config = self.folder / "server.properties"
         lines = [f"{key}={value}".replace("\\", "\\\\") for key, value in self._properties().items()]
         # Kafka reads this file as Latin-1, so a path in another script has to be escaped.

@@ -3,10 +3,11 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
+from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.local.errors import LocalError
 from rota.schemas import codec
 
@@ -25,12 +26,23 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(descriptor)
         os.replace(draft, path)
+        _flush_folder(path.parent)
     finally:
         Path(draft).unlink(missing_ok=True)
 
 
+def _flush_folder(folder: Path) -> None:
+    """Make a rename outlast a power cut. Some file systems cannot, and some folders cannot be read."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def write_private(path: Path, content: str) -> None:
-    path.parent.mkdir(mode=0o711, parents=True, exist_ok=True)
+    make_folder(path.parent, TRAVERSABLE)
     with replacing(path) as file:
         file.write(content.encode())
 

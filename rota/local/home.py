@@ -1,15 +1,22 @@
 """What `rota up` keeps in ROTA_HOME."""
 
+import os
 import secrets
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restrict
 from rota.local.files import fetch, store
 from rota.schemas.settings.load import home_folder
 
 SERVER, AGENT, READER, OPERATOR = PRINCIPALS = ("server", "agent", "reader", "operator")
+_PRIVATE_ENTRIES = (
+    *("blobs", "example", "gateway", "kafka", "logs", "tls"),
+    *("client.json", "client.previous.json", "rota.toml", "run.json", "secrets.json", "start.json"),
+    *("up.lock", "up.pid"),
+)
 
 
 class Secrets(Struct):
@@ -55,10 +62,19 @@ class Home:
         self._secrets_file = self.folder / "secrets.json"
 
     def create(self) -> None:
-        # Not 0700: a task that runs as its submitter has to reach its output folder.
-        self.folder.mkdir(mode=0o711, parents=True, exist_ok=True)
-        for private in (self.kafka, self.logs):
-            private.mkdir(mode=0o700, exist_ok=True)
+        # Not private: a task that runs as its submitter has to reach its output folder.
+        make_folder(self.folder, TRAVERSABLE)
+        self.make_private()
+        for folder in (self.kafka, self.logs):
+            private_folder(folder)
+
+    def make_private(self) -> None:
+        """Close what an earlier release, or a copy, left open. Each role does so for its own folders."""
+        if not self.folder.is_dir() or self.folder.stat().st_uid != os.geteuid():
+            return
+        restrict(self.folder.resolve(), TRAVERSABLE)
+        for name in _PRIVATE_ENTRIES:
+            restrict(self.folder / name)
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"

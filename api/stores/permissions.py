@@ -1,0 +1,22 @@
+"""Keep a gateway's database, logs and blobs from the other accounts of its machine."""
+
+import os
+
+from rota.api.stores.blobs import Blobs
+from rota.fs.permissions import PRIVATE_UMASK, make_folder, restrict
+from rota.schemas.settings.gateway import GatewaySettings
+from rota.schemas.settings.load import home_folder
+
+_OWN_FILES = ("history.db*", "series.db*", "logs", "lock")
+
+
+def make_private(settings: GatewaySettings) -> None:
+    """Call before the gateway starts. It closes existing files, and sets this process's umask for new ones."""
+    os.umask(PRIVATE_UMASK)  # SQLite makes files of its own, and no job inherits from a gateway
+    folder = settings.gateway_dir or home_folder() / "gateway"
+    if not make_folder(folder):
+        # A folder that the user made may hold more than the gateway's files, such as a node's outputs.
+        for pattern in _OWN_FILES:
+            for path in folder.glob(pattern):
+                restrict(path)
+    Blobs.of(settings).make_private()
