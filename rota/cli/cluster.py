@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 import time
 from typing import Any
@@ -28,24 +29,27 @@ _POLL_SECONDS = 0.1
 
 @click.command(cls=Sectioned)
 @click.option("--detach", "-d", is_flag=True, help="Return when the cluster is ready, and leave it running.")
+@click.option("--save", is_flag=True, help="Once it is up, write the other flags to rota.toml, so they last.")
 @settings_options(*ROLES)
 @json_option
-def up(detach: bool, as_json: bool, **flags: Any) -> None:
+def up(detach: bool, save: bool, as_json: bool, **flags: Any) -> None:
     """Start Kafka, a processor, a gateway and an agent, and restart any that dies.
 
-    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME. Flags hold for one start:
-    put those that should last, such as --listen or --name, in that file.
+    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME. A flag holds for one start,
+    unless --save writes it to that file. Those that say where data is, such as --blobs, are remembered.
 
     \b
     Example:
       rota up --detach
-      rota up --detach --listen 0.0.0.0
+      rota up --detach --listen 0.0.0.0 --save
     """
     _check_before_starting(flags)
     if detach:
         from rota.local.daemon import start_detached
 
         start_detached(flags, note)
+        if save:
+            _save_flags(flags)
         _announce(as_json, "`rota down` stops it.")
         return
     from rota.local.cluster import supervised
@@ -53,6 +57,8 @@ def up(detach: bool, as_json: bool, **flags: Any) -> None:
     with contextlib.suppress(KeyboardInterrupt), supervised(flags, note) as cluster:
         cluster.start_kafka()
         cluster.start_roles()
+        if save:
+            _save_flags(flags)
         _announce(as_json, "Ctrl-C stops it, and leaves running tasks alone.")
         cluster.serve()
 
@@ -115,6 +121,24 @@ def _check_before_starting(flags: dict[str, Any]) -> None:
     logging.basicConfig(format="%(message)s")
 
 
+def _save_flags(flags: dict[str, Any]) -> None:
+    """Called only after a start has succeeded, so that the file never gains a value that prevents one."""
+    from rota.local.last_start import plain_flags
+    from rota.local.settings_file import save_settings
+
+    if not (values := plain_flags(flags)):
+        note("No flag was given, so --save has written nothing")
+        return
+    try:
+        note(f"Saved {', '.join(values)} in {save_settings(Home().folder, values)}")
+    except OSError as error:  # the cluster is up, and should stay so
+        note(f"The flags were not saved in {Home().folder / 'rota.toml'}: {error.strerror}")
+        return
+    for key in values:
+        if os.environ.get(variable := f"ROTA_{key.upper()}"):
+            note(f"{variable} is set, and takes precedence over the saved {key}")
+
+
 def _own_client() -> Client:
     """For this home's cluster, whatever ROTA_URL and client.json say."""
     run = Home().last_run()
@@ -132,13 +156,27 @@ def _announce(as_json: bool, how_to_stop: str) -> None:
         note("To add a machine, run `rota join-token`.")
 
 
-def _cancel_everything(home: Home) -> list[int]:
-    from rota.local.running import is_up
+def _require_servers(home: Home) -> None:
+    """A cancel needs the roles, which go on when their supervisor is killed, but are then not restarted."""
+    from rota.local.running import is_up, orphans
 
-    if not is_up(home):
+    if is_up(home):
+        return
+    run, alive = home.last_run(), orphans(home)
+    if run is None or not alive:
         raise Failure(
             "Rota is not up, so nothing can be cancelled; run `rota up --detach` first.", UNREACHABLE
         )
+    if stopped := [name for name in run.processes if name not in alive]:
+        raise Failure(
+            f"The supervisor was killed, and the {' and the '.join(stopped)} process has stopped too, so nothing "
+            "can be cancelled; run `rota up --detach` first, or `rota down` without --cancel.",
+            UNREACHABLE,
+        )
+
+
+def _cancel_everything(home: Home) -> list[int]:
+    _require_servers(home)
     http = _own_client().http
 
     def unfinished() -> list[int]:

@@ -14,7 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rota.local import running
+from rota.fs.permissions import open_private
+from rota.local import last_start, running
 from rota.local.acls import grant_rights
 from rota.local.broker import Broker
 from rota.local.distribution import ensure_distribution
@@ -45,8 +46,17 @@ _ROTATE_EVERY_SECONDS = 60.0
 class LocalCluster:
     """The processes of one `rota up`. Use `supervised` to make one."""
 
-    def __init__(self, home: Home, layout: Layout, say: Say) -> None:
-        self.layout = layout
+    def __init__(self, home: Home, flags: Mapping[str, Any], say: Say) -> None:
+        previous = last_start.read(home)
+        self.layout = layout = plan(home, flags, previous)
+        # Written now because run.json, from which a missing one is derived, also records starts that fail.
+        last_start.write(home, previous)
+        self._start = last_start.LastStart(
+            last_start.locations_with(home, previous, flags),
+            "" if layout.broker else layout.kafka.servers,
+            last_start.plain_flags(flags),
+        )
+        self._changes = list(last_start.changes(home, previous, self._start))
         self._home = home
         self._say = say
         self._children: dict[str, Child] = {}
@@ -73,6 +83,8 @@ class LocalCluster:
     def start_roles(self) -> None:
         """Return when work can be submitted, and the node, if there is one, has joined."""
         layout = self.layout
+        for change in self._changes:
+            self._say(change)
         ensure_topics(layout.kafka)
         roles = {
             "processor": to_environment(layout.kafka, layout.processor),
@@ -89,6 +101,7 @@ class LocalCluster:
         self._wait_for("gateway", self._gateway_ready)
         if layout.with_agent:
             self._wait_for("agent", self._readiness.agent)
+        last_start.write(self._home, self._start)
         self._point_commands_here()
         for child in self._children.values():
             child.keep_running()
@@ -179,9 +192,10 @@ def supervised(flags: Mapping[str, Any], say: Say) -> Iterator[LocalCluster]:
     home = Home()
     home.create()
     with running.exclusively(home):
-        home.pid_file.write_text(f"{os.getpid()}\n")
+        with open(home.pid_file, "w", opener=open_private) as pid_file:
+            pid_file.write(f"{os.getpid()}\n")
         running.stop_leftovers(home)
-        cluster = LocalCluster(home, plan(home, flags), say)
+        cluster = LocalCluster(home, flags, say)
         # Under nohup a hang-up is already ignored, and stays so.
         signals = [signal.SIGINT, signal.SIGTERM]
         signals += [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]

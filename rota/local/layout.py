@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 from msgspec.structs import replace
 
+from rota.local import last_start
 from rota.local.broker import Broker, Listener
 from rota.local.errors import LocalError
 from rota.local.home import AGENT, SERVER, Home
@@ -78,11 +79,13 @@ class _Ports:
         return port not in self._taken and is_free(port, host)
 
 
-def plan(home: Home, flags: Mapping[str, Any]) -> Layout:
+def plan(home: Home, flags: Mapping[str, Any], previous: last_start.LastStart) -> Layout:
     """Raises LocalError or SettingsError for whatever can be seen to be wrong before anything starts."""
-    up, gateway, agent = load(UpSettings, flags), load(GatewaySettings, flags), load(AgentSettings, flags)
-    kafka, join = load(KafkaSettings, flags), load(JoinSettings, flags)
-    _refuse_another_journal(home, kafka)
+    locations = last_start.variables(home, previous)
+    up, join = load(UpSettings, flags), load(JoinSettings, flags)
+    gateway, agent = load(GatewaySettings, flags, locations), load(AgentSettings, flags, locations)
+    kafka = load(KafkaSettings, flags, locations)
+    _refuse_another_journal(home, kafka, previous.kafka)
     last = home.last_run()
     ports = _Ports(last.ports if last else {})
     port = ports.choose("gateway", gateway.listen, asked=gateway.port, flag="--port")
@@ -123,11 +126,9 @@ def _joining(broker: Broker, authority: Path | None) -> JoinSettings:
     )
 
 
-def _refuse_another_journal(home: Home, kafka: KafkaSettings) -> None:
+def _refuse_another_journal(home: Home, kafka: KafkaSettings, servers: str) -> None:
     """Forgetting `--kafka` once would start an empty cluster, whose agent ends the real one's tasks."""
-    last = home.last_run()
-    if last and not last.embedded and not kafka.servers:
-        servers = last.shared["server"]["ROTA_KAFKA"]
+    if servers and not kafka.servers:
         raise LocalError(
             f"The history of {home.folder} is in the Kafka at {servers}; give --kafka again "
             "(or put it in rota.toml), or use another ROTA_HOME for a new cluster."

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.02
 @contextlib.contextmanager
 def exclusively(home: Home) -> Iterator[None]:
     """Be this home's one supervisor. The kernel drops the lock however its holder ends."""
-    lock = FileLock(home.lock_file)
+    lock = FileLock(home.lock_file, mode=0o600)
     try:
         lock.acquire(timeout=_LOCK_WAIT_SECONDS)
     except Timeout:
@@ -50,6 +50,12 @@ def processes(run: Run) -> dict[str, psutil.Process]:
             if process.environ().get(RUN_VARIABLE) == run.id:
                 found[name] = process
     return found
+
+
+def orphans(home: Home) -> set[str]:
+    """The roles that still run although their supervisor was killed."""
+    run = home.last_run()
+    return set(processes(run)) if run and not is_up(home) else set()
 
 
 def stop(home: Home) -> bool:
@@ -87,7 +93,7 @@ def _supervisor_pid(home: Home) -> int:
 
 def _unlocked_within(home: Home, timeout_s: float) -> bool:
     try:
-        with FileLock(home.lock_file).acquire(timeout=timeout_s, poll_interval=_POLL_SECONDS):
+        with FileLock(home.lock_file, mode=0o600).acquire(timeout=timeout_s, poll_interval=_POLL_SECONDS):
             return True
     except Timeout:
         return False

@@ -88,20 +88,32 @@ def load(
     in_file = read_file(home)
     values = {}
     for setting in describe(cls):
-        flag = (flags or {}).get(setting.key)
-        if flag is not None and flag != ():
-            values[setting.field] = _convert(setting, flag, setting.flag, Path())
-        elif text := os.environ.get(setting.variable):
-            values[setting.field] = _from_text(setting, text)
-        elif setting.key in in_file:
-            source = f"{setting.key} in {home / 'rota.toml'}"
-            values[setting.field] = _convert(setting, in_file[setting.key], source, home)
+        if (given := _given(setting, flags or {}, home, in_file)) is not None:
+            values[setting.field] = given
         elif text := (fallback or {}).get(setting.variable):
             values[setting.field] = _from_text(setting, text)
     try:
         return cls(**values)
     except ValueError as error:
         raise SettingsError(f"{str(error).rstrip('.')}.") from None
+
+
+def given_value(setting: Setting, flags: Mapping[str, Any]) -> Any:
+    """What a flag, a variable or the file says of one setting, or None if none of them sets it."""
+    home = home_folder()
+    return _given(setting, flags, home, read_file(home))
+
+
+def _given(setting: Setting, flags: Mapping[str, Any], home: Path, in_file: Mapping[str, Any]) -> Any:
+    flag = flags.get(setting.key)
+    # A repeated flag that was not given is an empty tuple, or a list once it has been through JSON.
+    if flag is not None and flag not in ((), []):
+        return _convert(setting, flag, setting.flag, Path())
+    if text := os.environ.get(setting.variable):
+        return _from_text(setting, text)
+    if setting.key in in_file:
+        return _convert(setting, in_file[setting.key], f"{setting.key} in {home / 'rota.toml'}", home)
+    return None
 
 
 def to_environment(*settings: Settings) -> dict[str, str]:
