@@ -1,4 +1,4 @@
-"""A cluster in one file: the journal's accepted facts and the blobs, for keeping or for moving to a new Kafka.
+"""A cluster in one file: the journal's accepted facts and the blobs that they need, to keep or to move.
 
 The file is a zip archive, whose checksums cover every member:
 
@@ -27,6 +27,7 @@ from rota.api.stores.blobs import Blobs
 from rota.local.errors import LocalError
 from rota.local.files import replacing
 from rota.projections.apply import apply
+from rota.projections.blobs import NeededBlobs
 from rota.projections.state import BrokenInvariant, State
 from rota.schemas import codec
 from rota.schemas.facts import Fact, TimelineStarted
@@ -42,6 +43,12 @@ MANIFEST, FACTS, BLOBS = "manifest.json", "facts.jsonl", "blobs/"
 _MAX_MANIFEST_BYTES = 1 << 16
 _BLOB = re.compile(BLOBS + "([0-9a-f]{64})")
 _SETTLE_SECONDS = 0.05
+_CHUNK_BYTES = 1 << 20
+_NAMED_BLOBS = 5
+"""How many missing blobs an error names."""
+_BATCH_BYTES = MAX_RECORD_BYTES // 2
+_MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
+"""Where a batch is cut even though time stands still, as it does while a leader's clock is behind the journal."""
 
 
 class Manifest(Struct):
@@ -58,73 +65,164 @@ class Restored(Struct):
     timeline: str
     held: list[int]
     """The unfinished experiments, which wait for an admin's `rota unpause`."""
+    missing: dict[str, str]
+    """The needed blobs that could not be restored, each with what it is."""
 
 
-def save(kafka: KafkaSettings, blobs: Blobs, path: Path) -> Manifest:
-    """The cluster may be running. The file appears only when it is whole, with mode 0600."""
+class Saved(Struct):
+    facts: int
+    blobs: int
+    missing: dict[str, str]
+    """The needed blobs that were left out, each with what it is."""
+
+
+def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = False) -> Saved:
+    """The cluster may be running. The file appears only if it can be restored, with mode 0600."""
     with (
         replacing(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        made_at = time.time()
+        made_at, references = time.time(), NeededBlobs()
         # The journal first: each blob is stored before a fact names it, so none can then be missing.
-        facts = _save_facts(kafka, archive)
-        manifest = Manifest("rota-backup", VERSION, made_at, facts, _save_blobs(blobs, archive))
+        facts = _save_facts(kafka, archive, references)
+        try:
+            needed = references.resolve(lambda digest: _read_stored(blobs, digest))
+        except codec.Malformed as error:
+            raise LocalError(
+                f"A list of files in {blobs.url} is from a newer release ({error}); upgrade Rota."
+            ) from None
+        missing = _unusable(blobs, needed)
+        if missing and not allow_missing:
+            raise LocalError(
+                f"No backup was made: {blobs.url} lacks {_describe(missing, len(needed))}. Give the gateways' "
+                "--blobs, or put the files back; if they are lost, add --allow-missing-blobs."
+            )
+        for digest in sorted(needed.keys() - missing.keys()):
+            # A bare ZipInfo is stored as it is, which suits blobs: most are compressed already.
+            member = zipfile.ZipInfo(BLOBS + digest)
+            with blobs.open(digest) as source, archive.open(member, "w", force_zip64=True) as target:
+                shutil.copyfileobj(source, target, _CHUNK_BYTES)
+        manifest = Manifest("rota-backup", VERSION, made_at, facts, len(needed) - len(missing))
         archive.writestr(MANIFEST, codec.encode(manifest))
-    return manifest
+    return Saved(manifest.facts, manifest.blobs, missing)
 
 
-def _save_facts(kafka: KafkaSettings, archive: zipfile.ZipFile) -> int:
-    count = 0
+def _save_facts(kafka: KafkaSettings, archive: zipfile.ZipFile, references: NeededBlobs) -> int:
+    _refuse_incomplete_journal(Admin(kafka))
+    state = State()
     with JournalReader(kafka) as reader, archive.open(FACTS, "w", force_zip64=True) as lines:
         for facts in reader.catch_up():
+            try:
+                for fact in facts:
+                    apply(state, fact)
+            except BrokenInvariant as error:
+                raise LocalError(
+                    f"No backup was made, since it could not be restored: the journal is damaged ({error}); "
+                    "run `rota audit`, and keep your earlier backups."
+                ) from None
+            references.take(facts)
             lines.write(b"".join(codec.encode(fact) + b"\n" for fact in facts))
-            count += len(facts)
-    return count
+    return state.position
 
 
-def _save_blobs(blobs: Blobs, archive: zipfile.ZipFile) -> int:
-    digests = blobs.digests()
-    for digest in digests:
-        # A bare ZipInfo is stored as it is, which suits blobs: most are compressed already.
-        member = zipfile.ZipInfo(BLOBS + digest)
-        with blobs.open(digest) as source, archive.open(member, "w", force_zip64=True) as target:
-            shutil.copyfileobj(source, target)
-    return len(digests)
+def _refuse_incomplete_journal(admin: Admin) -> None:
+    name = admin.kafka.topic(JOURNAL)
+    if name not in admin.metadata().topics or not admin.end_offsets(JOURNAL)[0]:
+        raise LocalError(f"No backup was made: {name} holds no history; check --topic-prefix and --kafka.")
+    if admin.topic_config(JOURNAL)["retention.bytes"] == RESTORING:
+        raise LocalError(
+            f"No backup was made: a restore into {name} has not finished; wait for it, or run it again."
+        )
+
+
+def _is_intact(blobs: Blobs, digest: str) -> bool:
+    """Whether the store has the blob, with the content that its name promises."""
+    try:
+        with blobs.open(digest) as blob:
+            return _digest_of(blob) == digest
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _digest_of(content: IO[bytes]) -> str:
+    found = hashlib.sha256()
+    while chunk := content.read(_CHUNK_BYTES):
+        found.update(chunk)
+    return found.hexdigest()
+
+
+def _read_stored(blobs: Blobs, digest: str) -> bytes | None:
+    if not _is_intact(blobs, digest):
+        return None
+    with blobs.open(digest) as blob:
+        return blob.read()
+
+
+def _unusable(blobs: Blobs, needed: dict[str, str]) -> dict[str, str]:
+    """Those of the needed blobs that the store lacks, or holds with other content."""
+    return {
+        digest: purpose if blobs.size(digest) is None else f"{purpose}, which is there but damaged"
+        for digest, purpose in needed.items()
+        if not _is_intact(blobs, digest)
+    }
+
+
+def _describe(missing: dict[str, str], needed: int) -> str:
+    named = [f"{digest} ({purpose})" for digest, purpose in itertools.islice(missing.items(), _NAMED_BLOBS)]
+    more = f", and {len(missing) - len(named)} more" if len(missing) > len(named) else ""
+    return f"{len(missing)} of the {needed} blobs that the journal needs: {', '.join(named)}{more}"
 
 
 class Backup:
     """An opened file that has been checked from end to end, and whose facts replay."""
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
+    def __init__(self, archive: zipfile.ZipFile, blobs: Blobs, allow_missing: bool) -> None:
+        """`blobs` is where it will be restored. A needed blob may be there already, instead of in the file."""
         self._archive = archive
+        self._blobs = blobs
         self.manifest = self._read_manifest()
-        self._digests = [found[1] for name in archive.namelist() if (found := _BLOB.fullmatch(name))]
+        self._digests = {found[1] for name in archive.namelist() if (found := _BLOB.fullmatch(name))}
         self._state = State()
-        self._last_at = 0.0
-        for fact in itertools.chain.from_iterable(self._batches()):
-            apply(self._state, fact)
-            self._last_at = fact.at
+        references = NeededBlobs()
+        for batch in self._batches():
+            for fact in batch:
+                apply(self._state, fact)
+            references.take(batch)
         if (self._state.position, len(self._digests)) != (self.manifest.facts, self.manifest.blobs):
             raise codec.Malformed("it does not hold all that its manifest lists")
         for digest in self._digests:
             with archive.open(BLOBS + digest) as blob:
-                if hashlib.file_digest(cast(zipfile.ZipExtFile, blob), "sha256").hexdigest() != digest:
+                if _digest_of(blob) != digest:
                     raise codec.Malformed(f"the blob {digest} has been altered")
+        needed = references.resolve(self._read_blob)
+        self._missing = _unusable(blobs, {key: needed[key] for key in needed if key not in self._digests})
+        if self._missing and not allow_missing:
+            raise LocalError(
+                f"Nothing was restored: {archive.filename} lacks {_describe(self._missing, len(needed))}. Use "
+                "another backup, or --blobs with a place that has them; if they are lost, add --allow-missing-blobs."
+            )
 
-    def restore(self, kafka: KafkaSettings, blobs: Blobs) -> Restored:
+    def restore(self, kafka: KafkaSettings) -> Restored:
         """Fill a new journal and start a timeline. If this is cut short, it can be run again."""
         admin = Admin(kafka, timeout_s=30)
         _open_empty_journal(admin)
+        self._blobs.make_private()
         for digest in self._digests:
-            with self._archive.open(BLOBS + digest) as blob:
-                blobs.store(digest, blob)
-        started = TimelineStarted(max(time.time(), self._last_at), uuid.uuid4().hex, restored=True)
+            if not _is_intact(self._blobs, digest):
+                self._blobs.delete(digest)
+                with self._archive.open(BLOBS + digest) as blob:
+                    self._blobs.store(digest, blob)
+        started = TimelineStarted(max(time.time(), self._state.now), uuid.uuid4().hex, restored=True)
         append(kafka, "restore", itertools.chain(self._batches(), [[started]]))
         _release_journal(admin)
         apply(self._state, started)
         held = [number for number, experiment in self._state.experiments.items() if experiment.held]
-        return Restored(self.manifest.facts, self.manifest.blobs, started.timeline, held)
+        return Restored(self.manifest.facts, self.manifest.blobs, started.timeline, held, self._missing)
+
+    def _read_blob(self, digest: str) -> bytes | None:
+        if digest in self._digests:
+            return self._archive.read(BLOBS + digest)
+        return _read_stored(self._blobs, digest)
 
     def _read_manifest(self) -> Manifest:
         with self._archive.open(MANIFEST) as file:
@@ -139,10 +237,10 @@ class Backup:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Backup]:
+def opened(path: Path, blobs: Blobs, allow_missing: bool = False) -> Iterator[Backup]:
     with path.open("rb") as file:
         try:
-            backup = Backup(zipfile.ZipFile(file))
+            backup = Backup(zipfile.ZipFile(file), blobs, allow_missing)
         except (
             zipfile.BadZipFile,
             zlib.error,
@@ -159,13 +257,15 @@ def opened(path: Path) -> Iterator[Backup]:
 
 
 def _in_batches(lines: IO[bytes]) -> Iterator[list[Fact]]:
+    """Batches of whole decisions. All facts of a decision have the same time, so a cut goes where time advances."""
     batch: list[Fact] = []
     size = 0
     while line := lines.readline(MAX_MESSAGE_BYTES):
-        if size + len(line) > MAX_RECORD_BYTES // 2 and batch:
+        fact = codec.decode(line, cast(type[Fact], Fact))
+        if batch and size + len(line) > (_BATCH_BYTES if fact.at > batch[-1].at else _MAX_BATCH_BYTES):
             yield batch
             batch, size = [], 0
-        batch.append(codec.decode(line, cast(type[Fact], Fact)))
+        batch.append(fact)
         size += len(line)
     yield batch
 

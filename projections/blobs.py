@@ -1,0 +1,66 @@
+"""Which blobs a journal needs. A backup copies exactly these, and any other blob may be deleted.
+
+Blobs that travel in errands, such as the outputs of `rota get`, are transient and never needed. A blob is
+stored before a fact names it, so whoever deletes the others must spare those that are new.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from rota.schemas import codec, facts
+from rota.schemas.facts import Fact
+from rota.schemas.manifest import Manifest
+from rota.schemas.outputs import OutputManifest
+
+ReadManifest = Callable[[str], bytes | None]
+"""Gives the content of the blob with this digest, or None if it cannot be had."""
+
+
+class NeededBlobs:
+    """A fold of the journal. Give `take` every fact, and then ask `resolve`."""
+
+    def __init__(self) -> None:
+        self._code: dict[str, int] = {}
+        """The first experiment that shipped each archive. It stays needed after `rota rm`, for a rerun."""
+        self._sync_manifests: dict[str, str] = {}
+        """The project of each."""
+        self._output_manifests: dict[int, dict[tuple[str, int, str], str]] = {}
+        """By experiment, the latest of each job, attempt and node since the experiment's last `rota rm`."""
+
+    def take(self, batch: Iterable[Fact]) -> None:
+        for fact in batch:
+            if type(fact) is facts.ExperimentSubmitted:
+                if code := fact.spec.workspace.code:
+                    self._code.setdefault(code, fact.experiment)
+            elif type(fact) is facts.FoldersPublished:
+                self._sync_manifests[fact.manifest] = fact.project
+            elif type(fact) is facts.OutputsStored:
+                stored = self._output_manifests.setdefault(fact.experiment, {})
+                stored[fact.job, fact.attempt, fact.node] = fact.manifest
+            elif type(fact) is facts.ExperimentRemoved:
+                self._output_manifests.pop(fact.experiment, None)
+
+    def resolve(self, read: ReadManifest) -> dict[str, str]:
+        """Each needed digest, with words for what it is. A manifest that cannot be read is listed alone.
+
+        Raises `codec.Malformed` for a manifest that does not decode, since its files are then unknown.
+        """
+        needed: dict[str, str] = {}
+        for digest, purpose in self._references(read):
+            needed.setdefault(digest, purpose)
+        return needed
+
+    def _references(self, read: ReadManifest) -> Iterator[tuple[str, str]]:
+        for digest, experiment in self._code.items():
+            yield digest, f"the code of experiment {experiment}"
+        for digest, project in self._sync_manifests.items():
+            yield digest, f"a list of the synced files of project {project}"
+            if (content := read(digest)) is not None:
+                for path, version in codec.decode(content, Manifest).files.items():
+                    yield version.digest, f"the synced file {path!r} of project {project}"
+        for stored in self._output_manifests.values():
+            for (job, _, _), digest in stored.items():
+                yield digest, f"the list of the persisted outputs of {job}"
+                if (content := read(digest)) is not None:
+                    for entry in OutputManifest.decode(content).entries:
+                        purpose = f"the output {entry.path.decode(errors='replace')!r} of {job}"
+                        yield from ((block, purpose) for block in entry.blocks)
