@@ -1,5 +1,6 @@
 """A real agent and keeper on real Kafka, with the test itself in the scheduler's place."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -175,7 +176,12 @@ class Node:
     def start(self, state=None):
         self.process = self.spawn(state=state)
         ready = (state or self.state) / "ready"
-        self.until(lambda: ready.exists() and ready.read_text() == str(self.process.pid))
+
+        def is_ready():
+            with contextlib.suppress(FileNotFoundError):  # a new agent first removes the last one's file
+                return ready.read_text() == str(self.process.pid)
+
+        self.until(is_ready)
 
     def kill(self):
         self.process.kill()
