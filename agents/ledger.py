@@ -58,6 +58,8 @@ class Course(Struct, omit_defaults=True):
     paused_seconds: float = 0.0
     elapsed: float = 0.0
     """Up to the latest start or end of a task."""
+    time_limit: float | None = None
+    """Set when it was changed after the start order. 0 is no limit."""
     warned: bool = False
     kill_at: float | None = None
     reason: Reason | None = None

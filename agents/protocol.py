@@ -12,12 +12,19 @@ from rota.agents.errors import AgentError
 from rota.schemas.inventory import Inventory
 from rota.schemas.orders import Claimed, Dispatch, Order, Orders, Refused, Sync
 from rota.schemas.records import PROTOCOL
-from rota.schemas.reports import HEARTBEAT_SECONDS, RESEND_SECONDS, Hello, Report, Reports
+from rota.schemas.reports import (
+    HEARTBEAT_SECONDS,
+    MAX_REPORTS_IN_FLIGHT,
+    RESEND_SECONDS,
+    Hello,
+    Report,
+    Reports,
+)
 
 CONTACT_SECONDS = 3 * HEARTBEAT_SECONDS
 NONCE_SECONDS = 60.0
 """An answer to an older hello may list a rank that has since been given to another node."""
-MAX_UNCONFIRMED_REPORTS = 2000
+MAX_UNCONFIRMED_REPORTS = MAX_REPORTS_IN_FLIGHT
 
 _NEVER = float("inf")
 

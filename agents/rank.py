@@ -107,6 +107,24 @@ class Rank:
         if course.phase == "waiting" and course.reason is None:
             self._run_task()
 
+    def set_time_limit(self, seconds: float | None) -> None:
+        """A limit that has already passed stops it now. One that is put off far enough warns it again."""
+        course = self.course
+        if seconds == self._time_limit:
+            return
+        course.time_limit = seconds or 0.0
+        if seconds is None or seconds - (self.start.launch.warn_before or 0) > self._elapsed(
+            time.monotonic()
+        ):
+            course.warned = False
+        self._note()
+        self._set_timer()
+
+    @property
+    def _time_limit(self) -> float | None:
+        changed = self.course.time_limit
+        return self.start.launch.time_limit if changed is None else changed or None
+
     def aim_sampler(self, pids: dict[int, list[int]]) -> None:
         if self.course.phase == "running":
             self._runtime.aim(self.site, self._readings.watch(), pids)
@@ -255,9 +273,13 @@ class Rank:
         course, launch = self.course, self.start.launch
         if course.kill_at is not None:
             return course.kill_at, self._kill
-        if launch.time_limit is None or course.began_at is None or course.paused_at is not None:
+        if (
+            (time_limit := self._time_limit) is None
+            or course.began_at is None
+            or course.paused_at is not None
+        ):
             return None
-        limit_at = course.began_at + course.paused_seconds + launch.time_limit
+        limit_at = course.began_at + course.paused_seconds + time_limit
         if launch.warn_signal and not course.warned:
             return limit_at - (launch.warn_before or 0), self._warn
         return limit_at, lambda: self.stop("timeout")

@@ -16,7 +16,7 @@ from rota.agents.rank import Rank
 from rota.agents.services import Services, in_thread
 from rota.agents.site import Grounds, Site
 from rota.schemas.experiment import WHOLE
-from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Unpause, Wanted
+from rota.schemas.orders import Order, Pause, RunErrand, SetTimeLimit, Start, Stop, Sync, Unpause, Wanted
 from rota.schemas.reports import MASTER_PORT, LeftLine, PortsChosen, RankEnded
 
 KILL_SECONDS = 30.0
@@ -92,12 +92,14 @@ class Reconciler:
             if rank is None and not self.lines.join(Wanted(order), time.monotonic()):
                 self._begin(self._add(order))
         elif rank is None:
-            if not isinstance(order, Unpause):
+            if not isinstance(order, Unpause):  # a job in line that is given back gets a new start order
                 self.lines.give_back(order.job)
         elif rank.course.phase in ("finishing", "ended"):
             return
         elif isinstance(order, Stop):
             rank.stop(order.reason)
+        elif isinstance(order, SetTimeLimit):
+            rank.set_time_limit(order.time_limit)
         elif isinstance(order, Pause):
             rank.pause()
         else:
@@ -148,6 +150,7 @@ class Reconciler:
         if wanted.stop:
             rank.stop(wanted.stop)
             return
+        rank.set_time_limit(wanted.start.launch.time_limit)
         if wanted.paused:
             rank.pause()
         else:

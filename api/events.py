@@ -107,7 +107,9 @@ def _is_about(fact: Fact, ref: Ref) -> bool:
         )
     if isinstance(fact, facts.JobViewed):
         return covers(ref, f"{fact.experiment}/{fact.job}")
-    return isinstance(fact, facts.PrioritySet) and fact.group == ref.group
+    if isinstance(fact, facts.TimeLimitSet):
+        return fact.group == ref.group and (ref.cell is None or fact.index in (None, ref.cell))
+    return isinstance(fact, facts.PrioritySet | facts.GroupFact) and fact.group == ref.group
 
 
 class Found(NamedTuple):

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from rota.projections.experiment import Experiment, Group, Phase, shown_as
+from rota.projections.experiment import Dependency, Experiment, Group, Phase, shown_as
 from rota.projections.state import BrokenInvariant
+from rota.projections.transitions import set_outcome
 from rota.schemas.archive import Archive, ArchivedGroup
 from rota.schemas.experiment import ExperimentSpec
 from rota.schemas.ids import JOB_OUTCOMES, JobState
@@ -11,10 +12,12 @@ from rota.schemas.indices import Indices
 
 
 def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment:
-    groups = {}
+    groups, after = {}, dict[str, Dependency]()
     for order, (name, group_spec) in enumerate(spec.groups.items()):
-        size = group_spec.size
-        phase: Phase = "blocked" if group_spec.needs else "queued"
+        size, awaited = group_spec.size, group_spec.awaited
+        for ref in awaited:
+            after.setdefault(ref, Dependency([])).groups.append(name)
+        phase: Phase = "blocked" if group_spec.needs or awaited else "queued"
         groups[name] = Group(
             id,
             name,
@@ -26,11 +29,13 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
             unfinished=size,
             unfinished_needs=len(group_spec.needs),
             queued_at=at,
+            unfinished_after=len(awaited),
         )
     for group in groups.values():
         for need in group.spec.needs:
             groups[need].dependants.append(group.name)
-    return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups))
+    spec = replace(spec, groups=dict(spec.groups))  # a new time limit must not change the fact that holds it
+    return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
 
 
 def archive(experiment: Experiment) -> Archive:
@@ -41,6 +46,8 @@ def archive(experiment: Experiment) -> Archive:
             group.priority,
             {outcome: group.jobs[outcome].ranges() for outcome in JOB_OUTCOMES if outcome in group.jobs},
             group.tried,
+            {attempts: members.ranges() for attempts, members in group.past_attempts.items()},
+            group.time_limits,
         )
         for name, group in experiment.groups.items()
     }
@@ -56,6 +63,8 @@ def archive(experiment: Experiment) -> Archive:
         list(experiment.nodes),
         experiment.left_outputs,
         experiment.only_incarnation,
+        experiment.knows_attempts,
+        {ref: each.outcome for ref, each in experiment.after.items() if each.outcome},
     )
 
 
@@ -66,10 +75,13 @@ def recall(kept: Archive) -> Experiment:
         group.priority, group.unfinished, group.unfinished_needs = archived.priority, 0, 0
         # Copies, because the fact that holds the archive may be encoded after the state has moved on.
         group.tried = {index: replace(tries) for index, tries in archived.tried.items()}
-        group.jobs = {outcome: Indices() for outcome in archived.jobs}
-        for outcome, ranges in archived.jobs.items():
-            for start, stop in ranges:
-                group.jobs[outcome].add(start, stop)
+        group.jobs = {outcome: Indices.of(ranges) for outcome, ranges in archived.jobs.items()}
+        group.past_attempts = {
+            number: Indices.of(ranges) for number, ranges in archived.past_attempts.items()
+        }
+        group.time_limits = dict(archived.time_limits)
+    for ref, outcome in kept.after.items():
+        set_outcome(experiment, ref, outcome)
     return replace(
         experiment,
         counts=_count(experiment.groups),
@@ -80,6 +92,7 @@ def recall(kept: Archive) -> Experiment:
         nodes=dict.fromkeys(kept.nodes),
         left_outputs=kept.left_outputs,
         only_incarnation=kept.only_incarnation,
+        knows_attempts=kept.knows_attempts,
     )
 
 

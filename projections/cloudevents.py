@@ -217,6 +217,10 @@ def _rank_ended(fact: facts.RankEnded, _: Owner | None) -> Data:
     }
 
 
+def _rank_amended(fact: facts.RankAmended, _: Owner | None) -> Data:
+    return {"metrics": _bounded(fact.metrics)}
+
+
 def _outputs_stored(fact: facts.OutputsStored, _: Owner | None) -> Data:
     return {"files": fact.outputs.files, "size": fact.outputs.size}
 
@@ -255,6 +259,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.TaskStarted: _task,
     facts.TaskEnded: _task,
     facts.RankEnded: _rank_ended,
+    facts.RankAmended: _rank_amended,
     facts.OutputsStored: _outputs_stored,
     facts.NodeJoined: _inventory,
     facts.NodeChanged: _inventory,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.schemas.archive import Tries
 from rota.schemas.experiment import ExperimentSpec, GroupSpec, Shape
-from rota.schemas.ids import ExperimentOutcome, ExperimentState, JobState, Reason
+from rota.schemas.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, Reason
 from rota.schemas.indices import Indices, Ranges
 
 Phase = Literal[
@@ -70,6 +70,13 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     """Some rank was lost, and so may still be running."""
     line: str | None = None
     """The line in which it waited."""
+    outdated: bool = False
+    """A job that it depends on was retried, so its result does not count."""
+    lost_inputs: bool = False
+    failed: bool = False
+    """Some rank has reported an end other than success."""
+    unreported: dict[int, str] | None = None
+    """The ranks that were given up without their node's word, each with that node."""
 
     @property
     def state(self) -> JobState:
@@ -93,6 +100,21 @@ class Deferral(Struct, omit_defaults=True, gc=False):
     message: str
     until: float | None = None
     nodes: list[str] = []
+
+
+class GivenUp(Struct, gc=False):
+    """A job's last attempt, which ended as lost. Its nodes may yet report that it had finished."""
+
+    position: int
+    ranks: dict[int, str]
+    charged: bool
+
+
+class Dependency(Struct, gc=False):
+    """Something in another experiment that these groups come after."""
+
+    groups: list[str]
+    outcome: JobOutcome | None = None
 
 
 class Group(Struct, omit_defaults=True, gc=False):
@@ -122,6 +144,44 @@ class Group(Struct, omit_defaults=True, gc=False):
     excluded: dict[str, str] = {}
     """The nodes that lack its working folder, each with its own words."""
     without_folder: bool = False
+    unfinished_after: int = 0
+    """How many of the references that it comes after have not ended."""
+    indirect_needs: list[str] = []
+    """Groups that it needs only through others, and waits for because they were run again. They count as needs."""
+    past_attempts: dict[int, Indices] = {}
+    """Jobs that have run and are not in `tried`, by their last attempt. One that succeeded at its first is left out."""
+    time_limits: dict[int, float | None] = {}
+    """Of the jobs of a grid that were given their own."""
+    given_up: dict[int, GivenUp] = {}
+    output_bytes: dict[str, int] = {}
+    """By node, what its successful ranks wrote there. Only placement reads this, so it may be out of date."""
+
+    @property
+    def awaits_dependencies(self) -> bool:
+        return bool(self.unfinished_needs or self.unfinished_after)
+
+    @property
+    def longest_time_limit(self) -> float | None:
+        """What backfill must assume of its next job."""
+        limit = self.spec.launch.time_limit
+        if not self.time_limits or limit is None:
+            return limit
+        return (
+            None
+            if None in self.time_limits.values()
+            else max(limit, *filter(None, self.time_limits.values()))
+        )
+
+    def time_limit(self, index: int) -> float | None:
+        return self.time_limits.get(index, self.spec.launch.time_limit)
+
+    def next_attempt(self, index: int) -> int:
+        if (tries := self.tried.get(index)) is not None:
+            return tries.attempts + 1
+        for attempts, members in self.past_attempts.items():
+            if index in members:
+                return attempts + 1
+        return 1
 
     @property
     def shape(self) -> Shape:
@@ -181,6 +241,10 @@ class Experiment(Struct, omit_defaults=True, gc=False):
     revision: int = 1
     """The position of the last retry of one of its jobs, after which staged inputs may be out of date."""
     retried_at: float | None = None
+    after: dict[str, Dependency] = {}
+    """By reference."""
+    knows_attempts: bool = True
+    """False once it has come from an archive that did not keep `past_attempts`."""
 
     @property
     def state(self) -> ExperimentState:

@@ -41,9 +41,14 @@ def _group(state: State, experiment: Experiment, group: Group) -> Iterator[str]:
         yield "has a job that is in two states, or in none"
     if group.unfinished != group.size - sum(group.count(outcome) for outcome in JOB_OUTCOMES):
         yield "miscounts its unfinished jobs"
-    if group.unfinished_needs != sum(experiment.groups[need].unfinished > 0 for need in group.spec.needs):
+    needs = group.spec.needs + group.indirect_needs
+    if group.unfinished_needs != sum(experiment.groups[need].unfinished > 0 for need in needs):
         yield "miscounts its unfinished needs"
-    if "blocked" in group.jobs and not group.unfinished_needs:
+    if group.unfinished_after != sum(experiment.after[ref].outcome is None for ref in group.spec.awaited):
+        yield "miscounts what it comes after"
+    if any(index in members for members in group.past_attempts.values() for index in group.tried):
+        yield "has two counts of a job's attempts"
+    if "blocked" in group.jobs and not group.awaits_dependencies:
         yield "is blocked by nothing"
     if any(group.ref(index) not in state.attempts for index in group.jobs.get("placed", ())):
         yield "has a placed job without an attempt"
@@ -138,5 +143,11 @@ def _indexes(state: State) -> Iterator[str]:
         yield "the list of groups that wait for a node is wrong"
     if sorted(timers) != list(state.timers):
         yield "the timers disagree with the deferred jobs"
+    following = {
+        (ref, each.id) for each in state.experiments.values() if not each.outcome for ref in each.after
+    }
+    indexed = (item for refs in state.followers.values() for item in refs.items())
+    if following != {(str(ref), number) for ref, numbers in indexed for number in numbers}:
+        yield "the index of experiments that come after others is wrong"
     if set(state.finished) != {each.id for each in state.experiments.values() if each.outcome is not None}:
         yield "the list of finished experiments is wrong"

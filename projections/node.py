@@ -10,10 +10,19 @@ from rota.schemas.ids import NodeState
 from rota.schemas.inventory import Inventory
 
 
+class Evacuation(Struct):
+    actor: str
+    errand: str | None = None
+    """Set once the node has been told to copy its files."""
+    ended: bool = False
+    error: str | None = None
+
+
 class Drain(Struct):
     reason: str
     surplus: bool
     done: bool = False
+    evacuation: Evacuation | None = None
 
 
 class Waiter(Struct, array_like=True, gc=False):
@@ -57,6 +66,16 @@ class Node(Struct, gc=False):
     containers: dict[str, int] = {}
     lines: dict[str, Line] = {}
     """By the job that has the room. No line is empty."""
+    has_unreported: bool = False
+    """Ranks were given up without its word since it was last given work."""
+
+    @property
+    def evacuation(self) -> Evacuation | None:
+        return self.drain.evacuation if self.drain else None
+
+    @property
+    def is_evacuated(self) -> bool:
+        return self.evacuation is not None and self.evacuation.ended and self.evacuation.error is None
 
     def waiters(self) -> list[Waiter]:
         return [waiter for line in self.lines.values() for waiter in line.waiters]

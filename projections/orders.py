@@ -1,12 +1,16 @@
 """Orders follow from facts. Every reader counts them alike, so a new leader goes on with the same numbers."""
 
-from rota.projections.experiment import Attempt, Experiment
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rota.projections.experiment import IN_LINE, Attempt, Experiment, Group
 from rota.projections.node import Line, Node, Waiter
 from rota.projections.state import State
 from rota.schemas import grid
 from rota.schemas.experiment import GroupSpec
 from rota.schemas.ids import Reason
-from rota.schemas.orders import Order, Pause, RunErrand, Start, Stop, Sync, Unpause, Wanted
+from rota.schemas.orders import Order, Pause, RunErrand, SetTimeLimit, Start, Stop, Sync, Unpause, Wanted
 from rota.schemas.reports import MASTER_PORT
 
 
@@ -46,6 +50,29 @@ def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unp
             )
         else:
             issue(state, rank.node, kind(attempt.job, attempt.number, number))
+
+
+def issue_time_limit(state: State, group: Group, index: int | None) -> None:
+    """To each rank of these jobs that a node has been sent, if its agent can read the order."""
+    for node, job, attempt, rank, cell in ranks_sent(state, group, index):
+        if node.inventory.streams_files:
+            issue(state, node.name, SetTimeLimit(job, attempt, rank, group.time_limit(cell)))
+
+
+def ranks_sent(state: State, group: Group, index: int | None) -> Iterator[tuple[Node, str, int, int, int]]:
+    """Of a group or one job of it: the node, job, attempt, rank and index of all that runs or is in line."""
+    for start, stop in group.select(("placed",), index):
+        for attempt in (state.attempts[group.ref(cell)] for cell in range(start, stop)):
+            for number, rank in enumerate(attempt.ranks):
+                if rank.ordered and not rank.ended:
+                    yield state.nodes[rank.node], attempt.job, attempt.number, number, attempt.index
+    for node in state.nodes.values() if group.select(IN_LINE, index) else ():
+        for each in node.waiters():
+            if (each.experiment, each.group) == (group.experiment, group.name) and index in (
+                None,
+                each.index,
+            ):
+                yield node, each.job, each.attempt, 0, each.index
 
 
 def sync(state: State, node: Node, nonce: str | None) -> Sync:
@@ -103,6 +130,9 @@ def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int)
     experiment = state.experiments[about.experiment]
     group = experiment.groups[about.group]
     spec, tries = group.spec, group.tried.get(about.index)
+    launch = spec.launch
+    if about.index in group.time_limits:
+        launch = replace(launch, time_limit=group.time_limits[about.index])
     return Start(
         about.job,
         attempt,
@@ -110,7 +140,7 @@ def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int)
         about.index,
         experiment.user,
         experiment.spec.project,
-        spec.launch,
+        launch,
         spec.shape,
         experiment.spec.workspace,
         grid.params(spec.grid, about.index),

@@ -55,7 +55,7 @@ class Queue:
             experiment.user,
             experiment.spec.project,
             group.shape,
-            spec.launch.time_limit,
+            group.longest_time_limit,
             spec.estimate,
             spec.preemptible,
         )

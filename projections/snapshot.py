@@ -5,6 +5,7 @@ from collections import OrderedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.projections import followers
 from rota.projections.account import Account
 from rota.projections.experiment import Attempt, Experiment
 from rota.projections.node import Node
@@ -15,7 +16,7 @@ from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
 from rota.schemas.policy import Policy, Token
 
-VERSION = 3
+VERSION = 4
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):
@@ -83,6 +84,8 @@ def load(data: bytes) -> State:
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled
     state.changed_nodes = dict.fromkeys(state.nodes)
     for experiment in saved.experiments:
+        if experiment.outcome is None:
+            followers.add(state, experiment)
         for group in experiment.groups.values():
             experiment.spec.groups[group.name] = group.spec
             state.queue.update(experiment, group)

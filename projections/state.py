@@ -10,6 +10,7 @@ from rota.projections.node import Node
 from rota.projections.queue import Queue
 from rota.schemas.experiment import Shape
 from rota.schemas.facts import Reservation
+from rota.schemas.ids import Ref
 from rota.schemas.orders import Order
 from rota.schemas.policy import Policy, Token
 
@@ -61,12 +62,19 @@ class State:
         """Deferred jobs: until when, the experiment, the group and the index."""
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
         """The groups that are deferred until a node is back."""
+        self.followers: dict[int, dict[Ref, dict[int, None]]] = {}
+        """By experiment and reference into it, the unfinished experiments that come after that."""
+        self.changed_dependencies: dict[Ref, None] = {}
+        """Those references that may have ended, or been retried, since the scheduler last emptied this."""
         self.changed_nodes: dict[str, None] = {}
         """Nodes whose room, state or existence changed since the planner last emptied this."""
         self.changed_accounts: dict[str, None] = {}
         """The same for the scopes whose holdings changed."""
         self.unheard: set[str] = set()
-        """Nodes that have not yet answered this leader. They get no work, though the journal calls them ready."""
+        """Nodes that have not yet answered this leader, or were lost and have not yet sent all their reports.
+
+        They get no work, though the journal calls them ready.
+        """
         self.issued: list[tuple[str, Order]] | None = None
         """The leader sets a list here to collect orders, each with its node. Other readers only count them."""
 

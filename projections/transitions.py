@@ -2,18 +2,18 @@
 
 from rota.projections.experiment import IN_LINE, Deferral, Experiment, Group, Phase, shown_as
 from rota.projections.state import WHOLE_GROUP, BrokenInvariant, State
-from rota.schemas.ids import JOB_OUTCOMES, JobState
+from rota.schemas.ids import JOB_OUTCOMES, JobOutcome, JobState
 from rota.schemas.indices import Indices, Ranges
 
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
-    "blocked": ("paused", "failed", "cancelled", "skipped"),
+    "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES),
     "queued": ("blocked", "deferred", "placed", *IN_LINE),
     "deferred": ("placed",),
     "paused": ("blocked", "queued", "deferred", "placed"),
     "lined": ("queued", "lined_paused"),
     "lined_paused": ("lined",),
     "lined_cancelled": ("lined", "lined_paused"),
-    "succeeded": ("placed",),
+    "succeeded": ("placed", "queued", "deferred", "paused"),
     "failed": ("placed", "blocked", "queued", "deferred", "paused"),
     "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
     "skipped": ("blocked", "queued", "deferred", "paused"),
@@ -51,6 +51,15 @@ def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:
     elif deferral is not None:
         state.awaiting_nodes[key] = group
     state.queue.update(state.experiments[group.experiment], group)
+
+
+def set_outcome(experiment: Experiment, ref: str, outcome: JobOutcome | None) -> None:
+    """Record how a reference that some of its groups come after has ended, or with None that it has not."""
+    dependency = experiment.after[ref]
+    step = (outcome is None) - (dependency.outcome is None)
+    dependency.outcome = outcome
+    for name in dependency.groups:
+        experiment.groups[name].unfinished_after += step
 
 
 def recount(experiment: Experiment, before: JobState, after: JobState, jobs: int = 1) -> None:

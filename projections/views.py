@@ -85,6 +85,7 @@ def group(found: Group, attempts: dict[str, Attempt]) -> views.Group:
         grid=bool(spec.grid),
         needs=spec.needs,
         when=spec.when,
+        after=spec.awaited,
         counts=present_counts(group_counts(found, attempts)),
     )
 
@@ -130,7 +131,7 @@ def job(
     progress = 1.0 if state == "succeeded" else reported.progress if reported else None
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
     # A job that is waiting to go again has not ended, whatever its last attempt did.
-    ending = last if state in JOB_OUTCOMES else None
+    ending = last if state in JOB_OUTCOMES and state != "skipped" else None
     reason = "cancelled" if state == "cancelled" else ending.reason if ending else None
     if state == "failed" and verdict:  # it failed while it waited, because its group cannot start
         ending, reason = None, "start_error"
@@ -150,7 +151,7 @@ def job(
         elapsed=elapsed,
         remaining=_remaining(spec, elapsed or 0.0, progress) if under_way else None,
         priority=group.priority,
-        resources=resources(spec),
+        resources=replace(resources(spec), time_limit=group.time_limit(index)),
         ports=attempts[-1].ranks[0].ports if under_way else {},
         attempts=attempts,
         env=dict(launch.env) if with_env else dict.fromkeys(launch.env),
@@ -246,7 +247,16 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
         reading=latest.sample.host if latest else None,
         sampled_at=timestamp(latest.received_at) if latest else None,
         stale=stale,
+        evacuation=_evacuation(found),
     )
+
+
+def _evacuation(found: Node) -> views.Evacuation | None:
+    if (evacuation := found.evacuation) is None:
+        return None
+    if evacuation.ended:
+        return views.Evacuation("done" if evacuation.error is None else "failed", evacuation.error)
+    return views.Evacuation("waiting" if evacuation.errand is None else "copying")
 
 
 def without_processes(reading: GpuReading) -> GpuReading:

@@ -19,12 +19,16 @@ class Tries(Struct, omit_defaults=True, gc=False):
     """Where the first rank of the last attempt ran."""
     left_outputs: bool = True
     """Whether some attempt may have left outputs. An archive that does not say is taken to mean yes."""
+    output_bytes: Count = 0
+    """What the first rank of the last attempt left on `node`."""
 
 
 class ArchivedGroup(Struct, omit_defaults=True):
     priority: Whole
     jobs: dict[JobOutcome, Ranges]
     tried: dict[int, Tries] = {}
+    past_attempts: dict[int, Ranges] = {}
+    time_limits: dict[int, float | None] = {}
 
 
 class Archive(Struct):
@@ -39,3 +43,5 @@ class Archive(Struct):
     nodes: list[str]
     left_outputs: bool = True
     only_incarnation: str | None = None
+    knows_attempts: bool = False
+    after: dict[str, JobOutcome] = {}

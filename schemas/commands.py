@@ -5,15 +5,19 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rota.schemas.archive import Archive
-from rota.schemas.bounds import Amount, Count, Digest, Name, Positive, Sentence, Whole
+from rota.schemas.bounds import Amount, Count, Digest, Name, Positive, Seconds, Sentence, Whole
 from rota.schemas.errands import Errand
 from rota.schemas.experiment import ExperimentSpec
+from rota.schemas.ids import JobOutcome
+from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor, Policy, Token
 
 
 class Submit(Struct, tag="submit.v1", omit_defaults=True):
     spec: ExperimentSpec
     rerun_of: Positive | None = None
+    ended: dict[str, JobOutcome] = {}
+    """Of the references that its jobs come after, how those have ended whose experiments may be archived."""
 
 
 class JobsAction(Struct, omit_defaults=True, kw_only=True):
@@ -35,7 +39,21 @@ class Unpause(JobsAction, tag="unpause.v1"):
     """Also releases an experiment that is held, when an admin asks."""
 
 
-class Retry(JobsAction, tag="retry.v1"): ...
+class Retry(JobsAction, tag="retry.v1"):
+    """The fields are what only the gateway's history knows."""
+
+    lost_outputs: dict[str, Ranges] = {}
+    """By group, the jobs whose outputs some job has found to be gone. They run again though they succeeded."""
+    attempts: dict[str, dict[int, Ranges]] = {}
+    """For an archive without attempt numbers: by group and by number, the jobs that had more than one."""
+    ended: dict[str, JobOutcome] = {}
+    """As in `Submit`."""
+
+
+class SetTimeLimit(JobsAction, tag="set_time_limit.v1"):
+    time_limit: Seconds | None
+    priority: Whole | None = None
+    """To be set in the same step."""
 
 
 class SetPriority(JobsAction, tag="set_priority.v1"):
@@ -58,6 +76,7 @@ class View(Struct, tag="view.v1"):
 class Drain(Struct, tag="drain.v1"):
     node: Name
     reason: Sentence = ""
+    evacuate: bool = False
 
 
 class Undrain(Struct, tag="undrain.v1"):
@@ -112,6 +131,7 @@ Action = (
     | Unpause
     | Retry
     | SetPriority
+    | SetTimeLimit
     | Remove
     | View
     | Drain

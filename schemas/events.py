@@ -135,6 +135,21 @@ class PrioritySet(ExperimentActed):
     priority: int
 
 
+class TimeLimitSet(ExperimentActed):
+    """For the whole group, or with an `index` for one job of it. Null is no limit."""
+
+    group: str
+    index: int | None
+    time_limit: float | None
+
+
+class DependencyChanged(OfExperiment):
+    """What its jobs come `after` has ended in this state, or with null has been taken up again."""
+
+    after: str
+    state: JobOutcome | None
+
+
 class JobViewed(Acted):
     """Someone looked at logs or resources. `user` is who looked."""
 
@@ -274,6 +289,16 @@ class RankEnded(OfRank):
     metrics: dict[str, float]
 
 
+class RankAmended(OfRank):
+    """How a rank that was reported as `node_lost` really ended. If `final`, that is now its attempt's ending."""
+
+    reason: Reason
+    exit_code: int | None
+    elapsed: float
+    metrics: dict[str, float]
+    final: bool
+
+
 class OutputsStored(OfAttempt):
     """What the attempt wrote on `node` was copied to the blob store: after its end if `final`, else as it ran."""
 
@@ -311,6 +336,7 @@ class NodeInventory(OfNode):
 
 class NodeDraining(NodeActed):
     reason: str
+    evacuate: bool
 
 
 class ErrandSent(NodeActed):
@@ -341,6 +367,8 @@ DATA: dict[str, type[Struct]] = {
     "rota.experiment.recalled.v1": OfExperiment,
     "rota.experiment.removed.v1": ExperimentActed,
     "rota.priority.set.v1": PrioritySet,
+    "rota.time_limit.set.v1": TimeLimitSet,
+    "rota.dependency.changed.v1": DependencyChanged,
     "rota.job.viewed.v1": JobViewed,
     "rota.group.deferred.v1": GroupDeferred,
     "rota.group.excluded.v1": GroupExcluded,
@@ -350,6 +378,7 @@ DATA: dict[str, type[Struct]] = {
     "rota.job.paused.v1": JobsActed,
     "rota.job.unpaused.v1": JobsActed,
     "rota.job.retried.v1": JobsActed,
+    "rota.job.blocked.v1": OfJobs,
     "rota.job.ended.v1": JobEnded,
     "rota.job.lined_up.v1": JobLinedUp,
     "rota.job.signalled.v1": JobSignalled,
@@ -359,11 +388,13 @@ DATA: dict[str, type[Struct]] = {
     "rota.attempt.paused.v1": AttemptActed,
     "rota.attempt.unpaused.v1": AttemptActed,
     "rota.attempt.stopping.v1": AttemptStopping,
+    "rota.attempt.outdated.v1": OfAttempt,
     "rota.attempt.ended.v1": AttemptEnded,
     "rota.ports.chosen.v1": PortsChosen,
     "rota.task.started.v1": TaskStarted,
     "rota.task.ended.v1": TaskEnded,
     "rota.rank.ended.v1": RankEnded,
+    "rota.rank.amended.v1": RankAmended,
     "rota.outputs.stored.v1": OutputsStored,
     "rota.node.joined.v1": NodeInventory,
     "rota.node.changed.v1": NodeInventory,

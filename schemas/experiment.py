@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from rota.schemas import grid
 from rota.schemas.bounds import Count, Digest, Name, Positive, Seconds, Whole
 from rota.schemas.grid import Axis
+from rota.schemas.ids import Ref
 
 MAX_JOBS = 10_000_000
 MAX_GROUPS = 100_000
@@ -126,6 +127,16 @@ class GroupSpec(Struct, omit_defaults=True):
     on_lost: Literal["requeue", "fail"] = "requeue"
     estimate: Seconds | None = None
     inputs: list[Input] | None = None
+    after: list[str] = []
+    """References into other experiments, such as `41` or `41/train`."""
+
+    @property
+    def awaited(self) -> list[str]:
+        """All that it comes after: `after`, and the jobs of other experiments among its inputs."""
+        if not self.inputs:
+            return self.after
+        others = (Ref.of(each.experiment, each.job) for each in self.inputs if each.experiment)
+        return list(dict.fromkeys([*self.after, *map(str, others)]))
 
     @property
     def takes_all_needs(self) -> bool:

@@ -148,6 +148,23 @@ class PrioritySet(ExperimentFact, tag="priority.set.v1"):
     actor: str
 
 
+class TimeLimitSet(ExperimentFact, tag="time_limit.set.v1"):
+    """For the whole group, or the one job with that index. It also holds for attempts under way."""
+
+    group: str
+    time_limit: float | None
+    actor: str
+    index: int | None = None
+
+
+class DependencyChanged(ExperimentFact, tag="dependency.changed.v1"):
+    """What some of its jobs come `after` has ended; or, without a state, has been taken up again."""
+
+    after: str
+    """A reference into another experiment."""
+    state: JobOutcome | None = None
+
+
 class JobViewed(ExperimentFact, tag="job.viewed.v1"):
     job: str | None
     project: str
@@ -215,6 +232,14 @@ class JobRetried(JobsFact, tag="job.retried.v1"):
     """It is blocked until its needs are judged again, and has all its retries back."""
 
     actor: str
+    attempts: dict[int, Ranges] = {}
+    """The jobs that had succeeded, by the number of their last attempt."""
+    blocks: list[str] = []
+    """Groups that need this one only through finished groups, and must now wait for it."""
+
+
+class JobBlocked(JobsFact, tag="job.blocked.v1"):
+    """Something that it depends on is being run again, so it waits until its needs are judged again."""
 
 
 class JobEnded(JobsFact, tag="job.ended.v1"):
@@ -291,6 +316,10 @@ class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
     actor: str | None = None
 
 
+class AttemptOutdated(AttemptFact, tag="attempt.outdated.v1"):
+    """A job that it depends on was retried. It may finish, and its job then runs again."""
+
+
 class AttemptEnded(AttemptFact, tag="attempt.ended.v1"):
     """Every rank has ended. The next fact says what becomes of the job."""
 
@@ -344,6 +373,24 @@ class RankEnded(RankFact, tag="rank.ended.v1"):
     """References of the jobs whose outputs it needed, which no longer exist."""
 
 
+class RankAmended(RankFact, tag="rank.amended.v1"):
+    """A rank that was given up as lost had ended by itself, and its job has not been placed again since."""
+
+    reason: Reason
+    exit_code: int | None
+    elapsed: float
+    log_bytes: int
+    usage: Usage = field(default_factory=Usage)
+    metrics: dict[str, float] = {}
+    message: str = ""
+    warnings: list[str] = []
+    outputs: OutputSize | None = None
+    final: bool = False
+    """Whether this is now the ending of its attempt: it failed, or was the last rank to succeed."""
+    charged: bool = False
+    """If `final`, whether the attempt now counts against `retries`."""
+
+
 class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
     """What an attempt wrote on one node was copied to the blob store. The experiment may be archived."""
 
@@ -392,6 +439,8 @@ class NodeDraining(NodeFact, tag="node.draining.v1"):
     reason: str
     surplus: bool = False
     """Chosen by `drain --keep`, which may also take it back."""
+    evacuate: bool = False
+    """Once it is drained, it is sent the errand `Evacuate`."""
 
 
 class NodeDrained(NodeFact, tag="node.drained.v1"):
@@ -436,6 +485,8 @@ Fact = (
     | ExperimentRecalled
     | ExperimentRemoved
     | PrioritySet
+    | TimeLimitSet
+    | DependencyChanged
     | JobViewed
     | GroupDeferred
     | GroupExcluded
@@ -445,6 +496,7 @@ Fact = (
     | JobPaused
     | JobUnpaused
     | JobRetried
+    | JobBlocked
     | JobEnded
     | JobLinedUp
     | JobSignalled
@@ -454,11 +506,13 @@ Fact = (
     | AttemptPaused
     | AttemptUnpaused
     | AttemptStopping
+    | AttemptOutdated
     | AttemptEnded
     | PortsChosen
     | TaskStarted
     | TaskEnded
     | RankEnded
+    | RankAmended
     | OutputsStored
     | NodeJoined
     | NodeChanged

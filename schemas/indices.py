@@ -18,6 +18,13 @@ class Indices(Struct, array_like=True, gc=False):
     """Start, stop, start, stop and so on, strictly ascending."""
     size: int = 0
 
+    @classmethod
+    def of(cls, ranges: Ranges) -> "Indices":
+        members = cls()
+        for start, stop in ranges:
+            members.add(start, stop)
+        return members
+
     def __len__(self) -> int:
         return self.size
 
@@ -55,6 +62,14 @@ class Indices(Struct, array_like=True, gc=False):
         if at and bounds[at - 1] == start:
             del bounds[at - 1 : at + 1]
         self.size += stop - start
+
+    def among(self, ranges: Ranges) -> Ranges:
+        """The members that are in these ranges."""
+        return [span for start, stop in ranges for span in self.within(start, stop)]
+
+    def discard(self, ranges: Ranges) -> None:
+        for span in self.among(ranges):
+            self.take(*span)
 
     def take(self, start: int, stop: int) -> int:
         """Remove the unbroken run of members from `start` on, but not past `stop`. Returns how many they were."""

@@ -57,12 +57,18 @@ class Pause(RankOrder, tag="pause.v1"): ...
 class Unpause(RankOrder, tag="unpause.v1"): ...
 
 
+class SetTimeLimit(RankOrder, tag="set_time_limit.v1"):
+    """Only for an agent whose inventory has `streams_files`. An older one could not read it."""
+
+    time_limit: float | None
+
+
 class RunErrand(Struct, tag="run_errand.v1"):
     id: str
     errand: Errand
 
 
-Order = Start | Stop | Pause | Unpause | RunErrand
+Order = Start | Stop | Pause | Unpause | SetTimeLimit | RunErrand
 
 
 class Wanted(Struct, omit_defaults=True):

@@ -106,6 +106,8 @@ class Group(Struct, kw_only=True):
     needs: list[str]
     when: str
     counts: dict[JobState, int]
+    after: list[str] = []
+    """What it waits for in other experiments, its inputs from them included."""
 
 
 class ExperimentSummary(Struct, kw_only=True):
@@ -171,6 +173,13 @@ class Free(Struct):
     gpus: float
 
 
+class Evacuation(Struct):
+    """How far `rota drain --evacuate` has come: `waiting` for the node's jobs to end, then `copying` its files."""
+
+    state: Literal["waiting", "copying", "done", "failed"]
+    error: str | None = None
+
+
 class Node(Struct, kw_only=True):
     name: str
     state: NodeState
@@ -189,6 +198,7 @@ class Node(Struct, kw_only=True):
     sampled_at: str | None = None
     stale: bool = True
     """The readings are old or missing, and must not be shown as live."""
+    evacuation: Evacuation | None = None
 
 
 class IdleGpu(Struct):

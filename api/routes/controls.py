@@ -2,20 +2,28 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
+from rota.api import dependencies
 from rota.api.call import Call
+from rota.api.problems import Problem
 from rota.api.routes.experiments import REF
 from rota.api.routing import Routes
+from rota.api.stores import attempt_numbers
 from rota.projections.archive import archive
+from rota.projections.experiment import Experiment
 from rota.schemas import commands, views
-from rota.schemas.bounds import Whole
+from rota.schemas.bounds import Seconds, Whole
+from rota.schemas.ids import Ref
 
 routes = Routes()
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    priority: Whole
+    """At least one of the two. `time_limit` is in seconds, and null takes the limit away."""
+
+    priority: Whole | None = None
+    time_limit: Seconds | UnsetType | None = UNSET
 
 
 async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
@@ -24,8 +32,20 @@ async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -
     experiment = call.gateway.present().experiment(ref.experiment)
     # One that has ended may have left the scheduler's state by the time this arrives.
     kept = archive(experiment) if experiment.outcome else None
+    if kind is commands.Retry:
+        fields = _history_for_retry(call, experiment)
     action: Any = kind(experiment=ref.experiment, job=ref.job, archive=kept, **fields)
     return await call.change(action)
+
+
+def _history_for_retry(call: Call, experiment: Experiment) -> dict[str, Any]:
+    present = call.gateway.present()
+    return {
+        "attempts": {}
+        if experiment.knows_attempts
+        else attempt_numbers.above_one(present.store(), experiment.id),
+        "ended": dependencies.ended(call, map(Ref.parse, experiment.after)),
+    }
 
 
 @routes.post(f"{REF}/cancel")
@@ -48,13 +68,17 @@ async def unpause(call: Call) -> views.Changed:
 
 @routes.post(f"{REF}/retry")
 async def retry(call: Call) -> views.Changed:
-    """Queue again what failed, was cancelled or was skipped."""
+    """Queue again what failed, was cancelled, was skipped or has lost its outputs, and what depends on it."""
     return await _control(call, commands.Retry)
 
 
 @routes.post(f"{REF}/set")
 async def set_priority(call: Call, body: Settings) -> views.Changed:
-    """Change the priority."""
+    """Change the priority, or the time limit of waiting and running jobs."""
+    if body.time_limit is not UNSET:
+        return await _control(call, commands.SetTimeLimit, time_limit=body.time_limit, priority=body.priority)
+    if body.priority is None:
+        raise Problem(422, "There is nothing to change; give `priority` or `time_limit`.")
     return await _control(call, commands.SetPriority, priority=body.priority)
 
 

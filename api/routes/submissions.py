@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rota.api import dependencies
 from rota.api.call import Call
 from rota.api.commands import Done, Envelope
 from rota.api.problems import Problem
@@ -11,6 +12,7 @@ from rota.api.routing import JSON, Routes
 from rota.scheduler import explain
 from rota.schemas import views
 from rota.schemas.commands import Submit
+from rota.schemas.experiment import ExperimentSpec
 from rota.schemas.loader import Invalid, from_document
 from rota.schemas.loader.document import decode, read_json
 from rota.schemas.loader.environment import require_submitted_files
@@ -24,7 +26,8 @@ INLINE_BYTES = 256 * 1024
 
 
 class Packed(NamedTuple):
-    values: list[bytes]
+    values: list[bytes] | ExperimentSpec
+    """The command; or the experiment, if it refers to others, which a worker cannot look up."""
     blobs: list[str]
     warnings: list[str]
 
@@ -38,7 +41,8 @@ def pack_submission(envelope: Envelope, body: bytes) -> Packed:
         raise Problem(422, str(error)) from None
     # The CLI and the SDK add `submission`. They have warned already, and know which values were typed.
     warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
-    return Packed(envelope.pack(Submit(spec)), spec.workspace.blobs, warnings)
+    values = spec if dependencies.has_any(spec) else envelope.pack(Submit(spec))
+    return Packed(values, spec.workspace.blobs, warnings)
 
 
 @routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
@@ -53,6 +57,8 @@ async def submit(call: Call) -> views.Submitted:
     else:
         values, blobs, warnings = await gateway.workers.run(pack_submission, envelope, body)
     await _require_blobs(call, blobs)
+    if isinstance(values, ExperimentSpec):
+        values = envelope.pack(await dependencies.submission(call, values))
     return _submitted(call, await gateway.commands.send(envelope, values), warnings)
 
 
@@ -63,7 +69,7 @@ async def rerun(call: Call) -> views.Submitted:
     original = call.gateway.present().experiment(number)
     call.require_owner(original)
     await _require_blobs(call, original.spec.workspace.blobs)
-    return _submitted(call, await call.command(Submit(original.spec, rerun_of=number)))
+    return _submitted(call, await call.command(await dependencies.submission(call, original.spec, number)))
 
 
 async def _require_blobs(call: Call, digests: list[str]) -> None:

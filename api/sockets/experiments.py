@@ -79,7 +79,7 @@ class ExperimentFeed(Feed):
                 self._attempted.add(fact.job)
             elif isinstance(fact, facts.JobsFact):
                 self._ranges.setdefault(fact.group, []).extend(fact.indices)
-            elif isinstance(fact, facts.PrioritySet):
+            elif isinstance(fact, facts.PrioritySet | facts.TimeLimitSet):
                 self._ranges.setdefault(fact.group, []).append((0, MAX_JOBS))
             elif isinstance(fact, facts.JobViewed | facts.ExperimentArchived):
                 continue

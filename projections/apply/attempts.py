@@ -7,13 +7,14 @@ from rota.projections import orders
 from rota.projections.account import scopes
 from rota.projections.apply import lines
 from rota.projections.apply.table import effect
-from rota.projections.experiment import Attempt, Ending, Experiment, Rank
+from rota.projections.experiment import Attempt, Ending, Experiment, GivenUp, Group, Rank
 from rota.projections.node import Node
 from rota.projections.state import BrokenInvariant, State
 from rota.projections.transitions import place, recount
 from rota.schemas import facts
 from rota.schemas.archive import Tries
 from rota.schemas.experiment import WHOLE, Shape
+from rota.schemas.ids import Ref
 from rota.schemas.inventory import Inventory
 from rota.schemas.orders import Pause, Stop, Unpause
 
@@ -28,7 +29,9 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
     job, index = fact.job, fact.index
     experiment = state.experiments[fact.experiment]
     group = experiment.groups[fact.group]
-    tries = group.tried.setdefault(index, Tries(left_outputs=False))
+    tries = group.tried.get(index) or _begin_tries(group, index)
+    if group.given_up:
+        group.given_up.pop(index, None)
     if job in state.attempts:
         raise BrokenInvariant(f"{job} is double-booked: it was placed while an attempt was under way")
     if fact.attempt != tries.attempts + 1:
@@ -38,11 +41,14 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
     shape = group.spec.shape
     attempt = Attempt(job, fact.experiment, fact.group, index, fact.attempt, shape, [], fact.at, tries.node)
     state.attempts[job] = attempt
+    if tries.output_bytes and tries.node != fact.ranks[0].node:
+        tries.output_bytes = 0
     tries.attempts, tries.node = fact.attempt, fact.ranks[0].node
     if experiment.started_at is None:
         experiment.started_at = fact.at
     for seat in fact.ranks:
         node = state.nodes[seat.node]
+        node.has_unreported = False
         node.ranks.setdefault(job, []).append(len(attempt.ranks))
         attempt.ranks.append(Rank(seat.node, seat.gpus, False))
         if not experiment.nodes:
@@ -121,6 +127,11 @@ def stopping(state: State, fact: facts.AttemptStopping) -> None:
 
 
 @effect
+def outdated(state: State, fact: facts.AttemptOutdated) -> None:
+    _attempt(state, fact).outdated = True
+
+
+@effect
 def rank_ended(state: State, fact: facts.RankEnded) -> None:
     attempt = _attempt(state, fact)
     rank = attempt.ranks[fact.rank]
@@ -137,11 +148,32 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
         attempt.lost = True
     if (rank.started or lost) if fact.outputs is None else fact.outputs.files:
         experiment.left_outputs = True
-        experiment.groups[attempt.group].tried[attempt.index].left_outputs = True
+        _note_outputs(experiment.groups[attempt.group], attempt.index, fact)
     _hold(state, experiment, node, attempt.shape, rank.gpus, -1)
+    if fact.lost_outputs:
+        attempt.lost_inputs = True
+    if lost and fact.log_bytes is None:
+        node.has_unreported = True
+        attempt.unreported = (attempt.unreported or {}) | {fact.rank: rank.node}
+    elif fact.exit_code != 0 or fact.reason != "exit":
+        attempt.failed = True
     if rank.ordered and fact.log_bytes is None:
         # The node has not said that it ended. If it comes back, its order number lags until it has heard.
         orders.issue(state, rank.node, Stop(fact.job, fact.attempt, fact.rank, "node_lost"))
+
+
+@effect
+def rank_amended(state: State, fact: facts.RankAmended) -> None:
+    group, index = (
+        state.experiments[fact.experiment].groups[(ref := Ref.parse(fact.job)).group or ""],
+        ref.cell or 0,
+    )
+    given_up, tries = group.given_up[index], group.tried[index]
+    del given_up.ranks[fact.rank]
+    if fact.final:
+        del group.given_up[index]
+        tries.losses -= 1
+        tries.failures += fact.charged - given_up.charged
 
 
 @effect
@@ -164,12 +196,32 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
         tries.failures += 1
     if fact.reason == "node_lost":
         tries.losses += 1
+        if attempt.unreported and not (attempt.failed or attempt.outdated):
+            group.given_up[attempt.index] = GivenUp(state.position, attempt.unreported, fact.charged)
     elif fact.reason == "exit" and fact.exit_code == 0:
         group.runs += 1
         starting = 0.0 if attempt.started_at is None else attempt.started_at - attempt.placed_at
         seconds = fact.elapsed + min(starting, USUAL_START_SECONDS)
         group.run_seconds += seconds
         group.run_squares += seconds**2
+
+
+def _note_outputs(group: Group, index: int, fact: facts.RankEnded) -> None:
+    tries, size = group.tried[index], fact.outputs.size if fact.outputs else 0
+    tries.left_outputs = True
+    if fact.rank == 0 and fact.outputs is not None:
+        tries.output_bytes = size
+    if size and (fact.reason, fact.exit_code) == ("exit", 0):
+        group.output_bytes[fact.node] = group.output_bytes.get(fact.node, 0) + size
+
+
+def _begin_tries(group: Group, index: int) -> Tries:
+    """A job that has succeeded before goes on with its attempt numbers, and with its outputs."""
+    tries = group.tried[index] = Tries(left_outputs=False)
+    for attempts, members in group.past_attempts.items():
+        if members.take(index, index + 1):
+            tries.attempts, tries.left_outputs = attempts, True
+    return tries
 
 
 def _attempt(state: State, fact: facts.AttemptFact) -> Attempt:

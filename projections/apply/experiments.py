@@ -1,12 +1,15 @@
 """The effects of facts about experiments, and about jobs that have no attempt under way."""
 
-from rota.projections import archive
+from msgspec.structs import replace
+
+from rota.projections import archive, followers, orders
 from rota.projections.account import Account, scopes
 from rota.projections.apply.table import effect
 from rota.projections.experiment import Experiment, Group, Phase
 from rota.projections.state import REMEMBERED_SHAPES, BrokenInvariant, State
-from rota.projections.transitions import move, set_deferral
+from rota.projections.transitions import move, set_deferral, set_outcome
 from rota.schemas import facts
+from rota.schemas.indices import Indices
 
 
 def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:
@@ -25,6 +28,7 @@ def submitted(state: State, fact: facts.ExperimentSubmitted) -> None:
     for scope in scopes(fact.user, fact.spec.project):
         if scope not in state.accounts:
             state.accounts[scope] = Account()
+    followers.add(state, experiment)
     shapes = state.shapes
     for group in experiment.groups.values():
         state.queue.update(experiment, group)
@@ -55,6 +59,8 @@ def ended(state: State, fact: facts.ExperimentEnded) -> None:
         raise BrokenInvariant(f"experiment {experiment.id} ended twice, or before its jobs")
     experiment.outcome, experiment.ended_at, experiment.held = fact.state, fact.at, None
     state.finished[experiment.id] = fact.at
+    followers.remove(state, experiment)
+    followers.note_change(state, experiment.id)
 
 
 @effect
@@ -91,9 +97,37 @@ def priority_set(state: State, fact: facts.PrioritySet) -> None:
 
 
 @effect
+def time_limit_set(state: State, fact: facts.TimeLimitSet) -> None:
+    experiment = state.experiments[fact.experiment]
+    group = experiment.groups[fact.group]
+    state.queue.remove(group)
+    if fact.index is None:
+        launch = replace(group.spec.launch, time_limit=fact.time_limit)
+        group.spec = experiment.spec.groups[group.name] = replace(group.spec, launch=launch)
+        group.time_limits = {}
+    else:
+        group.time_limits[fact.index] = fact.time_limit
+    state.queue.update(experiment, group)
+    orders.issue_time_limit(state, group, fact.index)
+
+
+@effect
+def dependency_changed(state: State, fact: facts.DependencyChanged) -> None:
+    experiment = state.experiments[fact.experiment]
+    if experiment.after[fact.after].outcome is not None:
+        experiment.revision = state.position
+    set_outcome(experiment, fact.after, fact.state)
+
+
+@effect
+def job_blocked(state: State, fact: facts.JobBlocked) -> None:
+    _move(state, fact, "blocked")
+
+
+@effect
 def job_queued(state: State, fact: facts.JobQueued) -> None:
     group = state.experiments[fact.experiment].groups[fact.group]
-    if group.unfinished_needs and group.phase(fact.indices[0][0]) == "blocked":
+    if group.awaits_dependencies and group.phase(fact.indices[0][0]) == "blocked":
         raise BrokenInvariant(f"{fact.experiment}/{fact.group} was queued before its needs had ended")
     _move(state, fact, "queued")
 
@@ -123,7 +157,19 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
     for index, tries in group.tried.items():
         if index in group.jobs["blocked"]:
             tries.failures = tries.losses = 0
+    for attempts, ranges in fact.attempts.items():
+        for members in group.past_attempts.values():
+            members.discard(ranges)
+        for span in ranges:
+            group.past_attempts.setdefault(attempts, Indices()).add(*span)
     experiment = state.experiments[fact.experiment]
+    for later in map(experiment.groups.__getitem__, fact.blocks):
+        group.dependants.append(later.name)
+        later.indirect_needs.append(group.name)
+        later.unfinished_needs += 1
+    if experiment.outcome is not None:
+        followers.add(state, experiment)
+    followers.note_change(state, experiment.id)
     experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
     experiment.revision, experiment.retried_at = state.position, fact.at
     state.finished.pop(experiment.id, None)
@@ -134,7 +180,10 @@ def job_ended(state: State, fact: facts.JobEnded) -> None:
     group = _move(state, fact, fact.state)
     if fact.state == "succeeded":
         for start, _ in fact.indices:  # a job succeeds alone
-            del group.tried[start]
+            if (attempts := group.tried.pop(start).attempts) > 1:
+                group.past_attempts.setdefault(attempts, Indices()).add(start, start + 1)
+    if state.followers:
+        followers.note_ended_jobs(state, group, fact.indices)
     if group.deferral is not None and not group.unfinished:
         set_deferral(state, group, None)
 

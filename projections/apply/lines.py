@@ -22,10 +22,7 @@ def lined_up(state: State, fact: facts.JobLinedUp) -> None:
     line = node.lines.setdefault(fact.behind, Line(holder.line or line_name(holder.job, holder.number), []))
     for start, stop in fact.indices:
         for index in range(start, stop):
-            tries = group.tried.get(index)
-            waiter = Waiter(
-                group.ref(index), tries.attempts + 1 if tries else 1, experiment.id, group.name, index
-            )
+            waiter = Waiter(group.ref(index), group.next_attempt(index), experiment.id, group.name, index)
             line.waiters.append(waiter)
             orders.issue_lined(state, node, line, waiter)
 

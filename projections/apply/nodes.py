@@ -3,9 +3,10 @@
 from rota.projections import orders
 from rota.projections.apply.groups import resume_groups_awaiting
 from rota.projections.apply.table import effect
-from rota.projections.node import Drain, Node
+from rota.projections.node import Drain, Evacuation, Node
 from rota.projections.state import BrokenInvariant, State
 from rota.schemas import facts
+from rota.schemas.errands import Evacuate
 from rota.schemas.orders import RunErrand
 
 
@@ -18,6 +19,7 @@ def joined(state: State, fact: facts.NodeJoined) -> None:
         if node.ranks:
             raise BrokenInvariant(f"{node.name} began a new incarnation with the old one's ranks on it")
         node.incarnation, node.taken, node.ordered = fact.incarnation, 0, 0
+        node.has_unreported = False
     node.session, node.starts, node.inventory, node.contact = (
         fact.session,
         fact.starts,
@@ -55,7 +57,11 @@ def returned(state: State, fact: facts.NodeReturned) -> None:
 
 @effect
 def draining(state: State, fact: facts.NodeDraining) -> None:
-    _changed(state, fact).drain = Drain(fact.reason, fact.surplus)
+    node = _changed(state, fact)
+    evacuation = node.evacuation
+    if fact.evacuate and (evacuation is None or evacuation.ended):
+        evacuation = Evacuation(fact.actor)
+    node.drain = Drain(fact.reason, fact.surplus, evacuation=evacuation)
 
 
 @effect
@@ -81,13 +87,21 @@ def removed(state: State, fact: facts.NodeRemoved) -> None:
 
 @effect
 def errand_sent(state: State, fact: facts.ErrandSent) -> None:
-    state.nodes[fact.node].errands[fact.id] = fact.errand
+    node = state.nodes[fact.node]
+    node.errands[fact.id] = fact.errand
+    if isinstance(fact.errand, Evacuate) and node.evacuation is not None:
+        node.evacuation.errand = fact.id
     orders.issue(state, fact.node, RunErrand(fact.id, fact.errand))
 
 
 @effect
 def errand_done(state: State, fact: facts.ErrandDone) -> None:
-    del state.nodes[fact.node].errands[fact.id]
+    node = state.nodes[fact.node]
+    del node.errands[fact.id]
+    if node.evacuation is not None and node.evacuation.errand == fact.id:
+        node.evacuation.ended, node.evacuation.error = True, fact.error
+        if node.is_evacuated:
+            resume_groups_awaiting(state, node.name)
 
 
 def _changed(state: State, fact: facts.NodeFact) -> Node:

@@ -143,7 +143,8 @@ class JQueuerView:
                 _take_attempt_fact(experiment.jobs[fact.job], fact)
             case facts.JobEnded(state="succeeded" | "failed"):
                 name = experiment.spec.groups[fact.group].job_name(fact.group, fact.indices[0][0])
-                if run := experiment.jobs[f"{fact.experiment}/{name}"].run:
+                # Jobs that fail with their whole group have never been placed.
+                if (job := experiment.jobs.get(f"{fact.experiment}/{name}")) and (run := job.run):
                     run.outcome = "accomplished" if fact.state == "succeeded" else "failed"
             case facts.ExperimentCancelled() | facts.ExperimentRemoved():
                 experiment.deleted = True

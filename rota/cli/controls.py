@@ -8,6 +8,7 @@ import click
 from rota.cli.errors import Failure
 from rota.cli.options import pair, ref_argument
 from rota.cli.output import json_option, note, print_json, say
+from rota.schemas.units import parse_duration
 from rota.schemas.views import Changed
 from rota.sdk.client import Client
 
@@ -65,7 +66,10 @@ def unpause(ref: str, as_json: bool) -> None:
 @wait_option
 @json_option
 def retry(ref: str, wait: bool, as_json: bool) -> None:
-    """Queue again what failed, was cancelled or was skipped, with the original code. Successes are kept.
+    """Queue again what failed, was cancelled or was skipped, with the original code.
+
+    What depends on those jobs runs again too, as does a job whose outputs were found to be gone.
+    Other successes are kept.
 
     \b
     Example:
@@ -101,25 +105,45 @@ def rerun(ref: str, wait: bool, as_json: bool) -> None:
 
 @click.command("set")
 @ref_argument()
-@click.argument("change", metavar="priority=N")
+@click.argument("changes", metavar="KEY=VALUE...", nargs=-1, required=True)
 @json_option
-def set_(ref: str, change: str, as_json: bool) -> None:
-    """Change the priority of an experiment's jobs, or of one grid or job. Higher goes first.
+def set_(ref: str, changes: tuple[str, ...], as_json: bool) -> None:
+    """Change the `priority` or the `time_limit` of an experiment's jobs, or of one grid or job.
+
+    A higher priority goes first. A time limit also holds for running jobs, and counts from their start.
 
     \b
     Example:
       rota set 42/train priority=10
+      rota set 42/train.3 time_limit=2h
+      rota set 42 time_limit=none
     """
-    key, value = pair(change, "priority=10")
-    if key != "priority":
+    given = {key.replace("-", "_"): value for key, value in (pair(text, "priority=10") for text in changes)}
+    if unknown := sorted(given.keys() - {"priority", "time_limit"}):
         raise Failure(
-            f"Only `priority` can change after submission, not {key!r}; cancel it and submit it anew."
+            f"Only `priority` and `time_limit` can change after submission, not {unknown[0]!r}; "
+            "cancel it and submit it anew."
         )
-    if not re.fullmatch("[-+]?[0-9]{1,9}", value):
+    if "time_limit" in given:
+        priority = _priority(given["priority"]) if "priority" in given else None
+        report(Client().set_time_limit(ref, _time_limit(given["time_limit"]), priority=priority), as_json)
+    else:
+        report(Client().set_priority(ref, _priority(given["priority"])), as_json)
+
+
+def _priority(text: str) -> int:
+    if not re.fullmatch("[-+]?[0-9]{1,9}", text):
         raise Failure(
-            f"{value!r} is not a priority; write a whole number of up to nine digits, like priority=10."
+            f"{text!r} is not a priority; write a whole number of up to nine digits, like priority=10."
         )
-    report(Client().set_priority(ref, int(value)), as_json)
+    return int(text)
+
+
+def _time_limit(text: str) -> float | None:
+    try:
+        return None if text.lower() in ("none", "null") else parse_duration(text)
+    except ValueError as error:
+        raise Failure(f"time_limit: {error}.") from None
 
 
 @click.command()

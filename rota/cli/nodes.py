@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from rota.cli import words
+from rota.cli import evacuation, words
 from rota.cli.controls import report
 from rota.cli.errors import Failure
 from rota.cli.options import at_option, complete_node, watch_option
@@ -52,18 +52,26 @@ def remove(node: str, as_json: bool) -> None:
 @click.option(
     "--keep", type=click.IntRange(0), metavar="N", help="Instead, drain all but N nodes, idle ones first."
 )
+@click.option(
+    "--evacuate",
+    is_flag=True,
+    help="Also preempt its preemptible jobs, and wait until the files that only it holds are in the blob store.",
+)
 @json_option
-def drain(node: str | None, reason: str, keep: int | None, as_json: bool) -> None:
+def drain(node: str | None, reason: str, keep: int | None, evacuate: bool, as_json: bool) -> None:
     """Give a node no new work. It is `drained` once its jobs have ended. For admins.
 
     \b
     Example:
       rota drain gpu7 --reason "new driver"
+      rota drain gpu7 --evacuate
       rota drain --keep 4
     """
-    if node is not None and keep is None:
+    if node is not None and keep is None and evacuate:
+        evacuation.evacuate(Client(), node, reason, as_json)
+    elif node is not None and keep is None:
         report(Client().drain(node, reason), as_json)
-    elif keep is not None and node is None and not reason:
+    elif keep is not None and node is None and not (reason or evacuate):
         report(Client().keep_nodes(keep), as_json)
     else:
         raise Failure("Give either a node, as in `rota drain gpu7`, or `--keep N` alone.")
@@ -111,7 +119,7 @@ def _row(node: Node) -> list[object]:
 
 
 def _note(node: Node) -> str:
-    notes = [node.drain_reason or ""]
+    notes = [node.drain_reason or "", evacuation.progress(node)]
     notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]
     notes += [f"GPU {gpu.index} is in use outside Rota" for gpu in node.gpus if gpu.taken]
     if (node.backlog_bytes or 0) >= NOTED_BACKLOG_BYTES:

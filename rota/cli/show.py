@@ -112,6 +112,7 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
             ("forecast", words.forecast(experiment, past)),
             ("jobs", words.counts(experiment.counts)),
             ("held", Styled(experiment.held or "", "yellow")),
+            ("after", words.some(ref for group in experiment.groups for ref in group.after)),
             ("files", "removed" if experiment.removed else ""),
             *warning_fields(experiment.jobs),
         ]
@@ -121,7 +122,8 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
 
 def _group_table(groups: list[views.Group]) -> list[str]:
     rows = [
-        (group.name, words.counts(group.counts), words.some(group.needs)) for group in groups[:TABLE_ROWS]
+        (group.name, words.counts(group.counts), words.some(group.needs + group.after))
+        for group in groups[:TABLE_ROWS]
     ]
     return (
         table(("GROUP", "JOBS", "NEEDS"), rows)

@@ -47,6 +47,7 @@ executor_option = click.option(
     metavar="KEY=VALUE",
     help="Change a key: `project=x`, `train.gpus=2`, `train.grid.lr=[0.1]`, or `retries=1` for every job.",
 )
+@click.option("--after", multiple=True, metavar="REF", help="Wait for another experiment, or a job of one.")
 @click.option(
     "--format", "format_name", type=click.Choice(["rota", *FORMATS]), help="Default: known from the keys."
 )
@@ -58,6 +59,7 @@ def submit(
     timeout: float | None,
     dry_run: bool,
     overrides: tuple[str, ...],
+    after: tuple[str, ...],
     format_name: str | None,
     executors: tuple[str, ...],
     as_json: bool,
@@ -70,6 +72,8 @@ def submit(
       rota submit sweep.yaml --set train.gpus=2 --dry-run
     """
     gc.set_threshold(100_000)  # collecting would take half the time of reading 50,000 jobs
+    if after:
+        overrides += (f"defaults.after={','.join(after)}",)
     draft = load_file(file, overrides, format_name, executors)
     if dry_run:
         print_plan(draft, as_json)

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from msgspec.structs import asdict
 
+from rota.projections.experiment import Ending
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.scheduler import declines, lifecycle, scaling
@@ -26,14 +27,21 @@ def change_node(state: State, actor: str, action: NodeAction, now: float) -> Dec
         fix = f"did you mean {near[0]}?" if near else "`rota nodes` lists them."
         return Outcome("not_found", f"There is no node {name}: {fix}")
     match action:
+        case commands.Drain(evacuate=True) if not node.inventory.streams_files:
+            fix = "upgrade and restart it, which leaves its jobs running"
+            return Outcome("conflict", f"The agent of {name} is too old to evacuate its files: {fix}.")
+        case commands.Drain(evacuate=True):
+            yield from _evacuate(state, node, actor, action.reason, now)
+            left = f", with {plural(len(node.ranks), 'job')} left to end first" if node.ranks else ""
+            message = f"Evacuating {name}{left}."
         case commands.Drain():
-            yield from _drain(node, actor, action.reason, False, now)
+            yield from _drain(state, node, actor, action.reason, False, now)
             left = f"draining, with {plural(len(node.ranks), 'job')} left to finish"
             message = f"{name} is {left if node.ranks else 'drained, and safe to stop'}."
         case commands.Undrain() if node.drain is None:
             return Outcome("done", f"{name} is not drained.")
         case commands.Undrain():
-            yield facts.NodeUndrained(now, name, actor)
+            yield from _undrain(node, actor, now)
             message = f"{name} takes work again."
         case commands.RemoveNode() if node.state in ("ready", "draining"):
             return Outcome(
@@ -50,9 +58,9 @@ def change_node(state: State, actor: str, action: NodeAction, now: float) -> Dec
 def keep(state: State, actor: str, action: commands.Keep, now: float) -> Decision:
     to_drain, to_undrain = scaling.surplus(state, action.nodes, now)
     for name in to_undrain:
-        yield facts.NodeUndrained(now, name, actor)
+        yield from _undrain(state.nodes[name], actor, now)
     for name in to_drain:
-        yield from _drain(state.nodes[name], actor, f"beyond the {action.nodes} to keep", True, now)
+        yield from _drain(state, state.nodes[name], actor, f"beyond the {action.nodes} to keep", True, now)
     surplus = [node.name for node in state.nodes.values() if node.drain is not None and node.drain.surplus]
     ready = sum(node.state == "ready" for node in state.nodes.values())
     message = f"Keeping {plural(ready, 'node')}, and releasing {len(surplus):,}."
@@ -94,7 +102,22 @@ def revoke_token(state: State, actor: str, action: commands.RevokeToken, now: fl
     return Outcome("done", f"Revoked token {action.id}.", changed=1)
 
 
-def _drain(node: Node, actor: str, reason: str, surplus: bool, now: float) -> Iterator[Fact]:
+def _drain(state: State, node: Node, actor: str, reason: str, surplus: bool, now: float) -> Iterator[Fact]:
     yield facts.NodeDraining(now, node.name, actor, reason, surplus)
-    if not node.ranks:
-        yield facts.NodeDrained(now, node.name)
+    yield from lifecycle.finish_drain(state, node, now)
+
+
+def _evacuate(state: State, node: Node, actor: str, reason: str, now: float) -> Iterator[Fact]:
+    reason = reason or (node.drain.reason if node.drain else "")
+    yield facts.NodeDraining(now, node.name, actor, reason, evacuate=True)
+    yield from lifecycle.finish_drain(state, node, now)
+    for attempt in [state.attempts[job] for job in node.ranks]:
+        if state.group_of(attempt).spec.preemptible:
+            ending = Ending("preempted", None, f"preempted because {actor} is evacuating {node.name}")
+            yield from lifecycle.stop(state, attempt, ending, now, actor)
+
+
+def _undrain(node: Node, actor: str, now: float) -> Iterator[Fact]:
+    if node.evacuation is not None and (errand := node.evacuation.errand) and errand in node.errands:
+        yield facts.ErrandDone(now, node.name, errand, error=f"{actor} called the evacuation off")
+    yield facts.NodeUndrained(now, node.name, actor)

@@ -5,13 +5,14 @@ import graphlib
 from msgspec.structs import replace
 
 from rota.projections.state import State
+from rota.scheduler import after, graph
 from rota.scheduler.outcomes import Decision
 from rota.scheduler.policy import Limits, limits
 from rota.schemas import facts
 from rota.schemas.commands import Submit
 from rota.schemas.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec
 from rota.schemas.facts import Outcome
-from rota.schemas.ids import is_group_name
+from rota.schemas.ids import Ref, is_group_name
 from rota.schemas.policy import Actor
 from rota.schemas.units import format_duration, plural
 
@@ -22,6 +23,9 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
         return Outcome("forbidden", f"This token may not submit to the project {spec.project}: ask an admin.")
     if flaw := _flaw(spec):
         return Outcome("invalid", flaw)
+    for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
+        if refusal := _dependency_refusal(state, actor, text, text in action.ended):
+            return refusal
     allowed = limits(state, actor.user, spec.project)
     for name, group in spec.groups.items():
         if refusal := priority_refusal(actor, allowed, group.priority) or _time_refusal(allowed, name, group):
@@ -30,7 +34,11 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     id = state.last_experiment + 1
     spec = replace(spec, groups=groups, workspace=replace(spec.workspace, submitted_at=now))
     yield facts.ExperimentSubmitted(now, id, actor.user, spec, action.rerun_of)
-    jobs = sum(state.experiments[id].counts.values())
+    experiment = state.experiments[id]
+    jobs = sum(experiment.counts.values())
+    if experiment.after:
+        yield from after.refresh(state, experiment, action.ended, now)
+        yield from graph.settle(experiment, experiment.groups.values(), now)
     return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
 
 
@@ -41,6 +49,21 @@ def priority_refusal(actor: Actor, allowed: Limits, priority: int) -> Outcome | 
         "forbidden",
         f"Priority {priority} is above your max_priority of {allowed.max_priority}: lower it, or ask an admin.",
     )
+
+
+def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) -> Outcome | None:
+    """The gateway gives better messages, and has checked the references into archived experiments."""
+    try:
+        ref = Ref.parse(text)
+    except ValueError as error:
+        return Outcome("invalid", f"{error}.")
+    live = state.experiments.get(ref.experiment)
+    if live is None and 0 < ref.experiment <= state.last_experiment:
+        message = f"Experiment {ref.experiment} has just been archived: try again."
+        return None if has_ended else Outcome("conflict", message)
+    if live is None or str(ref) != text or not actor.sees(live.spec.project) or not after.exists(live, ref):
+        return Outcome("invalid", f"There is no {text} to come after: `rota ls` lists the experiments.")
+    return None
 
 
 def _time_refusal(allowed: Limits, name: str, group: GroupSpec) -> Outcome | None:

@@ -17,7 +17,7 @@ from rota.projections.experiment import Attempt, Group
 from rota.projections.node import Node
 from rota.projections.state import State
 from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, set_aside
-from rota.schemas.experiment import WHOLE, GroupSpec, Shape
+from rota.schemas.experiment import WHOLE, Shape
 from rota.schemas.facts import Reservation
 
 SHORTLIST_NODES = 8
@@ -47,8 +47,7 @@ class Hold:
         return -group.priority, group.queued_at, group.experiment, group.order
 
     def is_like(self, other: "Hold") -> bool:
-        ours, theirs = self.group.spec, other.group.spec
-        return self.shape == other.shape and ours.launch.time_limit == theirs.launch.time_limit
+        return self.shape == other.shape and self.group.longest_time_limit == other.group.longest_time_limit
 
     def binds(self, priority: int, ends_by: float) -> bool:
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)
@@ -92,20 +91,21 @@ def left_by(holds: Iterable[Hold], name: str, room: Room) -> Room:
     return room
 
 
-def is_timed(spec: GroupSpec) -> bool:
-    return spec.estimate is not None or spec.launch.time_limit is not None
+def is_timed(group: Group) -> bool:
+    spec = group.spec
+    return spec.estimate is not None or spec.launch.time_limit is not None or bool(group.time_limits)
 
 
 def stated_end(state: State, attempt: Attempt, now: float) -> float:
     """When its estimate or its time limit says that it will be over."""
-    spec = state.group_of(attempt).spec
+    group = state.group_of(attempt)
     if attempt.stopping is not None:
         return now
-    if attempt.paused_at is not None or not is_timed(spec):
+    if attempt.paused_at is not None or not is_timed(group):
         return math.inf
     began = (now if attempt.started_at is None else attempt.started_at) + attempt.paused_seconds
-    limit = max(now, end_of(spec.launch.time_limit, began))
-    expected = end_of(spec.estimate, began)
+    limit = max(now, end_of(group.time_limit(attempt.index), began))
+    expected = end_of(group.spec.estimate, began)
     return min(limit, expected) if expected > now else limit
 
 

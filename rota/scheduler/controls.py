@@ -1,69 +1,30 @@
-"""What users do to submitted work: cancel, pause, unpause, retry, reprioritise and remove."""
+"""What users do to submitted work: cancel, pause, unpause, retry, set and remove."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from difflib import get_close_matches
-from typing import NamedTuple
 
-from rota.projections import archive
+from rota.projections import archive, orders
 from rota.projections.experiment import (
-    IN_LINE,
     RETRYABLE,
     WAITING,
-    Attempt,
     Ending,
-    Experiment,
     Group,
-    Phase,
     job_state,
 )
 from rota.projections.state import State
-from rota.scheduler import admission, graph, lifecycle, lines
+from rota.scheduler import admission, graph, lifecycle, retry
 from rota.scheduler.outcomes import Decision
 from rota.scheduler.policy import limits
+from rota.scheduler.target import Target
 from rota.schemas import commands, facts, indices
-from rota.schemas.commands import Command, JobsAction
+from rota.schemas.commands import Command, JobsAction, SetTimeLimit
 from rota.schemas.errands import RemoveFiles
 from rota.schemas.facts import Fact, Outcome
 from rota.schemas.ids import Ref
-from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
-from rota.schemas.units import plural
+from rota.schemas.units import format_duration, plural
 
-
-class Target(NamedTuple):
-    """The jobs that a reference names."""
-
-    ref: Ref
-    experiment: Experiment
-    groups: list[Group]
-
-    def jobs(self, phases: tuple[Phase, ...]) -> list[tuple[Group, Ranges]]:
-        return [(group, found) for group in self.groups if (found := group.select(phases, self.ref.cell))]
-
-    def attempts(self, state: State) -> Iterator[Attempt]:
-        for group, ranges in self.jobs(("placed",)):
-            for start, stop in ranges:
-                yield from (state.attempts[group.ref(index)] for index in range(start, stop))
-
-    def signal_lines(
-        self, state: State, action: lines.Action, actor: Actor, now: float
-    ) -> Generator[Fact, None, int]:
-        """Gives the number of jobs."""
-        found = self.jobs(lines.CHANGED_BY[action])
-        for group, ranges in found:
-            yield from lines.signal(state, group, ranges, action, actor.user, now)
-        return sum(indices.count(ranges) for _, ranges in found)
-
-    @property
-    def ended(self) -> bool:
-        return not self.jobs((*WAITING, *IN_LINE, "placed"))
-
-    def done(self, verb: str, jobs: int) -> Outcome:
-        what = str(self.ref) if jobs == 1 and self.ref.group else f"{plural(jobs, 'job')} of {self.ref}"
-        return Outcome("done", f"{verb} {what}.", self.experiment.id, jobs)
-
-    def unchanged(self, message: str) -> Outcome:
-        return Outcome("done", message, self.experiment.id)
+MAX_OWN_TIME_LIMITS = 10_000
 
 
 def control(state: State, command: Command, action: JobsAction, now: float) -> Decision:
@@ -78,14 +39,18 @@ def control(state: State, command: Command, action: JobsAction, now: float) -> D
         return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}; ask one of them.")
     if isinstance(action, commands.Cancel):
         return (yield from _cancel(state, actor, target, now))
-    if isinstance(action, commands.Retry | commands.Remove):
-        return (yield from _reopen(state, command, action, target, now))
+    if isinstance(action, commands.Retry):
+        return (yield from _retry(state, command, action, target, now))
+    if isinstance(action, commands.Remove):
+        return (yield from _remove(state, command, action, target, now))
     if target.ended:
         return Outcome(
             "conflict", f"{_has_ended(state, target)}: `rota retry {target.ref}` runs what did not succeed."
         )
     if isinstance(action, commands.SetPriority):
         return (yield from _set_priority(state, actor, target, action.priority, now))
+    if isinstance(action, SetTimeLimit):
+        return (yield from _set_time_limit(state, actor, target, action, now))
     if isinstance(action, commands.Pause):
         return (yield from _pause(state, actor, target, now))
     return (yield from _unpause(state, actor, target, now))
@@ -191,62 +156,89 @@ def _set_priority(state: State, actor: Actor, target: Target, priority: int, now
     return target.done(f"Set priority {priority} for", sum(group.unfinished for group in groups))
 
 
-def _reopen(state: State, command: Command, action: JobsAction, target: Target, now: float) -> Decision:
-    """Retry and remove act on ended work, which may first have to come back from the archive."""
-    ref, retry = target.ref, isinstance(action, commands.Retry)
-    if retry and not target.jobs(RETRYABLE):
-        if declined := [group for group in target.groups if group.unfinished and _is_declined(group)]:
-            yield from (facts.GroupResumed(now, ref.experiment, g.name, command.actor.user) for g in declined)
-            return Outcome("done", f"{ref} may be placed on any node again.", ref.experiment, len(declined))
+def _set_time_limit(state: State, actor: Actor, target: Target, action: SetTimeLimit, now: float) -> Decision:
+    experiment, seconds = target.experiment, action.time_limit
+    groups = [group for group in target.groups if group.unfinished]
+    index = target.ref.cell if groups[0].size > 1 else None
+    most = limits(state, experiment.user, experiment.spec.project).max_time_limit
+    if most is not None and (seconds is None or seconds > most):
+        fix = "lower it, or ask an admin to change the policy"
+        return Outcome("forbidden", f"That is above the max_time_limit of {format_duration(most)}: {fix}.")
+    for group in groups:
+        if refusal := _time_limit_refusal(state, group, index, seconds):
+            return refusal
+    what = f"time limit {format_duration(seconds)}" if seconds else "no time limit"
+    if action.priority is not None:
+        outcome = yield from _set_priority(state, actor, target, action.priority, now)
+        if outcome.status != "done":
+            return outcome
+        what = f"priority {action.priority} and {what}"
+    for group in groups:
+        yield facts.TimeLimitSet(now, experiment.id, group.name, seconds, actor.user, index)
+    return target.done(f"Set {what} for", sum(group.unfinished for group in groups) if index is None else 1)
+
+
+def _time_limit_refusal(
+    state: State, group: Group, index: int | None, seconds: float | None
+) -> Outcome | None:
+    name, warn_before = f"{group.experiment}/{group.name}", group.spec.launch.warn_before or 0
+    if seconds is not None and seconds <= warn_before:
+        least = f"the warn_before of {name}, {format_duration(warn_before)}" if warn_before else "zero"
+        return Outcome("invalid", f"The time limit must be longer than {least}.")
+    if index is not None and index not in group.time_limits and len(group.time_limits) >= MAX_OWN_TIME_LIMITS:
+        message = (
+            f"{MAX_OWN_TIME_LIMITS:,} jobs of {name} have their own time limit: set it for the whole grid."
+        )
+        return Outcome("conflict", message)
+    for node, job, *_ in orders.ranks_sent(state, group, index):
+        if not node.inventory.streams_files:
+            cause = f"{job} is on {node.name}, whose agent is too old to change a time limit"
+            return Outcome("conflict", f"{cause}: upgrade and restart it, which leaves its jobs running.")
+    return None
+
+
+def _retry(state: State, command: Command, action: commands.Retry, target: Target, now: float) -> Decision:
+    ref, user = target.ref, command.actor.user
+    if not target.jobs(RETRYABLE) and not retry.with_lost_outputs(target, action):
+        unfinished = [group for group in target.groups if group.unfinished]
+        if resumed := list(retry.forget_declines(unfinished, user, now)):
+            yield from resumed
+            return Outcome("done", f"{ref} may be placed on any node again.", ref.experiment, len(resumed))
         return target.unchanged(
             f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
         )
-    if not retry and ref.group is not None:
+    for text, dependency in target.experiment.after.items():
+        number = Ref.parse(text).experiment
+        if number not in state.experiments and text not in action.ended and dependency.outcome is None:
+            return Outcome("conflict", f"Experiment {number} has just been archived: try again.")
+    live = yield from _recall(state, command, action, target, now)
+    return live if isinstance(live, Outcome) else (yield from retry.retry(state, user, live, action, now))
+
+
+def _recall(
+    state: State, command: Command, action: JobsAction, target: Target, now: float
+) -> Generator[Fact, None, Target | Outcome]:
+    """Retry and remove act on ended work, which may first have to come back from the archive."""
+    ref = target.ref
+    if ref.experiment in state.experiments or action.archive is None:
+        return target
+    if command.seen < state.recalled.get(ref.experiment, 0.0):
+        return Outcome("conflict", f"Experiment {ref.experiment} has just changed: try again.")
+    yield facts.ExperimentRecalled(now, ref.experiment, action.archive)
+    experiment = state.experiments[ref.experiment]
+    return Target(ref, experiment, [experiment.groups[group.name] for group in target.groups])
+
+
+def _remove(state: State, command: Command, action: JobsAction, target: Target, now: float) -> Decision:
+    ref, user, experiment = target.ref, command.actor.user, target.experiment
+    if ref.group is not None:
         return Outcome(
             "invalid", f"Files are removed for a whole experiment: use `rota rm {ref.experiment}`."
         )
-    if not retry and not target.ended:
+    if not target.ended:
         return Outcome("conflict", f"Experiment {ref} has not ended: wait for it, or `rota cancel {ref}`.")
-    if ref.experiment not in state.experiments and action.archive is not None:
-        if command.seen < state.recalled.get(ref.experiment, 0.0):
-            return Outcome("conflict", f"Experiment {ref.experiment} has just changed: try again.")
-        yield facts.ExperimentRecalled(now, ref.experiment, action.archive)
-        experiment = state.experiments[ref.experiment]
-        target = Target(ref, experiment, [experiment.groups[group.name] for group in target.groups])
-    if retry:
-        return (yield from _retry(command.actor, target, now))
-    return (yield from _remove(state, command, target.experiment, now))
-
-
-def _retry(actor: Actor, target: Target, now: float) -> Decision:
-    experiment = target.experiment
-    chosen = target.jobs(RETRYABLE)
-    if target.ref.group is not None:
-        after = graph.downstream(experiment, target.groups[0])
-        chosen += [(group, group.select(("skipped",))) for group in after if "skipped" in group.jobs]
-    for group in {group.name: group for group in target.groups + [group for group, _ in chosen]}.values():
-        if _is_declined(group):
-            yield facts.GroupResumed(now, experiment.id, group.name, actor.user)
-    for group, ranges in chosen:
-        yield facts.JobRetried(now, experiment.id, group.name, ranges, actor.user)
-    groups = [group for group, _ in chosen]
-    before = sum(group.count("skipped") for group in groups)
-    yield from graph.settle(experiment, groups, now)
-    skipped_again = sum(group.count("skipped") for group in groups) - before
-    changed = sum(indices.count(ranges) for _, ranges in chosen) - skipped_again
-    if not changed:
-        return target.unchanged(f"{target.ref} is skipped again: first retry what it needs, if that failed.")
-    return Outcome(
-        "done", f"Retrying {plural(changed, 'job')} of experiment {experiment.id}.", experiment.id, changed
-    )
-
-
-def _is_declined(group: Group) -> bool:
-    return bool(group.excluded) or group.without_folder or group.deferral is not None
-
-
-def _remove(state: State, command: Command, experiment: Experiment, now: float) -> Decision:
-    user = command.actor.user
+    if isinstance(refusal := (yield from _recall(state, command, action, target, now)), Outcome):
+        return refusal
     yield facts.ExperimentRemoved(now, experiment.id, user)
     nodes = [name for name in experiment.nodes if name in state.nodes]
     workspace = experiment.spec.workspace

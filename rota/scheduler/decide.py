@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rota.projections.node import Node
 from rota.projections.state import State
-from rota.scheduler import administration, admission, controls, lifecycle, lines
+from rota.scheduler import administration, admission, after, controls, lifecycle, lines
 from rota.scheduler.outcomes import Decision
 from rota.schemas import commands, facts, reports
 from rota.schemas.commands import Command
@@ -59,7 +59,9 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
 
 
 def timers(state: State, now: float) -> Iterator[Fact]:
-    """What time alone brings about: retry delays end, and finished experiments leave the live state."""
+    """What needs no input: `after` is followed, delays end, and finished experiments leave the live state."""
+    if state.changed_dependencies:
+        yield from after.follow_changes(state, now)
     for _ in range(MAX_TIMERS_A_STEP):
         if state.timers and state.timers[0][0] <= now:
             yield lifecycle.end_first_delay(state, now)

@@ -69,4 +69,5 @@ def _waive_folder(state: State, group: Group, now: float) -> Iterator[Fact]:
 
 
 def _is_away(state: State, name: str) -> bool:
-    return name in state.nodes and state.nodes[name].contact != "heard"
+    node = state.nodes.get(name)
+    return node is not None and node.contact != "heard" and not node.is_evacuated

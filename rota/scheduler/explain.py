@@ -118,6 +118,8 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
         text = f"Placed on {where} {format_duration(now - attempt.placed_at)} ago, and being started there."
     else:
         text = f"Running on {where} for {format_duration(attempt.run_seconds(now))}."
+    if attempt.outdated:
+        text += " A job that it depends on was retried, so it will run again."
     silent = [name for name in names if name in state.nodes and state.nodes[name].contact != "heard"]
     return f"{text} Nothing has been heard from {listed(silent)} lately." if silent else text
 
@@ -149,7 +151,9 @@ def _ended(experiment: Experiment, group: Group, index: int) -> str:
             f"It was skipped, because more of its grid failed than max_failures ({group.spec.max_failures})."
         )
     needs = [experiment.groups[name] for name in group.spec.needs]
-    if unsuccessful := [need.name for need in needs if need.count("succeeded") < need.size]:
+    unsuccessful = [need.name for need in needs if need.count("succeeded") < need.size]
+    unsuccessful += [ref for ref in group.spec.awaited if experiment.after[ref].outcome != "succeeded"]
+    if unsuccessful:
         return f"It was skipped, because {listed(unsuccessful)} did not succeed (when: {group.spec.when})."
     return f"It was skipped, because what it needs did not end as `when: {group.spec.when}` asks."
 
@@ -160,7 +164,7 @@ def _explain_wait(
     shape, phase = group.shape, group.phase(index)
     holds = backfill.holds_of(state)
     own = next((hold for hold in holds if hold.group is group), None)
-    bound = backfill.binding(holds, group, group.priority, backfill.end_of(group.spec.launch.time_limit, now))
+    bound = backfill.binding(holds, group, group.priority, backfill.end_of(group.longest_time_limit, now))
     place = sum(stop - start for start, stop in group.jobs[phase].within(0, index)) if index else 0
     never = never_fits(state, shape)
     sentences = list(_impediments(state, experiment, group, index, now))
@@ -204,9 +208,13 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
         left = format_duration(max(0.0, group.deferred_until[index] - now))
         yield f"Its last attempt failed, and it waits out its retry delay: {left} to go."
     elif phase == "blocked":
-        needs = [experiment.groups[name] for name in group.spec.needs]
+        needs = [experiment.groups[name] for name in group.spec.needs + group.indirect_needs]
         names = [_progress(need) for need in needs if need.unfinished]
-        yield f"It needs {listed(names or ['its dependencies'])} to finish first."
+        awaited = [ref for ref in group.spec.awaited if experiment.after[ref].outcome is None]
+        if names or not awaited:
+            yield f"It needs {listed(names or ['its dependencies'])} to finish first."
+        if awaited:
+            yield f"It comes after {listed(awaited)}, which must end first: see `rota why {awaited[0]}`."
     elif group.at_max_parallel:
         yield f"Its grid is running as many jobs as max_parallel allows ({group.spec.max_parallel})."
     if group.deferral is not None:

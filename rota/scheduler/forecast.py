@@ -89,7 +89,7 @@ def whole_nodes(shares: float) -> int:
 
 def start_of(state: State, experiment: Experiment, group: Group, place: int, now: float) -> float | None:
     """When the group's waiting job with `place` others before it should start."""
-    if experiment.held is not None or _awaits_node(state, experiment):
+    if experiment.held is not None or _awaits_outside(state, experiment):
         return None
     outlook = survey_of(state, now).outlook
     stages, numbers = stages_of(state, outlook, experiment, apart=group)
@@ -144,13 +144,17 @@ def _stages(state: State, survey: Survey, experiment: Experiment) -> list[Stage]
     return survey.stages[experiment.id]
 
 
-def _awaits_node(state: State, experiment: Experiment) -> bool:
+def _awaits_outside(state: State, experiment: Experiment) -> bool:
+    """Whether it waits for another experiment, or for a node that is away."""
+    pending = (each.groups for each in experiment.after.values() if each.outcome is None)
+    if any(experiment.groups[name].unfinished for names in pending for name in names):
+        return True
     return bool(state.awaiting_nodes) and any(number == experiment.id for number, _ in state.awaiting_nodes)
 
 
 def _is_suspended(state: State, experiment: Experiment) -> bool:
     paused = experiment.held is not None or bool(experiment.counts.get("paused"))
-    return paused or _awaits_node(state, experiment)
+    return paused or _awaits_outside(state, experiment)
 
 
 def _finish(state: State, survey: Survey, experiment: Experiment) -> float:

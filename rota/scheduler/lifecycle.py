@@ -6,23 +6,29 @@ Like every decider here, these are generators: the caller applies each fact befo
 from collections.abc import Iterator
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from rota.projections.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.node import Node
 from rota.projections.state import WHOLE_GROUP, State
 from rota.scheduler import declines, graph, lines
 from rota.schemas import facts, reports
+from rota.schemas.archive import Tries
+from rota.schemas.errands import Evacuate
+from rota.schemas.experiment import GroupSpec
 from rota.schemas.facts import Fact, Seat
 from rota.schemas.ids import JobOutcome, Ref
 
 FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
+OWN_ENDINGS = ("exit", "signal", "timeout", "oom")
+"""The reasons that are a job's own result, rather than something that befell it."""
 
 _STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
 
 def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.AttemptPlaced:
-    tries = group.tried.get(index)
-    number = 1 if tries is None else tries.attempts + 1
+    number = group.next_attempt(index)
     return facts.AttemptPlaced(now, group.experiment, group.ref(index), number, group.name, index, seats)
 
 
@@ -59,6 +65,8 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
         or attempt.number != report.attempt
         or report.rank not in node.ranks.get(report.job, ())
     ):
+        if isinstance(report, reports.RankEnded):
+            yield from _take_late_end(state, node, report, now)
         return
     if not attempt.ranks[report.rank].ordered:
         return
@@ -82,9 +90,10 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
 
 
 def take_stored(state: State, node: Node, report: reports.OutputsStored, now: float) -> Iterator[Fact]:
-    """A copy from an attempt that was given up is ignored, so that its files never replace a later attempt's."""
+    """A copy from a lost attempt is ignored once the job is placed again, so it never replaces a later one's."""
     is_under_way = report.job in node.ranks and state.attempts[report.job].number == report.attempt
-    if is_under_way or report.errand in node.errands:
+    is_last = is_under_way or _given_up(state, node, report.job, report.attempt) is not None
+    if is_last or report.errand in node.errands:
         about = (now, Ref.parse(report.job).experiment, report.job, report.attempt)
         yield facts.OutputsStored(*about, node.name, report.manifest, report.outputs, report.final)
 
@@ -102,6 +111,56 @@ def end_first_delay(state: State, now: float) -> Fact:
     if index == WHOLE_GROUP:
         return facts.GroupResumed(now, experiment, group)
     return facts.JobQueued(now, experiment, group, [(index, index + 1)])
+
+
+def finish_drain(state: State, node: Node, now: float) -> Iterator[Fact]:
+    """Once a draining node is empty it is drained, and an evacuation can begin to copy its files."""
+    if node.ranks or node.lines:
+        return
+    yield facts.NodeDrained(now, node.name)
+    if node.evacuation is not None and node.evacuation.errand is None and node.inventory.streams_files:
+        yield facts.ErrandSent(
+            now, node.name, f"evacuate-{state.position}", Evacuate(), node.evacuation.actor
+        )
+
+
+def _given_up(state: State, node: Node, job: str, attempt: int) -> tuple[Group, int] | None:
+    """The job, if this attempt was lost with the node, and it has only waited since."""
+    number, _, name = job.partition("/")
+    ref = Ref.of(int(number) if number.isdecimal() and len(number) < 16 else 0, name)
+    experiment, index = state.experiments.get(ref.experiment), ref.cell or 0
+    group = experiment.groups.get(ref.group or "") if experiment else None
+    if experiment is None or group is None or (given_up := group.given_up.get(index)) is None:
+        return None
+    is_same = group.ref(index) == job and group.tried[index].attempts == attempt
+    still_waits = given_up.position > experiment.revision and group.select(
+        ("queued", "deferred", "paused"), index
+    )
+    return (group, index) if is_same and still_waits and node.name in given_up.ranks.values() else None
+
+
+def _take_late_end(state: State, node: Node, report: reports.RankEnded, now: float) -> Iterator[Fact]:
+    """A rank finished while its node was away. Unless the job has been placed again, that result stands."""
+    if (
+        report.reason not in OWN_ENDINGS
+        or (job := _given_up(state, node, report.job, report.attempt)) is None
+    ):
+        return
+    group, index = job
+    given_up, experiment = group.given_up[index], state.experiments[group.experiment]
+    if given_up.ranks.get(report.rank) != node.name:
+        return
+    ending = Ending(report.reason, report.exit_code, report.message)
+    before = replace(group.tried[index], failures=group.tried[index].failures - given_up.charged)
+    outcome, charged = _apply_retry_rules(group.spec, before, ending, lost=False)
+    final = len(given_up.ranks) == 1 or not _succeeded(ending)
+    about = (now, experiment.id, report.job, report.attempt, report.rank, node.name)
+    result = (report.reason, report.exit_code, report.elapsed, report.log_bytes, report.usage, report.metrics)
+    yield facts.RankAmended(*about, *result, report.message, report.warnings, report.outputs, final, charged)
+    if final and outcome is not None:
+        yield facts.JobEnded(now, experiment.id, group.name, [(index, index + 1)], outcome)
+        yield from _enforce_max_failures(experiment, group, now)
+        yield from graph.settle(experiment, [group], now)
 
 
 def _has_task(state: State, attempt: Attempt, number: int) -> bool:
@@ -159,9 +218,8 @@ def _free_rank(
         fact.usage, fact.metrics, fact.warnings = report.usage, report.metrics, report.warnings
         fact.outputs, fact.declined, fact.lost_outputs = report.outputs, report.declined, report.lost_outputs
     yield fact
-    node = state.nodes[rank.node]
-    if node.drain is not None and not node.ranks and not node.lines:
-        yield facts.NodeDrained(now, node.name)
+    if (node := state.nodes[rank.node]).drain is not None:
+        yield from finish_drain(state, node, now)
 
 
 def _final_ending(attempt: Attempt, last: Ending) -> Ending:
@@ -179,6 +237,11 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
     outcome, charged = _verdict(group, attempt, ending)
+    lost_inputs = attempt.lost_inputs and ending.reason == "start_error"
+    if lost_inputs:
+        outcome = "failed"  # no retry would find them
+    if (attempt.outdated or (lost_inputs and group.awaits_dependencies)) and outcome != "cancelled":
+        outcome, charged = None, False
     yield facts.AttemptEnded(
         now,
         experiment.id,
@@ -195,26 +258,38 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield facts.JobEnded(*about, outcome)
     elif attempt.paused_at is not None:
         yield facts.JobPaused(*about, experiment.user)
+    elif attempt.outdated or group.awaits_dependencies:
+        yield facts.JobBlocked(*about)
     elif charged and group.spec.retry_delay:
         yield facts.JobDeferred(*about, now + group.spec.retry_delay)
     else:
         yield facts.JobQueued(*about)
+    if lost_inputs and outcome == "failed" and (waiting := group.select(WAITING)):
+        yield facts.JobEnded(
+            now, experiment.id, group.name, waiting, "failed", ending.message or "lost inputs"
+        )
     if outcome != "succeeded":
         if group.excluded:
             yield from declines.fail_waiting(state, group, now)
         yield from _enforce_max_failures(experiment, group, now)
-    if not group.unfinished:
+    if not group.unfinished or attempt.outdated:
         yield from graph.settle(experiment, [group], now)
 
 
 def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
     """The job's outcome, or None when it goes again; and whether the attempt counts against its retries."""
-    spec, tries, reason = group.spec, group.tried[attempt.index], ending.reason
+    return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=attempt.lost)
+
+
+def _apply_retry_rules(
+    spec: GroupSpec, tries: Tries, ending: Ending, *, lost: bool
+) -> tuple[JobOutcome | None, bool]:
+    reason = ending.reason
     if _succeeded(ending) or (reason == "timeout" and spec.on_timeout == "succeed"):
         return "succeeded", False
     if reason == "cancelled":
         return "cancelled", False
-    if attempt.lost and spec.on_lost == "fail":
+    if lost and spec.on_lost == "fail":
         return "failed", False
     if (
         reason in ("preempted", "declined")

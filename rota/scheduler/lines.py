@@ -116,6 +116,7 @@ def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[
         yield facts.JobPaused(*about, waiter.actor)
     elif phase == "lined_cancelled":
         yield facts.JobEnded(*about, "cancelled", actor=waiter.actor)
+    yield from graph.block(group, now)
     if group.excluded:
         yield from declines.fail_waiting(state, group, now)
     if not group.unfinished:
@@ -125,9 +126,12 @@ def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[
 def move_up(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
     """Give the room of an attempt that has ended to the first in its line."""
     waiter = node.lines[ended].waiters[0]
-    phase = state.experiments[waiter.experiment].groups[waiter.group].phase(waiter.index)
+    group = state.experiments[waiter.experiment].groups[waiter.group]
+    phase = group.phase(waiter.index)
     about = (now, waiter.experiment, waiter.job, waiter.attempt)
     yield facts.AttemptPlaced(*about, waiter.group, waiter.index, [facts.Seat(node.name)], ended)
+    if group.awaits_dependencies:
+        yield facts.AttemptOutdated(*about)
     if phase == "lined_paused":
         yield facts.AttemptPaused(*about, waiter.actor)
     elif phase == "lined_cancelled":

@@ -36,6 +36,9 @@ class Liveness:
 
     def hear(self, node: Node) -> None:
         self._heard[node.name] = self.ticks
+
+    def admit(self, node: Node) -> None:
+        """Let the planner use the node."""
         if node.name in self._state.unheard:
             self._state.unheard.remove(node.name)
             self._state.changed_nodes[node.name] = None

@@ -118,7 +118,7 @@ class Outlook:
         if attempt.paused_at is not None:
             return math.inf
         group = experiment.groups[attempt.group]
-        ran, limit = attempt.run_seconds(self.now), group.spec.launch.time_limit
+        ran, limit = attempt.run_seconds(self.now), group.time_limit(attempt.index)
         expected = self.duration(experiment, group)
         left = max(expected - ran, deviation(group) / 2, OVERRUN_SHARE * expected if ran > expected else 0)
         return self.now + (left if limit is None else min(left, max(0.0, limit - ran)))

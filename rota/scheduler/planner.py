@@ -13,6 +13,7 @@ from rota.projections.queue import Lane
 from rota.projections.state import State
 from rota.scheduler import lifecycle, placement, quota
 from rota.scheduler.backfill import Hold, end_of
+from rota.scheduler.locality import Locality
 from rota.scheduler.order import NO_NODE, Order, Place, Want
 from rota.scheduler.packing import Packing
 from rota.scheduler.placement import Plan
@@ -43,6 +44,7 @@ class Planner:
         self._policies = state.policies
         self._order = Order(state, state.queue.lanes, state.now)
         self._protection = Protection(state, self._order, self._rooms, self._reservations)
+        self._locality = Locality(state, self._rooms)
         self._open: set[Want] = set()
         self._due: list[Hold] = []
         """Reservations whose job may fit now."""
@@ -167,7 +169,8 @@ class Planner:
             plan = None
         elif headroom.admits(lane.shape):
             wider = self._reservations.wider(lane.priority, end_of(lane.time_limit, now))
-            plan = placement.plan(self._rooms, lane.shape, wider, headroom)
+            if plan := placement.plan(self._rooms, lane.shape, wider, headroom):
+                plan = self._locality.improve(groups[experiment, order], lane.shape, plan, wider)
         elif quota.unused(state, user_scope(lane.user)).admits(lane.shape):
             plan = None
         else:
@@ -214,7 +217,7 @@ class Planner:
         headroom = quota.headroom(self._state, lane.user, lane.project)
         if headroom.admits(lane.shape) and (plan := placement.plan(self._rooms, lane.shape, wider, headroom)):
             self._order.update(lane)  # it may have been parked
-            return lane, hold.group, plan
+            return lane, hold.group, self._locality.improve(hold.group, lane.shape, plan, wider)
         if lane.shape.ranks > 1:
             self._reservations.gather(hold, now)
         if headroom is quota.NO_QUOTA:

@@ -112,7 +112,7 @@ class Protection:
         self.preempting = None
 
     def _note(self, group: Group) -> None:
-        if is_timed(group.spec):
+        if is_timed(group):
             self._timed[group.experiment, group.name] = group
         if group.spec.preemptible:
             self._preemptible[group.experiment, group.name] = group

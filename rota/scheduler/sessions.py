@@ -13,6 +13,7 @@ from rota.schemas.orders import Order, Orders, Refused
 from rota.schemas.records import PROTOCOL
 from rota.schemas.reports import (
     HEARTBEAT_SECONDS,
+    MAX_REPORTS_IN_FLIGHT,
     TICK_SECONDS,
     LeftLine,
     RankEnded,
@@ -45,6 +46,8 @@ class Sessions:
 
     def take(self, record: Reports, now: float) -> Iterator[Fact]:
         node = self._state.nodes.get(record.node)
+        if node is not None and node.has_unreported and node.contact != "heard":
+            self._state.unheard.add(node.name)
         if node is None or node.session != record.session:
             node = yield from self._admit(node, record, now)
             if node is None:
@@ -58,6 +61,8 @@ class Sessions:
             self._syncs.setdefault(node.name)
         if record.reports and record.timeline == self._state.timeline:
             yield from self._take_reports(node, record, now)
+        if not node.has_unreported or _ends_backlog(node, record):
+            self._liveness.admit(node)
         if record.hello is not None:
             self._syncs[node.name] = record.hello.nonce
         elif self._lags_for_long(node, record.obeyed) or record.timeline != self._state.timeline:
@@ -157,3 +162,13 @@ class Sessions:
         if obeyed >= lacking:
             self._lags[node.name] = (ticks, node.ordered)
         return False
+
+
+def _ends_backlog(node: Node, record: Reports) -> bool:
+    """Whether a node that was lost has now told all that happened meanwhile, so that no finished job runs again.
+
+    A record from before it had its sync lags in `obeyed`, and one that is full may have more behind it.
+    """
+    is_synced = record.hello is None and record.obeyed >= node.ordered
+    is_taken = record.first + len(record.reports) - 1 <= node.taken
+    return is_synced and is_taken and len(record.reports) < MAX_REPORTS_IN_FLIGHT

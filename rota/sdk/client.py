@@ -230,6 +230,12 @@ class Client:
     def set_priority(self, ref: RefLike, priority: int) -> views.Changed:
         return self._change(f"{ref_path(ref)}/set", {"priority": priority})
 
+    def set_time_limit(
+        self, ref: RefLike, seconds: float | None, *, priority: int | None = None
+    ) -> views.Changed:
+        """For waiting and running jobs. None takes the limit away. A priority is set in the same step."""
+        return self._change(f"{ref_path(ref)}/set", {"time_limit": seconds, "priority": priority})
+
     def remove(self, ref: RefLike) -> views.Changed:
         """Delete a finished experiment's files from the nodes. Its history stays."""
         return self.http.call("DELETE", f"/v1/{experiment_path(ref)}", views.Changed)
@@ -254,8 +260,10 @@ class Client:
         path = f"/v1/nodes/{name_part(name)}/resources"
         return self.http.pages(path, views.NodePoint, since=time_query(since), until=time_query(until))
 
-    def drain(self, name: str, reason: str = "") -> views.Changed:
-        return self._change(f"nodes/{name_part(name)}/drain", {"reason": reason})
+    def drain(self, name: str, reason: str = "", *, evacuate: bool = False) -> views.Changed:
+        """With `evacuate`, its files are then copied to the blob store: follow that in `node(name).evacuation`."""
+        body = {"reason": reason, "evacuate": True} if evacuate else {"reason": reason}
+        return self._change(f"nodes/{name_part(name)}/drain", body)
 
     def undrain(self, name: str) -> views.Changed:
         return self._change(f"nodes/{name_part(name)}/undrain")

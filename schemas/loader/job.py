@@ -21,12 +21,18 @@ def _is_grid(keys: Keys) -> bool:
     return "grid" in keys or "count" in keys
 
 
+def _waits(keys: Keys) -> bool:
+    return bool(
+        keys.get("needs") or keys.get("after") or any(each.experiment for each in keys.get("inputs", ()))
+    )
+
+
 # A key that means nothing without another. A job's own is refused; one from the defaults is left out.
 _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "max_parallel": ("`grid` or `count`", _is_grid),
     "max_failures": ("`grid` or `count`", _is_grid),
     "gpu_model": ("`gpus`", lambda keys: keys.get("gpus", (0,))[0] > 0),
-    "when": ("`needs`", lambda keys: keys["when"] != "failure" or bool(keys.get("needs"))),
+    "when": ("`needs` or `after`", lambda keys: keys["when"] != "failure" or _waits(keys)),
     "warn_signal": ("`warn_before`", lambda keys: "warn_before" in keys),
     "warn_before": ("`warn_signal`", lambda keys: "warn_signal" in keys),
     "mounts": ("`image`", lambda keys: "image" in keys or not keys["mounts"]),
@@ -90,6 +96,8 @@ def _with_defaults(name: str, own: Keys, defaults: Keys) -> Keys:
             keys[key] = defaults[key] | own[key]
     if "needs" not in own and keys.get("needs"):  # all may need one job, which cannot need itself
         keys["needs"] = [needed for needed in keys["needs"] if needed != name]
+    if "after" not in own and keys.get("needs"):  # it waits through its needs, and its `when` is about them
+        keys.pop("after", None)
     return {key: value for key, value in keys.items() if value is not None}
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from rota.schemas.experiment import MAX_JOBS, SyncSpec
-from rota.schemas.loader import axes, commands, environment, outputs
+from rota.schemas.loader import after, axes, commands, environment, outputs
 from rota.schemas.loader import values as v
 from rota.schemas.loader.document import Document, Invalid, nearest
 
@@ -60,9 +60,12 @@ JOB_KEYS = _table(
         flag="none"),
     Key("shell", v.word, "The shell that runs a string command.", "bash, else sh", "PROGRAM"),
     Key("needs", v.listed(v.name, commas=True), "Jobs that must end first.", flag="none"),
+    Key("after", after.references,
+        "Other experiments, or jobs of them, that must end first: `41`, `41/train` or `last`.",
+        metavar="REF", flag="list"),
     Key("when", v.choice("success", "failure", "always"),
-        "Run after the `success` or `failure` of what it needs, or `always`; otherwise it is skipped.",
-        "`success`", flag="none"),
+        "Run after the `success` or `failure` of what it waits for, or `always`; otherwise it is skipped.",
+        "`success`", "WHEN"),
     Key("inputs", outputs.inputs,
         "Outputs to bring to its node: `prepare`, `fit/*.json`, or `41/prepare` of another experiment.",
         "all that it needs", "JOB", "list"),
@@ -123,13 +126,13 @@ JOB_KEYS = _table(
     Key("container", v.word, "Run inside this container, which is already up on a node.", metavar="NAME"),
 )
 
-TOP_LEVEL_JOB_KEYS = ("persist", "environment", "setup")
+TOP_LEVEL_JOB_KEYS = ("persist", "environment", "setup", "after")
 """Job keys that may also stand at the top of a file, where they mean the same as under `defaults`."""
 
 # What other schedulers call them.
 _OTHER_WORDS = {
     "cmd": "command", "run": "command", "script": "command", "args": "command", "steps": "tasks",
-    "depends": "needs", "depends_on": "needs", "dependencies": "needs", "after": "needs",
+    "depends": "needs", "depends_on": "needs", "dependencies": "needs",
     "matrix": "grid", "params": "grid", "array": "count", "cores": "cpus", "mem": "memory", "ram": "memory",
     "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",

@@ -120,6 +120,8 @@ def attempts_start_once(evidence):
             under_way.discard(fact["job"])
             if _is_success(fact):
                 succeeded.add(fact["job"])
+        elif fact["type"] == "rank.amended.v1" and fact.get("final") and _is_success(fact):
+            succeeded.add(fact["job"])
 
 
 def only_what_was_placed_ran(evidence):
@@ -133,7 +135,8 @@ def only_what_was_placed_ran(evidence):
 
 def successes_really_ran(evidence):
     finished = {mark[1:4] for mark in evidence.marks if mark.what == "end"}
-    for fact in filter(_is_success, evidence.journal.of("attempt.ended")):
+    late = [fact for fact in evidence.journal.of("rank.amended") if fact.get("final")]
+    for fact in filter(_is_success, evidence.journal.of("attempt.ended") + late):
         attempt = fact["job"], fact["attempt"]
         if any((*attempt, rank) not in finished for rank in range(len(evidence.placed[attempt]["ranks"]))):
             yield f"{fact['job']} succeeded in the journal, and never reached its end"

@@ -20,7 +20,8 @@ class Checker:
         self.seats = {}
         """The ranks that hold room, by job, attempt and rank."""
         self.under_way = {}
-        self.released = set()
+        self.released, self.outdated = set(), set()
+        self.attempts, self.last_endings = Counter(), {}
         self.failures = Counter()
         self.commands = Counter()
         self.seen = Counter()
@@ -47,7 +48,17 @@ class Checker:
                 failed = fact.reason in ("oom", "start_error") or (
                     fact.reason == "exit" and fact.exit_code != 0
                 )
-                self.failures[job] += failed
+                self.failures[job] += failed and fact.job not in self.outdated
+                self.outdated.discard(fact.job)
+                self.last_endings[fact.job] = (job, fact.attempt, fact.reason)
+            case facts.AttemptOutdated():
+                self.outdated.add(fact.job)
+            case facts.RankAmended():
+                job, attempt, reason = self.last_endings[fact.job]
+                is_last = fact.job not in self.under_way and (attempt, reason) == (fact.attempt, "node_lost")
+                require(is_last and job not in self.outcomes, f"{fact.job} took a result that came too late")
+            case facts.JobBlocked():
+                self.released.difference_update(jobs_of(fact))
             case facts.JobEnded():
                 for job in jobs_of(fact):
                     require(job not in self.outcomes, f"{job} ended twice")
@@ -55,7 +66,9 @@ class Checker:
                     self.outcomes[job] = fact.state
             case facts.JobRetried():
                 for job in jobs_of(fact):
-                    require(self.outcomes.pop(job) != "succeeded", f"{job} was retried after a success")
+                    is_dependant = bool(self.specs[job[0]][job[1]].needs)
+                    succeeded = self.outcomes.pop(job) == "succeeded"
+                    require(is_dependant or not succeeded, f"{job} was retried after a success")
                     self.released.discard(job)
                     del self.failures[job]
             case facts.JobQueued():
@@ -65,7 +78,14 @@ class Checker:
         job, spec = (fact.experiment, fact.group, fact.index), self.specs[fact.experiment][fact.group]
         require(fact.job not in self.under_way, f"{fact.job} has two attempts")
         require(job not in self.outcomes, f"{fact.job} was placed after it had ended")
-        require(not spec.needs or job in self.released, f"{fact.job} went before its needs")
+        self.attempts[job] += 1
+        require(fact.attempt == self.attempts[job], f"{fact.job} repeated or skipped an attempt number")
+        if fact.behind is None:
+            ends = self.ends_of([(fact.experiment, need) for need in spec.needs])
+            require(
+                None not in ends, f"{fact.job} was placed while something that it needs was being retried"
+            )
+        require(not (spec.needs or spec.after) or job in self.released, f"{fact.job} went before its needs")
         require(self.failures[job] <= spec.retries, f"{fact.job} went past its retries")
         shape = spec.shape
         require(
@@ -97,14 +117,33 @@ class Checker:
             require(shares <= 1000, f"GPU {gpu.index} of {node} is overcommitted")
 
     def needs_are_met(self, experiment, group):
-        groups = self.specs[experiment]
-        spec = groups[group]
-        ends = [
-            self.outcomes.get((experiment, need, n)) for need in spec.needs for n in range(groups[need].size)
-        ]
+        spec = self.specs[experiment][group]
+        ends = self.ends_of(self.dependencies(experiment, group))
         if None in ends:
             return False
-        return {"success": set(ends) <= {"succeeded"}, "failure": "failed" in ends, "always": True}[spec.when]
+        if spec.when == "failure":
+            return self.has_failure_before(experiment, group)
+        return spec.when == "always" or set(ends) <= {"succeeded"}
+
+    def dependencies(self, experiment, group):
+        spec = self.specs[experiment][group]
+        others = [ref.split("/") for ref in spec.after]
+        return [(experiment, need) for need in spec.needs] + [(int(number), name) for number, name in others]
+
+    def ends_of(self, groups):
+        return [
+            self.outcomes.get((*key, n)) for key in groups for n in range(self.specs[key[0]][key[1]].size)
+        ]
+
+    def has_failure_before(self, *group):
+        """A failure also counts through groups that were skipped for it."""
+        for key in self.dependencies(*group):
+            ends = self.ends_of([key])
+            if "failed" in ends or (key[0] != group[0] and "skipped" in ends):
+                return True
+            if "skipped" in ends and self.has_failure_before(*key):
+                return True
+        return False
 
     def unfinished(self, feasible):
         return [

@@ -109,6 +109,9 @@ class ModelNode:
             self.begin(following)
 
     def obey(self, order):
+        if isinstance(order, orders.RunErrand):
+            self.outbox.append(reports.ErrandDone(order.id))
+            return
         key = key_of(order)
         if isinstance(order, orders.Start):
             if not self.lines.join(orders.Wanted(order), self.clock):
@@ -116,6 +119,8 @@ class ModelNode:
         elif key not in self.ranks:
             if not isinstance(order, orders.Unpause):
                 self.lines.give_back(order.job)
+        elif isinstance(order, orders.SetTimeLimit):
+            pass  # its time limits are dice
         elif isinstance(order, orders.Stop):
             self.ranks[key]["stop"] = order.reason
         else:
@@ -135,7 +140,8 @@ class ModelNode:
                 endings = [(rank["stop"], 143)]
             reason, exit_code = self.random.choice(endings)
             self.outbox.append(reports.TaskEnded(*key, 0, exit_code, 1.0))
-            self.end(reports.RankEnded(*key, reason, exit_code, outputs=reports.OutputSize(0, 0)))
+            outputs = reports.OutputSize(*[self.random.choice([0, 0, 5])] * 2)
+            self.end(reports.RankEnded(*key, reason, exit_code, outputs=outputs))
 
 
 def key_of(about):

@@ -28,6 +28,10 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
         "JobDeferred",
         "GroupDeferred",
         "GroupExcluded",
+        "DependencyChanged",
+        "TimeLimitSet",
+        "JobBlocked",
+        "ErrandDone",
         "ExperimentRecalled",
     ]
     assert [name for name in rare if not seen[name]] == []

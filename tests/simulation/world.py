@@ -68,8 +68,8 @@ class World:
         self.ids = itertools.count()
         self.started = Counter()
         hardware = [
-            inventory(8, 16 << 30, 4),
-            inventory(8, 16 << 30, 2, "T4"),
+            inventory(8, 16 << 30, 4, streams_files=True),
+            inventory(8, 16 << 30, 2, "T4", streams_files=True),
             inventory(4, 8 << 30, 2),
             inventory(),
         ]
@@ -183,12 +183,17 @@ class World:
             )
         elif roll < 0.27:
             node = pick(list(self.nodes))
-            self.command(pick([commands.Drain(node), commands.Undrain(node), commands.Keep(pick([2, 4]))]))
+            drain = commands.Drain(node, evacuate=pick([False, True]))
+            self.command(pick([drain, commands.Undrain(node), commands.Keep(pick([2, 4]))]))
         elif roll < 0.28:
             self.command(commands.SetPolicy("user:bob", Policy(weight=pick([0.5, 2]), max_gpus=pick([4, 6]))))
         elif roll < 0.3 and self.archives:
             id = pick(list(self.archives))
             self.command(commands.Retry(experiment=id, archive=self.archives[id]))
+        elif roll < 0.32 and self.checker.specs:
+            id = pick(list(self.checker.specs)[-3:])
+            job = pick([None, f"{pick(list(self.checker.specs[id]))}.1"])
+            self.command(commands.SetTimeLimit(experiment=id, job=job, time_limit=pick([None, 20.0, 900.0])))
 
     def experiment(self):
         jobs = {}
@@ -203,6 +208,9 @@ class World:
             if jobs and self.random.random() < 0.6:
                 job["needs"] = self.random.sample(sorted(jobs), self.random.randint(1, len(jobs)))
                 job["when"] = self.random.choice(["success", "success", "failure", "always"])
+            if self.replayed.experiments and self.random.random() < 0.15:
+                job["after"] = f"{self.random.choice(list(self.replayed.experiments))}/a"
+                job["when"] = self.random.choice(["success", "failure", "always"])
             jobs[name] = job | {"command": "true"}
         if self.random.random() < 0.1:
             jobs["impossible"] = {"command": "true", "gpus": IMPOSSIBLE_GPUS, "priority": 5}

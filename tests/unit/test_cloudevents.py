@@ -80,7 +80,24 @@ def everything():
     core.command(commands.Drain("n1"))
     core.tick(301)
     core.command(commands.RemoveNode("n1"))
+    declines_and_dependencies(core)
     return core.facts
+
+
+def declines_and_dependencies(core):
+    core.add_node("n2", streams_files=True)
+    first = core.submit({"fit": {"retries": 1}, "summary": {"needs": "fit", "when": "always"}})
+    core.submit({"next": {"after": str(first)}})
+    core.end(f"{first}/fit", None, "declined", declined=reports.Declined("try_again"))
+    core.advance(10)
+    core.end(f"{first}/fit", None, "declined", declined=reports.Declined("no_folder"))
+    core.act(commands.Retry, first)
+    core.act(commands.SetTimeLimit, first, time_limit=60)
+    core.end(f"{first}/summary")
+    core.silent.add("n2")
+    core.tick(301)
+    core.take(core.record("n2", reports.RankEnded(f"{first}/fit", 3, 0, "exit", 0)))
+    core.end(f"{first}/summary")
 
 
 def events_of(history):

@@ -87,3 +87,14 @@ def test_jobs_wait_in_line_as_they_did():
     assert [waiter.job for waiter in state.nodes["n"].waiters()] == ["1/brief.4", "1/brief.5"]
     counts = {name: count for name, count in state.experiments[1].counts.items() if count}
     assert counts == {"succeeded": 2, "running": 1, "cancelled": 1, "queued": 1, "paused": 1}
+
+
+def test_declines_retries_and_dependencies_stand_as_they_did():
+    state = replay(GOLDEN / "journal-v1-dependencies.jsonl")[1]
+    first, second = state.experiments.values()
+    assert [(job, each.number, each.ranks[0].node) for job, each in state.attempts.items()] == [
+        ("1/fit", 4, "b")
+    ]
+    assert (list(first.groups["fit"].excluded), first.groups["prepare"].next_attempt(0)) == (["a"], 3)
+    assert (second.after["1/fit"].outcome, second.groups["next"].time_limit(2)) == (None, 60)
+    assert state.nodes["a"].is_evacuated

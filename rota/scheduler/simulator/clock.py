@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from rota.projections.apply import apply
 from rota.projections.experiment import Attempt
 from rota.projections.state import State
-from rota.scheduler import lifecycle
+from rota.scheduler import after, lifecycle
 from rota.scheduler.packing import Packing
 from rota.scheduler.planner import Planner
 from rota.schemas import facts, reports
@@ -72,6 +72,8 @@ class Simulation:
             self._workload.observe(fact)
             if isinstance(fact, facts.AttemptPlaced | facts.AttemptStopping):
                 self._unanswered.append(fact)
+            elif isinstance(fact, facts.TimeLimitSet):
+                self._replan_ends(fact.experiment, fact.group)
 
     def advance(self, to: float, after_ends: Callable[[], None] = lambda: None) -> None:
         """Play up to that time. What ends exactly then has ended, and the next `schedule` uses its room."""
@@ -88,6 +90,8 @@ class Simulation:
     def schedule(self) -> None:
         reviews = self.now >= self._planner.review_at
         while True:
+            if self.state.changed_dependencies:
+                self.record(after.follow_changes(self.state, self.now))
             self.record(self._planner.step(self.now))
             self._answer()
             if not self._planner.more:
@@ -137,11 +141,26 @@ class Simulation:
             )
         for number in range(len(attempt.ranks)):
             self._report(attempt, reports.TaskStarted(attempt.job, attempt.number, number, 0))
+        self._plan_end(attempt)
+
+    def _plan_end(self, attempt: Attempt) -> None:
         run = self._workload.run(attempt)
-        limit = self.state.group_of(attempt).spec.launch.time_limit
+        limit = self.state.group_of(attempt).time_limit(attempt.index)
         if limit is not None and run.reason != "timeout" and run.seconds - run.idle_seconds > limit:
             run = Run(limit + run.idle_seconds, "timeout", None, run.idle_seconds)
         self._expect(attempt, attempt.placed_at + run.seconds, run)
+
+    def _replan_ends(self, experiment: int, group: str) -> None:
+        """The time limit has changed under these attempts."""
+        changed = {
+            job: each
+            for job, each in self.state.attempts.items()
+            if (each.experiment, each.group) == (experiment, group) and each.started_at and not each.stopping
+        }
+        self._ends = [end for end in self._ends if changed.get(end.attempt.job) is not end.attempt]
+        heapq.heapify(self._ends)
+        for attempt in changed.values():
+            self._plan_end(attempt)
 
     def _stop(self, attempt: Attempt) -> None:
         if attempt.stopping is not None:

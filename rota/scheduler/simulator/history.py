@@ -96,6 +96,8 @@ class _Past:
             self._stops[fact.job] = -fact.at
         elif isinstance(fact, facts.AttemptEnded):
             self._learn(self._state.attempts[fact.job], fact)
+        elif isinstance(fact, facts.RankAmended) and fact.final:
+            self._runs.setdefault(fact.job, []).append(Run(fact.elapsed, fact.reason, fact.exit_code))
         elif isinstance(fact, facts.NodeJoined):
             self.nodes[fact.node] = fact.inventory
         apply(self._state, fact)
@@ -107,7 +109,7 @@ class _Past:
         if not _is_own_doing(fact):
             return
         held = fact.at - attempt.placed_at
-        limit = self._state.group_of(attempt).spec.launch.time_limit
+        limit = self._state.group_of(attempt).time_limit(attempt.index)
         counted = min(fact.elapsed, held, math.inf if limit is None else limit * (1 - 1e-9))
         self._runs.setdefault(fact.job, []).append(Run(held, fact.reason, fact.exit_code, held - counted))
         if fact.reason != "cancelled":
@@ -116,8 +118,8 @@ class _Past:
 
 
 def _is_own_doing(fact: facts.AttemptEnded) -> bool:
-    """Preemptions and lost nodes depend on where the job was, so the simulation brings about its own."""
-    return fact.reason not in ("preempted", "node_lost")
+    """Preemptions, declines and lost nodes depend on where the job was, so the simulation brings about its own."""
+    return fact.reason not in ("preempted", "node_lost", "declined")
 
 
 def replay(

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rota.projections.experiment import RETRYABLE, WAITING, Ending, Experiment, Group, Phase
-from rota.scheduler import admission, graph, lifecycle
+from rota.scheduler import admission, after, graph, lifecycle, retry
 from rota.scheduler.simulator.changes import Changes
 from rota.scheduler.simulator.clock import Simulation
 from rota.schemas import commands, facts
 from rota.schemas.facts import Fact
+from rota.schemas.ids import Ref
 from rota.schemas.indices import Ranges
 from rota.schemas.policy import Actor
 
@@ -32,6 +33,8 @@ _OTHER_INPUTS = (
     facts.ExperimentArchived,
     facts.ExperimentRecalled,
     facts.PrioritySet,
+    facts.TimeLimitSet,
+    facts.DependencyChanged,
     facts.JobPaused,
     facts.JobUnpaused,
     facts.JobRetried,
@@ -72,8 +75,8 @@ class Outside:
     def settle(self) -> None:
         due, self._due = self._due, {}
         for key in due:
-            for retry in self._retries.pop(key, ()):
-                self.take(replace(retry, at=self._simulation.now))
+            for asked in self._retries.pop(key, ()):
+                self.take(replace(asked, at=self._simulation.now))
         unsettled, self._unsettled = self._unsettled, {}
         for number, groups in unsettled.items():
             self._simulation.record(
@@ -90,7 +93,10 @@ class Outside:
             yield replace(fact, policy=self._changes.policies.over(fact.scope, fact.policy))
         elif isinstance(fact, facts.ExperimentSubmitted):
             state.last_experiment = fact.experiment - 1  # a changed policy may have refused the one before
-            yield from admission.submit(state, Actor(fact.user, "admin"), commands.Submit(fact.spec), fact.at)
+            # Where an archived experiment did not succeed, the `DependencyChanged` that follows says so.
+            awaited = (ref for group in fact.spec.groups.values() for ref in group.awaited)
+            submit = commands.Submit(fact.spec, ended=dict.fromkeys(awaited, "succeeded"))
+            yield from admission.submit(state, Actor(fact.user, "admin"), submit, fact.at)
         elif isinstance(fact, facts.ExperimentRecalled):
             yield from [] if fact.experiment in state.experiments else [fact]
         elif isinstance(fact, facts.ExperimentFact) and (
@@ -98,6 +104,14 @@ class Outside:
         ):
             if isinstance(fact, facts.JobsFact):
                 yield from self._change_jobs(fact, experiment, experiment.groups[fact.group])
+            elif isinstance(fact, facts.DependencyChanged):
+                if Ref.parse(fact.after).experiment not in state.experiments:
+                    yield from after.record(experiment, fact.after, fact.state, fact.at)
+                    groups = [experiment.groups[name] for name in experiment.after[fact.after].groups]
+                    for group in groups:
+                        if fact.state != "succeeded" and (queued := group.select(("queued",))):
+                            yield facts.JobBlocked(fact.at, experiment.id, group.name, queued)
+                    self._unsettled.setdefault(experiment.id, []).extend(groups)
             elif isinstance(fact, facts.ExperimentArchived) == (experiment.outcome is not None):
                 # Only what has ended here too can be archived, and only the rest can be changed.
                 yield fact
@@ -119,7 +133,7 @@ class Outside:
         elif isinstance(fact, facts.JobUnpaused):
             phases = ("paused",)
         elif isinstance(fact, facts.JobRetried):
-            phases = RETRYABLE
+            phases = (*RETRYABLE, "succeeded") if fact.attempts else RETRYABLE
             if later := _among(group, (*WAITING, "placed"), fact.indices):
                 self._retries.setdefault((experiment.id, group.name), []).append(replace(fact, indices=later))
         elif isinstance(fact, facts.JobEnded):
@@ -128,7 +142,9 @@ class Outside:
                     yield from lifecycle.stop(self._state, attempt, Ending("cancelled", None, ""), fact.at)
         if not (indices := _among(group, phases, fact.indices)):
             return
-        if isinstance(fact, facts.JobPaused | facts.JobUnpaused | facts.JobRetried | facts.JobEnded):
+        if isinstance(fact, facts.JobRetried):
+            yield retry.retried(group, indices, fact.actor, {}, fact.at)
+        elif isinstance(fact, facts.JobPaused | facts.JobUnpaused | facts.JobEnded):
             yield replace(fact, indices=indices)
         self._unsettled.setdefault(experiment.id, []).append(group)
 

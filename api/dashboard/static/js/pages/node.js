@@ -90,6 +90,13 @@ const JOB_COLUMNS = [
   { label: "GPUs", px: 80, right: true, cell: ({ gpus, gpu_share: share }) => number(gpus.length * share) },
 ];
 
+const EVACUATION = {
+  waiting: "It will be evacuated when its jobs have ended.",
+  copying: "It is copying its files to the blob store.",
+  done: "It is evacuated, and can be switched off.",
+  failed: "It is not evacuated:",
+};
+
 export function NodePage({ name }) {
   const past = usePast();
   const { data: cluster, problem } = useCluster(route.use().query.at, name);
@@ -102,6 +109,7 @@ export function NodePage({ name }) {
   return html`
     <${Heading} title=${name} trail=${trail} beside=${html`<${State} state=${node.state} pill />`}><${NodeActions} node=${node} /><//>
     ${node.drain_reason && html`<${Callout} tone="info" icon="draining"><b>It takes no new work:</b> ${plain(node.drain_reason)}<//>`}
+    ${node.evacuation && html`<${Callout} tone=${node.evacuation.error ? "bad" : "info"} icon="draining">${EVACUATION[node.evacuation.state]} ${plain(node.evacuation.error ?? "")}<//>`}
     ${node.stale && node.sampled_at && html`<${Callout}>Its last reading came at ${clockTime(node.sampled_at)}.<//>`}
     <${Card} flush><${Summary} node=${node} /><//>
     ${node.gpus.length > 0 && html`<${Gpus} node=${node} idle=${idleKeys(cluster.idle_gpus)} />`}

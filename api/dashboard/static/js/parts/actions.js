@@ -10,7 +10,7 @@ import { ask, tell } from "./notices.js";
 
 const UNFINISHED = ["blocked", "queued", "starting", "running", "paused", "stopping"];
 
-function Action({ label, icon, path, question, done = ({ message }) => tell(message) }) {
+function Action({ label, icon, path, body = {}, question, done = ({ message }) => tell(message) }) {
   const [busy, setBusy] = useState(false);
 
   async function act() {
@@ -18,7 +18,7 @@ function Action({ label, icon, path, question, done = ({ message }) => tell(mess
     if (!answer) return;
     setBusy(true);
     try {
-      done(await (await post(path, answer.text ? { reason: answer.text } : {})).json());
+      done(await (await post(path, answer.text ? { ...body, reason: answer.text } : body)).json());
     } catch (problem) {
       tell(problem.message, "bad");
     }
@@ -58,7 +58,16 @@ export function WorkActions({ experiment, job }) {
 export function NodeActions({ node }) {
   if (route.use().query.at || !isAdmin()) return null;
   const path = `nodes/${encodeURIComponent(node.name)}`;
-  if (node.drain_reason !== null) return html`<${Action} label="Undrain" icon="retry" path=${`${path}/undrain`} />`;
+  const evacuating = {
+    title: `Evacuate ${node.name}?`,
+    detail: "Its preemptible jobs will be stopped. When the others have ended, the files that only it holds will be copied to the blob store.",
+    verb: "Evacuate node",
+  };
+  if (node.drain_reason !== null) {
+    return html`
+      <${Action} label="Undrain" icon="retry" path=${`${path}/undrain`} />
+      <${Action} label="Evacuate" icon="copy" path=${`${path}/drain`} body=${{ evacuate: true }} question=${evacuating} />`;
+  }
   const question = {
     title: `Drain ${node.name}?`,
     detail: "It will get no new work. The jobs on it will run to their end.",

@@ -20,6 +20,12 @@ const DETAILS = {
   "command.done": (data) => [data.action, data.status, data.message],
   "policy.set": (data) => [data.scope, ...Object.entries(data.policy).map((pair) => pair.join("="))],
   "priority.set": (data) => [`${data.group} to ${data.priority}`],
+  "time_limit.set": (data) => [`${data.group}${data.index === null ? "" : `.${data.index}`} to ${data.time_limit === null ? "none" : duration(data.time_limit)}`],
+  "dependency.changed": (data) => [`${data.after} ${data.state ?? "was retried"}`],
+  "group.deferred": (data) => [data.group, data.until ? `until ${dateTime(data.until)}` : `waits for ${data.nodes.join(", ")}`, data.message],
+  "group.excluded": (data) => [`${data.group} avoids ${data.node}`, data.message],
+  "group.resumed": (data) => [data.group],
+  "rank.amended": (data) => [`rank ${data.rank} on ${data.node} had ended`, ending(data)],
   "token.created": (data) => [`${data.role} token for ${data.user}`],
   "reservations.changed": (data) => [data.reservations.map(({ job }) => job).join(", ") || "none"],
   "job.viewed": (data) => [data.what],
@@ -39,7 +45,7 @@ const DETAILS = {
   "rank.ended": (data) => [`rank ${data.rank} on ${data.node}`, ending(data)],
   "node.joined": hardware,
   "node.changed": hardware,
-  "node.draining": (data) => [data.reason],
+  "node.draining": (data) => [data.evacuate && "to be evacuated", data.reason],
 };
 
 const ICONS = {
@@ -55,7 +61,7 @@ export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned
 export const MAIN_TYPES = [
   "experiment.submitted", "experiment.cancelled", "experiment.held", "experiment.released", "experiment.ended", "experiment.removed",
   "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",
-  "priority", "policy", "token", "timeline", "input",
+  "priority", "time_limit", "policy", "token", "timeline", "input",
   NODE_TYPES,
 ].join();
 
