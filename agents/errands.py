@@ -1,4 +1,4 @@
-"""Errands: removing an experiment's files, sending its outputs, and syncing a project by hand."""
+"""Errands: removing an experiment's files, sending or evacuating its outputs, and syncing a project by hand."""
 
 import hashlib
 import logging
@@ -8,76 +8,79 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rota.agents.files.outputs import Outputs
+from rota.agents.files.serving import evacuate, send_files
 from rota.agents.gateway import FilesError
-from rota.agents.mirror import remove_tree
 from rota.agents.owner import Owner, acting_as
 from rota.agents.workspace import Workspaces, explained
-from rota.schemas.errands import RemoveFiles, SyncFolders, UploadOutputs
+from rota.fs.listing import make_links_relative
+from rota.schemas.errands import Evacuate, ExperimentErrand, RemoveFiles, SendFiles, UploadOutputs
 from rota.schemas.ids import Ref
 from rota.schemas.orders import RunErrand
-from rota.schemas.reports import ErrandDone
+from rota.schemas.outputs import LOOSE_FILES, Entry
+from rota.schemas.reports import ErrandDone, OutputsStored
 from rota.schemas.unpacking import CHUNK_BYTES
 
 log = logging.getLogger(__name__)
 
 MAX_ERROR_CHARACTERS = 1000
 
-OwnerOf = Callable[[str], Owner | None]
 
+@dataclass(frozen=True, slots=True)
+class Errands:
+    spaces: Workspaces
+    outputs: Outputs
+    owner_of: Callable[[str], Owner | None]
+    report: Callable[[OutputsStored], None]
+    """Any thread may call it."""
 
-def run_errand(order: RunErrand, spaces: Workspaces, outputs: Path, owner_of: OwnerOf) -> ErrandDone:
-    """Blocks, and never raises. Doing one twice does no harm."""
-    try:
-        with explained("handle the files"):
-            return ErrandDone(order.id, blob=_run(order, spaces, outputs, owner_of))
-    except Exception as error:
-        log.warning("Errand %s failed: %s", order.id, error, exc_info=not isinstance(error, FilesError))
-        sentence = str(error).encode(errors="replace").decode()[:MAX_ERROR_CHARACTERS]
-        return ErrandDone(order.id, error=sentence or type(error).__name__)
+    def run(self, order: RunErrand, position: int) -> ErrandDone:
+        """Blocks, and never raises. Doing one twice does no harm. `position` is the journal's, as the node knows it."""
+        try:
+            with explained("handle the files"):
+                return ErrandDone(order.id, blob=self._run(order, position))
+        except Exception as error:
+            log.warning("Errand %s failed: %s", order.id, error, exc_info=not isinstance(error, FilesError))
+            sentence = str(error).encode(errors="replace").decode()[:MAX_ERROR_CHARACTERS]
+            return ErrandDone(order.id, error=sentence or type(error).__name__)
 
-
-def _run(order: RunErrand, spaces: Workspaces, outputs: Path, owner_of: OwnerOf) -> str | None:
-    errand = order.errand
-    if isinstance(errand, SyncFolders):
-        if errand.user:
-            spaces.sync(errand.project, owner_of(errand.user))
+    def _run(self, order: RunErrand, position: int) -> str | None:
+        errand, spaces = order.errand, self.spaces
+        if isinstance(errand, ExperimentErrand):
+            return self._run_on_outputs(order.id, errand)
+        if isinstance(errand, Evacuate):
+            spaces.publish_all()
+            with spaces.gateway.visit() as visit:
+                evacuate(visit, order.id, spaces.node, position, self.outputs, self.owner_of, self.report)
+        elif errand.user:
+            spaces.sync(errand.project, self.owner_of(errand.user))
         else:
             spaces.apply_removals(errand.project)
         return None
-    if not isinstance(errand, RemoveFiles | UploadOutputs):
-        raise FilesError("This agent cannot do that: upgrade it.")
-    # `outputs` is the user's own text, so the folder is touched only with that user's rights.
-    folder = Path(errand.outputs or outputs, str(errand.experiment))
-    if isinstance(errand, RemoveFiles):
-        spaces.remove_code(errand.experiment)
-        with acting_as(owner_of(errand.user)):
-            _remove_outputs(folder)
-        return None
-    return _upload(order.id, errand, folder, spaces, owner_of(errand.user))
 
-
-def _remove_outputs(folder: Path) -> None:
-    try:
-        remove_tree(folder)
-    except PermissionError:
-        # The account owns the folder but not the one above, so it can only empty it.
-        if folder.is_symlink() or any(folder.iterdir()):
-            raise
-
-
-def _upload(id: str, errand: UploadOutputs, folder: Path, spaces: Workspaces, owner: Owner | None) -> str:
-    spaces.root.mkdir(parents=True, exist_ok=True)
-    with spaces.gateway.visit() as visit, tempfile.TemporaryFile(dir=spaces.root) as file:
-        with acting_as(owner):
-            _pack(folder, errand.jobs, file, f"{id} {spaces.node}")
-        size_bytes = file.tell()
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        visit.upload(digest, file, size_bytes)
-    return digest
+    def _run_on_outputs(self, id: str, errand: RemoveFiles | UploadOutputs | SendFiles) -> str | None:
+        """`outputs` is the user's own text, so the folder is touched only with that user's rights."""
+        spaces, owner = self.spaces, self.owner_of(errand.user)
+        folder = self.outputs.folder(errand.experiment, errand.outputs, errand.submitted_at)
+        if isinstance(errand, RemoveFiles):
+            spaces.remove_code(errand.experiment)
+            self.outputs.remove(errand.experiment, folder, owner)
+            return None
+        with spaces.gateway.visit() as visit:
+            if isinstance(errand, SendFiles):
+                return send_files(visit, errand.transfer, folder, owner)
+            with tempfile.TemporaryFile(dir=spaces.root) as file:
+                with acting_as(owner):
+                    _pack(folder.find(), errand.jobs, file, f"{id} {spaces.node}")
+                size_bytes = file.tell()
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                visit.upload(digest, file, size_bytes)
+        return digest
 
 
 def _pack(folder: Path, names: list[str], file: IO[bytes], mark: str) -> None:
@@ -99,7 +102,9 @@ def _add(archive: tarfile.TarFile, folder: Path, path: str) -> None:
         member = tarfile.TarInfo(path)
         member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
         if stat.S_ISLNK(status.st_mode):
-            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(folder / path)
+            link = Entry(os.fsencode(path), "link", target=os.fsencode(os.readlink(folder / path)))
+            make_links_relative([link], folder, LOOSE_FILES)
+            member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(link.target)
             archive.addfile(member)
         elif stat.S_ISDIR(status.st_mode):
             member.type = tarfile.DIRTYPE

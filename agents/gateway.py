@@ -1,4 +1,4 @@
-"""The node's side of the gateway's routes for files: blobs, and each project's current manifest."""
+"""The node's side of the gateway's routes for files: blobs, synced folders' manifests, and jobs' outputs."""
 
 import errno
 import hashlib
@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import IO, TypeVar
 from urllib.parse import quote, urlsplit
 
+from rota.fs.frames import StreamCutShort
 from rota.schemas import codec
 from rota.schemas.manifest import Current, Manifest, Publication
+from rota.schemas.outputs import Delivered, FileRequest, JobOutputs, NodeOutputs
 from rota.schemas.unpacking import CHUNK_BYTES
 
 T = TypeVar("T")
@@ -24,6 +26,8 @@ T = TypeVar("T")
 SILENCE_SECONDS = 60.0
 PATIENCE_SECONDS = 120.0
 """How long a gateway may be away, as for a restart, before the work that needs it fails."""
+RECEIVER_TRIES = 3
+"""For each address, since behind a load balancer a new connection may reach another gateway."""
 _TRY_AGAIN = (429, 502, 503, 504)
 _OWN_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 """Those of this node's disk, which no other try would mend."""
@@ -31,6 +35,10 @@ _OWN_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 class FilesError(Exception):
     """One sentence on why a job's files could not be moved."""
+
+
+class GatewayUnreachable(FilesError):
+    """No gateway has answered for a long time."""
 
 
 class GatewayRefused(FilesError):
@@ -131,6 +139,68 @@ class Visit:
             return False
         return True
 
+    def inputs(self, job: str, position: int) -> Iterator[list[NodeOutputs]]:
+        """Where a job's inputs are, page by page. The gateway answers once it has read the journal to `position`."""
+        return self._pages(f"{_job_path(job)}/inputs?position={position}", NodeOutputs)
+
+    def outputs_before(self, job: str, attempt: int, position: int) -> JobOutputs | None:
+        """Where the outputs are of the last attempt before this one that started."""
+        path = f"{_job_path(job)}/locations?before={attempt}&position={position}"
+        return next(iter(next(self._pages(path, JobOutputs))), None)
+
+    def only_on_node(self, node: str, position: int) -> Iterator[list[NodeOutputs]]:
+        return self._pages(f"/v1/nodes/{quote(node)}/outputs?position={position}", NodeOutputs)
+
+    @contextmanager
+    def open_files(self, experiment: int, request: FileRequest) -> Iterator[Callable[[int], bytes]]:
+        """A file stream, as `rota.fs.download.OpenStream` describes."""
+        body = codec.encode(request)
+        path = f"/v1/experiments/{experiment}/files"
+        response = self._ask("POST", path, (io.BytesIO(body), len(body)), lambda response: response)
+
+        def read_some(length: int) -> bytes:
+            try:
+                return response.read1(length)
+            except (OSError, http.client.HTTPException) as error:
+                raise StreamCutShort(str(error) or type(error).__name__) from None
+
+        try:
+            yield read_some
+        finally:
+            response.close()
+            self.close()
+
+    def deliver(self, transfer: str, stream: Iterator[bytes]) -> str | None:
+        """Send a file stream, once, to the gateway at which its receiver waits if this node can reach that.
+
+        Otherwise another gateway stores it, and this returns the blob's digest.
+        """
+        path = f"/v1/transfers/{transfer}"
+        for _ in range(RECEIVER_TRIES * len(self._urls)):
+            try:
+                self._ask("GET", path, None, _read)
+                break
+            except GatewayRefused as refusal:
+                if refusal.status != HTTPStatus.NOT_FOUND:
+                    raise
+                self._urls.append(self._urls.pop(0))
+        headers = {"Authorization": f"Bearer {self._gateway.token}", "Transfer-Encoding": "chunked"}
+        try:
+            response = self._send("PUT", path, _chunked(stream), headers)
+            if response.status >= 300:
+                raise GatewayRefused(f"The gateway refused this node: {_detail(response)}", response.status)
+            return codec.decode(response.read(), Delivered).blob
+        except (OSError, http.client.HTTPException) as error:
+            raise FilesError(f"The connection to {self._urls[0]} broke ({error}).") from None
+
+    def _pages(self, path: str, kind: type[T]) -> Iterator[list[T]]:
+        while path:
+            link, body = self._ask(
+                "GET", path, None, lambda found: (found.getheader("Link", ""), found.read())
+            )
+            yield codec.decode(body, list[kind])  # type: ignore[valid-type]
+            path = link.partition(">")[0].lstrip("<")
+
     def _ask(
         self,
         method: str,
@@ -161,7 +231,7 @@ class Visit:
             self.close()
             give_up_at = give_up_at or time.monotonic() + self._gateway.patience_s
             if time.monotonic() > give_up_at:
-                raise FilesError(
+                raise GatewayUnreachable(
                     f"This node cannot reach the gateway at {self._urls[0]} ({cause}): "
                     "check that it is up, and the agent's --gateway."
                 )
@@ -187,6 +257,21 @@ class Visit:
 
 def _sync_path(project: str) -> str:
     return f"/v1/projects/{quote(project)}/sync"
+
+
+def _job_path(job: str) -> str:
+    experiment, _, name = job.partition("/")
+    return f"/v1/experiments/{experiment}/jobs/{quote(name)}"
+
+
+def _chunked(stream: Iterator[bytes]) -> Iterator[bytes]:
+    """HTTP's chunked encoding. `http.client` would copy each chunk to add the same few bytes."""
+    separator = b""
+    for chunk in filter(None, stream):
+        yield b"%s%x\r\n" % (separator, len(chunk))
+        yield chunk
+        separator = b"\r\n"
+    yield separator + b"0\r\n\r\n"
 
 
 def _chunks(file: IO[bytes], size_bytes: int) -> Iterator[bytes]:

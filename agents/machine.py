@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
+from rota.agents.files.outputs import Outputs
 from rota.agents.folder import StateFolder
 from rota.agents.gateway import Gateway
 from rota.agents.inventory import detect
@@ -29,6 +30,7 @@ class Machine:
         gateway = Gateway(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
         self.sampler = Sampler(settings.node_name, settings.sample_seconds, gpus, folder.path)
         self.workspaces = Workspaces(folder.path, gateway, settings.node_name, run_as=bool(settings.run_as))
+        self.outputs = Outputs(settings)
         self.engine = Engine(folder.marks)
         self.runtimes: dict[experiment.Runtime, Runtime] = {
             "process": ProcessRuntime(gpus, cgroups),
@@ -50,7 +52,9 @@ class Machine:
     def inventory(self) -> Inventory:
         """As of the last sample, and the last look at Docker."""
         docker, containers = self._containers is not None, self._containers or []
-        return replace(self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers)
+        return replace(
+            self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers, streams_files=True
+        )
 
     def look_at_docker(self, known_marks: Container[int]) -> None:
         """See what the engine runs, and remove this folder's containers that belong to no rank. Blocks."""

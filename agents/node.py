@@ -6,7 +6,7 @@ import logging
 import os
 import time
 
-from rota.agents.errands import run_errand
+from rota.agents.errands import Errands
 from rota.agents.errors import AgentError, StartError
 from rota.agents.folder import StateFolder
 from rota.agents.keeper import family
@@ -82,6 +82,7 @@ class Node:
             self._shipper,
             machine.sampler,
             machine.workspaces,
+            machine.outputs,
             machine.runtimes,
             self._report,
             self._changed,
@@ -215,8 +216,11 @@ class Node:
             self._report(work.result())
 
         self._errands.add(order.id)
-        workspaces, outputs = self._machine.workspaces, self._settings.outputs_folder
-        in_thread(lambda: run_errand(order, workspaces, outputs, self._owner_of)).add_done_callback(done)
+        errands = Errands(
+            self._machine.workspaces, self._machine.outputs, self._owner_of, self._report_from_thread
+        )
+        position = self._ledger.outbox.position
+        in_thread(lambda: errands.run(order, position)).add_done_callback(done)
 
     def _owner_of(self, user: str) -> Owner | None:
         try:
@@ -227,6 +231,9 @@ class Node:
     def _report(self, report: Report) -> None:
         self._session.report(report, time.monotonic())
         self._changed()
+
+    def _report_from_thread(self, report: Report) -> None:
+        self._loop.call_soon_threadsafe(self._report, report)
 
     def _changed(self) -> None:
         if not self._turn_is_ending:

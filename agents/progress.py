@@ -33,7 +33,10 @@ _CAUSES = {
     "long_line": ("line", f"over {MAX_LINE_BYTES // 1024} KiB"),
     "not_number": ("value", "with text, a list, true, false or null in place of a number"),
     "not_finite": ("value", "of NaN or infinity, which makes the metric unknown"),
-    "bad_name": ("value", f"under a name that is empty, unprintable or over {MAX_NAME_CHARACTERS} characters"),
+    "bad_name": (
+        "value",
+        f"under a name that is empty, unprintable or over {MAX_NAME_CHARACTERS} characters",
+    ),
     "too_many_names": ("value", f"past the limit of {MAX_METRICS} names"),
     "flood": ("byte", "from the middle of over 1 MiB written between two samples"),
 }

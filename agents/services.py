@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from rota.agents.files.outputs import Outputs
 from rota.agents.folder import StateFolder
 from rota.agents.ledger import Ledger
 from rota.agents.link import KeeperLink
@@ -30,6 +31,7 @@ class Services:
     shipper: Shipper
     sampler: Sampler
     workspaces: Workspaces
+    outputs: Outputs
     runtimes: dict[experiment.Runtime, Runtime]
     report: Callable[[Report], None]
     changed: Callable[[], None]

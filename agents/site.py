@@ -34,6 +34,7 @@ class Site:
         "_account",
         "_run_as",
         "abandoned",
+        "copied_in",
         "course",
         "experiment",
         "experiment_dir",
@@ -60,6 +61,8 @@ class Site:
         self._account: Account | None = None
         self.mounts: list[str] = []
         """Folders that a container must have at the same path, such as the shipped code."""
+        self.copied_in: list[str] = []
+        """The rank's inputs, for a running container that does not mount them."""
         self.pid: int | None = None
         """Of the current task's first process, once the keeper has told it."""
         self.abandoned = False

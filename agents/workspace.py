@@ -76,6 +76,12 @@ class Workspaces:
         for account in self._accounts(project) or [self._account(asker)]:
             self._push(project, account, None, None)
 
+    def publish_all(self) -> None:
+        """Publish the changes in every copy of every project that is here."""
+        for project in sorted((self.root / "sync").glob("*")):
+            for account in self._accounts(project.name):
+                self._push(project.name, account, None, None)
+
     def apply_removals(self, project: str) -> None:
         for account in self._accounts(project):
             with self._mirror(project, account) as (visit, mirror):

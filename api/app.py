@@ -27,6 +27,7 @@ MODULES = [
     "routes.access",
     "routes.blobs",
     "routes.files",
+    "routes.outputs",
     "routes.sync",
     "routes.health",
     "routes.simulate",

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from rota.api.stores.database import open_database, put_rows, release_cache
-from rota.api.stores.history import SCHEMA, VERSION, HistoryStore, words_of
+from rota.api.stores.history import MIGRATIONS, SCHEMA, VERSION, HistoryStore, words_of
 from rota.api.stores.pages import PAGE_FACTS, OpenPage, Owner, Page
 from rota.api.stores.usage import add_block, holding
 from rota.projections import snapshot, views
@@ -55,7 +55,7 @@ class Recorder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._store = HistoryStore(open_database(path, VERSION, SCHEMA))
+        self._store = HistoryStore(open_database(path, VERSION, SCHEMA, MIGRATIONS))
         try:
             self._resume()
         except BaseException:
@@ -137,8 +137,13 @@ class Recorder:
                 self._owners[fact.experiment] = (fact.user, fact.spec.project)
                 words = words_of(fact.experiment, fact.user, fact.spec)
                 self._add("experiments", fact.experiment, fact.user, fact.spec.project, words, fact.at)
-            else:
+            elif isinstance(fact, facts.ErrandDone):
                 self._add("errands", fact.id, fact.node, _encode(fact))
+            elif isinstance(fact, facts.OutputsStored):
+                key = (fact.experiment, fact.job.partition("/")[2], fact.attempt, fact.node)
+                self._add("stored_outputs", *key, position, _encode(fact))
+            elif isinstance(fact, facts.ExperimentRemoved):
+                self._add("removals", fact.experiment, position)
 
     def _note_archive(self, position: int, experiment: Experiment) -> None:
         self._owners[experiment.id] = (experiment.user, experiment.spec.project)

@@ -74,7 +74,7 @@ class Finished:
         """Ends of jobs that come with an explanation, such as a skip."""
         self.experiments: list[tuple[int, Experiment]] = []
         """As they were when they left the live state."""
-        self.notable: list[tuple[int, facts.ExperimentSubmitted | facts.CommandDone | facts.ErrandDone]] = []
+        self.notable: list[tuple[int, facts.Fact]] = []
         """Facts that are looked up by what they are about."""
 
 
@@ -112,8 +112,9 @@ def _timeline_started(history: History, state: State, fact: facts.TimelineStarte
         history.started_at = fact.at
 
 
-def _removed(history: History, state: State, fact: facts.ExperimentRemoved, _: Finished) -> None:
+def _removed(history: History, state: State, fact: facts.ExperimentRemoved, finished: Finished) -> None:
     history.removed.add(fact.experiment)
+    _notable(history, state, fact, finished)
 
 
 def _retried(history: History, state: State, fact: facts.JobRetried, _: Finished) -> None:
@@ -184,6 +185,7 @@ _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.ExperimentSubmitted: _notable,
     facts.CommandDone: _notable,
     facts.ErrandDone: _notable,
+    facts.OutputsStored: _notable,
     facts.JobEnded: _job_ended,
     facts.AttemptPlaced: _placed,
     facts.AttemptStarted: _started,

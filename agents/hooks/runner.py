@@ -6,7 +6,11 @@ import logging
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
+from rota.agents.hooks.experiment_folder import ExperimentFolderHook
 from rota.agents.hooks.folder import FolderHook
+from rota.agents.hooks.inputs import InputsHook
+from rota.agents.hooks.outputs import OutputsHook
+from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
 from rota.agents.hooks.submitter_environment import SubmitterEnvironmentHook
 from rota.agents.hooks.sync import SyncHook
@@ -16,13 +20,17 @@ from rota.agents.site import Site
 log = logging.getLogger(__name__)
 
 HOOKS: tuple[type[Hook], ...] = (
+    OutputsHook,
     FolderHook,
+    ExperimentFolderHook,
     CodeHook,
     SyncHook,
+    InputsHook,
+    ResumeHook,
     SubmitterEnvironmentHook,
     RuntimeHook,
 )
-"""`prestart` runs in this order, and `poststop` in reverse."""
+"""`prestart` runs in this order, and `poststop` in reverse, so outputs are stored last."""
 
 
 class HookRunner:

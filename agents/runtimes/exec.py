@@ -50,7 +50,7 @@ class ExecRuntime(RelayedRuntime):
             code = site.course.folder
             if code and not _has_mount(container, code) and not self._has_folder(site, code):
                 self._copy_in(site, code)
-            for path in (site.output_dir, site.metrics_file):
+            for path in (*site.copied_in, site.output_dir, site.metrics_file):
                 if not _has_mount(container, path) and not self._is_read_only(container):
                     self._copy_in(site, path)
 

@@ -19,7 +19,7 @@ routes = Routes()
 _BLOCK_BYTES = 1 << 20
 
 
-def _digest(call: Call) -> str:
+def path_digest(call: Call) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", digest := call.path("digest")):
         raise Problem(422, "A blob is named by its SHA-256; give 64 hexadecimal digits in lower case.")
     return digest
@@ -30,7 +30,7 @@ async def put_blob(call: Call) -> Response:
     """Store a blob. Members, admins and agents may."""
     if call.actor.role == "viewer":
         raise Problem(403, "A viewer's token cannot store files; ask an admin for a member's.")
-    digest, found = _digest(call), hashlib.sha256()
+    digest, found = path_digest(call), hashlib.sha256()
 
     def keep(file: IO[bytes], chunk: bytes) -> None:
         found.update(chunk)
@@ -51,7 +51,7 @@ async def put_blob(call: Call) -> Response:
 @routes.get("/v1/blobs/{digest}", "agent", media=BYTES)
 async def get_blob(call: Call) -> Response:
     """Fetch a blob, or with HEAD see whether it is there. Knowing its digest is the right to read it."""
-    digest, blobs = _digest(call), call.gateway.blobs
+    digest, blobs = path_digest(call), call.gateway.blobs
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
         raise Problem(
             404, f"There is no blob {digest}; with several gateways, give them the same `blobs` setting."

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from rota.api.call import Call
 from rota.api.paging import At, AtQuery, Paged, PageQuery
-from rota.api.questions import cluster
+from rota.api.questions import cluster, outputs
 from rota.api.routing import Routes
 from rota.schemas import commands, views
 from rota.schemas.bounds import Count, Sentence
@@ -46,8 +46,13 @@ async def show_node(call: Call, query: AtQuery) -> views.Node:
 
 @routes.delete("/v1/nodes/{node}", "admin")
 async def remove_node(call: Call) -> views.Changed:
-    """Forget a node that is drained or gone."""
-    return await call.change(commands.RemoveNode(call.name("node")))
+    """Forget a node that is drained or gone. The answer warns of outputs that only it holds."""
+    name = call.name("node")
+    changed = await call.change(commands.RemoveNode(name))
+    if (held := await call.ask(None, True, outputs.holdings, name)).jobs:
+        fix = f"To keep them, start its agent again and run `rota drain {name} --evacuate`."
+        changed.message += f" {held.warning(name)} {fix}"
+    return changed
 
 
 @routes.post("/v1/nodes/{node}/drain", "admin")

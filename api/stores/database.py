@@ -1,7 +1,7 @@
 """SQLite files that hold a cache: quick to write, whole after a crash, and marked with their format."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -14,8 +14,10 @@ _MAX_LOG_BYTES = 32 << 20
 _ROWS_A_STATEMENT = 32
 
 
-def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
-    """Create the file if need be. Raises sqlite3.DatabaseError when it is damaged."""
+def open_database(
+    path: Path, version: int, schema: str, migrations: Mapping[int, str] | None = None
+) -> sqlite3.Connection:
+    """Create the file, or migrate it by each older version's script. Raises sqlite3.DatabaseError for damage."""
     db = sqlite3.connect(path)
     try:
         found = db.execute("PRAGMA user_version").fetchone()[0]
@@ -31,6 +33,8 @@ def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
         db.execute(f"PRAGMA cache_size=-{_CACHE_KIB}")
         if not found:
             db.executescript(f"BEGIN; {schema} PRAGMA user_version={version}; COMMIT;")
+        for older in range(found or version, version):
+            db.executescript(f"BEGIN; {(migrations or {})[older]} PRAGMA user_version={older + 1}; COMMIT;")
     except BaseException:
         db.close()
         raise

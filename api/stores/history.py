@@ -1,6 +1,7 @@
 """Reading the history database. All of it can be rebuilt from the journal.
 
-Rows are only ever added, each with its position, so one query serves the present and any past instant.
+Rows are only ever added, each with its position, so one query serves the present and any past instant. The
+exceptions are `stored_outputs` and `removals`, which hold the latest alone.
 """
 
 import sqlite3
@@ -23,11 +24,20 @@ from rota.projections.state import State
 from rota.schemas import codec, views
 from rota.schemas.archive import Archive
 from rota.schemas.experiment import ExperimentSpec
-from rota.schemas.facts import ErrandDone, Fact, Outcome
+from rota.schemas.facts import ErrandDone, Fact, Outcome, OutputsStored
 
 MAX_KEPT_ARCHIVES = 8
-VERSION = 1
-SCHEMA = """
+VERSION = 2
+_STORED_OUTPUTS = """
+CREATE TABLE stored_outputs (
+    experiment INTEGER, job TEXT, attempt INTEGER, node TEXT, position INTEGER, fact BLOB,
+    PRIMARY KEY (experiment, job, attempt, node)
+) WITHOUT ROWID;
+CREATE TABLE removals (experiment INTEGER PRIMARY KEY, position INTEGER);
+"""
+MIGRATIONS = {1: _STORED_OUTPUTS}
+"""For each older version, the script that leads to the next."""
+SCHEMA = f"""{_STORED_OUTPUTS}
 CREATE TABLE place (only INTEGER PRIMARY KEY, position INTEGER, acceptor BLOB, digest BLOB);
 CREATE TABLE pages (first INTEGER PRIMARY KEY, first_at REAL, last_at REAL, keys TEXT);
 CREATE INDEX pages_by_time ON pages (first_at);
@@ -229,6 +239,22 @@ class HistoryStore:
     def errand(self, errand: str, node: str) -> ErrandDone | None:
         data = self._value("SELECT fact FROM errands WHERE id = ? AND node = ?", errand, node)
         return msgspec.msgpack.decode(data, type=ErrandDone) if data else None
+
+    def has_stored_outputs(self, experiment: int) -> bool:
+        return bool(self._value("SELECT 1 FROM stored_outputs WHERE experiment = ? LIMIT 1", experiment))
+
+    def stored_outputs(self, experiment: int, job: str, attempt: int, node: str) -> OutputsStored | None:
+        """The latest copy of what an attempt wrote on a node, unless `rota rm` has come since."""
+        query = """SELECT fact FROM stored_outputs WHERE experiment = ? AND job = ? AND attempt = ? AND node = ?
+                   AND position > coalesce((SELECT position FROM removals WHERE experiment = ?), 0)"""
+        data = self._value(query, experiment, job, attempt, node, experiment)
+        return msgspec.msgpack.decode(data, type=OutputsStored) if data else None
+
+    def archived_on(self, node: str, first: int) -> int | None:
+        """The lowest id from `first` on of an archived experiment that was placed on a node."""
+        query = "SELECT id FROM summaries WHERE id >= ? AND instr(nodes, ' ' || ? || ' ') ORDER BY id LIMIT 1"
+        found: int | None = self._value(query, first, node)
+        return found
 
     def _value(self, query: str, *parameters: object) -> Any:
         row = self.db.execute(query, parameters).fetchone()

@@ -19,6 +19,7 @@ SECTIONS = {
         "logs": ("logs", "Print a job's output."),
         "results": ("results", "Set a grid's parameters beside its metrics."),
         "get": ("files", "Fetch a job's outputs."),
+        "ls-files": ("files", "List a job's outputs."),
         "sync": ("files", "Publish or remove a project's synced folders."),
         "convert": ("convert", "Rewrite another system's file as an experiment file."),
     },

@@ -1,0 +1,179 @@
+"""Getting hold of what other attempts wrote: from this node's own disk, the blob store, or the node that has it."""
+
+import errno
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from rota.agents.files.folders import ExperimentFolder, Found, JobFolder, Source, borrowed_key, own_entries
+from rota.agents.gateway import FilesError, GatewayRefused, Visit
+from rota.agents.mirror import remove_tree
+from rota.fs.download import Download, DownloadFailed
+from rota.fs.listing import Selection, make_links_relative, opened_folder
+from rota.fs.receiving import FolderReceiver
+from rota.schemas.outputs import Entry, FileRequest, JobAttempt, JobOutputs, Part
+
+NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+@dataclass(slots=True)
+class Wanted:
+    """One part of an attempt's outputs, and what came of looking for it."""
+
+    outputs: JobOutputs
+    part: Part
+    origin: ExperimentFolder
+    """Where the files would be if they had been written on this node."""
+    target: JobFolder
+    only: tuple[str, ...] = ()
+    result: Literal["here", "fetched", "empty", "away", "gone"] | None = None
+    found: Found | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.outputs.attempt, self.part.node)
+
+    @property
+    def is_obtained(self) -> bool:
+        return self.result in ("here", "fetched", "empty")
+
+
+class Fetcher:
+    """For one thread, which acts as the job's account."""
+
+    def __init__(self, visit: Visit, node: str, progress: Callable[[int], None]) -> None:
+        self._visit = visit
+        self._node = node
+        self._progress = progress
+
+    def look_here(self, wanted: Wanted) -> None:
+        """Settle it without a transfer, if the files are on this node or there are none."""
+        part, origin = wanted.part, wanted.origin
+        if part.node == self._node or origin.is_used_by(part.node):
+            try:
+                wanted.found = origin.job(wanted.outputs.job).find(wanted.outputs.attempt)
+                if wanted.found and origin is not wanted.target.experiment:
+                    os.listdir(wanted.found.path)
+            except PermissionError:  # another account's; the gateway has checked that this job may have them
+                wanted.found = None
+        wanted.result = "here" if wanted.found else "empty" if part.files == 0 else None
+
+    def fetch(self, wanted: Iterable[Wanted]) -> None:
+        """Settle the rest. Raises `DownloadFailed` or `FilesError` if a transfer fails, and OSError for the disk."""
+        pending = [each for each in wanted if each.result is None]
+        self._download([each for each in pending if each.part.stored == "final"], stored=True)
+        self._download(
+            [each for each in pending if not each.result and each.part.node_state == "up"], stored=False
+        )
+        for each in pending:
+            if each.result is None and each.part.node_state in ("unreachable", "lost"):
+                each.result = "away"
+            each.result = each.result or "gone"
+
+    def fetch_periodic(self, wanted: Iterable[Wanted]) -> None:
+        """For parts that could not be obtained, make do with the copies that were stored while their attempts ran."""
+        self._download(
+            [each for each in wanted if not each.is_obtained and each.part.stored == "periodic"], True
+        )
+
+    def _download(self, wanted: list[Wanted], stored: bool) -> None:
+        batches: dict[tuple[int, str, tuple[str, ...]], list[Wanted]] = defaultdict(list)
+        for each in wanted:
+            batches[each.outputs.experiment, each.part.node, each.only].append(each)
+        for (experiment, node, only), batch in batches.items():
+            drafts = {each.outputs.job: _draft(each, stored) for each in batch}
+            jobs = [JobAttempt(each.outputs.job, each.outputs.attempt) for each in batch]
+            download = Download(
+                FileRequest(node=node, jobs=jobs, stored=stored, only=list(only)),
+                {job: FolderReceiver(job, draft, self._progress) for job, draft in drafts.items()},
+            )
+            is_away = self._run(download, experiment, drafts.values())
+            for each in batch:
+                if each.outputs.job in download.arrived:
+                    each.result, each.found = "fetched", Found(drafts[each.outputs.job], set())
+                elif is_away and each.outputs.job not in download.missing:
+                    each.result = "away"
+
+    def _run(self, download: Download, experiment: int, drafts: Iterable[Path]) -> bool:
+        """True if the sending node turned out to be away."""
+        try:
+            download.run(partial(self._visit.open_files, experiment))
+        except DownloadFailed as failure:
+            if failure.cause != "away":
+                raise
+            return True
+        except GatewayRefused as refusal:
+            raise FilesError(f"its inputs cannot be fetched. {refusal}") from None
+        except OSError:
+            for draft in drafts:  # so that a disk which they filled has room again
+                remove_tree(draft)
+            raise
+        return False
+
+
+def assemble(target: JobFolder, own: list[Wanted], borrowed: list[Wanted]) -> tuple[Path, set[str]]:
+    """Merge obtained parts into one draft, in which the first to have a path keeps it.
+
+    Returns the draft, and the keys of the files that came from the `borrowed` parts.
+    """
+    parts = [each for each in own if each.found]
+    if parts and parts[0].result == "fetched" and parts[0].found:
+        draft = parts[0].found.path
+    else:
+        remove_tree(draft := target.experiment.records / f"draft-{target.name}")
+        draft.mkdir()
+    for part in parts:
+        merge(part, draft)
+    return draft, {borrowed_key(entry) for part in borrowed for entry in merge(part, draft)}
+
+
+def merge(wanted: Wanted, into: Path) -> list[Entry]:
+    """Add a part's files where `into` has none of that name, and return those. No link is followed."""
+    if wanted.found is None or wanted.found.path == into:
+        return []
+    with opened_folder(wanted.found.path) as folder:
+        entries = [] if folder is None else own_entries(folder, wanted.found.borrowed)
+    if wanted.result == "here":
+        make_links_relative(entries, wanted.origin.path, wanted.outputs.job)
+        entries = Selection(wanted.only).narrow(entries)
+    added, folders = [], {b""}
+    for entry in entries:
+        if entry.path.rpartition(b"/")[0] not in folders:
+            continue
+        source, target = (os.path.join(os.fsencode(top), entry.path) for top in (wanted.found.path, into))
+        if entry.kind == "folder":
+            if not os.path.lexists(target):
+                os.mkdir(target, entry.mode | 0o700)
+            if os.path.isdir(target) and not os.path.islink(target):
+                folders.add(entry.path)
+        elif not os.path.lexists(target):
+            os.symlink(entry.target, target) if entry.kind == "link" else _link_or_copy(source, target)
+            added.append(entry)
+    if wanted.result == "fetched":
+        remove_tree(wanted.found.path)
+    return added
+
+
+def _link_or_copy(source: bytes, target: bytes) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in NO_HARD_LINK:
+            raise
+        try:
+            shutil.copy2(os.fsdecode(source), os.fsdecode(target), follow_symlinks=False)
+        except OSError:
+            Path(os.fsdecode(target)).unlink(missing_ok=True)
+            raise
+
+
+def _draft(wanted: Wanted, stored: bool) -> Path:
+    """The same for every try, so that a transfer resumes after a restart of the agent."""
+    origin = "stored" if stored else "node"
+    name = f"draft-{wanted.target.name}-{wanted.outputs.attempt}-{wanted.part.ranks[0]}-{origin}"
+    return wanted.target.experiment.records / name

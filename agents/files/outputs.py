@@ -1,0 +1,84 @@
+"""The node's experiment folders, as hooks and errands share them."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from rota.agents.files.folders import ExperimentFolder
+from rota.agents.owner import Owner, acting_as
+from rota.agents.site import Site
+from rota.fs.permissions import PRIVATE
+from rota.schemas.settings.agent import AgentSettings
+
+MAX_REMEMBERED = 1024
+
+T = TypeVar("T")
+
+
+class PerExperiment(Generic[T]):
+    """Remembers work that is done once for an experiment. The oldest entries make room for new ones."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[tuple[str, Hashable], T] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, experiment: str, key: Hashable = None) -> T | None:
+        return self._entries.get((experiment, key))
+
+    def put(self, experiment: str, key: Hashable, value: T) -> T:
+        """Returns the value that is now remembered, which is an earlier one if there was any."""
+        with self._lock:
+            value = self._entries.setdefault((experiment, key), value)
+            if len(self._entries) > MAX_REMEMBERED:
+                self._entries.popitem(last=False)
+            return value
+
+    def forget(self, experiment: str) -> None:
+        with self._lock:
+            for key in [key for key in self._entries if key[0] == experiment]:
+                del self._entries[key]
+
+
+class Outputs:
+    def __init__(self, settings: AgentSettings) -> None:
+        self._settings = settings
+        self._claimed: PerExperiment[bool] = PerExperiment()
+
+    def folder(self, experiment: int, outputs: str | None, submitted_at: float | None) -> ExperimentFolder:
+        return ExperimentFolder(Path(outputs or self._settings.outputs_folder), experiment, submitted_at)
+
+    def folder_of(self, site: Site) -> ExperimentFolder:
+        return self.folder(int(site.experiment), site.outputs, site.start.workspace.submitted_at)
+
+    def is_claimed(self, site: Site) -> bool:
+        return bool(self._claimed.get(site.experiment))
+
+    def claim(self, site: Site) -> None:
+        """Make `$ROTA_EXPERIMENT_DIR` this experiment's, and no other's that had its id. Blocks."""
+        folder, owner = self.folder_of(site), site.account.owner
+        is_agents_folder = site.start.workspace.outputs is None
+        with acting_as(owner):
+            folder.register(self._settings.node_name)
+            try:
+                with folder.locked("name"):
+                    folder.take_name()
+                has_name = True
+            except PermissionError:
+                if not (owner and is_agents_folder):  # a folder that the user named gets only their rights
+                    raise
+                has_name = False
+        if not has_name:  # the folder to be moved aside is another account's
+            folder.take_name()
+        if self._settings.run_as and is_agents_folder and self._settings.outputs is None:
+            with acting_as(owner):  # the folder above is open to every account
+                for private in (folder.path, folder.records):
+                    private.mkdir(PRIVATE, exist_ok=True)
+                    private.chmod(PRIVATE)
+        self._claimed.put(site.experiment, None, True)
+
+    def remove(self, experiment: int, folder: ExperimentFolder, owner: Owner | None) -> None:
+        self._claimed.forget(str(experiment))
+        with acting_as(owner):
+            folder.remove()

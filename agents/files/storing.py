@@ -1,0 +1,161 @@
+"""Copying a job's output folder to the blob store. Only blocks that the store lacks travel."""
+
+import hashlib
+import io
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rota.agents.gateway import Visit
+from rota.fs.listing import FILE_FLAGS, GONE, make_links_relative
+from rota.schemas.outputs import BLOCK_BYTES, Entry, OutputManifest
+from rota.schemas.reports import OutputSize
+
+CLOCK_TICK_SECONDS = 0.02
+"""File times move in steps, so a write within one step of the last may leave them as they were."""
+
+Inode = tuple[int, int]
+"""A file's device and number."""
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a file does. No program can set its `ctime_ns`."""
+
+    inode: Inode
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls((status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class Stored(NamedTuple):
+    manifest: str
+    outputs: OutputSize
+
+
+def stamps_of(folder: int, entries: list[Entry]) -> dict[bytes, Stamp]:
+    """Take these before asking which files are being written, and pass both to `FolderCopy.store`."""
+    stamps = {}
+    for entry in entries:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if entry.kind == "file":
+                stamps[entry.path] = Stamp.of(os.lstat(entry.path, dir_fd=folder))
+    return stamps
+
+
+def files_being_written() -> set[Inode]:
+    """The files that any process which the agent can see has open for writing, in containers too."""
+    time.sleep(CLOCK_TICK_SECONDS)
+    found = set()
+    for descriptors in Path("/proc").glob("[0-9]*/fd"):
+        with suppress(OSError), os.scandir(descriptors) as links:
+            for link in links:
+                with suppress(OSError):
+                    # A descriptor's link has the mode with which the file was opened.
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        found.add(Stamp.of(link.stat()).inode)
+    return found
+
+
+def size_of(entries: list[Entry]) -> OutputSize:
+    return OutputSize(len(entries), sum(entry.size for entry in entries))
+
+
+class FolderCopy:
+    """The successive copies of one folder.
+
+    A file is stored only if nobody had it open for writing and it stayed unchanged while it was read. Otherwise
+    the last copy's version stands. While a new file is being written, files that have gone stay in the copy
+    too: a program may delete its old checkpoint before it has finished the next.
+    """
+
+    def __init__(self, experiment_dir: Path, job: str) -> None:
+        self._experiment_dir = experiment_dir
+        self._job = job
+        self._last: dict[bytes, Entry] = {}
+        self._stamps: dict[bytes, Stamp] = {}
+        self._unfinished: set[bytes] = set()
+        self._held_for: dict[bytes, set[bytes]] = {}
+        """Each deleted path that is still in the copy, with the unfinished files that it waits for."""
+
+    def store(
+        self,
+        visit: Visit,
+        folder: int,
+        entries: list[Entry],
+        stamps: dict[bytes, Stamp],
+        being_written: set[Inode],
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> Stored | None:
+        """None if it was told to stop."""
+        make_links_relative(entries, self._experiment_dir, self._job)
+        copy: dict[bytes, Entry] = {}
+        unfinished = set()
+        for entry in entries:
+            if should_stop():
+                return None
+            stamp = stamps.get(entry.path)
+            if entry.kind != "file":
+                copy[entry.path] = entry
+            elif stamp is not None and self._stamps.get(entry.path) == stamp:
+                copy[entry.path] = self._last[entry.path]
+            elif (
+                stamp
+                and stamp.inode not in being_written
+                and (stored := _upload(visit, folder, entry, stamp))
+            ):
+                copy[entry.path] = self._last[entry.path] = stored
+                self._stamps[entry.path] = stamp
+            else:
+                unfinished.add(entry.path)
+        self._keep_earlier_versions(copy, unfinished)
+        self._last, self._unfinished = copy, unfinished
+        self._stamps = {path: stamp for path, stamp in self._stamps.items() if path in copy}
+        listed = sorted(copy.values(), key=lambda entry: entry.path)
+        return Stored(_put(visit, OutputManifest(listed).encode()), size_of(listed))
+
+    def _keep_earlier_versions(self, copy: dict[bytes, Entry], unfinished: set[bytes]) -> None:
+        begun, held_for = unfinished - self._unfinished, {}
+        folders = {b"", *(path for path, entry in copy.items() if entry.kind == "folder")}
+        for path, entry in sorted(self._last.items()):
+            awaited = self._held_for.get(path, begun) & unfinished
+            if path not in copy and (awaited or path in unfinished) and path.rpartition(b"/")[0] in folders:
+                copy[path] = entry
+                if path not in unfinished:
+                    held_for[path] = awaited
+                if entry.kind == "folder":
+                    folders.add(path)
+        self._held_for = held_for
+
+
+def _upload(visit: Visit, folder: int, entry: Entry, stamp: Stamp) -> Entry | None:
+    """None if the file is no longer the one that was stamped."""
+    try:
+        descriptor = os.open(entry.path, FILE_FLAGS, dir_fd=folder)
+    except OSError as error:
+        if error.errno in GONE:
+            return None
+        raise
+    with open(descriptor, "rb") as file:
+        blocks: list[str] = []
+        # The ctime is not compared, since renaming or deleting the open file alters that and no byte.
+        while Stamp.of(os.fstat(descriptor))[:3] == stamp[:3]:
+            if not (block := file.read(BLOCK_BYTES)):
+                return replace(entry, size=stamp.size, mtime_ns=stamp.mtime_ns, blocks=tuple(blocks))
+            blocks.append(_put(visit, block))
+    return None
+
+
+def _put(visit: Visit, data: bytes) -> str:
+    digest = hashlib.sha256(data).hexdigest()
+    visit.upload(digest, io.BytesIO(data), len(data))
+    return digest

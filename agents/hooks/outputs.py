@@ -1,0 +1,108 @@
+"""Measure what a rank leaves in its output folder, and under `persist` copy it to the blob store."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from rota.agents.files.folders import own_entries
+from rota.agents.files.storing import FolderCopy, files_being_written, size_of, stamps_of
+from rota.agents.gateway import FilesError
+from rota.agents.hooks.base import Hook
+from rota.agents.owner import acting_as
+from rota.agents.services import Services
+from rota.agents.site import Site
+from rota.fs.listing import opened_folder
+from rota.schemas.outputs import Entry
+from rota.schemas.reports import OutputSize, OutputsStored
+
+EMPTY = OutputSize(0, 0)
+
+
+@dataclass
+class _Persisted:
+    """Shared by the ranks of an attempt on this node, which have one folder."""
+
+    copy: FolderCopy
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    reported: tuple[str, bool] | None = None
+
+
+class OutputsHook(Hook):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._local_outputs = None if services.settings.outputs else str(services.settings.outputs_folder)
+        self._attempts: WeakValueDictionary[tuple[str, int], _Persisted] = WeakValueDictionary()
+        self._ranks: dict[int, _Persisted] = {}
+        """By mark. It keeps an attempt's entry alive for as long as one of its ranks is."""
+        self._lock = threading.Lock()
+
+    def period(self, site: Site) -> float | None:
+        return site.start.launch.persist
+
+    def periodic(self, site: Site) -> None:
+        self._persist(site, final=False, should_stop=lambda: site.abandoned)
+
+    def needs_poststop(self, site: Site) -> bool:
+        """Most jobs write nothing. On the node's own disk that is seen here, without the cost of a thread."""
+        if not site.course.starts_reported:
+            return False
+        if site.outputs != self._local_outputs or site.start.shape.runtime == "container":
+            return True
+        if site.start.launch.persist is None and _is_empty(site.output_dir):
+            site.course.outputs = EMPTY
+            return False
+        return True
+
+    def poststop(self, site: Site) -> None:
+        try:
+            # If the folder cannot be listed, its size stays unknown, and whoever fetches it is told why.
+            with suppress(OSError, ValueError), acting_as(site.account.owner), ExitStack() as stack:
+                site.course.outputs = size_of(self._list(site, stack)[1])
+            if site.start.launch.persist is not None and site.course.reason != "node_lost":
+                self._persist(site, final=True, should_stop=lambda: False)
+        finally:
+            self._ranks.pop(site.mark, None)
+
+    def _list(self, site: Site, stack: ExitStack) -> tuple[int | None, list[Entry]]:
+        job = self.services.outputs.folder_of(site).job(site.job)
+        record = job.read() if site.start.resume else None
+        folder = stack.enter_context(opened_folder(job.path))
+        return folder, [] if folder is None else own_entries(folder, record.borrowed if record else set())
+
+    def _persist(self, site: Site, final: bool, should_stop: Callable[[], bool]) -> None:
+        start, owner = site.start, site.account.owner
+        with self._lock:
+            if should_stop():
+                return
+            fresh = _Persisted(FolderCopy(Path(site.experiment_dir), site.job))
+            persisted = self._ranks[site.mark] = self._attempts.setdefault((start.job, start.attempt), fresh)
+        try:
+            with persisted.lock, self.services.workspaces.gateway.visit() as visit, ExitStack() as stack:
+                with acting_as(owner):
+                    folder, entries = self._list(site, stack)
+                    if folder is None or not (entries or persisted.reported or start.resume):
+                        return
+                    stamps = stamps_of(folder, entries)
+                has_writers = not final or start.world_size > 1
+                being_written = files_being_written() if has_writers else set()
+                with acting_as(owner):
+                    stored = persisted.copy.store(visit, folder, entries, stamps, being_written, should_stop)
+                if stored and persisted.reported != (stored.manifest, final):
+                    persisted.reported = (stored.manifest, final)
+                    report = OutputsStored(start.job, start.attempt, *stored, final)
+                    self.services.loop.call_soon_threadsafe(self.services.report, report)
+        except (FilesError, OSError, ValueError) as error:
+            node, when = self.services.settings.node_name, "at its end" if final else "while it ran"
+            self.warn(site, f"Its outputs could not be stored {when}, and stayed on {node}: {error}")
+
+
+def _is_empty(path: str) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return next(entries, None) is None
+    except OSError:
+        return False

@@ -1,0 +1,111 @@
+"""Give an attempt the output folder that the last one left, on whatever node that ran.
+
+A rank of a gang gets what its own rank wrote, and beside that what rank 0 wrote, where checkpoints usually
+are. If an attempt's files went with its node, the last copy in the blob store stands in, or else the files of
+the attempt before.
+"""
+
+import time
+
+from rota.agents.errors import StartError
+from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
+from rota.agents.files.folders import JobFolder, Record
+from rota.agents.gateway import Visit
+from rota.agents.hooks.base import file_owner
+from rota.agents.hooks.staging import StagingHook
+from rota.agents.site import Site
+from rota.schemas.outputs import JobOutputs, Part
+
+WAIT_SECONDS = 1.0
+
+
+class ResumeHook(StagingHook):
+    def needs_prestart(self, site: Site) -> bool:
+        return site.start.resume and bool(self.services.workspaces.gateway.urls)
+
+    def prestart(self, site: Site) -> None:
+        with self.fetching(site, "the outputs of its last attempt") as (visit, fetcher):
+            target = self.services.outputs.folder_of(site).job(site.job)
+            with target.experiment.locked(f"resume-{site.job}"):
+                self._resume(site, target, visit, fetcher)
+        self.services.workspaces.hand_over(target.path, file_owner(site))
+
+    def _resume(self, site: Site, target: JobFolder, visit: Visit, fetcher: Fetcher) -> None:
+        start, record = site.start, target.read()
+        # Ranks on one node share the folder. The first of them replaces it, and the others add to it.
+        prepared = record if record and record.running == start.attempt else None
+        own = self._obtain(site, start.rank, target, visit, fetcher, prepared)
+        if prepared:
+            if own:
+                self._add(own, target, prepared)
+            return
+        first = self._obtain(site, 0, target, visit, fetcher, None, own) if start.rank else None
+        parts = [part for part in (own, first) if part]
+        sources = [own.source] if own else []
+        # If nothing could be had, whatever is in the folder is the best there is.
+        if all(part.found and part.found.path == target.path for part in parts):
+            old = record or Record()
+            target.write(Record(sources, [], start.attempt, old.borrowed, old.kept_before))
+        else:
+            draft, borrowed = assemble(target, [own] if own else [], [first] if first else [])
+            target.replace(draft, Record(sources, [], start.attempt, borrowed), start.attempt)
+
+    def _add(self, own: Wanted, target: JobFolder, record: Record) -> None:
+        merge(own, target.path)
+        record.sources.append(own.source)
+        if 0 in own.part.ranks:
+            record.borrowed = set()  # they were rank 0's, which now runs here
+        target.write(record)
+
+    def _obtain(
+        self,
+        site: Site,
+        rank: int,
+        target: JobFolder,
+        visit: Visit,
+        fetcher: Fetcher,
+        prepared: Record | None,
+        own: Wanted | None = None,
+    ) -> Wanted | None:
+        """The newest files of a rank that can be had. None if there are none, or they are `prepared` or `own`."""
+        before, is_waiting = site.start.attempt, False
+        while outputs := visit.outputs_before(site.start.job, before, self.position):
+            if (part := _part_of(outputs, rank)) is None:
+                before = outputs.attempt
+                continue
+            wanted = Wanted(outputs, part, target.experiment, target)
+            if (prepared and wanted.source in prepared.sources) or (own and wanted.source == own.source):
+                return None
+            fetcher.look_here(wanted)
+            fetcher.fetch([wanted])
+            if wanted.result == "away" and part.node_state != "lost" and not part.lost:
+                if site.abandoned:
+                    raise StartError("it was stopped")
+                if not is_waiting:
+                    note = (
+                        f"[rota: waiting for {part.node}, which is away and has the last attempt's outputs]\n"
+                    )
+                    self.write_log(site, note.encode())
+                is_waiting = True
+                time.sleep(WAIT_SECONDS)
+                continue
+            is_latest = wanted.is_obtained
+            fetcher.fetch_periodic([wanted])
+            if not is_latest:
+                self._warn_of_loss(site, wanted)
+            if wanted.is_obtained:
+                return wanted
+            before = outputs.attempt
+        return None
+
+    def _warn_of_loss(self, site: Site, wanted: Wanted) -> None:
+        lost = f"What attempt {wanted.outputs.attempt} left on {wanted.part.node} is out of reach"
+        if wanted.is_obtained:
+            self.warn(site, f"{lost}, so this attempt starts from its last stored copy.")
+        else:
+            hint = "" if site.start.launch.persist else " With `persist: 10m`, a copy would have been stored."
+            self.warn(site, f"{lost}, so this attempt starts without it.{hint}")
+
+
+def _part_of(outputs: JobOutputs, rank: int) -> Part | None:
+    return next((part for part in outputs.parts if rank in part.ranks), None)

@@ -1,0 +1,57 @@
+"""What the hooks that fetch files have in common: a connection, progress in the job's log, and their errors."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.agents.errors import DeclinedError, StartError
+from rota.agents.files.fetching import Fetcher
+from rota.agents.gateway import GatewayUnreachable, Visit
+from rota.agents.hooks.base import Hook
+from rota.agents.owner import acting_as
+from rota.agents.site import Site
+from rota.fs.download import DownloadFailed
+from rota.schemas.reports import Declined
+from rota.schemas.units import format_size
+
+PROGRESS_SECONDS = 5.0
+
+
+class StagingHook(Hook):
+    @property
+    def node(self) -> str:
+        return self.services.settings.node_name
+
+    @property
+    def position(self) -> int:
+        """A gateway must have read the journal this far, to know of all that the scheduler knew."""
+        return self.services.ledger.outbox.position
+
+    @contextmanager
+    def fetching(self, site: Site, what: str) -> Iterator[tuple[Visit, Fetcher]]:
+        """Within this, the thread acts as the job's account."""
+        received, noted_at = 0, time.monotonic()
+
+        def progress(size: int) -> None:
+            nonlocal received, noted_at
+            if site.abandoned:
+                raise StartError("it was stopped")
+            received += size
+            if time.monotonic() - noted_at > PROGRESS_SECONDS:
+                noted_at = time.monotonic()
+                self.write_log(site, f"[rota: fetching {what}, {format_size(received)} so far]\n".encode())
+
+        self.services.outputs.claim(site)
+        try:
+            with self.services.workspaces.gateway.visit() as visit, acting_as(site.account.owner):
+                yield visit, Fetcher(visit, self.node, progress)
+        except (DownloadFailed, GatewayUnreachable) as failure:
+            message = f"{what} could not be fetched. {failure}"
+            if isinstance(failure, DownloadFailed) and failure.cause == "refused":
+                raise StartError(message) from None
+            raise DeclinedError(message, Declined("try_again")) from None
+        except OSError as error:
+            place = f"{error.filename!a}: " if error.filename else ""
+            raise StartError(f"{what} could not be fetched: {place}{error.strerror or error}") from None
+        except ValueError as error:
+            raise StartError(f"{what} could not be fetched: {error}") from None

@@ -1,0 +1,159 @@
+"""Where jobs' outputs are, and streams of their files, for users and for nodes."""
+
+import asyncio
+import hashlib
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from rota.api import transfers
+from rota.api.call import Call
+from rota.api.paging import Cursor, Number, Paged
+from rota.api.problems import Problem
+from rota.api.questions import outputs
+from rota.api.routes.blobs import path_digest
+from rota.api.routes.experiments import REF
+from rota.api.routing import BYTES, Routes
+from rota.api.stores import streams
+from rota.api.stores.blobs import MAX_BLOB_BYTES, Blobs
+from rota.fs.frames import MEDIA_TYPE
+from rota.fs.listing import Selection
+from rota.schemas import codec
+from rota.schemas.bounds import Positive
+from rota.schemas.ids import Ref
+from rota.schemas.outputs import LOOSE_FILES, Delivered, FileRequest, JobOutputs, NodeOutputs, Transfer
+
+routes = Routes()
+
+MAX_REQUEST_BYTES = 48 << 20
+"""Enough for a receiver to list a million files that it already has."""
+
+
+class CursorQuery(Struct, kw_only=True):
+    cursor: Cursor | None = None
+    position: Annotated[Number, Meta(description="Answer only once the journal has been read this far.")] = 0
+
+
+class LocationsQuery(CursorQuery, kw_only=True):
+    attempt: Positive | None = None
+    before: Positive | None = None
+
+
+@routes.get(f"{REF}/locations", "agent")
+async def locations(call: Call, query: LocationsQuery) -> Paged[JobOutputs]:
+    """Say where each job's outputs are: of its last attempt that started, of `attempt`, or of the last `before`."""
+    await _catch_up(call, query.position)
+    ref = await call.ref()
+    _require_kept(call, ref)
+    choice = outputs.Choice(query.attempt, query.before)
+    return outputs.locations(call.gateway.present(), ref, choice, call.cursor(query.cursor))
+
+
+@routes.get("/v1/experiments/{experiment}/jobs/{job}/inputs", "agent")
+async def inputs(call: Call, query: CursorQuery) -> Paged[NodeOutputs]:
+    """Say where the inputs of a job are. For nodes and admins."""
+    _require_node(call)
+    await _catch_up(call, query.position)
+    ref = await call.ref()
+    return outputs.inputs(call.gateway.present(), ref, call.cursor(query.cursor))
+
+
+@routes.get("/v1/nodes/{node}/outputs", "agent")
+async def only_on_node(call: Call, query: CursorQuery) -> Paged[NodeOutputs]:
+    """List the outputs that only this node holds. For nodes and admins. A page may be empty and still have a next."""
+    _require_node(call)
+    await _catch_up(call, query.position)
+    return outputs.only_on_node(call.gateway.present(), call.name("node"), call.cursor(query.cursor))
+
+
+@routes.post("/v1/experiments/{experiment}/files", "agent", max_bytes=MAX_REQUEST_BYTES, media=MEDIA_TYPE)
+async def files(call: Call, body: FileRequest) -> Response:
+    """Stream what some attempts wrote on one node, from that node or from the blob store."""
+    gateway, ref = call.gateway, await call.ref()
+    _require_kept(call, ref)
+    experiment = gateway.present().experiment(ref.experiment)
+    try:
+        Selection(body.only)
+    except ValueError as error:
+        raise Problem(422, f"A pattern is malformed ({error}); write it like *.json or logs/.") from None
+    for each in body.jobs:
+        if Ref.of(0, each.job).group not in experiment.groups:
+            raise Problem(404, f"Experiment {ref} has no job {each.job}; `rota show {ref}` lists them.")
+    content: AsyncIterator[bytes] | Iterator[bytes]
+    if body.stored:
+        store, wanted = gateway.recorder.store(), [(each.job, each.attempt) for each in body.jobs]
+        wanted += [(LOOSE_FILES, 1)] * body.loose_files
+        copies = {
+            job: store.stored_outputs(ref.experiment, job, attempt, body.node) for job, attempt in wanted
+        }
+        manifests = {job: copy.manifest if copy else None for job, copy in copies.items()}
+        content = streams.from_stored(gateway.blobs, manifests, body)
+    elif body.node not in experiment.nodes:
+        raise Problem(
+            404, f"Experiment {ref} has not run on {body.node}; `rota show {ref}` says where it has."
+        )
+    else:
+        content = transfers.from_node(gateway, call.actor, experiment, body)
+    return StreamingResponse(content, media_type=MEDIA_TYPE)
+
+
+@routes.get("/v1/transfers/{digest}", "agent", status=204)
+async def find_receiver(call: Call) -> Response:
+    """Answer 204 if the receiver of a transfer waits at this gateway. For nodes."""
+    _require_node(call)
+    if path_digest(call) not in transfers.RELAYS:
+        raise Problem(404, "No receiver of this transfer waits at this gateway; try the others.")
+    return Response(status_code=204)
+
+
+@routes.put("/v1/transfers/{digest}", "agent", max_bytes=MAX_BLOB_BYTES, accepts=BYTES)
+async def deliver(call: Call) -> Delivered:
+    """Pass a file stream on to its receiver, or store it for one that waits at another gateway. For nodes."""
+    _require_node(call)
+    digest, blobs = path_digest(call), call.gateway.blobs
+    if (relay := transfers.RELAYS.get(digest)) and not relay.has_sender:
+        await relay.send(call.chunks())
+        return Delivered()
+    if relay or not await asyncio.to_thread(_is_awaited, blobs, digest):
+        raise Problem(410, "The receiver of these files has gone.")
+    with tempfile.TemporaryFile(dir=call.gateway.folder) as file:
+        async for chunk in call.chunks():
+            await asyncio.to_thread(file.write, chunk)
+        file.seek(0)
+        stream = (await asyncio.to_thread(hashlib.file_digest, file, "sha256")).hexdigest()
+        file.seek(0)
+        await asyncio.to_thread(blobs.store, stream, file)
+    return Delivered(stream)
+
+
+def _is_awaited(blobs: Blobs, digest: str) -> bool:
+    try:
+        with blobs.open(digest) as file:
+            return time.time() < codec.decode(file.read(MAX_REQUEST_BYTES), Transfer).expires_at
+    except (FileNotFoundError, codec.Malformed):
+        return False
+
+
+async def _catch_up(call: Call, position: int) -> None:
+    """A node may hear of a job's end from the scheduler before this gateway has read it in the journal."""
+    gateway = call.gateway
+    if gateway.state.position < position:
+        await gateway.follower.sync()
+    if gateway.state.position < position:
+        raise Problem(503, f"The gateway has not read the journal to position {position} yet; try again.")
+
+
+def _require_kept(call: Call, ref: Ref) -> None:
+    if ref.experiment in call.gateway.recorder.history.removed:
+        raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
+
+
+def _require_node(call: Call) -> None:
+    if call.actor.role not in ("agent", "admin") or call.actor.projects:
+        raise Problem(
+            403, "This is for nodes, and admins of the whole cluster; use `rota get` or `rota ls-files`."
+        )
