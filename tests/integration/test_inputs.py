@@ -157,10 +157,13 @@ def test_an_attempt_finds_what_the_last_one_left_and_stale_files_never_win(pair,
 
 
 def test_a_gangs_ranks_each_find_their_own_files_and_those_of_rank_0(pair, client, tmp_path):
+    def barrier(name):
+        place = f"{tmp_path}/{name}.$ROTA_ATTEMPT"
+        return f"touch {place}.$RANK; {gate(f'{place}.$((1 - RANK))')}"
+
     step = (
-        f"cd {OUT}; echo found $(cat state shared); echo $RANK.$ROTA_ATTEMPT > state; "
-        f"[ $RANK = 0 ] && echo shared.$ROTA_ATTEMPT > shared; touch {tmp_path}/$RANK.$ROTA_ATTEMPT; "
-        f"{gate(f'{tmp_path}/$((1 - RANK)).$ROTA_ATTEMPT')}; [ $ROTA_ATTEMPT = 3 ]"
+        f"cd {OUT}; echo found $(cat state shared); {barrier('read')}; echo $RANK.$ROTA_ATTEMPT > state; "
+        f"[ $RANK = 0 ] && echo shared.$ROTA_ATTEMPT > shared; {barrier('written')}; [ $ROTA_ATTEMPT = 3 ]"
     )
     gang = {"command": step, "ranks": 2, "placement": "spread", "retries": 2, "retry_delay": 0}
     number = run(client, {"gang": gang, "use": on(B, f"cd {EXP}/gang; cat shared state", needs="gang")})
