@@ -4,9 +4,11 @@ That is the named file, the files it includes, local wheels, and the source of l
 The archive keeps their relative places. Its digest is the environment's content hash.
 """
 
+import codecs
 import glob
 import os
 import re
+import stat
 import tomllib
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +18,7 @@ from typing import Any, NamedTuple
 from rota.schemas import tarball
 from rota.schemas.experiment import ExperimentSpec
 from rota.schemas.loader import local
-from rota.schemas.loader.document import Document, Invalid
+from rota.schemas.loader.document import MAX_BYTES, Document, Invalid, decode
 from rota.schemas.loader.environment import MAX_ENVIRONMENTS, PROJECT_FILES
 
 _PACKAGES = (".whl", ".tar.gz", ".zip", ".tgz", ".tar.bz2")
@@ -45,6 +47,11 @@ def pack_environments(spec: ExperimentSpec, document: dict[str, Document], base:
                 )
             collector = _Collector(local.local_path(base, typed), base)
             packed.described[typed], blob = collector.pack()
+        except OSError as error:
+            cause = (
+                f"{str(error.filename)[:500]} cannot be read ({str(error.strerror).lower()}); check the path"
+            )
+            raise Invalid(cause, _key_path(document, job, typed)) from None
         except (Invalid, tarball.PackingError) as error:
             raise Invalid(str(error).removesuffix("."), _key_path(document, job, typed)) from None
         packed.blobs.append(blob)
@@ -96,9 +103,19 @@ class _Collector:
         return described, packed.data
 
     def _read(self, path: Path) -> str:
-        if path.exists() and not path.is_file():
+        if not stat.S_ISREG(path.stat().st_mode):
             raise Invalid(f"{path} is not a file")
-        text = self._texts[path] = re.sub("\r\n?", "\n", local.read_text(path))
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        try:
+            # PowerShell writes `pip freeze > requirements.txt` as UTF-16.
+            is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(data) <= MAX_BYTES
+            text = self._texts[path] = decode(data.decode("utf-16", "replace").encode() if is_wide else data)
+        except Invalid as error:
+            error.source = str(path)
+            raise
+        if "\0" in text:
+            raise Invalid(f"{path} is not text; save it as UTF-8")
         return text
 
     def _add_settings(self, folder: Path) -> None:

@@ -69,10 +69,52 @@ def test_nested_ignore_files_mean_what_they_mean_to_git(tmp_path):
         tmp_path,
         files | {"sub/w/a/kept-out.log": "", "w/a/kept-out.log": "", "w/.gitignore": "!a/", "doc/b/d": ""},
     )
-    git = ["git", "-C", tmp_path, "-c", "core.excludesFile="]
-    subprocess.run([*git, "init", "-q"], check=True, capture_output=True)
-    listed = subprocess.check_output([*git, "ls-files", "-zo", "--exclude-standard"], text=True)
-    assert sorted(shipped(tmp_path)) == sorted(listed.split("\0")[:-1])
+    without_git = shipped(tmp_path)
+    git(tmp_path, "init")
+    listed = git(tmp_path, "-c", "core.excludesFile=", "ls-files", "-zo", "--exclude-standard").decode()
+    assert sorted(without_git) == sorted(shipped(tmp_path)) == sorted(listed.split("\0")[:-1])
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    return subprocess.run(
+        ["git", "-C", folder, *identity, *arguments], check=True, capture_output=True
+    ).stdout
+
+
+def test_in_a_repository_what_git_tracks_or_would_add_ships(tmp_path, monkeypatch):
+    write(tmp_path, {"config": f"[core]\nexcludesFile = {tmp_path}/global", "global": "*.key"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    kept = ["classes.csv", "data/kept", "new/é file.py", "train.py"]
+    ignored = ["big.csv", "data/raw", "data/more/raw", "new/a.key", "notes", "logs/a.csv"]
+    code = write(tmp_path / "repo" / "code", dict.fromkeys([*kept, *ignored, "deleted"], ""))
+    git(write(code.parent, {".gitignore": "*.csv\ndata/\n"}), "init")
+    write(code.parent, {".git/info/exclude": "notes"})
+    git(code, "add", "-f", "classes.csv", "data/kept", "deleted")
+    (code / "deleted").unlink()
+    assert shipped(code) == kept
+    unpack(io.BytesIO(pack_code(code).data), out := write(tmp_path / "out", {}))
+    assert (out / "logs").is_dir() and not (out / "data" / "more").exists()
+
+    write(code, {".rotaignore": ".rotaignore\nclasses.csv\n!notes\n!data/more/\n"})
+    assert shipped(code) == ["data/kept", "data/more/raw", "new/é file.py", "notes", "train.py"]
+
+
+def test_a_repository_within_the_code_has_its_own_rules(tmp_path):
+    inner = write(tmp_path / "inner", {".gitignore": ".*\n*.pt", "a.csv": "", "forced.pt": "", "b.pt": ""})
+    git(inner, "init")
+    git(inner, "add", "-f", "forced.pt")
+    git(inner, "commit", "-m", "first")
+    git(write(tmp_path, {".gitignore": ".*\n*.csv"}), "init")
+    assert shipped(tmp_path) == ["inner/a.csv", "inner/forced.pt"]
+    git(tmp_path, "add", "inner")  # as a submodule is
+    assert shipped(tmp_path) == ["inner/a.csv", "inner/forced.pt"]
+
+
+@pytest.mark.parametrize("rule", ["build/", "*"])
+def test_a_folder_that_its_repository_ignores_ships_by_its_own_rules(tmp_path, rule):
+    git(write(tmp_path, {".gitignore": rule, "build/.gitignore": ".*", "build/a.py": ""}), "init")
+    assert shipped(tmp_path / "build") == ["a.py"]
 
 
 def test_rotaignore_has_the_last_word(tmp_path):
