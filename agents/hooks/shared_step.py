@@ -140,6 +140,7 @@ class SharedStep(Hook):
             record.unlink(missing_ok=True)
             with suppress(FileNotFoundError, ValueError):  # an agent was killed along with its supervisor
                 self._kill(int(unfinished.read_text()))
+            unfinished.touch(0o600)
             unfinished.write_text(str(site.mark))
             work()
             _flush_file_system(record.parent)

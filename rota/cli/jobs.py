@@ -125,7 +125,7 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
 
 def _staging(attempt: views.Attempt) -> str:
     return (
-        "under way" if attempt.staging is None and not attempt.started_at else words.duration(attempt.staging)
+        "under way" if not (attempt.started_at or attempt.ended_at) else words.duration(attempt.staging)
     )
 
 
