@@ -6,12 +6,15 @@ import logging
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
+from rota.agents.hooks.environment import EnvironmentHook
 from rota.agents.hooks.experiment_folder import ExperimentFolderHook
 from rota.agents.hooks.folder import FolderHook
 from rota.agents.hooks.inputs import InputsHook
 from rota.agents.hooks.outputs import OutputsHook
 from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
+from rota.agents.hooks.search_paths import SearchPathsHook
+from rota.agents.hooks.setup import SetupHook
 from rota.agents.hooks.submitter_environment import SubmitterEnvironmentHook
 from rota.agents.hooks.sync import SyncHook
 from rota.agents.services import Services, in_thread
@@ -27,6 +30,9 @@ HOOKS: tuple[type[Hook], ...] = (
     SyncHook,
     InputsHook,
     ResumeHook,
+    SearchPathsHook,
+    EnvironmentHook,
+    SetupHook,
     SubmitterEnvironmentHook,
     RuntimeHook,
 )
