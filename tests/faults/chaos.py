@@ -24,6 +24,7 @@ import psutil
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import EVENTS, JOURNAL
 from tests.faults import checker, patches, schedule
+from tests.faults.backups import Backups
 from tests.faults.clients import MARKS_VARIABLE, Clients
 from tests.faults.cluster import NODES, START_SECONDS, Site
 from tests.faults.faults import Faults
@@ -70,16 +71,12 @@ def run(options):
     plan = schedule.Schedule(
         faults, options.seed, 1 if fault else options.faults, kinds
     )  # a broken cluster takes no second
-    work(
-        clients,
-        plan,
-        options.jobs,
-        options.faults * SECONDS_PER_FAULT,
-        patience_s=15 if expected else SETTLE_SECONDS,
-    )
+    backups, duration_s = Backups(site, clients, journal), options.faults * SECONDS_PER_FAULT
+    with contextlib.nullcontext() if expected else backups.running(duration_s):
+        work(clients, plan, options.jobs, duration_s, patience_s=15 if expected else SETTLE_SECONDS)
     evidence = gather(site, clients, faults, journal, patience_s=5 if expected else SETTLE_SECONDS)
-    found = checker.violations(evidence)
-    report(site, plan, faults, evidence, found, time.monotonic() - began)
+    found = checker.violations(evidence) | ({} if expected else backups.violations(evidence.journal))
+    report(site, plan, faults, backups, evidence, found, time.monotonic() - began)
 
     if expected:
         passed = any(found[check] for check in expected)
@@ -195,7 +192,7 @@ def leftovers():
     ]
 
 
-def report(site, plan, faults, evidence, found, elapsed_s):
+def report(site, plan, faults, backups, evidence, found, elapsed_s):
     journal = evidence.journal
     starts = [mark for mark in evidence.marks if mark.what == "start"]
     print(f"\n{sum(plan.fired.values())} faults in {elapsed_s:.0f} s: {dict(sorted(plan.fired.items()))}")
@@ -209,6 +206,11 @@ def report(site, plan, faults, evidence, found, elapsed_s):
         f"{moved_up} attempts had waited in line, and {len(journal.of('job.left_line'))} jobs were given back"
     )
     print(f"{len(journal.facts)} facts, {len(journal.claims)} claims, {journal.fenced} batches fenced off")
+    if backups.taken:
+        print(
+            f"{len(backups.taken)} backups under load, and {backups.met_outage} refused while Kafka was away; "
+            f"the last was restored, and {backups.audited_facts} facts audited"
+        )
     for cause, times in faults.failovers_s.items():
         target = f" (target {TARGETS_SECONDS[cause]} s)" if cause in TARGETS_SECONDS else ""
         figures = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, of {len(times)}"

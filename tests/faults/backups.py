@@ -1,0 +1,162 @@
+"""Backups that are taken while jobs flow and faults fire. Each is compared with the journal, and one is restored."""
+
+import contextlib
+import hashlib
+import http.client
+import itertools
+import json
+import subprocess
+import threading
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.schemas.settings.load import to_environment
+from tests.faults.cluster import START_SECONDS, Role
+from tests.support.cluster import ROTA, clean_environment
+from tests.support.waiting import free_port, until
+
+FIRST_AFTER_SECONDS = 5
+MIN_INTERVAL_SECONDS = 20
+COMMAND_SECONDS = 600
+KAFKA_IS_AWAY = 3
+"""The exit status of a backup that met an outage, which is the one failure that a fault may cause."""
+PROJECT = "backups"
+_ADDED_KEYS = ("position", "epoch", "written")
+
+
+class Taken(NamedTuple):
+    file: Path
+    facts_before: int
+    """How many facts the journal was known to hold when the backup began."""
+
+
+class Backups:
+    def __init__(self, site, clients, followed):
+        self.taken = []
+        self.met_outage = 0
+        self.audited_facts = 0
+        self._site, self._clients, self._followed = site, clients, followed
+        self._failures = []
+        self._listed = {}
+        """By the digest of each manifest, that of the file which it lists."""
+
+    @contextlib.contextmanager
+    def running(self, duration_s):
+        over, interval_s = threading.Event(), max(MIN_INTERVAL_SECONDS, duration_s / 8)
+
+        def repeat():
+            for number in itertools.count():
+                if over.wait(interval_s if self.taken else FIRST_AFTER_SECONDS):
+                    return
+                try:
+                    self._publish_a_file(number)
+                    self._back_up(self._site.folder / f"backup-{number}.zip")
+                except Exception as error:
+                    self._failures.append(f"backup {number} raised {error!r}")
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        yield
+        over.set()
+        thread.join()
+
+    def violations(self, journal):
+        return {
+            "backups_hold_the_history": list(self._compare(journal)),
+            "a_restored_backup_passes_its_audit": list(self._restore_and_audit()),
+        }
+
+    def _publish_a_file(self, number):
+        """Gives the journal two more blobs to need, and the store one that no fact names."""
+        content = b"version %d" % number
+        file = self._upload(content)
+        files = {"data/file": {"digest": file, "size": len(content)}}
+        manifest = self._upload(json.dumps({"type": "manifest.v1", "files": files}).encode())
+        self._upload(b"transient %d" % number)
+        if file and manifest:
+            self._listed[manifest] = file
+            publication = {"base": None, "manifest": manifest}
+            path = f"/v1/projects/{PROJECT}-{number}/sync/manifest"
+            self._clients.request(number % 2, "POST", path, publication)
+
+    def _upload(self, content):
+        """The digest, or None if no gateway is up."""
+        digest, headers = hashlib.sha256(content).hexdigest(), {"Authorization": f"Bearer {self._site.token}"}
+        for gateway in self._site.gateways:
+            connection = http.client.HTTPConnection(gateway.url.removeprefix("http://"), timeout=30)
+            with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+                connection.request("PUT", f"/v1/blobs/{digest}", content, headers)
+                if connection.getresponse().status == 201:
+                    return digest
+        return None
+
+    def _back_up(self, file):
+        facts_before = len(self._followed.facts)
+        done = self._rota(
+            to_environment(self._site.kafka), "backup", file, "--blobs", self._site.folder / "blobs"
+        )
+        if done.returncode == 0:
+            self.taken.append(Taken(file, facts_before))
+        elif done.returncode == KAFKA_IS_AWAY and not file.exists():
+            self.met_outage += 1
+        else:
+            self._failures.append(f"{file.name} failed with status {done.returncode}: {done.stderr[-300:]}")
+
+    def _compare(self, journal):
+        yield from self._failures
+        for file, facts_before in self.taken:
+            with zipfile.ZipFile(file) as archive:
+                facts = [json.loads(line) for line in archive.read("facts.jsonl").splitlines()]
+                blobs = {
+                    name.removeprefix("blobs/") for name in archive.namelist() if name.startswith("blobs/")
+                }
+            if len(facts) < facts_before:
+                yield f"{file.name} has {len(facts)} facts, and the journal had {facts_before} before it began"
+            if facts != [_as_written(fact) for fact in journal.facts[: len(facts)]]:
+                yield f"{file.name} is not a beginning of the journal"
+            manifests = {fact["manifest"] for fact in facts if fact["type"] == "folders.published.v1"}
+            if blobs != manifests | {self._listed[manifest] for manifest in manifests}:
+                yield f"{file.name} does not hold exactly the blobs that its facts name"
+
+    def _restore_and_audit(self):
+        """The last backup, under a new topic prefix on the same brokers."""
+        if not self.taken:
+            yield "no backup was made"
+            return
+        site, file, port = self._site, self.taken[-1].file, free_port()
+        env = to_environment(site.brokers.fresh()) | {"ROTA_BLOBS": str(site.folder / "restored-blobs")}
+        restored = self._rota(env, "restore", file, "--json")
+        if restored.returncode:
+            yield f"{file.name} was not restored: {restored.stderr[-300:]}"
+            return
+        gateway = Role(site, "restored", ["gateway", "--port", port], env, url=f"http://127.0.0.1:{port}")
+        gateway.start()
+        try:
+            login = {"ROTA_URL": gateway.url, "ROTA_TOKEN": site.token}
+            answer = until(
+                lambda: self._rota(login, "audit", "--json").stdout,
+                START_SECONDS,
+                interval=1,
+                message=gateway.last_words,
+            )
+        finally:
+            gateway.end(9)
+        audit = json.loads(answer)
+        self.audited_facts = audit["facts"]
+        yield from audit["violations"]
+        if audit["facts"] != (expected := json.loads(restored.stdout)["facts"] + 1):
+            yield f"the audit read {audit['facts']} facts, and the backup with its new timeline has {expected}"
+
+    def _rota(self, env, *arguments):
+        return subprocess.run(
+            [*ROTA, *map(str, arguments)],
+            env=clean_environment(self._site.folder / "backup-home") | env,
+            capture_output=True,
+            text=True,
+            timeout=COMMAND_SECONDS,
+        )
+
+
+def _as_written(fact):
+    return {key: value for key, value in fact.items() if key not in _ADDED_KEYS}
