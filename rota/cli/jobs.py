@@ -124,9 +124,7 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
 
 
 def _staging(attempt: views.Attempt) -> str:
-    return (
-        "under way" if not (attempt.started_at or attempt.ended_at) else words.duration(attempt.staging)
-    )
+    return "under way" if not (attempt.started_at or attempt.ended_at) else words.duration(attempt.staging)
 
 
 def warning_fields(jobs: list[views.Job]) -> list[tuple[str, Styled]]:

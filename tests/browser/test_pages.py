@@ -241,3 +241,10 @@ def test_only_the_dashboards_own_files_are_served(cluster):
         with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
             urllib.request.urlopen(cluster.url + path)
         refusal.value.close()
+
+
+def test_a_jobs_page_says_where_its_outputs_are_held(tab, cluster):
+    job = {"command": 'head -c 2048 /dev/zero > "$ROTA_OUTPUT_DIR/model"', "persist": True}
+    number = submit(cluster.client, train=job).wait(60).id
+    page = tab.visit(f"experiments/{number}/jobs/train")
+    expect(page.locator(".details")).to_contain_text(re.compile(r"2 ?Ki?B? on node, and in the blob store"))

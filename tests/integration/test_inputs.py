@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import get_outputs, list_outputs
 from tests.support.cluster import Cluster
-from tests.support.files import contents
+from tests.support.files import contents, write
 from tests.support.waiting import until
 from tests.support.work import FOR_EVER, by_name, cancel_all, gate, output, printed, reach
 
@@ -300,3 +301,30 @@ def test_an_evacuated_node_can_go_and_removing_another_warns(pair, client, tmp_p
     agent.wait()
     assert f"({number}/make, 5B) are only on dropped" in pair.rota("nodes", "remove", "dropped").stdout
     assert "was removed" in pair.rota("get", number, status=3).stderr
+
+
+@pytest.mark.parametrize("shares_outputs", [False, True])
+def test_a_restored_history_never_meets_the_files_of_the_other(broker, tmp_path, shares_outputs):
+    node = ("--state-dir", tmp_path / "node")
+    top = {"code": ".", **({"outputs": str(tmp_path / "shared")} if shares_outputs else {})}
+    code, file = write(tmp_path / "code", {"shipped": ""}), tmp_path / "backup.zip"
+
+    def submit(cluster, command):
+        return cluster.client.submit({"jobs": {"main": {"command": command}}, **top}, folder=code).wait(60)
+
+    with Cluster(tmp_path / "old", *node, broker=broker) as old:
+        submit(old, f"echo before > {OUT}/model")
+        old.rota("backup", file)
+        other = submit(old, f"echo other > {OUT}/model; touch litter").jobs[0].output_dir
+    new = Cluster(tmp_path / "new", *node, broker=broker)
+    new.rota("restore", file)
+    with new:
+        job = submit(new, f"ls . {OUT}").jobs[0]
+        assert job.output_dir == other
+        assert output(new.client, job.id).split() == [".:", "shipped", f"{other}:"]
+        assert get_outputs(new.client, "last", tmp_path / "last").files == []
+        get_outputs(new.client, 1, tmp_path / "first")
+        assert contents(tmp_path / "first") == {"main/model": "before\n"}
+        new.rota("rm", "last")
+        until(lambda: not os.path.exists(other))
+    assert [path.read_text() for path in Path(other).parents[1].glob("2.history-*/main/model")] == ["other\n"]

@@ -2,8 +2,10 @@
 
 import { useInstant, usePast } from "../clock.js";
 import { useJob } from "../feeds/experiment.js";
+import { useAnswer } from "../feeds/feed.js";
 import { useRankSeries } from "../feeds/series.js";
 import { bytes, clockTime, duration, metric, number, percent, plain, request, sum } from "../format.js";
+import { pathOf } from "../http.js";
 import { LogView } from "../logs/view.js";
 import { WorkActions } from "../parts/actions.js";
 import { Attempts } from "../parts/attempts.js";
@@ -15,6 +17,8 @@ import { ENDED, Meter, State, User } from "../parts/state.js";
 import { some, toNode, Why } from "../parts/why.js";
 import { link, refLink, route } from "../route.js";
 import { html, useEffect } from "../ui.js";
+
+const PARTS_SHOWN = 8;
 
 function Summary({ experiment, job }) {
   const [last, now] = [job.attempts.at(-1), useInstant()];
@@ -37,7 +41,17 @@ function Summary({ experiment, job }) {
   ]} />`;
 }
 
-function Details({ job }) {
+/** The size of an attempt's outputs on one node, and whether they would outlive that node. */
+function held({ node, node_state, files, size, stored }) {
+  const amount = files == null ? "Written" : files ? bytes(size) : "Nothing";
+  const copy = { final: ", and in the blob store", periodic: ", with an earlier copy in the blob store" }[stored] ?? "";
+  return html`<div>${amount} on ${toNode({ name: node })}${node_state !== "up" && ` (${node_state})`}${copy}</div>`;
+}
+
+function Details({ job, attempt, removed }) {
+  const { at } = route.use().query;
+  const asked = attempt?.started_at && !at && !removed && `${pathOf(job.id)}/locations`;
+  const parts = useAnswer(asked, { attempt: attempt?.number }, attempt?.ended_at).data?.[0]?.parts;
   const pairs = (values) => Object.entries(values).map(([name, value]) => (value == null ? name : `${name}=${value}`)).join("\n");
   const code = (text) => text && html`<code>${plain(text)}</code>`;
   const word = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : JSON.stringify(text));
@@ -47,6 +61,7 @@ function Details({ job }) {
     ["Environment", code(pairs(job.env))],
     ["Ports", code(pairs(job.ports))],
     ["Outputs", code(job.output_dir)],
+    parts && ["Held", parts.slice(0, PARTS_SHOWN).map(held)],
   ]} /></div><//>`;
 }
 
@@ -122,7 +137,7 @@ export function JobPage({ experiment: id, name }) {
       <div class="stack"><${Output} job=${job} attempt=${attempt} />${attempt && html`<${Attempts} job=${job} />`}</div>
       <div class="stack">
         ${attempt && html`<div class="card charts"><${Curves} jobs=${[job]} /></div>`}
-        <${Details} job=${job} />
+        <${Details} job=${job} attempt=${attempt} removed=${experiment.removed} />
       </div>
     </div>`;
 }

@@ -43,6 +43,7 @@ const DETAILS = {
   "task.started": (data) => [`${data.name} on ${data.node}`],
   "task.ended": (data) => [data.name, `${ending(data)} after ${duration(data.elapsed)}`],
   "rank.ended": (data) => [`rank ${data.rank} on ${data.node}`, ending(data)],
+  "outputs.stored": (data) => [`${bytes(data.size)} from ${data.node}`, !data.final && "while it ran"],
   "node.joined": hardware,
   "node.changed": hardware,
   "node.draining": (data) => [data.evacuate && "to be evacuated", data.reason],
