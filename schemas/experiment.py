@@ -46,6 +46,8 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     labels: tuple[tuple[str, str], ...] = ()
     runtime: Runtime = "process"
     container: str | None = None
+    needs_hooks: bool = False
+    """It has an `environment` or a `setup`, which an older agent would silently leave out."""
     excluded_nodes: frozenset[str] = frozenset()
     """Only the scheduler sets this, in its own copy: the nodes that have declined the group."""
 

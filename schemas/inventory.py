@@ -35,3 +35,8 @@ class Inventory(Struct, omit_defaults=True):
     version: str = ""
     streams_files: bool = False
     """Whether its agent knows the errands `SendFiles` and `Evacuate`. An older one could not read them."""
+
+    @property
+    def lacks_hooks(self) -> bool:
+        """Whether its agent is from before `environment` and `setup`. A simulated node has no version."""
+        return bool(self.version) and not self.streams_files

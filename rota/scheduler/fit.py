@@ -14,7 +14,7 @@ from rota.schemas.experiment import WHOLE, Shape
 Device = tuple[int, str]
 """A GPU's free thousandths and its model. It has no index, so that nodes in the same state are equal."""
 
-Obstacle = Literal["labels", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
+Obstacle = Literal["labels", "old_agent", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
 
 UNLIMITED = 2**53
 REMEMBERED_ANSWERS = 4096
@@ -31,6 +31,7 @@ class Room(Struct, frozen=True, cache_hash=True, gc=False):
     labels: tuple[tuple[str, str], ...] = ()
     docker: bool = False
     containers: tuple[str, ...] = ()
+    lacks_hooks: bool = False
 
     @property
     def gpu_millis(self) -> int:
@@ -55,6 +56,7 @@ def room_of(node: Node) -> Room:
         tuple(sorted(inventory.labels.items())) if inventory.labels else (),
         inventory.docker,
         containers,
+        inventory.lacks_hooks,
     )
 
 
@@ -69,6 +71,7 @@ def capacity_of(node: Node, *, repaired: bool = False) -> Room:
         tuple(sorted(inventory.labels.items())),
         inventory.docker,
         tuple(inventory.containers),
+        inventory.lacks_hooks,
     )
 
 
@@ -97,6 +100,8 @@ def obstacle(room: Room, shape: Shape) -> Obstacle | None:
     """What keeps one rank out of this room, if anything does. A pin is for the caller, who knows the name."""
     if shape.labels and not all(label in room.labels for label in shape.labels):
         return "labels"
+    if shape.needs_hooks and room.lacks_hooks:
+        return "old_agent"
     if shape.runtime != "process" and not room.docker:
         return "docker"
     if shape.container is not None and shape.container not in room.containers:
@@ -166,6 +171,7 @@ def take(room: Room, shape: Shape, devices: tuple[Device, ...]) -> Room:
         room.labels,
         room.docker,
         room.containers if shape.container is None else _without(room.containers, shape.container, 1),
+        room.lacks_hooks,
     )
 
 
@@ -186,9 +192,10 @@ def _room(
     labels: tuple[tuple[str, str], ...],
     docker: bool,
     containers: tuple[str, ...],
+    lacks_hooks: bool,
 ) -> Room:
     """Equal rooms are mostly one object, so that finding one in a table compares no fields."""
-    return Room(max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers)
+    return Room(max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks)
 
 
 def _words(text: str) -> list[str]:

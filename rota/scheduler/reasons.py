@@ -104,6 +104,8 @@ def _lack(whole: Room, shape: Shape) -> str:
         case "labels":
             missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in whole.labels)
             return f"lacks the label {listed(missing)}"
+        case "old_agent":
+            return "needs its agent upgraded for `environment` and `setup`"
         case "docker":
             return "has no Docker"
         case "container":
@@ -164,7 +166,7 @@ def _gang_too_large(rooms: list[Room], shape: Shape) -> str:
 
 def _nearness(room: Room, shape: Shape) -> tuple[int, int, int]:
     """How far through the fit's checks it gets, then how much it has of what stops it."""
-    checks = ["labels", "docker", "container", "gpus", "cpus", "memory"]
+    checks = ["labels", "old_agent", "docker", "container", "gpus", "cpus", "memory"]
     found = obstacle(room, shape)
     stage = checks.index("gpus" if found == "gpu_model" else found or "memory")
     if found == "cpus":

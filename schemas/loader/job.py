@@ -142,5 +142,6 @@ def _shape(keys: Keys) -> Shape:
         gpu_models=tuple(keys.get("gpu_model", ())),
         labels=tuple(sorted(keys.get("labels", {}).items())),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",
+        needs_hooks="environment" in keys or "setup" in keys,
         **fields,
     )
