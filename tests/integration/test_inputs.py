@@ -79,8 +79,8 @@ def started_on(cluster, client, node, jobs):
 
 def test_a_job_sees_all_that_it_needs_directly_or_not(pair, client):
     make = (
-        f"cd {OUT}; mkdir -p deep/er empty; echo data > deep/er/x; printf '#!/bin/sh\\necho ran' > tool; chmod +x tool; "
-        f"ln -s {OUT}/deep/er/x best; ln -s /etc outside; echo odd > $'\\xff'; touch -d @1000 tool"
+        f"cd {OUT}; mkdir -p deep/er empty; echo data > deep/er/x; printf '#!/bin/sh\\necho ran' > tool; "
+        f"chmod +x tool; ln -s {OUT}/deep/er/x best; ln -s /etc outside; echo odd > $'\\xff'; touch -d @1000 tool"
     )
     check = (
         f"cd {EXP}; cat make/best make/$'\\xff' grid.*/n; make/tool; readlink make/outside; "

@@ -1,7 +1,7 @@
 // Events as a table of sentences.
 
 import { positionOf, useEvents } from "../feeds/events.js";
-import { clockTime, dateTime, duration, number, plain, plural } from "../format.js";
+import { bytes, clockTime, dateTime, duration, number, plain, plural } from "../format.js";
 import { link, nodeLink, partsOf, refLink } from "../route.js";
 import { html } from "../ui.js";
 import { Empty, Pending } from "./layout.js";
