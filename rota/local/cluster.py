@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rota.api.health.roles import RESTART_LOOP_COUNT, RUN_VARIABLE
 from rota.fs.permissions import open_private
 from rota.local import last_start, running
 from rota.local.acls import grant_rights
@@ -70,7 +71,7 @@ class LocalCluster:
     def keep_last_run(self) -> None:
         """Record only processes, so that what the last `rota up` chose still stands afterwards."""
         if self._last_run:
-            self._run = replace(self._last_run, id=self._run.id, processes={})
+            self._run = replace(self._last_run, id=self._run.id, processes={}, restarts={})
 
     def start_kafka(self) -> None:
         """Return when Kafka answers."""
@@ -152,12 +153,15 @@ class LocalCluster:
             **inherited,
             **variables,
             "ROTA_HOME": str(self._home.folder),
-            running.RUN_VARIABLE: self._run.id,
+            RUN_VARIABLE: self._run.id,
         }
         self._children[name] = Child(name, command, environment, self._home.log(name), self._record)
 
     def _record(self, child: Child) -> None:
         with self._recording:
+            if child.name in self._run.processes:
+                restarts = [*self._run.restarts.get(child.name, ()), time.time()]
+                self._run.restarts[child.name] = restarts[-RESTART_LOOP_COUNT:]
             self._run.processes[child.name] = child.pid
             try:
                 self._home.save_run(self._run)

@@ -10,6 +10,7 @@ from typing import IO, TypeVar
 from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.local.errors import LocalError
 from rota.schemas import codec
+from rota.schemas.os_errors import writing
 
 FORMAT_VERSION = 1
 
@@ -19,16 +20,17 @@ T = TypeVar("T")
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A draft of mode 0600, which takes the file's place in one step once all of it is on disk."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-        _flush_folder(path.parent)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with writing(path):
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with open(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+            _flush_folder(path.parent)
+        finally:
+            Path(draft).unlink(missing_ok=True)
 
 
 def _flush_folder(folder: Path) -> None:

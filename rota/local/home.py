@@ -49,6 +49,8 @@ class Run(Struct):
     embedded: bool
     """Whether Kafka is our own."""
     processes: dict[str, int] = {}
+    restarts: dict[str, list[float]] = {}
+    """When each process was last started again. Gateways read this and `processes`, to report problems."""
 
 
 class Home:

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 import psutil
 from filelock import FileLock, Timeout
 
+from rota.api.health.roles import RUN_VARIABLE
 from rota.local.errors import LocalError
 from rota.local.home import Home, Run
 from rota.local.supervisor import STOP_GRACE_SECONDS
-
-RUN_VARIABLE = "ROTA_RUN_ID"
 
 # Long enough to tell a holder from a command that is only looking.
 _LOCK_WAIT_SECONDS = 0.3

@@ -19,6 +19,7 @@ from tests.simulation.world import BriefWorld, World
 from tests.support.gateway import ACTORS, Gateway, Journal, secret
 from tests.support.waiting import until
 
+HISTORY_FACTS = 130
 PAST_ROUTES = [
     endpoint.path
     for module in load_routes(("jqueuer", "polyaxon"))
@@ -27,12 +28,16 @@ PAST_ROUTES = [
 ]
 
 
-def simulated_history(kind, seed, seconds):
-    world, acceptor = kind(seed), Acceptor()
-    for _ in range(seconds):
-        world.step()
-    batches = [acceptor.read(offset, record) for offset, record in enumerate(world.journal)]
-    return [batch for batch in batches if batch]
+def simulated_history(kind, included):
+    """The batches of the first seed that has these kinds of fact among its first HISTORY_FACTS."""
+    for seed in range(100):
+        world, acceptor = kind(seed), Acceptor()
+        while world.replayed.position < HISTORY_FACTS:
+            world.step()
+        batches = [acceptor.read(offset, record) for offset, record in enumerate(world.journal)]
+        if included <= {type(fact) for batch in batches for fact in batch}:
+            return [batch for batch in batches if batch]
+    raise AssertionError(f"No seed gives all of {included}")
 
 
 def requests_at_each_position(history):
@@ -69,17 +74,16 @@ def serving(broker, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed", "seconds", "included"),
+    ("kind", "included"),
     [
-        (World, 3, 70, {facts.AttemptEnded, facts.ExperimentEnded, facts.JobQueued}),
-        (BriefWorld, 0, 25, {facts.JobLinedUp}),
+        (World, {facts.AttemptEnded, facts.ExperimentEnded, facts.JobQueued}),
+        (BriefWorld, {facts.JobLinedUp, facts.AttemptEnded}),
     ],
 )
-def test_every_route_answers_at_every_position(serving, monkeypatch, kind, seed, seconds, included):
+def test_every_route_answers_at_every_position(serving, monkeypatch, kind, included):
     monkeypatch.setattr(lines, "STREAK", 1)
-    batches = simulated_history(kind, seed, seconds)
+    batches = simulated_history(kind, included)
     history = [fact for batch in batches for fact in batch]
-    assert included <= set(map(type, history))
     gateway, asked = serving(batches), list(requests_at_each_position(history))
     assert {route for route, _, _ in asked} == set(PAST_ROUTES), "name the new route's parameters above"
 

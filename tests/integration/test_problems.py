@@ -96,6 +96,8 @@ def test_a_full_disk_is_named_by_status_and_by_what_fails_on_it(troubled, small_
         assert f"The disk of {small_disk} is full" in status_with(troubled, "disk")[1]
         said = troubled.rota("login", troubled.url, status=2, env=login).stderr
         assert f"{small_disk}/client.json: No space left on device; free some space" in said
+        said = troubled.rota("backup", small_disk / "all.zip", status=2).stderr
+        assert f"{small_disk}/all.zip" in said and "No space left" in said and ".all.zip." not in said
         assert [path.name for path in small_disk.iterdir() if path.is_file()] == ["filler"]
         for role in (
             ("gateway", "--port", "0", "--gateway-dir", small_disk / "gateway"),
@@ -111,3 +113,12 @@ def test_a_full_disk_is_named_by_status_and_by_what_fails_on_it(troubled, small_
     finally:
         subprocess.run(["umount", tmp_path], check=True)
     assert f"{tmp_path}/model: Read-only file system" in said
+
+
+def test_a_role_that_keeps_ending_is_a_problem_until_the_next_start(troubled):
+    for _ in range(3):
+        troubled.kill("agent")
+    assert "The agent process keeps ending" in status_with(troubled, "role_restarting")[1]
+    troubled.down()
+    assert "cannot be reached" in troubled.rota("status", status=3).stderr
+    troubled.up()
