@@ -101,11 +101,13 @@ def blobs_in(file):
 
 @pytest.fixture(scope="module")
 def used(broker, tmp_path_factory):
-    """A cluster that has shipped code, synced a folder, and run a grid whose facts fill several batches."""
+    """A cluster that has shipped code, synced a folder, persisted a model, and filled several batches with facts."""
     with Cluster(tmp_path_factory.mktemp("used"), "--cpus", "16", broker=broker) as cluster:
         write(cluster.work, {"data/shipped": "shipped\n", "run.sh": "echo made > data/made"})
         document = {"code": ".", "sync": {"folders": ["data"]}, "jobs": {"main": {"command": "sh run.sh"}}}
         assert cluster.client.submit(document, folder=cluster.work).wait(60).state == "succeeded"
+        train = {"command": 'echo weights > "$ROTA_OUTPUT_DIR/model"', "persist": True}
+        assert cluster.client.submit({"jobs": {"train": train}}).wait(60).state == "succeeded"
         grid = cluster.client.submit({"jobs": {"main": {"command": "true", "count": 600}}})
         assert grid.wait(120).state == "succeeded"
         cluster.blobs = Blobs(str(cluster.home / "blobs"))
@@ -126,11 +128,13 @@ def test_a_restored_journal_has_whole_decisions_in_each_batch_and_a_clean_audit(
         state.validate()
     with new:
         assert new.json("audit")["violations"] == []
+        new.rota("get", "2/train", tmp_path / "got")  # with no node
+        assert [path.read_text() for path in (tmp_path / "got").rglob("model")] == ["weights\n"]
 
 
 def test_a_backup_holds_exactly_the_blobs_that_facts_name(used, tmp_path):
     named = set(used.blobs.digests())
-    assert {digest_of("shipped\n"), digest_of("made\n")} < named
+    assert {digest_of("shipped\n"), digest_of("made\n"), digest_of("weights\n")} < named
     unnamed = used.blobs.put(b"on its way to `rota get`")
     write(
         used.home / "blobs", {".DS_Store": "", f"{unnamed[:2]}/.DS_Store": "", f"ab/{'ab' * 32}.1.part": ""}

@@ -22,7 +22,9 @@ from tests.support.waiting import until
 SHIPS_A_SECRET = {
     "code": ".",
     "sync": {"folders": ["data"]},
-    "jobs": {"main": {"command": 'umask; cp .env data/copy; cp .env "$ROTA_OUTPUT_DIR"'}},
+    "jobs": {
+        "main": {"command": 'umask; cp .env data/copy; cp .env "$ROTA_OUTPUT_DIR"', "persist": True},
+    },
 }
 
 
@@ -86,7 +88,7 @@ def test_under_run_as_a_job_reaches_its_own_files_and_no_other_account_does(brok
         assert ship_a_secret(cluster, client).logs("main") == b"%04o\n" % umask
         client.http.close()
         assert str(cluster.home / "agent/outputs/1/main/.env") in readable_by("daemon", cluster.home)
-        assert readable_by("daemon", top / "store") == []
+        assert readable_by("bin", cluster.home) == readable_by("daemon", top / "store") == []
         if umask == 0o022:
             cluster.down()
             open_to_all(cluster.home / "agent/outputs")
