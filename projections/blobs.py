@@ -19,8 +19,8 @@ class NeededBlobs:
     """A fold of the journal. Give `take` every fact, and then ask `resolve`."""
 
     def __init__(self) -> None:
-        self._code: dict[str, int] = {}
-        """The first experiment that shipped each archive. It stays needed after `rota rm`, for a rerun."""
+        self._shipped: dict[str, str] = {}
+        """What each archive that came with a submission is. It stays needed after `rota rm`, for a rerun."""
         self._sync_manifests: dict[str, str] = {}
         """The project of each."""
         self._output_manifests: dict[int, dict[tuple[str, int, str], str]] = {}
@@ -29,8 +29,12 @@ class NeededBlobs:
     def take(self, batch: Iterable[Fact]) -> None:
         for fact in batch:
             if type(fact) is facts.ExperimentSubmitted:
-                if code := fact.spec.workspace.code:
-                    self._code.setdefault(code, fact.experiment)
+                workspace = fact.spec.workspace
+                if workspace.code:
+                    self._shipped.setdefault(workspace.code, f"the code of experiment {fact.experiment}")
+                for name, files in workspace.environments.items():
+                    purpose = f"the environment {name!r} of experiment {fact.experiment}"
+                    self._shipped.setdefault(files.blob, purpose)
             elif type(fact) is facts.FoldersPublished:
                 self._sync_manifests[fact.manifest] = fact.project
             elif type(fact) is facts.OutputsStored:
@@ -50,8 +54,7 @@ class NeededBlobs:
         return needed
 
     def _references(self, read: ReadManifest) -> Iterator[tuple[str, str]]:
-        for digest, experiment in self._code.items():
-            yield digest, f"the code of experiment {experiment}"
+        yield from self._shipped.items()
         for digest, project in self._sync_manifests.items():
             yield digest, f"a list of the synced files of project {project}"
             if (content := read(digest)) is not None:

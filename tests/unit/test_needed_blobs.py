@@ -8,7 +8,7 @@ from msgspec import inspect
 from rota.projections.blobs import NeededBlobs
 from rota.schemas import codec, facts
 from rota.schemas.bounds import Digest
-from rota.schemas.experiment import ExperimentSpec, Workspace
+from rota.schemas.experiment import EnvironmentFiles, ExperimentSpec, Workspace
 from rota.schemas.manifest import Manifest, Shipped, Version
 from rota.schemas.outputs import Entry, OutputManifest
 from rota.schemas.reports import OutputSize
@@ -38,6 +38,12 @@ def test_code_is_needed_even_after_rm_and_an_errands_blob_never():
     submitted = facts.ExperimentSubmitted(0, 1, "ann", ExperimentSpec("x", {}, workspace=Workspace(code=A)))
     history = [submitted, facts.ErrandDone(0, "n1", "get", blob=B), facts.ExperimentRemoved(0, 1, "ann")]
     assert Store().needed_by(*history) == {A: "the code of experiment 1"}
+
+
+def test_the_files_of_an_environment_are_needed():
+    workspace = Workspace(environments={"uv.lock": EnvironmentFiles(A, "uv.lock")})
+    submitted = facts.ExperimentSubmitted(0, 1, "ann", ExperimentSpec("x", {}, workspace=workspace))
+    assert Store().needed_by(submitted) == {A: "the environment 'uv.lock' of experiment 1"}
 
 
 def test_each_published_manifest_is_needed_with_the_files_that_it_lists():
@@ -86,6 +92,11 @@ def fields_that_may_name_blobs(kind, field=""):
 
 def test_no_fact_names_a_blob_that_backups_do_not_know_of():
     """For a new field, teach `NeededBlobs` about it, or list it here as not needed."""
-    needed = {"Workspace.code", "FoldersPublished.manifest", "OutputsStored.manifest"}
+    needed = {
+        "Workspace.code",
+        "EnvironmentFiles.blob",
+        "FoldersPublished.manifest",
+        "OutputsStored.manifest",
+    }
     not_needed = {"ErrandDone.blob", "SendFiles.transfer", "Token.hash"}
     assert set(fields_that_may_name_blobs(inspect.type_info(facts.Fact))) == needed | not_needed
