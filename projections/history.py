@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any
 
 from msgspec import Struct
@@ -12,7 +13,9 @@ from rota.projections.apply import apply
 from rota.projections.experiment import Experiment
 from rota.projections.state import State
 from rota.schemas import facts
-from rota.schemas.ids import Reason
+from rota.schemas.experiment import MAX_JOBS
+from rota.schemas.ids import Reason, Ref
+from rota.schemas.indices import Indices
 from rota.schemas.reports import OutputSize, Usage
 
 
@@ -86,13 +89,17 @@ class History(Struct):
     timelines: list[tuple[int, str]] = []
     """Each with the position at which it began."""
     started_at: float | None = None
+    lost_outputs: dict[int, dict[str, Indices]] = {}
+    """By experiment and group, the jobs whose outputs another job found to be gone, until they succeed again."""
+    given_up: dict[str, AttemptRecord] = {}
+    """Lost attempts whose result may still come."""
 
     def advance(self, state: State, run: Iterable[facts.Fact], finished: Finished) -> None:
         """Apply facts to `state`, and fold them here."""
         for fact in run:
             kind = type(fact)
             if kind is facts.ExperimentArchived:
-                _archiving(state, fact, finished)
+                _archiving(self, state, fact, finished)
             apply(state, fact)
             if kind in _FOLDS:
                 _FOLDS[kind](self, state, fact, finished)
@@ -101,7 +108,11 @@ class History(Struct):
         return next((name for first, name in reversed(self.timelines) if first <= position), "")
 
 
-def _archiving(state: State, fact: Any, finished: Finished) -> None:
+def _archiving(history: History, state: State, fact: Any, finished: Finished) -> None:
+    if history.given_up:
+        history.given_up = {
+            job: each for job, each in history.given_up.items() if each.experiment != fact.experiment
+        }
     if leaving := state.experiments.get(fact.experiment):
         finished.experiments.append((state.position + 1, leaving))
 
@@ -128,10 +139,14 @@ def _notable(history: History, state: State, fact: Any, finished: Finished) -> N
 def _job_ended(history: History, state: State, fact: facts.JobEnded, finished: Finished) -> None:
     if fact.message:
         finished.verdicts.append((state.position, fact))
+    if fact.state == "succeeded" and fact.group in (lost := history.lost_outputs.get(fact.experiment, {})):
+        lost[fact.group].discard(fact.indices)
 
 
 def _placed(history: History, state: State, fact: facts.AttemptPlaced, _: Finished) -> None:
     nodes = state.nodes
+    if history.given_up:
+        history.given_up.pop(fact.job, None)
     ranks = [RankRecord(seat.node, seat.gpus, nodes[seat.node].inventory.address, []) for seat in fact.ranks]
     outputs = nodes[ranks[0].node].inventory.outputs
     history.open[fact.job] = AttemptRecord(
@@ -168,13 +183,55 @@ def _rank_ended(history: History, state: State, fact: facts.RankEnded, finished:
     rank.usage, rank.metrics, rank.outputs = fact.usage, fact.metrics or None, fact.outputs
     if fact.warnings:
         rank.warnings = fact.warnings
+    for text in fact.lost_outputs:
+        _note_lost_outputs(history, text)
     finished.ranks.append((state.position, fact))
+
+
+def _note_lost_outputs(history: History, text: str) -> None:
+    try:
+        ref = Ref.parse(text)
+    except ValueError:  # it is a node's word
+        return
+    if ref.group is not None:
+        jobs = history.lost_outputs.setdefault(ref.experiment, {}).setdefault(ref.group, Indices())
+        span = (0, MAX_JOBS) if ref.cell is None else (ref.cell, ref.cell + 1)
+        jobs.discard([span])
+        jobs.add(*span)
+
+
+def _rank_amended(history: History, state: State, fact: facts.RankAmended, finished: Finished) -> None:
+    record = deepcopy(history.given_up.pop(fact.job))  # the first may not be stored yet
+    rank = record.ranks[fact.rank]
+    rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
+    rank.usage, rank.metrics, rank.outputs = fact.usage, fact.metrics or None, fact.outputs
+    rank.warnings = fact.warnings or rank.warnings
+    # Reports about single tasks were not kept, so only what the rank's own ending implies is filled in.
+    tasks = state.experiments[record.experiment].groups[record.group].spec.launch.task_count
+    if rank.tasks and rank.tasks[-1].exit_code is None and (tasks == 1 or fact.exit_code == 0):
+        last = rank.tasks[-1]
+        last.ended_at, last.exit_code, last.elapsed = (
+            fact.at,
+            fact.exit_code,
+            fact.elapsed if tasks == 1 else None,
+        )
+    if fact.final:
+        record.reason, record.exit_code = fact.reason, fact.exit_code
+        record.elapsed, record.message = fact.elapsed, fact.message
+    else:
+        history.given_up[fact.job] = record
+    finished.attempts.append((state.position, record))
 
 
 def _ended(history: History, state: State, fact: facts.AttemptEnded, finished: Finished) -> None:
     record = history.open.pop(fact.job)
     record.ended_at, record.reason, record.exit_code = fact.at, fact.reason, fact.exit_code
     record.elapsed, record.message = fact.elapsed, fact.message
+    if (
+        fact.reason == "node_lost"
+        and record.index in state.experiments[fact.experiment].groups[record.group].given_up
+    ):
+        history.given_up[fact.job] = record
     finished.attempts.append((state.position, record))
 
 
@@ -193,5 +250,6 @@ _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.TaskStarted: _task_started,
     facts.TaskEnded: _task_ended,
     facts.RankEnded: _rank_ended,
+    facts.RankAmended: _rank_amended,
     facts.AttemptEnded: _ended,
 }

@@ -8,7 +8,7 @@ from rota.schemas.indices import Indices, Ranges
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES),
     "queued": ("blocked", "deferred", "placed", *IN_LINE),
-    "deferred": ("placed",),
+    "deferred": ("placed", "queued"),
     "paused": ("blocked", "queued", "deferred", "placed"),
     "lined": ("queued", "lined_paused"),
     "lined_paused": ("lined",),

@@ -40,7 +40,9 @@ async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -
 
 def _history_for_retry(call: Call, experiment: Experiment) -> dict[str, Any]:
     present = call.gateway.present()
+    lost = present.history.lost_outputs.get(experiment.id, {})
     return {
+        "lost_outputs": {group: jobs.ranges() for group, jobs in lost.items()},
         "attempts": {}
         if experiment.knows_attempts
         else attempt_numbers.above_one(present.store(), experiment.id),

@@ -18,6 +18,7 @@ class NodesQuery(PageQuery, kw_only=True):
 
 class Draining(Struct, forbid_unknown_fields=True):
     reason: Sentence | None = None
+    evacuate: bool = False
 
 
 class Scaling(Struct, forbid_unknown_fields=True):
@@ -57,8 +58,8 @@ async def remove_node(call: Call) -> views.Changed:
 
 @routes.post("/v1/nodes/{node}/drain", "admin")
 async def drain(call: Call, body: Draining) -> views.Changed:
-    """Place no more work on a node. What runs there goes on."""
-    return await call.change(commands.Drain(call.name("node"), body.reason or ""))
+    """Place no more work on a node. With `evacuate`, follow the rest in the node's `evacuation`."""
+    return await call.change(commands.Drain(call.name("node"), body.reason or "", body.evacuate))
 
 
 @routes.post("/v1/nodes/{node}/undrain", "admin")

@@ -216,7 +216,9 @@ class HistoryStore:
         query = """SELECT record FROM attempts WHERE experiment = ? AND grp = ? AND idx >= ? AND idx < ?
                    AND position <= ? ORDER BY idx, position"""
         rows = self.db.execute(query, (experiment, group, start, stop, position))
-        return [_decode_record(data) for (data,) in rows]
+        # A result that came late has a second row, which replaces the first.
+        records = (_decode_record(data) for (data,) in rows)
+        return list({(record.index, record.number): record for record in records}.values())
 
     def verdicts(
         self, experiment: int, group: str, start: int, stop: int, position: int

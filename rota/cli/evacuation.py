@@ -1,11 +1,15 @@
-"""`rota drain NODE --evacuate`: wait until the node holds nothing that exists nowhere else."""
+"""Before a node goes: `rota drain NODE --evacuate`, and the question that `rota nodes remove` asks."""
 
 import time
+
+import click
 
 from rota.cli import words
 from rota.cli.errors import Failure
 from rota.cli.output import note, print_json, say
+from rota.schemas.outputs import NodeOutputs
 from rota.schemas.views import Node
+from rota.sdk.addresses import name_part
 from rota.sdk.client import Client
 
 POLL_SECONDS = 0.5
@@ -27,6 +31,20 @@ def evacuate(client: Client, name: str, reason: str, as_json: bool) -> None:
         print_json(node)
     else:
         say(f"{name} is evacuated, and can be switched off.")
+
+
+def confirm_loss(client: Client, name: str) -> None:
+    """Ask before a node is removed that holds the only copy of some outputs."""
+    if client.node(name).state in ("ready", "draining"):
+        return  # the removal is refused, with the reason
+    held = client.http.pages(f"/v1/nodes/{name_part(name)}/outputs", NodeOutputs)
+    if jobs := [f"{each.experiment}/{each.job}" for each in held if each.job]:
+        note(
+            f"The outputs of {words.some(jobs, 5)} are only on {name}, and would be lost. "
+            f"To keep them, run `rota drain {name} --evacuate` while its agent is up."
+        )
+        if not click.confirm(f"Remove {name} all the same?", err=True):
+            raise Failure(f"{name} was not removed.", 1)
 
 
 def progress(node: Node) -> str:

@@ -1,5 +1,6 @@
 """`rota nodes`, `drain` and `undrain`."""
 
+import sys
 from collections import Counter
 
 import click
@@ -35,15 +36,21 @@ def nodes(context: click.Context, at: str | None, watch: bool, as_json: bool) ->
 
 @nodes.command()
 @click.argument("node", shell_complete=complete_node)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask, even if outputs would be lost.")
 @json_option
-def remove(node: str, as_json: bool) -> None:
+def remove(node: str, yes: bool, as_json: bool) -> None:
     """Forget a node that has gone for good. For admins.
+
+    On a terminal, it asks first if the node holds the only copy of some job's outputs.
 
     \b
     Example:
       rota nodes remove gpu7
     """
-    report(Client().remove_node(node), as_json)
+    client = Client()
+    if not yes and sys.stdin.isatty():
+        evacuation.confirm_loss(client, node)
+    report(client.remove_node(node), as_json)
 
 
 @click.command()

@@ -206,7 +206,10 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
         yield f"It is paused: `rota unpause {group.ref(index)}` queues it again."
     elif phase == "deferred":
         left = format_duration(max(0.0, group.deferred_until[index] - now))
-        yield f"Its last attempt failed, and it waits out its retry delay: {left} to go."
+        if index in group.given_up and not group.given_up[index].charged:
+            yield f"It ended while its node was away, and waits up to {left} more for the node's full report."
+        else:
+            yield f"Its last attempt failed, and it waits out its retry delay: {left} to go."
     elif phase == "blocked":
         needs = [experiment.groups[name] for name in group.spec.needs + group.indirect_needs]
         names = [_progress(need) for need in needs if need.unfinished]

@@ -23,6 +23,8 @@ FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
 OWN_ENDINGS = ("exit", "signal", "timeout", "oom")
 """The reasons that are a job's own result, rather than something that befell it."""
+LATE_END_SECONDS = 600.0
+"""How long a lost job whose last task turns out to have ended waits for its node to store its outputs."""
 
 _STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
@@ -65,8 +67,7 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
         or attempt.number != report.attempt
         or report.rank not in node.ranks.get(report.job, ())
     ):
-        if isinstance(report, reports.RankEnded):
-            yield from _take_late_end(state, node, report, now)
+        yield from _take_late(state, node, report, now)
         return
     if not attempt.ranks[report.rank].ordered:
         return
@@ -139,22 +140,33 @@ def _given_up(state: State, node: Node, job: str, attempt: int) -> tuple[Group, 
     return (group, index) if is_same and still_waits and node.name in given_up.ranks.values() else None
 
 
-def _take_late_end(state: State, node: Node, report: reports.RankEnded, now: float) -> Iterator[Fact]:
+def _take_late(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
     """A rank finished while its node was away. Unless the job has been placed again, that result stands."""
-    if (
-        report.reason not in OWN_ENDINGS
-        or (job := _given_up(state, node, report.job, report.attempt)) is None
-    ):
+    if (job := _given_up(state, node, report.job, report.attempt)) is None:
         return
     group, index = job
-    given_up, experiment = group.given_up[index], state.experiments[group.experiment]
-    if given_up.ranks.get(report.rank) != node.name:
+    if group.given_up[index].ranks.get(report.rank) != node.name:
         return
-    ending = Ending(report.reason, report.exit_code, report.message)
-    before = replace(group.tried[index], failures=group.tried[index].failures - given_up.charged)
+    about = (now, group.experiment, group.name, [(index, index + 1)])
+    if isinstance(report, reports.TaskEnded):
+        is_last = report.exit_code != 0 or report.task + 1 == group.spec.launch.task_count
+        if is_last and group.phase(index) == "queued":
+            yield facts.JobDeferred(*about, now + LATE_END_SECONDS)
+    elif isinstance(report, reports.RankEnded):
+        if report.reason in OWN_ENDINGS:
+            yield from _amend(state, group, index, report, now)
+        is_decided = report.reason not in OWN_ENDINGS or index not in group.given_up
+        if is_decided and group.phase(index) == "deferred":
+            yield facts.JobQueued(*about)
+
+
+def _amend(state: State, group: Group, index: int, report: reports.RankEnded, now: float) -> Iterator[Fact]:
+    given_up, tries = group.given_up[index], group.tried[index]
+    experiment, ending = state.experiments[group.experiment], Ending(report.reason, report.exit_code, "")
+    before = replace(tries, failures=tries.failures - given_up.charged)
     outcome, charged = _apply_retry_rules(group.spec, before, ending, lost=False)
     final = len(given_up.ranks) == 1 or not _succeeded(ending)
-    about = (now, experiment.id, report.job, report.attempt, report.rank, node.name)
+    about = (now, experiment.id, report.job, report.attempt, report.rank, given_up.ranks[report.rank])
     result = (report.reason, report.exit_code, report.elapsed, report.log_bytes, report.usage, report.metrics)
     yield facts.RankAmended(*about, *result, report.message, report.warnings, report.outputs, final, charged)
     if final and outcome is not None:

@@ -11,8 +11,10 @@ import uuid
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from rota.agents.keeper.launch import end_keeper, keeper_pid
+from rota.schemas.orders import SetTimeLimit
 from rota.schemas.reports import TaskEnded, TaskStarted
 from rota.streams.kafka.topics import ensure_topics
 from tests.support.brokers import Brokers
@@ -102,6 +104,19 @@ def test_a_pause_and_a_time_limit_outlast_the_agent_and_paused_time_is_not_count
     assert sleeper.status() == psutil.STATUS_STOPPED
     limited.unpause()
     assert limited.outcome == ("timeout", 143) and limited.ended().elapsed >= 1.5
+
+
+@pytest.mark.parametrize("told_by", ["order", "sync"])
+def test_a_changed_time_limit_comes_by_an_order_or_with_a_restarted_agents_sync(node, told_by):
+    job = node.run("sleep 300", launch={"time_limit": 3600.0}).started()
+    start = node.wanted[job.key].start
+    start.launch = replace(start.launch, time_limit=2.0)
+    if told_by == "order":
+        node.order(SetTimeLimit(*job.key, 2.0))
+    else:
+        node.kill()
+        node.start()
+    assert job.outcome == ("timeout", 143)
 
 
 def test_a_task_that_ended_in_time_is_no_timeout_because_the_agent_came_back_late(node, tmp_path):

@@ -1,6 +1,7 @@
 """What needs a second node, or a gateway that goes away: gangs, labels, drains and fail-over."""
 
 import itertools
+import os
 import subprocess
 
 import pytest
@@ -109,3 +110,31 @@ def test_a_node_is_removed(pair, client):
     agent.wait()
     pair.rota("nodes", "remove", "third")
     assert [node["name"] for node in pair.json("nodes")] == ["node", "second"]
+
+
+def test_an_evacuation_waits_for_jobs_and_removing_a_node_with_outputs_asks_first(pair, client, tmp_path):
+    agent = pair.add_agent("leaving", "--cpus", "1")
+    command = f"{gate(tmp_path / 'go')}; touch $ROTA_OUTPUT_DIR/x"
+    job = f"{submit(client, j={'command': command, 'node': 'leaving'})}/j"
+    reach(client, job, "running")
+    evacuating = pair.spawn("drain", "leaving", "--evacuate")
+    until(lambda: f"Waiting for {job} to end" in evacuating.log_file.read_text())
+    assert "to be evacuated" in pair.rota("nodes").stdout
+    client.undrain("leaving")
+    assert (evacuating.wait(30), "called off" in evacuating.log_file.read_text()) == (1, True)
+
+    (tmp_path / "go").touch()
+    reach(client, job, "succeeded")
+    client.drain("leaving")
+    agent.terminate()
+    agent.wait()
+    for answer, status in ((b"n\n", 1), (b"y\n", 0)):
+        keyboard, terminal = os.openpty()
+        os.write(keyboard, answer)
+        removing = pair.spawn("nodes", "remove", "leaving", stdin=terminal)
+        assert (removing.wait(30), f"{job} are only on leaving" in removing.log_file.read_text()) == (
+            status,
+            True,
+        )
+        os.close(keyboard)
+        os.close(terminal)

@@ -3,7 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from rota.scheduler import explain
 from rota.schemas import commands, facts, reports
+from rota.schemas.ids import Ref
 from rota.schemas.records import PROTOCOL
 from tests.support.core import Core, inventory
 
@@ -79,4 +81,23 @@ def test_it_is_too_late_once_the_job_has_moved_on(meanwhile):
 def test_a_gang_needs_the_success_of_every_rank(second, state):
     core = lost(ranks=2)
     core.take(core.record("a", ended(), second))
+    assert core.job_state("1/train") == state
+
+
+@pytest.mark.parametrize(
+    ("report", "state"),
+    [
+        (ended(), "succeeded"),
+        (ended(exit_code=7), "running"),
+        (ended("node_lost", 137), "running"),
+        (None, "running"),
+    ],
+)
+def test_a_job_whose_task_has_ended_waits_while_its_node_stores_the_outputs(report, state):
+    core = lost(retries=1)
+    core.take(core.record("a", reports.TaskEnded("1/train", 1, 0, 0, 0, 7.0)))
+    core.add_node("b")
+    assert core.running() == []
+    assert "ended while its node was away" in explain.why(core.state, Ref(1, "train"), core.now).summary
+    core.take(core.record("a", report)) if report else core.advance(600)
     assert core.job_state("1/train") == state
