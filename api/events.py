@@ -128,6 +128,15 @@ class Events:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._texts: OrderedDict[int, str] = OrderedDict()
+        self._position_at_last_check = 0
+
+    def drop_caches_if_idle(self) -> None:
+        """Call this every few seconds. With no fact since the last call, no follower is a little behind."""
+        position = self._recorder.state.position
+        if position == self._position_at_last_check:
+            self._texts.clear()
+            self._recorder.drop_recent_pages()
+        self._position_at_last_check = position
 
     def forwards(self, search: Search, first: int) -> Step:
         """The first step from a position, which must not be past the last."""

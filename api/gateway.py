@@ -149,6 +149,7 @@ class Gateway:
     async def _settle_databases(self) -> None:
         while True:
             await asyncio.sleep(SETTLE_SECONDS)
+            self.events.drop_caches_if_idle()
             for path in (self.recorder.path, self.readings.path):
                 with suppress(sqlite3.OperationalError):  # a full disk, which the writers report
                     await asyncio.to_thread(settle, path)

@@ -189,6 +189,9 @@ class Recorder:
         """A full page that is still in memory, where followers who are a little behind find it."""
         return next((page for page in self._recent if 0 <= position - page.first < PAGE_FACTS), None)
 
+    def drop_recent_pages(self) -> None:
+        self._recent.clear()
+
     def owner(self, experiment: int) -> Owner | None:
         if live := self.state.experiments.get(experiment):
             return live.user, live.spec.project
