@@ -2,8 +2,6 @@
 
 import gzip
 import hashlib
-import posixpath
-import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rota.api.dashboard.modules import joined
 from rota.api.routing import Routes
 
 STATIC = Path(__file__).with_name("static")
-ENTRY = "js/main.js"
-STYLE = "css/all.css"
+PAGE = "index.html"
 
 MEDIA_TYPES = {
     ".html": "text/html",
@@ -45,9 +41,11 @@ HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
     "Vary": "Accept-Encoding",
 }
+
+REVALIDATE = "no-cache"
+IMMUTABLE = "max-age=31536000, immutable"
 
 
 class File(NamedTuple):
@@ -57,38 +55,43 @@ class File(NamedTuple):
 
 
 @cache
-def names() -> list[str]:
-    """Only these are served, so no path in a request ever reaches the file system."""
-    found = (path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES)
-    return sorted(path.relative_to(STATIC).as_posix() for path in found)
+def contents() -> dict[str, bytes]:
+    """All files are read together, so that `version` stays true if Rota is upgraded under a running gateway."""
+    found = sorted(path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES)
+    return {path.relative_to(STATIC).as_posix(): path.read_bytes() for path in found}
 
 
-def _text(name: str) -> str:
-    return (STATIC / name).read_text(encoding="utf-8")
+@cache
+def version() -> str:
+    """A digest of all files. The page loads them from `static/VERSION/`, where browsers may cache them for good."""
+    digest = hashlib.sha256()
+    for name, data in contents().items():
+        digest.update(name.encode() + hashlib.sha256(data).digest())
+    return digest.hexdigest()[:16]
 
 
-def _content(name: str) -> bytes:
-    """Each request costs a browser milliseconds, so the modules come as one file, and so do the styles."""
-    if name == ENTRY:
-        return joined(ENTRY, _text).encode()
-    if name == STYLE:
-        folder = posixpath.dirname(STYLE)
-        return re.sub(r'@import "(.*)";', lambda found: _text(f"{folder}/{found[1]}"), _text(STYLE)).encode()
-    return (STATIC / name).read_bytes()
+def _page() -> bytes:
+    """The page preloads every module, or a browser would need a round trip for each level of imports."""
+    modules = (name for name in contents() if name.endswith(".js"))
+    preloads = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
+    page = contents()[PAGE].decode().replace("<!-- modulepreload -->", preloads)
+    return page.replace('"static/', f'"static/{version()}/').encode()
 
 
 @cache
 def load(name: str) -> File:
-    data = _content(name)
+    data = _page() if name == PAGE else contents()[name]
     return File(data, gzip.compress(data, 6), f'W/"{hashlib.sha256(data).hexdigest()[:16]}"')
 
 
 async def serve(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    if name not in names():
+    """A file under another version is not found, so a page never runs modules of two releases together."""
+    path = request.path_params.get("name", PAGE)
+    name = path.removeprefix(f"{version()}/")
+    if name not in contents():  # so no path in a request ever reaches the file system
         raise HTTPException(404)
     file, media_type = load(name), MEDIA_TYPES[Path(name).suffix]
-    headers = HEADERS | {"ETag": file.tag}
+    headers = HEADERS | {"ETag": file.tag, "Cache-Control": REVALIDATE if name == path else IMMUTABLE}
     if request.headers.get("if-none-match") == file.tag:
         return Response(None, 304, headers)
     if "gzip" in request.headers.get("accept-encoding", ""):

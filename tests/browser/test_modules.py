@@ -1,47 +1,65 @@
-"""Modules that the gateway has joined do what they would have done apart."""
+"""How a browser loads the dashboard's files: as they are, preloaded, and cached until one of them changes."""
+
+import gzip
+import re
+import shutil
+import urllib.error
+import urllib.request
 
 import pytest
+from playwright.sync_api import expect
 
-from rota.api.dashboard.modules import joined
+from rota.api.dashboard import routes
 
-LIBRARY = """var a=1,b=2;export{a as one,b};export default function(){return"default"}
-/*
-export function absent() {}
-*/"""
-MODULES = {
-    "lib/small.js": LIBRARY,
-    "js/shared.js": 'export { one as first } from "../lib/small.js";\nexport const seen = [];\n',
-    "js/parts/left.js": """import { seen } from "../shared.js";
-const own = "left";
-seen.push(own);
-export class Left {}
-""",
-    "js/main.js": """import give from "../lib/small.js";
-import { b as two } from "../lib/small.js";
-import { Left } from "./parts/left.js";
-import { first, seen } from "./shared.js";
-const own = "main";
-return_to_test([...seen, own, first, two, give(), Left.name]);
-""",
-}
+LOADED = """() => performance.getEntriesByType("resource")
+  .filter((entry) => /[.](js|css)$/.test(entry.name))
+  .map((entry) => [entry.name, entry.transferSize])"""
 
 
-def test_each_runs_once_after_its_imports_and_keeps_its_own_names(browser):
-    script = joined("js/main.js", MODULES.__getitem__)
-    with browser.new_page() as page:
-        found = page.evaluate(f"() => new Promise((return_to_test) => {{ {script} }})")
-    assert found == ["left", "main", 1, 2, "default", "Left"]
+def test_every_module_is_preloaded_and_a_second_visit_downloads_none(tab):
+    page = tab.page
+    preloaded = page.locator("link[rel=modulepreload]").evaluate_all(
+        "(links) => links.map((link) => link.href)"
+    )
+    first = dict(page.evaluate(LOADED))
+    assert {url for url in first if url.endswith(".js")} == set(preloaded)
+    assert all(first.values())
+
+    page.goto("about:blank")
+    expect(tab.visit("").get_by_role("heading", name="Cluster", exact=True)).to_be_visible()
+    assert dict(page.evaluate(LOADED)) == dict.fromkeys(first, 0)
 
 
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ('import { three } from "../lib/small.js";', "does not export three"),
-        ('import { self } from "./main.js";', "imports itself"),
-        ('import * as all from "./shared.js";', "cannot be joined"),
-        ("export let count = 0;", "cannot be joined"),
-    ],
-)
-def test_what_would_not_work_joined_is_refused(text, said):
-    with pytest.raises(ValueError, match=said):
-        joined("js/main.js", (MODULES | {"js/main.js": text}).__getitem__)
+def test_the_files_load_under_a_path_prefix(open_tab, cluster):
+    tab, asked = open_tab(cluster), []
+
+    def strip_prefix(route):
+        asked.append(route.request.url)
+        route.fulfill(response=route.fetch(url=route.request.url.replace("/team/rota/", "/", 1)))
+
+    tab.page.route("**/*", strip_prefix)
+    tab.page.goto(f"{cluster.url}/team/rota/")
+    expect(tab.page.get_by_role("button", name="Sign in")).to_be_visible()
+    tab.page.unroute_all(behavior="wait")
+    assert [url for url in asked if not url.startswith(f"{cluster.url}/team/rota/")] == []
+
+
+def test_a_module_is_sent_unchanged_and_compressed_and_only_under_its_own_version(cluster):
+    with urllib.request.urlopen(cluster.url) as response:
+        assert response.headers["Cache-Control"] == "no-cache"
+        entry = re.search(r'<script type="module" src="(.*?)"', response.read().decode())[1]
+    request = urllib.request.Request(f"{cluster.url}/{entry}", headers={"Accept-Encoding": "gzip"})
+    with urllib.request.urlopen(request) as response:
+        assert gzip.decompress(response.read()) == (routes.STATIC / "js/main.js").read_bytes()
+    with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
+        urllib.request.urlopen(f"{cluster.url}/static/{'0' * 16}/js/main.js")
+    refusal.value.close()
+
+
+def test_a_change_to_any_file_changes_the_version(tmp_path, monkeypatch):
+    before = routes.version()
+    monkeypatch.setattr(routes, "STATIC", shutil.copytree(routes.STATIC, tmp_path / "static"))
+    monkeypatch.setattr(routes, "contents", routes.contents.__wrapped__)
+    assert routes.version.__wrapped__() == before
+    (routes.STATIC / "js/parts/icon.js").write_text("export {};")
+    assert routes.version.__wrapped__() != before
