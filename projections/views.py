@@ -15,7 +15,7 @@ from rota.projections.resources import idle_seconds
 from rota.projections.state import WHOLE_GROUP, State
 from rota.schemas import grid, views
 from rota.schemas.experiment import WHOLE, GroupSpec, Launch
-from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState
+from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState, Reason
 from rota.schemas.reports import MASTER_PORT
 from rota.schemas.samples import GpuReading, Latest
 
@@ -132,7 +132,7 @@ def job(
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
     # A job that is waiting to go again has not ended, whatever its last attempt did.
     ending = last if state in JOB_OUTCOMES and state != "skipped" else None
-    reason = "cancelled" if state == "cancelled" else ending.reason if ending else None
+    reason = "cancelled" if state == "cancelled" else _reason(ending.reason) if ending else None
     if state == "failed" and verdict:  # it failed while it waited, because its group cannot start
         ending, reason = None, "start_error"
     return views.Job(
@@ -175,7 +175,7 @@ def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
     staged_at = record.ended_at if record.started_at is None else record.started_at
     return views.Attempt(
         number=record.number,
-        reason=record.reason,
+        reason=_reason(record.reason),
         exit_code=record.exit_code,
         message=record.message,
         placed_at=timestamp(record.placed_at),
@@ -196,7 +196,13 @@ def attempt(record: AttemptRecord, launch: Launch) -> views.Attempt:
         ranks=[_rank(number, rank) for number, rank in enumerate(record.ranks)],
         warnings=list(dict.fromkeys(text for rank in record.ranks for text in rank.warnings or ())),
         staging=None if staged_at is None else round(max(0.0, staged_at - record.placed_at), 6),
+        declined=record.reason == "declined",
     )
+
+
+def _reason(reason: Reason | None) -> views.Reason | None:
+    """Released clients cannot decode `declined`, so views say `start_error` and set `Attempt.declined`."""
+    return "start_error" if reason == "declined" else reason
 
 
 def _rank(number: int, rank: RankRecord) -> views.Rank:
@@ -205,7 +211,7 @@ def _rank(number: int, rank: RankRecord) -> views.Rank:
         rank=number,
         node=rank.node,
         gpus=rank.gpus,
-        reason=rank.reason,
+        reason=_reason(rank.reason),
         exit_code=rank.exit_code,
         ports={name: f"{host}:{port}" for name, port in (rank.ports or {}).items() if name != MASTER_PORT},
         usage=rank.usage,

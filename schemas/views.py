@@ -8,10 +8,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rota.schemas.ids import ExperimentState, JobState, NodeState, Reason, Role
+from rota.schemas.ids import ExperimentState, JobState, NodeState, Role
 from rota.schemas.policy import Policy
 from rota.schemas.reports import Usage
 from rota.schemas.samples import GpuReading, HostReading, RankGpuReading
+
+Reason = Literal["exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost"]
+"""Why an attempt ended. Released clients refuse any other value, so a new reason needs a field of its own."""
 
 
 def timestamp(seconds: float) -> str:
@@ -70,6 +73,8 @@ class Attempt(Struct, kw_only=True):
     """What its nodes noticed that did not stop it, such as a missing virtual environment."""
     staging: float | None = None
     """The seconds from its placement to its start, or to its end if it never started. None until then."""
+    declined: bool = False
+    """With the reason `start_error`: a node could not start it at that time, and no retry was used."""
 
 
 class Job(Struct, kw_only=True):

@@ -100,6 +100,7 @@ def job_sections(job: views.Job, output: list[str]) -> list[Section]:
 def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
     def row(attempt: views.Attempt) -> list[object]:
         start, end = attempt.started_at, attempt.ended_at
+        reason = "declined" if attempt.declined else attempt.reason
         seats = (
             rank.node + (f" GPU {','.join(map(str, rank.gpus))}" if rank.gpus else "")
             for rank in attempt.ranks
@@ -116,7 +117,7 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
             _staging(attempt),
             words.duration(words.unix(end) - words.unix(start)) if start and end else "",
             words.size(max(peaks, default=None)),
-            words.ending(attempt.reason, attempt.exit_code, attempt.message) or ("succeeded" if end else ""),
+            words.ending(reason, attempt.exit_code, attempt.message) or ("succeeded" if end else ""),
         ]
 
     header = (">ATTEMPT", "NODE", "STARTED", ">STAGING", ">TIME", ">PEAK MEMORY", "END")

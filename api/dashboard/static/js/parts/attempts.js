@@ -9,7 +9,8 @@ import { Table } from "./virtual.js";
 import { some, toNode } from "./why.js";
 
 function attemptRow(attempt, job) {
-  const { number, reason, exit_code: code, started_at: started, ended_at: ended, message, ranks } = attempt;
+  const { number, exit_code: code, started_at: started, ended_at: ended, message, ranks } = attempt;
+  const reason = attempt.declined ? "declined" : attempt.reason;
   const state = outcomeOf(attempt, job);
   const nodes = [...new Set(ranks.map(({ node }) => node))].map((name) => ({ name }));
   return {

@@ -11,10 +11,10 @@ const MAX_BARS = 600;
 const ROOMY_LANES = 24;
 
 /** As a job's state. An attempt that Rota ended is not the job's failure. */
-export function outcomeOf({ reason, exit_code: exitCode, ended_at: endedAt }, job) {
+export function outcomeOf({ reason, declined, exit_code: exitCode, ended_at: endedAt }, job) {
   if (!endedAt) return job.state;
   if (reason === "exit" && exitCode === 0) return "succeeded";
-  return ["cancelled", "preempted", "node_lost", "declined"].includes(reason) ? "cancelled" : "failed";
+  return declined || ["cancelled", "preempted", "node_lost"].includes(reason) ? "cancelled" : "failed";
 }
 
 function barsOf(jobs, now) {
@@ -51,7 +51,8 @@ export function Timeline({ jobs }) {
 
   function bar({ job, attempt, rank, start, end, lane }) {
     const state = outcomeOf(attempt, job);
-    const title = `${job.name}, attempt ${attempt.number}: ${attempt.reason && attempt.reason !== "exit" ? attempt.reason : state}, ${duration((end - start) / 1000)}`;
+    const reason = attempt.declined ? "declined" : attempt.reason;
+    const title = `${job.name}, attempt ${attempt.number}: ${reason && reason !== "exit" ? reason : state}, ${duration((end - start) / 1000)}`;
     const style = { left: share(start - from), width: share(end - start), top: `${lane * lanePx}px`, height: `${lanePx - 2}px` };
     return html`<a key=${`${job.id} ${attempt.number} ${rank}`} class="bar" data-state=${state} style=${style} title=${title}
       aria-label=${title} tabindex="-1" href=${refLink(job.id, { attempt: attempt.number })}>
