@@ -1,20 +1,13 @@
 """Rota as users install it: from a wheel and from a git URL, away from the checkout."""
 
 import json
-import shutil
-import subprocess
-import sys
 import zipfile
-from importlib.metadata import distributions
-from pathlib import Path
 
 import pytest
 
 from rota.agents.keeper.launch import end_keeper
-from tests.support.cluster import clean_environment
+from tests.support.installing import install, run
 
-ROOT = Path(__file__).parents[2]
-UV = [sys.executable, "-m", "uv", "--quiet"]
 PACKAGES = ("rota", "schemas", "projections", "streams", "agents", "api")
 
 IMPORT_ALL = """
@@ -26,46 +19,6 @@ for name in sys.argv[1:]:
         if not found.name.endswith("__main__"):
             importlib.import_module(found.name)
 """
-
-
-def run(*command, cwd, status=0, env=None):
-    environment = {
-        key: value for key, value in clean_environment(cwd / "home").items() if key != "PYTHONPATH"
-    }
-    done = subprocess.run(command, cwd=cwd, env=environment | (env or {}), capture_output=True, text=True)
-    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
-    return done
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree as a repository of its own, so that what is not committed yet is tested too."""
-    copy = tmp_path_factory.mktemp("repository")
-    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout
-    for name in filter(None, listed.split("\0")):
-        if (ROOT / name).exists():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
-    run("git", "init", cwd=copy)
-    run("git", "add", ".", cwd=copy)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Copy", cwd=copy)
-    return copy
-
-
-@pytest.fixture(scope="module")
-def wheel(repository, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(*UV, "build", "--wheel", "--out-dir", folder, cwd=repository)
-    return next(folder.glob("*.whl"))
-
-
-def install(folder, requirement):
-    """With the versions that the other tests run on."""
-    pins = [f"{found.name}=={found.version}" for found in distributions() if found.name != "rota"]
-    (folder / "pins.txt").write_text("\n".join(pins))
-    run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
-    run(*UV, "pip", "install", "--python", "venv", "-c", "pins.txt", requirement, cwd=folder)
-    return folder / "venv/bin"
 
 
 def run_demo(programs, folder, *flags):
