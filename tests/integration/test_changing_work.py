@@ -4,7 +4,8 @@ import pytest
 
 from rota.sdk.client import Client
 from rota.sdk.errors import RotaError
-from tests.support.work import by_name, cancel_all, gate, output, submit
+from tests.support.docs import run_page
+from tests.support.work import FOR_EVER, by_name, cancel_all, gate, output, printed, reach, submit
 
 
 @pytest.fixture
@@ -58,3 +59,43 @@ def test_a_summary_runs_again_after_a_retry(client, tmp_path):
     jobs = by_name(experiment.wait(60))
     assert [attempt.number for attempt in jobs["summary"].attempts] == [1, 2]
     assert output(client, f"{experiment}/summary") == "mended\n"
+
+
+def test_a_new_time_limit_warns_and_stops_one_running_job_of_a_grid(cluster, client):
+    command = "trap 'echo warned' USR1; echo up; while :; do sleep 0.05; done"
+    keys = {"count": 2, "time_limit": "1h", "warn_signal": "USR1", "warn_before": "2s"}
+    grid = submit(client, j={"command": command, **keys})
+    printed(client, f"{grid}/j.1", "up")
+    cluster.rota("set", f"{grid}/j.1", "time_limit=4s")
+    job = reach(client, f"{grid}/j.1", "failed")
+    assert (job.reason, job.resources.time_limit) == ("timeout", 4)
+    printed(client, f"{grid}/j.1", "warned")
+    assert client.job(f"{grid}/j.0").state == "running"
+
+
+def test_a_time_limit_can_be_taken_away(cluster, client):
+    experiment = submit(client, j={"command": FOR_EVER, "time_limit": "4s"}, clock={"command": "sleep 6"})
+    reach(client, f"{experiment}/j", "running")
+    cluster.rota("set", f"{experiment}/j", "time_limit=none", "priority=-1")
+    reach(client, f"{experiment}/clock", "succeeded")
+    job = client.job(f"{experiment}/j")
+    assert (job.state, job.priority, job.resources.time_limit) == ("running", -1, None)
+    assert "time_limit" in cluster.rota("set", experiment, "time_limit=soon", status=2).stderr
+
+
+def test_the_manual(cluster):
+    assert run_page(cluster, "dependencies.md").endswith("the first has succeeded\nthe second has ended\n")
+
+
+def test_jobs_that_no_node_has_the_folder_for_fail_together(cluster, client, tmp_path):
+    (folder := tmp_path / "gone").mkdir()
+    blocker = submit(client, j={"command": FOR_EVER})
+    number = int(cluster.rota("run", "-d", "--count", "3", "--cpus", "64", "true", cwd=folder).stdout)
+    folder.rmdir()
+    client.cancel(blocker.id)
+    client.wait(number, 60)
+    jobs = client.experiment(number).jobs
+    assert [(job.state, job.reason, len(job.attempts)) for job in jobs] == [
+        ("failed", "start_error", attempts) for attempts in (1, 0, 0)
+    ]
+    assert all(word in job.message for job in jobs for word in (str(folder), "On node", "--code ."))

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
+from tests.support.work import gate, output, reach
 
 SLOTS = 2
 MARK = 'echo "start $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"; {work}; echo "end $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"'
@@ -103,3 +104,24 @@ def test_a_node_that_returns_from_being_lost_starts_no_attempt_twice(small, tmp_
         os.kill(agent, signal.SIGCONT)
     assert small.client.wait(grid.id, 120).counts == {"succeeded": 1500}
     assert set(Counter(tuple(mark) for mark in grid.marks()).values()) == {1}
+
+
+def test_a_job_that_finished_while_its_node_was_lost_does_not_run_again(small, tmp_path):
+    client, agent = small.client, small.json("status")["processes"]["agent"]
+    ending = (
+        f"""echo '{{"loss": 2}}' >> $ROTA_METRICS; echo done; touch $ROTA_OUTPUT_DIR/x {tmp_path}/ended"""
+    )
+    job = {"command": f"{gate(tmp_path / 'go')}; {ending}", "persist": True}
+    ref = f"{client.submit({'jobs': {'a': job}}).id}/a"
+    reach(client, ref, "running")
+    os.kill(agent, signal.SIGSTOP)
+    try:
+        (tmp_path / "go").touch()
+        until(lambda: client.nodes()[0].state == "lost" and (tmp_path / "ended").exists(), 120, interval=0.5)
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    found = reach(client, ref, "succeeded")
+    assert [(attempt.reason, attempt.exit_code) for attempt in found.attempts] == [("exit", 0)]
+    assert (found.metrics, output(client, ref)) == ({"loss": 2}, "done\n")
+    assert len(list(client.events(ref, type="outputs.stored"))) == 1
+    assert small.json("audit")["violations"] == []
