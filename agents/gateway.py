@@ -152,10 +152,12 @@ class Visit:
         return self._pages(f"/v1/nodes/{quote(node)}/outputs?position={position}", NodeOutputs)
 
     @contextmanager
-    def open_files(self, experiment: int, request: FileRequest) -> Iterator[Callable[[int], bytes]]:
+    def open_files(
+        self, experiment: int, position: int, request: FileRequest
+    ) -> Iterator[Callable[[int], bytes]]:
         """A file stream, as `rota.fs.download.OpenStream` describes."""
         body = codec.encode(request)
-        path = f"/v1/experiments/{experiment}/files"
+        path = f"/v1/experiments/{experiment}/files?position={position}"
         response = self._ask("POST", path, (io.BytesIO(body), len(body)), lambda response: response)
 
         def read_some(length: int) -> bytes:

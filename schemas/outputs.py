@@ -67,6 +67,8 @@ class Part(Struct, kw_only=True):
     """Unknown, like `size`, until the node has reported the end of the ranks."""
     size: int | None = None
     stored: Stored | None = None
+    manifest: str | None = None
+    """The blob that lists the files of the stored copy."""
 
 
 class JobOutputs(Struct, kw_only=True):

@@ -4,7 +4,8 @@ import errno
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -46,10 +47,39 @@ class Wanted:
 class Fetcher:
     """For one thread, which acts as the job's account."""
 
-    def __init__(self, visit: Visit, node: str, progress: Callable[[int], None]) -> None:
+    def __init__(self, visit: Visit, node: str, progress: Callable[[int], None], position: int = 0) -> None:
+        """Any gateway that is asked for files must first have read the journal to `position`."""
         self._visit = visit
         self._node = node
         self._progress = progress
+        self._position = position
+        self._drafts: dict[Path, Path] = {}
+        """Those of the present `drafting` block, each with the folder that it is to become."""
+
+    @contextmanager
+    def drafting(self, is_cancelled: Callable[[], bool]) -> Iterator[None]:
+        """Removes the block's drafts if it fails in a way that no later try resumes, so a full disk has room again.
+
+        Enter it while holding the lock that keeps other threads out of those drafts.
+        """
+        self._drafts = {}
+        try:
+            yield
+        except Exception as error:
+            is_refused = isinstance(error, DownloadFailed) and error.cause == "refused"
+            if is_refused or isinstance(error, OSError) or is_cancelled():
+                for draft in self._drafts:
+                    remove_tree(draft)
+            if isinstance(error, OSError) and error.filename:
+                error.filename = self._final_path(Path(os.fsdecode(error.filename)))
+            raise
+
+    def _final_path(self, path: Path) -> str:
+        """Users know a file by where it was going, and not by its draft."""
+        for draft, folder in self._drafts.items():
+            if path.is_relative_to(draft):
+                return str(folder / path.relative_to(draft))
+        return str(path)
 
     def look_here(self, wanted: Wanted) -> None:
         """Settle it without a transfer, if the files are on this node or there are none."""
@@ -87,32 +117,29 @@ class Fetcher:
             batches[each.outputs.experiment, each.part.node, each.only].append(each)
         for (experiment, node, only), batch in batches.items():
             drafts = {each.outputs.job: _draft(each, stored) for each in batch}
+            self._drafts |= {drafts[each.outputs.job]: each.target.path for each in batch}
             jobs = [JobAttempt(each.outputs.job, each.outputs.attempt) for each in batch]
             download = Download(
                 FileRequest(node=node, jobs=jobs, stored=stored, only=list(only)),
                 {job: FolderReceiver(job, draft, self._progress) for job, draft in drafts.items()},
             )
-            is_away = self._run(download, experiment, drafts.values())
+            is_away = self._run(download, experiment)
             for each in batch:
                 if each.outputs.job in download.arrived:
                     each.result, each.found = "fetched", Found(drafts[each.outputs.job], set())
                 elif is_away and each.outputs.job not in download.missing:
                     each.result = "away"
 
-    def _run(self, download: Download, experiment: int, drafts: Iterable[Path]) -> bool:
+    def _run(self, download: Download, experiment: int) -> bool:
         """True if the sending node turned out to be away."""
         try:
-            download.run(partial(self._visit.open_files, experiment))
+            download.run(partial(self._visit.open_files, experiment, self._position))
         except DownloadFailed as failure:
             if failure.cause != "away":
                 raise
             return True
         except GatewayRefused as refusal:
             raise FilesError(f"its inputs cannot be fetched. {refusal}") from None
-        except OSError:
-            for draft in drafts:  # so that a disk which they filled has room again
-                remove_tree(draft)
-            raise
         return False
 
 

@@ -74,8 +74,8 @@ class FolderCopy:
     """The successive copies of one folder.
 
     A file is stored only if nobody had it open for writing and it stayed unchanged while it was read. Otherwise
-    the last copy's version stands. While a new file is being written, files that have gone stay in the copy
-    too: a program may delete its old checkpoint before it has finished the next.
+    the last copy's version stands. Deleted files stay in the copy too, while what may replace them is still being
+    written: a program may delete its old checkpoint before it has finished the next.
     """
 
     def __init__(self, experiment_dir: Path, job: str) -> None:
@@ -86,6 +86,11 @@ class FolderCopy:
         self._unfinished: set[bytes] = set()
         self._held_for: dict[bytes, set[bytes]] = {}
         """Each deleted path that is still in the copy, with the unfinished files that it waits for."""
+
+    def continue_from(self, visit: Visit, manifest: str) -> None:
+        """Take as the last copy one that was stored before this agent, or this attempt, started."""
+        visit.download(manifest, content := io.BytesIO())
+        self._last = {entry.path: entry for entry in OutputManifest.decode(content.getvalue()).entries}
 
     def store(
         self,
@@ -99,7 +104,7 @@ class FolderCopy:
         """None if it was told to stop."""
         make_links_relative(entries, self._experiment_dir, self._job)
         copy: dict[bytes, Entry] = {}
-        unfinished = set()
+        unfinished, known = set(), set(self._last)
         for entry in entries:
             if should_stop():
                 return None
@@ -117,18 +122,25 @@ class FolderCopy:
                 self._stamps[entry.path] = stamp
             else:
                 unfinished.add(entry.path)
-        self._keep_earlier_versions(copy, unfinished)
+        has_new_file = any(entry.kind == "file" and path not in known for path, entry in copy.items())
+        self._keep_earlier_versions(copy, unfinished, has_new_file)
         self._last, self._unfinished = copy, unfinished
         self._stamps = {path: stamp for path, stamp in self._stamps.items() if path in copy}
         listed = sorted(copy.values(), key=lambda entry: entry.path)
         return Stored(_put(visit, OutputManifest(listed).encode()), size_of(listed))
 
-    def _keep_earlier_versions(self, copy: dict[bytes, Entry], unfinished: set[bytes]) -> None:
+    def _keep_earlier_versions(
+        self, copy: dict[bytes, Entry], unfinished: set[bytes], has_new_file: bool
+    ) -> None:
+        """A deleted path waits for the files that were begun as it went, and for any one new file to be stored."""
         begun, held_for = unfinished - self._unfinished, {}
         folders = {b"", *(path for path, entry in copy.items() if entry.kind == "folder")}
         for path, entry in sorted(self._last.items()):
             awaited = self._held_for.get(path, begun) & unfinished
-            if path not in copy and (awaited or path in unfinished) and path.rpartition(b"/")[0] in folders:
+            if not has_new_file:
+                awaited |= begun
+            is_held = awaited or path in unfinished or (unfinished and not has_new_file)
+            if path not in copy and is_held and path.rpartition(b"/")[0] in folders:
                 copy[path] = entry
                 if path not in unfinished:
                     held_for[path] = awaited

@@ -83,7 +83,7 @@ class InputsHook(StagingHook):
         with self.fetching(site, "its inputs") as (visit, fetcher):
             for page in visit.inputs(site.start.job, self.position):
                 for (experiment, group), same in groupby(page, _group_of):
-                    with folder.locked(f"inputs-{experiment}-{group}"):
+                    with self.exclusively(site, fetcher, folder, f"inputs-{experiment}-{group}"):
                         inputs = [self._input(site, folder, each) for each in same]
                         unobtained += self._bring(visit, fetcher, inputs)
                     paths += [each.target.path for each in inputs]

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from rota.agents.files.folders import own_entries
 from rota.agents.files.storing import FolderCopy, files_being_written, size_of, stamps_of
-from rota.agents.gateway import FilesError
+from rota.agents.gateway import FilesError, GatewayRefused, Visit
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
 from rota.agents.services import Services
@@ -29,6 +29,7 @@ class _Persisted:
     copy: FolderCopy
     lock: threading.Lock = field(default_factory=threading.Lock)
     reported: tuple[str, bool] | None = None
+    knows_last_copy: bool = False
 
 
 class OutputsHook(Hook):
@@ -88,6 +89,11 @@ class OutputsHook(Hook):
                         return
                     stamps = stamps_of(folder, entries)
                 has_writers = not final or start.world_size > 1
+                if has_writers and not persisted.knows_last_copy:
+                    if manifest := self._last_manifest(site, visit):
+                        with suppress(GatewayRefused):  # the blob is gone, and so nothing can stand in
+                            persisted.copy.continue_from(visit, manifest)
+                    persisted.knows_last_copy = True
                 being_written = files_being_written() if has_writers else set()
                 with acting_as(owner):
                     stored = persisted.copy.store(visit, folder, entries, stamps, being_written, should_stop)
@@ -98,6 +104,23 @@ class OutputsHook(Hook):
         except (FilesError, OSError, ValueError) as error:
             node, when = self.services.settings.node_name, "at its end" if final else "while it ran"
             self.warn(site, f"Its outputs could not be stored {when}, and stayed on {node}: {error}")
+
+    def _last_manifest(self, site: Site, visit: Visit) -> str | None:
+        """Of the newest copy of this rank's folder, by this attempt or an earlier one."""
+        start, outbox = site.start, self.services.ledger.outbox
+        for report in reversed(list(outbox.reports)):  # those that the journal may not have yet
+            if isinstance(report, OutputsStored) and (report.job, report.attempt) == (
+                start.job,
+                start.attempt,
+            ):
+                return report.manifest
+        before = start.attempt + 1
+        while outputs := visit.outputs_before(start.job, before, outbox.position):
+            for part in outputs.parts:
+                if start.rank in part.ranks and part.manifest:
+                    return part.manifest
+            before = outputs.attempt
+        return None
 
 
 def _is_empty(path: str) -> bool:

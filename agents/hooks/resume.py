@@ -26,7 +26,7 @@ class ResumeHook(StagingHook):
     def prestart(self, site: Site) -> None:
         with self.fetching(site, "the outputs of its last attempt") as (visit, fetcher):
             target = self.services.outputs.folder_of(site).job(site.job)
-            with target.experiment.locked(f"resume-{site.job}"):
+            with self.exclusively(site, fetcher, target.experiment, f"resume-{site.job}"):
                 self._resume(site, target, visit, fetcher)
         self.services.workspaces.hand_over(target.path, file_owner(site))
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rota.agents.errors import DeclinedError, StartError
 from rota.agents.files.fetching import Fetcher
+from rota.agents.files.folders import ExperimentFolder
 from rota.agents.gateway import GatewayUnreachable, Visit
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
@@ -28,6 +29,14 @@ class StagingHook(Hook):
         return self.services.ledger.outbox.position
 
     @contextmanager
+    def exclusively(
+        self, site: Site, fetcher: Fetcher, folder: ExperimentFolder, lock: str
+    ) -> Iterator[None]:
+        """Fetch and install within this. It keeps out others who would use the same drafts."""
+        with folder.locked(lock), fetcher.drafting(lambda: site.course.reason == "cancelled"):
+            yield
+
+    @contextmanager
     def fetching(self, site: Site, what: str) -> Iterator[tuple[Visit, Fetcher]]:
         """Within this, the thread acts as the job's account."""
         received, noted_at = 0, time.monotonic()
@@ -44,7 +53,7 @@ class StagingHook(Hook):
         self.services.outputs.claim(site)
         try:
             with self.services.workspaces.gateway.visit() as visit, acting_as(site.account.owner):
-                yield visit, Fetcher(visit, self.node, progress)
+                yield visit, Fetcher(visit, self.node, progress, self.position)
         except (DownloadFailed, GatewayUnreachable) as failure:
             message = f"{what} could not be fetched. {failure}"
             if isinstance(failure, DownloadFailed) and failure.cause == "refused":

@@ -220,7 +220,7 @@ def _part(
     if len(sizes) == len(ranks):  # they share a folder, and each measured it when it ended
         part.files, part.size = max((size.files, size.size) for size in sizes)
     if copy is not None:
-        part.stored = "final" if copy.final else "periodic"
+        part.stored, part.manifest = "final" if copy.final else "periodic", copy.manifest
         if copy.final:
             part.files, part.size = copy.outputs.files, copy.outputs.size
     return part

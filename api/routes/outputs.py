@@ -33,9 +33,12 @@ MAX_REQUEST_BYTES = 48 << 20
 """Enough for a receiver to list a million files that it already has."""
 
 
-class CursorQuery(Struct, kw_only=True):
-    cursor: Cursor | None = None
+class PositionQuery(Struct, kw_only=True):
     position: Annotated[Number, Meta(description="Answer only once the journal has been read this far.")] = 0
+
+
+class CursorQuery(PositionQuery, kw_only=True):
+    cursor: Cursor | None = None
 
 
 class LocationsQuery(CursorQuery, kw_only=True):
@@ -71,8 +74,9 @@ async def only_on_node(call: Call, query: CursorQuery) -> Paged[NodeOutputs]:
 
 
 @routes.post("/v1/experiments/{experiment}/files", "agent", max_bytes=MAX_REQUEST_BYTES, media=MEDIA_TYPE)
-async def files(call: Call, body: FileRequest) -> Response:
+async def files(call: Call, query: PositionQuery, body: FileRequest) -> Response:
     """Stream what some attempts wrote on one node, from that node or from the blob store."""
+    await _catch_up(call, query.position)
     gateway, ref = call.gateway, await call.ref()
     _require_kept(call, ref)
     experiment = gateway.present().experiment(ref.experiment)

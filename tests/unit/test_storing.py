@@ -27,6 +27,13 @@ class Store:
         self.blobs[digest] = file.read()
         self.on_upload()
 
+    def download(self, digest, file):
+        file.write(self.blobs[digest])
+
+    def restart(self):
+        self._copy = FolderCopy(self.folder.parent, self.folder.name)
+        self._copy.continue_from(self, self.manifest)
+
     def copy(self):
         """What a new copy holds."""
         self.uploads = []
@@ -36,6 +43,7 @@ class Store:
                 self, folder, entries, stamps_of(folder, entries), files_being_written()
             )
         self.uploads.pop()  # the manifest
+        self.manifest = stored.manifest
         files = (
             entry
             for entry in OutputManifest.decode(self.blobs[stored.manifest]).entries
@@ -84,6 +92,40 @@ def test_a_deleted_checkpoint_stays_until_the_next_is_whole_whatever_log_stays_o
             print("two", file=file, flush=True)
             assert store.copy() == store.copy() == {"config": "lr", "step/1.pt": "one"}
         assert store.copy() == {"config": "lr", "step/2.pt": "two\n"}
+
+
+def test_a_deleted_checkpoint_stays_if_every_copy_meets_a_later_one_half_written(store):
+    store.copy()
+    for step in range(2, 6):
+        (store.folder / f"step/{step - 1}.pt").unlink()
+        with (store.folder / f"step/{step}.pt").open("w"):
+            assert store.copy() == {"config": "lr", "step/1.pt": "one"}
+    assert store.copy() == {"config": "lr", "step/5.pt": ""}
+
+
+def test_a_checkpoint_that_is_deleted_after_the_next_was_begun_stays(store):
+    with (store.folder / "step/2.pt").open("w"):
+        store.copy()
+        (store.folder / "step/1.pt").unlink()
+        assert store.copy() == {"config": "lr", "step/1.pt": "one"}
+
+
+def test_deleted_checkpoints_do_not_pile_up_while_newer_ones_are_stored(store):
+    store.copy()
+    for step in range(2, 12, 2):
+        for old in (store.folder / "step").iterdir():
+            old.unlink()
+        write(store.folder, {f"step/{step}.pt": "whole"})
+        with (store.folder / f"step/{step + 1}.pt").open("w"):
+            copy = store.copy()
+    assert sorted(copy) == ["config", "step/10.pt", "step/8.pt"]
+
+
+def test_a_copy_that_continues_from_another_has_its_versions_to_fall_back_on(store):
+    store.copy()
+    store.restart()
+    with (store.folder / "step/1.pt").open("w"):
+        assert store.copy() == {"config": "lr", "step/1.pt": "one"}
 
 
 def test_the_first_format_is_still_read():
