@@ -10,6 +10,8 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from starlette.concurrency import iterate_in_threadpool
 
@@ -68,6 +70,8 @@ class Relay:
 
 RELAYS: dict[str, Relay] = {}
 """By the digest of the transfer's blob."""
+_WATCHES: set["asyncio.Task[str | Failed]"] = set()
+"""Errands that are still watched after their receivers have gone. The loop itself holds tasks only weakly."""
 
 
 async def from_node(
@@ -81,7 +85,8 @@ async def from_node(
     transfer = Transfer(errand_id, request, time.time() + ANSWER_SECONDS, list(root.groups))
     digest = await asyncio.to_thread(gateway.blobs.put, codec.encode(transfer))
     about = (experiment.id, root.outputs, root.user, root.submitted_at)
-    can_stream = gateway.state.nodes[request.node].inventory.streams_files
+    inventory = gateway.state.nodes[request.node].inventory
+    can_stream, folder = inventory.streams_files, Path(root.outputs or inventory.outputs, str(experiment.id))
     errand: Errand = SendFiles(*about, transfer=digest)
     if not can_stream:
         errand = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
@@ -96,14 +101,23 @@ async def from_node(
         if isinstance(ending, Failed):
             yield pack(ending)
         else:
-            async for chunk in iterate_in_threadpool(_from_blob(gateway, ending, transfer, can_stream)):
+            content = _from_blob(gateway, ending, transfer, None if can_stream else folder)
+            async for chunk in iterate_in_threadpool(content):
                 yield chunk
     finally:
         # Nothing is awaited here, because the receiver's disconnection cancels this generator.
         del RELAYS[digest]
         relay.close()
-        watch.cancel()
+        _WATCHES.add(watch)
+        watch.add_done_callback(partial(_delete_stream, gateway))
         asyncio.get_running_loop().run_in_executor(None, gateway.blobs.delete, digest)
+
+
+def _delete_stream(gateway: Gateway, watch: "asyncio.Task[str | Failed]") -> None:
+    """A node may finish putting a stream in the blob store after its receiver has gone."""
+    _WATCHES.discard(watch)
+    if not watch.cancelled() and isinstance(blob := watch.result(), str):
+        watch.get_loop().run_in_executor(None, gateway.blobs.delete, blob)
 
 
 async def _relayed(relay: Relay) -> AsyncIterator[bytes]:
@@ -148,10 +162,10 @@ async def _run_errand(
     return done.blob or Failed(f"{node} could not send its outputs. {done.error or ''}", "interrupted")
 
 
-def _from_blob(gateway: Gateway, digest: str, transfer: Transfer, is_stream: bool) -> Iterator[bytes]:
-    """An agent that cannot stream files has left a tar archive."""
+def _from_blob(gateway: Gateway, digest: str, transfer: Transfer, archived: Path | None) -> Iterator[bytes]:
+    """An agent that cannot stream files has left a tar archive of its folder `archived`."""
     try:
         with gateway.blobs.open(digest) as blob:
-            yield from streams.blocks(blob) if is_stream else streams.from_tar(blob, transfer)
+            yield from streams.from_tar(blob, transfer, archived) if archived else streams.blocks(blob)
     finally:
         gateway.blobs.delete(digest)

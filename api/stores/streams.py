@@ -5,13 +5,14 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import IO
 
 from msgspec.structs import replace
 
 from rota.api.stores.blobs import Blobs
 from rota.fs.frames import CHUNK_BYTES, End, Item, Missing, pack
-from rota.fs.listing import Selection
+from rota.fs.listing import Selection, make_links_relative
 from rota.fs.sending import INTACT, batched, send_folder
 from rota.schemas.ids import Ref
 from rota.schemas.outputs import BLOCK_BYTES, LOOSE_FILES, Entry, FileRequest, OutputManifest, Transfer
@@ -58,7 +59,7 @@ def _send_stored(blobs: Blobs, entry: Entry, offset_of: Callable[[Entry], int]) 
     yield INTACT
 
 
-def from_tar(file: IO[bytes], transfer: Transfer) -> Iterator[bytes]:
+def from_tar(file: IO[bytes], transfer: Transfer, experiment_dir: Path) -> Iterator[bytes]:
     """The answer of an agent of the first release, which sends the experiment's folder as a tar archive."""
     request, selection = transfer.request, Selection(transfer.request.only)
     with tarfile.open(fileobj=file, mode="r:") as archive:
@@ -69,7 +70,9 @@ def from_tar(file: IO[bytes], transfer: Transfer) -> Iterator[bytes]:
             members.setdefault(job, {}).update(named)
         for job in [each.job for each in request.jobs] + [LOOSE_FILES] * request.loose_files:
             if job in members:
-                entries = selection.narrow([_entry(*each) for each in members[job].items() if each[0]])
+                entries = [_entry(*each) for each in members[job].items() if each[0]]
+                make_links_relative(entries, experiment_dir, job)
+                entries = selection.narrow(entries)
                 yield from batched(
                     send_folder(job, entries, request, partial(_send_member, archive, members[job]))
                 )
