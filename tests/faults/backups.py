@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rota.schemas.settings.load import to_environment
 from tests.faults.cluster import START_SECONDS, Role
+from tests.faults.file_jobs import blobs_of_last_copies
 from tests.support.cluster import ROTA, clean_environment
 from tests.support.waiting import free_port, until
 
@@ -116,7 +117,8 @@ class Backups:
             if facts != [_as_written(fact) for fact in journal.facts[: len(facts)]]:
                 yield f"{file.name} is not a beginning of the journal"
             manifests = {fact["manifest"] for fact in facts if fact["type"] == "folders.published.v1"}
-            if blobs != manifests | {self._listed[manifest] for manifest in manifests}:
+            outputs = blobs_of_last_copies(facts, self._site.folder / "blobs")
+            if blobs != outputs | manifests | {self._listed[manifest] for manifest in manifests}:
                 yield f"{file.name} does not hold exactly the blobs that its facts name"
 
     def _restore_and_audit(self):

@@ -23,7 +23,7 @@ import psutil
 
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import EVENTS, JOURNAL
-from tests.faults import checker, patches, schedule
+from tests.faults import checker, file_jobs, patches, schedule
 from tests.faults.backups import Backups
 from tests.faults.clients import MARKS_VARIABLE, Clients
 from tests.faults.cluster import NODES, START_SECONDS, Site
@@ -171,8 +171,18 @@ def gather(site, clients, faults, followed, patience_s):
         for index, gateway in enumerate(site.gateways)
     }
     marks = [checker.Mark.parse(line) for line in clients.marks.read_text().splitlines()]
+    notes = [checker.Note.parse(line) for line in clients.notes.read_text().splitlines()]
+    files = notes, file_jobs.stored_checkpoints(journal, site.folder / "blobs")
     return checker.Evidence(
-        clients.told, journal, marks, faults.excuses, leftovers(), states, positions, len(journal.facts)
+        clients.told,
+        journal,
+        marks,
+        faults.excuses,
+        leftovers(),
+        states,
+        positions,
+        len(journal.facts),
+        *files,
     )
 
 
@@ -206,6 +216,8 @@ def report(site, plan, faults, backups, evidence, found, elapsed_s):
         f"{moved_up} attempts had waited in line, and {len(journal.of('job.left_line'))} jobs were given back"
     )
     print(f"{len(journal.facts)} facts, {len(journal.claims)} claims, {journal.fenced} batches fenced off")
+    if evidence.notes:
+        report_files(evidence)
     if backups.taken:
         print(
             f"{len(backups.taken)} backups under load, and {backups.met_outage} refused while Kafka was away; "
@@ -226,6 +238,22 @@ def report(site, plan, faults, backups, evidence, found, elapsed_s):
         )
         for sentence in sentences[:5]:
             print(f"           {sentence}")
+
+
+def report_files(evidence):
+    journal, notes = evidence.journal, evidence.notes
+    writers = {note.about: note.node for note in notes if note.what == "wrote"}
+    reads = [note.node != writers.get(note.about) for note in notes if note.what == "read"]
+    resumed = sum(note.what == "resumed" and note.attempt > 1 for note in notes)
+    warnings = [warning for fact in journal.of("task.started") for warning in fact.get("warnings", ())]
+    print(
+        f"{len(reads)} inputs were read, {sum(reads)} on another node than wrote them; "
+        f"{len(evidence.failed_by_a_wipe())} experiments failed as their inputs had been wiped"
+    )
+    print(
+        f"{len(journal.of('outputs.stored'))} copies were stored; {resumed} attempts resumed from a checkpoint, "
+        f"{sum('last stored copy' in warning for warning in warnings)} from a copy stored while the job ran"
+    )
 
 
 if __name__ == "__main__":

@@ -40,6 +40,24 @@ class Mark(NamedTuple):
         return cls(what, job, int(attempt), int(rank), node, devices, float(time))
 
 
+class Note(NamedTuple):
+    """What an attempt says that it did with the files of the job `about`."""
+
+    what: str
+    """`wrote` or `read`, with a digest as `value`; `saving`, `saved`, `resumed` or `torn`, with a step."""
+    about: str
+    job: str
+    attempt: int
+    node: str
+    time: float
+    value: str
+
+    @classmethod
+    def parse(cls, line):
+        what, about, job, attempt, node, time, value = line.split("|")
+        return cls(what, about, job, int(attempt), node, float(time), value)
+
+
 class Excuse(NamedTuple):
     """A fault that may cost a node its attempts, or with `whole_node` get it declared lost."""
 
@@ -47,6 +65,8 @@ class Excuse(NamedTuple):
     start: float
     end: float
     whole_node: bool = False
+    wiped: bool = False
+    """The node's outputs were deleted."""
 
 
 @dataclass
@@ -61,6 +81,9 @@ class Evidence:
     """What each gateway finally said of each experiment."""
     event_positions: set[int]
     exported_until: int
+    notes: list[Note] = field(default_factory=list)
+    stored_checkpoints: dict[str, dict[int, bool]] = field(default_factory=dict)
+    """By manifest and step, whether the checkpoint in that stored copy is whole."""
 
     def __post_init__(self):
         self.submitted = defaultdict(list)
@@ -69,6 +92,44 @@ class Evidence:
         self.by_id = {number: told for told in self.told for number in self.submitted[told.key]}
         self.ended = {fact["experiment"]: fact for fact in self.journal.of("experiment.ended")}
         self.placed = {(fact["job"], fact["attempt"]): fact for fact in self.journal.of("attempt.placed")}
+        late = [fact for fact in self.journal.of("rank.amended") if fact.get("final")]
+        self.successes = [fact for fact in self.journal.of("attempt.ended") + late if _is_success(fact)]
+        self.successful_attempt = {fact["job"]: fact["attempt"] for fact in self.successes}
+
+    def noted(self, what):
+        """Those notes, but for any from a node whose files were being deleted under the job."""
+        return [
+            note
+            for note in self.notes
+            if note.what == what and not self.was_wiped(note.node, note.time, note.time)
+        ]
+
+    def was_wiped(self, node, start, end):
+        return any(
+            each.wiped and each.node == node and each.start <= end and start <= each.end
+            for each in self.excuses
+        )
+
+    def failed_by_a_wipe(self):
+        """The experiments in which a job could not start, because the only copy of its inputs had been wiped."""
+        stored = {(f["job"], f["attempt"]) for f in self.journal.of("outputs.stored", final=True)}
+
+        def is_gone(job, at):
+            attempt = job, self.successful_attempt.get(job)
+            placed = self.placed.get(attempt)
+            return (
+                placed is not None
+                and attempt not in stored
+                and any(self.was_wiped(seat["node"], placed["at"], at) for seat in placed["ranks"])
+            )
+
+        excused = {
+            (fact["experiment"], self.placed[fact["job"], fact["attempt"]]["group"])
+            for fact in self.journal.of("rank.ended")
+            if (lost := fact.get("lost_outputs")) and all(is_gone(job, fact["at"]) for job in lost)
+        }
+        failed = {(f["experiment"], f["group"]) for f in self.journal.of("job.ended", state="failed")}
+        return {number for number, _ in excused} - {number for number, _ in failed - excused}
 
     def share(self, job):
         experiment, _, name = job.partition("/")
@@ -135,8 +196,7 @@ def only_what_was_placed_ran(evidence):
 
 def successes_really_ran(evidence):
     finished = {mark[1:4] for mark in evidence.marks if mark.what == "end"}
-    late = [fact for fact in evidence.journal.of("rank.amended") if fact.get("final")]
-    for fact in filter(_is_success, evidence.journal.of("attempt.ended") + late):
+    for fact in evidence.successes:
         attempt = fact["job"], fact["attempt"]
         if any((*attempt, rank) not in finished for rank in range(len(evidence.placed[attempt]["ranks"]))):
             yield f"{fact['job']} succeeded in the journal, and never reached its end"
@@ -189,9 +249,11 @@ def everything_finished(evidence):
     jobs = Counter()
     for fact in evidence.journal.of("job.ended"):
         jobs[fact["experiment"]] += sum(stop - start for start, stop in fact["indices"])
+    wiped = evidence.failed_by_a_wipe()
     for number, told in evidence.by_id.items():
         state = evidence.ended.get(number, {}).get("state", "unfinished")
-        if state not in (("succeeded",) if told.cancelled_at is None else ("succeeded", "cancelled")):
+        allowed = {"succeeded": True, "cancelled": told.cancelled_at is not None, "failed": number in wiped}
+        if not allowed.get(state):
             yield f"experiment {number} is {state}"
         elif jobs[number] != told.jobs:
             yield f"experiment {number} has {told.jobs} jobs, and {jobs[number]} ended"
@@ -207,6 +269,52 @@ def views_agree(evidence):
         yield f"the public stream lacks {len(missing)} events, from position {min(missing)}"
 
 
+def inputs_were_whole(evidence):
+    """A job reads exactly what the successful attempt of its dependency wrote, and so no stale attempt's files."""
+    written = {(note.job, note.attempt): note.value for note in evidence.notes if note.what == "wrote"}
+    for note in evidence.noted("read"):
+        attempt = evidence.successful_attempt.get(note.about)
+        if note.value != written.get((note.about, attempt)):
+            yield f"{note.job} attempt {note.attempt} did not find what {note.about} attempt {attempt} wrote"
+
+
+def no_checkpoint_torn(evidence):
+    """Only the checkpoint that an attempt was writing when it ended may be incomplete, as on a single node."""
+    last_notes = {(note.job, note.attempt): note for note in evidence.notes}
+    cut_short = defaultdict(list)
+    for note in last_notes.values():
+        if note.what == "saving":
+            cut_short[note.job, int(note.value)].append(note.attempt)
+    for note in evidence.noted("torn"):
+        if not any(attempt < note.attempt for attempt in cut_short[note.job, int(note.value)]):
+            yield f"{note.job} attempt {note.attempt} found the checkpoint of step {note.value} torn"
+    for fact in evidence.journal.of("outputs.stored"):
+        for step, is_whole in evidence.stored_checkpoints[fact["manifest"]].items():
+            if not is_whole and not any(each <= fact["attempt"] for each in cut_short[fact["job"], step]):
+                yield f"step {step} of {fact['job']} was stored torn at position {fact['position']}"
+
+
+def no_checkpoint_went_back(evidence):
+    """No attempt and no stored copy is behind an earlier stored copy, or an earlier attempt that exited."""
+    saved = {(note.job, note.attempt): int(note.value) for note in evidence.noted("saved")}
+    resumed = {(note.job, note.attempt): int(note.value) for note in evidence.noted("resumed")}
+    least = Counter()
+    for fact in evidence.journal.facts:
+        job = fact.get("job")
+        attempt = job, fact.get("attempt")
+        if fact["type"] == "attempt.placed.v1" and resumed.get(attempt, math.inf) < least[job]:
+            yield f"{job} attempt {fact['attempt']} resumed from step {resumed[attempt]}, not {least[job]} or later"
+        elif fact["type"] == "rank.ended.v1" and fact["reason"] == "exit" and attempt in saved:
+            if not evidence.was_wiped(fact["node"], evidence.placed[attempt]["at"], fact["at"]):
+                least[job] = max(least[job], saved[attempt])
+        elif fact["type"] == "outputs.stored.v1":
+            steps = evidence.stored_checkpoints[fact["manifest"]]
+            newest = max((step for step, is_whole in steps.items() if is_whole), default=0)
+            if newest < least[job]:
+                yield f"the copy of {job} at position {fact['position']} went back from step {least[job]} to {newest}"
+            least[job] = max(least[job], newest)
+
+
 CHECKS = (
     submissions_kept,
     one_experiment_for_each_key,
@@ -219,6 +327,9 @@ CHECKS = (
     no_process_left,
     everything_finished,
     views_agree,
+    inputs_were_whole,
+    no_checkpoint_torn,
+    no_checkpoint_went_back,
 )
 
 

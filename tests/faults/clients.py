@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.faults import file_jobs
 from tests.faults.checker import Told
 
 MARKS_VARIABLE = "CHAOS_MARKS"
@@ -21,6 +22,7 @@ _SCRIPT = """
 me="$ROTA_EXPERIMENT/$ROTA_JOB|$ROTA_ATTEMPT|${RANK:-0}|$ROTA_NODE|$CUDA_VISIBLE_DEVICES"
 mark() { echo "$1|$me|${EPOCHREALTIME/,/.}" >> "$CHAOS_MARKS"; }
 mark start
+{work}
 for nap in $NAPS; do sleep $nap; mark alive; done
 mark end
 """
@@ -31,6 +33,8 @@ class Clients:
         self.told = []
         self.marks = site.folder / "marks"
         self.marks.touch()
+        self.notes = site.folder / "notes"
+        self.notes.touch()
         self.uncancelled_jobs = 0
         self.given_up = threading.Event()
         self._site = site
@@ -62,9 +66,11 @@ class Clients:
         return told, self._pool.submit(self._see_through, told, jobs, dice, cancel_after_s)
 
     def document(self, name, jobs):
-        defaults = {"shell": "bash", "command": _SCRIPT, "retries": 20, "retry_delay": "1s", "grace": "1s"}
-        marking = {MARKS_VARIABLE: str(self.marks)}
+        defaults = {"shell": "bash", "retries": 20, "retry_delay": "1s", "grace": "1s"}
+        marking = {MARKS_VARIABLE: str(self.marks), file_jobs.NOTES_VARIABLE: str(self.notes)}
         jobs = {group: defaults | job | {"env": job.get("env", {}) | marking} for group, job in jobs.items()}
+        for job in jobs.values():
+            job["command"] = _SCRIPT.replace("{work}", job.pop("work", ""))
         return {"name": name, "jobs": jobs}
 
     def insist(self, path, document, key, gateway=0):
@@ -137,4 +143,5 @@ def _jobs(dice):
         jobs["long"] = {"gpus": dice.choice((0, 1)), "env": naps(dice.randint(4, 20), 2)}
     if dice.random() < 0.01:
         jobs["longer_than_a_lease"] = {"gpus": 1, "env": naps(60, 2)}
+    jobs |= file_jobs.some_jobs(dice)
     return jobs | {"last": {"needs": list(jobs)}}

@@ -7,6 +7,7 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -14,12 +15,15 @@ from rota.schemas.settings.load import to_environment
 from tests.faults import patches
 from tests.faults.hosts import HUB, Host, small_disk
 from tests.support.brokers import Brokers
+from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
 
 UNREACHABLE_SECONDS = 10
 LOST_SECONDS = 25
 NODES = 5
 NODE_DISK_MB = 512
+TRANSFER_BYTES_PER_SECOND = 1 << 20
+"""Slow, so that faults meet transfers under way."""
 START_SECONDS = 240
 # Three brokers share a small machine with all the rest, and must not take each other for dead when it is busy.
 _PATIENT_BROKERS = {
@@ -104,7 +108,7 @@ class Site:
     def __init__(self, folder, sabotage="", broker_settings=None, prepare=None):
         """`prepare(brokers, kafka)` is called once the topics exist, before any role starts."""
         self.folder = folder
-        self.token = secrets.token_hex(16)
+        self.token, self._agent_token = secrets.token_hex(16), secrets.token_hex(16)
         overrides = _PATIENT_BROKERS | (broker_settings or {})
         self.brokers = Brokers(
             folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=overrides
@@ -115,6 +119,9 @@ class Site:
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]
         self.gateways = [self._gateway(f"gateway{number}") for number in range(2)]
+        # A gateway without TLS listens only on loopback, which the nodes' hosts cannot reach.
+        ports = (urlsplit(gateway.url).port for gateway in self.gateways)
+        self._proxies = [Proxy(port, HUB, TRANSFER_BYTES_PER_SECOND) for port in ports]
         self.agents = []
         for number in range(NODES):
             small_disk(self.disk(f"node{number}"), NODE_DISK_MB)
@@ -161,15 +168,17 @@ class Site:
             host.address,
         ]
         arguments += ["--cpus", 64, "--memory", "16G", "--gpus", 12, "--gpu-model", "A100"]
-        return Role(
-            self, name, arguments, to_environment(self.brokers.settings("agent", self.kafka.prefix)), host
-        )
+        urls = [proxy.url for proxy in self._proxies]
+        arguments += ["--gateway", ",".join(reversed(urls) if int(node[-1]) % 2 else urls)]
+        env = to_environment(self.brokers.settings("agent", self.kafka.prefix))
+        return Role(self, name, arguments, env | {"ROTA_AGENT_TOKEN": self._agent_token}, host)
 
     def _gateway(self, name):
         port = free_port()
         arguments = ["gateway", "--port", port, "--gateway-dir", self.folder / name / "data"]
         env = to_environment(self.kafka) | {
             "ROTA_ADMIN_TOKEN": self.token,
+            "ROTA_AGENT_TOKEN": self._agent_token,
             "ROTA_BLOBS": str(self.folder / "blobs"),
         }
         return Role(self, name, arguments, env, url=f"http://127.0.0.1:{port}")

@@ -211,7 +211,7 @@ class Faults:
             until(lambda: self.journal.of("node.returned", since, node=agent.name), "it did not return")
 
     def wipe_agent_folder(self, dice, agent):
-        with self._excused(agent), self._rejoining(agent):
+        with self._excused(agent, wiped=True), self._rejoining(agent):
             agent.end(SIGKILL)
             folder = self.site.state_folder(agent.name)
             until(
@@ -279,7 +279,7 @@ class Faults:
         self.failovers_s[cause].append(until(placed, "the standby did not take over")[0]["written"] - began)
 
     @contextlib.contextmanager
-    def _excused(self, agent, whole_node=False):
+    def _excused(self, agent, whole_node=False, wiped=False):
         """From the fault until the node has run a new job, and so has reported all that it lost."""
         began = time.time()
         try:
@@ -291,7 +291,7 @@ class Faults:
                 lambda: self.journal.of("experiment.ended", since, experiment=min(told.ids)), "it runs no job"
             )
         finally:
-            self.excuses.append(Excuse(agent.name, began, time.time(), whole_node))
+            self.excuses.append(Excuse(agent.name, began, time.time(), whole_node, wiped))
 
     @contextlib.contextmanager
     def _rejoining(self, agent):

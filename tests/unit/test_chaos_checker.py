@@ -8,7 +8,7 @@ import pytest
 from rota.schemas import codec, commands
 from rota.schemas.journal import Batch, Claim
 from tests.faults import checker
-from tests.faults.checker import Evidence, Excuse, Mark, Told
+from tests.faults.checker import Evidence, Excuse, Mark, Note, Told
 from tests.faults.journal import Journal
 from tests.support.core import Core
 
@@ -34,7 +34,8 @@ def sound():
         "end|1/a.1|1|0|n1|0|4",
     ]
     states = {"gateway": {1: "succeeded", 2: "cancelled"}}
-    return Evidence(told, journal, [Mark.parse(line) for line in lines], [], [], states, {1, 2}, 2)
+    notes = [Note.parse("wrote|1/a.0|1/a.0|1|n1|1.5|abc"), Note.parse("read|1/a.0|1/a.1|1|n1|3.5|abc")]
+    return Evidence(told, journal, [Mark.parse(line) for line in lines], [], [], states, {1, 2}, 2, notes)
 
 
 def failing(evidence):
@@ -51,6 +52,21 @@ def repeat(evidence, kind, **changes):
     evidence.journal.facts.append(evidence.journal.of(kind)[0] | changes)
 
 
+def note(evidence, what, attempt, value, job="9/train"):
+    evidence.notes.append(Note(what, job, job, attempt, "n1", 50.0, str(value)))
+
+
+def add(evidence, kind, attempt, **fields):
+    """A fact about a job that the other checks do not see."""
+    fact = {"type": f"{kind}.v1", "experiment": 9, "job": "9/train", "attempt": attempt, "at": 50.0}
+    evidence.journal.facts.append(fact | {"position": len(evidence.journal.facts) + 1} | fields)
+
+
+def store(evidence, attempt, steps):
+    evidence.stored_checkpoints[str(steps)] = steps
+    add(evidence, "outputs.stored", attempt, manifest=str(steps), final=False)
+
+
 LOST = {"type": "node.lost.v1", "node": "n1", "at": 5, "position": 99}
 DAMAGE = {
     "submissions_kept": lambda it: it.told[0].ids.add(7),
@@ -64,6 +80,9 @@ DAMAGE = {
     "no_process_left": lambda it: it.leftovers.append("123"),
     "everything_finished": lambda it: drop(it, "experiment.ended"),
     "views_agree": lambda it: it.event_positions.remove(1),
+    "inputs_were_whole": lambda it: it.notes.append(it.notes[1]._replace(value="half")),
+    "no_checkpoint_torn": lambda it: note(it, "torn", 2, 7),
+    "no_checkpoint_went_back": lambda it: (store(it, 1, {3: True}), store(it, 1, {})),
 }
 
 
@@ -89,6 +108,51 @@ def test_only_a_long_absence_excuses_a_lost_node(sound):
     assert failing(sound) == {"no_healthy_node_lost"}
     sound.excuses.append(Excuse("n1", 0, 9, whole_node=True))
     assert not failing(sound)
+
+
+def test_the_files_of_another_attempt_than_the_successful_one_are_not_the_inputs(sound):
+    note(sound, "wrote", 2, "stale", job="1/a.0")
+    sound.notes.append(sound.notes[1]._replace(value="stale"))
+    assert failing(sound) == {"inputs_were_whole"}
+
+
+def test_only_the_checkpoint_that_an_attempt_ended_in_may_be_torn(sound):
+    for what, step in (("saving", 6), ("saved", 6), ("saving", 7)):
+        note(sound, what, 1, step)
+    note(sound, "torn", 2, 7)
+    store(sound, 1, {6: True, 7: False})
+    assert not failing(sound)
+    store(sound, 1, {6: False, 8: True})
+    assert failing(sound) == {"no_checkpoint_torn"}
+
+
+@pytest.mark.parametrize(
+    ("reason", "step", "is_allowed"),
+    [("node_lost", 3, True), ("node_lost", 2, False), ("exit", 5, True), ("exit", 4, False)],
+)
+def test_an_attempt_goes_back_only_after_a_loss_and_then_to_the_last_copy(sound, reason, step, is_allowed):
+    add(sound, "attempt.placed", 1, ranks=[{"node": "n1"}])
+    store(sound, 1, {3: True})
+    note(sound, "saved", 1, 5)
+    add(sound, "rank.ended", 1, rank=0, node="n1", reason=reason)
+    add(sound, "attempt.placed", 2, ranks=[{"node": "n1"}])
+    note(sound, "resumed", 2, step)
+    assert ("no_checkpoint_went_back" not in failing(sound)) == is_allowed
+
+
+def test_only_a_wipe_of_the_only_copy_excuses_missing_inputs(sound):
+    sound.journal.of("experiment.ended", experiment=1)[0]["state"] = "failed"
+    sound.gateway_states["gateway"][1] = "failed"
+    sound.journal.of("job.ended", experiment=1)[-1]["state"] = "failed"
+    ended = sound.journal.of("rank.ended", job="1/a.1")[0]
+    ended["lost_outputs"] = ["1/a.0"]
+    sound.excuses += Excuse("n1", 0, ended["at"]), Excuse("n2", 0, ended["at"], wiped=True)
+    assert failing(sound) == {"everything_finished"}
+    sound.excuses.append(Excuse("n1", ended["at"], ended["at"], wiped=True))
+    assert not failing(sound)
+    sound.stored_checkpoints["copy"] = {}
+    add(sound, "outputs.stored", 1, job="1/a.0", manifest="copy", final=True)
+    assert failing(sound) == {"everything_finished"}
 
 
 def test_its_reader_drops_repeats_deposed_leaders_and_what_follows_a_gap():

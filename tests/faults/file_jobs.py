@@ -1,0 +1,99 @@
+"""Jobs that write outputs, read them on other nodes, and keep checkpoints. Each notes what it wrote and found."""
+
+import msgspec
+
+from tests.faults.cluster import NODES
+
+NOTES_VARIABLE = "CHAOS_NOTES"
+TRANSFER_SHARE = 0.15
+TRAINING_SHARE = 0.08
+CHECKPOINT_BYTES = 1 << 16
+
+# These run between a job's `start` and `end` marks. Any write may meet a full disk, and then fails the attempt.
+_FUNCTIONS = """
+note() {
+    local who="$ROTA_EXPERIMENT/$ROTA_JOB|$ROTA_ATTEMPT|$ROTA_NODE"
+    echo "$1|$ROTA_EXPERIMENT/$2|$who|${EPOCHREALTIME/,/.}|$3" >> "$CHAOS_NOTES"
+}
+digest() { (cd "$ROTA_EXPERIMENT_DIR/$1" && LC_ALL=C && sha256sum -- *) 2>&1 | sha256sum | cut -c 1-16; }
+"""
+# Every attempt writes other bytes under other names, so a reader can tell whose files it has.
+_MAKE = """
+cd "$ROTA_OUTPUT_DIR" && rm -f -- * && head -c $SIZE /dev/urandom > large || exit 1
+for number in {1..8}; do echo $SRANDOM > small-$ROTA_ATTEMPT-$number || exit 1; done
+note wrote $ROTA_JOB $(digest $ROTA_JOB)
+"""
+_USE = """
+for job in $READS; do note read $job $(digest $job); done
+"""
+# A checkpoint is written under its final name, with a pause in the middle. The job fails once, half way.
+_TRAIN = f"""
+cd "$ROTA_OUTPUT_DIR" || exit 1
+half() {{ printf '%0{CHECKPOINT_BYTES // 2}d' $1; }}
+step=0
+for file in step-*; do
+    [ -e $file ] || continue
+    found=${{file#step-}}
+    if [ "$(< $file)" != "$(half $found; half $found)" ]; then note torn $ROTA_JOB $found; rm $file
+    elif (( found > step )); then step=$found; fi
+done
+note resumed $ROTA_JOB $step
+while (( step++ < STEPS )); do
+    note saving $ROTA_JOB $step
+    {{ half $step && sleep 0.4 && half $step; }} > step-$step || exit 1
+    note saved $ROTA_JOB $step
+    rm -f step-$((step - 1))
+    (( step == STEPS / 2 )) && exit 1
+    sleep 0.3
+done
+"""
+
+
+def some_jobs(dice):
+    """None, in most experiments. `work` is what a job does besides marking its start and end."""
+    jobs = {}
+    if dice.random() < TRANSFER_SHARE:
+        count = dice.randint(2, 3)
+        size = {"SIZE": str(dice.choice((10_000, 200_000, 1_200_000))), "NAPS": f"{dice.uniform(0, 4):.2f}"}
+        jobs["make"] = {"work": _MAKE, "count": count, "env": size, "persist": dice.random() < 0.3}
+        reads = {"READS": " ".join(f"make.{index}" for index in range(count))}
+        node = f"node{dice.randrange(NODES)}"
+        jobs["use"] = {"work": _USE, "count": 2, "needs": "make", "node": node, "env": reads}
+    if dice.random() < TRAINING_SHARE:
+        jobs["train"] = {"work": _TRAIN, "persist": "1s", "env": {"STEPS": str(dice.randint(10, 40))}}
+    return {name: job | {"work": _FUNCTIONS + job["work"]} for name, job in jobs.items()}
+
+
+def stored_checkpoints(journal, blobs):
+    """For each manifest that the journal names, whether each step's checkpoint in it is whole."""
+
+    def checkpoints(manifest):
+        for path, blocks in _files(blobs, manifest).items():
+            if path.startswith(b"step-"):
+                step, content = (
+                    int(path.removeprefix(b"step-")),
+                    b"".join(_read(blobs, each) for each in blocks),
+                )
+                yield step, content == b"%0*d" % (CHECKPOINT_BYTES // 2, step) * 2
+
+    return {fact["manifest"]: dict(checkpoints(fact["manifest"])) for fact in journal.of("outputs.stored")}
+
+
+def blobs_of_last_copies(facts, blobs):
+    """The manifest and the blocks of each attempt's last stored copy."""
+    stored = (fact for fact in facts if fact["type"] == "outputs.stored.v1")
+    manifests = set(
+        {(fact["job"], fact["attempt"], fact["node"]): fact["manifest"] for fact in stored}.values()
+    )
+    return manifests | {
+        block for each in manifests for blocks in _files(blobs, each).values() for block in blocks
+    }
+
+
+def _files(blobs, manifest):
+    """The digests of each path's blocks."""
+    return {path: blocks for path, *_, blocks in msgspec.msgpack.decode(_read(blobs, manifest))["entries"]}
+
+
+def _read(blobs, digest):
+    return (blobs / digest[:2] / digest).read_bytes()
