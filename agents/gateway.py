@@ -28,7 +28,7 @@ PATIENCE_SECONDS = 120.0
 """How long a gateway may be away, as for a restart, before the work that needs it fails."""
 RECEIVER_TRIES = 3
 """For each address, since behind a load balancer a new connection may reach another gateway."""
-_TRY_AGAIN = (429, 502, 503, 504)
+_TRY_AGAIN = (425, 429, 502, 503, 504)
 _OWN_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 """Those of this node's disk, which no other try would mend."""
 

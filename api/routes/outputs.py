@@ -148,7 +148,7 @@ async def _catch_up(call: Call, position: int) -> None:
     if gateway.state.position < position:
         await gateway.follower.sync()
     if gateway.state.position < position:
-        raise Problem(503, f"The gateway has not read the journal to position {position} yet; try again.")
+        raise Problem(425, f"The gateway has not read the journal to position {position} yet; try again.")
 
 
 def _require_kept(call: Call, ref: Ref) -> None:
