@@ -17,11 +17,15 @@ from rota.agents.keeper.family import inner_mark
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import acting_as
 from rota.agents.runtimes import inside
+from rota.agents.runtimes.copying import extract, replace_folder
 from rota.agents.runtimes.engine import Engine, explained
 from rota.agents.runtimes.inside import Script
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.sampler import Watch
 from rota.agents.site import Site
+from rota.schemas.reports import MAX_WARNINGS
+
+MAX_ARGUMENTS = 200
 
 
 class ExecRuntime(RelayedRuntime):
@@ -50,9 +54,16 @@ class ExecRuntime(RelayedRuntime):
             code = site.course.folder
             if code and not _has_mount(container, code) and not self._has_folder(site, code):
                 self._copy_in(site, code)
+            self._empty_earlier_copies(site, container)
             for path in (*site.copied_in, site.output_dir, site.metrics_file):
                 if not _has_mount(container, path) and not self._is_read_only(container):
                     self._copy_in(site, path)
+        has_room = len(site.course.warnings) < MAX_WARNINGS
+        if site.start.launch.persist and not _has_mount(container, site.output_dir) and has_room:
+            site.course.warnings.append(
+                f"Its outputs are stored only when the job ends, because the container {name} does not mount "
+                f"{site.outputs}. Mount it at the same path to have them stored while the job runs."
+            )
 
     def recover(self, site: Site) -> None:
         if site.course.container:
@@ -84,7 +95,7 @@ class ExecRuntime(RelayedRuntime):
                     self._run(site, inside.SIGNAL, str(inner_mark(site.mark)), "none", "KILL", "rest")
                 for path in (site.output_dir, site.metrics_file):
                     if not _has_mount(container, path):
-                        self._copy_out(site, held, path)
+                        self._copy_out(site, container, path)
         except (OSError, tarfile.TarError) as error:
             raise StartError(f"its outputs could not be copied out of the container: {error}") from None
         finally:
@@ -98,6 +109,13 @@ class ExecRuntime(RelayedRuntime):
                     site.course.container = container["Id"]
                     return container
         raise StartError(f"no container named {name} is {'free' if replicas else 'running'}")
+
+    def _empty_earlier_copies(self, site: Site, container: dict[str, Any]) -> None:
+        """Copying in only adds files, so those that a later attempt has deleted would come back."""
+        folders = [*site.copied_in, site.output_dir] if site.start.attempt > 1 else site.copied_in
+        folders = [path for path in folders if not _is_under_a_mount(container, path)]
+        for first in range(0, len(folders), MAX_ARGUMENTS):
+            self._run(site, inside.EMPTY_FOLDERS, *folders[first : first + MAX_ARGUMENTS])
 
     def _is_read_only(self, container: dict[str, Any]) -> bool:
         return bool(self._engine.client.inspect_container(container["Id"])["HostConfig"]["ReadonlyRootfs"])
@@ -120,26 +138,30 @@ class ExecRuntime(RelayedRuntime):
             archive.seek(0)
             self._engine.client.put_archive(site.course.container or "", "/", archive)
 
-    def _copy_out(self, site: Site, container: str, path: str) -> None:
+    def _copy_out(self, site: Site, container: dict[str, Any], path: str) -> None:
         from docker.errors import NotFound
 
-        def safe(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-            with contextlib.suppress(tarfile.FilterError):
-                if Path(entry.name).parts[0] == os.path.basename(path):
-                    return tarfile.data_filter(entry, folder)
-            return None
-
         with contextlib.suppress(NotFound), tempfile.TemporaryFile(dir=self._notes) as archive:
-            archive.writelines(self._engine.client.get_archive(container, path)[0])
+            archive.writelines(self._engine.client.get_archive(container["Id"], path)[0])
             archive.seek(0)
             with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="r:") as tar:
-                tar.extractall(os.path.dirname(path), filter=safe)
+                if path != site.output_dir:
+                    extract(tar, Path(path))
+                elif site.start.world_size > 1 or _is_under_a_mount(container, path):
+                    extract(tar, Path(path), keep_links=True)  # other ranks may have written here
+                else:
+                    replace_folder(tar, Path(path))
 
 
 def _user(site: Site) -> str:
     """Under --run-as, the job's account; or else the container's own."""
     owner = site.account.owner
     return f"{owner.uid}:{owner.gid}" if owner else ""
+
+
+def _is_under_a_mount(container: dict[str, Any], path: str) -> bool:
+    """Such a folder may be the node's own by another name, or be shared with other containers."""
+    return any(Path(path).is_relative_to(mount["Destination"]) for mount in container.get("Mounts") or [])
 
 
 def _has_mount(container: dict[str, Any], path: str) -> bool:

@@ -171,6 +171,14 @@ run() {
 
 HAS_FOLDER = 'run() { [ -d "$1" ] && echo yes; }\n'
 
+EMPTY_FOLDERS = r"""
+run() {
+  PATH=$PATH:/bin:/usr/bin
+  for folder; do [ -L "$folder" ] || rm -rf "${folder:?}"/* "$folder"/.[!.]* "$folder"/..?*; done
+}
+"""
+"""Arguments: absolute paths."""
+
 
 class Script:
     """One of the scripts above, running in a container."""

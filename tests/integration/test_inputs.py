@@ -183,7 +183,7 @@ def test_a_file_that_is_being_written_is_never_stored_torn(pair, client, tmp_pat
     number = client.submit({"jobs": {"train": on(B, script, persist="1s")}}).id
 
     def stored():
-        facts = pair.client.http.pages("/v1/events", dict, type="rota.outputs.stored.v1", experiment=number)
+        facts = pair.client.http.pages("/v1/events", dict, type="rota.outputs.stored.v1", ref=number)
         return [(event["data"]["files"], event["data"]["size"]) for event in facts][-1:]
 
     until(lambda: stored() == [(1, 4)])

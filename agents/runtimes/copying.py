@@ -1,0 +1,48 @@
+"""Unpack the archive that Docker makes of a file or a folder in a container. Callers act as the job's account."""
+
+import contextlib
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+
+from rota.agents.mirror import remove_tree
+
+
+def extract(tar: tarfile.TarFile, path: Path, keep_links: bool = False) -> None:
+    """Unpack over `path`. Nothing is written outside it.
+
+    Links that lead out of it are dropped. With `keep_links` they are made last, so no file is written through one.
+    """
+    links = []
+
+    def safe(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+        if Path(entry.name).parts[0] != path.name:
+            return None
+        try:
+            return tarfile.data_filter(entry, folder)
+        except (tarfile.AbsoluteLinkError, tarfile.LinkOutsideDestinationError):
+            if keep_links and entry.issym():
+                links.append(entry)
+        except tarfile.FilterError:
+            pass
+        return None
+
+    tar.extractall(path.parent, filter=safe)
+    top = path.parent.resolve() / path.name
+    for entry in links:
+        place = path.parent / entry.name
+        if place.parent.resolve().is_relative_to(top):
+            remove_tree(place)
+            place.symlink_to(entry.linkname)
+
+
+def replace_folder(tar: tarfile.TarFile, path: Path) -> None:
+    """Make `path` hold just what the archive does. If unpacking fails, it keeps what it had."""
+    with tempfile.TemporaryDirectory(prefix=".rota-copy-", dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        extract(tar, draft, keep_links=True)
+        if draft.is_dir() and not draft.is_symlink():
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(path, f"{draft}.old")
+            draft.rename(path)
