@@ -1,6 +1,7 @@
 # One job for each line of a file, with a deadline that drives the forecast.
 #   rota submit examples/batch/batch.yaml --wait
 name: checksums
+code: .
 deadline: 10m
 jobs:
   checksum:

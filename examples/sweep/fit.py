@@ -1,4 +1,4 @@
-"""Fit a line by gradient descent. On several nodes, `outputs` must name a folder that they share."""
+"""Fit a line by gradient descent, to the points that `prepare` wrote."""
 
 import argparse
 import json

@@ -95,17 +95,18 @@ class Cluster:
         end = args.index("--") if "--" in args else len(args)
         return json.loads(self.rota(command, *args[:end], "--json", *args[end:], **options).stdout)
 
-    def spawn(self, *args, env=None, **options):
+    def spawn(self, *args, env=None, wrapper=(), **options):
         """Start a command without waiting. Unless redirected, its output goes to the file `.log_file`."""
+        command = list(map(str, [*wrapper, *ROTA, *args]))
         log_file = self.folder / f"{args[0]}-{len(self.spawned)}.log"
         with log_file.open("wb") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": self.work, **options}
-            process = subprocess.Popen([*ROTA, *map(str, args)], env={**self.env, **(env or {})}, **options)
+            process = subprocess.Popen(command, env={**self.env, **(env or {})}, **options)
         process.log_file = log_file
         self.spawned.append(process)
         return process
 
-    def add_agent(self, name, *flags, env=None, wait=True):
+    def add_agent(self, name, *flags, env=None, wait=True, wrapper=()):
         """Join another node, with its state in `folder/NAME`. The same name again restarts it."""
         self._state_folders.add(self.folder / name)
         # In a home of its own and with only the token, as on another machine.
@@ -115,9 +116,8 @@ class Cluster:
             "ROTA_JOIN": self.json("join-token")["token"],
         }
         joins = len(self._joins(name))
-        agent = self.spawn(
-            "agent", "--name", name, "--state-dir", self.folder / name, *flags, env=elsewhere | (env or {})
-        )
+        flags = ("--name", name, "--state-dir", self.folder / name, *flags)
+        agent = self.spawn("agent", *flags, env=elsewhere | (env or {}), wrapper=wrapper)
 
         def has_joined():
             assert agent.poll() is None, agent.log_file.read_text()
