@@ -1,1 +1,5 @@
-"""The node agent and its keeper."""
+"""The node agent, and the keeper process that is the parent of its tasks.
+
+`main` starts it, and `node` is its loop. It may import the Kafka clients, `config`, `fs` and the schemas, but no
+part of the scheduler.
+"""

@@ -1,6 +1,6 @@
 """Why an agent cannot run or a rank cannot start. Each message is one sentence with the cause and the fix."""
 
-from rota.schemas.reports import Declined
+from rota.schemas.messages.reports import Declined
 
 
 class AgentError(Exception):

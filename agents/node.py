@@ -6,25 +6,26 @@ import logging
 import os
 import time
 
-from rota.agents.errands import Errands
 from rota.agents.errors import AgentError, StartError
-from rota.agents.folder import StateFolder
+from rota.agents.files.operations import Errands
+from rota.agents.host.machine import Machine
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited
-from rota.agents.ledger import Ledger
-from rota.agents.link import KeeperLink
-from rota.agents.logs import Shipper
-from rota.agents.machine import Machine
+from rota.agents.keeper_client import KeeperLink
+from rota.agents.log_shipper import Shipper
 from rota.agents.owner import Owner
-from rota.agents.protocol import Session
-from rota.agents.reconcile import Reconciler
+from rota.agents.ranks.reconciler import Reconciler
+from rota.agents.runtimes.context import account_for
 from rota.agents.runtimes.image import NOBODY
 from rota.agents.services import Services, in_thread
-from rota.agents.site import account_for
-from rota.schemas import codec, records
-from rota.schemas.orders import Dispatch, RunErrand, Sync
-from rota.schemas.reports import ErrandDone, InventoryChanged, Report
-from rota.schemas.settings.agent import AgentSettings
+from rota.agents.state.directory import StateFolder
+from rota.agents.state.session import Session
+from rota.agents.state.store import Ledger
+from rota.config.agent import AgentSettings
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
+from rota.schemas.messages.orders import Dispatch, RunErrand, Sync
+from rota.schemas.messages.reports import ErrandDone, InventoryChanged, Report
 from rota.streams.kafka import topics
 from rota.streams.kafka.producer import Producer
 
@@ -258,7 +259,7 @@ class Node:
         if now >= self._gather_until or not lines:
             self._gather_until = now + GATHER_SECONDS
             if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
-                for value in records.pack(record):
+                for value in parts.pack(record):
                     self._producer.send(topics.REPORTS, value, key=record.node)
         due_at = self._gather_until if lines else self._session.due_at
         # A timer that is too early does no harm, so it is replaced only when it would be late.

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rota.agents.files.outputs import Outputs
-from rota.agents.folder import StateFolder
-from rota.agents.ledger import Ledger
-from rota.agents.link import KeeperLink
-from rota.agents.logs import Shipper
-from rota.agents.runtimes.contract import Runtime
+from rota.agents.files.workspace import Workspaces
+from rota.agents.keeper_client import KeeperLink
+from rota.agents.log_shipper import Shipper
+from rota.agents.runtimes.base import Runtime
 from rota.agents.samplers.sampler import Sampler
-from rota.agents.workspace import Workspaces
-from rota.schemas import experiment
-from rota.schemas.reports import Report
-from rota.schemas.settings.agent import AgentSettings
+from rota.agents.state.directory import StateFolder
+from rota.agents.state.store import Ledger
+from rota.config.agent import AgentSettings
+from rota.schemas.messages.reports import Report
+from rota.schemas.spec import experiment
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from starlette.requests import HTTPConnection
 
 from rota.api.problems import Problem
-from rota.schemas.ids import Role
-from rota.schemas.policy import Actor, Token
+from rota.schemas.base.ids import Role
+from rota.schemas.spec.policy import Actor, Token
 
 Access = Literal["open", "agent", "viewer", "member", "admin"]
 """The least that a route asks for. An open one wants no token."""

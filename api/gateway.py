@@ -11,29 +11,30 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rota.api import auth, signals
-from rota.api.commands import Commands
-from rota.api.events import Events
-from rota.api.feeds import Feed
-from rota.api.follower import Follower
-from rota.api.forecasts import Forecasts
+from rota.api import auth
+from rota.api.commands.access_log import Viewings
+from rota.api.commands.sender import Commands
 from rota.api.health.monitor import Monitor
-from rota.api.moment import Moment
-from rota.api.output import Output
+from rota.api.ingest import notify
+from rota.api.ingest.feeds import Feed
+from rota.api.ingest.journal import Follower
+from rota.api.ingest.logs import Output
+from rota.api.ingest.notify import Signals
+from rota.api.ingest.samples import Readings
 from rota.api.problems import CannotStart, Problem
-from rota.api.readings import Readings
-from rota.api.signals import Signals
+from rota.api.queries.events import Events
+from rota.api.queries.forecasts import Forecasts
+from rota.api.queries.view import Moment
+from rota.api.queries.workers import Workers
 from rota.api.stores.blobs import Blobs
 from rota.api.stores.database import settle
-from rota.api.viewings import Viewings
-from rota.api.workers import Workers
-from rota.projections.state import State
-from rota.schemas.commands import CreateToken
-from rota.schemas.facts import ErrandDone, Fact, TokenRevoked
-from rota.schemas.policy import Actor, Token
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.up import JoinSettings
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.up import JoinSettings
+from rota.projections.live.state import State
+from rota.schemas.journal.facts import ErrandDone, Fact, TokenRevoked
+from rota.schemas.messages.commands import CreateToken
+from rota.schemas.spec.policy import Actor, Token
 from rota.streams.kafka.producer import Producer
 from rota.streams.memory import keep_releasing_memory
 
@@ -99,7 +100,7 @@ class Gateway:
 
         if stored := self.recorder.store().errand(errand, node):
             return stored
-        with suppress(TimeoutError), signals.subscribed(self.follower.listeners, look):
+        with suppress(TimeoutError), notify.subscribed(self.follower.listeners, look):
             return await asyncio.wait_for(ended, timeout_s)
         return None
 
@@ -119,16 +120,16 @@ class Gateway:
             tasks.create_task(self.monitor.run())
             tasks.create_task(self._settle_databases())
             tasks.create_task(self.readings.follow_latest(self.kafka))
-            with self.changes.watch(signals.ANY_FACT) as event:
+            with self.changes.watch(notify.ANY_FACT) as event:
                 while not (self.follower.caught_up and self.state.timeline):
-                    await signals.changed(event)
+                    await notify.changed(event)
             for work in self._once_caught_up():
                 tasks.create_task(work)
             await asyncio.gather(*map(self._create, self.own_tokens()))
             if not self.state.tokens:
                 raise CannotStart("No token exists yet, so no one could sign in; set ROTA_ADMIN_TOKEN.")
             self.ready = True
-            self.changes.fire(signals.ANY_FACT)
+            self.changes.fire(notify.ANY_FACT)
 
     def _once_caught_up(self) -> list[Coroutine[Any, Any, None]]:
         return [self.output.run(self.kafka), self.output.tidy(), self.readings.follow_samples(self.kafka)]
@@ -158,12 +159,12 @@ class Gateway:
         if self.changes:
             for fact in batch:
                 if type(fact) is TokenRevoked:
-                    self.changes.fire(signals.token(fact.id))
+                    self.changes.fire(notify.token(fact.id))
 
     def stop(self) -> None:
         """Let requests that only wait answer now."""
         self.stopping = True
-        self.changes.fire(signals.STOPPING)
+        self.changes.fire(notify.STOPPING)
 
     async def close(self) -> None:
         await self.workers.close()

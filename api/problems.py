@@ -5,7 +5,7 @@ from http import HTTPStatus
 from msgspec import Struct
 from starlette.responses import Response
 
-from rota.schemas import codec
+from rota.schemas.base import codec
 
 MEDIA_TYPE = "application/problem+json"
 MAX_DETAIL_CHARACTERS = 4096

@@ -15,15 +15,16 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
-from rota.projections.state import State
-from rota.scheduler import forecast
+from rota.projections.live.state import State
 from rota.scheduler.engine import Engine
-from rota.schemas import commands, facts, reports
-from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
-from rota.schemas.grid import Copies
-from rota.schemas.inventory import Gpu, Inventory
-from rota.schemas.policy import Actor
-from rota.schemas.records import PROTOCOL
+from rota.scheduler.forecast import estimate
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.parts import PROTOCOL
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.spec.grid import Copies
+from rota.schemas.spec.inventory import Gpu, Inventory
+from rota.schemas.spec.policy import Actor
 
 NODES = 1000
 GIB = 1 << 30
@@ -114,7 +115,7 @@ def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float,
         placed += cluster.schedule()
         spent += time.process_time() - began
     began = time.process_time()
-    forecast.forecast(cluster.state, cluster.state.experiments[1], cluster.now)
+    estimate.forecast(cluster.state, cluster.state.experiments[1], cluster.now)
     forecasting = time.process_time() - began
     return filling, spent / placed, forecasting, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

@@ -17,12 +17,13 @@ from pathlib import Path
 
 import psutil
 
-from rota.agents.protocol import Outbox, Session
-from rota.schemas import codec, records
-from rota.schemas.inventory import Gpu, Inventory
-from rota.schemas.orders import Dispatch, Start, Sync
-from rota.schemas.reports import TaskStarted
-from rota.schemas.samples import GpuReading, HostReading, Sample
+from rota.agents.state.session import Outbox, Session
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
+from rota.schemas.messages.orders import Dispatch, Start, Sync
+from rota.schemas.messages.reports import TaskStarted
+from rota.schemas.messages.samples import GpuReading, HostReading, Sample
+from rota.schemas.spec.inventory import Gpu, Inventory
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import ORDERS, REPORTS, RESOURCES
@@ -68,7 +69,7 @@ def sample(name, timeline):
 
 def stand_in(kafka, count):
     """Nodes of eight GPUs that speak the real protocol, start nothing, and make up their readings."""
-    sessions, sample_at, unpacker = {}, {}, records.Unpacker(Dispatch)
+    sessions, sample_at, unpacker = {}, {}, parts.Unpacker(Dispatch)
     with Producer(kafka) as producer, Tail(kafka, ORDERS, "end") as tail:
         for name in (f"gpu-{number:04}" for number in range(count)):
             gpus = [Gpu(index, f"GPU-{name}-{index}", "A100") for index in range(8)]

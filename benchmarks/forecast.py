@@ -11,14 +11,14 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
-from rota.projections.experiment import Attempt
-from rota.projections.state import State
-from rota.scheduler.forecast import forecast
+from rota.projections.live.experiment import Attempt
+from rota.projections.live.state import State
+from rota.scheduler.forecast.estimate import forecast
 from rota.scheduler.simulator.clock import Run, Simulation
-from rota.schemas import facts
-from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
-from rota.schemas.grid import Copies
-from rota.schemas.inventory import Gpu, Inventory
+from rota.schemas.journal import facts
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.spec.grid import Copies
+from rota.schemas.spec.inventory import Gpu, Inventory
 
 LAUNCH = Launch([TaskSpec("main", "")])
 START_SECONDS = 0.05

@@ -15,9 +15,11 @@ import psutil
 import uvloop
 from websockets.asyncio.client import connect
 
-from rota.api.server import allow_many_files
-from rota.schemas import codec, commands, loader, reports
-from rota.schemas.policy import Actor
+from rota import specfile
+from rota.api.server.run import allow_many_files
+from rota.schemas.base import codec
+from rota.schemas.messages import commands, reports
+from rota.schemas.spec.policy import Actor
 from tests.support.brokers import Brokers
 from tests.support.gateway import Gateway, Journal, core_with_tokens, secret
 
@@ -29,7 +31,7 @@ REPEATS = 9
 
 
 def spec(**keys):
-    return loader.from_json(codec.encode({"jobs": {"main": {"command": "true", **keys}}}))
+    return specfile.from_json(codec.encode({"jobs": {"main": {"command": "true", **keys}}}))
 
 
 def rounds(core):

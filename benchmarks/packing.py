@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.scheduler.simulator.trace import Trace
-from rota.schemas.experiment import GroupSpec, Launch, Shape, TaskSpec
-from rota.schemas.formats.traces import TraceJob
-from rota.schemas.inventory import Gpu, Inventory
+from rota.schemas.spec.experiment import GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.spec.inventory import Gpu, Inventory
+from rota.specfile.formats.traces import TraceJob
 
 PUBLISHED = {  # best fit and FGD: means of ten seeds, in percent
     "default": (92.86, 95.23),

@@ -18,10 +18,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks import standins
-from rota.schemas import codec
-from rota.schemas.commands import Command, Submit
-from rota.schemas.experiment import MAX_JOBS
-from rota.schemas.grid import Copies
+from rota.schemas.base import codec
+from rota.schemas.messages.commands import Command, Submit
+from rota.schemas.spec.experiment import MAX_JOBS
+from rota.schemas.spec.grid import Copies
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import COMMANDS, JOURNAL

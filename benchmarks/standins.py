@@ -3,10 +3,10 @@
 import time
 from multiprocessing.synchronize import Event
 
-from rota.schemas import codec, records
-from rota.schemas.inventory import Inventory
-from rota.schemas.orders import Claimed, Dispatch, Orders, Start
-from rota.schemas.reports import (
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
+from rota.schemas.messages.orders import Claimed, Dispatch, Orders, Start
+from rota.schemas.messages.reports import (
     HEARTBEAT_SECONDS,
     Hello,
     OutputSize,
@@ -15,6 +15,7 @@ from rota.schemas.reports import (
     TaskEnded,
     TaskStarted,
 )
+from rota.schemas.spec.inventory import Inventory
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import ORDERS, REPORTS
@@ -23,7 +24,7 @@ from rota.streams.kafka.topics import ORDERS, REPORTS
 class StandIn:
     def __init__(self, name, cpus, producer):
         self._record = Reports(name, "first", "first", "", 0)
-        self._record.hello = Hello("nonce", records.PROTOCOL, 1, Inventory(cpus * 1000, 1 << 40))
+        self._record.hello = Hello("nonce", parts.PROTOCOL, 1, Inventory(cpus * 1000, 1 << 40))
         self._producer = producer
         self._outbox = []
         self._taken = 0
@@ -60,7 +61,7 @@ class StandIn:
 def serve(kafka, count, cpus, stop: Event):
     with Producer(kafka) as producer, Tail(kafka, ORDERS, "end") as tail:
         nodes = {f"n{number}".encode(): StandIn(f"n{number}", cpus, producer) for number in range(count)}
-        unpacker, beat_at = records.Unpacker(Dispatch), 0.0
+        unpacker, beat_at = parts.Unpacker(Dispatch), 0.0
         while not stop.is_set():
             for record in tail.read():
                 dispatch = unpacker.feed(record.value)

@@ -10,7 +10,7 @@ import time
 import psutil
 
 from rota.agents.keeper.launch import keeper_pid
-from rota.local.distribution import ensure_distribution
+from rota.local.kafka.distribution import ensure_distribution
 from tests.support.cluster import Cluster
 
 READY_TARGET_SECONDS = 15

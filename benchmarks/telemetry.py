@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from rota.schemas import codec
-from rota.schemas.commands import SetPolicy
-from rota.schemas.policy import CLUSTER, Policy
+from rota.schemas.base import codec
+from rota.schemas.messages.commands import SetPolicy
+from rota.schemas.spec.policy import CLUSTER, Policy
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import RESOURCES
 from tests.support.brokers import Brokers

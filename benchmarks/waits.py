@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.scheduler.simulator.trace import Placement, Trace
-from rota.schemas.experiment import GroupSpec, Launch, Shape, TaskSpec
-from rota.schemas.formats.traces import TraceJob
-from rota.schemas.inventory import Gpu, Inventory
+from rota.schemas.spec.experiment import GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.spec.inventory import Gpu, Inventory
+from rota.specfile.formats.traces import TraceJob
 
 NODE_GPUS = 8
 

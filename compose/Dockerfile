@@ -5,7 +5,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends default-jre-hea
 COPY . /source
 RUN python -m venv /opt/rota \
     && /opt/rota/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[all]"
-RUN ROTA_CACHE=/var/cache/rota /opt/rota/bin/python -m rota.local.distribution
+RUN ROTA_CACHE=/var/cache/rota /opt/rota/bin/python -m rota.local.kafka.distribution
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update && apt-get install -y --no-install-recommends default-jre-headless \

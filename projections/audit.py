@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from rota.projections import invariants, snapshot
 from rota.projections.apply import apply
-from rota.projections.state import BrokenInvariant, State
-from rota.schemas import codec
-from rota.schemas.facts import Fact
+from rota.projections.live import invariants, snapshot
+from rota.projections.live.state import BrokenInvariant, State
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import Fact
 
 MAX_VIOLATIONS = 100
 MIN_FACTS_BETWEEN_CHECKS = 1000

@@ -6,10 +6,11 @@ stored before a fact names it, so whoever deletes the others must spare those th
 
 from collections.abc import Callable, Iterable, Iterator
 
-from rota.schemas import codec, facts
-from rota.schemas.facts import Fact
-from rota.schemas.manifest import Manifest
-from rota.schemas.outputs import OutputManifest
+from rota.schemas.base import codec
+from rota.schemas.http.manifest import Manifest
+from rota.schemas.http.outputs import OutputManifest
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
 
 ReadManifest = Callable[[str], bytes | None]
 """Gives the content of the blob with this digest, or None if it cannot be had."""

@@ -12,12 +12,14 @@ from typing import Any, TypeVar, get_args
 
 from msgspec import Struct
 
-from rota.projections.state import State
-from rota.schemas import codec, events, facts, indices
+from rota.projections.live.state import State
+from rota.schemas import events
+from rota.schemas.base import codec, indices
+from rota.schemas.base.ids import Ref
 from rota.schemas.events import MAX_LISTED, MAX_TEXT
-from rota.schemas.experiment import WHOLE, ExperimentSpec, GroupSpec
-from rota.schemas.facts import Fact
-from rota.schemas.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+from rota.schemas.spec.experiment import WHOLE, ExperimentSpec, GroupSpec
 from rota.schemas.views import timestamp
 
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rota.projections.node import Node
+from rota.projections.live.node import Node
+from rota.projections.live.state import State
 from rota.projections.resources import IDLE_SECONDS, held_idle_seconds
-from rota.projections.state import State
-from rota.schemas.experiment import WHOLE
-from rota.schemas.ids import JOB_STATES, NODE_STATES
-from rota.schemas.samples import GpuReading, Latest
+from rota.schemas.base.ids import JOB_STATES, NODE_STATES
+from rota.schemas.messages.samples import GpuReading, Latest
+from rota.schemas.spec.experiment import WHOLE
 
 
 class Gauge(NamedTuple):

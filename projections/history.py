@@ -10,13 +10,13 @@ from typing import Any
 from msgspec import Struct
 
 from rota.projections.apply import apply
-from rota.projections.experiment import Experiment
-from rota.projections.state import State
-from rota.schemas import facts
-from rota.schemas.experiment import MAX_JOBS
-from rota.schemas.ids import Reason, Ref
-from rota.schemas.indices import Indices
-from rota.schemas.reports import OutputSize, Usage
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
+from rota.schemas.base.ids import Reason, Ref
+from rota.schemas.base.indices import Indices
+from rota.schemas.journal import facts
+from rota.schemas.messages.reports import OutputSize, Usage
+from rota.schemas.spec.experiment import MAX_JOBS
 
 
 class TaskRecord(Struct, array_like=True, gc=False):

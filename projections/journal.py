@@ -4,9 +4,9 @@ from typing import cast
 
 from msgspec import Struct
 
-from rota.schemas import codec
-from rota.schemas.facts import Fact
-from rota.schemas.journal import Batch, Claim, Record
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import Fact
+from rota.schemas.journal.records import Batch, Claim, Record
 
 _decode_record = codec.decoder(cast(type[Record], Record))
 _decode_facts = codec.decoder(list[Fact])

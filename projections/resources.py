@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rota.projections.state import State
-from rota.schemas.samples import Latest, Sample
+from rota.projections.live.state import State
+from rota.schemas.messages.samples import Latest, Sample
 from rota.schemas.views import IdleGpu
 
 IDLE_RATIO = 0.02

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.schemas.samples import RankReading, Sample
+from rota.schemas.messages.samples import RankReading, Sample
 
 S = TypeVar("S", bound=Struct)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from rota.projections.experiment import Experiment
-from rota.projections.state import State
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
 from rota.schemas import views
-from rota.schemas.experiment import WHOLE
+from rota.schemas.spec.experiment import WHOLE
 
 HOUR_SECONDS = 3600
 

@@ -8,16 +8,17 @@ from itertools import chain, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.projections.experiment import Attempt, Experiment, Group, group_counts, shown_as
 from rota.projections.history import AttemptRecord, RankRecord
-from rota.projections.node import Node
+from rota.projections.live.experiment import Attempt, Experiment, Group, group_counts, shown_as
+from rota.projections.live.node import Node
+from rota.projections.live.state import WHOLE_GROUP, State
 from rota.projections.resources import idle_seconds
-from rota.projections.state import WHOLE_GROUP, State
-from rota.schemas import grid, views
-from rota.schemas.experiment import WHOLE, GroupSpec, Launch
-from rota.schemas.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState, Reason
-from rota.schemas.reports import MASTER_PORT
-from rota.schemas.samples import GpuReading, Latest
+from rota.schemas import views
+from rota.schemas.base.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState, Reason
+from rota.schemas.messages.reports import MASTER_PORT
+from rota.schemas.messages.samples import GpuReading, Latest
+from rota.schemas.spec import grid
+from rota.schemas.spec.experiment import WHOLE, GroupSpec, Launch
 
 timestamp = lru_cache(maxsize=256)(views.timestamp)
 """Cached, because all that one decision did shares its time."""

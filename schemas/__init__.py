@@ -1,1 +1,4 @@
-"""Every message, file and view that Rota reads or writes. No I/O beyond reading files."""
+"""The types of every message, stored record and view.
+
+It does no I/O, except that `event_schemas` writes the JSON Schemas when it is run. It imports nothing else of Rota.
+"""

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rota.schemas.ids import ExperimentOutcome, JobOutcome, Reason, Role
+from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, Reason, Role
 
 CONTENT_TYPE = "application/cloudevents+json"
 POSITION_DIGITS = 20

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rota.schemas.ids import ExperimentState, JobState, NodeState, Role
-from rota.schemas.policy import Policy
-from rota.schemas.reports import Usage
-from rota.schemas.samples import GpuReading, HostReading, RankGpuReading
+from rota.schemas.base.ids import ExperimentState, JobState, NodeState, Role
+from rota.schemas.messages.reports import Usage
+from rota.schemas.messages.samples import GpuReading, HostReading, RankGpuReading
+from rota.schemas.spec.policy import Policy
 
 Reason = Literal["exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost"]
 """Why an attempt ended. Released clients refuse any other value, so a new reason needs a field of its own."""

@@ -15,13 +15,13 @@ from typing import Any, NoReturn
 
 import confluent_kafka
 
+from rota.config.kafka import KafkaSettings
+from rota.config.load import load
+from rota.config.processor import ProcessorSettings
 from rota.projections.cloudevents import partition_key, to_event
 from rota.projections.journal import DamagedJournal
-from rota.schemas import codec
+from rota.schemas.base import codec
 from rota.schemas.events import CONTENT_TYPE
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import load
-from rota.schemas.settings.processor import ProcessorSettings
 from rota.streams.journal.reader import JournalReader, StaleBookmark
 from rota.streams.journal.replica import Replica
 from rota.streams.journal.snapshots import SLOTS, ExportMark, Snapshots, save_export_mark, save_snapshot

@@ -10,9 +10,9 @@ import sys
 from asyncio.subprocess import PIPE
 from typing import NoReturn
 
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import to_environment
-from rota.schemas.settings.processor import ProcessorSettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import to_environment
+from rota.config.processor import ProcessorSettings
 from rota.streams.health import Health
 
 log = logging.getLogger(__name__)

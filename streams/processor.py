@@ -14,25 +14,25 @@ from typing import Any
 import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from rota.scheduler.liveness import Timeouts
-from rota.schemas.reports import TICK_SECONDS
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.processor import ProcessorSettings
+from rota.config.kafka import KafkaSettings
+from rota.config.processor import ProcessorSettings
+from rota.scheduler.nodes.liveness import Timeouts
+from rota.schemas.messages.reports import TICK_SECONDS
 from rota.streams.apps.adapter import App, Host, create_app
 from rota.streams.apps.scheduler import scheduler_app
 from rota.streams.apps.telemetry import Telemetry
-from rota.streams.dispatch import Dispatcher
 from rota.streams.export_process import keep_exporting
-from rota.streams.gauges import Gauges
 from rota.streams.health import Health
-from rota.streams.inputs import Inputs
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.producer import Producer
-from rota.streams.leader import Office
+from rota.streams.leadership.dispatch import Dispatcher
+from rota.streams.leadership.election import Succession
+from rota.streams.leadership.inputs import Inputs
+from rota.streams.leadership.leader import Office
+from rota.streams.leadership.poison import Poison
 from rota.streams.memory import keep_releasing_memory
-from rota.streams.metrics import MetricsServer
-from rota.streams.poison import Poison
-from rota.streams.succession import Succession
+from rota.streams.metrics.gauges import Gauges
+from rota.streams.metrics.server import MetricsServer
 from rota.streams.watchdog import ProcessorFailed, watch
 
 ORDER_TIMEOUT_SECONDS = 10.0
@@ -76,7 +76,7 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     metrics_url = _metrics_url(settings.metrics_listen, port)
     succession: Succession = Succession(kafka, journal, office, name, metrics_url)
     if "jqueuer" in settings.compat:
-        from rota.streams.jqueuer import JQueuerGauges
+        from rota.streams.metrics.jqueuer import JQueuerGauges
 
         resources.enter_context(JQueuerGauges(kafka, registry, leads=lambda: health.leading))
 

@@ -1,4 +1,4 @@
-"""A node's side of jobs' outputs: the folders that hold them, and fetching, sending and storing them.
+"""A node's files: shipped code, synced folders and jobs' outputs, and moving them through the gateway.
 
-Everything here blocks, and runs on the threads of hooks and errands. It knows nothing of ranks or the keeper.
+Everything here blocks, and runs on the threads of hooks and file operations. It knows nothing of the keeper.
 """

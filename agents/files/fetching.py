@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Literal
 
 from rota.agents.files.folders import ExperimentFolder, Found, JobFolder, Source, borrowed_key, own_entries
-from rota.agents.gateway import FilesError, GatewayRefused, Visit
-from rota.agents.mirror import remove_tree
+from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
 from rota.fs.download import Download, DownloadFailed
 from rota.fs.listing import Selection, make_links_relative, opened_folder
 from rota.fs.receiving import FolderReceiver
-from rota.schemas.outputs import Entry, FileRequest, JobAttempt, JobOutputs, Part
+from rota.fs.removal import remove_tree
+from rota.schemas.http.outputs import Entry, FileRequest, JobAttempt, JobOutputs, Part
 
 NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS)
 

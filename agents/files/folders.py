@@ -27,11 +27,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from rota.agents.mirror import remove_tree
 from rota.fs.frames import file_key
 from rota.fs.listing import list_folder, opened_folder
-from rota.schemas.outputs import Entry
-from rota.schemas.unpacking import link, replacing
+from rota.fs.removal import remove_tree
+from rota.fs.unpacking import link, replacing
+from rota.schemas.http.outputs import Entry
 
 FIRST_RELEASE = "first"
 """The stamp of experiments that were submitted before stamps were kept."""

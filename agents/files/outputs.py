@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 from rota.agents.files.folders import ExperimentFolder
 from rota.agents.owner import Owner, acting_as
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
+from rota.config.agent import AgentSettings
 from rota.fs.permissions import PRIVATE
-from rota.schemas.settings.agent import AgentSettings
 
 MAX_REMEMBERED = 1024
 

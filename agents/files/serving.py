@@ -6,17 +6,17 @@ from contextlib import ExitStack
 from http import HTTPStatus
 
 from rota.agents.files.folders import ExperimentFolder, own_entries
+from rota.agents.files.gateway_client import GatewayRefused, Visit
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.storing import FolderCopy, stamps_of
-from rota.agents.gateway import GatewayRefused, Visit
 from rota.agents.owner import Owner, acting_as
 from rota.fs.frames import End, Failed, Missing, Waiting, pack
 from rota.fs.listing import Selection, list_folder, make_links_relative, opened_folder
 from rota.fs.sending import batched, from_disk, send_folder
-from rota.schemas import codec
-from rota.schemas.ids import Ref
-from rota.schemas.outputs import LOOSE_FILES, Entry, JobAttempt, Transfer
-from rota.schemas.reports import OutputsStored
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.http.outputs import LOOSE_FILES, Entry, JobAttempt, Transfer
+from rota.schemas.messages.reports import OutputsStored
 
 
 def send_files(visit: Visit, digest: str, folder: ExperimentFolder, owner: Owner | None) -> str | None:

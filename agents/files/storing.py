@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.agents.gateway import Visit
+from rota.agents.files.gateway_client import Visit
 from rota.fs.listing import FILE_FLAGS, GONE, make_links_relative
-from rota.schemas.outputs import BLOCK_BYTES, Entry, OutputManifest
-from rota.schemas.reports import OutputSize
+from rota.schemas.http.outputs import BLOCK_BYTES, Entry, OutputManifest
+from rota.schemas.messages.reports import OutputSize
 
 CLOCK_TICK_SECONDS = 0.02
 """File times move in steps, so a write within one step of the last may leave them as they were."""

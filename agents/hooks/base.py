@@ -5,10 +5,10 @@ import os
 import threading
 
 from rota.agents.owner import Owner
+from rota.agents.runtimes.context import Site
 from rota.agents.runtimes.image import container_user
 from rota.agents.services import Services
-from rota.agents.site import Site
-from rota.schemas.reports import MAX_WARNINGS
+from rota.schemas.messages.reports import MAX_WARNINGS
 
 MAX_WARNING_CHARACTERS = 1000
 LOG_TIMEOUT_SECONDS = 10.0

@@ -1,7 +1,7 @@
 """Unpack the experiment's shipped code, once on each node."""
 
 from rota.agents.hooks.base import Hook, file_owner
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
 
 
 class CodeHook(Hook):

@@ -5,7 +5,7 @@ After a restore from a backup, ids are given out again, and the folder may be th
 
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
 
 
 class ExperimentFolderHook(Hook):

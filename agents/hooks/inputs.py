@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from rota.agents.errors import DeclinedError, LostInputsError, StartError
 from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
 from rota.agents.files.folders import ExperimentFolder, JobFolder, Record
+from rota.agents.files.gateway_client import Visit
 from rota.agents.files.outputs import PerExperiment
-from rota.agents.gateway import Visit
 from rota.agents.hooks.base import file_owner
 from rota.agents.hooks.staging import StagingHook
+from rota.agents.runtimes.context import Site
 from rota.agents.services import Services
-from rota.agents.site import Site
-from rota.schemas.ids import Ref
-from rota.schemas.outputs import NodeOutputs
-from rota.schemas.reports import Declined
-from rota.schemas.units import plural
+from rota.schemas.base.ids import Ref
+from rota.schemas.base.units import plural
+from rota.schemas.http.outputs import NodeOutputs
+from rota.schemas.messages.reports import Declined
 
 
 @dataclass

@@ -9,15 +9,15 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from rota.agents.files.folders import own_entries
+from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
 from rota.agents.files.storing import FolderCopy, files_being_written, size_of, stamps_of
-from rota.agents.gateway import FilesError, GatewayRefused, Visit
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
+from rota.agents.runtimes.context import Site
 from rota.agents.services import Services
-from rota.agents.site import Site
 from rota.fs.listing import opened_folder
-from rota.schemas.outputs import Entry
-from rota.schemas.reports import OutputSize, OutputsStored
+from rota.schemas.http.outputs import Entry
+from rota.schemas.messages.reports import OutputSize, OutputsStored
 
 EMPTY = OutputSize(0, 0)
 

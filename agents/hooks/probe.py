@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 
 from rota.agents.owner import Owner, acting_as
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
 
 TIMEOUT_SECONDS = 10.0
 REMEMBER_SECONDS = 10.0

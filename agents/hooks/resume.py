@@ -10,11 +10,11 @@ import time
 from rota.agents.errors import StartError
 from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
 from rota.agents.files.folders import JobFolder, Record
-from rota.agents.gateway import Visit
+from rota.agents.files.gateway_client import Visit
 from rota.agents.hooks.base import file_owner
 from rota.agents.hooks.staging import StagingHook
-from rota.agents.site import Site
-from rota.schemas.outputs import JobOutputs, Part
+from rota.agents.runtimes.context import Site
+from rota.schemas.http.outputs import JobOutputs, Part
 
 WAIT_SECONDS = 1.0
 

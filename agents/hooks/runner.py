@@ -6,19 +6,19 @@ import logging
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
-from rota.agents.hooks.environment import EnvironmentHook
+from rota.agents.hooks.environment.build import EnvironmentHook
+from rota.agents.hooks.environment.search_paths import SearchPathsHook
+from rota.agents.hooks.environment.setup import SetupHook
+from rota.agents.hooks.environment.submitter import SubmitterEnvironmentHook
 from rota.agents.hooks.experiment_folder import ExperimentFolderHook
-from rota.agents.hooks.folder import FolderHook
 from rota.agents.hooks.inputs import InputsHook
 from rota.agents.hooks.outputs import OutputsHook
 from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
-from rota.agents.hooks.search_paths import SearchPathsHook
-from rota.agents.hooks.setup import SetupHook
-from rota.agents.hooks.submitter_environment import SubmitterEnvironmentHook
 from rota.agents.hooks.sync import SyncHook
+from rota.agents.hooks.working_folder import FolderHook
+from rota.agents.runtimes.context import Site
 from rota.agents.services import Services, in_thread
-from rota.agents.site import Site
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from rota.agents.hooks.base import Hook, file_owner
-from rota.agents.runtimes.contract import Runtime
-from rota.agents.site import Site
+from rota.agents.runtimes.base import Runtime
+from rota.agents.runtimes.context import Site
 
 
 class RuntimeHook(Hook):

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from rota.agents.errors import DeclinedError, StartError
 from rota.agents.files.fetching import Fetcher
 from rota.agents.files.folders import ExperimentFolder
-from rota.agents.gateway import GatewayUnreachable, Visit
+from rota.agents.files.gateway_client import GatewayUnreachable, Visit
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
 from rota.fs.download import DownloadFailed
-from rota.schemas.reports import Declined
-from rota.schemas.units import format_size
+from rota.schemas.base.units import format_size
+from rota.schemas.messages.reports import Declined
 
 PROGRESS_SECONDS = 5.0
 

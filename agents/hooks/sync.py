@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from rota.agents.errors import StartError
-from rota.agents.gateway import FilesError
+from rota.agents.files.gateway_client import FilesError
 from rota.agents.hooks.base import Hook, file_owner, has_succeeded
-from rota.agents.site import Site
+from rota.agents.runtimes.context import Site
 
 
 class SyncHook(Hook):

@@ -14,10 +14,10 @@ import threading
 import time
 
 from rota.agents.keeper import family, wire
+from rota.agents.keeper.event_batcher import Teller
 from rota.agents.keeper.exits import Exits
 from rota.agents.keeper.spawn import SpawnFailed
 from rota.agents.keeper.task import Task
-from rota.agents.keeper.teller import Teller
 from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Wrote
 
 FIRST_AGENT_SECONDS = 10.0

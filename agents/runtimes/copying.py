@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from rota.agents.mirror import remove_tree
+from rota.fs.removal import remove_tree
 
 
 def extract(tar: tarfile.TarFile, path: Path, keep_links: bool = False) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from rota.schemas.inline_code import SHELLS, program_name, shell_text_position
+from rota.schemas.spec.inline_code import SHELLS, program_name, shell_text_position
 
 CANNOT_EXECUTE = (126, 127)
 """The exit codes of a shell, and of `env`, for a program that could not be run."""

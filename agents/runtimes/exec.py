@@ -17,13 +17,13 @@ from rota.agents.keeper.family import inner_mark
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import acting_as
 from rota.agents.runtimes import inside
+from rota.agents.runtimes.context import Site
 from rota.agents.runtimes.copying import extract, replace_folder
-from rota.agents.runtimes.engine import Engine, explained
+from rota.agents.runtimes.docker import Engine, explained
 from rota.agents.runtimes.inside import Script
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.sampler import Watch
-from rota.agents.site import Site
-from rota.schemas.reports import MAX_WARNINGS
+from rota.schemas.messages.reports import MAX_WARNINGS
 
 MAX_ARGUMENTS = 200
 

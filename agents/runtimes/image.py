@@ -10,15 +10,15 @@ import psutil
 from rota.agents.errors import StartError
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import Owner, acting_as
-from rota.agents.runtimes.engine import MARK_LABEL, Engine, explained
+from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.docker import MARK_LABEL, Engine, explained
 from rota.agents.runtimes.inside import SHELL
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
-from rota.agents.site import Site
-from rota.schemas.experiment import WHOLE
-from rota.schemas.inventory import Gpu
-from rota.schemas.settings.agent import AgentSettings
+from rota.config.agent import AgentSettings
+from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.inventory import Gpu
 
 NOBODY = Owner(65534, 65534)
 MIN_CPU_MILLIS = 10

@@ -7,17 +7,16 @@ import signal
 import threading
 from functools import partial
 
-from rota.agents import environment
 from rota.agents.errors import StartError
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Exited, Signal, Spawn
 from rota.agents.owner import acting_as
-from rota.agents.runtimes import diagnosis, signal_targets
+from rota.agents.runtimes import diagnosis, environment, signal_targets
+from rota.agents.runtimes.base import Action, Verdict
 from rota.agents.runtimes.cgroup import Cgroups
-from rota.agents.runtimes.contract import Action, Verdict
+from rota.agents.runtimes.context import Site
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
-from rota.agents.site import Site
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from rota.agents.errors import StartError
 from rota.agents.runtimes import diagnosis, inside
-from rota.agents.runtimes.engine import TIMEOUT_SECONDS, connect, explained
+from rota.agents.runtimes.docker import TIMEOUT_SECONDS, connect, explained
 from rota.agents.runtimes.inside import Script
 
 SIGNALS = {

@@ -6,16 +6,15 @@ import sys
 from pathlib import Path
 
 import rota
-from rota.agents import environment
 from rota.agents.errors import StartError
 from rota.agents.keeper.family import inner_mark
 from rota.agents.keeper.wire import Exited, Signal, Spawn
-from rota.agents.runtimes import diagnosis
-from rota.agents.runtimes.contract import Action, Verdict
-from rota.agents.runtimes.engine import Engine
+from rota.agents.runtimes import diagnosis, environment
+from rota.agents.runtimes.base import Action, Verdict
+from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.docker import Engine
 from rota.agents.runtimes.inside import SHELL
 from rota.agents.runtimes.relay import SIGNALS, Brief
-from rota.agents.site import Site
 
 BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "sh"]
 

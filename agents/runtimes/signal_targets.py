@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rota.agents.keeper import family
 from rota.agents.keeper.family import Process
-from rota.schemas.inline_code import SHELLS
+from rota.schemas.spec.inline_code import SHELLS
 
 FLUSH_SECONDS = 1.0
 """From the end of the main process to the KILL of the others, in which a `tee` writes its last lines."""

@@ -9,8 +9,8 @@ import os
 from rota.agents.samplers.container import containers_of
 from rota.agents.samplers.nvml import Look
 from rota.agents.samplers.watch import Watch
-from rota.schemas.experiment import WHOLE
-from rota.schemas.samples import RankGpuReading
+from rota.schemas.messages.samples import RankGpuReading
+from rota.schemas.spec.experiment import WHOLE
 
 UNEXPLAINED_BYTES = 1024**3
 """A device with this much in use is in someone's hands, even where the driver lists no process."""

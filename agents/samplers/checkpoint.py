@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rota.agents.samplers.watch import Totals
 from rota.fs.permissions import open_private
-from rota.schemas import codec
+from rota.schemas.base import codec
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rota.agents.samplers import nvml
-from rota.agents.samplers.call import Call
-from rota.schemas.inventory import MAX_GPUS, Gpu
-from rota.schemas.samples import GpuReading
+from rota.agents.samplers.timed_call import Call
+from rota.schemas.messages.samples import GpuReading
+from rota.schemas.spec.inventory import MAX_GPUS, Gpu
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from rota.schemas.samples import HostReading
+from rota.schemas.messages.samples import HostReading
 
 # What crosses these either stays on the machine or is counted again on a real interface.
 _INNER_INTERFACES = ("lo", "docker", "br-", "veth", "virbr", "cni")

@@ -8,7 +8,7 @@ import pynvml
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.schemas.samples import GpuProcess, GpuReading
+from rota.schemas.messages.samples import GpuProcess, GpuReading
 
 log = logging.getLogger(__name__)
 

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rota.agents.progress import thin
 from rota.agents.samplers.attribution import Attribution
 from rota.agents.samplers.checkpoint import Checkpoint
 from rota.agents.samplers.container import Meter, Stats
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.host import HostSampler
+from rota.agents.samplers.job_metrics import thin
 from rota.agents.samplers.process import Tree, Use
 from rota.agents.samplers.statistics import Statistics
 from rota.agents.samplers.watch import Totals, Watch
-from rota.schemas import codec
-from rota.schemas.inventory import Gpu
-from rota.schemas.records import MAX_RECORD_BYTES
-from rota.schemas.reports import Usage
-from rota.schemas.samples import RankGpuReading, RankReading, Sample
+from rota.schemas.base import codec
+from rota.schemas.messages.parts import MAX_RECORD_BYTES
+from rota.schemas.messages.reports import Usage
+from rota.schemas.messages.samples import RankGpuReading, RankReading, Sample
+from rota.schemas.spec.inventory import Gpu
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from rota.agents.samplers.call import Call
 from rota.agents.samplers.container import Stats
+from rota.agents.samplers.timed_call import Call
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from rota.agents.progress import Progress
 from rota.agents.samplers.container import Meter
+from rota.agents.samplers.job_metrics import Progress
 from rota.agents.samplers.process import Tree
 
 

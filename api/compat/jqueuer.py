@@ -6,19 +6,20 @@ from typing import Any
 from starlette.responses import PlainTextResponse, Response
 
 from rota.api import auth
-from rota.api.call import Call
-from rota.api.commands import Envelope
+from rota.api.commands.sender import Envelope
 from rota.api.problems import Problem
-from rota.api.questions.experiments import summaries
+from rota.api.queries.experiments import summaries
 from rota.api.routes.submissions import INLINE_BYTES, MAX_EXPERIMENT_BYTES
-from rota.api.routing import JSON, Routes, unready
 from rota.api.stores.history import Filter
-from rota.projections.archive import archive
-from rota.schemas import commands
-from rota.schemas.formats import jqueuer
-from rota.schemas.loader import Invalid, from_document, values
-from rota.schemas.loader.document import decode, from_python
-from rota.schemas.units import quote
+from rota.api.web.context import Call
+from rota.api.web.routing import JSON, Routes, unready
+from rota.projections.live.archive import archive
+from rota.schemas.base.units import quote
+from rota.schemas.messages import commands
+from rota.specfile import Invalid, from_document
+from rota.specfile.document import decode, from_python
+from rota.specfile.formats import jqueuer
+from rota.specfile.readers import values
 
 routes = Routes()
 

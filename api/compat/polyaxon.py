@@ -5,19 +5,19 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from rota.api import signals
-from rota.api.logs import LogReader
-from rota.api.moment import covers, ending, select
+from rota.api.ingest import notify
 from rota.api.problems import Problem
+from rota.api.queries.view import covers, ending, select
+from rota.api.readers.logs import LogReader
 from rota.api.routes.logs import LogsQuery
-from rota.api.routing import Routes
 from rota.api.sockets.logs import send_logs
-from rota.api.sockets.socket import Socket, text_of
-from rota.projections.experiment import Experiment
-from rota.projections.state import State
-from rota.schemas.experiment import WHOLE
-from rota.schemas.ids import Ref
-from rota.schemas.samples import GpuReading, RankReading, Sample
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import Socket, text_of
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
+from rota.schemas.base.ids import Ref
+from rota.schemas.messages.samples import GpuReading, RankReading, Sample
+from rota.schemas.spec.experiment import WHOLE
 
 routes = Routes()
 
@@ -89,8 +89,8 @@ async def _send_resources(socket: Socket, ref: Ref) -> None:
     await socket.accept()
     sent: dict[str, float] = {}
     with (
-        gateway.changes.watch(signals.facts_of(ref.experiment)) as woken,
-        signals.subscribed(gateway.readings.node_listeners, lambda node: woken.set()),
+        gateway.changes.watch(notify.facts_of(ref.experiment)) as woken,
+        notify.subscribed(gateway.readings.node_listeners, lambda node: woken.set()),
     ):
         while not ending(experiment := gateway.present().experiment(ref.experiment), ref):
             found = list(_live_readings(socket, experiment, ref))
@@ -100,7 +100,7 @@ async def _send_resources(socket: Socket, ref: Ref) -> None:
                 await socket.send(
                     *map(text_of, fresh if ref.group else [[message for _, _, message in found]])
                 )
-            await signals.changed(woken)
+            await notify.changed(woken)
 
 
 def _live_readings(

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rota.api.routing import Routes
+from rota.api.web.routing import Routes
 
 STATIC = Path(__file__).with_name("static")
 PAGE = "index.html"

@@ -1,4 +1,7 @@
-"""What is wrong with the cluster, as `rota status`, the dashboard and the gauge `rota_problems` show it."""
+"""What is wrong with the cluster, as `rota status`, the dashboard and the gauge `rota_problems` show it.
+
+`monitor` runs the checks, which have a module each. It may import `ingest` and `stores`.
+"""
 
 NO_LEADER = "no_leader"
 ROLE_DOWN = "role_down"

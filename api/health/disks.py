@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from rota.api.health import DISK
-from rota.schemas.samples import Latest
-from rota.schemas.units import format_size
+from rota.schemas.base.units import format_size
+from rota.schemas.messages.samples import Latest
 from rota.schemas.views import ClusterProblem
 
 MIN_FREE_RATIO = 0.05

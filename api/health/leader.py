@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from rota.api.follower import Follower
 from rota.api.health import LAG, NO_LEADER
-from rota.schemas import codec
-from rota.schemas.reports import Tick
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.units import format_duration
+from rota.api.ingest.journal import Follower
+from rota.config.kafka import KafkaSettings
+from rota.schemas.base import codec
+from rota.schemas.base.units import format_duration
+from rota.schemas.messages.reports import Tick
 from rota.schemas.views import ClusterProblem
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.tail import Tail

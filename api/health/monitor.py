@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rota.api.follower import Follower
 from rota.api.health import NO_LEADER, ROLE_DOWN, certificates, disks, roles
 from rota.api.health.leader import LeaderWatch
-from rota.api.readings import Readings
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import home_folder
+from rota.api.ingest.journal import Follower
+from rota.api.ingest.samples import Readings
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import home_folder
 from rota.schemas.views import ClusterProblem
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaProblem

@@ -8,7 +8,7 @@ import psutil
 from msgspec import Struct
 
 from rota.api.health import ROLE_DOWN, ROLE_RESTARTING
-from rota.schemas import codec
+from rota.schemas.base import codec
 from rota.schemas.views import ClusterProblem
 
 RUN_VARIABLE = "ROTA_RUN_ID"

@@ -6,14 +6,16 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from rota.api import auth
-from rota.api.call import Call
 from rota.api.problems import Problem
-from rota.api.routing import Routes
-from rota.scheduler.policy_text import read_value
-from rota.schemas import codec, commands, views
-from rota.schemas.bounds import Name
-from rota.schemas.ids import Role
-from rota.schemas.policy import CLUSTER, Actor, Policy, Token, project_scope, user_scope
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.scheduler.policy.parsing import read_value
+from rota.schemas import views
+from rota.schemas.base import codec
+from rota.schemas.base.bounds import Name
+from rota.schemas.base.ids import Role
+from rota.schemas.messages import commands
+from rota.schemas.spec.policy import CLUSTER, Actor, Policy, Token, project_scope, user_scope
 
 routes = Routes()
 

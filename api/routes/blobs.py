@@ -9,10 +9,10 @@ from typing import IO
 
 from starlette.responses import Response, StreamingResponse
 
-from rota.api.call import Call
 from rota.api.problems import Problem
-from rota.api.routing import BYTES, Routes
 from rota.api.stores.blobs import MAX_BLOB_BYTES
+from rota.api.web.context import Call
+from rota.api.web.routing import BYTES, Routes
 
 routes = Routes()
 

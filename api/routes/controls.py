@@ -4,17 +4,18 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from rota.api import dependencies
-from rota.api.call import Call
 from rota.api.problems import Problem
 from rota.api.routes.experiments import REF
-from rota.api.routing import Routes
 from rota.api.stores import attempt_numbers
-from rota.projections.archive import archive
-from rota.projections.experiment import Experiment
-from rota.schemas import commands, views
-from rota.schemas.bounds import Seconds, Whole
-from rota.schemas.ids import Ref
+from rota.api.web import dependencies
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.projections.live.archive import archive
+from rota.projections.live.experiment import Experiment
+from rota.schemas import views
+from rota.schemas.base.bounds import Seconds, Whole
+from rota.schemas.base.ids import Ref
+from rota.schemas.messages import commands
 
 routes = Routes()
 

@@ -4,18 +4,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from rota.api.audit import audit_journal
 from rota.api.auth import require_all_projects
-from rota.api.call import Call
-from rota.api.events import Search
-from rota.api.moment import select
-from rota.api.paging import Cursor, FilterQuery, Limit, Number, Paged, Word, whole_number
+from rota.api.ingest.notify import Turns
 from rota.api.problems import Problem
-from rota.api.routing import Routes
-from rota.api.signals import Turns
-from rota.projections import snapshot
+from rota.api.queries.audit import audit_journal
+from rota.api.queries.events import Search
+from rota.api.queries.paging import Cursor, FilterQuery, Limit, Number, Paged, Word, whole_number
+from rota.api.queries.view import select
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.projections.live import snapshot
 from rota.schemas import views
-from rota.schemas.ids import JobState, Ref
+from rota.schemas.base.ids import JobState, Ref
 from rota.streams.kafka.errors import KafkaProblem
 
 routes = Routes()

@@ -6,10 +6,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse, Response
 
-from rota.api import signals
-from rota.api.call import Call
-from rota.api.moment import ending, select
-from rota.api.paging import (
+from rota.api.ingest import notify
+from rota.api.problems import Problem
+from rota.api.queries import cluster, experiments
+from rota.api.queries.paging import (
     MAX_LIMIT,
     MAX_POSITION,
     At,
@@ -22,12 +22,12 @@ from rota.api.paging import (
     Word,
     whole_number,
 )
-from rota.api.problems import Problem
-from rota.api.questions import cluster, experiments
-from rota.api.routing import Routes
+from rota.api.queries.view import ending, select
 from rota.api.stores.history import Filter
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
 from rota.schemas import views
-from rota.schemas.ids import ExperimentState, JobState, Ref
+from rota.schemas.base.ids import ExperimentState, JobState, Ref
 
 routes = Routes()
 
@@ -97,13 +97,13 @@ async def wait(call: Call, query: WaitQuery) -> views.ExperimentSummary:
     """Answer as soon as it has ended, or when the time is up, with its state and counts."""
     gateway, ref = call.gateway, await call.ref()
     deadline = time.monotonic() + min(query.timeout, MAX_WAIT_SECONDS)
-    with gateway.changes.watch(signals.facts_of(ref.experiment), signals.STOPPING) as event:
+    with gateway.changes.watch(notify.facts_of(ref.experiment), notify.STOPPING) as event:
         while True:
             moment = gateway.present()
             experiment = moment.experiment(ref.experiment)
             if ending(experiment, ref) or gateway.stopping or time.monotonic() >= deadline:
                 return experiments.summary(moment, experiment, ref)
-            await signals.changed(event, deadline - time.monotonic())
+            await notify.changed(event, deadline - time.monotonic())
 
 
 @routes.get(REF)

@@ -11,20 +11,20 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from rota.api.call import Call
 from rota.api.gateway import Gateway
-from rota.api.moment import Moment, select, single_job
-from rota.api.paging import Paged, whole_number
 from rota.api.problems import Problem
-from rota.api.routing import Routes
+from rota.api.queries.paging import Paged, whole_number
+from rota.api.queries.view import Moment, select, single_job
 from rota.api.stores.blobs import Blobs
-from rota.projections.state import State
-from rota.schemas.commands import SendErrand
-from rota.schemas.errands import UploadOutputs
-from rota.schemas.ids import Ref
-from rota.schemas.tarball import MAX_CODE_BYTES
-from rota.schemas.transfers import Collection, File, Source
-from rota.schemas.unpacking import CHUNK_BYTES
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.fs.tarball import MAX_CODE_BYTES
+from rota.fs.unpacking import CHUNK_BYTES
+from rota.projections.live.state import State
+from rota.schemas.base.ids import Ref
+from rota.schemas.http.transfers import Collection, File, Source
+from rota.schemas.messages.commands import SendErrand
+from rota.schemas.messages.file_operations import UploadOutputs
 
 routes = Routes()
 

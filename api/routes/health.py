@@ -5,11 +5,12 @@ from importlib.metadata import version
 
 from starlette.responses import PlainTextResponse, Response
 
-from rota.api.call import Call
 from rota.api.problems import Problem
-from rota.api.routing import JSON, Routes, unready
+from rota.api.web.context import Call
+from rota.api.web.routing import JSON, Routes, unready
 from rota.projections.views import optional_timestamp
-from rota.schemas import codec, views
+from rota.schemas import views
+from rota.schemas.base import codec
 
 routes = Routes()
 
@@ -37,7 +38,7 @@ async def readiness(call: Call) -> Response:
 @routes.get("/metrics", "open", media="text/plain")
 async def metrics(call: Call) -> Response:
     """This gateway's own health and the cluster's problems, for Prometheus. It names no user, project, job or node."""
-    from rota.api.metrics import exposition  # only a gateway that is scraped pays for the import
+    from rota.api.routes.metrics import exposition  # only a gateway that is scraped pays for the import
 
     return Response(exposition(call.gateway), media_type="text/plain; version=0.0.4")
 
@@ -45,7 +46,7 @@ async def metrics(call: Call) -> Response:
 @routes.get("/openapi.json", "viewer", media=JSON)
 async def openapi(call: Call) -> Response:
     """This description."""
-    from rota.api.openapi import describe  # rarely asked for, and slow to import
+    from rota.api.web.openapi import describe  # rarely asked for, and slow to import
 
     return Response(codec.encode(describe(call.request.app.state.endpoints, _version())), media_type=JSON)
 

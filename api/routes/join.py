@@ -8,11 +8,11 @@ import hmac
 import time
 
 from rota.api import auth
-from rota.api.call import Call
 from rota.api.problems import Problem
-from rota.api.routing import Routes
-from rota.schemas.join import Membership, Ticket, TicketRequest, certificates_in
-from rota.schemas.records import PROTOCOL
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.config.join import Membership, Ticket, TicketRequest, certificates_in
+from rota.schemas.messages.parts import PROTOCOL
 from rota.schemas.views import timestamp
 
 routes = Routes()

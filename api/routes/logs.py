@@ -7,13 +7,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from rota.api import signals
-from rota.api.call import Call
-from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
-from rota.api.moment import Moment, require_single_job
-from rota.api.paging import At, Number
+from rota.api.ingest import notify
 from rota.api.problems import Problem
-from rota.api.routing import BYTES, Routes
+from rota.api.queries.paging import At, Number
+from rota.api.queries.view import Moment, require_single_job
+from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
+from rota.api.web.context import Call
+from rota.api.web.routing import BYTES, Routes
 
 routes = Routes()
 
@@ -73,6 +73,6 @@ async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:
                 yield data
                 await asyncio.sleep(0)
             elif reader.ended:
-                await signals.changed(arrived, RECHECK_SECONDS)
+                await notify.changed(arrived, RECHECK_SECONDS)
             else:
                 return

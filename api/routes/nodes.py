@@ -2,12 +2,13 @@
 
 from msgspec import Struct
 
-from rota.api.call import Call
-from rota.api.paging import At, AtQuery, Paged, PageQuery
-from rota.api.questions import cluster, outputs
-from rota.api.routing import Routes
-from rota.schemas import commands, views
-from rota.schemas.bounds import Count, Sentence
+from rota.api.queries import cluster, outputs
+from rota.api.queries.paging import At, AtQuery, Paged, PageQuery
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.schemas import views
+from rota.schemas.base.bounds import Count, Sentence
+from rota.schemas.messages import commands
 
 routes = Routes()
 

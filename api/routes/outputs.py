@@ -10,22 +10,22 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from rota.api import transfers
-from rota.api.call import Call
-from rota.api.paging import Cursor, Number, Paged
 from rota.api.problems import Problem
-from rota.api.questions import outputs
+from rota.api.queries import outputs
+from rota.api.queries.paging import Cursor, Number, Paged
+from rota.api.readers import transfers
 from rota.api.routes.blobs import path_digest
 from rota.api.routes.experiments import REF
-from rota.api.routing import BYTES, Routes
 from rota.api.stores import streams
 from rota.api.stores.blobs import MAX_BLOB_BYTES, Blobs
+from rota.api.web.context import Call
+from rota.api.web.routing import BYTES, Routes
 from rota.fs.frames import MEDIA_TYPE
 from rota.fs.listing import Selection
-from rota.schemas import codec
-from rota.schemas.bounds import Positive
-from rota.schemas.ids import Ref
-from rota.schemas.outputs import LOOSE_FILES, Delivered, FileRequest, JobOutputs, NodeOutputs, Transfer
+from rota.schemas.base import codec
+from rota.schemas.base.bounds import Positive
+from rota.schemas.base.ids import Ref
+from rota.schemas.http.outputs import LOOSE_FILES, Delivered, FileRequest, JobOutputs, NodeOutputs, Transfer
 
 routes = Routes()
 

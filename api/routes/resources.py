@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from rota.api import series
-from rota.api.call import Call
-from rota.api.moment import require_single_job
-from rota.api.paging import Paged, PageQuery, Time, bad_cursor
 from rota.api.problems import Problem
+from rota.api.queries.paging import Paged, PageQuery, Time, bad_cursor
+from rota.api.queries.view import require_single_job
+from rota.api.readers import series
+from rota.api.readers.series import FOREVER, Points, Stretch
 from rota.api.routes.experiments import REF
-from rota.api.routing import Routes
-from rota.api.series import FOREVER, Points, Stretch
 from rota.api.stores.series import Row, node_key
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
 from rota.schemas import views
 
 T = TypeVar("T")

@@ -11,14 +11,14 @@ from typing import cast
 from msgspec import Struct
 from starlette.responses import StreamingResponse
 
-from rota.api.call import Call
 from rota.api.problems import Problem
-from rota.api.routing import Routes
+from rota.api.queries.workers import MAX_WORKERS
 from rota.api.stores.history import HistoryStore
-from rota.api.workers import MAX_WORKERS
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
 from rota.scheduler.simulator.history import replay
-from rota.schemas import codec
-from rota.schemas.simulation import Comparison, Progress, Scenario
+from rota.schemas.base import codec
+from rota.schemas.http.simulation import Comparison, Progress, Scenario
 
 PROGRESS_SECONDS = 0.25
 

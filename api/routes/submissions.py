@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rota.api import dependencies
-from rota.api.call import Call
-from rota.api.commands import Done, Envelope
+from rota.api.commands.sender import Done, Envelope
 from rota.api.problems import Problem
-from rota.api.routing import JSON, Routes
-from rota.scheduler import explain
+from rota.api.web import dependencies
+from rota.api.web.context import Call
+from rota.api.web.routing import JSON, Routes
+from rota.scheduler.explain import why
 from rota.schemas import views
-from rota.schemas.commands import Submit
-from rota.schemas.experiment import ExperimentSpec
-from rota.schemas.loader import Invalid, from_document
-from rota.schemas.loader.document import decode, read_json
-from rota.schemas.loader.environment import require_submitted_files
-from rota.schemas.loader.literals import literal_warnings
+from rota.schemas.messages.commands import Submit
+from rota.schemas.spec.experiment import ExperimentSpec
+from rota.specfile import Invalid, from_document
+from rota.specfile.document import decode, read_json
+from rota.specfile.literals import literal_warnings
+from rota.specfile.readers.environment import require_submitted_files
 
 routes = Routes()
 
@@ -83,5 +83,5 @@ async def _require_blobs(call: Call, digests: list[str]) -> None:
 def _submitted(call: Call, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:
     state, number = call.gateway.state, done.outcome.experiment or 0
     live = state.experiments.get(number)
-    about_cluster = explain.warnings(state, live) if live and not live.outcome else []
+    about_cluster = why.warnings(state, live) if live and not live.outcome else []
     return views.Submitted(number, [*warnings, *about_cluster])

@@ -3,20 +3,27 @@
 import asyncio
 from contextlib import suppress
 
-from rota.api import signals
-from rota.api.call import Call
 from rota.api.gateway import Gateway
+from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.routes.files import WAIT_SECONDS, is_heard
-from rota.api.routing import Routes
 from rota.api.stores.blobs import Blobs
-from rota.projections.node import Node
-from rota.schemas import codec
-from rota.schemas.commands import PublishFolders, SendErrand
-from rota.schemas.errands import SyncFolders
-from rota.schemas.manifest import MAX_MANIFEST_BYTES, Current, Manifest, Publication, check_path, is_under
-from rota.schemas.transfers import SyncProgress, SyncRequest, SyncStarted
-from rota.schemas.units import quote
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
+from rota.projections.live.node import Node
+from rota.schemas.base import codec
+from rota.schemas.base.units import quote
+from rota.schemas.http.manifest import (
+    MAX_MANIFEST_BYTES,
+    Current,
+    Manifest,
+    Publication,
+    check_path,
+    is_under,
+)
+from rota.schemas.http.transfers import SyncProgress, SyncRequest, SyncStarted
+from rota.schemas.messages.commands import PublishFolders, SendErrand
+from rota.schemas.messages.file_operations import SyncFolders
 
 routes = Routes()
 
@@ -119,10 +126,10 @@ async def progress(call: Call) -> SyncProgress:
     gateway, errand = call.gateway, call.name("errand")
     _project(call)
     await gateway.follower.sync()
-    with suppress(TimeoutError), gateway.changes.watch(signals.ANY_FACT) as event:
+    with suppress(TimeoutError), gateway.changes.watch(notify.ANY_FACT) as event:
         async with asyncio.timeout(WAIT_SECONDS):
             while _working(gateway, errand):
-                await signals.changed(event)
+                await notify.changed(event)
     store = gateway.recorder.store()
     ended = {name: done for name in gateway.state.nodes if (done := store.errand(errand, name))}
     return SyncProgress(

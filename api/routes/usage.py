@@ -5,18 +5,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from rota.api.call import Call
-from rota.api.paging import FilterQuery
-from rota.api.questions import cluster
-from rota.api.questions.experiments import matches
-from rota.api.routing import Routes
+from rota.api.queries import cluster
+from rota.api.queries.experiments import matches
+from rota.api.queries.paging import FilterQuery
 from rota.api.stores import usage as stored_usage
 from rota.api.stores.database import open_to_read
 from rota.api.stores.history import Filter
+from rota.api.web.context import Call
+from rota.api.web.routing import Routes
 from rota.projections import usage
 from rota.projections.usage import Tally
 from rota.schemas import views
-from rota.schemas.ids import ExperimentState
+from rota.schemas.base.ids import ExperimentState
 
 routes = Routes()
 

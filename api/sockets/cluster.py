@@ -8,21 +8,22 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from rota.api.feeds import Feed
-from rota.api.forecasts import LIST_SECONDS
 from rota.api.gateway import Gateway
-from rota.api.moment import Moment
-from rota.api.paging import MAX_POSITION, Word
-from rota.api.questions import cluster, experiments
-from rota.api.questions.brief import brief_node
-from rota.api.routing import Routes
-from rota.api.signals import subscribed
-from rota.api.sockets.socket import Socket
+from rota.api.ingest.feeds import Feed
+from rota.api.ingest.notify import subscribed
+from rota.api.queries import cluster, experiments
+from rota.api.queries.forecasts import LIST_SECONDS
+from rota.api.queries.node_summaries import brief_node
+from rota.api.queries.paging import MAX_POSITION, Word
+from rota.api.queries.view import Moment
 from rota.api.stores.history import Filter
 from rota.api.stores.pages import nodes_of
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import Socket
 from rota.projections import views as show
-from rota.schemas import facts, views
-from rota.schemas.policy import Actor
+from rota.schemas import views
+from rota.schemas.journal import facts
+from rota.schemas.spec.policy import Actor
 
 routes = Routes()
 

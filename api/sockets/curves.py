@@ -3,13 +3,14 @@
 import asyncio
 from collections import deque
 
-from rota.api import series, signals
-from rota.api.feeds import TooSlow
-from rota.api.moment import require_single_job
-from rota.api.readings import Arrival
-from rota.api.routing import Routes
+from rota.api.ingest import notify
+from rota.api.ingest.feeds import TooSlow
+from rota.api.ingest.samples import Arrival
+from rota.api.queries.view import require_single_job
+from rota.api.readers import series
 from rota.api.sockets.resources import MAX_QUEUED_SAMPLES
-from rota.api.sockets.socket import Socket, text_of
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import Socket, text_of
 from rota.schemas import views
 
 routes = Routes()
@@ -36,7 +37,7 @@ async def follow_curves(socket: Socket) -> None:
         stored = await series.curves_of(gateway, job, newest=gateway.readings.series.newest("curves"))
         await socket.send(text_of({"type": "snapshot", "curves": stored}))
         while True:
-            await signals.changed(woken)
+            await notify.changed(woken)
             if len(queue) == queue.maxlen:
                 raise TooSlow
             await socket.send(*[queue.popleft() for _ in range(len(queue))])

@@ -1,11 +1,11 @@
 """The public events, live."""
 
-from rota.api import signals
+from rota.api.ingest import notify
+from rota.api.ingest.notify import Turns
 from rota.api.problems import Problem
 from rota.api.routes.events import EventFilter, search_for
-from rota.api.routing import Routes
-from rota.api.signals import Turns
-from rota.api.sockets.socket import Socket
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import Socket
 
 routes = Routes()
 
@@ -22,12 +22,12 @@ async def follow_events(socket: Socket, query: EventFilter) -> None:
         position = gateway.state.position + 1
     await socket.accept()
     # Each client reads the stored facts at its own pace, so nothing queues up for a slow one.
-    with gateway.changes.watch(signals.ANY_FACT) as event:
+    with gateway.changes.watch(notify.ANY_FACT) as event:
         while not gateway.follower.broken:
             if position > gateway.state.position:
                 if search.wanted.until is not None and search.wanted.until < gateway.present().now:
                     return
-                await signals.changed(event)
+                await notify.changed(event)
                 continue
             found, position = gateway.events.forwards(search, position)
             if found:

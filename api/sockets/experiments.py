@@ -6,22 +6,23 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from rota.api.feeds import Feed
 from rota.api.gateway import Gateway
-from rota.api.moment import Moment, select
-from rota.api.paging import Word
-from rota.api.questions import experiments
-from rota.api.questions.experiments import Span
-from rota.api.readings import Arrival
-from rota.api.routing import Routes
-from rota.api.signals import subscribed
-from rota.api.sockets.socket import Socket, text_of
-from rota.projections.experiment import Experiment
-from rota.schemas import facts, views
-from rota.schemas.experiment import MAX_JOBS
-from rota.schemas.ids import Ref
-from rota.schemas.indices import Ranges
-from rota.schemas.policy import Actor
+from rota.api.ingest.feeds import Feed
+from rota.api.ingest.notify import subscribed
+from rota.api.ingest.samples import Arrival
+from rota.api.queries import experiments
+from rota.api.queries.experiments import Span
+from rota.api.queries.paging import Word
+from rota.api.queries.view import Moment, select
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import Socket, text_of
+from rota.projections.live.experiment import Experiment
+from rota.schemas import views
+from rota.schemas.base.ids import Ref
+from rota.schemas.base.indices import Ranges
+from rota.schemas.journal import facts
+from rota.schemas.spec.experiment import MAX_JOBS
+from rota.schemas.spec.policy import Actor
 
 routes = Routes()
 

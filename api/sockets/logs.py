@@ -4,19 +4,19 @@ import asyncio
 import base64
 from collections.abc import Callable, Iterator
 
-from rota.api import signals
-from rota.api.feeds import TooSlow
-from rota.api.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
-from rota.api.moment import covers, ending, find_group, select, single_job
+from rota.api.ingest import notify
+from rota.api.ingest.feeds import TooSlow
+from rota.api.ingest.notify import Turns
 from rota.api.problems import Problem
+from rota.api.queries.view import covers, ending, find_group, select, single_job
+from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
 from rota.api.routes.logs import LogsQuery
-from rota.api.routing import Routes
-from rota.api.signals import Turns
-from rota.api.sockets.socket import REF, Socket, text_of
-from rota.projections.experiment import job_state
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import REF, Socket, text_of
 from rota.projections.history import AttemptRecord
-from rota.schemas.facts import AttemptPlaced, ExperimentFact, Fact, RankEnded
-from rota.schemas.ids import Ref
+from rota.projections.live.experiment import job_state
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal.facts import AttemptPlaced, ExperimentFact, Fact, RankEnded
 
 routes = Routes()
 
@@ -62,8 +62,8 @@ async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render =
     follower.check()
     gateway.viewings.record(socket.actor, ref, experiment.spec.project, "logs")
     with (
-        signals.subscribed(gateway.follower.listeners, follower.note_facts),
-        signals.subscribed(gateway.output.listeners, follower.note_output),
+        notify.subscribed(gateway.follower.listeners, follower.note_facts),
+        notify.subscribed(gateway.output.listeners, follower.note_output),
     ):
         await socket.accept()
         await follower.send_backlog()
@@ -158,7 +158,7 @@ class _Follower:
             self._due |= dict.fromkeys(late)
             if not self._open and (state := self._ending()):
                 return state
-            await signals.changed(self._woken, RECHECK_SECONDS if late else None)
+            await notify.changed(self._woken, RECHECK_SECONDS if late else None)
 
     def _ending(self) -> str | None:
         moment = self._gateway.present()

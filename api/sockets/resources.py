@@ -6,16 +6,17 @@ from itertools import islice
 
 from msgspec import Struct
 
-from rota.api import series, signals
-from rota.api.feeds import TooSlow
-from rota.api.moment import covers, ending, single_job
-from rota.api.paging import Time
-from rota.api.readings import Arrival
-from rota.api.routing import Routes
-from rota.api.sockets.last_samples import LastSamples
-from rota.api.sockets.socket import REF, Socket, text_of
+from rota.api.ingest import notify
+from rota.api.ingest.feeds import TooSlow
+from rota.api.ingest.samples import Arrival
+from rota.api.queries.paging import Time
+from rota.api.queries.view import covers, ending, single_job
+from rota.api.readers import series
+from rota.api.readers.last_samples import LastSamples
+from rota.api.web.routing import Routes
+from rota.api.web.websocket import REF, Socket, text_of
 from rota.schemas import views
-from rota.schemas.ids import Ref
+from rota.schemas.base.ids import Ref
 
 routes = Routes()
 
@@ -68,7 +69,7 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     stretch = series.stretch_of(gateway, experiment, ref).narrowed(since, None)
     gateway.viewings.record(socket.actor, ref, experiment.spec.project, "resources")
     queue: deque[Arrival] = deque(maxlen=MAX_QUEUED_SAMPLES)
-    with gateway.changes.watch(signals.facts_of(ref.experiment)) as woken:
+    with gateway.changes.watch(notify.facts_of(ref.experiment)) as woken:
 
         def note(arrival: Arrival) -> None:
             if _live_message(arrival, ref):
@@ -86,11 +87,11 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
                 await _send_curves(socket, job, since or 0.0, newest_report)
             while not (state := ending(gateway.present().experiment(ref.experiment), ref)):
                 await _send_queued(socket, ref, queue)
-                await signals.changed(woken)
+                await notify.changed(woken)
             last_samples = LastSamples.of(gateway.present(), ref)
             while not last_samples.are_in(gateway.readings, time.time()):
                 await _send_queued(socket, ref, queue)
-                await signals.changed(woken, RECHECK_SECONDS)
+                await notify.changed(woken, RECHECK_SECONDS)
             await _send_queued(socket, ref, queue)
     await socket.send(text_of({"type": "end", "state": state}))
 

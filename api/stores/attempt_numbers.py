@@ -4,7 +4,7 @@ import msgspec
 
 from rota.api.stores.history import HistoryStore
 from rota.projections.history import AttemptRecord
-from rota.schemas.indices import Indices, Ranges
+from rota.schemas.base.indices import Indices, Ranges
 
 # With max(), SQLite takes the other columns from the row that has the maximum.
 _LAST_OF_SEVERAL = """SELECT record, max(position) FROM attempts WHERE experiment = ?

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from rota.api.problems import Problem
+from rota.config.gateway import GatewaySettings
+from rota.config.load import home_folder
 from rota.fs.permissions import is_private, make_folder, open_private, restrict
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.load import home_folder
 
 MAX_BLOB_BYTES = 1 << 40
 

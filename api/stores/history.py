@@ -15,16 +15,17 @@ import msgspec
 
 from rota.api.stores.database import open_to_read
 from rota.api.stores.pages import Owner, Page, decode_page
-from rota.projections import snapshot
-from rota.projections.archive import recall
-from rota.projections.experiment import Experiment
 from rota.projections.history import AttemptRecord, History
 from rota.projections.journal import Acceptor
-from rota.projections.state import State
-from rota.schemas import codec, views
-from rota.schemas.archive import Archive
-from rota.schemas.experiment import ExperimentSpec
-from rota.schemas.facts import ErrandDone, Fact, Outcome, OutputsStored
+from rota.projections.live import snapshot
+from rota.projections.live.archive import recall
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
+from rota.schemas import views
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import ErrandDone, Fact, Outcome, OutputsStored
+from rota.schemas.spec.archive import Archive
+from rota.schemas.spec.experiment import ExperimentSpec
 
 MAX_KEPT_ARCHIVES = 8
 VERSION = 2

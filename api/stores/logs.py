@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.api.stores.log_times import MARK_BYTES, LogTimes
-from rota.schemas import codec
-from rota.schemas.indices import Ranges
+from rota.schemas.base import codec
+from rota.schemas.base.indices import Ranges
 
 HOLE_PATIENCE_SECONDS = 5.0
 """How long readers wait for a hole to be filled, before they are told that it is lost."""

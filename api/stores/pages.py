@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from rota.schemas import facts
-from rota.schemas.facts import Fact
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
 
 PAGE_FACTS = 256
 

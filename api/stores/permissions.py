@@ -3,9 +3,9 @@
 import os
 
 from rota.api.stores.blobs import Blobs
+from rota.config.gateway import GatewaySettings
+from rota.config.load import home_folder
 from rota.fs.permissions import PRIVATE_UMASK, make_folder, restrict
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.load import home_folder
 
 _OWN_FILES = ("history.db*", "series.db*", "logs", "lock")
 

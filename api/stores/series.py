@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from rota.api.stores.database import open_database, open_to_read, release_cache
 from rota.projections.series import mean_sample
 from rota.projections.views import Reported
-from rota.schemas import codec
-from rota.schemas.reports import MAX_METRICS
-from rota.schemas.samples import HostReading, MetricPoint, RankReading, Sample
+from rota.schemas.base import codec
+from rota.schemas.messages.reports import MAX_METRICS
+from rota.schemas.messages.samples import HostReading, MetricPoint, RankReading, Sample
 
 Table = Literal["fine", "means", "curves"]
 

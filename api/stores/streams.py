@@ -14,8 +14,8 @@ from rota.api.stores.blobs import Blobs
 from rota.fs.frames import CHUNK_BYTES, End, Item, Missing, pack
 from rota.fs.listing import Selection, make_links_relative
 from rota.fs.sending import INTACT, batched, send_folder
-from rota.schemas.ids import Ref
-from rota.schemas.outputs import BLOCK_BYTES, LOOSE_FILES, Entry, FileRequest, OutputManifest, Transfer
+from rota.schemas.base.ids import Ref
+from rota.schemas.http.outputs import BLOCK_BYTES, LOOSE_FILES, Entry, FileRequest, OutputManifest, Transfer
 
 
 def blocks(file: IO[bytes]) -> Iterator[bytes]:

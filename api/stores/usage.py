@@ -8,9 +8,9 @@ import sqlite3
 
 from rota.api.stores.history import OWNER_MATCHES, Filter
 from rota.projections.usage import Tally
-from rota.schemas import codec
-from rota.schemas.experiment import WHOLE
-from rota.schemas.facts import RankEnded
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import RankEnded
+from rota.schemas.spec.experiment import WHOLE
 
 _SUMS = """
     total(cpu * share), total(gpu * share), sum(cpu_used * share), sum(gpu_used * share),

@@ -3,20 +3,20 @@
 from operator import attrgetter
 from typing import Literal
 
-from rota.projections import orders
-from rota.projections.account import scopes
-from rota.projections.apply import lines
+from rota.projections.apply import prefetch
 from rota.projections.apply.table import effect
-from rota.projections.experiment import Attempt, Ending, Experiment, GivenUp, Group, Rank
-from rota.projections.node import Node
-from rota.projections.state import BrokenInvariant, State
-from rota.projections.transitions import place, recount
-from rota.schemas import facts
-from rota.schemas.archive import Tries
-from rota.schemas.experiment import WHOLE, Shape
-from rota.schemas.ids import Ref
-from rota.schemas.inventory import Inventory
-from rota.schemas.orders import Pause, Stop, Unpause
+from rota.projections.live import orders
+from rota.projections.live.account import scopes
+from rota.projections.live.experiment import Attempt, Ending, Experiment, GivenUp, Group, Rank
+from rota.projections.live.node import Node
+from rota.projections.live.state import BrokenInvariant, State
+from rota.projections.live.transitions import place, recount
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.messages.orders import Pause, Stop, Unpause
+from rota.schemas.spec.archive import Tries
+from rota.schemas.spec.experiment import WHOLE, Shape
+from rota.schemas.spec.inventory import Inventory
 
 USUAL_START_SECONDS = 5.0
 """A job holds its room while it starts, so forecasts count that. A longer start, such as a pull, won't recur."""
@@ -58,7 +58,7 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
         experiment.nodes[seat.node] = None
         _hold(state, experiment, node, shape, seat.gpus, 1)
         if fact.behind is not None:
-            lines.move_up(node, attempt, fact.behind)
+            prefetch.move_up(node, attempt, fact.behind)
             return
         if short := _overcommitted(node, shape, seat.gpus):
             raise BrokenInvariant(f"{short} of {node.name} is double-booked by {job}")

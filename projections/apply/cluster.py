@@ -2,9 +2,9 @@
 
 from rota.projections.apply.experiments import set_hold
 from rota.projections.apply.table import effect
-from rota.projections.state import REMEMBERED_COMMANDS, State
-from rota.schemas import facts
-from rota.schemas.policy import Policy
+from rota.projections.live.state import REMEMBERED_COMMANDS, State
+from rota.schemas.journal import facts
+from rota.schemas.spec.policy import Policy
 
 
 @effect

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from rota.projections import archive, followers, orders
-from rota.projections.account import Account, scopes
 from rota.projections.apply.table import effect
-from rota.projections.experiment import Experiment, Group, Phase
-from rota.projections.state import REMEMBERED_SHAPES, BrokenInvariant, State
-from rota.projections.transitions import move, set_deferral, set_outcome
-from rota.schemas import facts
-from rota.schemas.indices import Indices
+from rota.projections.live import archive, followers, orders
+from rota.projections.live.account import Account, scopes
+from rota.projections.live.experiment import Experiment, Group, Phase
+from rota.projections.live.state import REMEMBERED_SHAPES, BrokenInvariant, State
+from rota.projections.live.transitions import move, set_deferral, set_outcome
+from rota.schemas.base.indices import Indices
+from rota.schemas.journal import facts
 
 
 def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:

@@ -1,10 +1,10 @@
 """The effects of facts about groups whose jobs a node has declined."""
 
 from rota.projections.apply.table import effect
-from rota.projections.experiment import Deferral, Group
-from rota.projections.state import State
-from rota.projections.transitions import set_deferral
-from rota.schemas import facts
+from rota.projections.live.experiment import Deferral, Group
+from rota.projections.live.state import State
+from rota.projections.live.transitions import set_deferral
+from rota.schemas.journal import facts
 
 
 @effect

@@ -1,13 +1,13 @@
 """The effects of facts about nodes."""
 
-from rota.projections import orders
 from rota.projections.apply.groups import resume_groups_awaiting
 from rota.projections.apply.table import effect
-from rota.projections.node import Drain, Evacuation, Node
-from rota.projections.state import BrokenInvariant, State
-from rota.schemas import facts
-from rota.schemas.errands import Evacuate
-from rota.schemas.orders import RunErrand
+from rota.projections.live import orders
+from rota.projections.live.node import Drain, Evacuation, Node
+from rota.projections.live.state import BrokenInvariant, State
+from rota.schemas.journal import facts
+from rota.schemas.messages.file_operations import Evacuate
+from rota.schemas.messages.orders import RunErrand
 
 
 @effect

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, get_type_hints
 
-from rota.projections.state import State
+from rota.projections.live.state import State
 
 F = TypeVar("F")
 

@@ -1,1 +1,4 @@
-"""Folds that give other systems' views."""
+"""Folds that give other systems' views of the journal.
+
+It may import `specfile` and the schemas.
+"""

@@ -7,10 +7,10 @@ jobs keep theirs; and failed, deleted and idle are never zero, but absent.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rota.schemas import facts
-from rota.schemas.experiment import ExperimentSpec, GroupSpec
-from rota.schemas.formats.jqueuer import SERVICE_TAG, TASK_SECONDS_TAG
-from rota.schemas.inventory import Inventory
+from rota.schemas.journal import facts
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec
+from rota.schemas.spec.inventory import Inventory
+from rota.specfile.formats.jqueuer import SERVICE_TAG, TASK_SECONDS_TAG
 
 KEEP_SECONDS = 7 * 86_400.0
 """From an experiment's end until its series go."""

@@ -3,8 +3,8 @@
 import click
 from click.shell_completion import get_completion_class
 
+from rota.cli.display.output import json_option, print_json
 from rota.cli.errors import Failure
-from rota.cli.output import json_option, print_json
 
 
 @click.command()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from rota.schemas import os_errors
+from rota.fs import os_errors
 
 FAILED = 1
 BAD_INPUT = 2
@@ -21,14 +21,14 @@ _STATUSES = {
     "rota.sdk.errors.WaitTimeout": TIMED_OUT,
     "rota.sdk.errors.Unreachable": UNREACHABLE,
     "rota.sdk.errors.RotaError": BAD_INPUT,
-    "rota.schemas.loader.document.Invalid": BAD_INPUT,
-    "rota.schemas.settings.load.SettingsError": BAD_INPUT,
+    "rota.specfile.document.Invalid": BAD_INPUT,
+    "rota.config.load.SettingsError": BAD_INPUT,
     "rota.local.errors.LocalError": BAD_INPUT,
     "rota.agents.errors.AgentError": BAD_INPUT,
     "rota.api.problems.CannotStart": BAD_INPUT,
     "rota.api.problems.Problem": BAD_INPUT,
     "rota.streams.journal.writer.Deposed": FAILED,
-    "rota.schemas.tarball.PackingError": BAD_INPUT,
+    "rota.fs.tarball.PackingError": BAD_INPUT,
     "rota.streams.watchdog.ProcessorFailed": FAILED,
     "rota.projections.journal.DamagedJournal": FAILED,
     "rota.streams.kafka.errors.KafkaProblem": UNREACHABLE,
@@ -88,7 +88,7 @@ def _unwritable_output() -> str | None:
 
 def _full_folder() -> str | None:
     """Of the folders that commands write to, the first whose disk is full."""
-    from rota.schemas.settings.load import home_folder
+    from rota.config.load import home_folder
 
     for folder in (home_folder(), os.curdir, os.environ.get("TMPDIR") or "/tmp"):
         with suppress(OSError):

@@ -13,55 +13,55 @@ from rota.cli import errors
 # Section, then command: its module in this package, and its line in `rota --help`.
 SECTIONS = {
     "Run work": {
-        "run": ("run", "Run one command on the cluster and stream its output."),
-        "submit": ("submit", "Submit an experiment file."),
-        "wait": ("wait", "Follow progress until the work ends."),
-        "logs": ("logs", "Print a job's output."),
-        "results": ("results", "Set a grid's parameters beside its metrics."),
-        "get": ("files", "Fetch a job's outputs."),
-        "ls-files": ("files", "List a job's outputs."),
-        "sync": ("files", "Publish or remove a project's synced folders."),
-        "convert": ("convert", "Rewrite another system's file as an experiment file."),
+        "run": ("work.run", "Run one command on the cluster and stream its output."),
+        "submit": ("work.submit", "Submit an experiment file."),
+        "wait": ("work.wait", "Follow progress until the work ends."),
+        "logs": ("work.logs", "Print a job's output."),
+        "results": ("work.results", "Set a grid's parameters beside its metrics."),
+        "get": ("work.files", "Fetch a job's outputs."),
+        "ls-files": ("work.files", "List a job's outputs."),
+        "sync": ("work.files", "Publish or remove a project's synced folders."),
+        "convert": ("work.convert", "Rewrite another system's file as an experiment file."),
     },
     "Look": {
-        "ls": ("ls", "List experiments."),
-        "show": ("show", "Show an experiment or a job."),
-        "why": ("why", "Say why a job is waiting."),
-        "nodes": ("nodes", "List the nodes, or remove one."),
-        "resources": ("resources", "Print the readings of a job or a node."),
-        "usage": ("usage", "Set hours allocated beside hours used."),
-        "events": ("events", "Print who did what, where and when."),
-        "audit": ("events", "Replay the journal and check every invariant."),
-        "simulate": ("simulate", "Try other hardware or policy on a past workload."),
+        "ls": ("reports.ls", "List experiments."),
+        "show": ("reports.show", "Show an experiment or a job."),
+        "why": ("reports.why", "Say why a job is waiting."),
+        "nodes": ("admin.nodes", "List the nodes, or remove one."),
+        "resources": ("reports.resources", "Print the readings of a job or a node."),
+        "usage": ("reports.usage", "Set hours allocated beside hours used."),
+        "events": ("reports.events", "Print who did what, where and when."),
+        "audit": ("reports.events", "Replay the journal and check every invariant."),
+        "simulate": ("reports.simulate", "Try other hardware or policy on a past workload."),
     },
     "Change work": {
-        "cancel": ("controls", "Stop jobs for good."),
-        "pause": ("controls", "Freeze running jobs, which keep their resources."),
-        "unpause": ("controls", "Let paused jobs go on."),
-        "retry": ("controls", "Queue again what did not succeed."),
-        "rerun": ("controls", "Run an experiment again, as a new one."),
-        "set": ("controls", "Change the priority of jobs."),
-        "rm": ("controls", "Delete a finished experiment's files from the nodes."),
+        "cancel": ("work.controls", "Stop jobs for good."),
+        "pause": ("work.controls", "Freeze running jobs, which keep their resources."),
+        "unpause": ("work.controls", "Let paused jobs go on."),
+        "retry": ("work.controls", "Queue again what did not succeed."),
+        "rerun": ("work.controls", "Run an experiment again, as a new one."),
+        "set": ("work.controls", "Change the priority of jobs."),
+        "rm": ("work.controls", "Delete a finished experiment's files from the nodes."),
     },
     "Keep a cluster": {
-        "demo": ("cluster", "Start a cluster and run an example."),
-        "up": ("cluster", "Start a whole cluster on this machine."),
-        "down": ("cluster", "Stop it."),
-        "status": ("status", "Show its addresses, leader, processes and problems."),
-        "login": ("access", "Use a cluster that runs elsewhere."),
-        "join-token": ("access", "Make a token with which a node joins."),
-        "agent": ("roles", "Make this machine a node."),
-        "processor": ("roles", "Run the scheduler and telemetry alone."),
-        "gateway": ("roles", "Run the HTTP gateway alone."),
-        "provision": ("roles", "Write the files of a highly available cluster."),
-        "broker": ("roles", "Run one of its Kafka brokers."),
-        "drain": ("nodes", "Give a node no new work."),
-        "undrain": ("nodes", "Let a drained node take work again."),
-        "policy": ("policy", "Show or set weights, quotas and limits."),
-        "token": ("tokens", "Create, list or revoke users' tokens."),
-        "kafka-config": ("access", "Print a configuration file for kcat."),
-        "backup": ("backup", "Save the journal."),
-        "restore": ("backup", "Restore a backup."),
+        "demo": ("admin.cluster", "Start a cluster and run an example."),
+        "up": ("admin.cluster", "Start a whole cluster on this machine."),
+        "down": ("admin.cluster", "Stop it."),
+        "status": ("admin.status", "Show its addresses, leader, processes and problems."),
+        "login": ("admin.access", "Use a cluster that runs elsewhere."),
+        "join-token": ("admin.access", "Make a token with which a node joins."),
+        "agent": ("admin.roles", "Make this machine a node."),
+        "processor": ("admin.roles", "Run the scheduler and telemetry alone."),
+        "gateway": ("admin.roles", "Run the HTTP gateway alone."),
+        "provision": ("admin.roles", "Write the files of a highly available cluster."),
+        "broker": ("admin.roles", "Run one of its Kafka brokers."),
+        "drain": ("admin.nodes", "Give a node no new work."),
+        "undrain": ("admin.nodes", "Let a drained node take work again."),
+        "policy": ("admin.policy", "Show or set weights, quotas and limits."),
+        "token": ("admin.tokens", "Create, list or revoke users' tokens."),
+        "kafka-config": ("admin.access", "Print a configuration file for kcat."),
+        "backup": ("admin.backup", "Save the journal."),
+        "restore": ("admin.backup", "Restore a backup."),
         "completion": ("completion", "Print the script that completes commands in a shell."),
     },
 }
@@ -164,7 +164,7 @@ def main() -> NoReturn:
         failure = errors.explain(error, command)
         if failure is None:
             raise
-        from rota.cli.output import note
+        from rota.cli.display.output import note
 
         note(f"rota: {failure}")
         status = errors.RUN_ERROR if command == "run" else failure.status
@@ -174,7 +174,7 @@ def main() -> NoReturn:
 def _explaining_waits(command: str | None) -> AbstractContextManager[None]:
     if command not in _WAIT_FOR_THE_CLUSTER:
         return nullcontext()
-    from rota.cli.waiting import explaining_waits
+    from rota.cli.display.waiting import explaining_waits
 
     return explaining_waits()
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, get_args
 import click
 from click.core import Context, Parameter
 
-from rota.schemas.ids import ExperimentState
-from rota.schemas.units import parse_duration
+from rota.schemas.base.ids import ExperimentState
+from rota.schemas.base.units import parse_duration
 from rota.sdk.client import Client
 from rota.sdk.errors import RotaError
 

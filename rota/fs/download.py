@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from msgspec.structs import replace
 
 from rota.fs.frames import BadStream, End, Failed, Folder, Item, Missing, Reader, StreamCutShort
-from rota.schemas.outputs import LOOSE_FILES, MAX_OUTPUT_FILES, FileRequest
+from rota.schemas.http.outputs import LOOSE_FILES, MAX_OUTPUT_FILES, FileRequest
 
 MAX_TRIES_WITHOUT_PROGRESS = 5
 RETRY_SECONDS = 0.25

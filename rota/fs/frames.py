@@ -17,8 +17,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from rota.schemas.bounds import Count
-from rota.schemas.outputs import Entry
+from rota.schemas.base.bounds import Count
+from rota.schemas.http.outputs import Entry
 
 MEDIA_TYPE = "application/vnd.rota.files"
 CHUNK_BYTES = 1 << 20

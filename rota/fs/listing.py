@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from rota.schemas.outputs import MAX_OUTPUT_FILES, Entry
-from rota.schemas.unpacking import DRAFT_PREFIX
+from rota.fs.unpacking import DRAFT_PREFIX
+from rota.schemas.http.outputs import MAX_OUTPUT_FILES, Entry
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

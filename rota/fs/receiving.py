@@ -14,8 +14,9 @@ from pathlib import Path
 
 from rota.fs.frames import CHUNK_BYTES, BadStream, Integrity, Item, Reader, StreamCutShort, file_key
 from rota.fs.listing import list_folder, opened_folder
-from rota.schemas.outputs import Entry
-from rota.schemas.unpacking import DRAFT_PREFIX, MAX_NAME_BYTES, MAX_PATH_BYTES, link
+from rota.fs.unpacking import DRAFT_PREFIX, link
+from rota.schemas.base.paths import MAX_NAME_BYTES, MAX_PATH_BYTES
+from rota.schemas.http.outputs import Entry
 
 PARTIAL_PREFIX = DRAFT_PREFIX + "part-"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.fs.frames import CHUNK_BYTES, Folder, Integrity, Item, file_key, pack
 from rota.fs.listing import FILE_FLAGS, GONE
-from rota.schemas.outputs import Entry, FileRequest
+from rota.schemas.http.outputs import Entry, FileRequest
 
 SendFile = Callable[[Entry, Callable[[Entry], int]], Iterable[bytes]]
 """Gives a file's `Item`, content and `Integrity`. Its second argument says at which offset to begin."""

@@ -1,1 +1,4 @@
-"""A cluster on this machine: the embedded broker, its secrets, and the supervision of every role."""
+"""A cluster on this machine: `rota up` with its home folder and supervisor, and backups.
+
+It may import every role, and only the CLI imports it.
+"""

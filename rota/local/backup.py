@@ -24,15 +24,15 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from msgspec import Struct
 
 from rota.api.stores.blobs import Blobs
+from rota.config.kafka import KafkaSettings
 from rota.local.errors import LocalError
 from rota.local.files import replacing
 from rota.projections.apply import apply
 from rota.projections.blobs import NeededBlobs
-from rota.projections.state import BrokenInvariant, State
-from rota.schemas import codec
-from rota.schemas.facts import Fact, TimelineStarted
-from rota.schemas.records import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.projections.live.state import BrokenInvariant, State
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import Fact, TimelineStarted
+from rota.schemas.messages.parts import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
 from rota.streams.journal.reader import JournalReader
 from rota.streams.journal.writer import append
 from rota.streams.kafka.admin import Admin, explained

@@ -15,20 +15,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from rota.api.health.roles import RESTART_LOOP_COUNT, RUN_VARIABLE
+from rota.config.catalog import by_key
+from rota.config.kafka import KafkaSettings
+from rota.config.load import to_environment
 from rota.fs.permissions import open_private
 from rota.local import last_start, running
-from rota.local.acls import grant_rights
-from rota.local.broker import Broker
-from rota.local.distribution import ensure_distribution
 from rota.local.errors import LocalError
 from rota.local.home import Home, Run
-from rota.local.java import Say
+from rota.local.kafka.acls import grant_rights
+from rota.local.kafka.broker import Broker
+from rota.local.kafka.distribution import ensure_distribution
+from rota.local.kafka.java import Say
 from rota.local.layout import Layout, plan
 from rota.local.readiness import Readiness
 from rota.local.supervisor import Child, stop_together
-from rota.schemas.settings.catalog import by_key
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import to_environment
 from rota.sdk.errors import Refused
 from rota.sdk.login import login_file, read_login, save_login
 from rota.streams.kafka.admin import Admin

@@ -8,11 +8,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from rota.config.load import SettingsError
+from rota.fs import os_errors
 from rota.local.errors import LocalError
 from rota.local.home import Home
-from rota.local.java import Say
-from rota.schemas import codec, os_errors
-from rota.schemas.settings.load import SettingsError
+from rota.local.kafka.java import Say
+from rota.schemas.base import codec
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable
 
 _REFUSALS = {kind.__name__: kind for kind in (KafkaUnreachable, KafkaRefused, SettingsError, LocalError)}

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
+from rota.fs.os_errors import writing
 from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.local.errors import LocalError
-from rota.schemas import codec
-from rota.schemas.os_errors import writing
+from rota.schemas.base import codec
 
 FORMAT_VERSION = 1
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.config.load import home_folder
 from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restrict
 from rota.local.files import fetch, store
-from rota.schemas.settings.load import home_folder
 
 SERVER, AGENT, READER, OPERATOR = PRINCIPALS = ("server", "agent", "reader", "operator")
 _PRIVATE_ENTRIES = (

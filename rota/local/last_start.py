@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from rota.config.catalog import by_key
+from rota.config.load import Setting, given_value
 from rota.local.files import fetch, store
 from rota.local.home import Home
-from rota.schemas.settings.catalog import by_key
-from rota.schemas.settings.load import Setting, given_value
 
 FILE = "start.json"
 DEFAULT_LOCATIONS = {

@@ -12,18 +12,18 @@ from typing import Any
 import psutil
 from msgspec.structs import replace
 
+from rota.config.agent import AgentSettings
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import load
+from rota.config.processor import ProcessorSettings
+from rota.config.up import JoinSettings, UpSettings
 from rota.local import last_start
-from rota.local.broker import Broker, Listener
 from rota.local.errors import LocalError
 from rota.local.home import AGENT, SERVER, Home
+from rota.local.kafka.broker import Broker, Listener
 from rota.local.ports import LOOPBACK, address, free_port, is_free
-from rota.schemas.ids import is_name
-from rota.schemas.settings.agent import AgentSettings
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import load
-from rota.schemas.settings.processor import ProcessorSettings
-from rota.schemas.settings.up import JoinSettings, UpSettings
+from rota.schemas.base.ids import is_name
 from rota.sdk.login import Login
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
@@ -168,7 +168,9 @@ def _identity(
         socket.getaddrinfo(host, None)
     except (socket.gaierror, UnicodeError):
         raise LocalError(f"The name {host} is not known on this machine; give --advertise another.") from None
-    from rota.local import certificates  # cryptography costs 10 MB that a loopback cluster can do without
+    from rota.local.access import (
+        certificates,  # cryptography costs 10 MB that a loopback cluster can do without
+    )
 
     if gateway.tls_certificate and gateway.tls_key:
         return certificates.adopt(home.tls, gateway.tls_certificate, gateway.tls_key, up.tls_authority, host)

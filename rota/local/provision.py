@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from rota.local import certificates
-from rota.local.broker import Broker
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import load, read_file
+from rota.config.up import BrokerSettings, is_host
+from rota.local.access import certificates
 from rota.local.errors import LocalError
 from rota.local.files import write_private
 from rota.local.home import AGENT, SERVER, Home
+from rota.local.kafka.broker import Broker
 from rota.local.ports import address
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import load, read_file
-from rota.schemas.settings.up import BrokerSettings, is_host
 from rota.sdk.login import Login, save_login
 
 MAX_SERVERS = 15

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rota.config.load import read_file
 from rota.local.errors import LocalError
 from rota.local.files import write_private
-from rota.schemas.settings.load import read_file
 
 
 def save_settings(home: Path, values: Mapping[str, Any]) -> Path:

@@ -6,16 +6,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.projections.apply import apply
-from rota.projections.state import State
-from rota.scheduler import decide, lines
-from rota.scheduler.liveness import Liveness, Timeouts
-from rota.scheduler.planner import Planner
-from rota.scheduler.sessions import Sessions
-from rota.schemas import facts
-from rota.schemas.commands import Command
-from rota.schemas.facts import Fact, Outcome
-from rota.schemas.orders import Order, Orders, Refused
-from rota.schemas.reports import Reports, Tick
+from rota.projections.live.state import State
+from rota.scheduler.commands import dispatch
+from rota.scheduler.lifecycle import prefetch
+from rota.scheduler.nodes.liveness import Liveness, Timeouts
+from rota.scheduler.nodes.sessions import Sessions
+from rota.scheduler.planning.planner import Planner
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact, Outcome
+from rota.schemas.messages.commands import Command
+from rota.schemas.messages.orders import Order, Orders, Refused
+from rota.schemas.messages.reports import Reports, Tick
 
 Input = Command | Reports | Tick
 
@@ -67,7 +68,7 @@ class Engine:
             if isinstance(message, Reports):
                 self._record(self._sessions.take(message, now))
             elif isinstance(message, Command):
-                self._record(decide.command(self.state, message, now))
+                self._record(dispatch.command(self.state, message, now))
             elif message.epoch == self._epoch:
                 self._record(self._liveness.tick(now))
                 self._sessions.answer_heartbeats()
@@ -78,7 +79,7 @@ class Engine:
         """Run the timers and one bounded step of placement. True when there is more to do."""
         now = self._clock(now)
         try:
-            self._record(decide.timers(self.state, now))
+            self._record(dispatch.timers(self.state, now))
             if not self._liveness.calling_roll:
                 self._record(self._planner.step(now))
                 if not self._planner.more:
@@ -109,7 +110,7 @@ class Engine:
             outcome = Outcome(
                 "failed", f"The scheduler failed on this and changed nothing: please report {error}."
             )
-            self._record([decide.done(message, outcome, self._clock(now))])
+            self._record([dispatch.done(message, outcome, self._clock(now))])
         elif isinstance(message, Reports) and message.reports:
             self._sessions.poison(message, error)
             self.take(message, now)
@@ -122,7 +123,7 @@ class Engine:
     def _fill_lines(self, now: float) -> None:
         for name, length in self._sessions.line_lengths.items():
             if length and (node := self.state.nodes.get(name)):
-                self._record(lines.fill(self.state, node, length, now))
+                self._record(prefetch.fill(self.state, node, length, now))
         self._sessions.line_lengths.clear()
 
     def _record(self, decided: Iterable[Fact]) -> None:

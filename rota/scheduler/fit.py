@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from rota.projections.experiment import Attempt
-from rota.projections.node import Node
-from rota.schemas.experiment import WHOLE, Shape
+from rota.projections.live.experiment import Attempt
+from rota.projections.live.node import Node
+from rota.schemas.spec.experiment import WHOLE, Shape
 
 Device = tuple[int, str]
 """A GPU's free thousandths and its model. It has no index, so that nodes in the same state are equal."""

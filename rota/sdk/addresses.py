@@ -6,9 +6,10 @@ import unicodedata
 from datetime import datetime
 from urllib.parse import quote
 
-from rota.schemas import units, views
-from rota.schemas.codec import NAME_RULE
-from rota.schemas.ids import is_name
+from rota.schemas import views
+from rota.schemas.base import units
+from rota.schemas.base.codec import NAME_RULE
+from rota.schemas.base.ids import is_name
 from rota.sdk.errors import Refused
 
 RefLike = int | str

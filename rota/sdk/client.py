@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from rota.schemas import codec, views
-from rota.schemas.ids import EXPERIMENT_OUTCOMES, JobState, Role
+from rota.schemas import views
+from rota.schemas.base import codec
+from rota.schemas.base.ids import EXPERIMENT_OUTCOMES, JobState, Role
 from rota.sdk import sockets
 from rota.sdk.addresses import (
     Moment,
@@ -26,7 +27,7 @@ from rota.sdk.submission import Submission
 from rota.sdk.transport import PATIENCE_SECONDS, Transport
 
 if TYPE_CHECKING:
-    from rota.schemas.loader.files import Draft
+    from rota.specfile.files import Draft
 
 LONG_POLL_SECONDS = 30.0
 RESULTS_PAGE = 100_000
@@ -82,7 +83,7 @@ class Client:
 
         `overrides` are those of `--set`. Submitting twice with one `key` makes one experiment.
         """
-        from rota.schemas.loader import Invalid, files
+        from rota.specfile import Invalid, files
 
         try:
             if isinstance(experiment, str | os.PathLike):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rota.schemas.manifest import Current
-from rota.schemas.transfers import File, SyncProgress, SyncRequest, SyncStarted
+from rota.schemas.http.manifest import Current
+from rota.schemas.http.transfers import File, SyncProgress, SyncRequest, SyncStarted
 from rota.sdk.addresses import RefLike, experiment_path, name_part
 from rota.sdk.outputs import Fetched, Listing, OutputFile, get_outputs, list_outputs
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.schemas.os_errors import writing
+from rota.fs.os_errors import writing
 from rota.sdk.errors import Refused, Unreachable
 
 
@@ -22,7 +22,7 @@ class Login(NamedTuple):
 def login_file() -> Path:
     if home := os.environ.get("ROTA_HOME"):  # spares each command the import below
         return Path(home).expanduser() / "client.json"
-    from rota.schemas.settings.load import home_folder
+    from rota.config.load import home_folder
 
     return home_folder() / "client.json"
 

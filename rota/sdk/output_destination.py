@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING
 
 from rota.fs.frames import BadStream, Item, Reader, file_key
 from rota.fs.receiving import FolderReceiver
-from rota.schemas import codec
-from rota.schemas.outputs import (
-    Entry,
-)
-from rota.schemas.unpacking import DRAFT_PREFIX
+from rota.fs.unpacking import DRAFT_PREFIX
+from rota.schemas.base import codec
+from rota.schemas.http.outputs import Entry
 from rota.sdk.output_sources import OutputSources, WantedPart
 
 if TYPE_CHECKING:

@@ -12,9 +12,16 @@ from msgspec.structs import replace
 
 from rota.fs.download import Download, DownloadFailed, Receiver
 from rota.fs.frames import StreamCutShort
-from rota.schemas import codec
-from rota.schemas.ids import Ref
-from rota.schemas.outputs import LOOSE_FILES, MAX_JOBS_PER_REQUEST, FileRequest, JobAttempt, JobOutputs, Part
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.http.outputs import (
+    LOOSE_FILES,
+    MAX_JOBS_PER_REQUEST,
+    FileRequest,
+    JobAttempt,
+    JobOutputs,
+    Part,
+)
 from rota.sdk.addresses import RefLike, ref_path, split_ref
 from rota.sdk.errors import Refused
 

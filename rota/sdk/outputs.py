@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from rota.fs.frames import Item, Reader
-from rota.schemas.transfers import File
+from rota.schemas.http.transfers import File
 from rota.schemas.views import timestamp
 from rota.sdk.addresses import RefLike
 from rota.sdk.output_destination import Destination, Progress

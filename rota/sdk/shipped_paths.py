@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rota.schemas.experiment import SEARCH_PATHS, ExperimentSpec
+from rota.schemas.spec.experiment import SEARCH_PATHS, ExperimentSpec
 
 MAX_SHIPPED_PATHS = 256
 _FINDER_MAPPING = re.compile(r"^MAPPING\b.*$", re.MULTILINE)

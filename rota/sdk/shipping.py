@@ -3,12 +3,12 @@
 import hashlib
 from pathlib import Path
 
-from rota.schemas import codec
-from rota.schemas.loader.document import MAX_BYTES, Document
-from rota.schemas.loader.files import Draft
-from rota.schemas.units import format_size
+from rota.schemas.base import codec
+from rota.schemas.base.units import format_size
 from rota.sdk.errors import Refused
 from rota.sdk.transport import Transport
+from rota.specfile.document import MAX_BYTES, Document
+from rota.specfile.files import Draft
 
 
 def request_body(http: Transport, draft: Draft) -> bytes:
@@ -28,7 +28,7 @@ def request_body(http: Transport, draft: Draft) -> bytes:
 
 def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Document]:
     """The keys of the submission that describe the shipped code."""
-    from rota.schemas.tarball import PackingError, pack_code
+    from rota.fs.tarball import PackingError, pack_code
     from rota.sdk.shipped_paths import ShippedPaths
 
     try:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rota.schemas import codec, views
+from rota.schemas import views
+from rota.schemas.base import codec
 from rota.sdk.addresses import ref_path
 from rota.sdk.errors import Refused, RotaError, Unreachable
 from rota.sdk.failures import needs_tls, unreachable

@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import IO, ClassVar, TypeVar
 from urllib.parse import urlencode, urlsplit
 
-from rota.schemas import codec
+from rota.schemas.base import codec
 from rota.sdk.errors import Refused, RotaError, Unreachable
 from rota.sdk.failures import describe, needs_tls, unreachable
 from rota.sdk.login import Login, split_urls

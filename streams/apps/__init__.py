@@ -1,1 +1,4 @@
-"""The Faust apps. No other package imports Faust."""
+"""The Faust apps: one elects the leader and brings it its inputs, and one folds the nodes' readings.
+
+No other package imports Faust. It may import `leadership` and `kafka`.
+"""

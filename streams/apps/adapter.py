@@ -23,7 +23,7 @@ from faust.types import TP
 from mode import ServiceT
 from mode.utils.futures import maybe_async
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 
 FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_SECONDS = 30.0

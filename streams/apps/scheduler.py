@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 from rota.streams.apps.adapter import App, Host, create_app
-from rota.streams.inputs import Inputs
 from rota.streams.kafka.topics import COMMANDS, REPORTS
+from rota.streams.leadership.inputs import Inputs
 
 FETCH_BYTES = 32 * 1024
 """Of each topic at a time, so that a command never waits behind a backlog of reports."""

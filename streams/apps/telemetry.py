@@ -13,10 +13,10 @@ import faust
 from faust.stores import memory
 from faust.types import TP, EventT, Message, StoreT
 
+from rota.config.kafka import KafkaSettings
 from rota.projections.resources import fold, is_expired
-from rota.schemas import codec
-from rota.schemas.samples import Latest, Sample
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.base import codec
+from rota.schemas.messages.samples import Latest, Sample
 from rota.streams.apps.adapter import App
 from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 

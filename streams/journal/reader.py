@@ -7,9 +7,9 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.config.kafka import KafkaSettings
 from rota.projections.journal import Acceptor, DamagedJournal
-from rota.schemas.facts import Fact
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.schemas.journal.facts import Fact
 from rota.streams.kafka.errors import KafkaUnreachable, OffsetMissing
 from rota.streams.kafka.tail import Record, Tail
 from rota.streams.kafka.topics import JOURNAL

@@ -3,11 +3,11 @@
 import logging
 from typing import Self
 
+from rota.config.kafka import KafkaSettings
 from rota.projections.apply import apply
 from rota.projections.journal import DamagedJournal
-from rota.projections.state import State
-from rota.schemas.facts import Fact
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.projections.live.state import State
+from rota.schemas.journal.facts import Fact
 from rota.streams.journal.reader import JournalReader, StaleBookmark
 from rota.streams.journal.snapshots import Snapshots
 

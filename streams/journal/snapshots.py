@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from rota.projections import snapshot
-from rota.projections.state import State
-from rota.schemas import codec, records
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
+from rota.projections.live import snapshot
+from rota.projections.live.state import State
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
 from rota.streams.journal.reader import Bookmark, digest
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
@@ -102,7 +103,7 @@ class Snapshots:
 def save_snapshot(producer: Producer, slot: int, state: State, bookmark: Bookmark) -> int:
     """Overwrite one slot, and return the snapshot's size in bytes. Blocks."""
     data = snapshot.dump(state)
-    texts = records.split(data)
+    texts = parts.split(data)
     for index, text in enumerate(texts):
         producer.submit(SNAPSHOTS, codec.encode(SnapshotPart(text)), key=_key(slot, index)).result()
     manifest = Manifest(snapshot.VERSION, state.position, len(texts), _digest(bookmark, data), bookmark)

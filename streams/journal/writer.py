@@ -8,10 +8,11 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from rota.schemas import codec, journal
-from rota.schemas.facts import Fact
-from rota.schemas.journal import Claim
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
+from rota.schemas.base import codec
+from rota.schemas.journal import records as journal
+from rota.schemas.journal.facts import Fact
+from rota.schemas.journal.records import Claim
 from rota.streams.journal.reader import Bookmark, JournalReader, copy_of, digest
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer

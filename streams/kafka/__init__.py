@@ -1,1 +1,4 @@
-"""Plain Kafka I/O on confluent-kafka: topics, a producer, and a reader that joins no group."""
+"""Thin clients on confluent-kafka: a producer, a reader of one topic, an admin, and Rota's topics.
+
+Agents use it too, so it may import only `config` and the schemas.
+"""

@@ -7,7 +7,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.errors import KafkaRefused
 
 log = logging.getLogger(__name__)

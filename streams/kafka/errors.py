@@ -2,7 +2,7 @@
 
 from confluent_kafka import KafkaError
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 
 _DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,

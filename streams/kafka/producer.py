@@ -11,7 +11,7 @@ from typing import Any, Self
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.admin import explained
 from rota.streams.kafka.config import producer_config
 from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition, murmur2
 
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.admin import TIMEOUT_SECONDS, Admin, explained
 from rota.streams.kafka.config import consumer_config
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, OffsetMissing, explain

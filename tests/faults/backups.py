@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.schemas.settings.load import to_environment
+from rota.config.load import to_environment
 from tests.faults.cluster import START_SECONDS, Role
 from tests.faults.file_jobs import blobs_of_last_copies
 from tests.support.cluster import ROTA, clean_environment

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from rota.schemas.settings.load import to_environment
+from rota.config.load import to_environment
 from tests.faults import patches
 from tests.faults.hosts import HUB, Host, small_disk
 from tests.support.brokers import Brokers

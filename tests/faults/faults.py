@@ -11,7 +11,7 @@ from collections import defaultdict
 from signal import SIGKILL, SIGTERM
 
 from rota.agents.keeper.launch import end_keeper, keeper_pid
-from rota.schemas.reports import HEARTBEAT_SECONDS
+from rota.schemas.messages.reports import HEARTBEAT_SECONDS
 from rota.streams.kafka import topics
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaProblem

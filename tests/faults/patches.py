@@ -1,18 +1,18 @@
 """Python that runs inside a processor before Rota does. The product has no switch for any of this."""
 
 POISON = """
-from rota.scheduler import decide
-sound = decide.command
+from rota.scheduler.commands import dispatch
+sound = dispatch.command
 def poisoned(state, command, now):
     for fact in sound(state, command, now):
         yield fact
         if getattr(getattr(fact, "spec", None), "name", "").startswith("poison"):
             raise ZeroDivisionError("a planted fault, with the state half changed")
-decide.command = poisoned
+dispatch.command = poisoned
 """
 
 OWN_GROUP = """
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.config.kafka import KafkaSettings
 KafkaSettings.group = lambda self, name: f"{self.prefix}.rival-{name}"
 """
 """Kafka gives it the input partitions too, so that two processors each believe that they lead."""
@@ -26,10 +26,10 @@ JournalWriter.read_back = trust_the_delivery
 """
 
 NO_DEDUPLICATION = """
-from rota.scheduler import decide
-remembering = decide.command
+from rota.scheduler.commands import dispatch
+remembering = dispatch.command
 def forgetful(state, command, now):
     state.commands.pop(command.id, None)
     return remembering(state, command, now)
-decide.command = forgetful
+dispatch.command = forgetful
 """

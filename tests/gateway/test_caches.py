@@ -5,12 +5,13 @@ import ctypes
 import os
 from contextlib import closing
 
-from rota.api.events import Events, Search
-from rota.api.recorder import Recorder
+from rota.api.ingest.recorder import Recorder
+from rota.api.queries.events import Events, Search
 from rota.api.stores.history import Filter
 from rota.api.stores.series import Report, SeriesStore
-from rota.schemas import codec, journal
-from rota.schemas.samples import MetricPoint
+from rota.schemas.base import codec
+from rota.schemas.journal import records as journal
+from rota.schemas.messages.samples import MetricPoint
 from tests.support.core import Core
 
 

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from rota.api import commands as sending
-from rota.api.follower import Follower
+from rota.api.commands import sender as sending
+from rota.api.ingest.journal import Follower
+from rota.api.ingest.notify import Signals
 from rota.api.problems import Problem
-from rota.api.signals import Signals
-from rota.schemas import codec, commands
-from rota.schemas.tarball import pack_code
+from rota.fs.tarball import pack_code
+from rota.schemas.base import codec
+from rota.schemas.messages import commands
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import COMMANDS

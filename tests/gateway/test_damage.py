@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from rota.api.problems import CannotStart
-from rota.api.server import run
-from rota.projections import snapshot
+from rota.api.server.run import run
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
 from rota.projections.audit import Auditor
-from rota.schemas import facts
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
+from rota.projections.live import snapshot
+from rota.schemas.journal import facts
 from rota.streams.kafka.topics import JOURNAL
 from tests.support.gateway import Gateway, Journal, core_with_tokens
 from tests.support.waiting import until

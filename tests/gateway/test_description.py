@@ -11,7 +11,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from rota.api.app import load_routes
+from rota.api.server.app import load_routes
 from tests.support.cluster import Cluster
 
 EXAMPLES = 12

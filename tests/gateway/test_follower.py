@@ -3,11 +3,12 @@
 import asyncio
 from contextlib import closing
 
-from rota.api import follower, signals
-from rota.api.commands import Commands
-from rota.api.follower import Follower
-from rota.api.signals import Signals
-from rota.schemas.commands import Drain
+from rota.api.commands.sender import Commands
+from rota.api.ingest import journal as follower
+from rota.api.ingest import notify
+from rota.api.ingest.journal import Follower
+from rota.api.ingest.notify import Signals
+from rota.schemas.messages.commands import Drain
 from tests.support.core import ADMIN, Core
 from tests.support.gateway import Journal
 
@@ -21,10 +22,10 @@ def test_a_sync_and_a_command_end_the_gathering(kafka, tmp_path, monkeypatch):
 
     async def follow(journal, reader):
         state = reader.recorder.state
-        with changes.watch(signals.ANY_FACT) as event:
+        with changes.watch(notify.ANY_FACT) as event:
             running = asyncio.create_task(reader.run())
             while not reader.caught_up:
-                await signals.changed(event)
+                await notify.changed(event)
 
         core.add_node("n1")
         journal.write()

@@ -4,14 +4,15 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
-from rota.api import past, series
-from rota.api.questions import cluster, experiments
-from rota.api.recorder import Recorder
+from rota.api.ingest.recorder import Recorder
+from rota.api.queries import cluster, experiments, time_travel
+from rota.api.readers import series
 from rota.api.stores import usage
 from rota.api.stores.history import Filter
 from rota.api.stores.logs import LogStore
-from rota.schemas import codec
-from rota.schemas.ids import Ref
+from rota.projections.live.invariants import validate
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
 from tests.support.core import ADMIN
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "gateway-v1.zip"
@@ -23,7 +24,7 @@ def test_the_first_format_is_still_read(tmp_path):
         archive.extractall(tmp_path)
     with closing(Recorder(tmp_path / "history.db")) as recorder:
         state, store = recorder.state, recorder.store()
-        state.validate()
+        validate(state)
         assert (list(state.experiments), list(recorder.history.open)) == ([2], ["2/main"])
         assert len(list(store.facts())) == state.position
         assert recorder.outcome("key-golden")[1].changed == 1
@@ -31,8 +32,8 @@ def test_the_first_format_is_still_read(tmp_path):
         assert (tally.user, tally.attempts, tally.gpu, tally.cpu_used) == ("ada", 2, 120, 60)
 
     def ask(question, *arguments, at=state.position):
-        instant = past.Instant(tmp_path / "history.db", tmp_path / "series.db", at, None)
-        return past.answer(instant, question, *arguments)
+        instant = time_travel.Instant(tmp_path / "history.db", tmp_path / "series.db", at, None)
+        return time_travel.answer(instant, question, *arguments)
 
     listed = ask(experiments.summaries, Filter(search="golden"), 10, 10).items
     assert [(each.id, each.state) for each in listed] == [(2, "running"), (1, "failed")]

@@ -10,7 +10,8 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from rota.schemas import commands, reports, views
+from rota.schemas import views
+from rota.schemas.messages import commands, reports
 from rota.streams.kafka.topics import LOGS
 from tests.support.gateway import receive, receive_until, secret
 from tests.support.waiting import until

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from rota.agents import lines
-from rota.api.app import load_routes
+from rota.agents.ranks import prefetch
 from rota.api.auth import token_for
-from rota.api.workers import MAX_WAITING
+from rota.api.queries.workers import MAX_WAITING
+from rota.api.server.app import load_routes
 from rota.projections.apply import apply
 from rota.projections.journal import Acceptor
-from rota.projections.state import State
-from rota.schemas import facts
+from rota.projections.live.state import State
+from rota.schemas.journal import facts
 from tests.simulation.world import BriefWorld, World
 from tests.support.gateway import ACTORS, Gateway, Journal, secret
 from tests.support.waiting import until
@@ -81,7 +81,7 @@ def serving(broker, tmp_path):
     ],
 )
 def test_every_route_answers_at_every_position(serving, monkeypatch, kind, included):
-    monkeypatch.setattr(lines, "STREAK", 1)
+    monkeypatch.setattr(prefetch, "STREAK", 1)
     batches = simulated_history(kind, included)
     history = [fact for batch in batches for fact in batch]
     gateway, asked = serving(batches), list(requests_at_each_position(history))

@@ -10,14 +10,14 @@ import httpx
 import pytest
 
 from rota.api.health import certificates, disks, roles
-from rota.local import certificates as issuing
+from rota.local.access import certificates as issuing
 from rota.local.home import Home, Run
-from rota.schemas import codec
-from rota.schemas.reports import Tick
-from rota.schemas.samples import HostReading, Latest, Sample
-from rota.streams.dispatch import Dispatcher
+from rota.schemas.base import codec
+from rota.schemas.messages.reports import Tick
+from rota.schemas.messages.samples import HostReading, Latest, Sample
 from rota.streams.health import Health
 from rota.streams.kafka.topics import REPORTS
+from rota.streams.leadership.dispatch import Dispatcher
 from tests.support.gateway import Gateway
 from tests.support.waiting import until
 

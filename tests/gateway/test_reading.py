@@ -6,11 +6,12 @@ import pytest
 
 from rota.api.stores.history import HistoryStore
 from rota.projections.apply import apply
-from rota.projections.archive import archive
 from rota.projections.cloudevents import to_event
-from rota.projections.state import State
-from rota.schemas import codec, commands, reports
-from rota.schemas.policy import Actor
+from rota.projections.live.archive import archive
+from rota.projections.live.state import State
+from rota.schemas.base import codec
+from rota.schemas.messages import commands, reports
+from rota.schemas.spec.policy import Actor
 from rota.schemas.views import timestamp
 from tests.support.gateway import Gateway
 

@@ -7,7 +7,7 @@ import socket as sockets
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from rota.api.app import load_routes
+from rota.api.server.app import load_routes
 from tests.support.gateway import receive, secret
 
 OPEN = {"/healthz", "/readyz", "/metrics", "/v1/join"}

@@ -7,9 +7,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from rota.api.auth import token_for
-from rota.schemas import codec, commands, reports
-from rota.schemas.policy import Actor
-from rota.schemas.samples import (
+from rota.schemas.base import codec
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.samples import (
     GpuReading,
     HostReading,
     Latest,
@@ -18,6 +18,7 @@ from rota.schemas.samples import (
     RankReading,
     Sample,
 )
+from rota.schemas.spec.policy import Actor
 from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 from tests.support.gateway import receive, receive_until, secret
 from tests.support.waiting import until

@@ -7,17 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rota.api import past, recorder, series
-from rota.api.recorder import Recorder
+from rota.api.ingest import recorder
+from rota.api.ingest.recorder import Recorder
+from rota.api.queries import time_travel
+from rota.api.readers import series
 from rota.api.stores import logs
 from rota.api.stores.database import open_database, put_rows
 from rota.api.stores.logs import LogFile, LogStore
 from rota.api.stores.series import FINE_SECONDS, Report, SeriesStore, node_key
-from rota.projections import snapshot
 from rota.projections.apply import apply
-from rota.projections.state import State
-from rota.schemas import codec, journal
-from rota.schemas.samples import HostReading, MetricPoint, RankReading, Sample
+from rota.projections.live import snapshot
+from rota.projections.live.state import State
+from rota.schemas.base import codec
+from rota.schemas.journal import records as journal
+from rota.schemas.messages.samples import HostReading, MetricPoint, RankReading, Sample
 from tests.support.core import Core
 
 DATA = bytes(range(1, 101))
@@ -160,5 +163,5 @@ def test_a_restart_and_any_past_position_give_the_state_of_a_full_replay(tmp_pat
         apply(state, fact)
         dumps[state.position] = snapshot.dump(state)
     for position in (1, 184, 185, 186, 256, 257, 700, 300, len(core.facts)):
-        instant = past.Instant(path, tmp_path / "series.db", position, None)
-        assert past.answer(instant, lambda moment: snapshot.dump(moment.state)) == dumps[position]
+        instant = time_travel.Instant(path, tmp_path / "series.db", position, None)
+        assert time_travel.answer(instant, lambda moment: snapshot.dump(moment.state)) == dumps[position]

@@ -10,8 +10,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from rota.local import certificates
-from rota.schemas.join import read_token
+from rota.config.join import read_token
+from rota.local.access import certificates
 from tests.support.authority import own_certificate
 from tests.support.cluster import Cluster
 from tests.support.waiting import until

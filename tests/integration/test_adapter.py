@@ -6,17 +6,17 @@ import contextlib
 import confluent_kafka
 from confluent_kafka import TopicPartition
 
-from rota.schemas import codec
-from rota.schemas.reports import Tick
+from rota.schemas.base import codec
+from rota.schemas.messages.reports import Tick
 from rota.streams.apps import adapter
 from rota.streams.apps.adapter import Host
 from rota.streams.apps.scheduler import scheduler_app
 from rota.streams.health import Health
-from rota.streams.inputs import Inputs
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.config import client_config
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import REPORTS
+from rota.streams.leadership.inputs import Inputs
 from tests.support.processors import Bench
 from tests.support.waiting import until
 

@@ -15,7 +15,8 @@ from rota.api.stores.blobs import Blobs
 from rota.local import running
 from rota.local.home import Home
 from rota.projections.apply import apply
-from rota.projections.state import State
+from rota.projections.live.invariants import validate
+from rota.projections.live.state import State
 from rota.streams.journal.reader import JournalReader
 from rota.streams.kafka import topics
 from rota.streams.kafka.admin import Admin
@@ -125,7 +126,7 @@ def test_a_restored_journal_has_whole_decisions_in_each_batch_and_a_clean_audit(
     for batch in batches:
         for fact in batch:
             apply(state, fact)
-        state.validate()
+        validate(state)
     with new:
         assert new.json("audit")["violations"] == []
         new.rota("get", "2/train", tmp_path / "got")  # with no node

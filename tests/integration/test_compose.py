@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from rota.agents.keeper.launch import end_keeper
+from rota.config.kafka import KafkaSettings
 from rota.local.ports import is_free
-from rota.schemas.settings.kafka import KafkaSettings
 from rota.sdk.client import Client
 from rota.sdk.errors import Unreachable
 from rota.sdk.login import read_login

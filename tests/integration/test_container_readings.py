@@ -7,7 +7,7 @@ from rota.agents.samplers.attribution import Attribution
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.nvml import Look
 from rota.agents.samplers.sampler import Sampler
-from rota.schemas.samples import GpuProcess, GpuReading
+from rota.schemas.messages.samples import GpuProcess, GpuReading
 from tests.support.waiting import until
 
 MB = 1 << 20

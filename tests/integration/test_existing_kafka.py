@@ -4,8 +4,8 @@ import pytest
 from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from msgspec.structs import replace
 
-from rota.local import certificates
-from rota.schemas.settings.load import to_environment
+from rota.config.load import to_environment
+from rota.local.access import certificates
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaRefused
 from tests.support.brokers import Brokers

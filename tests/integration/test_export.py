@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from rota.projections.apply import apply
 from rota.projections.cloudevents import to_event
-from rota.projections.state import State
-from rota.schemas import codec, facts
-from rota.schemas.journal import Batch, Claim
+from rota.projections.live.state import State
+from rota.schemas.base import codec
+from rota.schemas.journal import facts
+from rota.schemas.journal.records import Batch, Claim
 from rota.streams.journal.reader import JournalReader, StaleBookmark
 from rota.streams.journal.replica import Replica
 from rota.streams.journal.snapshots import Snapshots, save_snapshot

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.agents.gateway import FilesError, Gateway
+from rota.agents.files.gateway_client import FilesError, Gateway
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import get_outputs, shipped_code, sync_project

@@ -6,18 +6,21 @@ import time
 
 import pytest
 
-from rota.schemas import codec, facts, reports
-from rota.schemas.commands import Submit
-from rota.schemas.journal import Batch, Claim
-from rota.schemas.orders import Claimed
+from rota.schemas.base import codec
+from rota.schemas.journal import facts
+from rota.schemas.journal.records import Batch, Claim
+from rota.schemas.messages import reports
+from rota.schemas.messages.commands import Submit
+from rota.schemas.messages.orders import Claimed
 from rota.streams.kafka.topics import COMMANDS, JOURNAL, REPORTS
 from tests.support.processors import Bench, spec
 from tests.support.waiting import until
 
 POISON = """
-from rota.scheduler import decide, planner
-from rota.schemas import facts
-command, report, step = decide.command, decide.report, planner.Planner.step
+from rota.scheduler.commands import dispatch
+from rota.scheduler.planning import planner
+from rota.schemas.journal import facts
+command, report, step = dispatch.command, dispatch.report, planner.Planner.step
 
 def poisoned_command(state, message, now):
     yield from command(state, message, now)
@@ -37,7 +40,7 @@ def poisoned_step(self, now):
             raise ZeroDivisionError
         yield fact
 
-decide.command, decide.report, planner.Planner.step = poisoned_command, poisoned_report, poisoned_step
+dispatch.command, dispatch.report, planner.Planner.step = poisoned_command, poisoned_report, poisoned_step
 """
 
 

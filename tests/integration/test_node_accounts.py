@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rota.agents.keeper.launch import keeper_pid
-from rota.schemas.experiment import Workspace
+from rota.schemas.spec.experiment import Workspace
 from tests.support.docker import IMAGE
 from tests.support.node import Node
 

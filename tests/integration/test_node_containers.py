@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from rota.schemas.experiment import Workspace
+from rota.schemas.spec.experiment import Workspace
 from tests.support.docker import IMAGE, busybox_layer
 from tests.support.node import Node
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rota.schemas.experiment import Workspace
-from rota.schemas.reports import TaskStarted
+from rota.schemas.messages.reports import TaskStarted
+from rota.schemas.spec.experiment import Workspace
 from tests.support.docker import IMAGE
 from tests.support.node import Node
 

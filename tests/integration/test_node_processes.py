@@ -7,8 +7,8 @@ import uuid
 import pytest
 
 from rota.agents.keeper.launch import keeper_pid
-from rota.schemas.experiment import TaskSpec, Workspace
-from rota.schemas.reports import PortsChosen, TaskEnded, TaskStarted
+from rota.schemas.messages.reports import PortsChosen, TaskEnded, TaskStarted
+from rota.schemas.spec.experiment import TaskSpec, Workspace
 from tests.support.node import Node, processes_with, start_order, wait_for
 
 PRINT_ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]

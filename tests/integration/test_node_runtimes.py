@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from rota.agents.keeper.launch import keeper_pid
-from rota.schemas.reports import TaskEnded, TaskStarted
+from rota.schemas.messages.reports import TaskEnded, TaskStarted
 from tests.support.docker import IMAGE
 from tests.support.node import Node, processes_with, wait_for
 

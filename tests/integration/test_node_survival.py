@@ -14,8 +14,8 @@ import pytest
 from msgspec.structs import replace
 
 from rota.agents.keeper.launch import end_keeper, keeper_pid
-from rota.schemas.orders import SetTimeLimit
-from rota.schemas.reports import TaskEnded, TaskStarted
+from rota.schemas.messages.orders import SetTimeLimit
+from rota.schemas.messages.reports import TaskEnded, TaskStarted
 from rota.streams.kafka.topics import ensure_topics
 from tests.support.brokers import Brokers
 from tests.support.cluster import NODE

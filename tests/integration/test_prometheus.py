@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rota.schemas import codec, loader, records
-from rota.schemas.commands import Submit
-from rota.schemas.reports import Hello, TaskStarted
+from rota import specfile
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
+from rota.schemas.messages.commands import Submit
+from rota.schemas.messages.reports import Hello, TaskStarted
 from rota.streams.kafka.topics import RESOURCES
 from tests.support.core import inventory
 from tests.support.gateway import Gateway
@@ -55,10 +57,10 @@ def watched(broker, tmp_path_factory):
 
 def start_work(bench, node):
     """Gives the node's sample."""
-    node._hello = Hello("nonce", records.PROTOCOL, 1, inventory(cpus=8, gpus=2))
+    node._hello = Hello("nonce", parts.PROTOCOL, 1, inventory(cpus=8, gpus=2))
     node.join()
     job = {"command": "true", "count": 5, "gpus": 1, "memory": "1G", "estimate": "1h"}
-    bench.commander.ask(Submit(loader.from_json(codec.encode({"deadline": "90m", "jobs": {"train": job}}))))
+    bench.commander.ask(Submit(specfile.from_json(codec.encode({"deadline": "90m", "jobs": {"train": job}}))))
     until(lambda: len(node.starts()) == 2)
     node.report(*(TaskStarted(start.job, 1, 0, 0) for start in node.starts()))
     return sample(node.name, [0.75, 0.0], {start.job: start.gpus for start in node.starts()}, 600.0)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rota.schemas.simulation import Comparison
+from rota.schemas.http.simulation import Comparison
 from rota.sdk.errors import Refused
 from tests.support.cluster import Cluster
 from tests.support.docs import run_page

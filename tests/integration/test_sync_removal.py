@@ -2,8 +2,8 @@
 
 import pytest
 
-from rota.schemas import codec
-from rota.schemas.manifest import Current, Manifest
+from rota.schemas.base import codec
+from rota.schemas.http.manifest import Current, Manifest
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import sync_project

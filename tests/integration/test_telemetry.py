@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from rota.schemas import codec
-from rota.schemas.samples import Latest
+from rota.schemas.base import codec
+from rota.schemas.messages.samples import Latest
 from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 from tests.support.processors import Bench
 from tests.support.telemetry import by_node, sample, scrape, total

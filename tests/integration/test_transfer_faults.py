@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from rota.agents.keeper.launch import end_keeper
-from rota.schemas.outputs import BLOCK_BYTES, JobOutputs
+from rota.schemas.http.outputs import BLOCK_BYTES, JobOutputs
 from rota.sdk.files import get_outputs
 from tests.support.cluster import NODE, Cluster
 from tests.support.files import contents

@@ -6,7 +6,7 @@ import signal
 import pytest
 from confluent_kafka import KafkaError
 
-from rota.schemas import facts
+from rota.schemas.journal import facts
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable
 from rota.streams.kafka.topics import REPORTS

@@ -60,7 +60,11 @@ def test_from_a_git_url_the_demo_runs(repository, tmp_path):
             ["rota.sdk", "rota.schemas", "rota.job"],
             {"up": "agent,server", "agent": "agent", "gateway": "server"},
         ),
-        ("[agent]", ["rota.agents", "rota.local.membership"], {"up": "agent,server", "processor": "server"}),
+        (
+            "[agent]",
+            ["rota.agents", "rota.local.access.membership"],
+            {"up": "agent,server", "processor": "server"},
+        ),
         ("[server]", ["rota.api", "rota.streams", "rota.local"], {"up": "agent,server", "agent": "agent"}),
         ("[s3]", ["s3fs"], {}),
     ],

@@ -2,12 +2,15 @@
 
 import pytest
 
-from rota.projections import archive, snapshot
-from rota.scheduler import explain, forecast
+from rota import specfile
+from rota.projections.live import archive, snapshot
 from rota.scheduler.engine import Engine
-from rota.schemas import codec, commands, loader
-from rota.schemas.ids import Ref
-from rota.schemas.policy import Actor
+from rota.scheduler.explain import why
+from rota.scheduler.forecast import estimate
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.messages import commands
+from rota.schemas.spec.policy import Actor
 from tests.support.core import Core
 
 
@@ -25,10 +28,10 @@ def core():
 def test_it_starts_when_what_it_names_has_ended(core, ref, ends):
     core.submit({"next": {}}, after=ref)
     for job in ["1/fit.0", "1/fit.1", "1/report"][:ends]:
-        answer = explain.why(core.state, Ref(2), core.now)
+        answer = why.why(core.state, Ref(2), core.now)
         assert (core.job_state("2/next"), answer.estimated_start) == ("blocked", None)
         assert "It comes after 1" in answer.summary
-        assert forecast.forecast(core.state, core.state.experiments[2], core.now).finish_at is None
+        assert estimate.forecast(core.state, core.state.experiments[2], core.now).finish_at is None
         core.end(job)
     assert core.job_state("2/next") == "running"
 
@@ -54,7 +57,7 @@ def test_a_skip_passes_along_a_chain_of_experiments(core):
     core.act(commands.Cancel, 1)
     core.finish_stopping()
     assert core.counts(5) == {"skipped": 1}
-    assert "4/next did not succeed" in explain.why(core.state, Ref(5, "next"), core.now).summary
+    assert "4/next did not succeed" in why.why(core.state, Ref(5, "next"), core.now).summary
 
 
 def test_an_input_from_another_experiment_is_waited_for(core):
@@ -101,7 +104,7 @@ def test_the_gateway_speaks_for_an_archived_experiment(core):
     core.act(commands.Cancel, 1)
     core.finish_stopping()
     core.advance(700)
-    spec = loader.from_json(codec.encode({"after": "1", "jobs": {"next": {"command": "true"}}}))
+    spec = specfile.from_json(codec.encode({"after": "1", "jobs": {"next": {"command": "true"}}}))
     assert core.command(commands.Submit(spec)).status == "conflict"
     core.command(commands.Submit(spec, ended={"1": "cancelled"}))
     assert core.counts(2) == {"skipped": 1}
@@ -113,5 +116,7 @@ def test_what_does_not_exist_is_refused(core, ref):
 
 
 def test_what_the_caller_may_not_see_is_refused(core):
-    spec = loader.from_json(codec.encode({"project": "b", "after": "1", "jobs": {"n": {"command": "true"}}}))
+    spec = specfile.from_json(
+        codec.encode({"project": "b", "after": "1", "jobs": {"n": {"command": "true"}}})
+    )
     assert core.command(commands.Submit(spec), Actor("bob", "member", ("b",))).status == "invalid"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from rota.schemas import commands, facts, orders, reports
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, orders, reports
 from tests.support.core import Core
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from rota.scheduler.engine import Engine
-from rota.scheduler.explain import why
-from rota.schemas import commands
-from rota.schemas.facts import ReservationsChanged
-from rota.schemas.ids import Ref
+from rota.scheduler.explain.why import why
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal.facts import ReservationsChanged
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 

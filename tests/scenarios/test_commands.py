@@ -3,11 +3,14 @@
 import pytest
 
 from rota.projections.apply import apply, cluster
-from rota.scheduler import admission, lifecycle, planner
+from rota.scheduler.commands import submit
 from rota.scheduler.engine import Engine, InputFailed, PassFailed
-from rota.schemas import commands, facts, reports
-from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
-from rota.schemas.policy import Actor, Token
+from rota.scheduler.lifecycle import attempts
+from rota.scheduler.planning import planner
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
+from rota.schemas.spec.policy import Actor, Token
 from tests.support.core import ADMIN, Core
 
 LAUNCH = Launch([TaskSpec("main", "true")])
@@ -134,7 +137,7 @@ def test_the_last_admin_token_stays_and_a_revoked_one_never_returns(core):
 
 
 def test_a_command_that_raised_is_journalled_as_failed(core, monkeypatch):
-    monkeypatch.setattr(admission, "_flaw", lambda spec: 1 / 0)
+    monkeypatch.setattr(submit, "_flaw", lambda spec: 1 / 0)
     with pytest.raises(InputFailed) as failure:
         core.command(SUBMIT, id="poison")
     rebuild(core)
@@ -145,9 +148,9 @@ def test_a_command_that_raised_is_journalled_as_failed(core, monkeypatch):
 def test_only_the_report_that_raised_is_set_aside(core, monkeypatch):
     core.add_node("n2", cpus=2)
     core.submit({"good": {"node": "n2"}, "bad": {"node": "n2"}})
-    verdict = lifecycle._verdict
+    verdict = attempts._verdict
     monkeypatch.setattr(
-        lifecycle, "_verdict", lambda *args: 1 / 0 if args[2].exit_code == 66 else verdict(*args)
+        attempts, "_verdict", lambda *args: 1 / 0 if args[2].exit_code == 66 else verdict(*args)
     )
     record = core.record(
         "n2", reports.RankEnded("1/bad", 1, 0, "exit", 66), reports.RankEnded("1/good", 1, 0, "exit", 0)
@@ -166,7 +169,7 @@ def test_a_pass_that_raised_holds_its_experiment_until_an_admin_releases_it(core
     with monkeypatch.context() as broken:
         core.engine.take(commands.Command("id", "timeline", core.now, ADMIN, SUBMIT), core.now)
         core.facts += core.engine.drain().facts
-        broken.setattr(planner.lifecycle, "place", lambda *args: 1 / 0)
+        broken.setattr(planner.attempts, "place", lambda *args: 1 / 0)
         with pytest.raises(PassFailed) as failure:
             core.settle()
         rebuild(core)

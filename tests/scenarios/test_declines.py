@@ -2,11 +2,14 @@
 
 import pytest
 
-from rota.projections import snapshot
-from rota.scheduler import explain, forecast
-from rota.schemas import commands, facts
-from rota.schemas.ids import Ref
-from rota.schemas.reports import Declined
+from rota.projections.live import snapshot
+from rota.projections.live.invariants import validate
+from rota.scheduler.explain import why as explain
+from rota.scheduler.forecast import estimate
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands
+from rota.schemas.messages.reports import Declined
 from tests.support.core import Core
 
 
@@ -42,7 +45,7 @@ def test_try_again_holds_the_whole_grid_for_ten_seconds():
     decline(core, "1/fit.0", "try_again")
     decline(core, "1/fit.1", "try_again")
     assert "tried again in 10s. A transfer broke." in why(core, "1/fit.0").summary
-    snapshot.load(snapshot.dump(core.state)).validate()
+    validate(snapshot.load(snapshot.dump(core.state)))
     core.advance(9)
     assert (core.running(), len(core.facts_of(facts.GroupDeferred))) == ([], 1)
     core.advance(1)
@@ -76,8 +79,8 @@ def test_a_group_waits_for_the_node_that_has_its_inputs(event):
     answer = why(core, "1/fit")
     assert "waits for its inputs, which are on b (unreachable)" in answer.summary
     assert answer.estimated_start is None
-    assert forecast.forecast(core.state, core.state.experiments[1], core.now).finish_at is None
-    snapshot.load(snapshot.dump(core.state)).validate()
+    assert estimate.forecast(core.state, core.state.experiments[1], core.now).finish_at is None
+    validate(snapshot.load(snapshot.dump(core.state)))
     if event == "heard":
         core.take(core.record("b"))
     elif event == "removed":

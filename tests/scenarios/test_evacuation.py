@@ -2,8 +2,9 @@
 
 import pytest
 
-from rota.schemas import commands, facts, reports
-from rota.schemas.errands import Evacuate
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.file_operations import Evacuate
 from tests.support.core import Core
 
 EVACUATE = commands.Drain("a", evacuate=True)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from rota.scheduler.forecast import forecast, nodes_needed
-from rota.schemas import commands
+from rota.scheduler.forecast.estimate import forecast, nodes_needed
+from rota.schemas.messages import commands
 from rota.schemas.views import timestamp
 from tests.support.core import Core
 
@@ -174,15 +174,15 @@ def test_a_sample_of_many_groups_forecasts_as_all_of_them_do(shape, monkeypatch)
         return [*waits, of(core).nodes_needed]
 
     exact = answers()
-    for module in ("outlook", "stages", "forecast"):
-        monkeypatch.setattr(f"rota.scheduler.{module}.SAMPLED_GROUPS", 200)
+    for module in ("capacity_model", "playback", "estimate"):
+        monkeypatch.setattr(f"rota.scheduler.forecast.{module}.SAMPLED_GROUPS", 200)
     sampled = answers()
     assert sampled != exact
     assert sampled == pytest.approx(exact, rel=0.1)
 
 
 def test_some_nodes_stand_for_a_large_pool(monkeypatch):
-    monkeypatch.setattr("rota.scheduler.outlook.SAMPLED_NODES", 5)
+    monkeypatch.setattr("rota.scheduler.forecast.capacity_model.SAMPLED_NODES", 5)
     core = Core(validate=False)
     for number in range(20):
         core.add_node(f"n{number}", cpus=4)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from rota.projections.archive import archive
-from rota.schemas import commands, facts
+from rota.projections.live.archive import archive
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands
 from tests.support.core import ADMIN, Core
 
 

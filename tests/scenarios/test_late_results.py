@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from rota.scheduler import explain
-from rota.schemas import commands, facts, reports
-from rota.schemas.ids import Ref
-from rota.schemas.records import PROTOCOL
+from rota.scheduler.explain import why
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.parts import PROTOCOL
 from tests.support.core import Core, inventory
 
 
@@ -98,6 +99,6 @@ def test_a_job_whose_task_has_ended_waits_while_its_node_stores_the_outputs(repo
     core.take(core.record("a", reports.TaskEnded("1/train", 1, 0, 0, 0, 7.0)))
     core.add_node("b")
     assert core.running() == []
-    assert "ended while its node was away" in explain.why(core.state, Ref(1, "train"), core.now).summary
+    assert "ended while its node was away" in why.why(core.state, Ref(1, "train"), core.now).summary
     core.take(core.record("a", report)) if report else core.advance(600)
     assert core.job_state("1/train") == state

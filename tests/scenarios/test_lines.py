@@ -2,11 +2,12 @@
 
 import pytest
 
-from rota.projections import orders
-from rota.scheduler.explain import why
-from rota.schemas import commands, facts, reports
-from rota.schemas.ids import Ref
-from rota.schemas.orders import Start, Stop
+from rota.projections.live import orders
+from rota.scheduler.explain.why import why
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.orders import Start, Stop
 from tests.support.core import Core, inventory
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.schemas.reports import OutputSize
+from rota.schemas.messages.reports import OutputSize
 from tests.support.core import Core
 
 

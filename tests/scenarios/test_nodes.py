@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from rota.scheduler.engine import Engine
-from rota.schemas import commands, facts, reports
-from rota.schemas.orders import Refused
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.orders import Refused
 from tests.support.core import Core, inventory
 
 

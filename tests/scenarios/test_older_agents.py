@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from rota.scheduler import explain
-from rota.schemas import reports
-from rota.schemas.records import PROTOCOL
+from rota.scheduler.explain import why
+from rota.schemas.messages import reports
+from rota.schemas.messages.parts import PROTOCOL
 from tests.support.core import Core, inventory
 
 
@@ -22,6 +22,6 @@ def test_the_job_waits_for_a_newer_agent_and_says_so(keys):
     add_node(core, "old", is_old=True)
     core.submit({"prepared": keys, "plain": {}})
     assert core.counts(1) == {"running": 1, "queued": 1}
-    assert "agent upgraded" in " ".join(explain.warnings(core.state, core.state.experiments[1]))
+    assert "agent upgraded" in " ".join(why.warnings(core.state, core.state.experiments[1]))
     add_node(core, "new", is_old=False)
     assert [node for node, _ in core.seats("1/prepared")] == ["new"]

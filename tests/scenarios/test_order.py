@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from rota.schemas import commands
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 

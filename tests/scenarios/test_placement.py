@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from rota.schemas import commands, reports
+from rota.schemas.messages import commands, reports
 from tests.support.core import Core, inventory
 
 

@@ -8,9 +8,14 @@ from functools import partial
 
 import pytest
 
-from rota.scheduler import backfill, explain, fit, forecast, overdue, quota
-from rota.schemas import codec, commands
-from rota.schemas.ids import Ref
+from rota.scheduler import fit
+from rota.scheduler.explain import why
+from rota.scheduler.forecast import estimate
+from rota.scheduler.planning import aging, backfill
+from rota.scheduler.policy import quota
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 USERS = ["ada", "bob", "eve"]
@@ -79,7 +84,7 @@ def could_start(state, lane, now):
     return (
         fit.fits_among(rooms, lane.shape)
         and quota.headroom(state, lane.user, lane.project).admits(lane.shape)
-        and not any(overdue.bars(state, hold, lane, now, covers) for hold in bound)
+        and not any(aging.bars(state, hold, lane, now, covers) for hold in bound)
     )
 
 
@@ -91,9 +96,9 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
         assert [lane for lane in state.queue.lanes if could_start(state, lane, core.now)] == []
         if state.position % 25 == 0:
             for experiment in state.experiments.values():
-                assert "about to be placed" not in explain.why(state, Ref(experiment.id), core.now).summary
-                codec.encode(forecast.forecast(state, experiment, core.now))
-            assert forecast.nodes_needed(state, core.now) >= bool(state.attempts)
+                assert "about to be placed" not in why.why(state, Ref(experiment.id), core.now).summary
+                codec.encode(estimate.forecast(state, experiment, core.now))
+            assert estimate.nodes_needed(state, core.now) >= bool(state.attempts)
 
     play(seed, check).state.validate()
 
@@ -101,8 +106,8 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_short_cuts_for_long_queues_change_no_decision(seed, monkeypatch):
     plain = play(seed).facts
-    monkeypatch.setattr("rota.scheduler.order.FEW_LANES", 0)
-    monkeypatch.setattr("rota.scheduler.planner.FEW_WANTS", 0)
+    monkeypatch.setattr("rota.scheduler.planning.fair_share.FEW_LANES", 0)
+    monkeypatch.setattr("rota.scheduler.planning.planner.FEW_WANTS", 0)
     assert play(seed).facts == plain
 
 

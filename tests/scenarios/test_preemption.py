@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.schemas import commands
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 SPOT = {"preemptible": True, "gpus": 1}

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from rota.scheduler.simulator.history import replay
-from rota.schemas import commands
-from rota.schemas.simulation import Scenario
+from rota.schemas.http.simulation import Scenario
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 

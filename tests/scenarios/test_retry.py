@@ -3,10 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from rota.projections import archive, snapshot
-from rota.scheduler import explain
-from rota.schemas import commands, facts
-from rota.schemas.ids import Ref
+from rota.projections.live import archive, snapshot
+from rota.projections.live.invariants import validate
+from rota.scheduler.explain import why
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands
 from tests.support.core import Core
 
 LOST = {"prepare": [(0, 1)]}
@@ -52,7 +54,7 @@ def test_dependants_that_run_or_wait_at_the_retry_run_after_it(core):
     core.submit({"fit": {}, "summary": {"needs": "fit", "when": "always", "count": 3}})
     core.end("1/fit", 1)
     core.act(commands.Retry, "1/fit")
-    assert "will run again" in explain.why(core.state, Ref.parse("1/summary.0"), core.now).summary
+    assert "will run again" in why.why(core.state, Ref.parse("1/summary.0"), core.now).summary
     core.end("1/summary.0")
     assert core.running() == ["1/fit", "1/summary.1"]
     core.end("1/fit")
@@ -103,8 +105,8 @@ def test_a_job_whose_outputs_are_gone_runs_again_and_its_successful_dependants_a
     lose_inputs(core, "1/report")
     assert core.act(commands.Retry, ref, lost_outputs=LOST).changed == 2
     assert core.running() == ["1/prepare"]
-    assert "needs 1/prepare" in explain.why(core.state, Ref.parse("1/report"), core.now).summary
-    snapshot.load(snapshot.dump(core.state)).validate()
+    assert "needs 1/prepare" in why.why(core.state, Ref.parse("1/report"), core.now).summary
+    validate(snapshot.load(snapshot.dump(core.state)))
     core.end("1/prepare")
     core.end("1/report")
     assert (attempts(core, "1/fit"), core.counts(1)) == ([1], {"succeeded": 3})

@@ -2,10 +2,11 @@
 
 import pytest
 
-from rota.projections import archive, orders
-from rota.schemas import codec, commands
-from rota.schemas.archive import Archive
-from rota.schemas.reports import OutputSize
+from rota.projections.live import archive, orders
+from rota.schemas.base import codec
+from rota.schemas.messages import commands
+from rota.schemas.messages.reports import OutputSize
+from rota.schemas.spec.archive import Archive
 from tests.support.core import Core
 
 SOME = OutputSize(1, 100)

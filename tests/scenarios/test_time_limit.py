@@ -2,11 +2,13 @@
 
 import pytest
 
-from rota.projections import orders
-from rota.scheduler import forecast
-from rota.schemas import commands, facts, views
-from rota.schemas.orders import SetTimeLimit
-from rota.schemas.policy import Actor
+from rota.projections.live import orders
+from rota.scheduler.forecast import estimate
+from rota.schemas import views
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands
+from rota.schemas.messages.orders import SetTimeLimit
+from rota.schemas.spec.policy import Actor
 from tests.support.core import Core
 
 
@@ -57,7 +59,7 @@ def test_a_shorter_limit_lets_a_job_backfill_and_moves_the_forecast(core):
     set_limit(core, 3, 600)
     assert core.running() == ["1/long", "3/small"]
     set_limit(core, 1, 120)
-    assert forecast.forecast(core.state, core.state.experiments[1], core.now).finish_at == views.timestamp(
+    assert estimate.forecast(core.state, core.state.experiments[1], core.now).finish_at == views.timestamp(
         core.now + 120
     )
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import packing, waits
 from rota.cli.main import main
-from rota.schemas.formats.traces import read_jobs
+from rota.specfile.formats.traces import read_jobs
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public traces are not in ../shared/data")

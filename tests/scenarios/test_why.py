@@ -2,9 +2,9 @@
 
 import pytest
 
-from rota.scheduler import explain
-from rota.schemas import commands
-from rota.schemas.ids import Ref
+from rota.scheduler.explain import why as explain
+from rota.schemas.base.ids import Ref
+from rota.schemas.messages import commands
 from rota.schemas.views import timestamp
 from tests.support.core import Core
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rota.schemas import facts
+from rota.schemas.journal import facts
 
 
 class Violation(AssertionError):

@@ -1,8 +1,8 @@
 """A model of a node's side of the protocol, whose tasks are dice. Its lines are the agent's own."""
 
-from rota.agents.lines import Lines
-from rota.schemas import orders, reports
-from rota.schemas.records import PROTOCOL
+from rota.agents.ranks.prefetch import Lines
+from rota.schemas.messages import orders, reports
+from rota.schemas.messages.parts import PROTOCOL
 
 
 class ModelNode:

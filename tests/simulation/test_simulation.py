@@ -5,11 +5,12 @@ from collections import Counter
 
 import pytest
 
-from rota.agents import lines
-from rota.projections import journal, snapshot
-from rota.projections.state import BrokenInvariant
-from rota.scheduler import graph, lifecycle
-from rota.scheduler.sessions import Sessions
+from rota.agents.ranks import prefetch
+from rota.projections import journal
+from rota.projections.live import snapshot
+from rota.projections.live.state import BrokenInvariant
+from rota.scheduler.lifecycle import attempts, dependencies
+from rota.scheduler.nodes.sessions import Sessions
 from tests.simulation.checker import Violation
 from tests.simulation.world import BriefWorld, run
 
@@ -39,8 +40,8 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
 
 @pytest.fixture
 def eager_nodes(monkeypatch):
-    monkeypatch.setattr(lines, "STREAK", 1)
-    monkeypatch.setattr(lines, "LONGEST_LINE", 4)
+    monkeypatch.setattr(prefetch, "STREAK", 1)
+    monkeypatch.setattr(prefetch, "LONGEST_LINE", 4)
 
 
 def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
@@ -53,7 +54,7 @@ def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
 
 
 def test_a_node_that_does_not_wait_its_turn_is_found(eager_nodes, monkeypatch):
-    monkeypatch.setattr(lines.Lines, "join", lambda *args: False)
+    monkeypatch.setattr(prefetch.Lines, "join", lambda *args: False)
     with pytest.raises(Violation, match="more than it has room for"):
         run(0, kind=BriefWorld)
 
@@ -67,9 +68,9 @@ def forget_commands(data, load=snapshot.load):
 PLANTED = {
     "no fencing": (journal.Acceptor, "_accept", lambda self, record: getattr(record, "facts", [])),
     "a snapshot that forgets commands": (snapshot, "load", forget_commands),
-    "failed needs are ignored": (graph, "_why_skipped", lambda experiment, group: None),
+    "failed needs are ignored": (dependencies, "_why_skipped", lambda experiment, group: None),
     "endless retries": (
-        lifecycle,
+        attempts,
         "_verdict",
         lambda *args: (None, False) if args[2].exit_code else ("succeeded", False),
     ),

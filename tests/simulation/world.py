@@ -4,15 +4,20 @@ import itertools
 import random
 from collections import Counter
 
-from rota.projections import snapshot
+from rota import specfile
 from rota.projections.apply import apply
-from rota.projections.archive import archive
 from rota.projections.journal import Acceptor
-from rota.projections.state import State
+from rota.projections.live import snapshot
+from rota.projections.live.archive import archive
+from rota.projections.live.invariants import validate
+from rota.projections.live.state import State
 from rota.scheduler.engine import Engine
-from rota.scheduler.liveness import Timeouts
-from rota.schemas import codec, commands, facts, journal, loader, reports
-from rota.schemas.policy import Actor, Policy
+from rota.scheduler.nodes.liveness import Timeouts
+from rota.schemas.base import codec
+from rota.schemas.journal import facts
+from rota.schemas.journal import records as journal
+from rota.schemas.messages import commands, reports
+from rota.schemas.spec.policy import Actor, Policy
 from tests.simulation.checker import Checker, require
 from tests.simulation.node import ModelNode
 from tests.support.core import inventory
@@ -139,7 +144,7 @@ class World:
         require(
             max(self.started.values(), default=0) <= 1, f"{self.started.most_common(1)} was started twice"
         )
-        self.leader.state.validate()
+        validate(self.leader.state)
         live = snapshot.dump(self.leader.state)
         require(live == snapshot.dump(self.replayed), "the live state differs from a full replay")
         require(live == snapshot.dump(self.resumed), "the live state differs from a snapshot and its tail")
@@ -214,7 +219,7 @@ class World:
             jobs[name] = job | {"command": "true"}
         if self.random.random() < 0.1:
             jobs["impossible"] = {"command": "true", "gpus": IMPOSSIBLE_GPUS, "priority": 5}
-        return loader.from_json(codec.encode({"jobs": jobs}))
+        return specfile.from_json(codec.encode({"jobs": jobs}))
 
     def calm_down(self):
         """Faults stop, and an admin takes back the pauses and drains."""
@@ -239,7 +244,7 @@ class BriefWorld(World):
 
     def experiment(self):
         grid = {"command": "true", "count": 80, "cpus": 4, "retries": 1, "retry_delay": "0s"}
-        return loader.from_json(
+        return specfile.from_json(
             codec.encode({"jobs": {"a": grid, "b": grid | {"count": 3, "needs": "a", "when": "always"}}})
         )
 

@@ -48,15 +48,15 @@ _FAUST_SETTINGS = {
 _FAUST_POLL_LIMIT_SECONDS = 1000
 _POLL_LIMIT_SPEEDUP = 100
 _CONSTANTS = {
-    "rota.api.recorder.CHECKPOINT_FACTS": 100,
-    "rota.api.server.KEEP_ALIVE_SECONDS": 5,
+    "rota.api.ingest.recorder.CHECKPOINT_FACTS": 100,
+    "rota.api.server.run.KEEP_ALIVE_SECONDS": 5,
     "rota.api.stores.series.FINE_SECONDS": 20.0,
     "rota.api.stores.series.MEAN_SECONDS": 10.0,
-    "rota.api.viewings.WINDOW_SECONDS": 3.0,
-    "rota.api.workers.IDLE_SECONDS": 1.0,
+    "rota.api.commands.access_log.WINDOW_SECONDS": 3.0,
+    "rota.api.queries.workers.IDLE_SECONDS": 1.0,
     "rota.projections.apply.cluster.REMEMBERED_COMMANDS": 16,
     "rota.projections.resources.EXPIRY_SECONDS": 36.0,
-    "rota.scheduler.decide.KEEP_FINISHED_SECONDS": 6.0,
+    "rota.scheduler.commands.dispatch.KEEP_FINISHED_SECONDS": 6.0,
     "rota.streams.apps.telemetry.SWEEP_SECONDS": 3.0,
     "rota.streams.memory.RELEASE_EVERY_SECONDS": 5.0,
 }

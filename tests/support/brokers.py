@@ -6,10 +6,10 @@ import uuid
 from confluent_kafka import ElectionType
 from msgspec.structs import replace
 
-from rota.local.acls import grant_rights
-from rota.local.broker import Broker
-from rota.local.distribution import ensure_distribution
 from rota.local.home import SERVER, Secrets
+from rota.local.kafka.acls import grant_rights
+from rota.local.kafka.broker import Broker
+from rota.local.kafka.distribution import ensure_distribution
 from rota.local.ports import LOOPBACK, address, free_port
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable

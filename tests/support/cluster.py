@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from rota.agents.keeper.launch import end_keeper
+from rota.config.load import to_environment
 from rota.local.home import Home
-from rota.schemas.settings.load import to_environment
 from rota.sdk.client import Client
 from tests.support.waiting import until
 

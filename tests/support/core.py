@@ -2,15 +2,18 @@
 
 import itertools
 
-from rota.projections.experiment import job_state
-from rota.projections.state import State
+from rota import specfile
+from rota.projections.live.experiment import job_state
+from rota.projections.live.invariants import validate
+from rota.projections.live.state import State
 from rota.scheduler.engine import Engine
-from rota.schemas import codec, commands, loader, orders, reports
-from rota.schemas.facts import CommandDone, Fact
-from rota.schemas.ids import Ref
-from rota.schemas.inventory import Gpu, Inventory
-from rota.schemas.policy import CLUSTER, Actor, Policy
-from rota.schemas.records import PROTOCOL
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.journal.facts import CommandDone, Fact
+from rota.schemas.messages import commands, orders, reports
+from rota.schemas.messages.parts import PROTOCOL
+from rota.schemas.spec.inventory import Gpu, Inventory
+from rota.schemas.spec.policy import CLUSTER, Actor, Policy
 
 ADMIN = Actor("root", "admin")
 
@@ -53,7 +56,7 @@ class Core:
         self.facts += output.facts
         self.dispatches += output.dispatches
         if self._validate:
-            self.state.validate()
+            validate(self.state)
 
     def command(self, action, actor=ADMIN, id=None):
         """The command's outcome."""
@@ -69,7 +72,7 @@ class Core:
 
     def try_submit(self, jobs, user="ada", role="admin", **top):
         jobs = {name: job if "tasks" in job else {"command": "true"} | job for name, job in jobs.items()}
-        spec = loader.from_json(codec.encode({"jobs": jobs} | top))
+        spec = specfile.from_json(codec.encode({"jobs": jobs} | top))
         return self.command(commands.Submit(spec), Actor(user, role))
 
     def act(self, kind, ref, actor=ADMIN, **fields):

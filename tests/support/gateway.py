@@ -8,10 +8,12 @@ import httpx
 from websockets.sync.client import connect
 
 from rota.api.auth import token_for
-from rota.schemas import codec, commands, journal
-from rota.schemas.logs import MAX_CHUNK_BYTES, Chunk
-from rota.schemas.policy import Actor
-from rota.schemas.settings.load import to_environment
+from rota.config.load import to_environment
+from rota.schemas.base import codec
+from rota.schemas.journal import records
+from rota.schemas.messages import commands
+from rota.schemas.messages.logs import MAX_CHUNK_BYTES, Chunk
+from rota.schemas.spec.policy import Actor
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import JOURNAL, LOGS
 from tests.support.cluster import ROTA, clean_environment
@@ -50,7 +52,7 @@ class Journal:
         self.claim()
 
     def claim(self):
-        self._epoch = self.producer.submit(JOURNAL, codec.encode(journal.Claim("test", time.time()))).result()
+        self._epoch = self.producer.submit(JOURNAL, codec.encode(records.Claim("test", time.time()))).result()
         self._sequence = 0
 
     def write(self):
@@ -59,7 +61,7 @@ class Journal:
             self.append(fresh)
 
     def append(self, facts, flush=True):
-        for record in journal.pack(self._epoch, self._sequence + 1, facts):
+        for record in records.pack(self._epoch, self._sequence + 1, facts):
             self.producer.send(JOURNAL, record)
             self._sequence += 1
         assert not flush or self.producer.flush(60)

@@ -11,13 +11,14 @@ from pathlib import Path
 import psutil
 
 from rota.agents.keeper.launch import end_keeper
-from rota.schemas import codec, records
-from rota.schemas.experiment import Launch, Shape, TaskSpec, Workspace
-from rota.schemas.logs import Chunk
-from rota.schemas.orders import Orders, Pause, Start, Stop, Sync, Unpause, Wanted
-from rota.schemas.reports import InventoryChanged, RankEnded, RankReport, Reports, TaskStarted
-from rota.schemas.samples import Sample
-from rota.schemas.settings.load import to_environment
+from rota.config.load import to_environment
+from rota.schemas.base import codec
+from rota.schemas.messages import parts
+from rota.schemas.messages.logs import Chunk
+from rota.schemas.messages.orders import Orders, Pause, Start, Stop, Sync, Unpause, Wanted
+from rota.schemas.messages.reports import InventoryChanged, RankEnded, RankReport, Reports, TaskStarted
+from rota.schemas.messages.samples import Sample
+from rota.schemas.spec.experiment import Launch, Shape, TaskSpec, Workspace
 from rota.streams.kafka import topics
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
@@ -223,7 +224,7 @@ class Node:
     def _answer(self, **content):
         self._position += 1
         orders = Orders(self._session, self.timeline, self._position, self.taken, self._ordered, **content)
-        for value in records.pack(orders):
+        for value in parts.pack(orders):
             self.send_raw(value)
 
     def _read(self, tail, take):

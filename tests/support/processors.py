@@ -11,15 +11,16 @@ import uuid
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from rota.schemas import facts, records
-from rota.schemas.commands import Command, Submit
-from rota.schemas.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
-from rota.schemas.inventory import Inventory
-from rota.schemas.orders import Claimed, Dispatch, Orders, Start
-from rota.schemas.policy import Actor
-from rota.schemas.reports import Hello, Reports
-from rota.schemas.settings.load import to_environment
-from rota.schemas.settings.processor import ProcessorSettings
+from rota.config.load import to_environment
+from rota.config.processor import ProcessorSettings
+from rota.schemas.journal import facts
+from rota.schemas.messages import parts
+from rota.schemas.messages.commands import Command, Submit
+from rota.schemas.messages.orders import Claimed, Dispatch, Orders, Start
+from rota.schemas.messages.reports import Hello, Reports
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
+from rota.schemas.spec.inventory import Inventory
+from rota.schemas.spec.policy import Actor
 from rota.streams.journal.reader import JournalReader
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import Tail
@@ -102,7 +103,7 @@ class Commander:
         return Command(key or uuid.uuid4().hex, timeline, self.facts[-1].at, ADMIN, action)
 
     def send(self, message, topic=COMMANDS):
-        for value in records.pack(message):
+        for value in parts.pack(message):
             self.producer.send(topic, value)
 
     def ask(self, action, key=None):
@@ -135,8 +136,8 @@ class StandInNode:
     def __init__(self, kafka, commander, name="n1", cpus=4):
         self._commander = commander
         self._orders = Tail(kafka, ORDERS, "end")
-        self._unpacker = records.Unpacker(Dispatch)
-        self._hello = Hello("nonce", records.PROTOCOL, 1, Inventory(cpus * 1000, 1 << 30))
+        self._unpacker = parts.Unpacker(Dispatch)
+        self._hello = Hello("nonce", parts.PROTOCOL, 1, Inventory(cpus * 1000, 1 << 30))
         self.name = name
         self.dispatches = []
         self.timeline = ""

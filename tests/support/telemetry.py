@@ -5,7 +5,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from rota.schemas.samples import GpuReading, HostReading, RankGpuReading, RankReading, Sample
+from rota.schemas.messages.samples import GpuReading, HostReading, RankGpuReading, RankReading, Sample
 
 GIB = 1 << 30
 

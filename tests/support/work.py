@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from rota.schemas.ids import EXPERIMENT_OUTCOMES
+from rota.schemas.base.ids import EXPERIMENT_OUTCOMES
 from tests.support.waiting import until
 
 FOR_EVER = "exec sleep 600"

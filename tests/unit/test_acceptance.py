@@ -3,7 +3,10 @@
 import pytest
 
 from rota.projections.journal import Acceptor, DamagedJournal
-from rota.schemas import codec, facts, journal, records
+from rota.schemas.base import codec
+from rota.schemas.journal import facts
+from rota.schemas.journal import records as journal
+from rota.schemas.messages import parts as record_parts
 
 
 def claim():
@@ -43,7 +46,7 @@ def test_a_gap_voids_the_rest_of_its_epoch_even_if_it_is_filled():
 def test_a_large_batch_takes_effect_at_its_last_part_and_a_claim_discards_an_unfinished_one():
     name = 'é"\\' * 300_000
     parts = journal.pack(0, 1, [facts.NodeLost(0.0, name)])
-    assert max(map(len, parts)) <= records.MAX_RECORD_BYTES
+    assert max(map(len, parts)) <= record_parts.MAX_RECORD_BYTES
     assert accepted(claim(), *parts[:-1]) == []
     assert accepted(claim(), *parts, batch(0, len(parts) + 1, "b")) == [name, "b"]
     assert accepted(claim(), parts[0], claim(), *journal.pack(2, 1, [facts.NodeLost(0.0, name)])) == [name]
@@ -80,7 +83,7 @@ def test_a_missing_offset_stops_the_reader():
 
 
 def test_the_parts_of_two_messages_may_interleave_and_repeat():
-    first, second = (records.pack([letter * 700_000]) for letter in "ab")
-    unpacker = records.Unpacker(list[str])
+    first, second = (record_parts.pack([letter * 700_000]) for letter in "ab")
+    unpacker = record_parts.Unpacker(list[str])
     values = [first[0], second[0], first[0], *second[1:], *first[1:]]
     assert [message[0][0] for value in values if (message := unpacker.feed(value))] == ["b", "a"]

@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 
-from rota.projections import audit, invariants
+from rota.projections import audit
 from rota.projections.apply import apply
 from rota.projections.journal import Acceptor
-from rota.projections.state import State
-from rota.schemas import facts
+from rota.projections.live import invariants
+from rota.projections.live.state import State
+from rota.schemas.journal import facts
 from tests.simulation.world import BriefWorld, World, run
 from tests.support.core import Core
 

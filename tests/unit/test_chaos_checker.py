@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from rota.schemas import codec, commands
-from rota.schemas.journal import Batch, Claim
+from rota.schemas.base import codec
+from rota.schemas.journal.records import Batch, Claim
+from rota.schemas.messages import commands
 from tests.faults import checker
 from tests.faults.checker import Evidence, Excuse, Mark, Note, Told
 from tests.faults.journal import Journal

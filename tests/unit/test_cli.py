@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import click
 import pytest
 
-from rota.cli import errors, output, words
+from rota.cli import errors
+from rota.cli.display import output, words
 from rota.cli.main import COMMANDS, main, rota
 from rota.schemas.views import UsageRow
 from rota.sdk.client import Client
@@ -116,11 +117,11 @@ def test_a_missing_extra_gives_its_install_line():
 
 
 def test_listing_imports_nothing_slow():
-    program = "import sys, rota.cli.main, rota.cli.ls; print(*sys.modules)"
+    program = "import sys, rota.cli.main, rota.cli.reports.ls; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert not {"yaml", "websockets", "pathspec", "asyncio", "rota.schemas.loader"} & set(loaded.split())
+    assert not {"yaml", "websockets", "pathspec", "asyncio", "rota.specfile"} & set(loaded.split())
 
 
 def test_tables_align_wide_text_and_drop_empty_columns():

@@ -9,13 +9,15 @@ from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
 from rota.projections.apply import apply
-from rota.projections.archive import archive
 from rota.projections.cloudevents import Owner, event, to_event
-from rota.projections.state import State
-from rota.schemas import commands, event_schemas, facts, reports
-from rota.schemas.errands import SyncFolders
+from rota.projections.live.archive import archive
+from rota.projections.live.state import State
+from rota.schemas import event_schemas
 from rota.schemas.events import DATA
-from rota.schemas.policy import Actor, Token
+from rota.schemas.journal import facts
+from rota.schemas.messages import commands, reports
+from rota.schemas.messages.file_operations import SyncFolders
+from rota.schemas.spec.policy import Actor, Token
 from tests.support.core import ADMIN, Core, inventory
 
 SECRET = "hunter2"

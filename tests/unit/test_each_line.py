@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from rota.cli.each_line import LineCommand
-from rota.schemas import grid
-from rota.schemas.loader import Invalid
+from rota.cli.work.each_line import LineCommand
+from rota.schemas.spec import grid
+from rota.specfile import Invalid
 
 LINE = """a  'b' "c" $(touch ran) `touch ran`; touch ran * \\ {} ${line}"""
 

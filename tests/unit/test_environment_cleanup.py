@@ -4,13 +4,13 @@ import os
 import time
 from types import SimpleNamespace
 
-from rota.agents.hooks import environment
-from rota.agents.hooks.environment import EnvironmentHook
-from rota.agents.ledger import Course
+from rota.agents.hooks.environment import build
+from rota.agents.hooks.environment.build import EnvironmentHook
+from rota.agents.state.store import Course
 
 
 def test_old_surplus_and_unfinished_environments_go_unless_they_are_in_use(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "MAX_KEPT", 2)
+    monkeypatch.setattr(build, "MAX_KEPT", 2)
     days_unused = {"new": 1, "newer": 0, "surplus": 2, "old": 40, "used": 40, "half": None, "building": None}
     for name, days in (days_unused | {"cache": None}).items():
         (tmp_path / name).mkdir()

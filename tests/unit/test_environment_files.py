@@ -5,8 +5,8 @@ import tarfile
 
 import pytest
 
-from rota.schemas.loader import Invalid
-from rota.schemas.loader.files import load_file, load_mapping
+from rota.specfile import Invalid
+from rota.specfile.files import load_file, load_mapping
 from tests.support.files import write
 
 PROJECT = '[project]\nname = "app"\nversion = "1"\n'

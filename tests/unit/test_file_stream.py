@@ -14,7 +14,7 @@ from rota.fs.frames import CHUNK_BYTES, End, Folder, Item, pack
 from rota.fs.listing import Selection, list_folder, make_links_relative, opened_folder
 from rota.fs.receiving import FolderReceiver
 from rota.fs.sending import INTACT, batched, from_disk, send_folder
-from rota.schemas.outputs import Entry, FileRequest, JobAttempt
+from rota.schemas.http.outputs import Entry, FileRequest, JobAttempt
 from tests.support.files import contents, write
 
 REQUEST = FileRequest(node="n1", jobs=[JobAttempt("job", 1)])

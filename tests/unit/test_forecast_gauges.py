@@ -1,5 +1,5 @@
-from rota.scheduler import forecast
-from rota.streams.forecasts import FINISH, forecast_points
+from rota.scheduler.forecast import estimate
+from rota.streams.metrics.forecasts import FINISH, forecast_points
 from tests.support.core import Core
 
 
@@ -8,8 +8,8 @@ def test_a_scrape_surveys_the_cluster_once_though_the_leader_decides_between_its
     core.add_node("n1", cpus=2)
     for _ in range(20):
         core.submit({"a": {"count": 50, "estimate": "1m"}}, deadline="1h")
-    made, outlook = [], forecast.Outlook
-    monkeypatch.setattr(forecast, "Outlook", lambda *args: made.append(args) or outlook(*args))
+    made, outlook = [], estimate.Outlook
+    monkeypatch.setattr(estimate, "Outlook", lambda *args: made.append(args) or outlook(*args))
     finishes = 0
     for gauge, _, value in forecast_points(core.state, core.now):
         finishes += gauge is FINISH and value is not None

@@ -4,10 +4,10 @@ import pytest
 
 from rota.projections.gauges import reading_points, state_points
 from rota.projections.resources import fold, idle_gpus, idle_seconds
-from rota.schemas import commands
-from rota.schemas.samples import MetricPoint, RankReading
+from rota.schemas.messages import commands
+from rota.schemas.messages.samples import MetricPoint, RankReading
 from rota.schemas.views import IdleGpu
-from rota.streams.forecasts import forecast_points
+from rota.streams.metrics.forecasts import forecast_points
 from tests.support.core import Core
 from tests.support.telemetry import sample
 

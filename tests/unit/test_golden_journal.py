@@ -11,9 +11,10 @@ import pytest
 
 from rota.projections.apply import apply
 from rota.projections.journal import Acceptor
-from rota.projections.state import State
-from rota.schemas import facts
-from rota.schemas.policy import Policy
+from rota.projections.live.invariants import validate
+from rota.projections.live.state import State
+from rota.schemas.journal import facts
+from rota.schemas.spec.policy import Policy
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 JOURNALS = sorted(GOLDEN.glob("journal-*.jsonl"))
@@ -25,7 +26,7 @@ def replay(path):
         for fact in acceptor.read(offset, record):
             apply(state, fact)
             found.append(fact)
-        state.validate()
+        validate(state)
     return acceptor, state, found
 
 

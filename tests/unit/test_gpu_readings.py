@@ -10,7 +10,7 @@ import pytest
 from rota.agents.samplers import gpu
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
-from rota.schemas.samples import GpuProcess, GpuReading, RankGpuReading
+from rota.schemas.messages.samples import GpuProcess, GpuReading, RankGpuReading
 from tests.support.nvml import GIB, LOST, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN, Cards, build_library
 from tests.support.waiting import until
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.schemas import grid
+from rota.schemas.spec import grid
 
 
 @pytest.mark.parametrize(

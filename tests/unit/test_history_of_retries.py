@@ -2,9 +2,11 @@
 
 from contextlib import closing
 
-from rota.api.recorder import Recorder
+from rota.api.ingest.recorder import Recorder
 from rota.api.stores import attempt_numbers
-from rota.schemas import codec, commands, journal, reports
+from rota.schemas.base import codec
+from rota.schemas.journal import records as journal
+from rota.schemas.messages import commands, reports
 from tests.support.core import Core
 
 

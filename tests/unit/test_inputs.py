@@ -1,11 +1,11 @@
 """The order in which the leader is handed what has arrived."""
 
-from rota.schemas import codec
-from rota.schemas.commands import Command, Undrain
-from rota.schemas.reports import Tick
+from rota.schemas.base import codec
+from rota.schemas.messages.commands import Command, Undrain
+from rota.schemas.messages.reports import Tick
 from rota.streams.health import Health
-from rota.streams.inputs import Inputs
 from rota.streams.kafka.topics import COMMANDS, REPORTS
+from rota.streams.leadership.inputs import Inputs
 from tests.support.core import ADMIN
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rota.schemas.loader import Invalid
-from rota.schemas.loader.files import load_file
+from rota.specfile import Invalid
+from rota.specfile.files import load_file
 
 LISTED = """{
   "container_name": "solver", "single_task_duration": 2, "experiment_deadline": "70#m", "command": ["run"],

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rota.cli.labelled_output import MAX_LINE_BYTES, for_file, for_terminal
+from rota.cli.display.labelled_output import MAX_LINE_BYTES, for_file, for_terminal
 from rota.sdk.sockets import Output
 
 

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rota.config.load import SettingsError
 from rota.local import last_start
 from rota.local.errors import LocalError
 from rota.local.home import Home
 from rota.local.last_start import LastStart
 from rota.local.layout import plan
 from rota.local.settings_file import save_settings, with_keys
-from rota.schemas.settings.load import SettingsError
 
 GOLDEN = Path(__file__).parents[1] / "golden/home-v1"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rota.schemas.loader.files import load_file, load_mapping, read_document
-from rota.schemas.loader.literals import MAX_WARNINGS
+from rota.specfile.files import load_file, load_mapping, read_document
+from rota.specfile.literals import MAX_WARNINGS
 from tests.support.docs import ROOT
 
 

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rota.schemas import codec, grid
-from rota.schemas.experiment import ExperimentSpec, Shape
-from rota.schemas.loader import Invalid, from_json
-from rota.schemas.loader.files import load_file, load_mapping, read_document
-from rota.schemas.loader.keys import EXPERIMENT_KEYS, JOB_KEYS
-from rota.schemas.loader.reference import markdown
+from rota.schemas.base import codec
+from rota.schemas.spec import grid
+from rota.schemas.spec.experiment import ExperimentSpec, Shape
+from rota.specfile import Invalid, from_json
+from rota.specfile.files import load_file, load_mapping, read_document
+from rota.specfile.keys import EXPERIMENT_KEYS, JOB_KEYS
+from rota.specfile.reference import markdown
 from tests.support.docs import ROOT
 
 
@@ -207,9 +208,7 @@ def test_the_examples_are_valid(path):
 
 def test_the_manual_lists_the_keys_that_the_code_has():
     page = (ROOT / "docs/experiment-file.md").read_text()
-    assert markdown(EXPERIMENT_KEYS) in page and markdown(JOB_KEYS) in page, (
-        "see rota.schemas.loader.reference"
-    )
+    assert markdown(EXPERIMENT_KEYS) in page and markdown(JOB_KEYS) in page, "see rota.specfile.reference"
 
 
 SCALARS = st.sampled_from(

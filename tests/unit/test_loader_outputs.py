@@ -2,9 +2,9 @@
 
 import pytest
 
-from rota.schemas import codec
-from rota.schemas.experiment import Input
-from rota.schemas.loader import Invalid, from_json
+from rota.schemas.base import codec
+from rota.schemas.spec.experiment import Input
+from rota.specfile import Invalid, from_json
 
 UPSTREAM = {"prepare": {}, "fit": {"needs": "prepare", "count": 3}, "apart": {}}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from rota.schemas.loader import Invalid, from_json
-from rota.schemas.loader.files import load_file, load_mapping
+from rota.specfile import Invalid, from_json
+from rota.specfile.files import load_file, load_mapping
 
 JOB = "jobs:\n  a:\n    command: x\n"
 

@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rota.schemas import codec, os_errors
-from rota.schemas.bounds import Digest, Name
+from rota.fs import os_errors
+from rota.schemas.base import codec
+from rota.schemas.base.bounds import Digest, Name
 from rota.sdk import transport
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused, Unreachable

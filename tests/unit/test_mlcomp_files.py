@@ -9,10 +9,10 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from rota.cli.convert import convert
-from rota.schemas import grid
-from rota.schemas.loader import Invalid
-from rota.schemas.loader.files import load_file
+from rota.cli.work.convert import convert
+from rota.schemas.spec import grid
+from rota.specfile import Invalid
+from rota.specfile.files import load_file
 
 
 @pytest.fixture

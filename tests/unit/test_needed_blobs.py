@@ -6,12 +6,13 @@ import pytest
 from msgspec import inspect
 
 from rota.projections.blobs import NeededBlobs
-from rota.schemas import codec, facts
-from rota.schemas.bounds import Digest
-from rota.schemas.experiment import EnvironmentFiles, ExperimentSpec, Workspace
-from rota.schemas.manifest import Manifest, Shipped, Version
-from rota.schemas.outputs import Entry, OutputManifest
-from rota.schemas.reports import OutputSize
+from rota.schemas.base import codec
+from rota.schemas.base.bounds import Digest
+from rota.schemas.http.manifest import Manifest, Shipped, Version
+from rota.schemas.http.outputs import Entry, OutputManifest
+from rota.schemas.journal import facts
+from rota.schemas.messages.reports import OutputSize
+from rota.schemas.spec.experiment import EnvironmentFiles, ExperimentSpec, Workspace
 
 A, B, C, D = (letter * 64 for letter in "abcd")
 

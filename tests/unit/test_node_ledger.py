@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from rota.agents import ledger as ledger_module
 from rota.agents.errors import AgentError
 from rota.agents.keeper.exits import Exits
-from rota.agents.ledger import VERSION, Header, Ledger
-from rota.schemas.reports import RankEnded, TaskEnded, TaskStarted
+from rota.agents.state import store as ledger_module
+from rota.agents.state.store import VERSION, Header, Ledger
+from rota.schemas.messages.reports import RankEnded, TaskEnded, TaskStarted
 from tests.support.node import start_order
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "node-v1"

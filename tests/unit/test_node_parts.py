@@ -7,15 +7,15 @@ import uuid
 
 import pytest
 
-from rota.agents import ports
 from rota.agents.errors import AgentError, StartError
-from rota.agents.ledger import Course
+from rota.agents.ranks import ports
 from rota.agents.runtimes import inside
 from rota.agents.runtimes.cgroup import Cgroups
+from rota.agents.runtimes.context import Grounds, Site
 from rota.agents.runtimes.image import container_config
-from rota.agents.site import Grounds, Site
-from rota.schemas.inventory import Gpu
-from rota.schemas.settings.agent import AgentSettings
+from rota.agents.state.store import Course
+from rota.config.agent import AgentSettings
+from rota.schemas.spec.inventory import Gpu
 from tests.support.node import processes_with, start_order, wait_for
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from rota.agents.errors import AgentError
-from rota.agents.protocol import CONTACT_SECONDS, NONCE_SECONDS, Estranged, Outbox, Session
-from rota.schemas.inventory import Inventory
-from rota.schemas.orders import Claimed, Orders, Pause, Refused, Sync
-from rota.schemas.reports import HEARTBEAT_SECONDS, RankEnded
+from rota.agents.state.session import CONTACT_SECONDS, NONCE_SECONDS, Estranged, Outbox, Session
+from rota.schemas.messages.orders import Claimed, Orders, Pause, Refused, Sync
+from rota.schemas.messages.reports import HEARTBEAT_SECONDS, RankEnded
+from rota.schemas.spec.inventory import Inventory
 
 
 def new_session(outbox=None):

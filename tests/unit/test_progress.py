@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 import rota
-from rota.agents.progress import MAX_READ_BYTES, Progress, thin
-from rota.schemas import codec
-from rota.schemas.reports import MAX_METRICS
-from rota.schemas.samples import MetricPoint
+from rota.agents.samplers.job_metrics import MAX_READ_BYTES, Progress, thin
+from rota.schemas.base import codec
+from rota.schemas.messages.reports import MAX_METRICS
+from rota.schemas.messages.samples import MetricPoint
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ from types import SimpleNamespace as Entry
 import psutil
 import pytest
 
-from rota.agents import inventory
+from rota.agents.host import inventory
 from rota.agents.samplers import statistics
 from rota.agents.samplers.container import Meter
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
-from rota.schemas import codec
-from rota.schemas.records import MAX_RECORD_BYTES
-from rota.schemas.reports import Usage
+from rota.schemas.base import codec
+from rota.schemas.messages.parts import MAX_RECORD_BYTES
+from rota.schemas.messages.reports import Usage
 from tests.support.files import write
 from tests.support.waiting import until
 

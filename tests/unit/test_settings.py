@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from rota.schemas.settings.agent import AgentSettings
-from rota.schemas.settings.catalog import CLASSES, by_key, refuse_unknown_keys
-from rota.schemas.settings.gateway import GatewaySettings
-from rota.schemas.settings.kafka import KafkaSettings
-from rota.schemas.settings.load import SettingsError, describe, load, to_environment
+from rota.config.agent import AgentSettings
+from rota.config.catalog import CLASSES, by_key, refuse_unknown_keys
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import SettingsError, describe, load, to_environment
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"
 TABLES_START = "<!-- The rest is written by: REWRITE=1 pytest tests/unit/test_settings.py -->\n"

@@ -6,7 +6,7 @@ import pytest
 
 from rota.agents.files.storing import FolderCopy, files_being_written, stamps_of
 from rota.fs.listing import list_folder, opened_folder
-from rota.schemas.outputs import BLOCK_BYTES, OutputManifest
+from rota.schemas.http.outputs import BLOCK_BYTES, OutputManifest
 from tests.support.files import write
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "output-manifest-v1.msgpack"

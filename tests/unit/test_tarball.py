@@ -7,10 +7,11 @@ import tarfile
 
 import pytest
 
-from rota.schemas import codec, tarball
-from rota.schemas.manifest import Manifest, check_folders, check_path
-from rota.schemas.tarball import PackingError, pack_code
-from rota.schemas.unpacking import Limits, UnsafeArchive, unpack
+from rota.fs import tarball
+from rota.fs.tarball import PackingError, pack_code
+from rota.fs.unpacking import Limits, UnsafeArchive, unpack
+from rota.schemas.base import codec
+from rota.schemas.http.manifest import Manifest, check_folders, check_path
 from tests.support.files import archive, contents, write
 
 

@@ -2,7 +2,14 @@ from datetime import datetime
 
 import pytest
 
-from rota.schemas.units import format_duration, format_size, parse_duration, parse_size, parse_time, plural
+from rota.schemas.base.units import (
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_size,
+    parse_time,
+    plural,
+)
 
 NOW = 1_900_000_000.0
 

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from rota.projections.state import State
+from rota.projections.live.state import State
 from rota.scheduler.fit import model_matches
-from rota.scheduler.policy_text import read_value
-from rota.schemas.experiment import WHOLE
-from rota.schemas.facts import Fact, NodeJoined, PolicySet
-from rota.schemas.ids import is_name
-from rota.schemas.inventory import MAX_GPUS, Gpu, Inventory
-from rota.schemas.loader.document import nearest
-from rota.schemas.policy import CLUSTER, Policy
-from rota.schemas.simulation import Scenario
-from rota.schemas.units import format_size, plural, quote
+from rota.scheduler.policy.parsing import read_value
+from rota.schemas.base.ids import is_name
+from rota.schemas.base.units import format_size, plural, quote
+from rota.schemas.http.simulation import Scenario
+from rota.schemas.journal.facts import Fact, NodeJoined, PolicySet
+from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.inventory import MAX_GPUS, Gpu, Inventory
+from rota.schemas.spec.policy import CLUSTER, Policy
+from rota.specfile.document import nearest
 
 MAX_ADDED_NODES = 10_000
 

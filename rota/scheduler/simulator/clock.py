@@ -7,14 +7,15 @@ from itertools import count
 from typing import NamedTuple, Protocol
 
 from rota.projections.apply import apply
-from rota.projections.experiment import Attempt
-from rota.projections.state import State
-from rota.scheduler import after, lifecycle
-from rota.scheduler.packing import Packing
-from rota.scheduler.planner import Planner
-from rota.schemas import facts, reports
-from rota.schemas.facts import Fact
-from rota.schemas.ids import Reason
+from rota.projections.live.experiment import Attempt
+from rota.projections.live.state import State
+from rota.scheduler.lifecycle import after, attempts
+from rota.scheduler.planning.packing import Packing
+from rota.scheduler.planning.planner import Planner
+from rota.schemas.base.ids import Reason
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+from rota.schemas.messages import reports
 
 NO_OUTPUTS = reports.OutputSize(0, 0)
 
@@ -125,7 +126,7 @@ class Simulation:
                     )
             self._answer()
         while state.timers and state.timers[0][0] <= self.now:
-            self.record([lifecycle.end_first_delay(state, self.now)])
+            self.record([attempts.end_first_delay(state, self.now)])
 
     def _answer(self) -> None:
         """Do as nodes would on being ordered to start or to stop."""
@@ -172,4 +173,4 @@ class Simulation:
 
     def _report(self, attempt: Attempt, report: reports.RankReport) -> None:
         if node := self.state.nodes.get(attempt.ranks[report.rank].node):
-            self.record(lifecycle.take_report(self.state, node, report, self.now))
+            self.record(attempts.take_report(self.state, node, report, self.now))

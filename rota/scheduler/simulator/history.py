@@ -8,18 +8,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile
 
-from rota.projections import snapshot
 from rota.projections.apply import apply
-from rota.projections.experiment import Attempt
-from rota.projections.state import State
+from rota.projections.live import snapshot
+from rota.projections.live.experiment import Attempt
+from rota.projections.live.state import State
 from rota.scheduler.simulator.changes import Changes, PolicyChanges, read_nodes
 from rota.scheduler.simulator.clock import Run, Simulation
-from rota.scheduler.simulator.outside import Outside
+from rota.scheduler.simulator.external_inputs import Outside
 from rota.scheduler.simulator.tally import Tally
-from rota.schemas import facts
-from rota.schemas.facts import Fact
-from rota.schemas.inventory import Inventory
-from rota.schemas.simulation import Comparison, Scenario
+from rota.schemas.http.simulation import Comparison, Scenario
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+from rota.schemas.spec.inventory import Inventory
 from rota.schemas.views import timestamp
 
 Journal = Callable[[], Iterable[Fact]]

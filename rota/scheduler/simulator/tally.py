@@ -5,12 +5,12 @@ import statistics
 from array import array
 from collections.abc import Sequence
 
-from rota.projections.experiment import WAITING, Experiment
-from rota.projections.state import State
-from rota.schemas import facts
-from rota.schemas.experiment import WHOLE
-from rota.schemas.facts import Fact
-from rota.schemas.simulation import Point, Summary, Utilisation, Waits
+from rota.projections.live.experiment import WAITING, Experiment
+from rota.projections.live.state import State
+from rota.schemas.http.simulation import Point, Summary, Utilisation, Waits
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+from rota.schemas.spec.experiment import WHOLE
 
 MAX_POINTS = 200
 _LEVELS = _QUEUED, _RUNNING, _CPUS_USED, _CPUS, _GPUS_USED, _GPUS = range(6)

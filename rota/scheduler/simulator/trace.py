@@ -5,20 +5,20 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
-from rota.projections.experiment import Attempt
-from rota.projections.state import State
-from rota.scheduler import graph
-from rota.scheduler.packing import Packing
+from rota.projections.live.experiment import Attempt
+from rota.projections.live.state import State
+from rota.scheduler.lifecycle import dependencies
+from rota.scheduler.planning.packing import Packing
 from rota.scheduler.simulator.changes import Changes
 from rota.scheduler.simulator.clock import Run, Simulation
 from rota.scheduler.simulator.tally import Tally
-from rota.schemas import facts
-from rota.schemas.experiment import ExperimentSpec
-from rota.schemas.facts import Fact, Seat
-from rota.schemas.formats.traces import TraceJob
-from rota.schemas.inventory import Inventory
-from rota.schemas.policy import project_scope, user_scope
-from rota.schemas.simulation import Comparison, Scenario
+from rota.schemas.http.simulation import Comparison, Scenario
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact, Seat
+from rota.schemas.spec.experiment import ExperimentSpec
+from rota.schemas.spec.inventory import Inventory
+from rota.schemas.spec.policy import project_scope, user_scope
+from rota.specfile.formats.traces import TraceJob
 
 _GROUP = "job"
 
@@ -143,4 +143,4 @@ class Trace:
     def _drop(self, number: int) -> None:
         experiment, now = self._state.experiments[number], self._simulation.now
         self._simulation.record([facts.JobEnded(now, number, _GROUP, [(0, 1)], "cancelled")])
-        self._simulation.record(graph.settle(experiment, experiment.groups.values(), now))
+        self._simulation.record(dependencies.settle(experiment, experiment.groups.values(), now))

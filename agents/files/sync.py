@@ -1,0 +1,158 @@
+"""Keeping a node's copy of a project's folders in step with the project.
+
+Each file has three versions: the project's, this copy's, and the one that both had when they last agreed.
+Whichever side has moved on gives its version to the other. When both have, the project's keeps the name
+and this copy's is set aside under another, to be published like any new file. A file that is missing here
+is fetched again: only `rota sync --remove` takes one out of the project.
+"""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import PurePosixPath
+
+from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
+from rota.agents.files.replica import Mirror, conflict_path
+from rota.fs.unpacking import replacing
+from rota.schemas.base.paths import is_inside
+from rota.schemas.http.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version
+
+RACE_SECONDS = 300.0
+"""How long to go on trying while other nodes publish first."""
+
+Folders = dict[str, list[str]]
+"""Each with the patterns that it ignores."""
+
+
+def pull(visit: Visit, mirror: Mirror, manifest: Manifest, folders: Folders) -> None:
+    record = mirror.record
+    for path, removal in manifest.removals.items():
+        if removal not in record.removals:
+            mirror.remove(path)
+    record.removals = set(manifest.removals.values())
+    for folder in folders:
+        mirror.clear_way(f"{folder}/.")
+        (mirror.top / folder).mkdir(exist_ok=True)
+    prefixes, ready = tuple(f"{folder}/" for folder in folders), set()
+    for path, theirs in manifest.files.items():
+        if path.startswith(prefixes):
+            if (parent := path.rpartition("/")[0]) not in ready:
+                mirror.clear_way(path)
+                ready.add(parent)
+            _pull_file(visit, mirror, path, theirs)
+
+
+def _pull_file(visit: Visit, mirror: Mirror, path: str, theirs: Version) -> None:
+    ours, agreed = mirror.version(path), mirror.record.agreed.get(path)
+    if ours is None or theirs not in (ours, agreed):
+        with replacing(mirror.top / path, theirs.executable) as file:
+            visit.download(theirs.digest, file)
+            os.fsync(file.fileno())  # or a power cut could leave an empty file, to be published as a change
+            # It is looked at again, since a running job may have written it during the download.
+            if os.path.lexists(mirror.top / path):
+                ours = mirror.version(path)
+                if ours is None or ours not in (theirs, agreed):
+                    mirror.set_aside(path)
+    mirror.record.agreed[path] = theirs
+
+
+def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None, user: str) -> None:
+    """Bring the copy up to date, and publish its changes as `user`'s: in these folders, or in all."""
+    changes: dict[str, Version] = {}
+
+    def add_changes(manifest: Manifest) -> None:
+        manifest.folders |= folders or {}
+        pull(visit, mirror, manifest, folders or manifest.folders)
+        changes.clear()
+        for folder, ignore in (folders or manifest.folders).items():
+            for path in mirror.paths(folder, ignore):
+                version = _changed(visit, mirror, path, manifest.files.get(path))
+                if version is not None:
+                    changes[path] = version
+        for path, version in changes.items():
+            manifest.put(path, version, user)
+
+    _revise(visit, project, add_changes)
+    mirror.record.agreed |= changes
+
+
+def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment: int, user: str) -> None:
+    """Publish the files that came with the code inside its synced folders.
+
+    Only those that are new or edited since they were last shipped, so that jobs' changes are not undone.
+    """
+
+    def add_shipped(manifest: Manifest) -> None:
+        manifest.folders |= folders
+        for path in (path for folder in folders for path in code.paths(folder, [])):
+            last, version = manifest.shipped.get(path), code.version(path)
+            if version is None or (last is not None and last.experiment >= experiment):
+                continue
+            if (last is None or last.digest != version.digest) and _changed(visit, code, path, None):
+                _displace(manifest, path, version, user)
+            manifest.shipped[path] = Shipped(experiment, version.digest)
+
+    _revise(visit, project, add_shipped)
+
+
+def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> None:
+    """A job's version of a file is kept beside the shipped one that takes its name."""
+    present, last = manifest.files.get(path), manifest.shipped.get(path)
+    if present is not None and present.digest not in (shipped.digest, last and last.digest):
+        manifest.move(path, conflict_path(path, "job"))
+    if present != shipped:
+        manifest.put(path, shipped, user)
+
+
+def _changed(visit: Visit, mirror: Mirror, path: str, published: Version | None) -> Version | None:
+    """The file's version, uploaded, if that is news. One that is being written waits for the next time."""
+    try:
+        version = mirror.version(path)
+        if version is None or version == published:
+            return None
+        _check_name(path)
+        with mirror.open(path) as file:
+            visit.upload(version.digest, file, version.size)
+    except FileNotFoundError:
+        return None
+    except GatewayRefused as refusal:
+        if refusal.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
+            return None
+        raise
+    return version
+
+
+def _check_name(path: str) -> None:
+    if not is_inside(path) or path != os.fsencode(path).decode(errors="replace"):
+        raise FilesError(f"The path {path!a} is too long or not UTF-8: rename it, or list it in sync.ignore.")
+
+
+def _untangle(manifest: Manifest) -> None:
+    """A file gives way to a folder of the same name, since no copy could hold both."""
+    parents = {path.rpartition("/")[0] for path in manifest.files}
+    folders = {str(above) for parent in parents for above in PurePosixPath(parent, "file").parents}
+    for path in folders & manifest.files.keys():
+        manifest.move(path, conflict_path(path, "file"))
+
+
+def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> None:
+    """Change the current manifest, and begin again whenever another node has been quicker."""
+    give_up_at, pause_s = None, 0.02
+    while True:
+        base, manifest = visit.manifest(project)
+        change(manifest)
+        _untangle(manifest)
+        if len(manifest.files) > MAX_SYNCED_FILES:
+            raise FilesError(
+                f"Project {project} would have more than {MAX_SYNCED_FILES:,} synced files: "
+                "pack some into an archive, or list them in sync.ignore."
+            )
+        if (base is None and manifest == Manifest()) or visit.publish(project, base, manifest):
+            return
+        give_up_at = give_up_at or time.monotonic() + RACE_SECONDS
+        if time.monotonic() > give_up_at:
+            raise FilesError(f"Other nodes kept publishing {project} first: run `rota sync {project}` later.")
+        time.sleep(random.uniform(0, pause_s))
+        pause_s = min(2 * pause_s, 5.0)

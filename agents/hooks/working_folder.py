@@ -1,0 +1,50 @@
+"""Decline a job whose working folder is not on this node, so that the scheduler tries another."""
+
+import os
+
+from rota.agents.errors import DeclinedError
+from rota.agents.hooks.base import Hook
+from rota.agents.hooks.probe import PathProbe
+from rota.agents.runtimes.context import Site
+from rota.agents.services import Services
+from rota.schemas.messages.reports import Declined
+
+
+class FolderHook(Hook):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._probe = PathProbe()
+
+    def needs_prestart(self, site: Site) -> bool:
+        folder = _needed_folder(site)
+        return folder is not None and not self._probe.was_found(site, f"{folder}/.")
+
+    def prestart(self, site: Site) -> None:
+        folder = _needed_folder(site)
+        problem = self._probe.problem(site, f"{folder}/.", site.account.owner)
+        if problem is None:
+            return
+        if not site.start.without_folder:
+            raise DeclinedError(
+                f"cannot enter the working folder {folder!r}: {problem}", Declined("no_folder")
+            )
+        # No node has the folder. An image often holds all that its job needs, so the scheduler lets it run.
+        self.warn(
+            site,
+            f"{self.services.ledger.header.node} cannot mount the folder {folder} ({problem}), so the "
+            "container runs without it. If the job needs files from there, ship them with `--code .`",
+            in_log=False,
+        )
+
+
+def _needed_folder(site: Site) -> str | None:
+    """The folder on the node, not made by Rota, that the rank runs in."""
+    workspace, runtime, workdir = site.start.workspace, site.start.shape.runtime, site.start.launch.workdir
+    if workdir in workspace.shipped_paths:
+        return None
+    if workdir and os.path.isabs(workdir):
+        return workdir if runtime == "process" else None  # otherwise it is a path in the container
+    if runtime == "container" or workspace.code or workspace.sync or not workspace.folder:
+        return None
+    # `setup` runs in the submitter's folder, and may be what creates the job's own.
+    return workspace.folder if site.start.launch.setup else site.workdir_under(workspace.folder)

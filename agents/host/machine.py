@@ -1,0 +1,64 @@
+"""What this machine has to run jobs with: its hardware, its runtimes and its folders of code."""
+
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from rota.agents.files.gateway_client import Gateway
+from rota.agents.files.outputs import Outputs
+from rota.agents.files.workspace import Workspaces
+from rota.agents.host.inventory import detect
+from rota.agents.runtimes.base import Runtime
+from rota.agents.runtimes.cgroup import Cgroups
+from rota.agents.runtimes.docker import Engine
+from rota.agents.runtimes.exec import ExecRuntime
+from rota.agents.runtimes.image import ImageRuntime
+from rota.agents.runtimes.process import ProcessRuntime
+from rota.agents.samplers.gpu import Gpus
+from rota.agents.samplers.sampler import Sampler
+from rota.agents.state.directory import StateFolder
+from rota.config.agent import AgentSettings
+from rota.schemas.spec import experiment
+from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.inventory import Inventory
+
+
+class Machine:
+    def __init__(self, settings: AgentSettings, folder: StateFolder) -> None:
+        gpus = Gpus(settings.gpus, settings.gpu_model or None)
+        cgroups = Cgroups(settings.cgroup) if settings.cgroup else Cgroups.delegated()
+        gateway = Gateway(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
+        self.sampler = Sampler(settings.node_name, settings.sample_seconds, gpus, folder.path)
+        self.workspaces = Workspaces(folder.path, gateway, settings.node_name, run_as=bool(settings.run_as))
+        self.outputs = Outputs(settings)
+        self.engine = Engine(folder.marks)
+        self.runtimes: dict[experiment.Runtime, Runtime] = {
+            "process": ProcessRuntime(gpus, cgroups),
+            "image": ImageRuntime(self.engine, folder.notes, settings, gpus),
+            "container": ExecRuntime(self.engine, folder.notes),
+        }
+        self._containers: list[str] | None = None
+        self._fixed = detect(
+            cpu_millis=None if settings.cpus is None else round(settings.cpus * WHOLE),
+            memory_bytes=settings.memory_bytes,
+            labels=settings.labels,
+            address=settings.address or None,
+            gpus=[],
+            docker=False,
+            containers=[],
+            outputs=str(settings.outputs_folder),
+        )
+
+    def inventory(self) -> Inventory:
+        """As of the last sample, and the last look at Docker."""
+        docker, containers = self._containers is not None, self._containers or []
+        return replace(
+            self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers, streams_files=True
+        )
+
+    def look_at_docker(self, known_marks: Container[int]) -> None:
+        """See what the engine runs, and remove this folder's containers that belong to no rank. Blocks."""
+        containers = self.engine.survey(known_marks)
+        if containers is not None:
+            self.sampler.docker = self.engine.client
+        self._containers = containers

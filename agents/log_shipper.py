@@ -1,0 +1,153 @@
+"""Ship ranks' logs to Kafka, in flat memory. The files are the queue, and go once they are shipped."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from functools import partial
+
+from rota.agents.state.store import Ledger
+from rota.schemas.base import codec
+from rota.schemas.messages.logs import MAX_CHUNK_BYTES, Chunk
+from rota.streams.kafka import topics
+from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.producer import Producer
+
+LOOK_SECONDS = 0.1
+"""Whatever a task prints in this time travels as one record, however many lines or redraws it is."""
+MAX_FLYING_BYTES = 2 << 20
+NOTE_BYTES = 1 << 20
+"""The most that a restarted agent sends a second time."""
+
+
+class _Log:
+    def __init__(self, mark: int, path: str, shipped: int) -> None:
+        self.mark = mark
+        self.path = path
+        self.sent = self.shipped = shipped
+        self.end: int | None = None
+
+
+class Shipper:
+    def __init__(
+        self, folder: str, ledger: Ledger, producer: Producer, on_shipped: Callable[[int], None]
+    ) -> None:
+        self._folder = folder
+        self._ledger = ledger
+        self._producer = producer
+        self._on_shipped = on_shipped
+        self._loop = asyncio.get_running_loop()
+        self._logs: dict[int, _Log] = {}
+        self._flying_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __contains__(self, mark: int) -> bool:
+        return mark in self._logs
+
+    def path(self, mark: int) -> str:
+        return f"{self._folder}/{mark}"
+
+    @property
+    def backlog_bytes(self) -> int:
+        return sum(max(0, _size(log.path) - log.shipped) for log in self._logs.values())
+
+    def follow(self, mark: int) -> None:
+        if mark not in self._logs:
+            log = self._logs[mark] = _Log(mark, self.path(mark), self._ledger.courses[mark].shipped_bytes)
+            self._send(log)
+            self._timer = self._timer or self._loop.call_later(LOOK_SECONDS, self._look)
+
+    def finish(self, mark: int) -> int:
+        """The log will grow no more. Gives its length."""
+        self.follow(mark)
+        log = self._logs[mark]
+        log.end = _size(log.path)
+        self._send(log)
+        if log.shipped >= log.end:
+            self._remove(log)
+        return log.end
+
+    def close(self) -> None:
+        self._logs.clear()
+
+    def _look(self) -> None:
+        self._send_all()
+        self._timer = self._loop.call_later(LOOK_SECONDS, self._look) if self._logs else None
+
+    def _send_all(self, least_bytes: int = 1) -> None:
+        """Take turns, so that one rank's flood does not hold back the others' lines."""
+        for log in list(self._logs.values()):
+            if self._send(log, least_bytes):
+                self._logs[log.mark] = self._logs.pop(log.mark)
+
+    def _send(self, log: _Log, least_bytes: int = 1) -> bool:
+        if self._flying_bytes >= MAX_FLYING_BYTES:
+            return False
+        size = _size(log.path) if log.end is None else log.end
+        if size - log.sent < (least_bytes if log.end is None else 1):
+            return False
+        start, timeline = self._ledger.starts[log.mark], self._ledger.outbox.timeline
+        while log.sent < size and self._flying_bytes < MAX_FLYING_BYTES:
+            data = _read(log.path, log.sent)
+            if not data:  # someone has removed the file
+                self._loop.call_soon(self._retire, log)
+                break
+            chunk = Chunk.of(timeline, start.job, start.attempt, start.rank, log.sent, data)
+            report = partial(self._report, log, log.sent, len(data))
+            log.sent += len(data)
+            self._flying_bytes += len(data)
+            self._producer.send(topics.LOGS, codec.encode(chunk), key=start.job, on_delivery=report)
+        return True
+
+    def _report(self, log: _Log, offset: int, size: int, outcome: int | KafkaProblem) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._delivered, log, offset, size, isinstance(outcome, int))
+
+    def _delivered(self, log: _Log, offset: int, size: int, confirmed: bool) -> None:
+        was_full = self._flying_bytes >= MAX_FLYING_BYTES
+        self._flying_bytes -= size
+        if self._logs.get(log.mark) is not log:
+            return
+        if not confirmed:
+            log.sent = log.shipped  # the next look sends it again
+            return
+        if offset <= log.shipped:
+            log.shipped = max(log.shipped, offset + size)
+        course = self._ledger.courses[log.mark]
+        if log.shipped - course.shipped_bytes >= NOTE_BYTES:
+            course.shipped_bytes = log.shipped
+            self._ledger.note(log.mark)
+        if log.end is not None and log.shipped >= log.end:
+            self._retire(log)
+        if was_full:
+            self._send_all(MAX_CHUNK_BYTES)
+
+    def _retire(self, log: _Log) -> None:
+        if log.end is not None and log.mark in self._logs:
+            self._remove(log)
+            self._on_shipped(log.mark)
+
+    def _remove(self, log: _Log) -> None:
+        del self._logs[log.mark]
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(log.path)
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _read(path: str, offset: int) -> bytes:
+    """One chunk, which does not end inside a character, so that text travels as text."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = os.pread(file.fileno(), MAX_CHUNK_BYTES + 1, offset)
+    except FileNotFoundError:
+        return b""
+    end = min(len(data), MAX_CHUNK_BYTES)
+    while MAX_CHUNK_BYTES - 3 < end < len(data) and data[end] & 0xC0 == 0x80:
+        end -= 1
+    return data[:end]

@@ -1,0 +1,136 @@
+"""The node agent: runs what the scheduler orders, and reports what happens."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, cast
+
+from rota.agents.errors import AgentError, StartError
+from rota.agents.host.machine import Machine
+from rota.agents.node import Node
+from rota.agents.runtimes.context import account_for
+from rota.agents.services import in_thread
+from rota.agents.state.directory import StateFolder
+from rota.agents.state.session import Estranged
+from rota.agents.state.store import Ledger
+from rota.config.agent import SUBMITTER, AgentSettings
+from rota.config.kafka import KafkaSettings
+from rota.schemas.base import codec
+from rota.schemas.messages.orders import EVERY_NODE, Dispatch
+from rota.schemas.messages.parts import Unpacker
+from rota.streams.kafka import topics
+from rota.streams.kafka.errors import KafkaUnreachable
+from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.tail import LONG_WAIT_SECONDS, Tail
+
+log = logging.getLogger(__name__)
+
+
+def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
+    """Be a node until SIGTERM or SIGINT. Tasks go on, and the next agent on this folder takes them over."""
+    _check(settings)
+    folder = StateFolder(settings)
+    with folder.locked(), Producer(kafka) as producer:
+        ledger, replaces = folder.own_ledger(), None
+        while True:
+            try:
+                asyncio.run(_serve(kafka, settings, folder, ledger, producer, replaces))
+                return
+            except Estranged as cause:
+                log.warning("The node ends its tasks and starts afresh, as %s.", cause)
+                ledger, replaces = None, cause.session
+
+
+def _check(settings: AgentSettings) -> None:
+    if sys.platform != "linux":
+        raise AgentError("The agent runs on Linux only; use --no-agent here, and add a Linux node.")
+    if settings.run_as and os.geteuid() != 0:
+        raise AgentError("--run-as needs root; start the agent as root, or leave it out.")
+    if settings.run_as != SUBMITTER:
+        try:
+            account_for("", settings.run_as)
+        except StartError as error:
+            raise AgentError(f"For --run-as, {error}.") from None
+
+
+async def _serve(
+    kafka: KafkaSettings,
+    settings: AgentSettings,
+    folder: StateFolder,
+    ledger: Ledger | None,
+    producer: Producer,
+    replaces: str | None,
+) -> None:
+    loop = asyncio.get_running_loop()
+    over: asyncio.Future[None] = loop.create_future()
+
+    def end(error: BaseException | None = None) -> None:
+        if not over.done():
+            over.set_exception(error) if error else over.set_result(None)
+
+    def on_error(_: object, context: dict[str, Any]) -> None:
+        """After a surprise, memory is not to be trusted. The ledger is, and the next start reads it."""
+        end(context.get("exception") or AgentError(context["message"]))
+
+    async def work() -> None:
+        await node.start(replaces)
+        hearing = _hear(kafka, settings.node_name, node)
+        await asyncio.gather(hearing, node.mind_keeper(), node.take_readings(), node.watch_docker())
+
+    loop.set_exception_handler(on_error)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, end)
+    machine = Machine(settings, folder)
+    node = Node(settings, folder, ledger or folder.new_ledger(), machine, producer)
+    working = asyncio.create_task(work())
+    working.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
+    await over
+    node.close()
+
+
+async def _hear(kafka: KafkaSettings, name: str, node: Node) -> None:
+    """Hand the node its orders. The thread that waits for them also decodes them."""
+    loop = asyncio.get_running_loop()
+    stop = threading.Event()
+    tail = await _open_orders(kafka, name, node)
+    node.listen()
+    try:
+        await in_thread(lambda: _relay(tail, stop, lambda batch: loop.call_soon_threadsafe(node.take, batch)))
+    finally:
+        stop.set()
+        tail.close()
+
+
+async def _open_orders(kafka: KafkaSettings, name: str, node: Node) -> Tail:
+    """With tasks to look after, wait for Kafka. Without, say at once that it is away."""
+    was_busy = node.is_busy
+    while True:
+        try:
+            return await in_thread(
+                lambda: Tail(kafka, topics.ORDERS, "end", key=name, also_key=EVERY_NODE, lossy=True)
+            )
+        except KafkaUnreachable as problem:
+            if not was_busy:
+                raise
+            log.warning("%s Tasks go on meanwhile.", problem)
+            await asyncio.sleep(1)
+
+
+def _relay(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]], object]) -> None:
+    unpacker = Unpacker(cast(type[Dispatch], Dispatch))
+    malformed = 0
+    while not stop.is_set():
+        batch = []
+        for record in tail.read(LONG_WAIT_SECONDS):
+            try:
+                if (dispatch := unpacker.feed(record.value)) is not None:
+                    batch.append(dispatch)
+            except codec.Malformed as error:
+                malformed += 1
+                log.warning("Set aside order record %d (%d so far): %s", record.offset, malformed, error)
+        if batch:
+            deliver(batch)

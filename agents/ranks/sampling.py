@@ -1,0 +1,51 @@
+"""One rank's dealings with the sampler. A job that ends before any sample, and writes no metrics, has none."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from rota.agents.runtimes.context import Site
+from rota.agents.samplers.sampler import Sampler, Watch
+from rota.schemas.messages.reports import MAX_WARNINGS, Usage
+
+
+class Readings:
+    __slots__ = ("_sampler", "_site", "_watch")
+
+    def __init__(self, sampler: Sampler, site: Site) -> None:
+        self._sampler = sampler
+        self._site = site
+        self._watch: Watch | None = None
+
+    @property
+    def memory_bytes(self) -> int:
+        """As of the last sample."""
+        return (self._watch and self._watch.memory_bytes) or 0
+
+    def watch(self, *, adopted: bool = False) -> Watch:
+        if self._watch is None:
+            start, metrics_file = self._site.start, Path(self._site.metrics_file)
+            self._watch = self._sampler.watch(
+                start.job,
+                start.attempt,
+                start.rank,
+                start.gpus,
+                start.shape.gpu_millis,
+                metrics_file,
+                adopted,
+            )
+        return self._watch
+
+    def finish(self) -> tuple[Usage, dict[str, float]]:
+        """Its usage and its last metrics. What was dropped from those is added to its warnings."""
+        course, metrics_file = self._site.course, self._site.metrics_file
+        if self._watch is None and not os.access(metrics_file, os.F_OK):
+            return Usage(course.cpu_seconds, None, course.peak_memory_bytes), {}
+        totals = self._sampler.finish(self.watch(), course.cpu_seconds, course.peak_memory_bytes)
+        if warning := self.watch().totals.progress.warning:
+            course.warnings = [*(each for each in course.warnings if each != warning), warning][
+                -MAX_WARNINGS:
+            ]
+        with contextlib.suppress(OSError):
+            os.unlink(metrics_file)
+        return totals

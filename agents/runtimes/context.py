@@ -1,0 +1,111 @@
+"""Where on this node a rank runs, and as whom."""
+
+import os
+import pwd
+from functools import cache
+from typing import NamedTuple
+
+from rota.agents.errors import StartError
+from rota.agents.owner import Owner
+from rota.agents.state.store import Course
+from rota.config.agent import SUBMITTER
+from rota.schemas.messages.orders import Start
+
+
+class Account(NamedTuple):
+    name: str
+    home: str
+    owner: Owner | None = None
+    """None for the agent's own account."""
+
+
+class Grounds(NamedTuple):
+    """What is the same for every site of a node."""
+
+    outputs: str
+    metrics: str
+    run_as: str
+
+
+class Site:
+    """Making one touches no file. Hooks, on their thread, fill in the rest."""
+
+    __slots__ = (
+        "_account",
+        "_run_as",
+        "abandoned",
+        "copied_in",
+        "course",
+        "experiment",
+        "experiment_dir",
+        "job",
+        "mark",
+        "metrics_file",
+        "mounts",
+        "output_dir",
+        "outputs",
+        "pid",
+        "start",
+    )
+
+    def __init__(self, mark: int, start: Start, course: Course, grounds: Grounds) -> None:
+        self.mark = mark
+        self.start = start
+        self.course = course
+        self.experiment, _, self.job = start.job.partition("/")
+        self.outputs = start.workspace.outputs or grounds.outputs
+        self.experiment_dir = f"{self.outputs}/{self.experiment}"
+        self.output_dir = f"{self.experiment_dir}/{self.job}"
+        self.metrics_file = f"{grounds.metrics}/{mark}"
+        self._run_as = grounds.run_as
+        self._account: Account | None = None
+        self.mounts: list[str] = []
+        """Folders that a container must have at the same path, such as the shipped code."""
+        self.copied_in: list[str] = []
+        """The rank's inputs, for a running container that does not mount them."""
+        self.pid: int | None = None
+        """Of the current task's first process, once the keeper has told it."""
+        self.abandoned = False
+        """Tells a slow preparation to give up."""
+
+    @property
+    def account(self) -> Account:
+        """May raise StartError."""
+        self._account = self._account or account_for(self.start.user, self._run_as)
+        return self._account
+
+    @property
+    def workdir(self) -> str:
+        return self.workdir_under(self.course.folder or self.start.workspace.folder or self.output_dir)
+
+    def workdir_under(self, folder: str) -> str:
+        workdir = self.start.launch.workdir
+        return os.path.join(folder, self.shipped_path(workdir)) if workdir else folder
+
+    def shipped_path(self, path: str) -> str:
+        """The shipped copy, if this is one of the submitter's paths into the shipped folder. Otherwise the path."""
+        place, code = self.start.workspace.shipped_paths.get(path), self.course.folder
+        return os.path.normpath(f"{code}/{place}") if place and code else path
+
+
+@cache
+def own_account() -> Account:
+    try:
+        entry = pwd.getpwuid(os.geteuid())
+    except KeyError:  # a container run under a bare number
+        return Account(str(os.geteuid()), os.environ.get("HOME", "/"))
+    return Account(entry.pw_name, entry.pw_dir)
+
+
+def account_for(user: str, run_as: str) -> Account:
+    """The account that runs this user's jobs."""
+    if not run_as:
+        return own_account()
+    name = user if run_as == SUBMITTER else run_as
+    try:
+        owner, home = Owner.named(name), pwd.getpwnam(name).pw_dir
+    except KeyError:
+        raise StartError(f"there is no account named {name!r} to run as; create it") from None
+    if owner.uid == 0 and run_as == SUBMITTER:
+        raise StartError("--run-as submitter runs nothing as root; submit as another user")
+    return Account(name, home, None if owner.uid == os.geteuid() else owner)

@@ -1,0 +1,120 @@
+"""A node's state folder: its layout, its lock, and whether the ledger in it is really its own."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from rota.agents.errors import AgentError
+from rota.agents.keeper.family import marks_of
+from rota.agents.keeper.launch import PRIVATE, end_keeper
+from rota.agents.state.store import VERSION, Header, Ledger
+from rota.config.agent import AgentSettings
+from rota.fs.permissions import PRIVATE as PRIVATE_MODE
+from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restrict, restrict_any_folder
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+SHARED_MODE = 0o1777
+"""As /tmp: each account makes, and alone may remove, its own folders."""
+
+
+class StateFolder:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.path = settings.state_folder
+        self.private = self.path / PRIVATE
+        self.logs = self.private / "logs"
+        self.notes = self.private / "notes"
+        self.metrics = self.path / "metrics"
+        self.ready = self.path / "ready"
+        self.ledger = self.private / "ledger"
+        self.marks = marks_of(str(self.path))
+        self.boot = BOOT_ID.read_text().strip()
+        self._settings = settings
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self._make()
+            lock = (self.private / "agent.lock").open("a")
+        except OSError as error:
+            raise AgentError(f"{error.filename}: {error.strerror}; choose another --state-dir.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise AgentError(
+                    f"Another agent is using {self.path}; stop it, or give this one its own --state-dir."
+                ) from None
+            self.ready.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self.ready.unlink(missing_ok=True)
+
+    def own_ledger(self) -> Ledger | None:
+        """None for a folder that is new, wiped or copied, or that was another node's."""
+        ledger = Ledger.load(self.ledger)
+        if ledger is None:
+            return None
+        header = ledger.header
+        if (header.folder, header.inode) != (str(self.path), self.path.stat().st_ino):
+            return None
+        if header.node == self._settings.node_name:
+            return ledger
+        if header.boot == self.boot and any(course.phase != "ended" for course in ledger.courses.values()):
+            raise AgentError(
+                f"{self.path} holds running jobs of the node {header.node}; "
+                f"start with --name {header.node}, or with another --state-dir."
+            )
+        return None
+
+    def new_ledger(self) -> Ledger:
+        """Begin an incarnation, after ending what the last one left behind."""
+        end_keeper(self.path)
+        for folder in (self.logs, self.notes, self.metrics):
+            shutil.rmtree(folder)
+        self._make()
+        incarnation = secrets.token_hex(8)
+        inode = self.path.stat().st_ino
+        header = Header(VERSION, self._settings.node_name, incarnation, str(self.path), inode, self.boot)
+        return Ledger(self.ledger, header)
+
+    def _make(self) -> None:
+        """The folder itself stays traversable, so that a job under another account reaches its own files."""
+        shared = bool(self._settings.run_as)
+        if not make_folder(self.path, TRAVERSABLE) and self._settings.state_dir is None:
+            restrict(self.path, TRAVERSABLE)
+        for name in ("usage.json", "usage.new"):  # the sampler's, which the first release left readable
+            restrict(self.path / name)
+        self._make_outputs(shared)
+        for folder in (self.private, self.logs, self.notes):
+            folder.mkdir(exist_ok=True)
+            folder.chmod(PRIVATE_MODE)
+        self.metrics.mkdir(exist_ok=True)
+        # Jobs of other accounts may still be running from a start that had --run-as.
+        self.metrics.chmod(TRAVERSABLE if shared or _is_shared(self.path / "outputs") else PRIVATE_MODE)
+
+    def _make_outputs(self, shared: bool) -> None:
+        """The default folder is private. One that the user named has the mode that they, or the umask, gave it."""
+        default, named = self.path / "outputs", self._settings.outputs
+        if named is None or (default.exists() and default != named):
+            private_folder(default)
+            if shared or _is_shared(default):
+                for name in os.listdir(default):
+                    restrict_any_folder(default / name)
+        if named is None:
+            if shared:
+                default.chmod(SHARED_MODE)
+        elif not named.exists():
+            make_folder(named.parent, TRAVERSABLE)
+            named.mkdir(exist_ok=True)
+            if shared:
+                named.chmod(SHARED_MODE)
+
+
+def _is_shared(folder: Path) -> bool:
+    return folder.exists() and bool(folder.stat().st_mode & stat.S_ISVTX)

@@ -1,0 +1,116 @@
+"""A snapshot and then changes, made and encoded once for all the clients that want the same."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack
+from itertools import islice
+from typing import NamedTuple
+
+from rota.api.ingest import notify
+
+KEPT_MESSAGES = 64
+KEPT_CHARACTERS = 16 << 20
+"""With the bound above, each client's queue: one who falls further behind is closed."""
+MIN_PAUSE_SECONDS = 0.05
+REST_FACTOR = 10
+"""Changes gather for this many times what the last took to make, so a feed costs a tenth of the time at most."""
+SEND_SECONDS = 0.0001
+"""They also gather this much longer for each client."""
+TICK_SECONDS = 1.0
+
+
+class TooSlow(Exception):
+    """The client has fallen further behind than is kept for it."""
+
+
+class _Snapshot(NamedTuple):
+    text: str
+    changes_before: int
+    good_until: float
+
+
+class Feed(ABC):
+    """A change holds whole items, so one that repeats what the snapshot had does no harm."""
+
+    def __init__(self) -> None:
+        self.clients: set[asyncio.Event] = set()
+        self.touched = asyncio.Event()
+        """Set it when there may be a change."""
+        self._kept: deque[str] = deque()
+        self._kept_characters = 0
+        self._count = 0
+        self._snapshot: _Snapshot | None = None
+        self._running = ExitStack()
+        self._publisher: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    def listening(self) -> AbstractContextManager[object]:
+        """Hear of what may change the feed, for as long as it has clients."""
+
+    @abstractmethod
+    def snapshot(self) -> str: ...
+
+    @abstractmethod
+    def change(self) -> str | None:
+        """What has changed since the last call, if anything. It is also called each second."""
+
+    async def serve(self, send: Callable[..., Awaitable[None]]) -> None:
+        woken = asyncio.Event()
+        publisher = self._publisher or self._start()
+        self.clients.add(woken)
+        try:
+            text, sent, _ = self._shared_snapshot()
+            await send(text)
+            while not publisher.done():
+                if (behind := self._count - sent) > len(self._kept):
+                    raise TooSlow
+                if behind:
+                    sent = self._count
+                    await send(*islice(self._kept, len(self._kept) - behind, None))
+                else:
+                    await notify.changed(woken)
+            publisher.result()
+        finally:
+            self.clients.remove(woken)
+            if not self.clients:
+                self._running.close()
+
+    def _start(self) -> asyncio.Task[None]:
+        self._running.enter_context(self.listening())
+        self._publisher = asyncio.create_task(self._publish())
+        self._publisher.add_done_callback(lambda _: self._wake_clients())
+        self._running.callback(self._publisher.cancel)
+        return self._publisher
+
+    def _shared_snapshot(self) -> _Snapshot:
+        started, kept = time.monotonic(), self._snapshot
+        if kept is None or started > kept.good_until or self._count - kept.changes_before > len(self._kept):
+            text = self.snapshot()
+            kept = self._snapshot = _Snapshot(
+                text, self._count, started + REST_FACTOR * (time.monotonic() - started)
+            )
+        return kept
+
+    async def _publish(self) -> None:
+        while True:
+            await notify.changed(self.touched, TICK_SECONDS)
+            started = time.monotonic()
+            if text := self.change():
+                self._keep(text)
+                rest_s = REST_FACTOR * (time.monotonic() - started)
+                self._wake_clients()
+                await asyncio.sleep(max(MIN_PAUSE_SECONDS, rest_s, SEND_SECONDS * len(self.clients)))
+
+    def _keep(self, text: str) -> None:
+        self._count += 1
+        while len(self._kept) >= KEPT_MESSAGES or self._kept_characters > KEPT_CHARACTERS:
+            self._kept_characters -= len(self._kept.popleft())
+        self._kept.append(text)
+        self._kept_characters += len(text)
+
+    def _wake_clients(self) -> None:
+        for woken in self.clients:
+            woken.set()

@@ -1,0 +1,144 @@
+"""Copy output from `rota.logs` into files, and keep those within their limit."""
+
+import asyncio
+import errno
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from rota.api.ingest import notify
+from rota.api.ingest.journal import DISK_RETRY_SECONDS, Follower
+from rota.api.ingest.notify import Turns
+from rota.api.stores.logs import LogFile, LogStore
+from rota.config.kafka import KafkaSettings
+from rota.projections.history import AttemptRecord
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref, is_name
+from rota.schemas.journal.facts import ExperimentRemoved, Fact
+from rota.schemas.messages.logs import Chunk
+from rota.streams.kafka.tail import Tail
+from rota.streams.kafka.topics import LOGS
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 5.0
+LAG_SECONDS = 2.0
+MAX_LOG_BYTES = 1 << 40
+
+
+class Output:
+    def __init__(self, follower: Follower, folder: Path, max_bytes: int) -> None:
+        self._follower = follower
+        self._store = LogStore(folder)
+        self._max_bytes = max_bytes
+        self._unmeasured_bytes = 0
+        self._removed: list[int] = []
+        self._untidy = asyncio.Event()
+        self._offsets: dict[int, int] = {}
+        self.listeners: list[Callable[[Ref], None]] = []
+        """Called with each job that has new output."""
+        self.malformed = 0
+        self._starting = True
+        self._lagged_at = 0.0
+        follower.listeners.append(self._note_removals)
+
+    @property
+    def behind(self) -> bool:
+        """Whether it is reading a backlog, so that output which is not here yet may well be on its way."""
+        return self._starting or time.time() - self._lagged_at < DISK_RETRY_SECONDS + LAG_SECONDS
+
+    def file(self, record: AttemptRecord, job: str, rank: int) -> LogFile:
+        timeline = self._follower.recorder.history.timeline_at(record.position)
+        return self._store.file(timeline, record.experiment, job, record.number, rank)
+
+    async def run(self, kafka: KafkaSettings) -> None:
+        """Start once the journal is read, so that its timelines and removals are known."""
+        place = self._store.folder / self._follower.recorder.state.timeline / "offsets.json"
+        place.parent.mkdir(parents=True, exist_ok=True)
+        self._offsets = _read_offsets(place)
+        tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self._offsets), lossy=True)
+        try:
+            ends = await asyncio.to_thread(tail.end_offsets)
+            self._starting = not tail.reached(ends)
+            save_at = time.monotonic() + SAVE_SECONDS
+            async for batch in tail.batches():
+                turns = Turns()
+                for record in batch:
+                    while not self._take(record.value, record.time):
+                        self._lagged_at = time.time()
+                        await asyncio.sleep(DISK_RETRY_SECONDS)
+                    self._offsets[record.partition] = record.offset + 1
+                    await turns.share()
+                self._starting = self._starting and not tail.reached(ends)
+                if time.time() - batch[-1].time > LAG_SECONDS:
+                    self._lagged_at = time.time()
+                if time.monotonic() > save_at:
+                    save_at = time.monotonic() + SAVE_SECONDS
+                    self._save(place)
+        finally:
+            self._save(place)
+            await asyncio.to_thread(tail.close)
+
+    def _take(self, value: bytes, sent_at: float) -> bool:
+        """False when the disk would not have it."""
+        try:
+            chunk = codec.decode(value, Chunk)
+            ref, data = Ref.parse(chunk.job), chunk.data
+            numbers_fit = all(
+                0 <= number < MAX_LOG_BYTES for number in (chunk.offset, chunk.attempt, chunk.rank)
+            )
+            if not (numbers_fit and ref.job and is_name(ref.group or "") and is_name(chunk.timeline)):
+                raise ValueError("it names no rank")
+        except ValueError:
+            self.malformed += 1
+            return True
+        if not data or ref.experiment in self._follower.recorder.history.removed:
+            return True
+        file = self._store.file(chunk.timeline, ref.experiment, ref.job, chunk.attempt, chunk.rank)
+        try:
+            self._unmeasured_bytes += file.write(chunk.offset, data, sent_at)
+        except OSError as error:
+            if error.errno in (errno.ENAMETOOLONG, errno.EFBIG):
+                self.malformed += 1
+                return True
+            log.error("Output cannot be stored (%s); free some disk space.", error)
+            return False
+        if self._unmeasured_bytes > self._max_bytes // 10:
+            self._untidy.set()
+        for listener in self.listeners:
+            listener(ref)
+        return True
+
+    def _save(self, place: Path) -> None:
+        try:
+            place.write_bytes(codec.encode(self._offsets))
+        except OSError as error:
+            log.error("%s cannot be written (%s); free some disk space.", place, error)
+
+    def _note_removals(self, batch: list[Fact]) -> None:
+        if removed := [fact.experiment for fact in batch if type(fact) is ExperimentRemoved]:
+            self._removed += removed
+            self._untidy.set()
+
+    async def tidy(self) -> None:
+        """Delete what `rota rm` named, and the oldest output past the size limit."""
+        recorder = self._follower.recorder
+        self._unmeasured_bytes = self._max_bytes
+        while True:
+            while self._removed:
+                if (experiment := self._removed.pop()) in recorder.history.removed:
+                    await asyncio.to_thread(self._store.remove, experiment)
+            if self._unmeasured_bytes > self._max_bytes // 10:
+                self._unmeasured_bytes = 0
+                unfinished = recorder.state.experiments.keys() - recorder.state.finished.keys()
+                await asyncio.to_thread(self._store.trim, self._max_bytes * 9 // 10, unfinished)
+            await notify.changed(self._untidy)
+
+
+def _read_offsets(place: Path) -> dict[int, int]:
+    """Without them all is read again, which does no harm."""
+    try:
+        return codec.decode(place.read_bytes(), dict[int, int])
+    except (FileNotFoundError, codec.Malformed):
+        return {}

@@ -1,0 +1,193 @@
+"""Find stored facts that match a filter, and turn them into public events."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+from rota.api.ingest.recorder import Recorder
+from rota.api.problems import Problem
+from rota.api.queries.view import covers
+from rota.api.stores import pages
+from rota.api.stores.history import Filter
+from rota.api.stores.pages import PAGE_FACTS, Owner, Page
+from rota.projections import cloudevents
+from rota.projections.cloudevents import experiment_of
+from rota.schemas.base import codec
+from rota.schemas.base.ids import Ref
+from rota.schemas.base.units import quote
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+
+MAX_KEPT_TEXTS = 2048
+PAGES_A_STEP = 1024
+
+_KINDS: tuple[type[Fact], ...] = get_args(Fact)
+_ENDS = (facts.JobEnded, facts.ExperimentEnded)
+_ENTERING: dict[str, tuple[type[Fact], ...]] = {
+    "blocked": (facts.JobRetried, facts.JobUnpaused),
+    "queued": (facts.ExperimentSubmitted, facts.JobQueued, facts.JobDeferred),
+    "starting": (facts.AttemptPlaced,),
+    "running": (facts.AttemptStarted, facts.AttemptUnpaused),
+    "paused": (facts.JobPaused, facts.AttemptPaused),
+    "stopping": (facts.AttemptStopping,),
+}
+"""The facts by which work enters each state. For a final state they are `_ENDS`."""
+
+
+def kinds_named(text: str) -> set[type[Fact]]:
+    """Types joined by commas. `rota.` and the version may be left out, and `node` stands for all `node.*`."""
+    found = set()
+    for name in text.split(","):
+        start = name.strip().removeprefix("rota.").removesuffix("*").removesuffix(".") + "."
+        named = {kind for kind in _KINDS if f"{pages.type_key(kind)}.".startswith(start)}
+        if not named:
+            raise Problem(422, f"There is no event type {quote(name)}; write one like rota.job.ended.v1.")
+        found |= named
+    return found
+
+
+class Search:
+    """What is wanted of events. `keys` rules pages out, and `matches` judges each fact of the others."""
+
+    def __init__(self, wanted: Filter, ref: Ref | None, types: str | None) -> None:
+        self.wanted, self._ref = wanted, ref
+        self._kinds = kinds_named(types) if types else None
+        if wanted.state:
+            self._kinds = (self._kinds or set(_KINDS)).intersection(_ENTERING.get(wanted.state, _ENDS))
+        self.keys = list(self._keys())
+        self.everything = not (self.keys or wanted.projects) and wanted.since is None and wanted.until is None
+
+    def _keys(self) -> Iterator[list[str]]:
+        wanted, ref = self.wanted, self._ref
+        if self._kinds is not None:
+            yield [pages.type_key(kind) for kind in self._kinds]
+        if ref:
+            yield [pages.experiment_key(ref.experiment)]
+        if ref and ref.cell is not None:
+            yield [str(ref), pages.ranges_key(ref.experiment)]
+        named = (
+            (pages.user_key, wanted.user),
+            (pages.project_key, wanted.project),
+            (pages.node_key, wanted.node),
+        )
+        yield from ([key(name)] for key, name in named if name)
+
+    def matches(self, fact: Fact, owner: Owner | None) -> bool:
+        wanted = self.wanted
+        user, project = owner or (None, fact.project if isinstance(fact, facts.FoldersPublished) else None)
+        return (
+            (self._kinds is None or type(fact) in self._kinds)
+            and (self._ref is None or _is_about(fact, self._ref))
+            and (wanted.since is None or fact.at >= wanted.since)
+            and (wanted.until is None or fact.at <= wanted.until)
+            and (not wanted.state or getattr(fact, "state", wanted.state) == wanted.state)
+            and (not wanted.user or wanted.user in (user, getattr(fact, "actor", None)))
+            and (not wanted.project or wanted.project == project)
+            and (not wanted.node or wanted.node in pages.nodes_of(fact))
+            and (not wanted.projects or project in wanted.projects or _is_for_all(fact))
+        )
+
+
+def _is_for_all(fact: Fact) -> bool:
+    """Whether a token that is limited to projects sees it too."""
+    is_errand = isinstance(fact, facts.ErrandSent | facts.ErrandDone)
+    return isinstance(fact, facts.NodeFact | facts.TimelineStarted) and not is_errand
+
+
+def _is_about(fact: Fact, ref: Ref) -> bool:
+    if experiment_of(fact) != ref.experiment:
+        return False
+    if ref.group is None:
+        return True
+    if isinstance(fact, facts.AttemptFact):
+        return covers(ref, fact.job)
+    if isinstance(fact, facts.JobsFact):
+        cell = ref.cell
+        return fact.group == ref.group and (
+            cell is None or any(low <= cell < high for low, high in fact.indices)
+        )
+    if isinstance(fact, facts.JobViewed):
+        return covers(ref, f"{fact.experiment}/{fact.job}")
+    if isinstance(fact, facts.TimeLimitSet):
+        return fact.group == ref.group and (ref.cell is None or fact.index in (None, ref.cell))
+    return isinstance(fact, facts.PrioritySet | facts.GroupFact) and fact.group == ref.group
+
+
+class Found(NamedTuple):
+    position: int
+    fact: Fact
+
+
+class Step(NamedTuple):
+    """What one page held, and the position from which to look on."""
+
+    found: list[Found]
+    next: int
+
+
+class Events:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._texts: OrderedDict[int, str] = OrderedDict()
+        self._position_at_last_check = 0
+
+    def drop_caches_if_idle(self) -> None:
+        """Call this every few seconds. With no fact since the last call, no follower is a little behind."""
+        position = self._recorder.state.position
+        if position == self._position_at_last_check:
+            self._texts.clear()
+            self._recorder.drop_recent_pages()
+        self._position_at_last_check = position
+
+    def forwards(self, search: Search, first: int) -> Step:
+        """The first step from a position, which must not be past the last."""
+        page = self._page(search, first, 1)
+        first = max(first, page.first)
+        found = _sift(search, page, enumerate(page.facts[first - page.first :], first))
+        return Step(found, page.first + len(page.facts))
+
+    def backwards(self, search: Search, last: int) -> Step:
+        page = self._page(search, last, -1)
+        found = _sift(search, page, enumerate(page.facts[: last - page.first + 1], page.first))
+        return Step(found[::-1], page.first - 1)
+
+    def _page(self, search: Search, position: int, direction: Literal[1, -1]) -> Page:
+        """The nearest that may match; or, where none is near, an empty one at which to look on."""
+        newest = self._recorder.open_page()
+        if position >= newest.first:
+            return newest
+        if recent := self._recorder.recent_page(position):
+            return recent
+        store, start = self._recorder.store(), position - (position - 1) % PAGE_FACTS
+        end = max(1, min(start + direction * PAGES_A_STEP * PAGE_FACTS, newest.first - PAGE_FACTS))
+        first = store.find_page(start, end, search.keys, search.wanted)
+        return (store.page(first) if first else None) or Page(
+            end + PAGE_FACTS if direction > 0 else end, [], {}
+        )
+
+    def document(self, found: Found) -> dict[str, Any]:
+        recorder, number = self._recorder, experiment_of(found.fact)
+        experiment = recorder.state.experiments.get(number or 0)
+        if number and not experiment:
+            experiment = recorder.store().archived(number, recorder.state.position)
+        owner = cloudevents.Owner(experiment.user, experiment.spec) if experiment else None
+        return cloudevents.event(
+            found.fact, found.position, recorder.history.timeline_at(found.position), owner
+        )
+
+    def text(self, found: Found) -> str:
+        """Encoded once, however many sockets send it."""
+        text = self._texts.get(found.position)
+        if text is None:
+            text = self._texts[found.position] = codec.dump(self.document(found)).decode()
+            if len(self._texts) > MAX_KEPT_TEXTS:
+                self._texts.popitem(last=False)
+        return text
+
+
+def _sift(search: Search, page: Page, numbered: Iterator[tuple[int, Fact]]) -> list[Found]:
+    return [
+        Found(position, fact)
+        for position, fact in numbered
+        if search.everything or search.matches(fact, page.owners.get(experiment_of(fact) or 0))
+    ]

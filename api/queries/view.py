@@ -1,0 +1,114 @@
+"""The cluster at one instant, present or past. Every answer is computed from a Moment, so both agree."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from rota.api.problems import Problem
+from rota.api.queries.forecasts import Forecasts
+from rota.api.stores.history import HistoryStore
+from rota.projections.history import AttemptRecord, History
+from rota.projections.live.experiment import Experiment, Group, group_counts
+from rota.projections.live.state import State
+from rota.projections.views import Reported, combined_state
+from rota.schemas.base.ids import JOB_OUTCOMES, Ref
+from rota.schemas.base.units import quote
+from rota.schemas.messages.samples import Latest
+
+_NAMES_SHOWN = 8
+
+
+class Measured(Protocol):
+    @property
+    def latest(self) -> Mapping[str, Latest]: ...
+
+    def reported(self, job: str) -> Reported | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """One of the present is good only until the next await."""
+
+    state: State
+    history: History
+    store: Callable[[], HistoryStore]
+    readings: Measured
+    forecasts: Forecasts
+    now: float
+
+    def experiment(self, number: int) -> Experiment:
+        """Live, or made again from its archive."""
+        if live := self.state.experiments.get(number):
+            return live
+        if kept := self.store().archived(number, self.state.position):
+            return kept
+        raise Problem(404, f"Experiment {number} had not been submitted by then; give a later time.")
+
+    def attempts(self, group: Group, start: int, stop: int) -> dict[int, list[AttemptRecord]]:
+        """Of each job in a range that has any, oldest first."""
+        found: dict[int, list[AttemptRecord]] = {}
+        for record in self.store().attempts(group.experiment, group.name, start, stop, self.state.position):
+            found.setdefault(record.index, []).append(record)
+        for low, high in group.jobs["placed"].within(start, stop) if "placed" in group.jobs else ():
+            for index in range(low, high):
+                if under_way := self.history.open.get(group.ref(index)):
+                    found.setdefault(index, []).append(under_way)
+        return found
+
+
+def find_group(experiment: Experiment, ref: Ref) -> Group:
+    """The group of a reference that names one, or one of its jobs."""
+    group = experiment.groups.get(ref.group or "")
+    if group is None:
+        names = [name for name, _ in zip(experiment.groups, range(_NAMES_SHOWN), strict=False)]
+        more = " and more" if len(experiment.groups) > len(names) else ""
+        raise Problem(
+            404,
+            f"Experiment {experiment.id} has no job {quote(ref.job or '')}; it has {', '.join(names)}{more}.",
+        )
+    if ref.cell is not None and not group.spec.grid:
+        raise Problem(404, f"{experiment.id}/{group.name} is not a grid; leave out the .{ref.cell}.")
+    if ref.cell is not None and ref.cell >= group.size:
+        raise Problem(
+            404, f"There is no job {ref}; they run from {group.ref(0)} to {group.ref(group.size - 1)}."
+        )
+    return group
+
+
+def select(experiment: Experiment, ref: Ref) -> list[tuple[Group, int, int]]:
+    """The jobs that a reference names, as a range in each of its groups."""
+    if ref.group is None:
+        return [(group, 0, group.size) for group in experiment.groups.values()]
+    group = find_group(experiment, ref)
+    return [(group, 0, group.size) if ref.cell is None else (group, ref.cell, ref.cell + 1)]
+
+
+def covers(ref: Ref, job: str) -> bool:
+    """Whether a reference takes in the job with that full reference."""
+    own = str(ref)
+    if ref.group is None:
+        return job.startswith(f"{own}/")
+    head, _, index = job.rpartition(".")
+    return job == own or (ref.cell is None and head == own and index.isdigit())
+
+
+def ending(experiment: Experiment, ref: Ref) -> str | None:
+    """The state in which what a reference names has ended, or None while it has not."""
+    if ref.group is None:
+        return experiment.outcome
+    group = find_group(experiment, ref)
+    if single_job(experiment, ref):
+        return phase if (phase := group.phase(ref.cell or 0)) in JOB_OUTCOMES else None
+    return None if group.unfinished else combined_state(group_counts(group, {}))
+
+
+def single_job(experiment: Experiment, ref: Ref) -> tuple[Group, int] | None:
+    """None when the reference names an experiment or a whole grid."""
+    group = find_group(experiment, ref) if ref.group else None
+    return (group, ref.cell or 0) if group and (ref.cell is not None or not group.spec.grid) else None
+
+
+def require_single_job(experiment: Experiment, ref: Ref) -> tuple[Group, int]:
+    if job := single_job(experiment, ref):
+        return job
+    raise Problem(422, f"{ref} is a grid; name one of its jobs, such as {ref}.0.")

@@ -1,0 +1,171 @@
+"""Relay a file stream from a node to whoever asked for it. Nodes accept no connection, so the gateway joins two.
+
+The receiver's request is put in the blob store, and the node is sent an errand that names it. The node then
+opens a request of its own, whose body is passed on through a short queue, and never touches the disk. Only if
+the node cannot reach the gateway at which the receiver waits does the stream pass through the blob store.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from starlette.concurrency import iterate_in_threadpool
+
+from rota.api.gateway import Gateway
+from rota.api.problems import Problem
+from rota.api.queries.outputs import node_state, root_of
+from rota.api.stores import streams
+from rota.fs.frames import Failed, Waiting, pack
+from rota.projections.live.experiment import Experiment
+from rota.schemas.base import codec
+from rota.schemas.http.outputs import FileRequest, Transfer
+from rota.schemas.journal.facts import ErrandDone
+from rota.schemas.messages.commands import SendErrand
+from rota.schemas.messages.file_operations import Errand, SendFiles, UploadOutputs
+from rota.schemas.spec.policy import Actor
+
+MAX_TRANSFERS = 512
+MAX_QUEUED_CHUNKS = 4
+CHECK_SECONDS = 2.0
+"""How often a waiting receiver is sent a `Waiting` frame, and the sending node's connection is checked."""
+ANSWER_SECONDS = 300.0
+"""How long after a request a node may still begin to send."""
+
+
+class Relay:
+    """One stream in transit."""
+
+    def __init__(self) -> None:
+        self.has_sender = False
+        self._chunks: asyncio.Queue[bytes] = asyncio.Queue(MAX_QUEUED_CHUNKS)
+        """An empty chunk ends the stream."""
+        self._is_closed = False
+
+    async def send(self, chunks: AsyncIterator[bytes]) -> None:
+        self.has_sender = True
+        try:
+            async for chunk in chunks:
+                if self._is_closed:
+                    raise Problem(410, "The receiver of these files has gone.")
+                if chunk:
+                    await self._chunks.put(chunk)
+        finally:
+            if not self._is_closed:
+                await self._chunks.put(b"")
+
+    async def receive(self) -> bytes:
+        return await self._chunks.get()
+
+    def close(self) -> None:
+        """End the stream for both sides, at once."""
+        self._is_closed = True
+        while not self._chunks.empty():
+            self._chunks.get_nowait()
+        self._chunks.put_nowait(b"")
+
+
+RELAYS: dict[str, Relay] = {}
+"""By the digest of the transfer's blob."""
+_WATCHES: set["asyncio.Task[str | Failed]"] = set()
+"""Errands that are still watched after their receivers have gone. The loop itself holds tasks only weakly."""
+
+
+async def from_node(
+    gateway: Gateway, actor: Actor, experiment: Experiment, request: FileRequest
+) -> AsyncIterator[bytes]:
+    """The stream that answers a request. A failure before the first file is told as a `Failed` frame."""
+    if refusal := _refusal(gateway, request.node):
+        yield pack(refusal)
+        return
+    root, errand_id = root_of(experiment, request.loose_files), secrets.token_hex(12)
+    transfer = Transfer(errand_id, request, time.time() + ANSWER_SECONDS, list(root.groups))
+    digest = await asyncio.to_thread(gateway.blobs.put, codec.encode(transfer))
+    about = (experiment.id, root.outputs, root.user, root.submitted_at)
+    inventory = gateway.state.nodes[request.node].inventory
+    can_stream, folder = inventory.streams_files, Path(root.outputs or inventory.outputs, str(experiment.id))
+    errand: Errand = SendFiles(*about, transfer=digest)
+    if not can_stream:
+        errand = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
+    relay = RELAYS[digest] = Relay()
+    watch = asyncio.create_task(_run_errand(gateway, actor, errand_id, errand, request.node, relay))
+    try:
+        async for chunk in _relayed(relay):
+            yield chunk
+        if relay.has_sender:
+            return
+        ending = await watch
+        if isinstance(ending, Failed):
+            yield pack(ending)
+        else:
+            content = _from_blob(gateway, ending, transfer, None if can_stream else folder)
+            async for chunk in iterate_in_threadpool(content):
+                yield chunk
+    finally:
+        # Nothing is awaited here, because the receiver's disconnection cancels this generator.
+        del RELAYS[digest]
+        relay.close()
+        _WATCHES.add(watch)
+        watch.add_done_callback(partial(_delete_stream, gateway))
+        asyncio.get_running_loop().run_in_executor(None, gateway.blobs.delete, digest)
+
+
+def _delete_stream(gateway: Gateway, watch: "asyncio.Task[str | Failed]") -> None:
+    """A node may finish putting a stream in the blob store after its receiver has gone."""
+    _WATCHES.discard(watch)
+    if not watch.cancelled() and isinstance(blob := watch.result(), str):
+        watch.get_loop().run_in_executor(None, gateway.blobs.delete, blob)
+
+
+async def _relayed(relay: Relay) -> AsyncIterator[bytes]:
+    chunk = None
+    while chunk is None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CHECK_SECONDS):
+                chunk = await relay.receive()
+        if chunk is None:
+            yield pack(Waiting())
+    while chunk:
+        yield chunk
+        chunk = await relay.receive()
+
+
+def _refusal(gateway: Gateway, node: str) -> Failed | None:
+    if node_state(gateway.state, node) != "up":
+        return Failed(f"Node {node} is away; start its agent, and ask again.", "away")
+    if len(RELAYS) >= MAX_TRANSFERS:
+        return Failed(f"The gateway is at its limit of {MAX_TRANSFERS} transfers.", "interrupted")
+    return None
+
+
+async def _run_errand(
+    gateway: Gateway, actor: Actor, errand_id: str, errand: Errand, node: str, relay: Relay
+) -> str | Failed:
+    """The blob in which the node has left the stream, or why there is none. It ends a relay that has stalled."""
+    envelope = gateway.commands.envelope(errand_id, actor)
+    done: ErrandDone | None = None
+    try:
+        await gateway.commands.send(envelope, envelope.pack(SendErrand(errand, [node])))
+        while done is None and node_state(gateway.state, node) == "up":
+            done = await gateway.errand(errand_id, node, CHECK_SECONDS)
+    except Problem as problem:
+        if not relay.has_sender:
+            relay.close()
+        return Failed(problem.detail, "interrupted")
+    if done is None or not relay.has_sender:
+        relay.close()
+    if done is None:
+        return Failed(f"{node} went away while it was sending outputs; try again when it is back.", "away")
+    return done.blob or Failed(f"{node} could not send its outputs. {done.error or ''}", "interrupted")
+
+
+def _from_blob(gateway: Gateway, digest: str, transfer: Transfer, archived: Path | None) -> Iterator[bytes]:
+    """An agent that cannot stream files has left a tar archive of its folder `archived`."""
+    try:
+        with gateway.blobs.open(digest) as blob:
+            yield from streams.from_tar(blob, transfer, archived) if archived else streams.blocks(blob)
+    finally:
+        gateway.blobs.delete(digest)

@@ -1,0 +1,65 @@
+"""uvicorn's protocols, with a bound that it lacks and fewer system calls."""
+
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
+
+from rota.api.problems import Problem
+from rota.api.web import disconnects
+
+MAX_HEAD_BYTES = 64 * 1024
+
+
+class BoundedHeads(HttpToolsProtocol):
+    """Bounds a request's line and headers, which the parser would gather without end.
+
+    It judges between reads, so a head may pass the limit by what one read brings.
+    """
+
+    _head_bytes: int | None = None
+    """Of the head that is being read, if one is."""
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_bytes = 0
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None and not self.transport.is_closing():
+            self._head_bytes += len(data)
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self._refuse(Problem(431, "The request's address and headers are over 64 KiB; shorten them."))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle is not None:
+            disconnects.notify(self.cycle.scope)
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(Problem(400, "That is not a valid HTTP request; check the address, and http or https."))
+
+    def _refuse(self, problem: Problem) -> None:
+        response = problem.response()
+        headers = b"".join(
+            b"%s: %s\r\n" % header for header in (*response.raw_headers, (b"connection", b"close"))
+        )
+        self.transport.write(STATUS_LINE[problem.status] + headers + b"\r\n" + response.body)
+        self.transport.close()
+
+
+class BundledMessages(WebSocketsSansIOProtocol):
+    """A text may name others to go `before` it in the same write, which is most of what a message costs."""
+
+    async def send(self, message: Any) -> None:
+        if before := message.get("before"):
+            await self.writable.wait()
+            if self.conn.state is State.OPEN:
+                for text in before:
+                    self.conn.send_text(text.encode())
+        await super().send(message)

@@ -1,0 +1,73 @@
+"""References into other experiments (`after`, and `inputs`), checked with the caller's rights."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rota.api.problems import Problem
+from rota.api.queries.view import find_group
+from rota.api.web.context import Call
+from rota.scheduler.lifecycle import after
+from rota.schemas.base.ids import JobOutcome, Ref
+from rota.schemas.messages.commands import Submit
+from rota.schemas.spec.experiment import ExperimentSpec
+
+MAX_DEPENDENCIES = 1000
+"""Distinct references in one experiment."""
+
+
+def has_any(spec: ExperimentSpec) -> bool:
+    return any(group.awaited for group in spec.groups.values())
+
+
+async def submission(call: Call, spec: ExperimentSpec, rerun_of: int | None = None) -> Submit:
+    """The command for an experiment, with `last` resolved. Raises a Problem for a reference that is no good."""
+    afters = {text: name for name, group in spec.groups.items() for text in group.after}
+    inputs = {
+        f"{each.experiment}/{each.job}": name
+        for name, group in spec.groups.items()
+        for each in group.inputs or ()
+        if each.experiment
+    }
+    if len(afters.keys() | inputs.keys()) > MAX_DEPENDENCIES:
+        raise Problem(
+            422,
+            f"`after` and `inputs` can name {MAX_DEPENDENCIES:,} parts of other experiments; "
+            "name whole grids or experiments instead.",
+        )
+    refs = {text: await _resolve(call, text, f"`after` of {name}") for text, name in afters.items()}
+    for text, name in inputs.items():
+        refs[text] = ref = await _resolve(call, text, f"`inputs` of {name}")
+        if ref.experiment in call.gateway.present().history.removed:
+            raise Problem(
+                422,
+                f"`inputs` of {name}: `rota rm` deleted the files of experiment {ref.experiment}; "
+                f"`rota rerun {ref.experiment}` makes them again, under a new id.",
+            )
+    groups = {
+        name: replace(group, after=list(dict.fromkeys(str(refs[text]) for text in group.after)))
+        for name, group in spec.groups.items()
+    }
+    return Submit(replace(spec, groups=groups), rerun_of, ended(call, refs.values()))
+
+
+def ended(call: Call, refs: Iterable[Ref]) -> dict[str, JobOutcome]:
+    """How these have ended, for experiments that the scheduler may have archived when a command arrives."""
+    present, found = call.gateway.present(), {}
+    for ref in sorted(refs, key=lambda ref: ref.experiment):
+        if outcome := after.outcome_of(present.experiment(ref.experiment), ref):
+            found[str(ref)] = outcome
+    return found
+
+
+async def _resolve(call: Call, text: str, where: str) -> Ref:
+    number, _, job = text.partition("/")
+    try:
+        ref = Ref.of(await call.experiment_number(number), job or None)
+        if ref.group is not None:
+            find_group(call.gateway.present().experiment(ref.experiment), ref)
+    except Problem as problem:
+        if problem.status != 404:
+            raise
+        raise Problem(422, f"{where}: {problem.detail}") from None
+    return ref

@@ -1,0 +1,116 @@
+"""One WebSocket: a Call that can send, and that closes when its client falls behind or loses its token."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+
+from rota.api.gateway import Gateway
+from rota.api.ingest import notify
+from rota.api.ingest.feeds import Feed, TooSlow
+from rota.api.problems import Problem
+from rota.api.web.context import Call
+from rota.schemas.base import codec
+
+REF = "/v1/ws/experiments/{experiment}[/jobs/{job}]"
+STALL_SECONDS = 10.0
+"""How long a client may leave its messages unread once the buffers between are full."""
+
+NORMAL = 1000
+REVOKED = 1008
+TOO_SLOW = 1013
+_MAX_REASON_BYTES = 120
+_BUNDLE_CHARACTERS = 32 * 1024
+
+
+def text_of(message: object) -> str:
+    return codec.encode(message).decode()
+
+
+def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
+    bundle, size = [], 0
+    for text in texts:
+        bundle.append(text)
+        if (size := size + len(text)) >= _BUNDLE_CHARACTERS:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+class Socket(Call):
+    def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
+        super().__init__(gateway, websocket)
+        self.websocket = websocket
+        self._accepted = asyncio.Event()
+
+    async def accept(self) -> None:
+        """Until this, or the first `send`, a Problem is answered as an HTTP refusal."""
+        if not self._accepted.is_set():
+            await self.websocket.accept()
+            self._accepted.set()
+
+    async def send(self, *texts: str) -> None:
+        await self.accept()
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                for *before, last in _bundles(texts):
+                    await self.websocket.send({"type": "websocket.send", "text": last, "before": before})
+        except TimeoutError:
+            raise TooSlow from None
+
+    async def follow(self, key: Hashable, make: Callable[[], Feed]) -> None:
+        """Send a feed's snapshot and then its changes, sharing it with the others who want the same."""
+        feeds = self.gateway.feeds
+        feed = feeds.get(key) or feeds.setdefault(key, make())
+        try:
+            await feed.serve(self.send)
+        finally:
+            if not feed.clients:
+                del feeds[key]
+
+    async def serve(self, handler: Callable[[], Awaitable[None]]) -> None:
+        """Run a route until it returns, the client leaves, or the token is revoked."""
+        with self.gateway.changes.watch(notify.token(self._token.id if self._token else "")) as revoked:
+            sending = asyncio.ensure_future(handler())
+            others = [asyncio.ensure_future(self._until_closed()), asyncio.ensure_future(revoked.wait())]
+            try:
+                await asyncio.wait([sending, *others], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in (sending, *others):
+                    task.cancel()
+            if revoked.is_set():
+                await self._close(REVOKED, "The token was revoked.")
+            if sending.done():
+                await self._finish(sending)
+
+    async def _finish(self, sending: asyncio.Future[None]) -> None:
+        try:
+            sending.result()
+        except TooSlow:
+            self.gateway.slow_clients += 1
+            await self._close(TOO_SLOW, "You fell behind; connect again from where you were.")
+        except WebSocketDisconnect:
+            pass
+        else:
+            await self._close(NORMAL, "")
+
+    async def _until_closed(self) -> None:
+        await self._accepted.wait()
+        while (await self.websocket.receive())["type"] != "websocket.disconnect":
+            pass
+
+    async def refuse(self, problem: Problem) -> None:
+        if self._accepted.is_set():
+            await self._close(4000 + problem.status, problem.detail)
+        else:
+            await self.websocket.send_denial_response(problem.response())
+
+    async def _close(self, code: int, reason: str) -> None:
+        if WebSocketState.DISCONNECTED not in (self.websocket.client_state, self.websocket.application_state):
+            with suppress(TimeoutError, WebSocketDisconnect):
+                async with asyncio.timeout(STALL_SECONDS):
+                    await self.websocket.close(
+                        code, reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
+                    )

@@ -1,0 +1,105 @@
+"""Experiments enter the live state from a submission or an archive, and leave it as an archive."""
+
+from msgspec.structs import replace
+
+from rota.projections.live.experiment import Dependency, Experiment, Group, Phase, shown_as
+from rota.projections.live.state import BrokenInvariant
+from rota.projections.live.transitions import set_outcome
+from rota.schemas.base.ids import JOB_OUTCOMES, JobState
+from rota.schemas.base.indices import Indices
+from rota.schemas.spec.archive import Archive, ArchivedGroup
+from rota.schemas.spec.experiment import ExperimentSpec
+
+
+def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment:
+    groups, after = {}, dict[str, Dependency]()
+    for order, (name, group_spec) in enumerate(spec.groups.items()):
+        size, awaited = group_spec.size, group_spec.awaited
+        for ref in awaited:
+            after.setdefault(ref, Dependency([])).groups.append(name)
+        phase: Phase = "blocked" if group_spec.needs or awaited else "queued"
+        groups[name] = Group(
+            id,
+            name,
+            order,
+            group_spec,
+            size,
+            group_spec.priority,
+            jobs={phase: Indices([0, size], size)},
+            unfinished=size,
+            unfinished_needs=len(group_spec.needs),
+            queued_at=at,
+            unfinished_after=len(awaited),
+        )
+    for group in groups.values():
+        for need in group.spec.needs:
+            groups[need].dependants.append(group.name)
+    spec = replace(spec, groups=dict(spec.groups))  # a new time limit must not change the fact that holds it
+    return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
+
+
+def archive(experiment: Experiment) -> Archive:
+    if experiment.outcome is None or experiment.ended_at is None:
+        raise BrokenInvariant(f"experiment {experiment.id} has not ended, so it cannot be archived")
+    groups = {
+        name: ArchivedGroup(
+            group.priority,
+            {outcome: group.jobs[outcome].ranges() for outcome in JOB_OUTCOMES if outcome in group.jobs},
+            group.tried,
+            {attempts: members.ranges() for attempts, members in group.past_attempts.items()},
+            group.time_limits,
+        )
+        for name, group in experiment.groups.items()
+    }
+    return Archive(
+        experiment.id,
+        experiment.user,
+        experiment.spec,
+        experiment.submitted_at,
+        experiment.started_at,
+        experiment.ended_at,
+        experiment.outcome,
+        groups,
+        list(experiment.nodes),
+        experiment.left_outputs,
+        experiment.only_incarnation,
+        experiment.knows_attempts,
+        {ref: each.outcome for ref, each in experiment.after.items() if each.outcome},
+    )
+
+
+def recall(kept: Archive) -> Experiment:
+    experiment = submitted(kept.id, kept.user, kept.spec, kept.submitted_at)
+    for name, group in experiment.groups.items():
+        archived = kept.groups[name]
+        group.priority, group.unfinished, group.unfinished_needs = archived.priority, 0, 0
+        # Copies, because the fact that holds the archive may be encoded after the state has moved on.
+        group.tried = {index: replace(tries) for index, tries in archived.tried.items()}
+        group.jobs = {outcome: Indices.of(ranges) for outcome, ranges in archived.jobs.items()}
+        group.past_attempts = {
+            number: Indices.of(ranges) for number, ranges in archived.past_attempts.items()
+        }
+        group.time_limits = dict(archived.time_limits)
+    for ref, outcome in kept.after.items():
+        set_outcome(experiment, ref, outcome)
+    return replace(
+        experiment,
+        counts=_count(experiment.groups),
+        unfinished=0,
+        started_at=kept.started_at,
+        ended_at=kept.ended_at,
+        outcome=kept.outcome,
+        nodes=dict.fromkeys(kept.nodes),
+        left_outputs=kept.left_outputs,
+        only_incarnation=kept.only_incarnation,
+        knows_attempts=kept.knows_attempts,
+    )
+
+
+def _count(groups: dict[str, Group]) -> dict[JobState, int]:
+    counts: dict[JobState, int] = {}
+    for group in groups.values():
+        for phase, members in group.jobs.items():
+            shown = shown_as(phase)
+            counts[shown] = counts.get(shown, 0) + members.size
+    return counts

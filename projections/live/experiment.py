@@ -1,0 +1,287 @@
+"""Experiments, their groups of jobs and the attempts under way, in the live state."""
+
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.schemas.base.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, Reason
+from rota.schemas.base.indices import Indices, Ranges
+from rota.schemas.spec.archive import Tries
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Shape
+
+Phase = Literal[
+    "blocked",
+    "queued",
+    "deferred",
+    "paused",
+    "lined",
+    "lined_paused",
+    "lined_cancelled",
+    "placed",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "skipped",
+]
+"""Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt."""
+
+WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
+RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
+IN_LINE: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
+"""Sent to a node ahead of time. The last two wait for the node's word on whether they had started."""
+
+
+class Rank(Struct, omit_defaults=True, gc=False):
+    node: str
+    gpus: list[int]
+    ordered: bool
+    """Whether its node was told to start it. A gang's later ranks wait for the rendezvous port."""
+    started: bool = False
+    ended: bool = False
+    ports: dict[str, int] = {}
+
+
+class Ending(Struct, gc=False):
+    reason: Reason
+    exit_code: int | None
+    message: str
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    job: str
+    experiment: int
+    group: str
+    index: int
+    number: int
+    shape: Shape
+    ranks: list[Rank]
+    placed_at: float
+    previous_node: str | None = None
+    started_at: float | None = None
+    paused_at: float | None = None
+    paused_seconds: float = 0.0
+    """Of pauses that are over."""
+    elapsed: float = 0.0
+    """The longest of its ranks that have ended."""
+    stopping: Ending | None = None
+    lost: bool = False
+    """Some rank was lost, and so may still be running."""
+    line: str | None = None
+    """The line in which it waited."""
+    outdated: bool = False
+    """A job that it depends on was retried, so its result does not count."""
+    lost_inputs: bool = False
+    failed: bool = False
+    """Some rank has reported an end other than success."""
+    unreported: dict[int, str] | None = None
+    """The ranks that were given up without their node's word, each with that node."""
+
+    @property
+    def state(self) -> JobState:
+        if self.stopping is not None:
+            return "stopping"
+        if self.paused_at is not None:
+            return "paused"
+        return "starting" if self.started_at is None else "running"
+
+    def run_seconds(self, now: float) -> float:
+        """How long it has run, without paused time."""
+        if self.started_at is None:
+            return 0.0
+        until = now if self.paused_at is None else self.paused_at
+        return max(0.0, until - self.started_at - self.paused_seconds)
+
+
+class Deferral(Struct, omit_defaults=True, gc=False):
+    """Why a whole group is kept out of the queue: until a time, or until one of these nodes is back."""
+
+    message: str
+    until: float | None = None
+    nodes: list[str] = []
+
+
+class GivenUp(Struct, gc=False):
+    """A job's last attempt, which ended as lost. Its nodes may yet report that it had finished."""
+
+    position: int
+    ranks: dict[int, str]
+    charged: bool
+
+
+class Dependency(Struct, gc=False):
+    """Something in another experiment that these groups come after."""
+
+    groups: list[str]
+    outcome: JobOutcome | None = None
+
+
+class Group(Struct, omit_defaults=True, gc=False):
+    """One entry of an experiment's `jobs`: a single job, or a grid."""
+
+    experiment: int
+    name: str
+    order: int
+    """Its place in the file."""
+    spec: GroupSpec
+    size: int
+    priority: int
+    jobs: dict[Phase, Indices]
+    """Every index is in exactly one set, and no set is empty."""
+    unfinished: int
+    unfinished_needs: int
+    queued_at: float
+    """Since when it has had queued jobs without a break."""
+    dependants: list[str] = []
+    tried: dict[int, Tries] = {}
+    deferred_until: dict[int, float] = {}
+    runs: int = 0
+    run_seconds: float = 0.0
+    run_squares: float = 0.0
+    """With the two before it, the count, sum and sum of squares of its successful run times."""
+    deferral: Deferral | None = None
+    excluded: dict[str, str] = {}
+    """The nodes that lack its working folder, each with its own words."""
+    without_folder: bool = False
+    unfinished_after: int = 0
+    """How many of the references that it comes after have not ended."""
+    indirect_needs: list[str] = []
+    """Groups that it needs only through others, and waits for because they were run again. They count as needs."""
+    past_attempts: dict[int, Indices] = {}
+    """Jobs that have run and are not in `tried`, by their last attempt. One that succeeded at its first is left out."""
+    time_limits: dict[int, float | None] = {}
+    """Of the jobs of a grid that were given their own."""
+    given_up: dict[int, GivenUp] = {}
+    output_bytes: dict[str, int] = {}
+    """By node, what its successful ranks wrote there. Only placement reads this, so it may be out of date."""
+
+    @property
+    def awaits_dependencies(self) -> bool:
+        return bool(self.unfinished_needs or self.unfinished_after)
+
+    @property
+    def longest_time_limit(self) -> float | None:
+        """What backfill must assume of its next job."""
+        limit = self.spec.launch.time_limit
+        if not self.time_limits or limit is None:
+            return limit
+        return (
+            None
+            if None in self.time_limits.values()
+            else max(limit, *filter(None, self.time_limits.values()))
+        )
+
+    def time_limit(self, index: int) -> float | None:
+        return self.time_limits.get(index, self.spec.launch.time_limit)
+
+    def next_attempt(self, index: int) -> int:
+        if (tries := self.tried.get(index)) is not None:
+            return tries.attempts + 1
+        for attempts, members in self.past_attempts.items():
+            if index in members:
+                return attempts + 1
+        return 1
+
+    @property
+    def shape(self) -> Shape:
+        """Where its next job fits."""
+        shape = self.spec.shape
+        return replace(shape, excluded_nodes=frozenset(self.excluded)) if self.excluded else shape
+
+    def count(self, phase: Phase) -> int:
+        found = self.jobs.get(phase)
+        return 0 if found is None else found.size
+
+    def select(self, phases: tuple[Phase, ...], index: int | None = None) -> Ranges:
+        """The jobs in these phases, or only the one with that index."""
+        if index is not None:
+            return [(index, index + 1)] if self.phase(index) in phases else []
+        return sorted(span for phase in phases if phase in self.jobs for span in self.jobs[phase].ranges())
+
+    def phase(self, index: int) -> Phase:
+        for phase, members in self.jobs.items():
+            if index in members:
+                return phase
+        raise IndexError(f"{self.experiment}/{self.name} has no job {index}")
+
+    def ref(self, index: int) -> str:
+        return f"{self.experiment}/{self.spec.job_name(self.name, index)}"
+
+    @property
+    def is_placeable(self) -> bool:
+        return "queued" in self.jobs and self.deferral is None and not self.at_max_parallel
+
+    @property
+    def at_max_parallel(self) -> bool:
+        return self.spec.max_parallel is not None and self.count("placed") >= self.spec.max_parallel
+
+
+class Experiment(Struct, omit_defaults=True, gc=False):
+    id: int
+    user: str
+    spec: ExperimentSpec
+    submitted_at: float
+    groups: dict[str, Group]
+    counts: dict[JobState, int]
+    """Its jobs by the state that users see. A state that none is in may be there as 0."""
+    unfinished: int
+    """Groups, not jobs."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: ExperimentOutcome | None = None
+    cancelled: bool = False
+    held: str | None = None
+    nodes: dict[str, None] = {}
+    """Every node that it has been placed on."""
+    only_incarnation: str | None = None
+    """Set while all its placements have been on one incarnation of one node, which so has all its outputs."""
+    left_outputs: bool = False
+    """Whether some rank of it may have left outputs."""
+    revision: int = 1
+    """The position of the last retry of one of its jobs, after which staged inputs may be out of date."""
+    retried_at: float | None = None
+    after: dict[str, Dependency] = {}
+    """By reference."""
+    knows_attempts: bool = True
+    """False once it has come from an archive that did not keep `past_attempts`."""
+
+    @property
+    def state(self) -> ExperimentState:
+        return self.outcome or ("queued" if self.started_at is None else "running")
+
+
+_SHOWN_AS: dict[Phase, JobState] = {
+    "blocked": "blocked",
+    "queued": "queued",
+    "deferred": "queued",
+    "paused": "paused",
+    "lined": "queued",
+    "lined_paused": "paused",
+    "lined_cancelled": "stopping",
+    "placed": "stopping",
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "cancelled": "cancelled",
+    "skipped": "skipped",
+}
+
+
+def shown_as(phase: Phase) -> JobState:
+    """The state that users see. A placed job is without an attempt only between its end and the verdict."""
+    return _SHOWN_AS[phase]
+
+
+def job_state(group: Group, index: int, attempts: dict[str, Attempt]) -> JobState:
+    attempt = attempts.get(group.ref(index))
+    return attempt.state if attempt else shown_as(group.phase(index))
+
+
+def group_counts(group: Group, attempts: dict[str, Attempt]) -> dict[JobState, int]:
+    counts: Counter[JobState] = Counter()
+    for phase, members in group.jobs.items():
+        if phase == "placed":
+            counts.update(job_state(group, index, attempts) for index in members)
+        else:
+            counts[shown_as(phase)] += len(members)
+    return dict(counts)

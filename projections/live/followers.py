@@ -1,0 +1,36 @@
+"""The index of experiments that come `after` a part of another, so that an end finds them without a search."""
+
+from rota.projections.live.experiment import Experiment, Group
+from rota.projections.live.state import State
+from rota.schemas.base.ids import Ref
+from rota.schemas.base.indices import Ranges
+
+
+def add(state: State, experiment: Experiment) -> None:
+    for ref in map(Ref.parse, experiment.after):
+        state.followers.setdefault(ref.experiment, {}).setdefault(ref, {})[experiment.id] = None
+        state.changed_dependencies[ref] = None
+
+
+def remove(state: State, experiment: Experiment) -> None:
+    for ref in map(Ref.parse, experiment.after):
+        refs = state.followers[ref.experiment]
+        del refs[ref][experiment.id]
+        if not refs[ref]:
+            del refs[ref]
+            state.changed_dependencies.pop(ref, None)
+        if not refs:
+            del state.followers[ref.experiment]
+
+
+def note_change(state: State, experiment: int) -> None:
+    for ref in state.followers.get(experiment, ()):
+        state.changed_dependencies[ref] = None
+
+
+def note_ended_jobs(state: State, group: Group, indices: Ranges) -> None:
+    for ref in state.followers.get(group.experiment, ()):
+        if ref.group == group.name and (
+            not group.unfinished if ref.cell is None else any(a <= ref.cell < b for a, b in indices)
+        ):
+            state.changed_dependencies[ref] = None

@@ -1,0 +1,168 @@
+"""Orders follow from facts. Every reader counts them alike, so a new leader goes on with the same numbers."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rota.projections.live.experiment import IN_LINE, Attempt, Experiment, Group
+from rota.projections.live.node import Line, Node, Waiter
+from rota.projections.live.state import State
+from rota.schemas.base.ids import Reason
+from rota.schemas.messages.orders import (
+    Order,
+    Pause,
+    RunErrand,
+    SetTimeLimit,
+    Start,
+    Stop,
+    Sync,
+    Unpause,
+    Wanted,
+)
+from rota.schemas.messages.reports import MASTER_PORT
+from rota.schemas.spec import grid
+from rota.schemas.spec.experiment import GroupSpec
+
+
+def issue(state: State, node: str, order: Order) -> None:
+    state.nodes[node].ordered += 1
+    if state.issued is not None:
+        state.issued.append((node, order))
+
+
+def issue_start(state: State, attempt: Attempt, number: int) -> None:
+    rank = attempt.ranks[number]
+    rank.ordered = True
+    if state.issued is None:
+        state.nodes[rank.node].ordered += 1  # spares readers the building of an order that nobody sends
+    else:
+        issue(state, rank.node, _start(state, attempt, number))
+    if attempt.paused_at is not None:
+        issue(state, rank.node, Pause(attempt.job, attempt.number, number))
+
+
+def issue_lined(state: State, node: Node, line: Line, waiter: Waiter) -> None:
+    if state.issued is None:
+        node.ordered += 1
+    else:
+        issue(state, node.name, _lined_start(state, line, waiter))
+
+
+def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unpause]) -> None:
+    for number, rank in enumerate(attempt.ranks):
+        if not rank.ordered or rank.ended:
+            continue
+        if issubclass(kind, Stop):
+            issue(
+                state,
+                rank.node,
+                Stop(attempt.job, attempt.number, number, _stop_reason(attempt) or "cancelled"),
+            )
+        else:
+            issue(state, rank.node, kind(attempt.job, attempt.number, number))
+
+
+def issue_time_limit(state: State, group: Group, index: int | None) -> None:
+    """To each rank of these jobs that a node has been sent, if its agent can read the order."""
+    for node, job, attempt, rank, cell in ranks_sent(state, group, index):
+        if node.inventory.streams_files:
+            issue(state, node.name, SetTimeLimit(job, attempt, rank, group.time_limit(cell)))
+
+
+def ranks_sent(state: State, group: Group, index: int | None) -> Iterator[tuple[Node, str, int, int, int]]:
+    """Of a group or one job of it: the node, job, attempt, rank and index of all that runs or is in line."""
+    for start, stop in group.select(("placed",), index):
+        for attempt in (state.attempts[group.ref(cell)] for cell in range(start, stop)):
+            for number, rank in enumerate(attempt.ranks):
+                if rank.ordered and not rank.ended:
+                    yield state.nodes[rank.node], attempt.job, attempt.number, number, attempt.index
+    for node in state.nodes.values() if group.select(IN_LINE, index) else ():
+        for each in node.waiters():
+            if (each.experiment, each.group) == (group.experiment, group.name) and index in (
+                None,
+                each.index,
+            ):
+                yield node, each.job, each.attempt, 0, each.index
+
+
+def sync(state: State, node: Node, nonce: str | None) -> Sync:
+    """All that the node should be doing."""
+    ranks = []
+    for job, numbers in node.ranks.items():
+        attempt = state.attempts[job]
+        ranks += [
+            Wanted(
+                _start(state, attempt, number),
+                _stop_reason(attempt),
+                paused=attempt.paused_at is not None,
+                started=attempt.ranks[number].started,
+            )
+            for number in numbers
+            if attempt.ranks[number].ordered
+        ]
+    for line in node.lines.values():
+        for waiter in line.waiters:
+            phase = state.experiments[waiter.experiment].groups[waiter.group].phase(waiter.index)
+            stop: Reason | None = "cancelled" if phase == "lined_cancelled" else None
+            ranks.append(
+                Wanted(_lined_start(state, line, waiter), stop, phase == "lined_paused", waiter.started)
+            )
+    return Sync(nonce, ranks, [RunErrand(id, errand) for id, errand in node.errands.items()])
+
+
+def _stop_reason(attempt: Attempt) -> Reason | None:
+    """A rank that is stopped because another failed did not fail itself."""
+    if attempt.stopping is None:
+        return None
+    reason = attempt.stopping.reason
+    return reason if reason in ("preempted", "timeout") else "cancelled"
+
+
+def _start(state: State, attempt: Attempt, number: int) -> Start:
+    first, shape = attempt.ranks[0], attempt.shape
+    start = _plain_start(state, attempt, attempt.number, number)
+    start.gpus, start.world_size = attempt.ranks[number].gpus, len(attempt.ranks)
+    start.previous_node, start.line = attempt.previous_node, attempt.line
+    start.master_port = first.ports.get(MASTER_PORT)
+    if ((shape.max_ranks or shape.ranks) > 1 or len(first.gpus) > 1) and first.node in state.nodes:
+        start.master_address = state.nodes[first.node].inventory.address
+    return start
+
+
+def _lined_start(state: State, line: Line, waiter: Waiter) -> Start:
+    start = _plain_start(state, waiter, waiter.attempt, 0)
+    tries = state.experiments[waiter.experiment].groups[waiter.group].tried.get(waiter.index)
+    start.previous_node, start.line = tries.node if tries else None, line.name
+    return start
+
+
+def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int) -> Start:
+    experiment = state.experiments[about.experiment]
+    group = experiment.groups[about.group]
+    spec, tries = group.spec, group.tried.get(about.index)
+    launch = spec.launch
+    if about.index in group.time_limits:
+        launch = replace(launch, time_limit=group.time_limits[about.index])
+    return Start(
+        about.job,
+        attempt,
+        rank,
+        about.index,
+        experiment.user,
+        experiment.spec.project,
+        launch,
+        spec.shape,
+        experiment.spec.workspace,
+        grid.params(spec.grid, about.index),
+        inputs_revision=experiment.revision if _has_inputs_to_stage(experiment, spec) else 0,
+        resume=attempt > 1 and (tries is None or tries.left_outputs),
+        retried_at=experiment.retried_at,
+        without_folder=group.without_folder,
+    )
+
+
+def _has_inputs_to_stage(experiment: Experiment, spec: GroupSpec) -> bool:
+    if spec.inputs and any(each.experiment for each in spec.inputs):
+        return True
+    takes_needs = bool(spec.needs) and spec.inputs != []
+    return takes_needs and experiment.left_outputs and experiment.only_incarnation is None

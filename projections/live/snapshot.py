@@ -1,0 +1,96 @@
+"""The live state as bytes. A snapshot is a cache: one of another version is dropped, and the journal replayed."""
+
+from collections import OrderedDict
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.projections.live import followers
+from rota.projections.live.account import Account
+from rota.projections.live.experiment import Attempt, Experiment
+from rota.projections.live.node import Node
+from rota.projections.live.state import State
+from rota.projections.live.transitions import set_deferral
+from rota.schemas.base import codec
+from rota.schemas.journal.facts import Reservation
+from rota.schemas.spec.experiment import Shape
+from rota.schemas.spec.policy import Policy, Token
+
+VERSION = 4
+
+
+class Snapshot(Struct, tag=f"state.v{VERSION}"):
+    timeline: str
+    position: int
+    now: float
+    last_experiment: int
+    experiments: list[Experiment]
+    attempts: list[Attempt]
+    nodes: list[Node]
+    accounts: dict[str, Account]
+    policies: dict[str, Policy]
+    tokens: list[Token]
+    revoked: dict[str, float]
+    manifests: dict[str, str]
+    reservations: list[Reservation]
+    shapes: list[tuple[Shape, int]]
+    commands: dict[str, float]
+    forgotten_until: float
+    finished: dict[int, float]
+    recalled: dict[int, float]
+
+
+def dump(state: State) -> bytes:
+    """The same facts give the same bytes."""
+    return codec.encode(
+        Snapshot(
+            state.timeline,
+            state.position,
+            state.now,
+            state.last_experiment,
+            # Each group holds its own spec, so the experiment's copy is left out.
+            [replace(each, spec=replace(each.spec, groups={})) for each in state.experiments.values()],
+            list(state.attempts.values()),
+            list(state.nodes.values()),
+            state.accounts,
+            state.policies,
+            list(state.tokens.values()),
+            state.revoked,
+            state.manifests,
+            state.reservations,
+            list(state.shapes.items()),
+            dict(state.commands),
+            state.forgotten_until,
+            dict(state.finished),
+            state.recalled,
+        )
+    )
+
+
+def load(data: bytes) -> State:
+    """Raises `codec.Malformed` for one that is damaged or of another version."""
+    saved = codec.decode(data, Snapshot)
+    state = State()
+    state.timeline, state.position, state.now = saved.timeline, saved.position, saved.now
+    state.last_experiment = saved.last_experiment
+    state.experiments = {experiment.id: experiment for experiment in saved.experiments}
+    state.attempts = {attempt.job: attempt for attempt in saved.attempts}
+    state.nodes = {node.name: node for node in saved.nodes}
+    state.accounts, state.policies = saved.accounts, saved.policies
+    state.tokens, state.revoked = {token.hash: token for token in saved.tokens}, saved.revoked
+    state.manifests, state.reservations = saved.manifests, saved.reservations
+    state.shapes = dict(saved.shapes)
+    state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
+    state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled
+    state.changed_nodes = dict.fromkeys(state.nodes)
+    for experiment in saved.experiments:
+        if experiment.outcome is None:
+            followers.add(state, experiment)
+        for group in experiment.groups.values():
+            experiment.spec.groups[group.name] = group.spec
+            state.queue.update(experiment, group)
+            if group.deferral is not None:
+                set_deferral(state, group, group.deferral)
+            for index, until in group.deferred_until.items():
+                state.timers.add((until, experiment.id, group.name, index))
+    return state

@@ -1,0 +1,114 @@
+"""The legal moves of a job, and the functions that make them."""
+
+from rota.projections.live.experiment import IN_LINE, Deferral, Experiment, Group, Phase, shown_as
+from rota.projections.live.state import WHOLE_GROUP, BrokenInvariant, State
+from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, JobState
+from rota.schemas.base.indices import Indices, Ranges
+
+SOURCES: dict[Phase, tuple[Phase, ...]] = {
+    "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES),
+    "queued": ("blocked", "deferred", "placed", *IN_LINE),
+    "deferred": ("placed", "queued"),
+    "paused": ("blocked", "queued", "deferred", "placed"),
+    "lined": ("queued", "lined_paused"),
+    "lined_paused": ("lined",),
+    "lined_cancelled": ("lined", "lined_paused"),
+    "succeeded": ("placed", "queued", "deferred", "paused"),
+    "failed": ("placed", "blocked", "queued", "deferred", "paused"),
+    "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
+    "skipped": ("blocked", "queued", "deferred", "paused"),
+}
+"""For each phase, those that a job may come from. Only `place` leads to `placed`."""
+
+
+def place(state: State, experiment: Experiment, group: Group, index: int, source: Phase) -> None:
+    """Move a job from the queue, or from a line, to `placed`, where it counts as starting."""
+    if not _shift(group.jobs, source, "placed", index, index + 1):
+        raise BrokenInvariant(f"{group.ref(index)} cannot become placed")
+    recount(experiment, shown_as(source), "starting")
+    state.queue.update(experiment, group)
+
+
+def move(state: State, experiment: Experiment, group: Group, ranges: Ranges, target: Phase) -> None:
+    """Move jobs to a phase, and keep every count and index true."""
+    if target == "queued" and "queued" not in group.jobs:
+        group.queued_at = state.now
+    for start, stop in ranges:
+        while start < stop:
+            start = _move_run(state, experiment, group, start, stop, target)
+    state.queue.update(experiment, group)
+
+
+def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:
+    """Take a whole group out of the queue, or with None put it back."""
+    key = (group.experiment, group.name)
+    if group.deferral is not None and group.deferral.until is not None:
+        state.timers.discard((group.deferral.until, *key, WHOLE_GROUP))
+    state.awaiting_nodes.pop(key, None)
+    group.deferral = deferral
+    if deferral is not None and deferral.until is not None:
+        state.timers.add((deferral.until, *key, WHOLE_GROUP))
+    elif deferral is not None:
+        state.awaiting_nodes[key] = group
+    state.queue.update(state.experiments[group.experiment], group)
+
+
+def set_outcome(experiment: Experiment, ref: str, outcome: JobOutcome | None) -> None:
+    """Record how a reference that some of its groups come after has ended, or with None that it has not."""
+    dependency = experiment.after[ref]
+    step = (outcome is None) - (dependency.outcome is None)
+    dependency.outcome = outcome
+    for name in dependency.groups:
+        experiment.groups[name].unfinished_after += step
+
+
+def recount(experiment: Experiment, before: JobState, after: JobState, jobs: int = 1) -> None:
+    counts = experiment.counts
+    counts[before] -= jobs
+    counts[after] = counts.get(after, 0) + jobs
+
+
+def _move_run(
+    state: State, experiment: Experiment, group: Group, start: int, stop: int, target: Phase
+) -> int:
+    """Move the jobs from `start` on that share its phase. Returns the index after them."""
+    for source in SOURCES[target]:
+        if moved := _shift(group.jobs, source, target, start, stop):
+            break
+    else:
+        raise BrokenInvariant(f"{group.ref(start)} cannot become {target}")
+    if source == "placed" and group.ref(start) in state.attempts:
+        raise BrokenInvariant(f"{group.ref(start)} cannot become {target} while its attempt is under way")
+    if source == "deferred":
+        for index in range(start, start + moved):
+            state.timers.remove((group.deferred_until.pop(index), group.experiment, group.name, index))
+
+    recount(experiment, shown_as(source), shown_as(target), moved)
+    if target in JOB_OUTCOMES:
+        _change_unfinished(experiment, group, -moved)
+    elif source in JOB_OUTCOMES:
+        _change_unfinished(experiment, group, moved)
+    return start + moved
+
+
+def _shift(jobs: dict[Phase, Indices], source: Phase, target: Phase, start: int, stop: int) -> int:
+    """Pass the run that begins at `start` from one set to another. Returns its length, which may be 0."""
+    members = jobs.get(source)
+    if members is None or not (moved := members.take(start, stop)):
+        return 0
+    if not members.size:
+        del jobs[source]
+    if target in jobs:
+        jobs[target].add(start, start + moved)
+    else:
+        jobs[target] = Indices([start, start + moved], moved)
+    return moved
+
+
+def _change_unfinished(experiment: Experiment, group: Group, change: int) -> None:
+    was_unfinished = group.unfinished > 0
+    group.unfinished += change
+    if step := (group.unfinished > 0) - was_unfinished:
+        experiment.unfinished += step
+        for name in group.dependants:
+            experiment.groups[name].unfinished_needs += step

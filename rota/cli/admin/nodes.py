@@ -1,0 +1,135 @@
+"""`rota nodes`, `drain` and `undrain`."""
+
+import sys
+from collections import Counter
+
+import click
+
+from rota.cli.admin import evacuation
+from rota.cli.display import words
+from rota.cli.display.output import Styled, json_option, shorten, table
+from rota.cli.display.screen import present
+from rota.cli.errors import Failure
+from rota.cli.options import at_option, complete_node, watch_option
+from rota.cli.work.controls import report
+from rota.schemas.views import Node
+from rota.sdk.client import Client
+
+NOTED_BACKLOG_BYTES = 1024**2
+
+
+@click.group(invoke_without_command=True)
+@at_option
+@watch_option
+@json_option
+@click.pass_context
+def nodes(context: click.Context, at: str | None, watch: bool, as_json: bool) -> None:
+    """List the nodes, with what is free on each and what it runs.
+
+    \b
+    Example:
+      rota nodes --watch
+    """
+    if context.invoked_subcommand is None:
+        client = Client()
+        present(lambda: client.nodes(at=at), _lines, as_json, watch)
+
+
+@nodes.command()
+@click.argument("node", shell_complete=complete_node)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask, even if outputs would be lost.")
+@json_option
+def remove(node: str, yes: bool, as_json: bool) -> None:
+    """Forget a node that has gone for good. For admins.
+
+    On a terminal, it asks first if the node holds the only copy of some job's outputs.
+
+    \b
+    Example:
+      rota nodes remove gpu7
+    """
+    client = Client()
+    if not yes and sys.stdin.isatty():
+        evacuation.confirm_loss(client, node)
+    report(client.remove_node(node), as_json)
+
+
+@click.command()
+@click.argument("node", required=False, shell_complete=complete_node)
+@click.option("--reason", default="", metavar="TEXT", help="Shown beside the node.")
+@click.option(
+    "--keep", type=click.IntRange(0), metavar="N", help="Instead, drain all but N nodes, idle ones first."
+)
+@click.option(
+    "--evacuate",
+    is_flag=True,
+    help="Also preempt its preemptible jobs, and wait until the files that only it holds are in the blob store.",
+)
+@json_option
+def drain(node: str | None, reason: str, keep: int | None, evacuate: bool, as_json: bool) -> None:
+    """Give a node no new work. It is `drained` once its jobs have ended. For admins.
+
+    \b
+    Example:
+      rota drain gpu7 --reason "new driver"
+      rota drain gpu7 --evacuate
+      rota drain --keep 4
+    """
+    if node is not None and keep is None and evacuate:
+        evacuation.evacuate(Client(), node, reason, as_json)
+    elif node is not None and keep is None:
+        report(Client().drain(node, reason), as_json)
+    elif keep is not None and node is None and not (reason or evacuate):
+        report(Client().keep_nodes(keep), as_json)
+    else:
+        raise Failure("Give either a node, as in `rota drain gpu7`, or `--keep N` alone.")
+
+
+@click.command()
+@click.argument("node", shell_complete=complete_node)
+@json_option
+def undrain(node: str, as_json: bool) -> None:
+    """Let a drained node take work again. For admins.
+
+    \b
+    Example:
+      rota undrain gpu7
+    """
+    report(Client().undrain(node), as_json)
+
+
+def _lines(found: list[Node]) -> list[str]:
+    if not found:
+        return ["There are no nodes; `rota agent` makes a machine one."]
+    header = ("NAME", "STATE", ">FREE CPUS", ">FREE MEMORY", ">FREE GPUS", "MODEL", ">CPU LOAD", ">GPU LOAD")
+    return table((*header, "JOBS", "LABELS", "NOTE"), map(_row, found))
+
+
+def _row(node: Node) -> list[object]:
+    loads = [
+        gpu.reading.utilization for gpu in node.gpus if gpu.reading and gpu.reading.utilization is not None
+    ]
+    cores = node.reading.cpu_cores if node.reading and not node.stale else None
+    models = Counter(gpu.model for gpu in node.gpus)
+    return [
+        node.name,
+        words.state(node.state),
+        f"{node.free.cpus:g}/{node.cpus:g}",
+        f"{words.size(node.free.memory)}/{words.size(node.memory)}",
+        f"{node.free.gpus:g}/{len(node.gpus)}" if node.gpus else "",
+        ", ".join(model if len(models) == 1 else f"{count} {model}" for model, count in models.items()),
+        "" if cores is None else f"{cores:.1f}",
+        words.percent(sum(loads) / len(loads)) if loads and not node.stale else "",
+        words.some(holder.job for holder in node.jobs),
+        shorten(words.pairs(node.labels), 40),
+        Styled(shorten(_note(node), 100), "yellow"),
+    ]
+
+
+def _note(node: Node) -> str:
+    notes = [node.drain_reason or "", evacuation.progress(node)]
+    notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]
+    notes += [f"GPU {gpu.index} is in use outside Rota" for gpu in node.gpus if gpu.taken]
+    if (node.backlog_bytes or 0) >= NOTED_BACKLOG_BYTES:
+        notes.append(f"{words.size(node.backlog_bytes)} not yet sent")
+    return "; ".join(filter(None, notes))

@@ -1,0 +1,93 @@
+"""`rota policy`."""
+
+import click
+
+from rota.cli.display import words
+from rota.cli.display.output import json_option, print_json, print_table, say
+from rota.cli.errors import Failure
+from rota.cli.options import pair
+from rota.cli.work.controls import report
+from rota.schemas.spec.policy import Policy
+from rota.schemas.views import Policies
+from rota.sdk.client import Client
+
+user_option = click.option("--user", metavar="NAME", help="For this user.")
+project_option = click.option("--project", metavar="NAME", help="For this project.")
+
+
+@click.group()
+def policy() -> None:
+    """Show or set weights, quotas and limits, for the cluster, a user or a project.
+
+    \b
+    Example:
+      rota policy set max_gpus=8 --user ada
+      rota policy show
+    """
+
+
+@policy.command()
+@user_option
+@project_option
+@json_option
+def show(user: str | None, project: str | None, as_json: bool) -> None:
+    """Show the keys that are set. The cluster's hold for each user who has none of their own.
+
+    \b
+    Example:
+      rota policy show --user ada
+    """
+    found = Client().policies()
+    if user or project:
+        found = Policies(
+            found.cluster,
+            {name: keys for name, keys in found.users.items() if name == user},
+            {name: keys for name, keys in found.projects.items() if name == project},
+        )
+    if as_json:
+        print_json(found)
+        return
+    scopes = {"cluster": found.cluster}
+    scopes |= {f"user {name}": keys for name, keys in found.users.items()}
+    scopes |= {f"project {name}": keys for name, keys in found.projects.items()}
+    if rows := [(scope, _keys(keys)) for scope, keys in scopes.items() if keys != Policy()]:
+        print_table(("FOR", "POLICY"), rows)
+    else:
+        say("No policy is set: all users have equal shares and no quota. See `rota policy set --help`.")
+
+
+def _keys(keys: Policy) -> str:
+    shown = {key: value for key in Policy.__struct_fields__ if (value := getattr(keys, key)) is not None}
+    for key, value in shown.items():
+        shown[key] = (
+            words.duration(value) if "time" in key else words.size(value) if "memory" in key else value
+        )
+    return words.pairs(shown)
+
+
+@policy.command("set")
+@click.argument("changes", nargs=-1, required=True, metavar="KEY=VALUE...")
+@user_option
+@project_option
+@json_option
+def set_(changes: tuple[str, ...], user: str | None, project: str | None, as_json: bool) -> None:
+    """Set keys for a user, a project, or else the cluster. `KEY=` removes one. For admins.
+
+    \b
+    weight              the share of a busy cluster, against 1 for others
+    max_gpus, max_cpus  the most to hold at once
+    max_priority        the highest priority to ask for; 0 for members
+    default_time_limit  for jobs that name none
+    max_time_limit      the longest to ask for
+    default_memory      for jobs that name none
+
+    \b
+    Example:
+      rota policy set max_gpus=8 weight=2 --user ada
+      rota policy set default_time_limit=1d
+    """
+    if user is not None and project is not None:
+        raise Failure("A policy is for a user or for a project; give only one of --user and --project.")
+    pairs = (pair(change, "max_gpus=8") for change in changes)
+    values = {key: None if value in ("", "none", "null") else value for key, value in pairs}
+    report(Client().set_policy(values, user=user, project=project), as_json)

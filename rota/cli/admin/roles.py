@@ -1,0 +1,194 @@
+"""One role alone, in the foreground: `agent`, `processor`, `gateway` or `broker`; and `provision` for them."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from rota.cli.admin.settings import Sectioned, settings_options
+from rota.cli.display.output import json_option, note, print_json, say
+from rota.cli.errors import Failure
+from rota.config.agent import AgentSettings
+from rota.config.catalog import refuse_unknown_keys
+from rota.config.gateway import GatewaySettings
+from rota.config.kafka import KafkaSettings
+from rota.config.load import load
+from rota.config.processor import ProcessorSettings
+from rota.config.up import BrokerSettings, JoinSettings
+from rota.local.home import Home
+from rota.local.ports import is_free
+
+_EXTRA_MODULES = {
+    "agent": ("confluent_kafka", "docker", "pynvml"),
+    "server": ("confluent_kafka", "faust", "uvicorn"),
+}
+
+
+@click.command(cls=Sectioned)
+@click.option("--join", envvar="ROTA_JOIN", metavar="TOKEN", help="What `rota join-token` printed.")
+@settings_options(AgentSettings, KafkaSettings)
+@json_option
+def agent(join: str | None, as_json: bool, **flags: Any) -> None:
+    """Make this machine a node. Stopping the agent stops no task.
+
+    A node joins once; after that it needs no token. Beside `rota up` it needs none at all.
+
+    \b
+    Example:
+      rota agent --join "$TOKEN" --label rack=2
+    """
+    require_extras("agent")
+    from rota.agents.main import run
+    from rota.local.access.membership import joined
+
+    home = _begin(as_json)
+    folder = load(AgentSettings, flags).state_folder
+    shared = joined(folder, join) or _shared(home, "agent", flags)
+    kafka = _kafka(flags, shared, "join one with --join TOKEN, which `rota join-token` prints")
+    run(kafka, load(AgentSettings, flags, shared))
+
+
+@click.command(cls=Sectioned)
+@settings_options(ProcessorSettings, KafkaSettings)
+@json_option
+def processor(as_json: bool, **flags: Any) -> None:
+    """Run the scheduler and telemetry. Of several processors one leads, and the others stand by.
+
+    \b
+    Example:
+      rota processor --kafka kafka1:9092,kafka2:9092 --kafka-user rota
+    """
+    from rota.streams.processor import run
+
+    shared = _shared(_begin(as_json), "server", flags)
+    kafka, settings = _kafka(flags, shared), load(ProcessorSettings, flags, shared)
+    _claim(settings.metrics_listen, settings.metrics_port, "--metrics-port")
+    _prepare(kafka)
+    run(kafka, settings)
+
+
+@click.command(cls=Sectioned)
+@settings_options(GatewaySettings, JoinSettings, KafkaSettings)
+@json_option
+def gateway(as_json: bool, **flags: Any) -> None:
+    """Serve HTTP, WebSocket and the dashboard. Several gateways may run, sharing their blobs.
+
+    \b
+    Example:
+      rota gateway --kafka kafka1:9092 --kafka-user rota --blobs s3://team/rota
+    """
+    from rota.api.server.run import run
+    from rota.api.stores.permissions import make_private
+
+    shared = _shared(_begin(as_json), "server", flags)
+    kafka, settings = _kafka(flags, shared), load(GatewaySettings, flags, shared)
+    _claim(settings.listen, settings.port, "--port")
+    _prepare(kafka)
+    make_private(settings)
+    run(kafka, settings, load(JoinSettings, flags, shared))
+
+
+@click.command(cls=Sectioned)
+@click.argument("number", type=click.IntRange(min=1))
+@settings_options(BrokerSettings, only=("broker_dir", "broker_listen", "broker_heap_mb"))
+@json_option
+def broker(number: int, as_json: bool, **flags: Any) -> None:
+    """Run the NUMBER-th Kafka broker of a home that `rota provision` made.
+
+    \b
+    Example:
+      rota broker 2
+    """
+    from rota.local.kafka.distribution import ensure_distribution
+    from rota.local.provision import member
+
+    chosen = member(_begin(as_json), number, flags)
+    for port in (chosen.port, chosen.controller_port):
+        _claim(chosen.bind or chosen.host, port, "`kafka` in rota.toml")
+    command = chosen.prepare(ensure_distribution(note))
+    os.execv(command[0], command)
+
+
+@click.command()
+@click.option("--brokers", required=True, metavar="HOST:PORT,…", help="Each also takes the next port.")
+@click.option("--gateways", required=True, metavar="HOST:PORT,…", help="As users and nodes will reach them.")
+@click.option("--blobs", required=True, metavar="FOLDER|URL", help="A place that all gateways share.")
+@json_option
+def provision(brokers: str, gateways: str, blobs: str, as_json: bool) -> None:
+    """Write the settings, secrets and certificates of a highly available cluster into ROTA_HOME.
+
+    Copy that folder to each server, and run `rota broker N`, `rota processor` and `rota gateway` there.
+    Running this again keeps the secrets and the authority, and renews the certificate.
+
+    \b
+    Example:
+      rota provision --brokers a:9092,b:9092,c:9092 --gateways a:8642,b:8642 --blobs s3://team/rota
+    """
+    from rota.local.provision import write_home
+
+    home = Home()
+    url = write_home(home, brokers, gateways, blobs)
+    if as_json:
+        print_json({"home": str(home.folder), "url": url})
+    else:
+        say(f"Wrote {home.folder}. Copy it to each server, and keep it private: it holds every secret.")
+
+
+def require_extras(*extras: str) -> None:
+    """Fail now for a module that would otherwise be missed only later, or in another process."""
+    for extra in extras:
+        for module in _EXTRA_MODULES[extra]:
+            if find_spec(module) is None:
+                raise ModuleNotFoundError(name=module)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": record.created, "level": record.levelname, "logger": record.name}
+        return json.dumps({**line, "message": super().format(record)})
+
+
+def _begin(as_json: bool) -> Home:
+    """Rota's own progress is logged, and its libraries' only when something is wrong."""
+    handler = logging.StreamHandler(click.get_text_stream("stdout" if as_json else "stderr"))
+    plain = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(_JsonLines() if as_json else plain)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("rota").setLevel(logging.INFO)
+    home = Home()
+    home.make_private()
+    refuse_unknown_keys(home.folder)
+    return home
+
+
+def _shared(home: Home, side: str, flags: Mapping[str, Any]) -> dict[str, str]:
+    return home.shared_with(side, load(KafkaSettings, flags).servers)
+
+
+def _kafka(
+    flags: Mapping[str, Any],
+    shared: Mapping[str, str],
+    fix: str = "give --kafka, or start one with `rota up`",
+) -> KafkaSettings:
+    kafka = load(KafkaSettings, flags, shared)
+    if not kafka.servers:
+        raise Failure(f"No cluster is known here; {fix}.")
+    return kafka
+
+
+def _prepare(kafka: KafkaSettings) -> None:
+    from rota.local.kafka.acls import grant_rights
+    from rota.streams.kafka.topics import ensure_topics
+
+    ensure_topics(kafka)
+    if load(BrokerSettings).own_brokers:
+        grant_rights(kafka)
+
+
+def _claim(host: str, port: int, flag: str) -> None:
+    if port and not is_free(port, host):
+        raise Failure(f"Port {port} on {host} is in use; stop what has it, or choose another with {flag}.")

@@ -1,0 +1,4 @@
+"""Commands that only look: at experiments, resources, usage, events and simulations.
+
+It may import `display`.
+"""

@@ -1,0 +1,55 @@
+"""`rota results`."""
+
+import click
+
+from rota.cli.display import words
+from rota.cli.display.output import csv_option, json_option, note, print_csv, print_json, print_table, shorten
+from rota.cli.options import ref_argument
+from rota.sdk.client import Client
+
+
+@click.command()
+@ref_argument()
+@click.option("--sort", metavar="METRIC", help="Lowest first; jobs without it come last.")
+@click.option("--desc", is_flag=True, help="Highest first.")
+@click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="Only the first N.")
+@csv_option
+@json_option
+def results(ref: str, sort: str | None, desc: bool, limit: int | None, as_csv: bool, as_json: bool) -> None:
+    """Set each job's parameters beside the last metrics that it reported.
+
+    \b
+    Example:
+      rota results 42/train --sort accuracy --desc --limit 5
+    """
+    found = Client().results(ref, sort=sort, descending=desc, limit=limit)
+    if as_json:
+        print_json(found)
+        return
+    params = list(dict.fromkeys(name for result in found for name in result.params))
+    metrics = list(dict.fromkeys(name for result in found for name in result.metrics))
+    if as_csv:
+        print_csv(
+            ["name", "state", *params, *metrics],
+            (
+                [job.name, job.state, *map(job.params.get, params), *map(job.metrics.get, metrics)]
+                for job in found
+            ),
+        )
+        return
+    print_table(
+        ["JOB", "STATE", *params, *(f">{name}" for name in metrics)],
+        (
+            [
+                job.name,
+                words.state(job.state),
+                *(shorten(job.params.get(name, ""), 60) for name in params),
+                *map(job.metrics.get, metrics),
+            ]
+            for job in found
+        ),
+    )
+    if not metrics:
+        note(
+            'No job has reported a metric; one does so with rota.metric("loss", 0.3), or through $ROTA_METRICS_FILE.'
+        )

@@ -1,0 +1,100 @@
+"""The settings of a node."""
+
+import re
+import socket
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from rota.config import Settings, about
+from rota.config.load import home_folder
+from rota.schemas.base.ids import is_name
+from rota.schemas.base.units import parse_size, quote
+from rota.schemas.spec.inventory import MAX_GPUS
+
+SUBMITTER = "submitter"
+"""As `run_as`: each job runs under the account that has its owner's name."""
+
+
+class AgentSettings(Settings, frozen=True, kw_only=True):
+    """Agent"""
+
+    name: Annotated[str, about("The node's name. Default: the host's.")] = ""
+    state_dir: Annotated[Path | None, about("The node's own folder. Default: ROTA_HOME/agent.")] = None
+    cpus: Annotated[
+        Annotated[float, Meta(ge=0, le=1_000_000)] | None, about("CPUs to offer. Default: all.")
+    ] = None
+    memory: Annotated[str, about("Memory to offer, such as 64G. Default: all.")] = ""
+    gpus: Annotated[
+        Annotated[int, Meta(ge=0, le=MAX_GPUS)] | None,
+        about("Declare this many GPUs, which report no readings. Default: those that NVML sees."),
+    ] = None
+    gpu_model: Annotated[str, about("The model of the declared GPUs.")] = ""
+    label: Annotated[tuple[str, ...], about("A label, as KEY=VALUE. May be repeated.")] = ()
+    address: Annotated[
+        str, about("Where other nodes and users reach this one. Default: its default route's.")
+    ] = ""
+    outputs: Annotated[Path | None, about("Where jobs write. Default: STATE_DIR/outputs.")] = None
+    run_as: Annotated[
+        str, about("Run jobs under this account, or with `submitter` under their owner's. Needs root.")
+    ] = ""
+    secrets_dir: Annotated[Path | None, about("A folder of secrets, as files named USER/NAME.")] = None
+    allow_mount: Annotated[
+        tuple[Path, ...], about("A folder that containers may mount, with all below it. May be repeated.")
+    ] = ()
+    cgroup: Annotated[
+        Path | None, about("A memory cgroup to put jobs under. Default: one that systemd delegates.")
+    ] = None
+    log_cap: Annotated[
+        str, about("Output kept from the start of each rank. Past it, only the last 1M is kept.")
+    ] = "1G"
+    sample_seconds: Annotated[float, about("The time between readings."), Meta(ge=0.1, le=3600)] = 2.0
+    gateway: Annotated[str, about("The gateway's URL, for code and outputs; several joined by commas.")] = ""
+    gateway_authority: Annotated[Path | None, about("Trust this PEM file for the gateway's TLS.")] = None
+    agent_token: Annotated[str, about("The token that agents show to the gateway.", secret=True)] = ""
+
+    def __post_init__(self) -> None:
+        if self.name and not is_name(self.name):
+            raise ValueError(f"name is {quote(self.name)}; use up to 128 letters, digits, '.', '_' and '-'")
+        for key, size in (("memory", self.memory or "0B"), ("log_cap", self.log_cap)):
+            try:
+                parse_size(size)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        for label in self.label:
+            if not re.fullmatch(r"[^=\s][^=]*=.*", label):
+                raise ValueError(f"label is {quote(label)}; write KEY=VALUE")
+        if self.gpu_model and self.gpus is None:
+            raise ValueError("gpu_model names declared GPUs; say how many with --gpus")
+
+    def __repr__(self) -> str:
+        return f"AgentSettings({self.node_name})"
+
+    @property
+    def node_name(self) -> str:
+        return self.name or re.sub(r"[^\w.-]", "-", socket.gethostname()).lstrip(".-") or "node"
+
+    @property
+    def state_folder(self) -> Path:
+        return (self.state_dir or home_folder() / "agent").resolve()
+
+    @property
+    def outputs_folder(self) -> Path:
+        return self.outputs or self.state_folder / "outputs"
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return parse_size(self.memory) if self.memory else None
+
+    @property
+    def log_cap_bytes(self) -> int:
+        return parse_size(self.log_cap)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(label.split("=", 1) for label in self.label)
+
+    @property
+    def gateway_urls(self) -> list[str]:
+        return [url.strip().rstrip("/") for url in self.gateway.split(",") if url.strip()]

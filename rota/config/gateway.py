@@ -1,0 +1,64 @@
+"""How a gateway listens, where it keeps its files, and the tokens it starts with."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from rota.config import Settings, about
+from rota.schemas.base.ids import is_name
+
+MIN_TOKEN_CHARACTERS = 16
+MAX_TOKEN_CHARACTERS = 512
+
+
+class GatewaySettings(Settings, frozen=True, kw_only=True):
+    """Gateway"""
+
+    port: Annotated[int, about("The gateway's port."), Meta(ge=0, le=65535)] = 8642
+    listen: Annotated[str, about("The address to listen on. Off loopback, TLS is needed.")] = "127.0.0.1"
+    tls_certificate: Annotated[Path | None, about("The PEM certificate chain to serve.")] = None
+    tls_key: Annotated[Path | None, about("The PEM private key of that certificate.")] = None
+    gateway_dir: Annotated[
+        Path | None, about("The gateway's own database and logs. Default: gateway in ROTA_HOME.")
+    ] = None
+    blobs: Annotated[
+        str,
+        about(
+            "A folder or URL (s3://…) for shipped files, shared by all gateways. Default: blobs in ROTA_HOME."
+        ),
+    ] = ""
+    admin_token: Annotated[str, about("An admin's token, created unless it was revoked.", secret=True)] = ""
+    admin_user: Annotated[str, about("Whose token that is.")] = "admin"
+    agent_token: Annotated[str, about("The token with which agents move files.", secret=True)] = ""
+    compat: Annotated[
+        tuple[Literal["jqueuer", "polyaxon"], ...], about("Also serve this system's routes and gauges.")
+    ] = ()
+    series_megabytes: Annotated[
+        int, about("The most disk that resource series and metric curves take."), Meta(ge=1)
+    ] = 2048
+    logs_megabytes: Annotated[
+        int,
+        about("The most disk that a gateway's copy of jobs' output takes; the oldest goes first."),
+        Meta(ge=1),
+    ] = 20_480
+
+    def __post_init__(self) -> None:
+        if (self.tls_certificate is None) != (self.tls_key is None):
+            raise ValueError("tls_certificate and tls_key go together; give both or neither")
+        if self.blobs and "://" not in self.blobs and not self.blobs.startswith("/"):
+            raise ValueError(f"blobs is {self.blobs!r}; give a folder's absolute path, or a URL")
+        if not is_name(self.admin_user):
+            raise ValueError(f"admin_user is {self.admin_user!r}; use letters, digits and . @ + - _")
+        for name, token in (("ROTA_ADMIN_TOKEN", self.admin_token), ("ROTA_AGENT_TOKEN", self.agent_token)):
+            fits = MIN_TOKEN_CHARACTERS <= len(token) <= MAX_TOKEN_CHARACTERS
+            if token and not (fits and all("!" <= character <= "~" for character in token)):
+                raise ValueError(
+                    f"{name} must be {MIN_TOKEN_CHARACTERS} to {MAX_TOKEN_CHARACTERS} ASCII characters, "
+                    "without spaces; `openssl rand -hex 24` makes one"
+                )
+        if self.admin_token and self.admin_token == self.agent_token:
+            raise ValueError("ROTA_ADMIN_TOKEN and ROTA_AGENT_TOKEN are the same; give agents their own")
+
+    def __repr__(self) -> str:
+        return f"GatewaySettings({self.listen}:{self.port})"

@@ -1,0 +1,80 @@
+"""What `rota up` decides for the roles that it starts, and what a gateway tells a node that joins."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from rota.config import Settings, about
+
+_HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?")
+
+
+HeapSetting = Annotated[int, about("The most heap that a broker of Rota's own may use."), Meta(ge=128)]
+
+
+class UpSettings(Settings, frozen=True, kw_only=True):
+    """`rota up`"""
+
+    listen: Annotated[
+        str | None, about("Accept other machines on this address, such as 0.0.0.0. Turns on TLS.")
+    ] = None
+    advertise: Annotated[
+        str | None,
+        about("The name by which others reach this machine. Default: the address that it listens on."),
+    ] = None
+    tls_authority: Annotated[
+        Path | None, about("The PEM file of the authority that signed tls_certificate, if it is private.")
+    ] = None
+    broker_port: Annotated[
+        int,
+        about("Where other machines reach the embedded Kafka. 0 picks a port and keeps it."),
+        Meta(ge=0, le=65535),
+    ] = 0
+    broker_heap_mb: HeapSetting = 512
+    no_agent: Annotated[bool, about("Run no jobs on this machine.")] = False
+
+    def __post_init__(self) -> None:
+        for key, host in (("listen", self.listen), ("advertise", self.advertise)):
+            if host is not None and not is_host(host):
+                raise ValueError(f"{key} is {host!r}; give an address or a host name, and the port as --port")
+
+
+class BrokerSettings(Settings, frozen=True, kw_only=True):
+    """Replicated brokers"""
+
+    own_brokers: Annotated[
+        bool, about("The servers in `kafka` run `rota broker`, so Rota keeps their users and ACLs.")
+    ] = False
+    broker_dir: Annotated[Path | None, about("A broker's data. Default: broker-N in ROTA_HOME.")] = None
+    broker_listen: Annotated[str, about("The address that a broker binds. Default: its own in `kafka`.")] = ""
+    broker_heap_mb: HeapSetting = 512
+
+
+class JoinSettings(Settings, frozen=True, kw_only=True):
+    """Joining nodes"""
+
+    agent_kafka: Annotated[str, about("Where nodes reach Kafka, if not where the servers do.")] = ""
+    agent_kafka_user: Annotated[str, about("The SASL user that nodes are given.")] = ""
+    agent_kafka_password: Annotated[str, about("That user's password.", secret=True)] = ""
+    agent_kafka_tls: Annotated[bool, about("Nodes speak TLS to Kafka, even if the servers do not.")] = False
+    agent_kafka_authority: Annotated[
+        Path | None, about("The authority that nodes trust for Kafka, if not kafka_authority.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.agent_kafka_user and not self.agent_kafka_password:
+            raise ValueError("agent_kafka_user has no password; set ROTA_AGENT_KAFKA_PASSWORD")
+
+    def __repr__(self) -> str:
+        return f"JoinSettings({self.agent_kafka_user}@{self.agent_kafka})"
+
+
+def is_host(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return _HOST_NAME.fullmatch(text) is not None
+    return True

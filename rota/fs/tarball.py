@@ -1,0 +1,191 @@
+"""Shipped code: a folder as a tar.gz whose bytes depend only on what the files hold."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import os
+import stat
+import tarfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.fs.git_ignored import ignored_paths
+from rota.fs.ignoring import Patterns
+
+MAX_CODE_BYTES = 100 * 1024**2
+MAX_CODE_FILES = 100_000
+_NEVER_SHIPPED = {".git", "__pycache__"}
+_LARGEST_NAMED = 5
+_FILE_TIME = 946_684_800
+"""Every file's, so that touching one changes nothing. It is in 2000, because zip tools refuse 1970."""
+
+
+class PackingError(ValueError):
+    """One sentence with the cause and the fix."""
+
+
+class Packed(NamedTuple):
+    digest: str
+    data: bytes
+    files: int
+    names: list[str]
+    """Of its files and links."""
+
+
+class Found(NamedTuple):
+    name: str
+    status: os.stat_result
+
+
+_Rules = list[tuple[str, Patterns]]
+"""Each folder's patterns, from the outermost in, beside that folder's path within the code."""
+
+
+class _Ignores(NamedTuple):
+    rota: _Rules
+    """These come last, so `!name` in .rotaignore ships what git ignores."""
+    gitignore: _Rules
+    by_git: set[str] | None
+    """Git's own list of ignored paths. Where there is one, it takes the place of `gitignore`."""
+
+
+def pack_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> Packed:
+    if not folder.is_dir():
+        raise PackingError(f"The code folder {folder} does not exist: set `code` to a folder.")
+    return pack(folder, list_code(folder, extra_ignore_files), {})
+
+
+def list_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> list[Found]:
+    """What ships: in a repository, what git tracks or would add, and then `.rotaignore` applies."""
+    with _explained(folder):
+        walk = _walk(folder, "", _Ignores([], [], ignored_paths(folder)), extra_ignore_files)
+        return _within_limits(folder, walk)
+
+
+def pack(folder: Path, found: Iterable[Found], texts: Mapping[str, str]) -> Packed:
+    """`texts` stand in for the content of the files that they name."""
+    entries, buffer = _within_limits(folder, iter(found)), io.BytesIO()
+    with (
+        _explained(folder),
+        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=3, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w") as archive,
+    ):
+        for entry in entries:
+            _add(archive, folder, entry, texts.get(entry.name))
+    data = buffer.getvalue()
+    names = [entry.name for entry in entries if not stat.S_ISDIR(entry.status.st_mode)]
+    return Packed(hashlib.sha256(data).hexdigest(), data, len(names), names)
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PackingError(
+            f"Cannot ship {error.filename or folder} ({error.strerror or error}): "
+            "make it readable, or list it in .rotaignore."
+        ) from None
+
+
+def _walk(folder: Path, prefix: str, outer: _Ignores, extra_ignore_files: Sequence[str]) -> Iterator[Found]:
+    """As git does it: the innermost rule wins, and nothing comes back from a folder that is ignored."""
+    by_git = outer.by_git
+    if prefix and os.path.lexists(folder / ".git") and (nested := ignored_paths(folder)) is not None:
+        by_git = {prefix + path for path in nested}  # a submodule, or another repository
+    ignores = _Ignores(
+        [*outer.rota, (prefix, _read_rules(folder, (".rotaignore", *extra_ignore_files)))],
+        [*outer.gitignore, (prefix, _read_rules(folder, (".gitignore",)))],
+        by_git,
+    )
+    for name in sorted(set(os.listdir(folder)) - _NEVER_SHIPPED):
+        path, status = prefix + name, os.lstat(folder / name)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        git_ignores = bool(_verdict(path, is_folder, ignores.gitignore)) if by_git is None else path in by_git
+        rota_ignores = _verdict(path, is_folder, ignores.rota)
+        if git_ignores if rota_ignores is None else rota_ignores:
+            continue
+        if is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            yield Found(path, status)
+        if is_folder:
+            # Git does not look into a folder that it ignores, so it cannot judge what `!folder/` brings back.
+            is_back = rota_ignores is False and (git_ignores or _verdict(path, True, ignores.gitignore))
+            inner = ignores._replace(by_git=None) if is_back else ignores
+            yield from _walk(folder / name, f"{path}/", inner, extra_ignore_files)
+
+
+def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
+    lines = []
+    for path in (folder / name for name in ignore_files):
+        if path.is_file():
+            text = os.fsdecode(
+                path.read_bytes().removeprefix(codecs.BOM_UTF8)
+            )  # as the names that it must match
+            if "\0" in text:
+                raise PackingError(f"{path} is not UTF-8 text: save it as UTF-8.")
+            lines += text.splitlines()
+    return Patterns(lines)
+
+
+def _verdict(path: str, is_folder: bool, rules: _Rules) -> bool | None:
+    """Whether the innermost rule that matches ignores the path. None if none matches."""
+    for prefix, patterns in reversed(rules):
+        verdict = patterns.ignore(path.removeprefix(prefix), is_folder)
+        if verdict is not None:
+            return verdict
+    return None
+
+
+def _within_limits(folder: Path, walk: Iterator[Found]) -> list[Found]:
+    found = list(islice(walk, MAX_CODE_FILES + 1))
+    files = [entry for entry in found if stat.S_ISREG(entry.status.st_mode)]
+    total_bytes = sum(entry.status.st_size for entry in files)
+    if total_bytes > MAX_CODE_BYTES:
+        largest = sorted(files, key=lambda entry: -entry.status.st_size)[:_LARGEST_NAMED]
+        names = ", ".join(f"{entry.name} ({_megabytes(entry.status.st_size)})" for entry in largest)
+        raise PackingError(
+            f"The code in {folder} is {_megabytes(total_bytes)}, over the limit of 100 MB; its largest files "
+            f"are {names}: list what jobs do not need in .rotaignore."
+        )
+    if len(found) > MAX_CODE_FILES:
+        fullest = Counter(entry.name.partition("/")[0] for entry in found).most_common(1)[0][0]
+        raise PackingError(
+            f"The code in {folder} has more than {MAX_CODE_FILES:,} files, most of them in {fullest}: "
+            "list what jobs do not need in .rotaignore."
+        )
+    return found
+
+
+def _megabytes(size_bytes: int) -> str:
+    return f"{size_bytes / 1024**2:,.1f} MB"
+
+
+def _add(archive: tarfile.TarFile, folder: Path, entry: Found, text: str | None) -> None:
+    member = tarfile.TarInfo(entry.name)
+    member.mtime = _FILE_TIME
+    member.mode = 0o755 if entry.status.st_mode & stat.S_IXUSR else 0o644
+    if text is not None:
+        member.size, member.mode = len(text.encode()), 0o644
+        archive.addfile(member, io.BytesIO(text.encode()))
+    elif stat.S_ISDIR(entry.status.st_mode):
+        member.type = tarfile.DIRTYPE
+        archive.addfile(member)
+    elif stat.S_ISLNK(entry.status.st_mode):
+        member.type, member.linkname = tarfile.SYMTYPE, _link_target(folder, folder / entry.name)
+        archive.addfile(member)
+    else:
+        member.size = entry.status.st_size
+        with open(folder / entry.name, "rb") as file:
+            archive.addfile(member, file)
+
+
+def _link_target(folder: Path, link: Path) -> str:
+    """A link within the code is made relative, and one that leaves it absolute, as to a shared data set."""
+    place = link.parent.resolve()
+    target = Path(os.path.normpath(place / os.readlink(link)))
+    return os.path.relpath(target, place) if target.is_relative_to(folder.resolve()) else str(target)

@@ -1,0 +1,246 @@
+"""What users do to submitted work: cancel, pause, unpause, retry, set and remove."""
+
+from collections.abc import Generator
+from difflib import get_close_matches
+
+from rota.projections.live import archive, orders
+from rota.projections.live.experiment import RETRYABLE, WAITING, Ending, Group, job_state
+from rota.projections.live.state import State
+from rota.scheduler.commands import retry, submit
+from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.commands.target import Target
+from rota.scheduler.lifecycle import attempts, dependencies
+from rota.scheduler.policy.limits import limits
+from rota.schemas.base import indices
+from rota.schemas.base.ids import Ref
+from rota.schemas.base.units import format_duration, plural
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact, Outcome
+from rota.schemas.messages import commands
+from rota.schemas.messages.commands import Command, JobsAction, SetTimeLimit
+from rota.schemas.messages.file_operations import RemoveFiles
+from rota.schemas.spec.policy import Actor
+
+MAX_OWN_TIME_LIMITS = 10_000
+
+
+def control(state: State, command: Command, action: JobsAction, now: float) -> Decision:
+    actor = command.actor
+    target = _find(state, actor, action)
+    if isinstance(target, Outcome):
+        return target
+    if not actor.owns(target.experiment.user, target.experiment.spec.project):
+        owner = target.experiment.user
+        if actor.role == "viewer":
+            return Outcome("forbidden", "A viewer's token changes nothing; ask an admin for a member's.")
+        return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}; ask one of them.")
+    if isinstance(action, commands.Cancel):
+        return (yield from _cancel(state, actor, target, now))
+    if isinstance(action, commands.Retry):
+        return (yield from _retry(state, command, action, target, now))
+    if isinstance(action, commands.Remove):
+        return (yield from _remove(state, command, action, target, now))
+    if target.ended:
+        return Outcome(
+            "conflict", f"{_has_ended(state, target)}: `rota retry {target.ref}` runs what did not succeed."
+        )
+    if isinstance(action, commands.SetPriority):
+        return (yield from _set_priority(state, actor, target, action.priority, now))
+    if isinstance(action, SetTimeLimit):
+        return (yield from _set_time_limit(state, actor, target, action, now))
+    if isinstance(action, commands.Pause):
+        return (yield from _pause(state, actor, target, now))
+    return (yield from _unpause(state, actor, target, now))
+
+
+def _find(state: State, actor: Actor, action: JobsAction) -> Target | Outcome:
+    ref = Ref.of(action.experiment, action.job)
+    experiment = state.experiments.get(ref.experiment)
+    if experiment is None and action.archive is not None:
+        experiment = archive.recall(action.archive)
+    if experiment is None and ref.experiment <= state.last_experiment:
+        return Outcome("conflict", f"Experiment {ref.experiment} has just been archived: try again.")
+    if experiment is None or not actor.sees(experiment.spec.project):
+        return Outcome("not_found", f"There is no experiment {ref.experiment}: `rota ls` lists them.")
+    if ref.group is None:
+        return Target(ref, experiment, list(experiment.groups.values()))
+    group = experiment.groups.get(ref.group)
+    if group is None:
+        near = get_close_matches(ref.group, list(experiment.groups)[:1000], n=1)
+        fix = f"did you mean {near[0]}?" if near else f"`rota show {ref.experiment}` lists its jobs."
+        return Outcome("not_found", f"Experiment {ref.experiment} has no job {ref.group}: {fix}")
+    if ref.cell is not None and (not group.spec.grid or ref.cell >= group.size):
+        return Outcome(
+            "not_found", f"There is no job {ref}: the last of its name is {group.ref(group.size - 1)}."
+        )
+    return Target(ref, experiment, [group])
+
+
+def _has_ended(state: State, target: Target) -> str:
+    ref, group = target.ref, target.groups[0]
+    if ref.group is None:
+        return f"Experiment {ref} has already ended ({target.experiment.state})"
+    if ref.cell is None and group.size > 1:
+        return f"Every job of {ref} has already ended"
+    return f"{ref} has already ended ({job_state(group, ref.cell or 0, state.attempts)})"
+
+
+def _cancel(state: State, actor: Actor, target: Target, now: float) -> Decision:
+    if target.ended:
+        return target.unchanged(f"{_has_ended(state, target)}, so there is nothing to cancel.")
+    experiment, changed = target.experiment, 0
+    if target.ref.group is None and not experiment.cancelled:
+        yield facts.ExperimentCancelled(now, experiment.id, actor.user)
+    for group, ranges in target.jobs(WAITING):
+        yield facts.JobEnded(now, experiment.id, group.name, ranges, "cancelled", actor=actor.user)
+        changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "cancel", actor, now)
+    for attempt in target.attempts(state):
+        ending = Ending("cancelled", None, f"cancelled by {actor.user}")
+        yield from attempts.stop(state, attempt, ending, now, actor.user)
+        changed += 1
+    yield from dependencies.settle(experiment, target.groups, now)
+    return target.done("Cancelled", changed)
+
+
+def _pause(state: State, actor: Actor, target: Target, now: float) -> Decision:
+    changed = 0
+    for group, ranges in target.jobs(("blocked", "queued", "deferred")):
+        yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
+        changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "pause", actor, now)
+    for attempt in target.attempts(state):
+        if attempt.paused_at is None:
+            yield facts.AttemptPaused(now, attempt.experiment, attempt.job, attempt.number, actor.user)
+            changed += 1
+    return target.done("Paused", changed) if changed else target.unchanged(f"{target.ref} is already paused.")
+
+
+def _unpause(state: State, actor: Actor, target: Target, now: float) -> Decision:
+    experiment, changed = target.experiment, 0
+    held = experiment.held is not None
+    if held and (actor.role != "admin" or target.ref.group is not None):
+        fix = f"an admin can release it with `rota unpause {experiment.id}`"
+        return Outcome("forbidden", f"Experiment {experiment.id} is held because {experiment.held}: {fix}.")
+    if held:
+        yield facts.ExperimentReleased(now, experiment.id, actor.user)
+    for group, ranges in target.jobs(("paused",)):
+        yield facts.JobUnpaused(now, experiment.id, group.name, ranges, actor.user)
+        changed += indices.count(ranges)
+    changed += yield from target.signal_lines(state, "unpause", actor, now)
+    for attempt in target.attempts(state):
+        if attempt.paused_at is not None:
+            yield facts.AttemptUnpaused(now, experiment.id, attempt.job, attempt.number, actor.user)
+            changed += 1
+    yield from dependencies.settle(experiment, target.groups, now)
+    if held:
+        return Outcome("done", f"Released experiment {experiment.id}.", experiment.id, max(changed, 1))
+    return target.done("Unpaused", changed) if changed else target.unchanged(f"{target.ref} is not paused.")
+
+
+def _set_priority(state: State, actor: Actor, target: Target, priority: int, now: float) -> Decision:
+    ref, experiment = target.ref, target.experiment
+    if ref.cell is not None and target.groups[0].size > 1:
+        return Outcome(
+            "invalid", f"The jobs of a grid share one priority: set it on {ref.experiment}/{ref.group}."
+        )
+    allowed = limits(state, experiment.user, experiment.spec.project)
+    if refusal := submit.priority_refusal(actor, allowed, priority):
+        return refusal
+    groups = [group for group in target.groups if group.unfinished]
+    for group in groups:
+        yield facts.PrioritySet(now, experiment.id, group.name, priority, actor.user)
+    return target.done(f"Set priority {priority} for", sum(group.unfinished for group in groups))
+
+
+def _set_time_limit(state: State, actor: Actor, target: Target, action: SetTimeLimit, now: float) -> Decision:
+    experiment, seconds = target.experiment, action.time_limit
+    groups = [group for group in target.groups if group.unfinished]
+    index = target.ref.cell if groups[0].size > 1 else None
+    most = limits(state, experiment.user, experiment.spec.project).max_time_limit
+    if most is not None and (seconds is None or seconds > most):
+        fix = "lower it, or ask an admin to change the policy"
+        return Outcome("forbidden", f"That is above the max_time_limit of {format_duration(most)}: {fix}.")
+    for group in groups:
+        if refusal := _time_limit_refusal(state, group, index, seconds):
+            return refusal
+    what = f"time limit {format_duration(seconds)}" if seconds else "no time limit"
+    if action.priority is not None:
+        outcome = yield from _set_priority(state, actor, target, action.priority, now)
+        if outcome.status != "done":
+            return outcome
+        what = f"priority {action.priority} and {what}"
+    for group in groups:
+        yield facts.TimeLimitSet(now, experiment.id, group.name, seconds, actor.user, index)
+    return target.done(f"Set {what} for", sum(group.unfinished for group in groups) if index is None else 1)
+
+
+def _time_limit_refusal(
+    state: State, group: Group, index: int | None, seconds: float | None
+) -> Outcome | None:
+    name, warn_before = f"{group.experiment}/{group.name}", group.spec.launch.warn_before or 0
+    if seconds is not None and seconds <= warn_before:
+        least = f"the warn_before of {name}, {format_duration(warn_before)}" if warn_before else "zero"
+        return Outcome("invalid", f"The time limit must be longer than {least}.")
+    if index is not None and index not in group.time_limits and len(group.time_limits) >= MAX_OWN_TIME_LIMITS:
+        message = (
+            f"{MAX_OWN_TIME_LIMITS:,} jobs of {name} have their own time limit: set it for the whole grid."
+        )
+        return Outcome("conflict", message)
+    for node, job, *_ in orders.ranks_sent(state, group, index):
+        if not node.inventory.streams_files:
+            cause = f"{job} is on {node.name}, whose agent is too old to change a time limit"
+            return Outcome("conflict", f"{cause}: upgrade and restart it, which leaves its jobs running.")
+    return None
+
+
+def _retry(state: State, command: Command, action: commands.Retry, target: Target, now: float) -> Decision:
+    ref, user = target.ref, command.actor.user
+    if not target.jobs(RETRYABLE) and not retry.with_lost_outputs(target, action):
+        unfinished = [group for group in target.groups if group.unfinished]
+        if resumed := list(retry.forget_declines(unfinished, user, now)):
+            yield from resumed
+            return Outcome("done", f"{ref} may be placed on any node again.", ref.experiment, len(resumed))
+        return target.unchanged(
+            f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
+        )
+    for text, dependency in target.experiment.after.items():
+        number = Ref.parse(text).experiment
+        if number not in state.experiments and text not in action.ended and dependency.outcome is None:
+            return Outcome("conflict", f"Experiment {number} has just been archived: try again.")
+    live = yield from _recall(state, command, action, target, now)
+    return live if isinstance(live, Outcome) else (yield from retry.retry(state, user, live, action, now))
+
+
+def _recall(
+    state: State, command: Command, action: JobsAction, target: Target, now: float
+) -> Generator[Fact, None, Target | Outcome]:
+    """Retry and remove act on ended work, which may first have to come back from the archive."""
+    ref = target.ref
+    if ref.experiment in state.experiments or action.archive is None:
+        return target
+    if command.seen < state.recalled.get(ref.experiment, 0.0):
+        return Outcome("conflict", f"Experiment {ref.experiment} has just changed: try again.")
+    yield facts.ExperimentRecalled(now, ref.experiment, action.archive)
+    experiment = state.experiments[ref.experiment]
+    return Target(ref, experiment, [experiment.groups[group.name] for group in target.groups])
+
+
+def _remove(state: State, command: Command, action: JobsAction, target: Target, now: float) -> Decision:
+    ref, user, experiment = target.ref, command.actor.user, target.experiment
+    if ref.group is not None:
+        return Outcome(
+            "invalid", f"Files are removed for a whole experiment: use `rota rm {ref.experiment}`."
+        )
+    if not target.ended:
+        return Outcome("conflict", f"Experiment {ref} has not ended: wait for it, or `rota cancel {ref}`.")
+    if isinstance(refusal := (yield from _recall(state, command, action, target, now)), Outcome):
+        return refusal
+    yield facts.ExperimentRemoved(now, experiment.id, user)
+    nodes = [name for name in experiment.nodes if name in state.nodes]
+    workspace = experiment.spec.workspace
+    errand = RemoveFiles(experiment.id, workspace.outputs, experiment.user, workspace.submitted_at)
+    for name in nodes:
+        yield facts.ErrandSent(now, name, command.id, errand, user)
+    message = f"Removing the files of experiment {experiment.id} from {plural(len(nodes), 'node')}."
+    return Outcome("done", message, experiment.id, len(nodes), nodes)

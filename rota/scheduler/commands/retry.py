@@ -1,0 +1,120 @@
+"""`rota retry`: which jobs run again, and what becomes of those that depend on them.
+
+A job that did not succeed takes along all that depends on it, whatever its state: that ran, or was skipped, on a
+result which no longer holds. A job that succeeded runs again only because its outputs are gone. Its result
+still holds, so it takes along only what failed or was skipped, and the rest waits for it.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from rota.projections.live.experiment import RETRYABLE, Experiment, Group
+from rota.projections.live.state import State
+from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.commands.target import Target
+from rota.scheduler.lifecycle import after, dependencies
+from rota.schemas.base import indices
+from rota.schemas.base.indices import Indices, Ranges
+from rota.schemas.base.units import plural
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact, Outcome
+from rota.schemas.messages import commands
+
+
+def with_lost_outputs(target: Target, action: commands.Retry) -> list[tuple[Group, Ranges]]:
+    """The target's succeeded jobs whose outputs are gone."""
+    found = [
+        (group, Indices.of(succeeded).among(action.lost_outputs[group.name]))
+        for group, succeeded in target.jobs(("succeeded",))
+        if group.name in action.lost_outputs
+    ]
+    return [(group, ranges) for group, ranges in found if ranges]
+
+
+def forget_declines(groups: list[Group], actor: str, now: float) -> Iterator[Fact]:
+    for group in groups:
+        if group.excluded or group.without_folder or group.deferral is not None:
+            yield facts.GroupResumed(now, group.experiment, group.name, actor)
+
+
+def retry(state: State, actor: str, target: Target, action: commands.Retry, now: float) -> Decision:
+    experiment = target.experiment
+    yield from after.refresh(state, experiment, action.ended, now)
+    lost = with_lost_outputs(target, action)
+    chosen, outdated = _choose(target, lost)
+    groups = [group for group in experiment.groups.values() if group.name in chosen]
+    yield from forget_declines(target.groups + groups, actor, now)
+
+    lost_names = {group.name for group, _ in lost}
+    for group in groups:
+        fact = retried(group, chosen[group.name].ranges(), actor, action.attempts.get(group.name, {}), now)
+        if group.name in lost_names:
+            later = dependencies.downstream(experiment, [group])
+            waiting = (each.name for each in later if each.unfinished or each.name in chosen)
+            direct = set(group.dependants)
+            fact.blocks = [name for name in waiting if name not in direct]
+        yield fact
+    for group in outdated:
+        for attempt in Target(target.ref._replace(cell=None), experiment, [group]).attempts(state):
+            if not attempt.outdated:
+                yield facts.AttemptOutdated(now, experiment.id, attempt.job, attempt.number)
+    for group in dependencies.downstream(experiment, groups):
+        yield from dependencies.block(group, now)
+
+    before = sum(group.count("skipped") for group in groups)
+    yield from dependencies.settle(
+        experiment, experiment.groups.values() if experiment.after else groups, now
+    )
+    skipped_again = sum(group.count("skipped") for group in groups) - before
+    if not (changed := sum(map(len, chosen.values())) - skipped_again):
+        return target.unchanged(f"{target.ref} is skipped again: first retry what it needs, if that failed.")
+    message = f"Retrying {plural(changed, 'job')} of experiment {experiment.id}"
+    if gone := sum(indices.count(ranges) for _, ranges in lost):
+        message += f", including {gone:,} whose outputs are gone"
+    return Outcome("done", f"{message}.", experiment.id, changed)
+
+
+def retried(
+    group: Group, ranges: Ranges, actor: str, known: Mapping[int, Ranges], now: float
+) -> facts.JobRetried:
+    """`known` has attempt numbers from the gateway's history, which count where the group has none."""
+    fact = facts.JobRetried(now, group.experiment, group.name, ranges, actor)
+    left = Indices.of(group.jobs["succeeded"].among(ranges) if "succeeded" in group.jobs else [])
+    live = [(number, members.ranges()) for number, members in group.past_attempts.items()]
+    for number, members in sorted([*live, *known.items(), (1, ranges)], reverse=True):
+        if found := left.among(members):
+            left.discard(found)
+            fact.attempts[number] = sorted(fact.attempts.get(number, []) + found)
+    return fact
+
+
+def _choose(target: Target, lost: list[tuple[Group, Ranges]]) -> tuple[dict[str, Indices], list[Group]]:
+    """The ended jobs to run again, by group; and the groups whose attempts under way no longer count."""
+    experiment = target.experiment
+    chosen: dict[str, Indices] = {}
+
+    def choose(group: Group, ranges: Ranges) -> None:
+        if ranges:
+            members = chosen.setdefault(group.name, Indices())
+            members.discard(ranges)
+            for span in ranges:
+                members.add(*span)
+
+    for group, ranges in target.jobs(RETRYABLE):
+        choose(group, ranges)
+    mended = [group for group in _groups(experiment, chosen) if dependencies.would_run(experiment, group)]
+    for group in dependencies.downstream(experiment, _groups(experiment, chosen)):
+        choose(group, group.select(("skipped",)))
+    for group in dependencies.downstream(experiment, (group for group, _ in lost)):
+        choose(group, group.select(("failed", "skipped")))
+        if "failed" in group.jobs:
+            mended.append(group)
+    for group, ranges in lost:
+        choose(group, ranges)
+    outdated = dependencies.downstream(experiment, mended)
+    for group in outdated:
+        choose(group, group.select(("succeeded", "failed", "skipped")))
+    return chosen, outdated
+
+
+def _groups(experiment: Experiment, chosen: Mapping[str, Indices]) -> list[Group]:
+    return [experiment.groups[name] for name in chosen]

@@ -1,0 +1,105 @@
+"""Taking in an experiment: the policy's limits are checked, and its defaults written into what is journalled."""
+
+import graphlib
+
+from msgspec.structs import replace
+
+from rota.projections.live.state import State
+from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.lifecycle import after, dependencies
+from rota.scheduler.policy.limits import Limits, limits
+from rota.schemas.base.ids import Ref, is_group_name
+from rota.schemas.base.units import format_duration, plural
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Outcome
+from rota.schemas.messages.commands import Submit
+from rota.schemas.spec.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec
+from rota.schemas.spec.policy import Actor
+
+
+def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
+    spec = action.spec
+    if not actor.owns(actor.user, spec.project):
+        return Outcome("forbidden", f"This token may not submit to the project {spec.project}: ask an admin.")
+    if flaw := _flaw(spec):
+        return Outcome("invalid", flaw)
+    for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
+        if refusal := _dependency_refusal(state, actor, text, text in action.ended):
+            return refusal
+    allowed = limits(state, actor.user, spec.project)
+    for name, group in spec.groups.items():
+        if refusal := priority_refusal(actor, allowed, group.priority) or _time_refusal(allowed, name, group):
+            return refusal
+    groups = {name: _with_defaults(group, allowed) for name, group in spec.groups.items()}
+    id = state.last_experiment + 1
+    spec = replace(spec, groups=groups, workspace=replace(spec.workspace, submitted_at=now))
+    yield facts.ExperimentSubmitted(now, id, actor.user, spec, action.rerun_of)
+    experiment = state.experiments[id]
+    jobs = sum(experiment.counts.values())
+    if experiment.after:
+        yield from after.refresh(state, experiment, action.ended, now)
+        yield from dependencies.settle(experiment, experiment.groups.values(), now)
+    return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
+
+
+def priority_refusal(actor: Actor, allowed: Limits, priority: int) -> Outcome | None:
+    if actor.role == "admin" or priority <= max(allowed.max_priority, 0):
+        return None
+    return Outcome(
+        "forbidden",
+        f"Priority {priority} is above your max_priority of {allowed.max_priority}: lower it, or ask an admin.",
+    )
+
+
+def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) -> Outcome | None:
+    """The gateway gives better messages, and has checked the references into archived experiments."""
+    try:
+        ref = Ref.parse(text)
+    except ValueError as error:
+        return Outcome("invalid", f"{error}.")
+    live = state.experiments.get(ref.experiment)
+    if live is None and 0 < ref.experiment <= state.last_experiment:
+        message = f"Experiment {ref.experiment} has just been archived: try again."
+        return None if has_ended else Outcome("conflict", message)
+    if live is None or str(ref) != text or not actor.sees(live.spec.project) or not after.exists(live, ref):
+        return Outcome("invalid", f"There is no {text} to come after: `rota ls` lists the experiments.")
+    return None
+
+
+def _time_refusal(allowed: Limits, name: str, group: GroupSpec) -> Outcome | None:
+    most = allowed.max_time_limit
+    if most is None or (group.launch.time_limit or 0) <= most:
+        return None
+    return Outcome(
+        "forbidden",
+        f"The time_limit of {name} is above the max_time_limit of {format_duration(most)}: lower it, or ask an admin.",
+    )
+
+
+def _with_defaults(group: GroupSpec, allowed: Limits) -> GroupSpec:
+    if group.launch.time_limit is None:
+        bounds = [limit for limit in (allowed.default_time_limit, allowed.max_time_limit) if limit]
+        if bounds:
+            group = replace(group, launch=replace(group.launch, time_limit=min(bounds)))
+    if not group.shape.memory_bytes and allowed.default_memory:
+        group = replace(group, shape=replace(group.shape, memory_bytes=allowed.default_memory))
+    return group
+
+
+def _flaw(spec: ExperimentSpec) -> str | None:
+    """The loader gives better messages. This keeps what could never end out of the journal, whoever sent it."""
+    groups = spec.groups
+    if not 0 < len(groups) <= MAX_GROUPS or sum(group.size for group in groups.values()) > MAX_JOBS:
+        return f"An experiment has from 1 to {MAX_JOBS:,} jobs, of which {MAX_GROUPS:,} may be written out."
+    for name, group in groups.items():
+        if not is_group_name(name) or not group.size or not group.launch.tasks:
+            return f"The job {name[:128]!r} has a bad name, an empty grid or no command."
+        if not all(need in groups for need in group.needs):
+            return f"The job {name} needs one that is not in the experiment."
+    try:
+        graphlib.TopologicalSorter(
+            {name: group.needs for name, group in groups.items() if group.needs}
+        ).prepare()
+    except graphlib.CycleError as error:
+        return f"The job {error.args[1][0]} needs itself, through a cycle."
+    return None

@@ -1,0 +1,170 @@
+"""Why a node cannot take a job, in words."""
+
+from rota.projections.live.node import Node
+from rota.projections.live.state import State
+from rota.scheduler.fit import (
+    Room,
+    allowed,
+    capacity_of,
+    copies,
+    fits_among,
+    model_matches,
+    obstacle,
+    ranks_in,
+    room_of,
+    usable_gpus,
+)
+from rota.scheduler.planning.backfill import Hold, left_by
+from rota.schemas.base.units import format_size, listed, plural
+from rota.schemas.spec.experiment import WHOLE, Shape
+from rota.schemas.views import NodeReason
+
+MAX_LISTED_NODES = 20
+"""With more nodes than this, those with the same reason share a line."""
+
+
+def request(shape: Shape) -> str:
+    """What the job asks for, such as `2 ranks of 4 A100 GPUs and 8 CPUs`."""
+    parts = [_gpus(shape)] if shape.gpus else []
+    parts.append(plural(shape.cpu_millis / WHOLE, "CPU"))
+    if shape.memory_bytes:
+        parts.append(f"{format_size(shape.memory_bytes)} of memory")
+    return listed(parts) if shape.ranks == 1 else f"{shape.ranks} ranks of {listed(parts)}"
+
+
+def never_fits(state: State, shape: Shape) -> str | None:
+    """Why no present node could take the job even if it were idle, or None if some could."""
+    nodes = [node for name, node in state.nodes.items() if allowed(name, shape)]
+    if fits_among(((node.name, capacity_of(node, repaired=True)) for node in nodes), shape):
+        return None
+    if not state.nodes:
+        return "the cluster has no nodes"
+    if not nodes and shape.excluded_nodes:
+        return "every node that could hold it lacks its working folder"
+    if not nodes:
+        return f"it is pinned to {shape.node}, and no node has that name"
+    rooms = {node.name: capacity_of(node, repaired=True) for node in nodes}
+    if any(obstacle(room, shape) is None for room in rooms.values()):
+        return _gang_too_large(list(rooms.values()), shape)
+    name = max(rooms, key=lambda name: _nearness(rooms[name], shape))
+    subject = name if len(rooms) == 1 else f"the nearest, {name},"
+    return f"it needs {request(shape)}, and {subject} {_lack(rooms[name], shape)}"
+
+
+def node_reasons(state: State, shape: Shape, bound: list[Hold]) -> list[NodeReason]:
+    reasons = {name: _node_reason(state.nodes[name], shape, bound) for name in sorted(state.nodes)}
+    if len(reasons) <= MAX_LISTED_NODES:
+        return [NodeReason(name, reason) for name, reason in reasons.items()]
+    alike: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        alike.setdefault(reason, []).append(name)
+    groups = sorted(alike.items(), key=lambda item: -len(item[1]))
+    lines = [NodeReason(listed(names), reason) for reason, names in groups[:MAX_LISTED_NODES]]
+    if rest := [name for _, names in groups[MAX_LISTED_NODES:] for name in names]:
+        lines.append(NodeReason(listed(rest), "various other reasons"))
+    return lines
+
+
+def _node_reason(node: Node, shape: Shape, bound: list[Hold]) -> str:
+    if node.name in shape.excluded_nodes:
+        return "lacks the job's working folder"
+    if not allowed(node.name, shape):
+        return f"the job is pinned to {shape.node}"
+    if obstacle(whole := capacity_of(node, repaired=True), shape):
+        return _lack(whole, shape)
+    if node.state != "ready":
+        return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
+    if obstacle(capacity_of(node), shape):
+        return _unusable_gpus(node)
+    room = room_of(node)
+    if obstacle(room, shape):
+        return _busy(room, shape)
+    if obstacle(left := left_by(bound, node.name, room), shape):
+        owners = (f"{hold.group.experiment}/{hold.group.name}" for hold in bound if node.name in hold.nodes)
+        return f"is reserved for {listed(owners)}"
+    if shape.ranks == 1:
+        return "has room"
+    ranks = 1 if shape.placement == "spread" else min(copies(left, shape), shape.ranks)
+    return f"has room for {ranks} of its {shape.ranks} ranks"
+
+
+def _lack(whole: Room, shape: Shape) -> str:
+    """What an idle node is missing."""
+    match obstacle(whole, shape):
+        case "labels":
+            missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in whole.labels)
+            return f"lacks the label {listed(missing)}"
+        case "old_agent":
+            return "needs its agent upgraded for `environment` and `setup`"
+        case "docker":
+            return "has no Docker"
+        case "container":
+            return f"has no running container named {shape.container}"
+        case "gpus" | "gpu_model" if not whole.gpus:
+            return "has no GPUs"
+        case "gpus" | "gpu_model" if shape.gpu_models and not usable_gpus(whole, shape):
+            models = listed(sorted({model for _, model in whole.gpus}))
+            return f"has GPU model {models}, not {' or '.join(shape.gpu_models)}"
+        case "gpus" | "gpu_model":
+            kind = f"{' or '.join(shape.gpu_models)} GPU".lstrip()
+            return f"has only {plural(len(usable_gpus(whole, shape)), kind)}"
+        case "cpus":
+            return f"has only {plural(whole.cpu_millis / WHOLE, 'CPU')}"
+        case _:
+            return f"has only {format_size(whole.memory_bytes)} of memory"
+
+
+def _busy(room: Room, shape: Shape) -> str:
+    """What other jobs are using."""
+    match obstacle(room, shape):
+        case "container":
+            return f"has another job in each container named {shape.container}"
+        case "gpus" | "gpu_model" if shape.gpu_millis < WHOLE:
+            most = max(
+                (free for free, model in room.gpus if model_matches(model, shape.gpu_models)), default=0
+            )
+            return (
+                f"has at most {most / WHOLE:g} of a GPU free, and the job needs {shape.gpu_millis / WHOLE:g}"
+            )
+        case "gpus" | "gpu_model":
+            return f"has {plural(len(usable_gpus(room, shape)), 'GPU')} free, and the job needs {shape.gpus}"
+        case "cpus":
+            free = plural(room.cpu_millis / WHOLE, "CPU")
+            return f"has {free} free, and the job needs {shape.cpu_millis / WHOLE:g}"
+        case _:
+            free, needed = format_size(room.memory_bytes), format_size(shape.memory_bytes)
+            return f"has {free} of memory free, and the job needs {needed}"
+
+
+def _unusable_gpus(node: Node) -> str:
+    unhealthy = sum(not gpu.healthy for gpu in node.inventory.gpus)
+    taken = sum(gpu.healthy and gpu.taken for gpu in node.inventory.gpus)
+    parts = [plural(unhealthy, "unhealthy GPU")] if unhealthy else []
+    if taken:
+        parts.append(f"{plural(taken, 'GPU')} taken by something outside Rota")
+    return f"has {listed(parts)}"
+
+
+def _gang_too_large(rooms: list[Room], shape: Shape) -> str:
+    if shape.placement == "one_node":
+        most = max(copies(room, shape) for room in rooms)
+        return f"it needs {request(shape)} on one node, and the largest holds {most}"
+    total = sum(ranks_in(room, shape) for room in rooms)
+    where = ", each on its own node" if shape.placement == "spread" else ""
+    return f"it needs {request(shape)}{where}, and the cluster holds {total}"
+
+
+def _nearness(room: Room, shape: Shape) -> tuple[int, int, int]:
+    """How far through the fit's checks it gets, then how much it has of what stops it."""
+    checks = ["labels", "old_agent", "docker", "container", "gpus", "cpus", "memory"]
+    found = obstacle(room, shape)
+    stage = checks.index("gpus" if found == "gpu_model" else found or "memory")
+    if found == "cpus":
+        return stage, room.cpu_millis, 0
+    if found == "memory":
+        return stage, room.memory_bytes, 0
+    return stage, len(usable_gpus(room, shape)), len(room.gpus)
+
+
+def _gpus(shape: Shape) -> str:
+    return plural(shape.gpus * shape.gpu_millis / WHOLE, f"{' or '.join(shape.gpu_models)} GPU".lstrip())

@@ -1,0 +1,307 @@
+"""What is left of an experiment, played forward in bulk: many like jobs start and end as one batch."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+
+from rota.projections.live.experiment import Experiment, Group
+from rota.projections.live.state import State
+from rota.scheduler.forecast.capacity_model import (
+    MAX_RELEASES,
+    SAMPLED_GROUPS,
+    Outlook,
+    Pool,
+    Release,
+    Size,
+    deviation,
+    overlap,
+)
+from rota.scheduler.forecast.sampling import bands, sample
+from rota.schemas.spec.experiment import Shape
+
+MAX_SEPARATE_GROUPS = 256
+"""In a larger experiment, groups of the same size with the same neighbours in the graph form one stage."""
+FEWEST_IN_A_BAND = 16
+MAX_COUPLED_POOLS = 16
+"""With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
+MAX_BATCHES = 64
+"""Once many batches are under way, a new one takes at least this part of the room."""
+_ROUNDING = 1e-6
+_NEARLY_ALL = 1 - _ROUNDING
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    shape: Shape
+    priority: int
+    max_parallel: float
+    deviation: float
+    waiting: float = 0
+    """Whole, unless a sample stands for the jobs."""
+    seconds: float = 0.0
+    """The mean for its waiting jobs; infinite when unknown."""
+    running: list[tuple[float, int]] = field(default_factory=list)
+    """Ends, and how many jobs end then."""
+    dependants: list[int] = field(default_factory=list)
+    needs: int = 0
+
+    @property
+    def is_endless(self) -> bool:
+        return self.seconds == math.inf or any(end == math.inf for end, _ in self.running)
+
+
+def stages_of(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None = None
+) -> tuple[list[Stage], dict[str, int]]:
+    """The unfinished groups as stages, and the stage of each that was read. `apart` has one to itself."""
+    make = _sampled if experiment.unfinished > SAMPLED_GROUPS else _whole
+    stages, numbers = make(state, outlook, experiment, apart)
+    for stage in stages:
+        for dependant in stage.dependants:
+            stages[dependant].needs += 1
+        stage.seconds /= stage.waiting or 1
+        if len(stage.running) > MAX_RELEASES:
+            stage.running = _batched(sorted(stage.running))
+    return stages, numbers
+
+
+def _whole(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+) -> tuple[list[Stage], dict[str, int]]:
+    stages: list[Stage] = []
+    keys: dict[object, int] = {}
+    numbers: dict[str, int] = {}
+    merge = experiment.unfinished > MAX_SEPARATE_GROUPS
+    for group in [group for group in experiment.groups.values() if group.unfinished]:
+        key: object = group.name
+        if merge and _may_merge(group, apart):
+            size, density = outlook.size(group.shape), outlook.density(group.shape)
+            key = size, density, group.priority, tuple(group.spec.needs), tuple(group.dependants)
+        number = numbers[group.name] = keys.setdefault(key, len(stages))
+        if number == len(stages):
+            stages.append(_empty(group, 1))
+        _add(stages[number], state, outlook, experiment, group, 1)
+    for name, number in numbers.items():
+        if not stages[number].dependants:
+            later = experiment.groups[name].dependants
+            stages[number].dependants = sorted({numbers[each] for each in later if each in numbers})
+    return stages, numbers
+
+
+def _sampled(
+    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+) -> tuple[list[Stage], dict[str, int]]:
+    """In place of the graph, each band of it needs the whole band before, and sizes within a factor of 2 merge."""
+    stages: list[Stage] = []
+    numbers: dict[str, int] = {}
+    before: list[Stage] = []
+    for band in bands(experiment, apart):
+        others = band.groups if apart is None else [group for group in band.groups if group is not apart]
+        about = max(FEWEST_IN_A_BAND, SAMPLED_GROUPS * len(others) // experiment.unfinished // 2)
+        chosen = sample(others, about)
+        if apart is not None and len(others) < len(band.groups):
+            chosen.append((apart, 1.0))
+        first = len(stages)
+        keys: dict[object, int] = {}
+        for group, times in chosen:
+            key: object = group.name
+            density = outlook.density(group.shape)
+            if density and _may_merge(group, apart):
+                key = outlook.size(group.shape).pool, round(math.log2(density)), group.priority
+            number = numbers[group.name] = keys.setdefault(key, len(stages))
+            if number == len(stages):
+                stages.append(_empty(group, times))
+            # A job that is a fifth larger than the stage's counts as 1.2 of them.
+            scale = outlook.density(stages[number].shape) / density if density else 1.0
+            _add(stages[number], state, outlook, experiment, group, times * scale)
+        if band.depths > 1 and any(stage.waiting for stage in stages[first:]):
+            stages.append(_chain_from(stages[first:], band.depths))
+        for stage in before:
+            stage.dependants = list(range(first, len(stages)))
+        before = stages[first:]
+    return stages, numbers
+
+
+def _chain_from(stages: list[Stage], length: int) -> Stage:
+    """Take that many jobs out, to run one after another: however much room there is, a band takes so long."""
+    jobs = sum(stage.waiting for stage in stages)
+    seconds = length * sum(stage.seconds for stage in stages) / jobs
+    left = max(jobs - length, 1) / jobs
+    for stage in stages:
+        stage.waiting *= left
+        stage.seconds *= left
+    priority = max(stage.priority for stage in stages) + 1
+    return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds)
+
+
+def _may_merge(group: Group, apart: Group | None) -> bool:
+    return group is not apart and group.spec.max_parallel is None and group.spec.when != "failure"
+
+
+def _empty(group: Group, times: float) -> Stage:
+    most = group.spec.max_parallel
+    abreast = math.inf if most is None else max(1, round(most * times))
+    return Stage(group.shape, group.priority, abreast, deviation(group))
+
+
+def _add(
+    stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group, times: float
+) -> None:
+    placed = group.jobs.get("placed")
+    if placed is not None:
+        jobs = max(1, round(times))
+        stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed]
+    if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
+        return  # expected to be skipped
+    if waiting := group.unfinished - group.count("placed"):
+        seconds = math.inf if "paused" in group.jobs else outlook.duration(experiment, group)
+        stage.waiting += waiting * times
+        stage.seconds += waiting * times * seconds
+
+
+def _batched(ends: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    step = len(ends) // MAX_RELEASES + 1
+    runs = (ends[at : at + step] for at in range(0, len(ends), step))
+    return [(run[-1][0], sum(jobs for _, jobs in run)) for run in runs]
+
+
+class Playback:
+    """Starts the stages' jobs in order as room and needs allow. `releases` gives back all that is held now."""
+
+    def __init__(
+        self,
+        stages: list[Stage],
+        size: Callable[[Shape], Size],
+        releases: Callable[[Pool], list[Release]],
+        now: float,
+    ) -> None:
+        self.last_start = [math.inf] * len(stages)
+        self._stages = stages
+        self._sizes = [size(stage.shape) for stage in stages]
+        self._waiting = [math.ceil(stage.waiting) for stage in stages]
+        self._running = [0] * len(stages)
+        self._needs = [stage.needs for stage in stages]
+        self._unfinished = len(stages)
+        self._free = {each.pool: float(len(each.pool.nodes)) for each in self._sizes}
+        self._lasting = dict(self._free)
+        """Of each pool, what is not held for ever."""
+        self._reach = {
+            pool: [(other, overlap(pool, other)) for other in self._free]
+            if len(self._free) <= MAX_COUPLED_POOLS
+            else [(pool, 1.0)]
+            for pool in self._free
+        }
+        self._in_use: dict[Size, int] = {}
+        self._ready: dict[Size, list[tuple[int, int]]] = {}
+        self._events: list[tuple[float, int, int, int, Pool, float]] = []
+        self._serial = count()
+        self._now = now
+        for pool in self._free:
+            for at, part in releases(pool):
+                self._free[pool] -= part
+                self._lasting[pool] -= part if at == math.inf else 0.0
+                self._expect(at, -1, 0, pool, part)
+        for number, stage in enumerate(stages):
+            for end, jobs in stage.running:
+                self._hold(number, jobs, end, 0.0)
+            if not stage.needs:
+                self._open(number)
+
+    def finish(self) -> float:
+        """When the last job ends; infinite if some job never starts or its run time is unknown."""
+        events = self._events
+        while self._unfinished:
+            if not events or events[0][0] > self._now:
+                self._start_all()
+            if not events or events[0][0] == math.inf:
+                return math.inf
+            self._now, _, number, jobs, pool, part = heapq.heappop(events)
+            if number < 0:
+                self._free[pool] += part
+            else:
+                self._take(pool, -part)
+                self._ended(number, jobs)
+        return self._now
+
+    def _open(self, number: int) -> None:
+        stage = self._stages[number]
+        if self._waiting[number]:
+            heapq.heappush(self._ready.setdefault(self._sizes[number], []), (-stage.priority, number))
+        elif not self._running[number]:
+            self._hold(number, 0, self._now, 0.0)
+
+    def _start_all(self) -> None:
+        free = self._free
+        fitting = [each for each in self._ready.items() if free[each[0].pool] >= each[0].part * _NEARLY_ALL]
+        for size, ready in sorted(fitting, key=lambda item: item[1][0]):
+            limited = []
+            while ready:
+                number = ready[0][1]
+                self._start(number)
+                if not self._waiting[number]:
+                    heapq.heappop(ready)
+                elif self._running[number] >= self._stages[number].max_parallel:
+                    limited.append(heapq.heappop(ready))
+                else:
+                    break
+            for entry in limited:
+                heapq.heappush(ready, entry)
+            if not ready:
+                del self._ready[size]
+
+    def _start(self, number: int) -> None:
+        stage, size, waiting = self._stages[number], self._sizes[number], self._waiting[number]
+        if not size.slots:
+            return
+        room = int(self._free[size.pool] / size.part + _ROUNDING)
+        slots = size.slots - self._in_use.get(size, 0)
+        jobs = int(min(waiting, room, slots, stage.max_parallel - self._running[number]))
+        if jobs <= 0:
+            return
+        width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
+        crowded = len(self._events) > 2 * MAX_BATCHES and self._events[0][0] < math.inf
+        if crowded and jobs < min(waiting, width // MAX_BATCHES):
+            return  # more room is coming, and ever smaller batches would take ever more events
+        # A batch runs several jobs in a row, so that a million take a few dozen events.
+        rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
+        self._waiting[number] -= jobs * rounds
+        self._take(size.pool, jobs * size.part)
+        if not self._waiting[number]:
+            self.last_start[number] = self._now
+        self._hold(number, jobs, self._now + rounds * stage.seconds, jobs * size.part)
+
+    def _take(self, pool: Pool, part: float) -> None:
+        for other, share in self._reach[pool]:
+            self._free[other] -= part * share
+
+    def _hold(self, number: int, jobs: int, until: float, part: float) -> None:
+        size = self._sizes[number]
+        self._running[number] += jobs
+        self._in_use[size] = self._in_use.get(size, 0) + jobs
+        self._expect(until, number, jobs, size.pool, part)
+
+    def _expect(self, at: float, number: int, jobs: int, pool: Pool, part: float) -> None:
+        heapq.heappush(self._events, (at, next(self._serial), number, jobs, pool, part))
+
+    def _ended(self, number: int, jobs: int) -> None:
+        stage = self._stages[number]
+        self._running[number] -= jobs
+        self._in_use[self._sizes[number]] -= jobs
+        if self._running[number] or self._waiting[number]:
+            return
+        if jobs and (late := self._straggler_seconds(number)):
+            self._hold(number, 0, self._now + late, 0.0)
+            return
+        self._unfinished -= 1
+        for dependant in stage.dependants:
+            self._needs[dependant] -= 1
+            if not self._needs[dependant]:
+                self._open(dependant)
+
+    def _straggler_seconds(self, number: int) -> float:
+        """When run times vary, the slowest of the last jobs ends later than the mean."""
+        stage = self._stages[number]
+        abreast = min(stage.waiting, self._sizes[number].slots, stage.max_parallel)
+        return stage.deviation * math.sqrt(math.log(abreast)) / 2 if abreast > 1 else 0.0

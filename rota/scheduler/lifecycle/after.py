@@ -1,0 +1,67 @@
+"""`after`: dependencies on other experiments. Each change of one is a fact of the experiment that waits."""
+
+from collections.abc import Iterator, Mapping
+
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
+from rota.scheduler.lifecycle import dependencies
+from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, Ref
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+
+
+def exists(experiment: Experiment, ref: Ref) -> bool:
+    if ref.group is None:
+        return True
+    group = experiment.groups.get(ref.group)
+    return group is not None and (ref.cell is None or (bool(group.spec.grid) and ref.cell < group.size))
+
+
+def outcome_of(experiment: Experiment, ref: Ref) -> JobOutcome | None:
+    """How what the reference names has ended. Being skipped because of a failure counts as a failure."""
+    if ref.group is None:
+        return experiment.outcome
+    group = experiment.groups[ref.group]
+    phases = set(group.jobs) if ref.cell is None else {group.phase(ref.cell)}
+    if not phases.issubset(JOB_OUTCOMES):
+        return None
+    skipped = "skipped" in phases and group.spec.when == "success"
+    if "failed" in phases or (
+        skipped and ("failed" in group.jobs or dependencies.follows_failure(experiment, group))
+    ):
+        return "failed"
+    return "cancelled" if "cancelled" in phases else "skipped" if "skipped" in phases else "succeeded"
+
+
+def refresh(
+    state: State, experiment: Experiment, ended: Mapping[str, JobOutcome], now: float
+) -> Iterator[Fact]:
+    """Bring all its dependencies up to date. `ended` speaks for archived experiments. The caller then settles."""
+    for text, dependency in experiment.after.items():
+        ref = Ref.parse(text)
+        live = state.experiments.get(ref.experiment)
+        outcome = outcome_of(live, ref) if live else ended.get(text, dependency.outcome)
+        yield from record(experiment, text, outcome, now)
+
+
+def record(experiment: Experiment, ref: str, outcome: JobOutcome | None, now: float) -> Iterator[Fact]:
+    dependency = experiment.after[ref]
+    if outcome != dependency.outcome:
+        yield facts.DependencyChanged(now, experiment.id, ref, outcome)
+        for name in dependency.groups:
+            yield from dependencies.block(experiment.groups[name], now)
+
+
+def follow_changes(state: State, now: float) -> Iterator[Fact]:
+    """Release, skip or block what comes after anything that has changed. Call this before archiving."""
+    while state.changed_dependencies:
+        ref, _ = state.changed_dependencies.popitem()
+        if (awaited := state.experiments.get(ref.experiment)) is None:
+            continue
+        text, outcome = str(ref), outcome_of(awaited, ref)
+        for experiment in [state.experiments[number] for number in state.followers[ref.experiment][ref]]:
+            if (dependency := experiment.after[text]).outcome != outcome:
+                yield from record(experiment, text, outcome, now)
+                yield from dependencies.settle(
+                    experiment, map(experiment.groups.__getitem__, dependency.groups), now
+                )

@@ -1,0 +1,324 @@
+"""An attempt's life, from its placement to the verdict on its job.
+
+Like every decider here, these are generators: the caller applies each fact before it asks for the next.
+"""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from rota.projections.live.experiment import WAITING, Attempt, Ending, Experiment, Group
+from rota.projections.live.node import Node
+from rota.projections.live.state import WHOLE_GROUP, State
+from rota.scheduler.lifecycle import declines, dependencies, prefetch
+from rota.schemas.base.ids import JobOutcome, Ref
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact, Seat
+from rota.schemas.messages import reports
+from rota.schemas.messages.file_operations import Evacuate
+from rota.schemas.spec.archive import Tries
+from rota.schemas.spec.experiment import GroupSpec
+
+FREE_LOSSES = 3
+"""How often a job may lose its node before that counts against its retries."""
+OWN_ENDINGS = ("exit", "signal", "timeout", "oom")
+"""The reasons that are a job's own result, rather than something that befell it."""
+LATE_END_SECONDS = 600.0
+"""How long a lost job whose last task turns out to have ended waits for its node to store its outputs."""
+
+_STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
+
+
+def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.AttemptPlaced:
+    number = group.next_attempt(index)
+    return facts.AttemptPlaced(now, group.experiment, group.ref(index), number, group.name, index, seats)
+
+
+def stop(
+    state: State, attempt: Attempt, ending: Ending, now: float, actor: str | None = None
+) -> Iterator[Fact]:
+    """Tell the ranks to stop. The attempt ends, and its room is free, only when they have."""
+    if attempt.stopping is not None and (
+        ending.reason != "cancelled" or attempt.stopping.reason == "cancelled"
+    ):
+        return
+    yield facts.AttemptStopping(
+        now,
+        attempt.experiment,
+        attempt.job,
+        attempt.number,
+        ending.reason,
+        ending.exit_code,
+        ending.message,
+        actor,
+    )
+    for number, rank in enumerate(attempt.ranks):
+        if not rank.ordered and not rank.ended:
+            yield from _free_rank(
+                state, attempt, number, Ending("cancelled", None, "it was never started"), now
+            )
+
+
+def take_report(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
+    """A report about a rank that is not this node's to run any more changes nothing."""
+    attempt = state.attempts.get(report.job)
+    if (
+        attempt is None
+        or attempt.number != report.attempt
+        or report.rank not in node.ranks.get(report.job, ())
+    ):
+        yield from _take_late(state, node, report, now)
+        return
+    if not attempt.ranks[report.rank].ordered:
+        return
+    about = (now, attempt.experiment, attempt.job, attempt.number, report.rank, node.name)
+    if isinstance(report, reports.RankEnded):
+        ending = Ending(report.reason, report.exit_code, report.message)
+        if report.reason == "declined":
+            group = state.group_of(attempt)
+            yield from declines.take(state, group, node, report, now)
+            if message := declines.missing_folder(state, group):
+                ending = Ending("start_error", None, message)
+        yield from _end_rank(state, attempt, report.rank, ending, now, report)
+    elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
+        yield facts.TaskStarted(*about, report.task, report.warnings)
+        if attempt.started_at is None and all(map(_STARTED, attempt.ranks)):
+            yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
+    elif isinstance(report, reports.TaskEnded) and _has_task(state, attempt, report.task):
+        yield facts.TaskEnded(*about, report.task, report.exit_code, report.elapsed)
+    elif isinstance(report, reports.PortsChosen):
+        yield facts.PortsChosen(*about, report.ports)
+
+
+def take_stored(state: State, node: Node, report: reports.OutputsStored, now: float) -> Iterator[Fact]:
+    """A copy from a lost attempt is ignored once the job is placed again, so it never replaces a later one's."""
+    is_under_way = report.job in node.ranks and state.attempts[report.job].number == report.attempt
+    is_last = is_under_way or _given_up(state, node, report.job, report.attempt) is not None
+    if is_last or report.errand in node.errands:
+        about = (now, Ref.parse(report.job).experiment, report.job, report.attempt)
+        yield facts.OutputsStored(*about, node.name, report.manifest, report.outputs, report.final)
+
+
+def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[Fact]:
+    """End all that the node was running, without its word. What was in line may have run too, and follows."""
+    while node.ranks:
+        job, numbers = next(iter(node.ranks.items()))
+        yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
+
+
+def end_first_delay(state: State, now: float) -> Fact:
+    """The first of the state's timers is due."""
+    _, experiment, group, index = state.timers[0]
+    if index == WHOLE_GROUP:
+        return facts.GroupResumed(now, experiment, group)
+    return facts.JobQueued(now, experiment, group, [(index, index + 1)])
+
+
+def finish_drain(state: State, node: Node, now: float) -> Iterator[Fact]:
+    """Once a draining node is empty it is drained, and an evacuation can begin to copy its files."""
+    if node.ranks or node.lines:
+        return
+    yield facts.NodeDrained(now, node.name)
+    if node.evacuation is not None and node.evacuation.errand is None and node.inventory.streams_files:
+        yield facts.ErrandSent(
+            now, node.name, f"evacuate-{state.position}", Evacuate(), node.evacuation.actor
+        )
+
+
+def _given_up(state: State, node: Node, job: str, attempt: int) -> tuple[Group, int] | None:
+    """The job, if this attempt was lost with the node, and it has only waited since."""
+    number, _, name = job.partition("/")
+    ref = Ref.of(int(number) if number.isdecimal() and len(number) < 16 else 0, name)
+    experiment, index = state.experiments.get(ref.experiment), ref.cell or 0
+    group = experiment.groups.get(ref.group or "") if experiment else None
+    if experiment is None or group is None or (given_up := group.given_up.get(index)) is None:
+        return None
+    is_same = group.ref(index) == job and group.tried[index].attempts == attempt
+    still_waits = given_up.position > experiment.revision and group.select(
+        ("queued", "deferred", "paused"), index
+    )
+    return (group, index) if is_same and still_waits and node.name in given_up.ranks.values() else None
+
+
+def _take_late(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
+    """A rank finished while its node was away. Unless the job has been placed again, that result stands."""
+    if (job := _given_up(state, node, report.job, report.attempt)) is None:
+        return
+    group, index = job
+    if group.given_up[index].ranks.get(report.rank) != node.name:
+        return
+    about = (now, group.experiment, group.name, [(index, index + 1)])
+    if isinstance(report, reports.TaskEnded):
+        is_last = report.exit_code != 0 or report.task + 1 == group.spec.launch.task_count
+        if is_last and group.phase(index) == "queued":
+            yield facts.JobDeferred(*about, now + LATE_END_SECONDS)
+    elif isinstance(report, reports.RankEnded):
+        if report.reason in OWN_ENDINGS:
+            yield from _amend(state, group, index, report, now)
+        is_decided = report.reason not in OWN_ENDINGS or index not in group.given_up
+        if is_decided and group.phase(index) == "deferred":
+            yield facts.JobQueued(*about)
+
+
+def _amend(state: State, group: Group, index: int, report: reports.RankEnded, now: float) -> Iterator[Fact]:
+    given_up, tries = group.given_up[index], group.tried[index]
+    experiment, ending = state.experiments[group.experiment], Ending(report.reason, report.exit_code, "")
+    before = replace(tries, failures=tries.failures - given_up.charged)
+    outcome, charged = _apply_retry_rules(group.spec, before, ending, lost=False)
+    final = len(given_up.ranks) == 1 or not _succeeded(ending)
+    about = (now, experiment.id, report.job, report.attempt, report.rank, given_up.ranks[report.rank])
+    result = (report.reason, report.exit_code, report.elapsed, report.log_bytes, report.usage, report.metrics)
+    yield facts.RankAmended(*about, *result, report.message, report.warnings, report.outputs, final, charged)
+    if final and outcome is not None:
+        yield facts.JobEnded(now, experiment.id, group.name, [(index, index + 1)], outcome)
+        yield from _enforce_max_failures(experiment, group, now)
+        yield from dependencies.settle(experiment, [group], now)
+
+
+def _has_task(state: State, attempt: Attempt, number: int) -> bool:
+    return number == 0 or number < state.group_of(attempt).spec.launch.task_count
+
+
+def _end_rank(
+    state: State,
+    attempt: Attempt,
+    number: int,
+    ending: Ending,
+    now: float,
+    report: reports.RankEnded | None = None,
+) -> Iterator[Fact]:
+    yield from _free_rank(state, attempt, number, ending, now, report)
+    if attempt.stopping is None and not all(map(_ENDED, attempt.ranks)):
+        if _succeeded(ending) and not all(rank.ordered for rank in attempt.ranks):
+            ending = Ending("start_error", None, "it ended without choosing a rendezvous port")
+        if not _succeeded(ending):
+            message = f"rank {number} on {attempt.ranks[number].node}: {ending.message or ending.reason}"
+            yield from stop(state, attempt, Ending(ending.reason, ending.exit_code, message), now)
+    if all(map(_ENDED, attempt.ranks)):
+        yield from _end_attempt(state, attempt, _final_ending(attempt, ending), now)
+        if attempt.job in (node := state.nodes[attempt.ranks[number].node]).lines:
+            yield from prefetch.move_up(state, node, attempt.job, now)
+
+
+def _free_rank(
+    state: State,
+    attempt: Attempt,
+    number: int,
+    ending: Ending,
+    now: float,
+    report: reports.RankEnded | None = None,
+) -> Iterator[Fact]:
+    rank = attempt.ranks[number]
+    fact = facts.RankEnded(
+        now,
+        attempt.experiment,
+        attempt.job,
+        attempt.number,
+        number,
+        rank.node,
+        ending.reason,
+        ending.exit_code,
+        held_seconds=round(now - attempt.placed_at, 6),
+        cpu_millis=attempt.shape.cpu_millis,
+        gpu_millis=attempt.shape.gpu_millis * len(rank.gpus),
+        message=ending.message,
+    )
+    if report is None:
+        fact.elapsed = attempt.run_seconds(now)
+    else:
+        fact.elapsed, fact.log_bytes = report.elapsed, report.log_bytes
+        fact.usage, fact.metrics, fact.warnings = report.usage, report.metrics, report.warnings
+        fact.outputs, fact.declined, fact.lost_outputs = report.outputs, report.declined, report.lost_outputs
+    yield fact
+    if (node := state.nodes[rank.node]).drain is not None:
+        yield from finish_drain(state, node, now)
+
+
+def _final_ending(attempt: Attempt, last: Ending) -> Ending:
+    """Why it was stopped, if it was; or else how its last rank ended."""
+    stopping = attempt.stopping
+    if stopping is None:
+        return last
+    if stopping.reason == "preempted" and len(attempt.ranks) == 1 and _succeeded(last):
+        return last  # it finished before the order arrived, and running it again would gain nothing
+    exit_code = last.exit_code if stopping.reason in ("cancelled", "preempted") else stopping.exit_code
+    return Ending(stopping.reason, exit_code, stopping.message)
+
+
+def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> Iterator[Fact]:
+    experiment = state.experiments[attempt.experiment]
+    group = experiment.groups[attempt.group]
+    outcome, charged = _verdict(group, attempt, ending)
+    lost_inputs = attempt.lost_inputs and ending.reason == "start_error"
+    if lost_inputs:
+        outcome = "failed"  # no retry would find them
+    if (attempt.outdated or (lost_inputs and group.awaits_dependencies)) and outcome != "cancelled":
+        outcome, charged = None, False
+    yield facts.AttemptEnded(
+        now,
+        experiment.id,
+        attempt.job,
+        attempt.number,
+        ending.reason,
+        ending.exit_code,
+        attempt.elapsed,
+        ending.message,
+        charged,
+    )
+    about = (now, experiment.id, group.name, [(attempt.index, attempt.index + 1)])
+    if outcome is not None:
+        yield facts.JobEnded(*about, outcome)
+    elif attempt.paused_at is not None:
+        yield facts.JobPaused(*about, experiment.user)
+    elif attempt.outdated or group.awaits_dependencies:
+        yield facts.JobBlocked(*about)
+    elif charged and group.spec.retry_delay:
+        yield facts.JobDeferred(*about, now + group.spec.retry_delay)
+    else:
+        yield facts.JobQueued(*about)
+    if lost_inputs and outcome == "failed" and (waiting := group.select(WAITING)):
+        yield facts.JobEnded(
+            now, experiment.id, group.name, waiting, "failed", ending.message or "lost inputs"
+        )
+    if outcome != "succeeded":
+        if group.excluded:
+            yield from declines.fail_waiting(state, group, now)
+        yield from _enforce_max_failures(experiment, group, now)
+    if not group.unfinished or attempt.outdated:
+        yield from dependencies.settle(experiment, [group], now)
+
+
+def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
+    """The job's outcome, or None when it goes again; and whether the attempt counts against its retries."""
+    return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=attempt.lost)
+
+
+def _apply_retry_rules(
+    spec: GroupSpec, tries: Tries, ending: Ending, *, lost: bool
+) -> tuple[JobOutcome | None, bool]:
+    reason = ending.reason
+    if _succeeded(ending) or (reason == "timeout" and spec.on_timeout == "succeed"):
+        return "succeeded", False
+    if reason == "cancelled":
+        return "cancelled", False
+    if lost and spec.on_lost == "fail":
+        return "failed", False
+    if (
+        reason in ("preempted", "declined")
+        or (reason == "timeout" and spec.on_timeout == "requeue")
+        or (reason == "node_lost" and tries.losses < FREE_LOSSES)
+    ):
+        return None, False
+    return (None if tries.failures < spec.retries else "failed"), True
+
+
+def _enforce_max_failures(experiment: Experiment, group: Group, now: float) -> Iterator[Fact]:
+    most = group.spec.max_failures
+    if most is not None and group.count("failed") > most and (rest := group.select(WAITING)):
+        message = f"{group.count('failed')} of {group.name} failed, and max_failures is {most}"
+        yield facts.JobEnded(now, experiment.id, group.name, rest, "skipped", message)
+
+
+def _succeeded(ending: Ending) -> bool:
+    return ending.reason == "exit" and ending.exit_code == 0

@@ -1,0 +1,93 @@
+"""Dependencies: which blocked jobs may go, which are skipped, and when an experiment has ended."""
+
+from collections.abc import Iterable, Iterator
+
+from rota.projections.live.experiment import Experiment, Group
+from rota.schemas.base.ids import ExperimentOutcome
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+
+
+def settle(experiment: Experiment, changed: Iterable[Group], now: float) -> Iterator[Fact]:
+    """Draw every consequence of a change to these groups. A skip cascades."""
+    pending = list(changed)
+    pending.reverse()
+    while pending:
+        group = pending.pop()
+        if "blocked" in group.jobs and not group.awaits_dependencies:
+            yield _judge(experiment, group, now)
+        if not group.unfinished:
+            for name in reversed(group.dependants):
+                dependant = experiment.groups[name]
+                if not dependant.unfinished_needs and "blocked" in dependant.jobs:
+                    pending.append(dependant)
+    if not experiment.unfinished and experiment.outcome is None:
+        yield facts.ExperimentEnded(now, experiment.id, _outcome(experiment))
+
+
+def block(group: Group, now: float) -> Iterator[Fact]:
+    """Take the group's jobs out of the queue, if something that it depends on is being run again."""
+    if group.awaits_dependencies and (waiting := group.select(("queued", "deferred"))):
+        yield facts.JobBlocked(now, group.experiment, group.name, waiting)
+
+
+def would_run(experiment: Experiment, group: Group) -> bool:
+    """Whether a retried job of this group may run, rather than be skipped at once."""
+    return group.awaits_dependencies or _why_skipped(experiment, group) is None
+
+
+def follows_failure(experiment: Experiment, group: Group) -> bool:
+    """Whether something that it depends on failed, or was skipped because of a failure further up."""
+    pending, seen = [group], {group.name}
+    while pending:
+        current = pending.pop()
+        if any(experiment.after[ref].outcome == "failed" for ref in current.spec.awaited):
+            return True
+        for need in map(experiment.groups.__getitem__, current.spec.needs):
+            if "failed" in need.jobs:
+                return True
+            if "skipped" in need.jobs and need.spec.when == "success" and need.name not in seen:
+                seen.add(need.name)
+                pending.append(need)
+    return False
+
+
+def downstream(experiment: Experiment, groups: Iterable[Group]) -> list[Group]:
+    """Every group that needs one of these, directly or not."""
+    found: dict[str, Group] = {}
+    pending = list(groups)
+    while pending:
+        for name in pending.pop().dependants:
+            if name not in found:
+                found[name] = experiment.groups[name]
+                pending.append(found[name])
+    return list(found.values())
+
+
+def _judge(experiment: Experiment, group: Group, now: float) -> Fact:
+    blocked = group.jobs["blocked"].ranges()
+    if why := _why_skipped(experiment, group):
+        return facts.JobEnded(now, experiment.id, group.name, blocked, "skipped", why)
+    return facts.JobQueued(now, experiment.id, group.name, blocked)
+
+
+def _why_skipped(experiment: Experiment, group: Group) -> str | None:
+    spec = group.spec
+    if spec.when == "success":
+        for ref in spec.awaited:
+            if experiment.after[ref].outcome != "succeeded":
+                return f"it comes after {ref}, which did not succeed"
+        for need in map(experiment.groups.__getitem__, spec.needs + group.indirect_needs):
+            if need.count("succeeded") < need.size:
+                return f"it needs {need.name}, which did not succeed"
+    if spec.when == "failure" and (spec.needs or spec.awaited) and not follows_failure(experiment, group):
+        return "it runs only after a failure, and nothing that it needs failed"
+    return None
+
+
+def _outcome(experiment: Experiment) -> ExperimentOutcome:
+    if experiment.cancelled:
+        return "cancelled"
+    if experiment.counts.get("failed"):
+        return "failed"
+    return "cancelled" if experiment.counts.get("cancelled") else "succeeded"

@@ -1,0 +1,150 @@
+"""Lines: jobs that are sent to a node ahead of time, so that a freed room need not wait a round trip.
+
+A node that runs a streak of brief jobs asks for them. Each line waits behind one attempt, and when that
+ends, the first in line has its room. The node and the scheduler both follow that rule, each in the order of
+the node's reports, so they agree without a word. A job in line has no attempt and holds nothing. The node
+gives back whatever has waited too long or is cancelled or paused, so only the node's word ends the wait.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from rota.projections.live.experiment import Attempt, Group, Phase
+from rota.projections.live.node import Node
+from rota.projections.live.state import State
+from rota.scheduler.fit import allowed, capacity_of, obstacle
+from rota.scheduler.lifecycle import declines, dependencies
+from rota.scheduler.policy import quota
+from rota.schemas.base.indices import Ranges
+from rota.schemas.journal import facts
+from rota.schemas.journal.facts import Fact
+from rota.schemas.messages.reports import LeftLine
+from rota.schemas.spec.policy import project_scope, user_scope
+
+MOST_ON_A_NODE = 256
+SHORTEST_LINE = 2
+FRESH_SECONDS = 0.25
+"""An attempt older than this is not brief, and gets no line."""
+
+Action = Literal["cancel", "pause", "unpause"]
+CHANGED_BY: dict[Action, tuple[Phase, ...]] = {
+    "cancel": ("lined", "lined_paused"),
+    "pause": ("lined",),
+    "unpause": ("lined_paused",),
+}
+
+
+def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[Fact]:
+    """Top up the node's lines, once all that fits is placed. Never while other work waits for its turn."""
+    if not node.ranks or (group := _next_group(state)) is None or not _may_keep_its_room(state, node, group):
+        return
+    length = min(wanted_length, max(SHORTEST_LINE, MOST_ON_A_NODE // len(node.ranks)))
+    for job in node.ranks:
+        holder, line = state.attempts[job], node.lines.get(job)
+        room = length - (len(line.waiters) if line else 0)
+        if 2 * room < length or not _may_lead(state, holder, now):
+            continue
+        while room > 0 and (group := _next_group(state)):
+            if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
+                break
+            queued = group.jobs["queued"]
+            start, stop = queued.within(queued.first, queued.first + room)[0]
+            room -= stop - start
+            yield facts.JobLinedUp(now, group.experiment, group.name, [(start, stop)], node.name, job)
+
+
+def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
+    """Room in a line never goes back to the planner, so a quota or a node that has shrunk must end the line."""
+    experiment, inventory = state.experiments[group.experiment], node.inventory
+    scopes = (user_scope(experiment.user), project_scope(experiment.spec.project))
+    return (
+        node.state == "ready"
+        and node.cpu_millis <= inventory.cpu_millis
+        and node.memory_bytes <= inventory.memory_bytes
+        and allowed(node.name, group.shape)
+        and obstacle(capacity_of(node), group.spec.shape) is None
+        and all(state.accounts[each].cpu_millis <= quota.quota(state, each).cpu_millis for each in scopes)
+    )
+
+
+def _may_lead(state: State, holder: Attempt, now: float) -> bool:
+    undisturbed = holder.state in ("starting", "running") and not state.group_of(holder).spec.preemptible
+    return undisturbed and now - holder.placed_at <= FRESH_SECONDS
+
+
+def _next_group(state: State) -> Group | None:
+    """The one whose turn it is, if nothing about its jobs must be decided at the moment that each starts."""
+    if len(state.queue.lanes) != 1:
+        return None
+    group = state.queue.first(next(iter(state.queue.lanes)))
+    spec, shape = group.spec, group.spec.shape
+    alone = shape.runtime == "process" and (shape.max_ranks or shape.ranks) == 1
+    named_room = shape.gpus or shape.max_gpus or spec.launch.ports
+    counted = spec.max_parallel is not None or spec.max_failures is not None
+    return (
+        group if alone and not (named_room or counted or spec.preemptible or spec.on_lost == "fail") else None
+    )
+
+
+def signal(
+    state: State, group: Group, ranges: Ranges, action: Action, actor: str, now: float
+) -> Iterator[Fact]:
+    """Pass a user's command on to the nodes where these jobs wait, since they may have started there."""
+    for name in state.experiments[group.experiment].nodes:
+        here = [
+            (waiter.index, waiter.index + 1)
+            for waiter in (state.nodes[name].waiters() if name in state.nodes else ())
+            if (waiter.experiment, waiter.group) == (group.experiment, group.name)
+            and any(start <= waiter.index < stop for start, stop in ranges)
+        ]
+        if here:
+            yield facts.JobSignalled(now, group.experiment, group.name, sorted(here), name, action, actor)
+
+
+def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[Fact]:
+    """The node has not started this job, and will not."""
+    named = (each for each in node.waiters() if (each.job, each.attempt) == (left.job, left.attempt))
+    if (waiter := next(named, None)) is None:
+        return
+    experiment = state.experiments[waiter.experiment]
+    group = experiment.groups[waiter.group]
+    phase, about = (
+        group.phase(waiter.index),
+        (now, experiment.id, group.name, [(waiter.index, waiter.index + 1)]),
+    )
+    yield facts.JobLeftLine(*about, node.name)
+    if phase == "lined_paused":
+        yield facts.JobPaused(*about, waiter.actor)
+    elif phase == "lined_cancelled":
+        yield facts.JobEnded(*about, "cancelled", actor=waiter.actor)
+    yield from dependencies.block(group, now)
+    if group.excluded:
+        yield from declines.fail_waiting(state, group, now)
+    if not group.unfinished:
+        yield from dependencies.settle(experiment, [group], now)
+
+
+def move_up(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
+    """Give the room of an attempt that has ended to the first in its line."""
+    waiter = node.lines[ended].waiters[0]
+    group = state.experiments[waiter.experiment].groups[waiter.group]
+    phase = group.phase(waiter.index)
+    about = (now, waiter.experiment, waiter.job, waiter.attempt)
+    yield facts.AttemptPlaced(*about, waiter.group, waiter.index, [facts.Seat(node.name)], ended)
+    if group.awaits_dependencies:
+        yield facts.AttemptOutdated(*about)
+    if phase == "lined_paused":
+        yield facts.AttemptPaused(*about, waiter.actor)
+    elif phase == "lined_cancelled":
+        yield facts.AttemptStopping(*about, "cancelled", None, f"cancelled by {waiter.actor}", waiter.actor)
+
+
+def place_of(state: State, group: Group, index: int) -> tuple[str, str]:
+    """The node on which a job waits in line, and the job that it waits behind."""
+    job = group.ref(index)
+    return next(
+        (name, holder)
+        for name, node in state.nodes.items()
+        for holder, line in node.lines.items()
+        if any(waiter.job == job for waiter in line.waiters)
+    )

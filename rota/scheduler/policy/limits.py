@@ -1,0 +1,52 @@
+"""The weights, quotas and limits that hold for one user's work in one project."""
+
+from typing import NamedTuple, TypeVar
+
+from rota.projections.live.state import State
+from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.policy import CLUSTER, Policy, project_scope, user_scope
+
+T = TypeVar("T")
+
+_UNSET = Policy()
+
+
+class Quota(NamedTuple):
+    """The most that an account may hold at once."""
+
+    cpu_millis: int | None
+    gpu_millis: int | None
+
+
+class Limits(NamedTuple):
+    weight: float
+    user_quota: Quota
+    project_quota: Quota
+    max_priority: int
+    default_time_limit: float | None
+    max_time_limit: float | None
+    default_memory: int | None
+
+
+def limits(state: State, user: str, project: str) -> Limits:
+    """Weights multiply and both quotas bind. Of the other keys the user's wins, then the project's."""
+    own = state.policies.get(user_scope(user), _UNSET)
+    shared = state.policies.get(project_scope(project), _UNSET)
+    cluster = state.policies.get(CLUSTER, _UNSET)
+    return Limits(
+        (own.weight or cluster.weight or 1.0) * (shared.weight or 1.0),
+        _quota(_first(own.max_cpus, cluster.max_cpus), _first(own.max_gpus, cluster.max_gpus)),
+        _quota(shared.max_cpus, shared.max_gpus),
+        _first(own.max_priority, shared.max_priority, cluster.max_priority) or 0,
+        _first(own.default_time_limit, shared.default_time_limit, cluster.default_time_limit),
+        _first(own.max_time_limit, shared.max_time_limit, cluster.max_time_limit),
+        _first(own.default_memory, shared.default_memory, cluster.default_memory),
+    )
+
+
+def _first(*values: T | None) -> T | None:
+    return next((value for value in values if value is not None), None)
+
+
+def _quota(cpus: float | None, gpus: float | None) -> Quota:
+    return Quota(None if cpus is None else round(cpus * WHOLE), None if gpus is None else round(gpus * WHOLE))

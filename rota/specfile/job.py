@@ -1,0 +1,147 @@
+"""One entry of `jobs`, with the defaults, to a `GroupSpec`."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from rota.schemas.spec.experiment import GroupSpec, Launch, Shape, TaskSpec
+from rota.schemas.spec.grid import Copies
+from rota.specfile.document import Document, Invalid
+from rota.specfile.keys import JOB_KEYS, unknown_key
+from rota.specfile.readers import values
+
+Keys = dict[str, Any]
+"""Job keys as their readers return them. None takes a default away."""
+
+_RIVALS = {"command": "tasks", "tasks": "command", "image": "container", "container": "image"}
+_MERGED = ("env", "labels")
+
+
+def _is_grid(keys: Keys) -> bool:
+    return "grid" in keys or "count" in keys
+
+
+def _waits(keys: Keys) -> bool:
+    return bool(
+        keys.get("needs") or keys.get("after") or any(each.experiment for each in keys.get("inputs", ()))
+    )
+
+
+# A key that means nothing without another. A job's own is refused; one from the defaults is left out.
+_DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
+    "max_parallel": ("`grid` or `count`", _is_grid),
+    "max_failures": ("`grid` or `count`", _is_grid),
+    "gpu_model": ("`gpus`", lambda keys: keys.get("gpus", (0,))[0] > 0),
+    "when": ("`needs` or `after`", lambda keys: keys["when"] != "failure" or _waits(keys)),
+    "warn_signal": ("`warn_before`", lambda keys: "warn_before" in keys),
+    "warn_before": ("`warn_signal`", lambda keys: "warn_signal" in keys),
+    "mounts": ("`image`", lambda keys: "image" in keys or not keys["mounts"]),
+    "shm_size": ("`image`", lambda keys: "image" in keys),
+}
+# Keys that pass into a field of the same name.
+_LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
+_GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid"}
+_SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
+    key: key for key in ("placement", "node", "container")
+}
+
+
+def is_unset(key: str, value: Document) -> bool:
+    """YAML's ways to write nothing. They reach us as text, since `env` must keep them as typed."""
+    return value in (None, "", "null", "~") and key != "command" and (key, value) != ("workdir", "~")
+
+
+def _read(key: str, value: Document) -> Any:
+    return None if is_unset(key, value) else values.under(key, JOB_KEYS[key].read, value)
+
+
+_read_short = lru_cache(maxsize=1024)(_read)  # thousands of jobs say `memory: 1G` alike
+
+
+def read_keys(value: Document) -> Keys:
+    given = values.mapping(value, "{command: python train.py}")
+    keys: Keys = {}
+    for key, item in given.items():
+        if key not in JOB_KEYS:
+            raise unknown_key(key, in_job=True)
+        keys[key] = (_read_short if isinstance(item, str) and len(item) < 16 else _read)(key, item)
+        if keys[key] is not None and keys.get(_RIVALS.get(key, "")) is not None:
+            raise Invalid(f"a job cannot have both `{_RIVALS[key]}` and `{key}`; keep one", (key,))
+    return keys
+
+
+def read_group(name: str, defaults: Keys, value: Document) -> GroupSpec:
+    own = read_keys(value)
+    keys = _with_defaults(name, own, defaults)
+    for key in [key for key in keys if key in _DEPENDENT]:
+        other, is_met = _DEPENDENT[key]
+        if not is_met(keys):
+            if key in own:
+                raise Invalid(f"it has no effect without {other}; add that, or remove `{key}`", (key,))
+            del keys[key]
+    _refuse_contradictions(keys)
+    tasks = keys.get("tasks") or [TaskSpec("main", keys["command"])]
+    return GroupSpec(
+        launch=Launch(tasks, **{key: keys[key] for key in keys if key in _LAUNCH_KEYS}),
+        shape=_shape(keys),
+        grid=keys.get("grid", []) + ([Copies(keys["count"])] if "count" in keys else []),
+        **{key: keys[key] for key in keys if key in _GROUP_KEYS},
+    )
+
+
+def _with_defaults(name: str, own: Keys, defaults: Keys) -> Keys:
+    keys = {key: value for key, value in defaults.items() if own.get(_RIVALS.get(key, "")) is None} | own
+    for key in _MERGED:
+        if own.get(key) is not None and defaults.get(key):
+            keys[key] = defaults[key] | own[key]
+    if "needs" not in own and keys.get("needs"):  # all may need one job, which cannot need itself
+        keys["needs"] = [needed for needed in keys["needs"] if needed != name]
+    if "after" not in own and keys.get("needs"):  # it waits through its needs, and its `when` is about them
+        keys.pop("after", None)
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _refuse_contradictions(keys: Keys) -> None:
+    if "command" not in keys and "tasks" not in keys:
+        raise Invalid("this job has nothing to run; give it a `command`, or `tasks`")
+    if keys.get("warn_before", 0) >= keys.get("time_limit", float("inf")):
+        raise Invalid(
+            "the warning would come before the job starts; make it shorter than `time_limit`",
+            ("warn_before",),
+        )
+    if keys.get("warn_signal") == "KILL":
+        raise Invalid("no program can act on KILL; warn with a signal like USR1", ("warn_signal",))
+    if "node" in keys and keys.get("placement") == "spread" and keys.get("ranks", (1,))[0] > 1:
+        raise Invalid(
+            "`spread` needs a node for each rank, but `node` allows only one; remove either", ("placement",)
+        )
+    if "environment" in keys and (runtime := {"image", "container"} & keys.keys()):
+        raise Invalid(
+            f"it is built for the node's Python, and would not work with `{runtime.pop()}`; install the packages "
+            "in the image, and give this job `environment: null` if it has the key from the defaults",
+            ("environment",),
+        )
+    if "setup" in keys and "container" in keys:
+        raise Invalid(
+            "it runs once for each node, where several containers may share the name; make it the first of "
+            "`tasks`, and give this job `setup: null` if it has the key from the defaults",
+            ("setup",),
+        )
+    ports = keys.get("ports", ())
+    if len({port.upper() for port in ports}) < len(ports):
+        raise Invalid("two names differ only in case, and would share a variable; rename one", ("ports",))
+
+
+def _shape(keys: Keys) -> Shape:
+    fields = {_SHAPE_FIELDS[key]: keys[key] for key in keys if key in _SHAPE_FIELDS}
+    if "gpus" in keys:
+        fields["gpus"], fields["max_gpus"], fields["gpu_millis"] = keys["gpus"]
+    if "ranks" in keys:
+        fields["ranks"], fields["max_ranks"] = keys["ranks"]
+    return Shape(
+        gpu_models=tuple(keys.get("gpu_model", ())),
+        labels=tuple(sorted(keys.get("labels", {}).items())),
+        runtime="image" if "image" in keys else "container" if "container" in keys else "process",
+        needs_hooks="environment" in keys or "setup" in keys,
+        **fields,
+    )

@@ -1,0 +1,16 @@
+"""Relative paths that came from another machine, and must stay inside their folder."""
+
+import os
+
+MAX_PATH_BYTES = 3072
+MAX_NAME_BYTES = 255
+
+
+def is_inside(path: str) -> bool:
+    """Whether it is a plain relative path, which a file system can hold."""
+    try:
+        raw = os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
+    plain = all(name not in (b"", b".", b"..") and len(name) <= MAX_NAME_BYTES for name in raw.split(b"/"))
+    return plain and len(raw) <= MAX_PATH_BYTES and b"\0" not in raw

@@ -1,1 +1,0 @@
-"""Files that are not Rota experiments: those of other systems, and traces."""

@@ -1,0 +1,47 @@
+"""What is kept of a finished experiment outside the live state: enough to take it up again."""
+
+from msgspec import Struct
+
+from rota.schemas.base.bounds import Amount, Count, Name, Positive, Whole
+from rota.schemas.base.ids import ExperimentOutcome, JobOutcome
+from rota.schemas.base.indices import Ranges
+from rota.schemas.spec.experiment import ExperimentSpec
+
+
+class Tries(Struct, omit_defaults=True, gc=False):
+    """The past of a job that has been placed and has not succeeded."""
+
+    attempts: Count = 0
+    failures: Count = 0
+    """Attempts that count against `retries`."""
+    losses: Count = 0
+    node: str | None = None
+    """Where the first rank of the last attempt ran."""
+    left_outputs: bool = True
+    """Whether some attempt may have left outputs. An archive that does not say is taken to mean yes."""
+    output_bytes: Count = 0
+    """What the first rank of the last attempt left on `node`."""
+
+
+class ArchivedGroup(Struct, omit_defaults=True):
+    priority: Whole
+    jobs: dict[JobOutcome, Ranges]
+    tried: dict[int, Tries] = {}
+    past_attempts: dict[int, Ranges] = {}
+    time_limits: dict[int, float | None] = {}
+
+
+class Archive(Struct):
+    id: Positive
+    user: Name
+    spec: ExperimentSpec
+    submitted_at: Amount
+    started_at: Amount | None
+    ended_at: Amount
+    outcome: ExperimentOutcome
+    groups: dict[str, ArchivedGroup]
+    nodes: list[str]
+    left_outputs: bool = True
+    only_incarnation: str | None = None
+    knows_attempts: bool = False
+    after: dict[str, JobOutcome] = {}

@@ -1,0 +1,206 @@
+"""An experiment as the journal stores it: checked, with defaults filled in and units resolved.
+
+Each entry under `jobs` is a *group*: one job, or the many jobs of a grid.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from rota.schemas.base.bounds import Count, Digest, Name, Positive, Seconds, Whole
+from rota.schemas.base.ids import Ref
+from rota.schemas.spec import grid
+from rota.schemas.spec.grid import Axis
+
+MAX_JOBS = 10_000_000
+MAX_GROUPS = 100_000
+MAX_RANKS = 4096
+MAX_TASKS = 100_000
+
+WHOLE = 1000
+"""CPUs and GPUs are counted in thousandths, so that shares add up exactly."""
+
+SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+"""The variables whose entries follow the code to where it is shipped."""
+
+Runtime = Literal["process", "image", "container"]
+Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
+
+
+class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
+    """All that decides where a job fits. Amounts are for each rank."""
+
+    cpu_millis: Count = WHOLE
+    memory_bytes: Count = 0
+    gpus: Count = 0
+    max_gpus: Count | None = None
+    """Set for a range: the job takes what is free at its start, from `gpus` up to this."""
+    gpu_millis: Annotated[int, Meta(ge=1, le=WHOLE)] = WHOLE
+    """The share of each device. Below a whole one, `gpus` is 1."""
+    gpu_models: tuple[str, ...] = ()
+    """Any of these."""
+    ranks: Ranks = 1
+    max_ranks: Ranks | None = None
+    placement: Literal["pack", "one_node", "spread"] = "pack"
+    node: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    runtime: Runtime = "process"
+    container: str | None = None
+    needs_hooks: bool = False
+    """It has an `environment` or a `setup`, which an older agent would silently leave out."""
+    excluded_nodes: frozenset[str] = frozenset()
+    """Only the scheduler sets this, in its own copy: the nodes that have declined the group."""
+
+
+class TaskSpec(Struct, omit_defaults=True):
+    name: str
+    command: str | list[str]
+    count: Positive = 1
+    """Above one, the task runs that many times in turn, as `name.0`, `name.1` and so on."""
+
+
+class Launch(Struct, omit_defaults=True):
+    """All that a node needs to run a job. Signals are named without `SIG`."""
+
+    tasks: list[TaskSpec]
+    shell: str | None = None
+    env: dict[str, str] = {}
+    secrets: list[str] = []
+    workdir: str | None = None
+    ports: list[str] = []
+    time_limit: Seconds | None = None
+    stop_signal: str = "TERM"
+    stop_target: Literal["all", "main"] = "all"
+    grace: Seconds = 30.0
+    warn_signal: str | None = None
+    warn_before: Seconds | None = None
+    image: str | None = None
+    mounts: list[str] = []
+    """Each is `HOST:CONTAINER` or `HOST:CONTAINER:ro`."""
+    shm_size: Count | None = None
+    persist: Seconds | None = None
+    """Copy the outputs to the blob store when an attempt ends, and above 0 also this often while it runs."""
+    environment: str | None = None
+    """The name of a requirements or project file, as typed. It is a key of `Workspace.environments`."""
+    setup: str | list[str] | None = None
+    """A command that runs once for each experiment and node, before the first job that has it."""
+
+    def task_name(self, number: int) -> str:
+        """The name of the task that runs in that place, counting from 0 with counts written out."""
+        task, copy = self.task_at(number)
+        return task.name if task.count == 1 else f"{task.name}.{copy}"
+
+    def task_at(self, number: int) -> tuple[TaskSpec, int]:
+        for task in self.tasks:
+            if number < task.count:
+                return task, number
+            number -= task.count
+        raise IndexError("the job has no such task")
+
+    @property
+    def task_count(self) -> int:
+        return sum(task.count for task in self.tasks)
+
+
+class Input(Struct, frozen=True, omit_defaults=True):
+    """One entry of a job's `inputs`."""
+
+    job: Name
+    """A job, a grid, or one job of a grid."""
+    only: str = ""
+    """A glob pattern within that job's output folder. Empty for all of it."""
+    experiment: Positive | None = None
+    """Set for a job of another experiment."""
+
+
+class GroupSpec(Struct, omit_defaults=True):
+    launch: Launch
+    shape: Shape = Shape()
+    needs: list[str] = []
+    when: Literal["success", "failure", "always"] = "success"
+    grid: list[Axis] = []
+    max_parallel: Positive | None = None
+    max_failures: Count | None = None
+    priority: Whole = 0
+    preemptible: bool = False
+    on_timeout: Literal["fail", "succeed", "requeue"] = "fail"
+    retries: Count = 0
+    retry_delay: Seconds = 10.0
+    on_lost: Literal["requeue", "fail"] = "requeue"
+    estimate: Seconds | None = None
+    inputs: list[Input] | None = None
+    after: list[str] = []
+    """References into other experiments, such as `41` or `41/train`."""
+
+    @property
+    def awaited(self) -> list[str]:
+        """All that it comes after: `after`, and the jobs of other experiments among its inputs."""
+        if not self.inputs:
+            return self.after
+        others = (Ref.of(each.experiment, each.job) for each in self.inputs if each.experiment)
+        return list(dict.fromkeys([*self.after, *map(str, others)]))
+
+    @property
+    def takes_all_needs(self) -> bool:
+        """Whether its inputs include the outputs of all that it needs. Other experiments' jobs only add to them."""
+        return self.inputs is None or (bool(self.inputs) and all(each.experiment for each in self.inputs))
+
+    @property
+    def size(self) -> int:
+        return grid.size(self.grid)
+
+    def job_name(self, group: str, index: int) -> str:
+        return f"{group}.{index}" if self.grid else group
+
+
+class SyncSpec(Struct, omit_defaults=True):
+    folders: list[str]
+    ignore: list[str] = []
+
+
+class EnvironmentFiles(Struct, omit_defaults=True):
+    """All that an installer reads to build one environment."""
+
+    blob: Digest
+    """An archive like that of shipped code."""
+    file: str
+    """The requirements or project file, within the archive."""
+    folder: str = "."
+    """Where in the archive the installer runs."""
+    variables: list[str] = []
+    """Those that the files mention as `${NAME}`."""
+
+
+class Workspace(Struct, omit_defaults=True):
+    """Where an experiment's jobs run and write, and what they take from the submitter."""
+
+    code: Digest | None = None
+    """The blob of the shipped code."""
+    folder: str | None = None
+    """Where jobs run when no code is shipped."""
+    outputs: str | None = None
+    sync: SyncSpec | None = None
+    process_env: dict[str, str] = {}
+    """The submitter's `PATH` and the like, which containers do not get."""
+    submitted_at: float | None = None
+    """Set by the scheduler. Nodes use it to tell apart two experiments that have one id, as after a restore."""
+    environments: dict[str, EnvironmentFiles] = {}
+    shipped_paths: dict[str, str] = {}
+    """The submitter's absolute paths into the shipped folder, each with its place in the code."""
+
+    @property
+    def blobs(self) -> list[str]:
+        """The digests of all that was uploaded with the experiment."""
+        return [*filter(None, [self.code]), *(files.blob for files in self.environments.values())]
+
+
+class ExperimentSpec(Struct, omit_defaults=True):
+    name: str
+    groups: dict[str, GroupSpec]
+    project: Name = "default"
+    deadline: Seconds | None = None
+    workspace: Workspace = field(default_factory=Workspace)
+    source: str | None = None
+    """The file as it was submitted. It may hold `env` values, so only the owner and admins see it."""
+    tags: dict[str, str] = {}
+    """Notes from the edge, such as the file's format. The scheduler does not read them."""

@@ -1,0 +1,42 @@
+"""What a node offers."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from rota.schemas.base.bounds import Count
+
+MAX_GPUS = 256
+
+
+class Gpu(Struct, frozen=True, omit_defaults=True):
+    index: Count
+    """The node's own number for it, in PCI bus order. The offered indices need not be consecutive."""
+    uuid: str
+    model: str
+    memory_bytes: Count | None = None
+    healthy: bool = True
+    taken: bool = False
+    """Something outside Rota is using it."""
+
+
+class Inventory(Struct, omit_defaults=True):
+    cpu_millis: Count
+    memory_bytes: Count
+    gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []
+    labels: dict[str, str] = {}
+    address: str = "127.0.0.1"
+    """Where other ranks, and users of `ports`, reach it."""
+    docker: bool = False
+    containers: list[str] = []
+    """Running containers that jobs may name. Replicas of one service repeat its name; each takes one job."""
+    outputs: str = ""
+    """The folder for outputs of experiments that name none."""
+    version: str = ""
+    streams_files: bool = False
+    """Whether its agent knows the errands `SendFiles` and `Evacuate`. An older one could not read them."""
+
+    @property
+    def lacks_hooks(self) -> bool:
+        """Whether its agent is from before `environment` and `setup`. A simulated node has no version."""
+        return bool(self.version) and not self.streams_files

@@ -1,0 +1,52 @@
+"""Forecasts as gauges: what an autoscaler or an alert needs to know about deadlines."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from rota.projections.gauges import PAUSE, Gauge, Point
+from rota.projections.live.experiment import Experiment
+from rota.projections.live.state import State
+from rota.scheduler.forecast.estimate import Survey, forecast, node_share, survey_of, whole_nodes
+
+MAX_EXPERIMENTS = 500
+"""With series of their own: those with a deadline first, and then the oldest."""
+
+
+def _experiment(name: str, description: str) -> Gauge:
+    return Gauge(f"rota_experiment_{name}", description, ("experiment", "project", "user"))
+
+
+NODES_NEEDED = Gauge("rota_nodes_needed", "Nodes that meet every deadline, beside other work under way.")
+FINISH = _experiment("finish_timestamp_seconds", "When it is forecast to finish.")
+DEADLINE = _experiment("deadline_timestamp_seconds", "When it should have finished.")
+LATE = _experiment("late", "1 when it is forecast to miss its deadline.")
+NEEDED = _experiment("nodes_needed", "Nodes that would meet its deadline.")
+
+
+def forecast_points(state: State, now: float) -> Iterator[Point]:
+    with_deadline: list[Experiment] = []
+    without: list[Experiment] = []
+    for experiment in list(state.experiments.values()):
+        if experiment.outcome is None:
+            (without if experiment.spec.deadline is None else with_deadline).append(experiment)
+        yield PAUSE
+    survey = survey_of(state, now)
+    for experiment in (with_deadline + without)[:MAX_EXPERIMENTS]:
+        if experiment.outcome is None:  # it may have ended during a pause
+            yield from _experiment_points(state, experiment, now, survey)
+    shares = 0.0
+    for experiment in with_deadline + without:
+        if experiment.outcome is None:
+            shares += node_share(state, experiment, survey)
+        yield PAUSE
+    yield NODES_NEEDED, (), whole_nodes(shares)
+
+
+def _experiment_points(state: State, experiment: Experiment, now: float, survey: Survey) -> Iterator[Point]:
+    labels = (str(experiment.id), experiment.spec.project, experiment.user)
+    expected, deadline = forecast(state, experiment, now, survey), experiment.spec.deadline
+    finish = expected.finish_at
+    yield FINISH, labels, None if finish is None else datetime.fromisoformat(finish).timestamp()
+    yield DEADLINE, labels, None if deadline is None else experiment.submitted_at + deadline
+    yield LATE, labels, expected.late
+    yield NEEDED, labels, expected.nodes_needed
