@@ -14,7 +14,7 @@ MAX_WAITING = 32
 _RECEIVE_BYTES = 64 * 1024
 
 
-class KeeperLink(asyncio.BufferedProtocol):
+class KeeperClient(asyncio.BufferedProtocol):
     """Requests wait for `flush`, which must follow the saving of the ledger."""
 
     def __init__(self, on_events: Callable[[list[Event]], None], on_loss: Callable[[], None]) -> None:

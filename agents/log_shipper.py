@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from rota.agents.state.store import Ledger
+from rota.agents.state.store import StateStore
 from rota.schemas.base import codec
 from rota.schemas.messages.logs import MAX_CHUNK_BYTES, Chunk
 from rota.streams.kafka import topics
@@ -21,19 +21,19 @@ NOTE_BYTES = 1 << 20
 
 
 class _Log:
-    def __init__(self, mark: int, path: str, shipped: int) -> None:
-        self.mark = mark
+    def __init__(self, rank_id: int, path: str, shipped: int) -> None:
+        self.rank_id = rank_id
         self.path = path
         self.sent = self.shipped = shipped
         self.end: int | None = None
 
 
-class Shipper:
+class LogShipper:
     def __init__(
-        self, folder: str, ledger: Ledger, producer: Producer, on_shipped: Callable[[int], None]
+        self, folder: str, state_store: StateStore, producer: Producer, on_shipped: Callable[[int], None]
     ) -> None:
         self._folder = folder
-        self._ledger = ledger
+        self._state_store = state_store
         self._producer = producer
         self._on_shipped = on_shipped
         self._loop = asyncio.get_running_loop()
@@ -41,26 +41,28 @@ class Shipper:
         self._flying_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
 
-    def __contains__(self, mark: int) -> bool:
-        return mark in self._logs
+    def __contains__(self, rank_id: int) -> bool:
+        return rank_id in self._logs
 
-    def path(self, mark: int) -> str:
-        return f"{self._folder}/{mark}"
+    def path(self, rank_id: int) -> str:
+        return f"{self._folder}/{rank_id}"
 
     @property
     def backlog_bytes(self) -> int:
         return sum(max(0, _size(log.path) - log.shipped) for log in self._logs.values())
 
-    def follow(self, mark: int) -> None:
-        if mark not in self._logs:
-            log = self._logs[mark] = _Log(mark, self.path(mark), self._ledger.courses[mark].shipped_bytes)
+    def follow(self, rank_id: int) -> None:
+        if rank_id not in self._logs:
+            log = self._logs[rank_id] = _Log(
+                rank_id, self.path(rank_id), self._state_store.rank_states[rank_id].shipped_bytes
+            )
             self._send(log)
             self._timer = self._timer or self._loop.call_later(LOOK_SECONDS, self._look)
 
-    def finish(self, mark: int) -> int:
+    def finish(self, rank_id: int) -> int:
         """The log will grow no more. Gives its length."""
-        self.follow(mark)
-        log = self._logs[mark]
+        self.follow(rank_id)
+        log = self._logs[rank_id]
         log.end = _size(log.path)
         self._send(log)
         if log.shipped >= log.end:
@@ -78,7 +80,7 @@ class Shipper:
         """Take turns, so that one rank's flood does not hold back the others' lines."""
         for log in list(self._logs.values()):
             if self._send(log, least_bytes):
-                self._logs[log.mark] = self._logs.pop(log.mark)
+                self._logs[log.rank_id] = self._logs.pop(log.rank_id)
 
     def _send(self, log: _Log, least_bytes: int = 1) -> bool:
         if self._flying_bytes >= MAX_FLYING_BYTES:
@@ -86,7 +88,7 @@ class Shipper:
         size = _size(log.path) if log.end is None else log.end
         if size - log.sent < (least_bytes if log.end is None else 1):
             return False
-        start, timeline = self._ledger.starts[log.mark], self._ledger.outbox.timeline
+        start, timeline = self._state_store.starts[log.rank_id], self._state_store.outbox.timeline
         while log.sent < size and self._flying_bytes < MAX_FLYING_BYTES:
             data = _read(log.path, log.sent)
             if not data:  # someone has removed the file
@@ -106,29 +108,29 @@ class Shipper:
     def _delivered(self, log: _Log, offset: int, size: int, confirmed: bool) -> None:
         was_full = self._flying_bytes >= MAX_FLYING_BYTES
         self._flying_bytes -= size
-        if self._logs.get(log.mark) is not log:
+        if self._logs.get(log.rank_id) is not log:
             return
         if not confirmed:
             log.sent = log.shipped  # the next look sends it again
             return
         if offset <= log.shipped:
             log.shipped = max(log.shipped, offset + size)
-        course = self._ledger.courses[log.mark]
-        if log.shipped - course.shipped_bytes >= NOTE_BYTES:
-            course.shipped_bytes = log.shipped
-            self._ledger.note(log.mark)
+        rank_state = self._state_store.rank_states[log.rank_id]
+        if log.shipped - rank_state.shipped_bytes >= NOTE_BYTES:
+            rank_state.shipped_bytes = log.shipped
+            self._state_store.note(log.rank_id)
         if log.end is not None and log.shipped >= log.end:
             self._retire(log)
         if was_full:
             self._send_all(MAX_CHUNK_BYTES)
 
     def _retire(self, log: _Log) -> None:
-        if log.end is not None and log.mark in self._logs:
+        if log.end is not None and log.rank_id in self._logs:
             self._remove(log)
-            self._on_shipped(log.mark)
+            self._on_shipped(log.rank_id)
 
     def _remove(self, log: _Log) -> None:
-        del self._logs[log.mark]
+        del self._logs[log.rank_id]
         with contextlib.suppress(FileNotFoundError):
             os.unlink(log.path)
 

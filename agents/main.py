@@ -15,8 +15,8 @@ from rota.agents.node import Node
 from rota.agents.runtimes.context import account_for
 from rota.agents.services import in_thread
 from rota.agents.state.directory import StateFolder
-from rota.agents.state.session import Estranged
-from rota.agents.state.store import Ledger
+from rota.agents.state.session import HistoryDiverged
+from rota.agents.state.store import StateStore
 from rota.config.agent import SUBMITTER, AgentSettings
 from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
@@ -35,14 +35,14 @@ def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
     _check(settings)
     folder = StateFolder(settings)
     with folder.locked(), Producer(kafka) as producer:
-        ledger, replaces = folder.own_ledger(), None
+        state_store, replaces = folder.own_state_store(), None
         while True:
             try:
-                asyncio.run(_serve(kafka, settings, folder, ledger, producer, replaces))
+                asyncio.run(_serve(kafka, settings, folder, state_store, producer, replaces))
                 return
-            except Estranged as cause:
+            except HistoryDiverged as cause:
                 log.warning("The node ends its tasks and starts afresh, as %s.", cause)
-                ledger, replaces = None, cause.session
+                state_store, replaces = None, cause.session
 
 
 def _check(settings: AgentSettings) -> None:
@@ -61,7 +61,7 @@ async def _serve(
     kafka: KafkaSettings,
     settings: AgentSettings,
     folder: StateFolder,
-    ledger: Ledger | None,
+    state_store: StateStore | None,
     producer: Producer,
     replaces: str | None,
 ) -> None:
@@ -85,7 +85,7 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end)
     machine = Machine(settings, folder)
-    node = Node(settings, folder, ledger or folder.new_ledger(), machine, producer)
+    node = Node(settings, folder, state_store or folder.new_state_store(), machine, producer)
     working = asyncio.create_task(work())
     working.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
     await over

@@ -7,12 +7,12 @@ import os
 import time
 
 from rota.agents.errors import AgentError, StartError
-from rota.agents.files.operations import Errands
+from rota.agents.files.operations import FileOperations
 from rota.agents.host.machine import Machine
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited
-from rota.agents.keeper_client import KeeperLink
-from rota.agents.log_shipper import Shipper
+from rota.agents.keeper_client import KeeperClient
+from rota.agents.log_shipper import LogShipper
 from rota.agents.owner import Owner
 from rota.agents.ranks.reconciler import Reconciler
 from rota.agents.runtimes.context import account_for
@@ -20,12 +20,12 @@ from rota.agents.runtimes.image import NOBODY
 from rota.agents.services import Services, in_thread
 from rota.agents.state.directory import StateFolder
 from rota.agents.state.session import Session
-from rota.agents.state.store import Ledger
+from rota.agents.state.store import StateStore
 from rota.config.agent import AgentSettings
 from rota.schemas.base import codec
 from rota.schemas.messages import parts
-from rota.schemas.messages.orders import Dispatch, RunErrand, Sync
-from rota.schemas.messages.reports import ErrandDone, InventoryChanged, Report
+from rota.schemas.messages.orders import Dispatch, RunFileOperation, Sync
+from rota.schemas.messages.reports import FileOperationDone, InventoryChanged, Report
 from rota.streams.kafka import topics
 from rota.streams.kafka.producer import Producer
 
@@ -42,43 +42,43 @@ class Node:
         self,
         settings: AgentSettings,
         folder: StateFolder,
-        ledger: Ledger,
+        state_store: StateStore,
         machine: Machine,
         producer: Producer,
     ) -> None:
         self._settings = settings
         self._folder = folder
-        self._ledger = ledger
+        self._state_store = state_store
         self._machine = machine
         self._producer = producer
         self._loop = asyncio.get_running_loop()
         self._keeper_lost = asyncio.Event()
-        self._keeper = KeeperLink(self._take_events, self._keeper_lost.set)
-        self._shipper = Shipper(str(folder.logs), ledger, producer, self._take_shipped)
+        self._keeper = KeeperClient(self._take_events, self._keeper_lost.set)
+        self._shipper = LogShipper(str(folder.logs), state_store, producer, self._take_shipped)
         self._errands: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._gather_until = 0.0
         self._turn_is_ending = False
         self._is_listening = self._is_ready = False
-        header = ledger.header
+        header = state_store.header
         self._rebooted = header.boot != folder.boot
         self._complete = header.closed or not self._rebooted
         header.starts += 1
         header.closed = False
-        if not ledger.rewrite():
-            raise AgentError(f"{folder.ledger} cannot be written; make room on its disk.")
+        if not state_store.rewrite():
+            raise AgentError(f"{folder.state_store} cannot be written; make room on its disk.")
         self._session = Session(
             header.node,
             header.incarnation,
             header.starts,
             machine.inventory(),
-            ledger.outbox,
+            state_store.outbox,
             time.monotonic(),
         )
         services = Services(
             settings,
             folder,
-            ledger,
+            state_store,
             self._keeper,
             self._shipper,
             machine.sampler,
@@ -90,7 +90,7 @@ class Node:
             self._loop,
             settings.log_cap_bytes,
         )
-        self._ranks = Reconciler(services, self._run_errand)
+        self._ranks = Reconciler(services, self._run_file_operation)
 
     @property
     def is_busy(self) -> bool:
@@ -102,15 +102,15 @@ class Node:
         for rank in list(self._ranks.live.values()):
             rank.adopt()
         await self._meet_keeper(self._rebooted)
-        await in_thread(lambda: self._machine.look_at_docker(self._ledger.starts))
+        await in_thread(lambda: self._machine.look_at_docker(self._state_store.starts))
         await self._sample()
         self._session.inventory = self._machine.inventory()
-        if any(isinstance(report, InventoryChanged) for report in self._ledger.outbox.reports):
+        if any(isinstance(report, InventoryChanged) for report in self._state_store.outbox.reports):
             self._report(InventoryChanged(self._session.inventory))  # or the older one would win
 
     def listen(self) -> None:
         """Begin to speak to the scheduler. Its answers must be heard from now on."""
-        log.info("Waiting for the scheduler to accept the node %s.", self._ledger.header.node)
+        log.info("Waiting for the scheduler to accept the node %s.", self._state_store.header.node)
         self._is_listening = True
         self._changed()
 
@@ -134,7 +134,7 @@ class Node:
         while True:
             await asyncio.sleep(self._settings.sample_seconds)
             if self._machine.engine.is_there:
-                await in_thread(lambda: self._machine.look_at_docker(self._ledger.starts))
+                await in_thread(lambda: self._machine.look_at_docker(self._state_store.starts))
 
     def take(self, dispatches: list[Dispatch]) -> None:
         for dispatch in dispatches:
@@ -153,12 +153,14 @@ class Node:
         self._is_listening = False
         self._keeper.close()
         self._shipper.close()
-        self._ledger.close(complete=self._complete)
+        self._state_store.close(complete=self._complete)
 
     async def _meet_keeper(self, rebooted: bool) -> None:
-        unsent = {spawn.mark for spawn in self._keeper.spawns}
+        unsent = {spawn.rank_id for spawn in self._keeper.spawns}
         ranks = self._ranks.live.items()
-        unsure = [rank for mark, rank in ranks if rank.course.phase == "running" and mark not in unsent]
+        unsure = [
+            rank for rank_id, rank in ranks if rank.rank_state.phase == "running" and rank_id not in unsent
+        ]
         retold = await self._keeper.connect(self._folder.path)
         await self._ranks.recover(retold, unsure, rebooted=rebooted)
         self._changed()
@@ -173,23 +175,23 @@ class Node:
         self._note_boot()
         with contextlib.suppress(OSError):
             self._folder.ready.write_text(str(os.getpid()))
-        log.info("The node %s is ready.", self._ledger.header.node)
+        log.info("The node %s is ready.", self._state_store.header.node)
 
     def _note_boot(self) -> None:
         """The new boot's id is written only once each rank that a crash may hide has been accounted for."""
-        header = self._ledger.header
+        header = self._state_store.header
         if self._is_ready and header.boot != self._folder.boot and not self._ranks.lines.in_doubt:
             self._complete, header.boot = True, self._folder.boot
-            self._ledger.rewrite()
+            self._state_store.rewrite()
 
     def _take_events(self, events: list[Event]) -> None:
         self._ranks.take_events(events)
 
-    def _take_shipped(self, mark: int) -> None:
-        self._ranks.forget_shipped(mark)
+    def _take_shipped(self, rank_id: int) -> None:
+        self._ranks.forget_shipped(rank_id)
 
     async def _sample(self) -> None:
-        outbox = self._ledger.outbox
+        outbox = self._state_store.outbox
         unsent_bytes = 0 if self._session.synced or not outbox.reports else len(codec.encode(outbox.reports))
         backlog_bytes = self._shipper.backlog_bytes + unsent_bytes
         if self._ranks.live:
@@ -202,25 +204,31 @@ class Node:
 
     async def _aim_sampler(self) -> None:
         live = self._ranks.live
-        inner = {family.inner_mark(mark) for mark in live if live[mark].start.shape.runtime == "container"}
+        inner = {
+            family.inner_rank_id(rank_id)
+            for rank_id in live
+            if live[rank_id].start.shape.runtime == "container"
+        }
         pids = await asyncio.to_thread(family.census, live.keys() | inner, self._keeper.pid, bool(inner))
         for rank in live.values():
             rank.aim_sampler(pids)
 
-    def _run_errand(self, order: RunErrand) -> None:
-        unsent = (report for report in self._ledger.outbox.reports if isinstance(report, ErrandDone))
+    def _run_file_operation(self, order: RunFileOperation) -> None:
+        unsent = (
+            report for report in self._state_store.outbox.reports if isinstance(report, FileOperationDone)
+        )
         if order.id in self._errands or any(report.errand == order.id for report in unsent):
             return
 
-        def done(work: "asyncio.Future[ErrandDone]") -> None:
+        def done(work: "asyncio.Future[FileOperationDone]") -> None:
             self._errands.remove(order.id)
             self._report(work.result())
 
         self._errands.add(order.id)
-        errands = Errands(
+        errands = FileOperations(
             self._machine.workspaces, self._machine.outputs, self._owner_of, self._report_from_thread
         )
-        position = self._ledger.outbox.position
+        position = self._state_store.outbox.position
         in_thread(lambda: errands.run(order, position)).add_done_callback(done)
 
     def _owner_of(self, user: str) -> Owner | None:
@@ -245,16 +253,16 @@ class Node:
         """Save, and only then act: no process and no report may exist that the ledger does not know."""
         self._turn_is_ending = False
         self._note_boot()
-        if not self._ledger.save():
+        if not self._state_store.save():
             cause = f"the disk of {self._folder.path} is full; make room"
             while spawns := self._keeper.withdraw_spawns():  # each refusal may move a line up
                 now = time.monotonic()
-                self._take_events([Exited(each.mark, each.task, now, error=cause) for each in spawns])
+                self._take_events([Exited(each.rank_id, each.task, now, error=cause) for each in spawns])
         self._keeper.flush()
         if self._is_listening:
-            self._speak()
+            self._send_reports()
 
-    def _speak(self) -> None:
+    def _send_reports(self) -> None:
         now, lines = time.monotonic(), self._ranks.lines
         if now >= self._gather_until or not lines:
             self._gather_until = now + GATHER_SECONDS

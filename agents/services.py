@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.workspace import Workspaces
-from rota.agents.keeper_client import KeeperLink
-from rota.agents.log_shipper import Shipper
+from rota.agents.keeper_client import KeeperClient
+from rota.agents.log_shipper import LogShipper
 from rota.agents.runtimes.base import Runtime
 from rota.agents.samplers.sampler import Sampler
 from rota.agents.state.directory import StateFolder
-from rota.agents.state.store import Ledger
+from rota.agents.state.store import StateStore
 from rota.config.agent import AgentSettings
 from rota.schemas.messages.reports import Report
 from rota.schemas.spec import experiment
@@ -26,9 +26,9 @@ T = TypeVar("T")
 class Services:
     settings: AgentSettings
     folder: StateFolder
-    ledger: Ledger
-    keeper: KeeperLink
-    shipper: Shipper
+    state_store: StateStore
+    keeper: KeeperClient
+    shipper: LogShipper
     sampler: Sampler
     workspaces: Workspaces
     outputs: Outputs

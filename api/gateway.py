@@ -12,27 +12,27 @@ from pathlib import Path
 from typing import Any
 
 from rota.api import auth
-from rota.api.commands.access_log import Viewings
+from rota.api.commands.access_log import AccessLog
 from rota.api.commands.sender import Commands
 from rota.api.health.monitor import Monitor
 from rota.api.ingest import notify
 from rota.api.ingest.feeds import Feed
-from rota.api.ingest.journal import Follower
-from rota.api.ingest.logs import Output
+from rota.api.ingest.journal import JournalFollower
+from rota.api.ingest.logs import LogIngest
 from rota.api.ingest.notify import Signals
 from rota.api.ingest.samples import Readings
 from rota.api.problems import CannotStart, Problem
 from rota.api.queries.events import Events
 from rota.api.queries.forecasts import Forecasts
-from rota.api.queries.view import Moment
+from rota.api.queries.view import ClusterView
 from rota.api.queries.workers import Workers
 from rota.api.stores.blobs import Blobs
-from rota.api.stores.database import settle
+from rota.api.stores.database import checkpoint_wal
 from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
 from rota.config.up import JoinSettings
 from rota.projections.live.state import State
-from rota.schemas.journal.facts import ErrandDone, Fact, TokenRevoked
+from rota.schemas.journal.facts import Fact, FileOperationDone, TokenRevoked
 from rota.schemas.messages.commands import CreateToken
 from rota.schemas.spec.policy import Actor, Token
 from rota.streams.kafka.producer import Producer
@@ -40,7 +40,7 @@ from rota.streams.memory import keep_releasing_memory
 
 log = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 5.0
+CHECKPOINT_SECONDS = 5.0
 AGENT_USER = "agent"
 
 
@@ -51,10 +51,10 @@ class Gateway:
         """Blocks while it loads its databases."""
         self.kafka, self.settings, self.join, self.folder = kafka, settings, join, folder
         self.changes = Signals()
-        self.follower = Follower(kafka, folder / "history.db", self.changes)
+        self.follower = JournalFollower(kafka, folder / "history.db", self.changes)
         self.recorder = self.follower.recorder
         self.readings = Readings(self.follower, folder / "series.db", settings.series_megabytes << 20)
-        self.output = Output(self.follower, folder / "logs", settings.logs_megabytes << 20)
+        self.output = LogIngest(self.follower, folder / "logs", settings.logs_megabytes << 20)
         self.events = Events(self.recorder)
         self.blobs = Blobs.of(settings)
         self.workers = Workers()
@@ -63,7 +63,7 @@ class Gateway:
         self.commands = Commands(self.follower, self._producer)
         self.monitor = Monitor(kafka, settings, folder, self.follower, self.readings)
         self.commands.blocked_by = self.monitor.blocker
-        self.viewings = Viewings(self.commands)
+        self.access_log = AccessLog(self.commands)
         self.feeds: dict[Hashable, Feed] = {}
         self.sockets = 0
         self.slow_clients = 0
@@ -80,22 +80,26 @@ class Gateway:
     def state(self) -> State:
         return self.recorder.state
 
-    def present(self) -> Moment:
+    def present(self) -> ClusterView:
         recorder, now = self.recorder, max(time.time(), self.state.now)
-        return Moment(self.state, recorder.history, recorder.store, self.readings, self.forecasts, now)
+        return ClusterView(self.state, recorder.history, recorder.store, self.readings, self.forecasts, now)
 
     def history_path(self) -> Path:
         """For another process or thread, which will find in it all that the state now reflects."""
         self.recorder.flush()
         return self.recorder.path
 
-    async def errand(self, errand: str, node: str, timeout_s: float) -> ErrandDone | None:
+    async def errand(self, errand: str, node: str, timeout_s: float) -> FileOperationDone | None:
         """The end of an errand, or None when the time is up first."""
-        ended: asyncio.Future[ErrandDone] = asyncio.get_running_loop().create_future()
+        ended: asyncio.Future[FileOperationDone] = asyncio.get_running_loop().create_future()
 
         def look(batch: list[Fact]) -> None:
             for fact in batch:
-                if type(fact) is ErrandDone and (fact.id, fact.node) == (errand, node) and not ended.done():
+                if (
+                    type(fact) is FileOperationDone
+                    and (fact.id, fact.node) == (errand, node)
+                    and not ended.done()
+                ):
                     ended.set_result(fact)
 
         if stored := self.recorder.store().errand(errand, node):
@@ -118,7 +122,7 @@ class Gateway:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.follower.run())
             tasks.create_task(self.monitor.run())
-            tasks.create_task(self._settle_databases())
+            tasks.create_task(self._checkpoint_databases())
             tasks.create_task(self.readings.follow_latest(self.kafka))
             with self.changes.watch(notify.ANY_FACT) as event:
                 while not (self.follower.caught_up and self.state.timeline):
@@ -147,13 +151,13 @@ class Gateway:
                 if problem.status < 500 and token.hash not in self.state.tokens.keys() | self.state.revoked:
                     raise CannotStart(f"The {token.actor.role} token was refused: {problem}") from None
 
-    async def _settle_databases(self) -> None:
+    async def _checkpoint_databases(self) -> None:
         while True:
-            await asyncio.sleep(SETTLE_SECONDS)
+            await asyncio.sleep(CHECKPOINT_SECONDS)
             self.events.drop_caches_if_idle()
             for path in (self.recorder.path, self.readings.path):
                 with suppress(sqlite3.OperationalError):  # a full disk, which the writers report
-                    await asyncio.to_thread(settle, path)
+                    await asyncio.to_thread(checkpoint_wal, path)
 
     def _note_revocations(self, batch: list[Fact]) -> None:
         if self.changes:
@@ -168,7 +172,7 @@ class Gateway:
 
     async def close(self) -> None:
         await self.workers.close()
-        await self.viewings.finish()
+        await self.access_log.finish()
         self._producer.close(0)
         self.follower.close()
         self.readings.close()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rota.projections.live.experiment import Attempt
 from rota.projections.live.state import State
 from rota.scheduler.forecast.estimate import forecast
-from rota.scheduler.simulator.clock import Run, Simulation
+from rota.scheduler.simulator.clock import SimulatedRun, Simulation
 from rota.schemas.journal import facts
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, Shape, TaskSpec
 from rota.schemas.spec.grid import Copies
@@ -93,8 +93,8 @@ class Trial:
             raise ValueError("there was no forecast")
         return (self._predicted - finish) / finish
 
-    def run(self, attempt: Attempt) -> Run:
-        return Run(
+    def run(self, attempt: Attempt) -> SimulatedRun:
+        return SimulatedRun(
             START_SECONDS + self._workload.seconds(self._chance, attempt.group), idle_seconds=START_SECONDS
         )
 

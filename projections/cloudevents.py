@@ -241,7 +241,7 @@ def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: Owner | None) -> D
     }
 
 
-def _errand_sent(fact: facts.ErrandSent, _: Owner | None) -> Data:
+def _file_operation_sent(fact: facts.FileOperationSent, _: Owner | None) -> Data:
     return {"kind": fact.errand.__struct_config__.tag}
 
 
@@ -265,7 +265,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.OutputsStored: _outputs_stored,
     facts.NodeJoined: _inventory,
     facts.NodeChanged: _inventory,
-    facts.ErrandSent: _errand_sent,
+    facts.FileOperationSent: _file_operation_sent,
 }
 
 

@@ -108,8 +108,8 @@ def _job_points(state: State) -> Iterator[Point]:
 def _queue_points(state: State, now: float) -> Iterator[Point]:
     jobs = cpu_millis = gpu_millis = 0
     oldest = now
-    for lane in list(state.queue.lanes.values()):
-        for group in list(lane.values()):
+    for job_class in list(state.queue.job_classes.values()):
+        for group in list(job_class.values()):
             count, shape = group.count("queued"), group.spec.shape
             if group.spec.max_parallel is not None:
                 count = max(0, min(count, group.spec.max_parallel - group.count("placed")))

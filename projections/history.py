@@ -241,7 +241,7 @@ _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.JobRetried: _retried,
     facts.ExperimentSubmitted: _notable,
     facts.CommandDone: _notable,
-    facts.ErrandDone: _notable,
+    facts.FileOperationDone: _notable,
     facts.OutputsStored: _notable,
     facts.JobEnded: _job_ended,
     facts.AttemptPlaced: _placed,

@@ -291,12 +291,12 @@ def _holders(state: State, found: Node) -> Iterable[views.Holder]:
 
 def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiting]:
     """The first groups that wait, by priority and then by submission; last, those that are held back."""
-    lanes = [
-        [(-lane.priority, *key, found) for key, found in islice(groups.items(), limit)]
-        for lane, groups in state.queue.lanes.items()
-        if not projects or lane.project in projects
+    job_classes = [
+        [(-job_class.priority, *key, found) for key, found in islice(groups.items(), limit)]
+        for job_class, groups in state.queue.job_classes.items()
+        if not projects or job_class.project in projects
     ]
-    ready = (entry[-1] for entry in heapq.merge(*lanes))
+    ready = (entry[-1] for entry in heapq.merge(*job_classes))
     return [_waiting(state, found) for found in islice(chain(ready, _held_back(state, projects)), limit)]
 
 

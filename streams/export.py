@@ -24,7 +24,13 @@ from rota.schemas.base import codec
 from rota.schemas.events import CONTENT_TYPE
 from rota.streams.journal.reader import JournalReader, StaleBookmark
 from rota.streams.journal.replica import Replica
-from rota.streams.journal.snapshots import SLOTS, ExportMark, Snapshots, save_export_mark, save_snapshot
+from rota.streams.journal.snapshots import (
+    SLOTS,
+    ExportCheckpoint,
+    Snapshots,
+    save_export_checkpoint,
+    save_snapshot,
+)
 from rota.streams.kafka.config import producer_config
 from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain
 from rota.streams.kafka.producer import Producer
@@ -33,7 +39,7 @@ from rota.streams.memory import keep_releasing_memory
 
 log = logging.getLogger(__name__)
 
-MARK_EVERY_SECONDS = 5.0
+CHECKPOINT_EVERY_SECONDS = 5.0
 DELIVERY_TIMEOUT_SECONDS = 60
 SNAPSHOT_BYTES_PER_FACT = 100
 """A large state is saved less often, so that snapshots never cost more than the facts between them."""
@@ -94,7 +100,7 @@ class Exporter:
                 self._publisher.publish(event)
         snapshot_due = state.position >= self._next_snapshot
         if state.position > self.exported and (
-            snapshot_due or time.monotonic() > self._marked_at + MARK_EVERY_SECONDS
+            snapshot_due or time.monotonic() > self._marked_at + CHECKPOINT_EVERY_SECONDS
         ):
             self._mark()
         if snapshot_due:
@@ -103,7 +109,7 @@ class Exporter:
     def _mark(self) -> None:
         self._publisher.flush()
         position = self._replica.state.position
-        save_export_mark(self._producer, ExportMark(position, self._replica.reader.bookmark()))
+        save_export_checkpoint(self._producer, ExportCheckpoint(position, self._replica.reader.bookmark()))
         self.exported, self._marked_at = position, time.monotonic()
 
     def _snapshot(self) -> None:
@@ -114,7 +120,7 @@ class Exporter:
 
 
 def _marked_position(kafka: KafkaSettings, snapshots: Snapshots) -> int:
-    if (mark := snapshots.export_mark()) is None:
+    if (mark := snapshots.export_checkpoint()) is None:
         return 0
     try:
         JournalReader(kafka, mark.bookmark).close()

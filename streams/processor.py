@@ -26,9 +26,9 @@ from rota.streams.health import Health
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.producer import Producer
 from rota.streams.leadership.dispatch import Dispatcher
-from rota.streams.leadership.election import Succession
+from rota.streams.leadership.election import LeaderElection
 from rota.streams.leadership.inputs import Inputs
-from rota.streams.leadership.leader import Office
+from rota.streams.leadership.leader import LeaderContext
 from rota.streams.leadership.poison import Poison
 from rota.streams.memory import keep_releasing_memory
 from rota.streams.metrics.gauges import Gauges
@@ -71,23 +71,23 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
         scheduler_app(kafka, host, inputs),
         create_app(kafka, "telemetry", host, broker_heartbeat_interval=host.session_timeout_s / 3),
     ]
-    gauges = Gauges(registry, lambda: succession.leading_state, Telemetry(apps[1], kafka))
-    office = Office(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
+    gauges = Gauges(registry, lambda: election.leading_state, Telemetry(apps[1], kafka))
+    context = LeaderContext(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     metrics_url = _metrics_url(settings.metrics_listen, port)
-    succession: Succession = Succession(kafka, journal, office, name, metrics_url)
+    election: LeaderElection = LeaderElection(kafka, journal, context, name, metrics_url)
     if "jqueuer" in settings.compat:
         from rota.streams.metrics.jqueuer import JQueuerGauges
 
         resources.enter_context(JQueuerGauges(kafka, registry, leads=lambda: health.leading))
 
-    chores = [watch(apps, health, office.admin), keep_exporting(kafka, settings, health), _stop_signal()]
-    await _run_until_one_ends(succession, apps, chores)
+    chores = [watch(apps, health, context.admin), keep_exporting(kafka, settings, health), _stop_signal()]
+    await _run_until_one_ends(election, apps, chores)
 
 
 async def _run_until_one_ends(
-    succession: Succession, apps: list[App], chores: list[Coroutine[Any, Any, None]]
+    election: LeaderElection, apps: list[App], chores: list[Coroutine[Any, Any, None]]
 ) -> None:
-    scheduling = asyncio.create_task(succession.run())
+    scheduling = asyncio.create_task(election.run())
     tasks = [scheduling, *map(asyncio.create_task, chores)]
     starts = [asyncio.create_task(_start(app)) for app in apps]
     try:
@@ -96,8 +96,8 @@ async def _run_until_one_ends(
             task.result()
     finally:
         # The last batch is accepted before the partitions go, so the successor has nothing to redo.
-        succession.retire()
-        if succession.leading_state is not None:
+        election.retire()
+        if election.leading_state is not None:
             await asyncio.wait([scheduling], timeout=HAND_OVER_SECONDS)
         await _cancel(tasks + starts)
         await asyncio.gather(*map(_leave, apps))

@@ -12,7 +12,7 @@ from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable
 from rota.streams.kafka.topics import REPORTS
 
-PATIENCE_SECONDS = 30
+STALL_TIMEOUT_SECONDS = 30
 _SUSPICION_SECONDS = 10
 _AGAIN = "start the processor again"
 
@@ -35,15 +35,17 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
                 raise ProcessorFailed(
                     f"The Faust app {app.conf.id} crashed ({app.crash_reason!r}); {_AGAIN}."
                 )
-        if health.unheard_ticks > PATIENCE_SECONDS:
+        if health.unheard_ticks > STALL_TIMEOUT_SECONDS:
             raise ProcessorFailed(
-                f"The leader has not read its own ticks for {PATIENCE_SECONDS} s; {_AGAIN}."
+                f"The leader has not read its own ticks for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
             )
         unsettled_s = 0 if all(map(is_settled, apps)) else unsettled_s + 1
         if unsettled_s > _SUSPICION_SECONDS and not await asyncio.to_thread(_answers, admin):
             unsettled_s = 0
-        if unsettled_s > PATIENCE_SECONDS:
-            raise ProcessorFailed(f"Faust has not got its partitions for {PATIENCE_SECONDS} s; {_AGAIN}.")
+        if unsettled_s > STALL_TIMEOUT_SECONDS:
+            raise ProcessorFailed(
+                f"Faust has not got its partitions for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
+            )
 
 
 def _answers(admin: Admin) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from rota.agents.files.folders import ExperimentFolder, Found, JobFolder, Source, borrowed_key, own_entries
-from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
+from rota.agents.files.gateway_client import FilesError, GatewayConnection, GatewayRefused
 from rota.fs.download import Download, DownloadFailed
 from rota.fs.listing import Selection, make_links_relative, opened_folder
 from rota.fs.receiving import FolderReceiver
@@ -47,9 +47,11 @@ class Wanted:
 class Fetcher:
     """For one thread, which acts as the job's account."""
 
-    def __init__(self, visit: Visit, node: str, progress: Callable[[int], None], position: int = 0) -> None:
+    def __init__(
+        self, connection: GatewayConnection, node: str, progress: Callable[[int], None], position: int = 0
+    ) -> None:
         """Any gateway that is asked for files must first have read the journal to `position`."""
-        self._visit = visit
+        self._connection = connection
         self._node = node
         self._progress = progress
         self._position = position
@@ -133,7 +135,7 @@ class Fetcher:
     def _run(self, download: Download, experiment: int) -> bool:
         """True if the sending node turned out to be away."""
         try:
-            download.run(partial(self._visit.open_files, experiment, self._position))
+            download.run(partial(self._connection.open_files, experiment, self._position))
         except DownloadFailed as failure:
             if failure.cause != "away":
                 raise

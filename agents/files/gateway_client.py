@@ -24,7 +24,7 @@ from rota.schemas.http.outputs import Delivered, FileRequest, JobOutputs, NodeOu
 T = TypeVar("T")
 
 SILENCE_SECONDS = 60.0
-PATIENCE_SECONDS = 120.0
+RETRY_TIMEOUT_SECONDS = 120.0
 """How long a gateway may be away, as for a restart, before the work that needs it fails."""
 RECEIVER_TRIES = 3
 """For each address, since behind a load balancer a new connection may reach another gateway."""
@@ -47,33 +47,39 @@ class GatewayRefused(FilesError):
         self.status = status
 
 
-class Gateway:
+class GatewayClient:
     def __init__(
-        self, urls: list[str], token: str, authority: Path | None, patience_s: float = PATIENCE_SECONDS
+        self,
+        urls: list[str],
+        token: str,
+        authority: Path | None,
+        retry_timeout_s: float = RETRY_TIMEOUT_SECONDS,
     ) -> None:
         self.urls = urls
         self.token = token
-        self.patience_s = patience_s
+        self.retry_timeout_s = retry_timeout_s
         self._authority = authority
 
     @contextmanager
-    def visit(self) -> Iterator["Visit"]:
+    def connection(self) -> Iterator["GatewayConnection"]:
         """One thread's connection. Open it before acting as a job's account, which may not read the authority."""
         if not self.urls or not self.token:
             raise FilesError("This node has no gateway for files: start its agent with --join, or --gateway.")
-        visit = Visit(self, self._tls if any(url.startswith("https:") for url in self.urls) else None)
+        connection = GatewayConnection(
+            self, self._tls if any(url.startswith("https:") for url in self.urls) else None
+        )
         try:
-            yield visit
+            yield connection
         finally:
-            visit.close()
+            connection.close()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self._authority)
 
 
-class Visit:
-    def __init__(self, gateway: Gateway, tls: ssl.SSLContext | None) -> None:
+class GatewayConnection:
+    def __init__(self, gateway: GatewayClient, tls: ssl.SSLContext | None) -> None:
         self._gateway = gateway
         self._tls = tls
         self._urls = list(gateway.urls)
@@ -231,7 +237,7 @@ class Visit:
                     raise
                 cause = str(error) or type(error).__name__
             self.close()
-            give_up_at = give_up_at or time.monotonic() + self._gateway.patience_s
+            give_up_at = give_up_at or time.monotonic() + self._gateway.retry_timeout_s
             if time.monotonic() > give_up_at:
                 raise GatewayUnreachable(
                     f"This node cannot reach the gateway at {self._urls[0]} ({cause}): "

@@ -23,13 +23,13 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.http.outputs import LOOSE_FILES, Entry
 from rota.schemas.messages.file_operations import (
     Evacuate,
-    ExperimentErrand,
+    ExperimentFileOperation,
     RemoveFiles,
     SendFiles,
     UploadOutputs,
 )
-from rota.schemas.messages.orders import RunErrand
-from rota.schemas.messages.reports import ErrandDone, OutputsStored
+from rota.schemas.messages.orders import RunFileOperation
+from rota.schemas.messages.reports import FileOperationDone, OutputsStored
 
 log = logging.getLogger(__name__)
 
@@ -37,31 +37,33 @@ MAX_ERROR_CHARACTERS = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Errands:
+class FileOperations:
     spaces: Workspaces
     outputs: Outputs
     owner_of: Callable[[str], Owner | None]
     report: Callable[[OutputsStored], None]
     """Any thread may call it."""
 
-    def run(self, order: RunErrand, position: int) -> ErrandDone:
+    def run(self, order: RunFileOperation, position: int) -> FileOperationDone:
         """Blocks, and never raises. Doing one twice does no harm. `position` is the journal's, as the node knows it."""
         try:
             with explained("handle the files"):
-                return ErrandDone(order.id, blob=self._run(order, position))
+                return FileOperationDone(order.id, blob=self._run(order, position))
         except Exception as error:
             log.warning("Errand %s failed: %s", order.id, error, exc_info=not isinstance(error, FilesError))
             sentence = str(error).encode(errors="replace").decode()[:MAX_ERROR_CHARACTERS]
-            return ErrandDone(order.id, error=sentence or type(error).__name__)
+            return FileOperationDone(order.id, error=sentence or type(error).__name__)
 
-    def _run(self, order: RunErrand, position: int) -> str | None:
+    def _run(self, order: RunFileOperation, position: int) -> str | None:
         errand, spaces = order.errand, self.spaces
-        if isinstance(errand, ExperimentErrand):
+        if isinstance(errand, ExperimentFileOperation):
             return self._run_on_outputs(order.id, errand)
         if isinstance(errand, Evacuate):
             spaces.publish_all()
-            with spaces.gateway.visit() as visit:
-                evacuate(visit, order.id, spaces.node, position, self.outputs, self.owner_of, self.report)
+            with spaces.gateway.connection() as connection:
+                evacuate(
+                    connection, order.id, spaces.node, position, self.outputs, self.owner_of, self.report
+                )
         elif errand.user:
             spaces.sync(errand.project, self.owner_of(errand.user))
         else:
@@ -76,16 +78,16 @@ class Errands:
             spaces.remove_code(errand.experiment)
             self.outputs.remove(errand.experiment, folder, owner)
             return None
-        with spaces.gateway.visit() as visit:
+        with spaces.gateway.connection() as connection:
             if isinstance(errand, SendFiles):
-                return send_files(visit, errand.transfer, folder, owner)
+                return send_files(connection, errand.transfer, folder, owner)
             with tempfile.TemporaryFile(dir=spaces.root) as file:
                 with acting_as(owner):
                     _pack(folder.find(), errand.jobs, file, f"{id} {spaces.node}")
                 size_bytes = file.tell()
                 file.seek(0)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-                visit.upload(digest, file, size_bytes)
+                connection.upload(digest, file, size_bytes)
         return digest
 
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from rota.agents.files.folders import ExperimentFolder
 from rota.agents.owner import Owner, acting_as
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.config.agent import AgentSettings
 from rota.fs.permissions import PRIVATE
 
@@ -49,16 +49,16 @@ class Outputs:
     def folder(self, experiment: int, outputs: str | None, submitted_at: float | None) -> ExperimentFolder:
         return ExperimentFolder(Path(outputs or self._settings.outputs_folder), experiment, submitted_at)
 
-    def folder_of(self, site: Site) -> ExperimentFolder:
-        return self.folder(int(site.experiment), site.outputs, site.start.workspace.submitted_at)
+    def folder_of(self, context: RankContext) -> ExperimentFolder:
+        return self.folder(int(context.experiment), context.outputs, context.start.workspace.submitted_at)
 
-    def is_claimed(self, site: Site) -> bool:
-        return bool(self._claimed.get(site.experiment))
+    def is_claimed(self, context: RankContext) -> bool:
+        return bool(self._claimed.get(context.experiment))
 
-    def claim(self, site: Site) -> None:
+    def claim(self, context: RankContext) -> None:
         """Make `$ROTA_EXPERIMENT_DIR` this experiment's, and no other's that had its id. Blocks."""
-        folder, owner = self.folder_of(site), site.account.owner
-        is_agents_folder = site.start.workspace.outputs is None
+        folder, owner = self.folder_of(context), context.account.owner
+        is_agents_folder = context.start.workspace.outputs is None
         with acting_as(owner):
             folder.register(self._settings.node_name)
             try:
@@ -76,7 +76,7 @@ class Outputs:
                 for private in (folder.path, folder.records):
                     private.mkdir(PRIVATE, exist_ok=True)
                     private.chmod(PRIVATE)
-        self._claimed.put(site.experiment, None, True)
+        self._claimed.put(context.experiment, None, True)
 
     def remove(self, experiment: int, folder: ExperimentFolder, owner: Owner | None) -> None:
         self._claimed.forget(str(experiment))

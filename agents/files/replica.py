@@ -39,7 +39,7 @@ class Record(Struct, tag="mirror.v1"):
     """Whose job last started on this copy. What `rota sync` finds changed in it is published as theirs."""
 
 
-class Mirror:
+class Replica:
     """No method follows a link."""
 
     def __init__(self, top: Path, record: Record, node: str) -> None:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from http import HTTPStatus
 
 from rota.agents.files.folders import ExperimentFolder, own_entries
-from rota.agents.files.gateway_client import GatewayRefused, Visit
+from rota.agents.files.gateway_client import GatewayConnection, GatewayRefused
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.storing import FolderCopy, stamps_of
 from rota.agents.owner import Owner, acting_as
@@ -19,14 +19,16 @@ from rota.schemas.http.outputs import LOOSE_FILES, Entry, JobAttempt, Transfer
 from rota.schemas.messages.reports import OutputsStored
 
 
-def send_files(visit: Visit, digest: str, folder: ExperimentFolder, owner: Owner | None) -> str | None:
+def send_files(
+    connection: GatewayConnection, digest: str, folder: ExperimentFolder, owner: Owner | None
+) -> str | None:
     """Returns the blob that holds the stream, if it could not be handed to its receiver directly."""
     try:
-        visit.download(digest, content := io.BytesIO())
+        connection.download(digest, content := io.BytesIO())
         transfer = codec.decode(content.getvalue(), Transfer)
         selection = Selection(transfer.request.only)
         with acting_as(owner):
-            return visit.deliver(digest, batched(_stream(transfer, folder, selection)))
+            return connection.deliver(digest, batched(_stream(transfer, folder, selection)))
     except GatewayRefused as refusal:
         if refusal.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
             raise
@@ -71,7 +73,7 @@ def _list(
 
 
 def evacuate(
-    visit: Visit,
+    connection: GatewayConnection,
     errand: str,
     node: str,
     position: int,
@@ -80,12 +82,12 @@ def evacuate(
     report: Callable[[OutputsStored], None],
 ) -> None:
     """Store all outputs that only this node holds. Each is reported at once, so a second try skips it."""
-    for held in (each for page in visit.only_on_node(node, position) for each in page):
+    for held in (each for page in connection.only_on_node(node, position) for each in page):
         folder = outputs.folder(held.experiment, held.root.outputs, held.root.submitted_at)
         with acting_as(owner_of(held.root.user)), ExitStack() as stack:
             listed = _list(stack, folder, JobAttempt(held.job, held.attempt), set(held.root.groups))
             if listed is None or (held.job == LOOSE_FILES and not listed[1]):
                 continue
-            stored = FolderCopy(folder.path, held.job).store(visit, *listed, stamps_of(*listed), set())
+            stored = FolderCopy(folder.path, held.job).store(connection, *listed, stamps_of(*listed), set())
         if stored:
             report(OutputsStored(f"{held.experiment}/{held.job}", held.attempt, *stored, True, errand))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.agents.files.gateway_client import Visit
+from rota.agents.files.gateway_client import GatewayConnection
 from rota.fs.listing import FILE_FLAGS, GONE, make_links_relative
 from rota.schemas.http.outputs import BLOCK_BYTES, Entry, OutputManifest
 from rota.schemas.messages.reports import OutputSize
@@ -87,14 +87,14 @@ class FolderCopy:
         self._held_for: dict[bytes, set[bytes]] = {}
         """Each deleted path that is still in the copy, with the unfinished files that it waits for."""
 
-    def continue_from(self, visit: Visit, manifest: str) -> None:
+    def continue_from(self, connection: GatewayConnection, manifest: str) -> None:
         """Take as the last copy one that was stored before this agent, or this attempt, started."""
-        visit.download(manifest, content := io.BytesIO())
+        connection.download(manifest, content := io.BytesIO())
         self._last = {entry.path: entry for entry in OutputManifest.decode(content.getvalue()).entries}
 
     def store(
         self,
-        visit: Visit,
+        connection: GatewayConnection,
         folder: int,
         entries: list[Entry],
         stamps: dict[bytes, Stamp],
@@ -116,7 +116,7 @@ class FolderCopy:
             elif (
                 stamp
                 and stamp.inode not in being_written
-                and (stored := _upload(visit, folder, entry, stamp))
+                and (stored := _upload(connection, folder, entry, stamp))
             ):
                 copy[entry.path] = self._last[entry.path] = stored
                 self._stamps[entry.path] = stamp
@@ -127,7 +127,7 @@ class FolderCopy:
         self._last, self._unfinished = copy, unfinished
         self._stamps = {path: stamp for path, stamp in self._stamps.items() if path in copy}
         listed = sorted(copy.values(), key=lambda entry: entry.path)
-        return Stored(_put(visit, OutputManifest(listed).encode()), size_of(listed))
+        return Stored(_put(connection, OutputManifest(listed).encode()), size_of(listed))
 
     def _keep_earlier_versions(
         self, copy: dict[bytes, Entry], unfinished: set[bytes], has_new_file: bool
@@ -149,7 +149,7 @@ class FolderCopy:
         self._held_for = held_for
 
 
-def _upload(visit: Visit, folder: int, entry: Entry, stamp: Stamp) -> Entry | None:
+def _upload(connection: GatewayConnection, folder: int, entry: Entry, stamp: Stamp) -> Entry | None:
     """None if the file is no longer the one that was stamped."""
     try:
         descriptor = os.open(entry.path, FILE_FLAGS, dir_fd=folder)
@@ -163,11 +163,11 @@ def _upload(visit: Visit, folder: int, entry: Entry, stamp: Stamp) -> Entry | No
         while Stamp.of(os.fstat(descriptor))[:3] == stamp[:3]:
             if not (block := file.read(BLOCK_BYTES)):
                 return replace(entry, size=stamp.size, mtime_ns=stamp.mtime_ns, blocks=tuple(blocks))
-            blocks.append(_put(visit, block))
+            blocks.append(_put(connection, block))
     return None
 
 
-def _put(visit: Visit, data: bytes) -> str:
+def _put(connection: GatewayConnection, data: bytes) -> str:
     digest = hashlib.sha256(data).hexdigest()
-    visit.upload(digest, io.BytesIO(data), len(data))
+    connection.upload(digest, io.BytesIO(data), len(data))
     return digest

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import PurePosixPath
 
-from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
-from rota.agents.files.replica import Mirror, conflict_path
+from rota.agents.files.gateway_client import FilesError, GatewayConnection, GatewayRefused
+from rota.agents.files.replica import Replica, conflict_path
 from rota.fs.unpacking import replacing
 from rota.schemas.base.paths import is_inside
 from rota.schemas.http.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version
@@ -26,59 +26,63 @@ Folders = dict[str, list[str]]
 """Each with the patterns that it ignores."""
 
 
-def pull(visit: Visit, mirror: Mirror, manifest: Manifest, folders: Folders) -> None:
-    record = mirror.record
+def pull(connection: GatewayConnection, replica: Replica, manifest: Manifest, folders: Folders) -> None:
+    record = replica.record
     for path, removal in manifest.removals.items():
         if removal not in record.removals:
-            mirror.remove(path)
+            replica.remove(path)
     record.removals = set(manifest.removals.values())
     for folder in folders:
-        mirror.clear_way(f"{folder}/.")
-        (mirror.top / folder).mkdir(exist_ok=True)
+        replica.clear_way(f"{folder}/.")
+        (replica.top / folder).mkdir(exist_ok=True)
     prefixes, ready = tuple(f"{folder}/" for folder in folders), set()
     for path, theirs in manifest.files.items():
         if path.startswith(prefixes):
             if (parent := path.rpartition("/")[0]) not in ready:
-                mirror.clear_way(path)
+                replica.clear_way(path)
                 ready.add(parent)
-            _pull_file(visit, mirror, path, theirs)
+            _pull_file(connection, replica, path, theirs)
 
 
-def _pull_file(visit: Visit, mirror: Mirror, path: str, theirs: Version) -> None:
-    ours, agreed = mirror.version(path), mirror.record.agreed.get(path)
+def _pull_file(connection: GatewayConnection, replica: Replica, path: str, theirs: Version) -> None:
+    ours, agreed = replica.version(path), replica.record.agreed.get(path)
     if ours is None or theirs not in (ours, agreed):
-        with replacing(mirror.top / path, theirs.executable) as file:
-            visit.download(theirs.digest, file)
+        with replacing(replica.top / path, theirs.executable) as file:
+            connection.download(theirs.digest, file)
             os.fsync(file.fileno())  # or a power cut could leave an empty file, to be published as a change
             # It is looked at again, since a running job may have written it during the download.
-            if os.path.lexists(mirror.top / path):
-                ours = mirror.version(path)
+            if os.path.lexists(replica.top / path):
+                ours = replica.version(path)
                 if ours is None or ours not in (theirs, agreed):
-                    mirror.set_aside(path)
-    mirror.record.agreed[path] = theirs
+                    replica.set_aside(path)
+    replica.record.agreed[path] = theirs
 
 
-def push(visit: Visit, mirror: Mirror, project: str, folders: Folders | None, user: str) -> None:
+def push(
+    connection: GatewayConnection, replica: Replica, project: str, folders: Folders | None, user: str
+) -> None:
     """Bring the copy up to date, and publish its changes as `user`'s: in these folders, or in all."""
     changes: dict[str, Version] = {}
 
     def add_changes(manifest: Manifest) -> None:
         manifest.folders |= folders or {}
-        pull(visit, mirror, manifest, folders or manifest.folders)
+        pull(connection, replica, manifest, folders or manifest.folders)
         changes.clear()
         for folder, ignore in (folders or manifest.folders).items():
-            for path in mirror.paths(folder, ignore):
-                version = _changed(visit, mirror, path, manifest.files.get(path))
+            for path in replica.paths(folder, ignore):
+                version = _changed(connection, replica, path, manifest.files.get(path))
                 if version is not None:
                     changes[path] = version
         for path, version in changes.items():
             manifest.put(path, version, user)
 
-    _revise(visit, project, add_changes)
-    mirror.record.agreed |= changes
+    _revise(connection, project, add_changes)
+    replica.record.agreed |= changes
 
 
-def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment: int, user: str) -> None:
+def seed(
+    connection: GatewayConnection, code: Replica, project: str, folders: Folders, experiment: int, user: str
+) -> None:
     """Publish the files that came with the code inside its synced folders.
 
     Only those that are new or edited since they were last shipped, so that jobs' changes are not undone.
@@ -90,11 +94,11 @@ def seed(visit: Visit, code: Mirror, project: str, folders: Folders, experiment:
             last, version = manifest.shipped.get(path), code.version(path)
             if version is None or (last is not None and last.experiment >= experiment):
                 continue
-            if (last is None or last.digest != version.digest) and _changed(visit, code, path, None):
+            if (last is None or last.digest != version.digest) and _changed(connection, code, path, None):
                 _displace(manifest, path, version, user)
             manifest.shipped[path] = Shipped(experiment, version.digest)
 
-    _revise(visit, project, add_shipped)
+    _revise(connection, project, add_shipped)
 
 
 def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> None:
@@ -106,15 +110,17 @@ def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> Non
         manifest.put(path, shipped, user)
 
 
-def _changed(visit: Visit, mirror: Mirror, path: str, published: Version | None) -> Version | None:
+def _changed(
+    connection: GatewayConnection, replica: Replica, path: str, published: Version | None
+) -> Version | None:
     """The file's version, uploaded, if that is news. One that is being written waits for the next time."""
     try:
-        version = mirror.version(path)
+        version = replica.version(path)
         if version is None or version == published:
             return None
         _check_name(path)
-        with mirror.open(path) as file:
-            visit.upload(version.digest, file, version.size)
+        with replica.open(path) as file:
+            connection.upload(version.digest, file, version.size)
     except FileNotFoundError:
         return None
     except GatewayRefused as refusal:
@@ -137,11 +143,11 @@ def _untangle(manifest: Manifest) -> None:
         manifest.move(path, conflict_path(path, "file"))
 
 
-def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> None:
+def _revise(connection: GatewayConnection, project: str, change: Callable[[Manifest], None]) -> None:
     """Change the current manifest, and begin again whenever another node has been quicker."""
     give_up_at, pause_s = None, 0.02
     while True:
-        base, manifest = visit.manifest(project)
+        base, manifest = connection.manifest(project)
         change(manifest)
         _untangle(manifest)
         if len(manifest.files) > MAX_SYNCED_FILES:
@@ -149,7 +155,7 @@ def _revise(visit: Visit, project: str, change: Callable[[Manifest], None]) -> N
                 f"Project {project} would have more than {MAX_SYNCED_FILES:,} synced files: "
                 "pack some into an archive, or list them in sync.ignore."
             )
-        if (base is None and manifest == Manifest()) or visit.publish(project, base, manifest):
+        if (base is None and manifest == Manifest()) or connection.publish(project, base, manifest):
             return
         give_up_at = give_up_at or time.monotonic() + RACE_SECONDS
         if time.monotonic() > give_up_at:

@@ -18,8 +18,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from rota.agents.files.gateway_client import FilesError, Gateway, Visit
-from rota.agents.files.replica import Mirror, Record
+from rota.agents.files.gateway_client import FilesError, GatewayClient, GatewayConnection
+from rota.agents.files.replica import Record, Replica
 from rota.agents.files.sync import Folders, pull, push, seed
 from rota.agents.owner import Owner, acting_as
 from rota.fs.removal import remove_tree
@@ -34,7 +34,7 @@ __all__ = ["FilesError", "Workspaces"]
 
 
 class Workspaces:
-    def __init__(self, root: Path, gateway: Gateway, node: str, run_as: bool = True) -> None:
+    def __init__(self, root: Path, gateway: GatewayClient, node: str, run_as: bool = True) -> None:
         """With `run_as`, accounts are kept apart. Without it an owner is just the user of a container."""
         self.gateway = gateway
         self.root = root
@@ -85,8 +85,8 @@ class Workspaces:
 
     def apply_removals(self, project: str) -> None:
         for account in self._accounts(project):
-            with self._mirror(project, account) as (visit, mirror):
-                pull(visit, mirror, visit.manifest(project)[1], {})
+            with self._replica(project, account) as (connection, replica):
+                pull(connection, replica, connection.manifest(project)[1], {})
 
     def remove_code(self, experiment: int) -> None:
         for folder in (self.root / "code").glob(f"{experiment}-*"):
@@ -112,29 +112,31 @@ class Workspaces:
         draft = folder.with_suffix(".draft")
         remove_tree(draft)
         _make_own_folder(draft, account)
-        with self.gateway.visit() as visit:
+        with self.gateway.connection() as connection:
             if start.workspace.code is not None:
                 with tempfile.TemporaryFile(dir=folder.parent) as archive:
-                    visit.download(start.workspace.code, archive)
+                    connection.download(start.workspace.code, archive)
                     archive.seek(0)
                     with acting_as(account):
                         unpack(archive, draft, Limits(MAX_CODE_BYTES, MAX_CODE_FILES))
             if start.workspace.sync is not None:
                 with acting_as(account):
-                    self._seed(visit, start, _folders(start.workspace.sync), experiment, draft)
+                    self._seed(connection, start, _folders(start.workspace.sync), experiment, draft)
         draft.rename(folder)
 
-    def _seed(self, visit: Visit, start: Start, folders: Folders, experiment: int, code: Path) -> None:
-        shipped = Mirror(code, Record(), self.node)
-        seed(visit, shipped, start.project, folders, experiment, start.user)
+    def _seed(
+        self, connection: GatewayConnection, start: Start, folders: Folders, experiment: int, code: Path
+    ) -> None:
+        shipped = Replica(code, Record(), self.node)
+        seed(connection, shipped, start.project, folders, experiment, start.user)
         for folder in folders:
             shipped.remove(folder)
 
     def _pull(self, start: Start, spec: SyncSpec, code: Path, account: Owner | None) -> Path:
         folders = _folders(spec)
-        with self._mirror(start.project, account) as (visit, mirror):
-            pull(visit, mirror, visit.manifest(start.project)[1], folders)
-            mirror.record.last_user = start.user
+        with self._replica(start.project, account) as (connection, replica):
+            pull(connection, replica, connection.manifest(start.project)[1], folders)
+            replica.record.last_user = start.user
             for folder in folders:
                 place = code / folder
                 if obstacle(code, folder) or (place.exists() and not place.is_symlink()):
@@ -143,25 +145,25 @@ class Workspaces:
                         "something in its way: let jobs write inside it, and not replace it."
                     )
                 place.parent.mkdir(parents=True, exist_ok=True)
-                link(place, mirror.top / folder)
-        return mirror.top
+                link(place, replica.top / folder)
+        return replica.top
 
     def _push(self, project: str, account: Owner | None, folders: Folders | None, user: str | None) -> None:
-        with self._mirror(project, account) as (visit, mirror):
-            push(visit, mirror, project, folders, user or mirror.record.last_user)
+        with self._replica(project, account) as (connection, replica):
+            push(connection, replica, project, folders, user or replica.record.last_user)
 
     @contextmanager
-    def _mirror(self, project: str, account: Owner | None) -> Iterator[tuple[Visit, Mirror]]:
+    def _replica(self, project: str, account: Owner | None) -> Iterator[tuple[GatewayConnection, Replica]]:
         """An account's copy, for this thread alone, which acts as that account meanwhile."""
         top = self.root / "sync" / project / str(os.geteuid() if account is None else account.uid)
         record_path = top.with_suffix(".json")
-        with self._locked(top), self.gateway.visit() as visit:
+        with self._locked(top), self.gateway.connection() as connection:
             _make_own_folder(top, account)
             record = _read_record(record_path)
             before, record.owner = codec.encode(record), account
             try:
                 with acting_as(account):
-                    yield visit, Mirror(top, record, self.node)
+                    yield connection, Replica(top, record, self.node)
             finally:
                 if (after := codec.encode(record)) != before or not record_path.exists():
                     _write_record(record_path, after)

@@ -5,7 +5,7 @@ import os
 import threading
 
 from rota.agents.owner import Owner
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.image import container_user
 from rota.agents.services import Services
 from rota.schemas.messages.reports import MAX_WARNINGS
@@ -24,69 +24,69 @@ class Hook:
     def __init__(self, services: Services) -> None:
         self.services = services
 
-    def needs_prestart(self, site: Site) -> bool:
+    def needs_prestart(self, context: RankContext) -> bool:
         return False
 
-    def prestart(self, site: Site) -> None:
+    def prestart(self, context: RankContext) -> None:
         """Runs before the first task, and again if the agent restarts meanwhile.
 
         Raise `StartError` to fail the attempt. Long work should give up once `site.abandoned` is set.
         """
 
-    def period(self, site: Site) -> float | None:
+    def period(self, context: RankContext) -> float | None:
         """The seconds between calls of `periodic`, or None for no calls."""
         return None
 
-    def periodic(self, site: Site) -> None:
+    def periodic(self, context: RankContext) -> None:
         """Runs while the rank does. The last call may overlap `poststop`."""
 
-    def needs_poststop(self, site: Site) -> bool:
+    def needs_poststop(self, context: RankContext) -> bool:
         return False
 
-    def poststop(self, site: Site) -> None:
+    def poststop(self, context: RankContext) -> None:
         """Runs before the rank's end is reported, even if `prestart` did not. It may be called twice.
 
         Raise `StartError` if a success cannot stand, because later jobs would not see the rank's files.
         """
 
-    def write_log(self, site: Site, data: bytes) -> None:
+    def write_log(self, context: RankContext, data: bytes) -> None:
         """Append to the job's log from `prestart`. Returns once it is written, so it precedes the task's output."""
         shipper, written = self.services.shipper, threading.Event()
 
         def write() -> None:
             # On the loop, because a rank that has ended has reported its log's length.
-            if site.course.phase == "preparing":
+            if context.rank_state.phase == "preparing":
                 with (
                     contextlib.suppress(OSError),
-                    open(shipper.path(site.mark), "ab", opener=_private) as file,
+                    open(shipper.path(context.rank_id), "ab", opener=_private) as file,
                 ):
                     if file.tell() < self.services.log_cap_bytes:
                         file.write(data)
-                site.course.wrote = True
-                shipper.follow(site.mark)
+                context.rank_state.wrote = True
+                shipper.follow(context.rank_id)
             written.set()
 
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self.services.loop.call_soon_threadsafe(write)
             written.wait(LOG_TIMEOUT_SECONDS)
 
-    def warn(self, site: Site, sentence: str, *, in_log: bool = True) -> None:
+    def warn(self, context: RankContext, sentence: str, *, in_log: bool = True) -> None:
         """Tell the user in `rota show` and, before the first task, in the job's log."""
         sentence = sentence.encode(errors="replace").decode()[:MAX_WARNING_CHARACTERS]
-        warnings = site.course.warnings
+        warnings = context.rank_state.warnings
         if sentence not in warnings and len(warnings) < MAX_WARNINGS:
             warnings.append(sentence)
             if in_log:
-                self.write_log(site, f"[rota: {sentence}]\n".encode())
+                self.write_log(context, f"[rota: {sentence}]\n".encode())
 
 
-def file_owner(site: Site) -> Owner | None:
+def file_owner(context: RankContext) -> Owner | None:
     """Who must be able to write the rank's files. None for the agent's own account."""
-    return container_user(site) if site.start.shape.runtime == "image" else site.account.owner
+    return container_user(context) if context.start.shape.runtime == "image" else context.account.owner
 
 
-def has_succeeded(site: Site) -> bool:
-    return (site.course.reason, site.course.exit_code) == ("exit", 0)
+def has_succeeded(context: RankContext) -> bool:
+    return (context.rank_state.reason, context.rank_state.exit_code) == ("exit", 0)
 
 
 def _private(path: str, flags: int) -> int:

@@ -5,15 +5,17 @@ After a restore from a backup, ids are given out again, and the folder may be th
 
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 
 
 class ExperimentFolderHook(Hook):
-    def needs_prestart(self, site: Site) -> bool:
-        return not self.services.outputs.is_claimed(site)
+    def needs_prestart(self, context: RankContext) -> bool:
+        return not self.services.outputs.is_claimed(context)
 
-    def prestart(self, site: Site) -> None:
+    def prestart(self, context: RankContext) -> None:
         try:
-            self.services.outputs.claim(site)
+            self.services.outputs.claim(context)
         except OSError as error:
-            raise StartError(f"cannot make the output folder {site.output_dir!r}: {error.strerror}") from None
+            raise StartError(
+                f"cannot make the output folder {context.output_dir!r}: {error.strerror}"
+            ) from None

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from rota.agents.errors import DeclinedError, LostInputsError, StartError
 from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
 from rota.agents.files.folders import ExperimentFolder, JobFolder, Record
-from rota.agents.files.gateway_client import Visit
+from rota.agents.files.gateway_client import GatewayConnection
 from rota.agents.files.outputs import PerExperiment
 from rota.agents.hooks.base import file_owner
 from rota.agents.hooks.staging import StagingHook
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import plural
@@ -49,57 +49,57 @@ class InputsHook(StagingHook):
         super().__init__(services)
         self._stagings: PerExperiment[_Staging] = PerExperiment()
 
-    def needs_prestart(self, site: Site) -> bool:
-        return site.start.inputs_revision > 0
+    def needs_prestart(self, context: RankContext) -> bool:
+        return context.start.inputs_revision > 0
 
-    def prestart(self, site: Site) -> None:
+    def prestart(self, context: RankContext) -> None:
         if not self.services.workspaces.gateway.urls:
             self.warn(
-                site,
+                context,
                 f"No inputs were fetched, because {self.node} has no gateway; start its agent with --join.",
             )
             return
-        key = (Ref.of(0, site.job).group, site.start.inputs_revision)
-        staging, began_at = self._stagings.put(site.experiment, key, _Staging()), time.monotonic()
-        folder = self.services.outputs.folder_of(site)
+        key = (Ref.of(0, context.job).group, context.start.inputs_revision)
+        staging, began_at = self._stagings.put(context.experiment, key, _Staging()), time.monotonic()
+        folder = self.services.outputs.folder_of(context)
         with staging.lock:
             if staging.failure and staging.failed_at > began_at:
                 raise staging.failure
-            if not staging.is_done and not site.abandoned:
+            if not staging.is_done and not context.abandoned:
                 try:
-                    self._stage(site, folder, staging)
+                    self._stage(context, folder, staging)
                 except StartError as failure:
-                    if not site.abandoned:
+                    if not context.abandoned:
                         staging.failure, staging.failed_at = failure, time.monotonic()
                     raise
-        site.copied_in += staging.copied_in
+        context.copied_in += staging.copied_in
         if folder.inputs.is_dir():
-            site.course.variables["ROTA_INPUT_DIR"] = str(folder.inputs)
-            site.mounts.append(str(folder.inputs))
+            context.rank_state.variables["ROTA_INPUT_DIR"] = str(folder.inputs)
+            context.mounts.append(str(folder.inputs))
 
-    def _stage(self, site: Site, folder: ExperimentFolder, staging: _Staging) -> None:
+    def _stage(self, context: RankContext, folder: ExperimentFolder, staging: _Staging) -> None:
         unobtained: list[Wanted] = []
         paths: list[Path] = []
-        with self.fetching(site, "its inputs") as (visit, fetcher):
-            for page in visit.inputs(site.start.job, self.position):
+        with self.fetching(context, "its inputs") as (connection, fetcher):
+            for page in connection.inputs(context.start.job, self.position):
                 for (experiment, group), same in groupby(page, _group_of):
-                    with self.exclusively(site, fetcher, folder, f"inputs-{experiment}-{group}"):
-                        inputs = [self._input(site, folder, each) for each in same]
-                        unobtained += self._bring(visit, fetcher, inputs)
+                    with self.exclusively(context, fetcher, folder, f"inputs-{experiment}-{group}"):
+                        inputs = [self._input(context, folder, each) for each in same]
+                        unobtained += self._bring(connection, fetcher, inputs)
                     paths += [each.target.path for each in inputs]
         _require_all(unobtained)
         for path in [*paths, folder.inputs] if folder.inputs.is_dir() else paths:
-            self.services.workspaces.hand_over(path, file_owner(site))
-        if site.start.shape.runtime == "container":
+            self.services.workspaces.hand_over(path, file_owner(context))
+        if context.start.shape.runtime == "container":
             staging.copied_in = list(map(str, paths))
         staging.is_done = True
 
-    def _input(self, site: Site, folder: ExperimentFolder, outputs: NodeOutputs) -> _Input:
+    def _input(self, context: RankContext, folder: ExperimentFolder, outputs: NodeOutputs) -> _Input:
         if outputs.running:
             message = f"its input {outputs.experiment}/{outputs.job} is being run again"
             raise DeclinedError(message, Declined("try_again"))
         origin, target = folder, folder.job(outputs.job)
-        if str(outputs.experiment) != site.experiment:
+        if str(outputs.experiment) != context.experiment:
             origin = self.services.outputs.folder(
                 outputs.experiment, outputs.root.outputs, outputs.root.submitted_at
             )
@@ -109,7 +109,9 @@ class InputsHook(StagingHook):
             outputs, target, [Wanted(outputs, part, origin, target, only) for part in outputs.parts]
         )
 
-    def _bring(self, visit: Visit, fetcher: Fetcher, inputs: list[_Input]) -> Iterator[Wanted]:
+    def _bring(
+        self, connection: GatewayConnection, fetcher: Fetcher, inputs: list[_Input]
+    ) -> Iterator[Wanted]:
         """Put in place those that can be had whole, and give the parts that cannot."""
         inputs = [each for each in inputs if not self._is_in_place(fetcher, each)]
         parts = [part for each in inputs for part in each.parts]
@@ -120,11 +122,11 @@ class InputsHook(StagingHook):
             if lacking := [part for part in each.parts if not part.is_obtained and not part.part.lost]:
                 yield from lacking
             elif any(part.is_obtained for part in each.parts) or not (
-                earlier := _earlier(visit, each, self.position)
+                earlier := _earlier(connection, each, self.position)
             ):
                 self._install(each)
             else:
-                yield from self._bring(visit, fetcher, [earlier])
+                yield from self._bring(connection, fetcher, [earlier])
 
     def _is_in_place(self, fetcher: Fetcher, given: _Input) -> bool:
         record = given.target.read()
@@ -167,10 +169,10 @@ def _group_of(outputs: NodeOutputs) -> tuple[int, str | None]:
     return outputs.experiment, Ref.of(0, outputs.job).group
 
 
-def _earlier(visit: Visit, given: _Input, position: int) -> _Input | None:
+def _earlier(connection: GatewayConnection, given: _Input, position: int) -> _Input | None:
     """The same input, as the attempt before left it."""
     later = given.outputs
-    found = visit.outputs_before(f"{later.experiment}/{later.job}", later.attempt, position)
+    found = connection.outputs_before(f"{later.experiment}/{later.job}", later.attempt, position)
     if found is None or not given.parts:
         return None
     outputs, like = replace(later, attempt=found.attempt, parts=found.parts), given.parts[0]

@@ -9,11 +9,11 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from rota.agents.files.folders import own_entries
-from rota.agents.files.gateway_client import FilesError, GatewayRefused, Visit
+from rota.agents.files.gateway_client import FilesError, GatewayConnection, GatewayRefused
 from rota.agents.files.storing import FolderCopy, files_being_written, size_of, stamps_of
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 from rota.fs.listing import opened_folder
 from rota.schemas.http.outputs import Entry
@@ -41,73 +41,81 @@ class OutputsHook(Hook):
         """By mark. It keeps an attempt's entry alive for as long as one of its ranks is."""
         self._lock = threading.Lock()
 
-    def period(self, site: Site) -> float | None:
-        return site.start.launch.persist
+    def period(self, context: RankContext) -> float | None:
+        return context.start.launch.persist
 
-    def periodic(self, site: Site) -> None:
-        self._persist(site, final=False, should_stop=lambda: site.abandoned)
+    def periodic(self, context: RankContext) -> None:
+        self._persist(context, final=False, should_stop=lambda: context.abandoned)
 
-    def needs_poststop(self, site: Site) -> bool:
+    def needs_poststop(self, context: RankContext) -> bool:
         """Most jobs write nothing. On the node's own disk that is seen here, without the cost of a thread."""
-        if not site.course.starts_reported:
+        if not context.rank_state.starts_reported:
             return False
-        if site.outputs != self._local_outputs or site.start.shape.runtime == "container":
+        if context.outputs != self._local_outputs or context.start.shape.runtime == "container":
             return True
-        if site.start.launch.persist is None and _is_empty(site.output_dir):
-            site.course.outputs = EMPTY
+        if context.start.launch.persist is None and _is_empty(context.output_dir):
+            context.rank_state.outputs = EMPTY
             return False
         return True
 
-    def poststop(self, site: Site) -> None:
+    def poststop(self, context: RankContext) -> None:
         try:
             # If the folder cannot be listed, its size stays unknown, and whoever fetches it is told why.
-            with suppress(OSError, ValueError), acting_as(site.account.owner), ExitStack() as stack:
-                site.course.outputs = size_of(self._list(site, stack)[1])
-            if site.start.launch.persist is not None and site.course.reason != "node_lost":
-                self._persist(site, final=True, should_stop=lambda: False)
+            with suppress(OSError, ValueError), acting_as(context.account.owner), ExitStack() as stack:
+                context.rank_state.outputs = size_of(self._list(context, stack)[1])
+            if context.start.launch.persist is not None and context.rank_state.reason != "node_lost":
+                self._persist(context, final=True, should_stop=lambda: False)
         finally:
-            self._ranks.pop(site.mark, None)
+            self._ranks.pop(context.rank_id, None)
 
-    def _list(self, site: Site, stack: ExitStack) -> tuple[int | None, list[Entry]]:
-        job = self.services.outputs.folder_of(site).job(site.job)
-        record = job.read() if site.start.resume else None
+    def _list(self, context: RankContext, stack: ExitStack) -> tuple[int | None, list[Entry]]:
+        job = self.services.outputs.folder_of(context).job(context.job)
+        record = job.read() if context.start.resume else None
         folder = stack.enter_context(opened_folder(job.path))
         return folder, [] if folder is None else own_entries(folder, record.borrowed if record else set())
 
-    def _persist(self, site: Site, final: bool, should_stop: Callable[[], bool]) -> None:
-        start, owner = site.start, site.account.owner
+    def _persist(self, context: RankContext, final: bool, should_stop: Callable[[], bool]) -> None:
+        start, owner = context.start, context.account.owner
         with self._lock:
             if should_stop():
                 return
-            fresh = _Persisted(FolderCopy(Path(site.experiment_dir), site.job))
-            persisted = self._ranks[site.mark] = self._attempts.setdefault((start.job, start.attempt), fresh)
+            fresh = _Persisted(FolderCopy(Path(context.experiment_dir), context.job))
+            persisted = self._ranks[context.rank_id] = self._attempts.setdefault(
+                (start.job, start.attempt), fresh
+            )
         try:
-            with persisted.lock, self.services.workspaces.gateway.visit() as visit, ExitStack() as stack:
+            with (
+                persisted.lock,
+                self.services.workspaces.gateway.connection() as connection,
+                ExitStack() as stack,
+            ):
                 with acting_as(owner):
-                    folder, entries = self._list(site, stack)
+                    folder, entries = self._list(context, stack)
                     if folder is None or not (entries or persisted.reported or start.resume):
                         return
                     stamps = stamps_of(folder, entries)
                 has_writers = not final or start.world_size > 1
                 if has_writers and not persisted.knows_last_copy:
-                    if manifest := self._last_manifest(site, visit):
+                    if manifest := self._last_manifest(context, connection):
                         with suppress(GatewayRefused):  # the blob is gone, and so nothing can stand in
-                            persisted.copy.continue_from(visit, manifest)
+                            persisted.copy.continue_from(connection, manifest)
                     persisted.knows_last_copy = True
                 being_written = files_being_written() if has_writers else set()
                 with acting_as(owner):
-                    stored = persisted.copy.store(visit, folder, entries, stamps, being_written, should_stop)
+                    stored = persisted.copy.store(
+                        connection, folder, entries, stamps, being_written, should_stop
+                    )
                 if stored and persisted.reported != (stored.manifest, final):
                     persisted.reported = (stored.manifest, final)
                     report = OutputsStored(start.job, start.attempt, *stored, final)
                     self.services.loop.call_soon_threadsafe(self.services.report, report)
         except (FilesError, OSError, ValueError) as error:
             node, when = self.services.settings.node_name, "at its end" if final else "while it ran"
-            self.warn(site, f"Its outputs could not be stored {when}, and stayed on {node}: {error}")
+            self.warn(context, f"Its outputs could not be stored {when}, and stayed on {node}: {error}")
 
-    def _last_manifest(self, site: Site, visit: Visit) -> str | None:
+    def _last_manifest(self, context: RankContext, connection: GatewayConnection) -> str | None:
         """Of the newest copy of this rank's folder, by this attempt or an earlier one."""
-        start, outbox = site.start, self.services.ledger.outbox
+        start, outbox = context.start, self.services.state_store.outbox
         for report in reversed(list(outbox.reports)):  # those that the journal may not have yet
             if isinstance(report, OutputsStored) and (report.job, report.attempt) == (
                 start.job,
@@ -115,7 +123,7 @@ class OutputsHook(Hook):
             ):
                 return report.manifest
         before = start.attempt + 1
-        while outputs := visit.outputs_before(start.job, before, outbox.position):
+        while outputs := connection.outputs_before(start.job, before, outbox.position):
             for part in outputs.parts:
                 if start.rank in part.ranks and part.manifest:
                     return part.manifest

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 
 from rota.agents.owner import Owner, acting_as
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 
 TIMEOUT_SECONDS = 10.0
 REMEMBER_SECONDS = 10.0
@@ -23,11 +23,11 @@ class PathProbe:
         """A dead mount holds one thread for each path, however many jobs ask."""
         self._lock = threading.Lock()
 
-    def was_found(self, site: Site, path: str) -> bool:
+    def was_found(self, context: RankContext, path: str) -> bool:
         """Touches no file, so the agent's loop may call it."""
-        return self._found_until.get((site.experiment, path), 0.0) > time.monotonic()
+        return self._found_until.get((context.experiment, path), 0.0) > time.monotonic()
 
-    def problem(self, site: Site, path: str, owner: Owner | None) -> str | None:
+    def problem(self, context: RankContext, path: str, owner: Owner | None) -> str | None:
         """Why the path cannot be reached, or None if it can. End it with `/.` to ask for a folder to enter."""
         with self._lock:
             answer = self._pending.get((path, owner))
@@ -40,8 +40,8 @@ class PathProbe:
             return f"its file system did not answer in {TIMEOUT_SECONDS:g} s"
         if problem is None:
             with self._lock:
-                self._found_until.pop((site.experiment, path), None)
-                self._found_until[site.experiment, path] = time.monotonic() + REMEMBER_SECONDS
+                self._found_until.pop((context.experiment, path), None)
+                self._found_until[context.experiment, path] = time.monotonic() + REMEMBER_SECONDS
                 if len(self._found_until) > MAX_REMEMBERED:
                     del self._found_until[next(iter(self._found_until))]
         return problem

@@ -10,36 +10,38 @@ import time
 from rota.agents.errors import StartError
 from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
 from rota.agents.files.folders import JobFolder, Record
-from rota.agents.files.gateway_client import Visit
+from rota.agents.files.gateway_client import GatewayConnection
 from rota.agents.hooks.base import file_owner
 from rota.agents.hooks.staging import StagingHook
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.schemas.http.outputs import JobOutputs, Part
 
 WAIT_SECONDS = 1.0
 
 
 class ResumeHook(StagingHook):
-    def needs_prestart(self, site: Site) -> bool:
-        return site.start.resume and bool(self.services.workspaces.gateway.urls)
+    def needs_prestart(self, context: RankContext) -> bool:
+        return context.start.resume and bool(self.services.workspaces.gateway.urls)
 
-    def prestart(self, site: Site) -> None:
-        with self.fetching(site, "the outputs of its last attempt") as (visit, fetcher):
-            target = self.services.outputs.folder_of(site).job(site.job)
-            with self.exclusively(site, fetcher, target.experiment, f"resume-{site.job}"):
-                self._resume(site, target, visit, fetcher)
-        self.services.workspaces.hand_over(target.path, file_owner(site))
+    def prestart(self, context: RankContext) -> None:
+        with self.fetching(context, "the outputs of its last attempt") as (connection, fetcher):
+            target = self.services.outputs.folder_of(context).job(context.job)
+            with self.exclusively(context, fetcher, target.experiment, f"resume-{context.job}"):
+                self._resume(context, target, connection, fetcher)
+        self.services.workspaces.hand_over(target.path, file_owner(context))
 
-    def _resume(self, site: Site, target: JobFolder, visit: Visit, fetcher: Fetcher) -> None:
-        start, record = site.start, target.read()
+    def _resume(
+        self, context: RankContext, target: JobFolder, connection: GatewayConnection, fetcher: Fetcher
+    ) -> None:
+        start, record = context.start, target.read()
         # Ranks on one node share the folder. The first of them replaces it, and the others add to it.
         prepared = record if record and record.running == start.attempt else None
-        own = self._obtain(site, start.rank, target, visit, fetcher, prepared)
+        own = self._obtain(context, start.rank, target, connection, fetcher, prepared)
         if prepared:
             if own:
                 self._add(own, target, prepared)
             return
-        first = self._obtain(site, 0, target, visit, fetcher, None, own) if start.rank else None
+        first = self._obtain(context, 0, target, connection, fetcher, None, own) if start.rank else None
         parts = [part for part in (own, first) if part]
         sources = [own.source] if own else []
         # If nothing could be had, whatever is in the folder is the best there is.
@@ -59,17 +61,17 @@ class ResumeHook(StagingHook):
 
     def _obtain(
         self,
-        site: Site,
+        context: RankContext,
         rank: int,
         target: JobFolder,
-        visit: Visit,
+        connection: GatewayConnection,
         fetcher: Fetcher,
         prepared: Record | None,
         own: Wanted | None = None,
     ) -> Wanted | None:
         """The newest files of a rank that can be had. None if there are none, or they are `prepared` or `own`."""
-        before, is_waiting = site.start.attempt, False
-        while outputs := visit.outputs_before(site.start.job, before, self.position):
+        before, is_waiting = context.start.attempt, False
+        while outputs := connection.outputs_before(context.start.job, before, self.position):
             if (part := _part_of(outputs, rank)) is None:
                 before = outputs.attempt
                 continue
@@ -79,32 +81,34 @@ class ResumeHook(StagingHook):
             fetcher.look_here(wanted)
             fetcher.fetch([wanted])
             if wanted.result == "away" and part.node_state != "lost" and not part.lost:
-                if site.abandoned:
+                if context.abandoned:
                     raise StartError("it was stopped")
                 if not is_waiting:
                     note = (
                         f"[rota: waiting for {part.node}, which is away and has the last attempt's outputs]\n"
                     )
-                    self.write_log(site, note.encode())
+                    self.write_log(context, note.encode())
                 is_waiting = True
                 time.sleep(WAIT_SECONDS)
                 continue
             is_latest = wanted.is_obtained
             fetcher.fetch_periodic([wanted])
             if not is_latest:
-                self._warn_of_loss(site, wanted)
+                self._warn_of_loss(context, wanted)
             if wanted.is_obtained:
                 return wanted
             before = outputs.attempt
         return None
 
-    def _warn_of_loss(self, site: Site, wanted: Wanted) -> None:
+    def _warn_of_loss(self, context: RankContext, wanted: Wanted) -> None:
         lost = f"What attempt {wanted.outputs.attempt} left on {wanted.part.node} is out of reach"
         if wanted.is_obtained:
-            self.warn(site, f"{lost}, so this attempt starts from its last stored copy.")
+            self.warn(context, f"{lost}, so this attempt starts from its last stored copy.")
         else:
-            hint = "" if site.start.launch.persist else " With `persist: 10m`, a copy would have been stored."
-            self.warn(site, f"{lost}, so this attempt starts without it.{hint}")
+            hint = (
+                "" if context.start.launch.persist else " With `persist: 10m`, a copy would have been stored."
+            )
+            self.warn(context, f"{lost}, so this attempt starts without it.{hint}")
 
 
 def _part_of(outputs: JobOutputs, rank: int) -> Part | None:

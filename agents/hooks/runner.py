@@ -17,7 +17,7 @@ from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
 from rota.agents.hooks.sync import SyncHook
 from rota.agents.hooks.working_folder import FolderHook
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services, in_thread
 
 log = logging.getLogger(__name__)
@@ -44,52 +44,52 @@ class HookRunner:
         self._loop = services.loop
         self._hooks = [kind(services) for kind in HOOKS]
 
-    def prestart(self, site: Site) -> "asyncio.Future[None] | None":
+    def prestart(self, context: RankContext) -> "asyncio.Future[None] | None":
         """None if there is nothing to do. The future fails with the first hook that does."""
-        hooks = [hook for hook in self._hooks if hook.needs_prestart(site)]
-        return in_thread(lambda: _prestart(hooks, site)) if hooks else None
+        hooks = [hook for hook in self._hooks if hook.needs_prestart(context)]
+        return in_thread(lambda: _prestart(hooks, context)) if hooks else None
 
-    def start_periodic(self, site: Site) -> None:
+    def start_periodic(self, context: RankContext) -> None:
         """The calls end with the rank."""
         for hook in self._hooks:
-            if seconds := hook.period(site):
-                self._schedule(hook, site, seconds)
+            if seconds := hook.period(context):
+                self._schedule(hook, context, seconds)
 
-    def poststop(self, site: Site) -> "asyncio.Future[str | None] | None":
+    def poststop(self, context: RankContext) -> "asyncio.Future[str | None] | None":
         """None if there is nothing to do. The future gives the cause if the rank's success cannot stand."""
-        hooks = [hook for hook in reversed(self._hooks) if hook.needs_poststop(site)]
-        return in_thread(lambda: _poststop(hooks, site)) if hooks else None
+        hooks = [hook for hook in reversed(self._hooks) if hook.needs_poststop(context)]
+        return in_thread(lambda: _poststop(hooks, context)) if hooks else None
 
-    def _schedule(self, hook: Hook, site: Site, seconds: float) -> None:
+    def _schedule(self, hook: Hook, context: RankContext, seconds: float) -> None:
         def call() -> None:
-            if not site.abandoned:
-                in_thread(lambda: hook.periodic(site)).add_done_callback(again)
+            if not context.abandoned:
+                in_thread(lambda: hook.periodic(context)).add_done_callback(again)
 
         def again(done: "asyncio.Future[None]") -> None:
             if error := done.exception():
-                log.error("%s failed for %s", type(hook).__name__, site.start.job, exc_info=error)
+                log.error("%s failed for %s", type(hook).__name__, context.start.job, exc_info=error)
             self._loop.call_later(seconds, call)
 
         self._loop.call_later(seconds, call)
 
 
-def _prestart(hooks: list[Hook], site: Site) -> None:
+def _prestart(hooks: list[Hook], context: RankContext) -> None:
     try:
         for hook in hooks:
-            if not site.abandoned:
-                hook.prestart(site)
+            if not context.abandoned:
+                hook.prestart(context)
     except OSError as error:
         raise StartError(f"cannot prepare {error.filename or 'the job'}: {error.strerror or error}") from None
 
 
-def _poststop(hooks: list[Hook], site: Site) -> str | None:
+def _poststop(hooks: list[Hook], context: RankContext) -> str | None:
     """Every hook runs, whatever became of those before it."""
     failure = None
     for hook in hooks:
         try:
-            hook.poststop(site)
+            hook.poststop(context)
         except StartError as error:
             failure = failure or f"the job ran, but {error}"
         except Exception:
-            log.exception("%s failed after %s", type(hook).__name__, site.start.job)
-    return failure if has_succeeded(site) else None
+            log.exception("%s failed after %s", type(hook).__name__, context.start.job)
+    return failure if has_succeeded(context) else None

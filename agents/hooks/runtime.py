@@ -5,26 +5,26 @@ from pathlib import Path
 
 from rota.agents.hooks.base import Hook, file_owner
 from rota.agents.runtimes.base import Runtime
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 
 
 class RuntimeHook(Hook):
-    def needs_prestart(self, site: Site) -> bool:
-        return bool(self.services.settings.run_as) or self._runtime(site).is_slow(site)
+    def needs_prestart(self, context: RankContext) -> bool:
+        return bool(self.services.settings.run_as) or self._runtime(context).is_slow(context)
 
-    def prestart(self, site: Site) -> None:
-        if owner := file_owner(site):  # who may not create files in the folder for metrics
-            Path(site.metrics_file).touch(0o600)
-            os.chown(site.metrics_file, owner.uid, owner.gid)
-        if self._runtime(site).is_slow(site):
-            self._runtime(site).prepare(site)
+    def prestart(self, context: RankContext) -> None:
+        if owner := file_owner(context):  # who may not create files in the folder for metrics
+            Path(context.metrics_file).touch(0o600)
+            os.chown(context.metrics_file, owner.uid, owner.gid)
+        if self._runtime(context).is_slow(context):
+            self._runtime(context).prepare(context)
 
-    def needs_poststop(self, site: Site) -> bool:
-        return self._runtime(site).is_slow(site)
+    def needs_poststop(self, context: RankContext) -> bool:
+        return self._runtime(context).is_slow(context)
 
-    def poststop(self, site: Site) -> None:
+    def poststop(self, context: RankContext) -> None:
         """If this fails, the next survey of Docker's containers removes what is left."""
-        self._runtime(site).release(site)
+        self._runtime(context).release(context)
 
-    def _runtime(self, site: Site) -> Runtime:
-        return self.services.runtimes[site.start.shape.runtime]
+    def _runtime(self, context: RankContext) -> Runtime:
+        return self.services.runtimes[context.start.shape.runtime]

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from rota.agents.errors import DeclinedError, StartError
 from rota.agents.files.fetching import Fetcher
 from rota.agents.files.folders import ExperimentFolder
-from rota.agents.files.gateway_client import GatewayUnreachable, Visit
+from rota.agents.files.gateway_client import GatewayConnection, GatewayUnreachable
 from rota.agents.hooks.base import Hook
 from rota.agents.owner import acting_as
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.fs.download import DownloadFailed
 from rota.schemas.base.units import format_size
 from rota.schemas.messages.reports import Declined
@@ -26,34 +26,37 @@ class StagingHook(Hook):
     @property
     def position(self) -> int:
         """A gateway must have read the journal this far, to know of all that the scheduler knew."""
-        return self.services.ledger.outbox.position
+        return self.services.state_store.outbox.position
 
     @contextmanager
     def exclusively(
-        self, site: Site, fetcher: Fetcher, folder: ExperimentFolder, lock: str
+        self, context: RankContext, fetcher: Fetcher, folder: ExperimentFolder, lock: str
     ) -> Iterator[None]:
         """Fetch and install within this. It keeps out others who would use the same drafts."""
-        with folder.locked(lock), fetcher.drafting(lambda: site.course.reason == "cancelled"):
+        with folder.locked(lock), fetcher.drafting(lambda: context.rank_state.reason == "cancelled"):
             yield
 
     @contextmanager
-    def fetching(self, site: Site, what: str) -> Iterator[tuple[Visit, Fetcher]]:
+    def fetching(self, context: RankContext, what: str) -> Iterator[tuple[GatewayConnection, Fetcher]]:
         """Within this, the thread acts as the job's account."""
         received, noted_at = 0, time.monotonic()
 
         def progress(size: int) -> None:
             nonlocal received, noted_at
-            if site.abandoned:
+            if context.abandoned:
                 raise StartError("it was stopped")
             received += size
             if time.monotonic() - noted_at > PROGRESS_SECONDS:
                 noted_at = time.monotonic()
-                self.write_log(site, f"[rota: fetching {what}, {format_size(received)} so far]\n".encode())
+                self.write_log(context, f"[rota: fetching {what}, {format_size(received)} so far]\n".encode())
 
-        self.services.outputs.claim(site)
+        self.services.outputs.claim(context)
         try:
-            with self.services.workspaces.gateway.visit() as visit, acting_as(site.account.owner):
-                yield visit, Fetcher(visit, self.node, progress, self.position)
+            with (
+                self.services.workspaces.gateway.connection() as connection,
+                acting_as(context.account.owner),
+            ):
+                yield connection, Fetcher(connection, self.node, progress, self.position)
         except (DownloadFailed, GatewayUnreachable) as failure:
             message = f"{what} could not be fetched. {failure}"
             if isinstance(failure, DownloadFailed) and failure.cause == "refused":

@@ -5,24 +5,24 @@ from pathlib import Path
 from rota.agents.errors import StartError
 from rota.agents.files.gateway_client import FilesError
 from rota.agents.hooks.base import Hook, file_owner, has_succeeded
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 
 
 class SyncHook(Hook):
-    def needs_prestart(self, site: Site) -> bool:
-        return site.start.workspace.sync is not None
+    def needs_prestart(self, context: RankContext) -> bool:
+        return context.start.workspace.sync is not None
 
-    def prestart(self, site: Site) -> None:
-        spec, code = site.start.workspace.sync, site.course.folder
+    def prestart(self, context: RankContext) -> None:
+        spec, code = context.start.workspace.sync, context.rank_state.folder
         if spec and code:
-            copy = self.services.workspaces.link_synced(site.start, spec, Path(code), file_owner(site))
-            site.mounts.append(str(copy))
+            copy = self.services.workspaces.link_synced(context.start, spec, Path(code), file_owner(context))
+            context.mounts.append(str(copy))
 
-    def needs_poststop(self, site: Site) -> bool:
-        return site.start.workspace.sync is not None and has_succeeded(site)
+    def needs_poststop(self, context: RankContext) -> bool:
+        return context.start.workspace.sync is not None and has_succeeded(context)
 
-    def poststop(self, site: Site) -> None:
+    def poststop(self, context: RankContext) -> None:
         try:
-            self.services.workspaces.publish(site.start, site.account.owner)
+            self.services.workspaces.publish(context.start, context.account.owner)
         except (FilesError, StartError, OSError) as error:
             raise StartError(f"its synced folders were not published: {error}") from None

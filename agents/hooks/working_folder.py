@@ -5,7 +5,7 @@ import os
 from rota.agents.errors import DeclinedError
 from rota.agents.hooks.base import Hook
 from rota.agents.hooks.probe import PathProbe
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 from rota.schemas.messages.reports import Declined
 
@@ -15,31 +15,35 @@ class FolderHook(Hook):
         super().__init__(services)
         self._probe = PathProbe()
 
-    def needs_prestart(self, site: Site) -> bool:
-        folder = _needed_folder(site)
-        return folder is not None and not self._probe.was_found(site, f"{folder}/.")
+    def needs_prestart(self, context: RankContext) -> bool:
+        folder = _needed_folder(context)
+        return folder is not None and not self._probe.was_found(context, f"{folder}/.")
 
-    def prestart(self, site: Site) -> None:
-        folder = _needed_folder(site)
-        problem = self._probe.problem(site, f"{folder}/.", site.account.owner)
+    def prestart(self, context: RankContext) -> None:
+        folder = _needed_folder(context)
+        problem = self._probe.problem(context, f"{folder}/.", context.account.owner)
         if problem is None:
             return
-        if not site.start.without_folder:
+        if not context.start.without_folder:
             raise DeclinedError(
                 f"cannot enter the working folder {folder!r}: {problem}", Declined("no_folder")
             )
         # No node has the folder. An image often holds all that its job needs, so the scheduler lets it run.
         self.warn(
-            site,
-            f"{self.services.ledger.header.node} cannot mount the folder {folder} ({problem}), so the "
+            context,
+            f"{self.services.state_store.header.node} cannot mount the folder {folder} ({problem}), so the "
             "container runs without it. If the job needs files from there, ship them with `--code .`",
             in_log=False,
         )
 
 
-def _needed_folder(site: Site) -> str | None:
+def _needed_folder(context: RankContext) -> str | None:
     """The folder on the node, not made by Rota, that the rank runs in."""
-    workspace, runtime, workdir = site.start.workspace, site.start.shape.runtime, site.start.launch.workdir
+    workspace, runtime, workdir = (
+        context.start.workspace,
+        context.start.shape.runtime,
+        context.start.launch.workdir,
+    )
     if workdir in workspace.shipped_paths:
         return None
     if workdir and os.path.isabs(workdir):
@@ -47,4 +51,4 @@ def _needed_folder(site: Site) -> str | None:
     if runtime == "container" or workspace.code or workspace.sync or not workspace.folder:
         return None
     # `setup` runs in the submitter's folder, and may be what creates the job's own.
-    return workspace.folder if site.start.launch.setup else site.workdir_under(workspace.folder)
+    return workspace.folder if context.start.launch.setup else context.workdir_under(workspace.folder)

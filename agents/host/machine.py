@@ -4,13 +4,13 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from rota.agents.files.gateway_client import Gateway
+from rota.agents.files.gateway_client import GatewayClient
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.workspace import Workspaces
 from rota.agents.host.inventory import detect
 from rota.agents.runtimes.base import Runtime
 from rota.agents.runtimes.cgroup import Cgroups
-from rota.agents.runtimes.docker import Engine
+from rota.agents.runtimes.docker import DockerEngine
 from rota.agents.runtimes.exec import ExecRuntime
 from rota.agents.runtimes.image import ImageRuntime
 from rota.agents.runtimes.process import ProcessRuntime
@@ -27,11 +27,11 @@ class Machine:
     def __init__(self, settings: AgentSettings, folder: StateFolder) -> None:
         gpus = Gpus(settings.gpus, settings.gpu_model or None)
         cgroups = Cgroups(settings.cgroup) if settings.cgroup else Cgroups.delegated()
-        gateway = Gateway(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
+        gateway = GatewayClient(settings.gateway_urls, settings.agent_token, settings.gateway_authority)
         self.sampler = Sampler(settings.node_name, settings.sample_seconds, gpus, folder.path)
         self.workspaces = Workspaces(folder.path, gateway, settings.node_name, run_as=bool(settings.run_as))
         self.outputs = Outputs(settings)
-        self.engine = Engine(folder.marks)
+        self.engine = DockerEngine(folder.rank_ids)
         self.runtimes: dict[experiment.Runtime, Runtime] = {
             "process": ProcessRuntime(gpus, cgroups),
             "image": ImageRuntime(self.engine, folder.notes, settings, gpus),
@@ -56,9 +56,9 @@ class Machine:
             self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers, streams_files=True
         )
 
-    def look_at_docker(self, known_marks: Container[int]) -> None:
+    def look_at_docker(self, known_rank_ids: Container[int]) -> None:
         """See what the engine runs, and remove this folder's containers that belong to no rank. Blocks."""
-        containers = self.engine.survey(known_marks)
+        containers = self.engine.survey(known_rank_ids)
         if containers is not None:
             self.sampler.docker = self.engine.client
         self._containers = containers

@@ -17,7 +17,7 @@ MAX_WAITING_EXITS = 8
 """Few enough that a node's other slots work while these make their round trip."""
 
 
-class Teller:
+class EventBatcher:
     def __init__(self, agent: socket.socket, poller: select.epoll) -> None:
         self._agent = agent
         self._poller = poller
@@ -37,14 +37,14 @@ class Teller:
         self._expecting = True
 
     def tell_start(self, started: Started) -> None:
-        self._young[started.mark] = started
+        self._young[started.rank_id] = started
 
-    def tell_output(self, mark: int) -> None:
-        self._unsent += wire.encode(Wrote(mark))
-        self._urgent |= mark not in self._young
+    def tell_output(self, rank_id: int) -> None:
+        self._unsent += wire.encode(Wrote(rank_id))
+        self._urgent |= rank_id not in self._young
 
-    def tell_exit(self, mark: int, line: bytes) -> None:
-        self._young.pop(mark, None)
+    def tell_exit(self, rank_id: int, line: bytes) -> None:
+        self._young.pop(rank_id, None)
         self._unsent += line
         self._waiting_exits += 1
 
@@ -53,7 +53,7 @@ class Teller:
         self._expecting = False
         cutoff = time.monotonic() - YOUNG_SECONDS
         for started in [started for started in self._young.values() if started.time <= cutoff]:
-            self.tell(self._young.pop(started.mark))
+            self.tell(self._young.pop(started.rank_id))
         self.flush()
         return next(((started.time - cutoff) * 1000 for started in self._young.values()), None)
 

@@ -11,13 +11,13 @@ MAX_FILE_BYTES = 256 * 1024
 
 class Exits:
     def __init__(self, folder: str) -> None:
-        self.by_mark: dict[int, Exited] = {}
+        self.by_rank_id: dict[int, Exited] = {}
         self._path = f"{folder}/exits.v{wire.VERSION}"
         self._file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         with open(self._path, "rb") as lines, contextlib.suppress(ValueError):  # a line cut short
             for line in lines:
                 exited = wire.decode(line)
-                self.by_mark[exited.mark] = exited
+                self.by_rank_id[exited.rank_id] = exited
         self._added_bytes = 0
         self._whole = False
         self.rewrite()
@@ -25,10 +25,10 @@ class Exits:
     @property
     def safe(self) -> bool:
         """Whether the keeper could go without losing an exit."""
-        return self._whole or not self.by_mark
+        return self._whole or not self.by_rank_id
 
     def add(self, exited: Exited, line: bytes) -> None:
-        self.by_mark[exited.mark] = exited
+        self.by_rank_id[exited.rank_id] = exited
         self._added_bytes += len(line)
         if self._added_bytes > MAX_FILE_BYTES or not self._whole:
             self.rewrite()
@@ -42,7 +42,7 @@ class Exits:
         self._whole = False
         with contextlib.suppress(OSError):  # a full disk: memory has them, and the keeper stays
             with open(f"{self._path}.new", "wb") as fresh:
-                fresh.writelines(map(wire.encode, self.by_mark.values()))
+                fresh.writelines(map(wire.encode, self.by_rank_id.values()))
             os.replace(fresh.name, self._path)
             stale, self._file = self._file, os.open(self._path, os.O_WRONLY | os.O_APPEND)
             os.close(stale)

@@ -28,18 +28,20 @@ class Process(NamedTuple):
     zombie: bool
 
 
-def marks_of(state_folder: str) -> range:
+def rank_ids_of(state_folder: str) -> range:
     """The marks of one state folder. They follow from its path, so a wiped folder still knows its own."""
     family = zlib.crc32(os.fsencode(state_folder)) >> 3 | _FAMILY_BIT
     return range(family << SERIAL_BITS, family + 1 << SERIAL_BITS)
 
 
-def inner_mark(mark: int) -> int:
+def inner_rank_id(rank_id: int) -> int:
     """For a rank's processes inside a container, which are not the keeper's to wait for."""
-    return mark & ~(_FAMILY_BIT << SERIAL_BITS)
+    return rank_id & ~(_FAMILY_BIT << SERIAL_BITS)
 
 
-def census(marks: Container[int], ignoring: int | None = None, foreign: bool = False) -> dict[int, list[int]]:
+def census(
+    rank_ids: Container[int], ignoring: int | None = None, foreign: bool = False
+) -> dict[int, list[int]]:
     """The pids that carry each of these marks. The keeper wears one while it starts a task: ignore it.
 
     Other accounts' processes cost more to ask, so only root does, or a caller that says `foreign`.
@@ -47,8 +49,8 @@ def census(marks: Container[int], ignoring: int | None = None, foreign: bool = F
     foreign = foreign or os.geteuid() == 0
     found: dict[int, list[int]] = {}
     for pid in _pids():
-        if pid != ignoring and (mark := _mark_of(pid, foreign)) in marks:
-            found.setdefault(mark, []).append(pid)
+        if pid != ignoring and (rank_id := _rank_id_of(pid, foreign)) in rank_ids:
+            found.setdefault(rank_id, []).append(pid)
     return found
 
 
@@ -80,11 +82,11 @@ def send(pid: int, number: int, kill: Callable[[int, int], None] = os.kill) -> N
         kill(pid, number)
 
 
-def kill_all(marks: Container[int], timeout_seconds: float, ignoring: int | None = None) -> bool:
+def kill_all(rank_ids: Container[int], timeout_seconds: float, ignoring: int | None = None) -> bool:
     """Kill the processes of these ranks and wait for them to go. False if some are left."""
     deadline = time.monotonic() + timeout_seconds
     while True:
-        left = with_descendants(pid for pids in census(marks, ignoring).values() for pid in pids)
+        left = with_descendants(pid for pids in census(rank_ids, ignoring).values() for pid in pids)
         for process in left:
             send(process.pid, signal.SIGKILL)
         if all(process.zombie for process in left):
@@ -98,16 +100,16 @@ def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _mark_of(pid: int, foreign: bool) -> int:
+def _rank_id_of(pid: int, foreign: bool) -> int:
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
     except PermissionError:
-        return _mark_in_proc(pid) if foreign else -1
+        return _rank_id_in_proc(pid) if foreign else -1
     except ProcessLookupError:
         return -1
 
 
-def _mark_in_proc(pid: int) -> int:
+def _rank_id_in_proc(pid: int) -> int:
     try:
         with open(f"/proc/{pid}/limits", "rb") as limits:
             return int(limits.read().partition(b"Max file locks")[2].split()[0])

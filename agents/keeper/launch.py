@@ -47,7 +47,7 @@ def end_keeper(state_folder: Path) -> None:
         deadline = time.monotonic() + START_SECONDS
         while keeper_pid(state_folder) == pid and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
-    family.kill_all(family.marks_of(str(state_folder.resolve())), START_SECONDS, keeper_pid(state_folder))
+    family.kill_all(family.rank_ids_of(str(state_folder.resolve())), START_SECONDS, keeper_pid(state_folder))
 
 
 def _dial(folder: Path) -> socket.socket:

@@ -10,7 +10,7 @@ READ_BYTES = 64 * 1024
 _MAX_PIPE_BYTES = 1 << 20
 
 
-class Output:
+class OutputPipe:
     def __init__(self, path: str, head_bytes: int, tail_bytes: int) -> None:
         # The keeper keeps the writing end too: the task's end is known by reaping, never by end of file.
         self.reader, self.writer = os.pipe()

@@ -14,7 +14,7 @@ import threading
 import time
 
 from rota.agents.keeper import family, wire
-from rota.agents.keeper.event_batcher import Teller
+from rota.agents.keeper.event_batcher import EventBatcher
 from rota.agents.keeper.exits import Exits
 from rota.agents.keeper.spawn import SpawnFailed
 from rota.agents.keeper.task import Task
@@ -34,7 +34,7 @@ class Keeper:
         self._by_pid: dict[int, Task] = {}
         self._by_pipe: dict[int, Task] = {}
         self._reaped: list[Task] = []
-        self._teller: Teller | None = None
+        self._batcher: EventBatcher | None = None
         self._awaits_agent = True
         self._ending = False
         self._lock = threading.Lock()
@@ -63,8 +63,8 @@ class Keeper:
                         self._reap()
                     elif task := self._by_pipe.get(descriptor):
                         self._copy(task)
-                if self._teller:
-                    self._teller.flush()
+                if self._batcher:
+                    self._batcher.flush()
                 self._leave_if_idle()
 
     def _serve_agents(self) -> None:
@@ -85,20 +85,20 @@ class Keeper:
         requests.register(agent, select.POLLIN)
         partial, wait_ms = b"", None
         with self._lock:
-            self._teller = Teller(agent, self._poller)
+            self._batcher = EventBatcher(agent, self._poller)
             self._retell()
-            self._teller.flush()
+            self._batcher.flush()
         while True:
             lines: list[bytes] = []
             if wait_ms is None or requests.poll(wait_ms):
                 if not (data := agent.recv(_RECEIVE_BYTES)):
                     return
                 *lines, partial = (partial + data).split(b"\n")
-            self._teller.expect_starts()
+            self._batcher.expect_starts()
             for line in lines:
                 self._obey(wire.decode(line))
             with self._lock:
-                wait_ms = self._teller.announce()
+                wait_ms = self._batcher.announce()
 
     def _obey(self, request: wire.Request) -> None:
         if isinstance(request, Spawn):
@@ -108,17 +108,17 @@ class Keeper:
             if isinstance(request, Signal):
                 self._signal(request)
             else:
-                self._exits.by_mark.pop(request.mark, None)
+                self._exits.by_rank_id.pop(request.rank_id, None)
 
     def _retell(self) -> None:
-        for exited in self._exits.by_mark.values():
+        for exited in self._exits.by_rank_id.values():
             self._tell(exited)
-        for mark, task in self._tasks.items():
+        for rank_id, task in self._tasks.items():
             self._tell(task.started)
             if task.output.wrote:
-                self._tell(Wrote(mark))
+                self._tell(Wrote(rank_id))
             if task.orphaned:
-                self._tell(Orphaned(mark, task.started.task))
+                self._tell(Orphaned(rank_id, task.started.task))
         self._tell(Greeting(wire.VERSION, os.getpid()))
 
     def _start(self, request: Spawn) -> None:
@@ -126,19 +126,19 @@ class Keeper:
         try:
             with self._starting:
                 task = Task.start(request)
-                self._tasks[request.mark] = self._by_pipe[task.output.reader] = task
+                self._tasks[request.rank_id] = self._by_pipe[task.output.reader] = task
                 self._poller.register(task.output.reader, select.EPOLLIN)
                 self._by_pid[task.started.pid] = task
         except SpawnFailed as failure:
             with self._lock:
-                self._record(Exited(request.mark, request.task, time.monotonic(), error=str(failure)))
+                self._record(Exited(request.rank_id, request.task, time.monotonic(), error=str(failure)))
             return
         with self._lock:
-            if self._teller and request.mark in self._tasks:
-                self._teller.tell_start(task.started)
+            if self._batcher and request.rank_id in self._tasks:
+                self._batcher.tell_start(task.started)
 
     def _signal(self, request: Signal) -> None:
-        task = self._tasks.get(request.mark)
+        task = self._tasks.get(request.rank_id)
         if task is None:
             return
         if request.scope == "strays":
@@ -149,8 +149,8 @@ class Keeper:
 
     def _copy(self, task: Task) -> None:
         had_written = task.output.wrote
-        if task.output.copy() and not had_written and self._teller:
-            self._teller.tell_output(task.started.mark)
+        if task.output.copy() and not had_written and self._batcher:
+            self._batcher.tell_output(task.started.rank_id)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):  # no child is left
@@ -160,18 +160,18 @@ class Keeper:
                     self._reaped.append(task)
         if not self._reaped:
             return
-        marks = {task.started.mark for task in self._reaped}
-        left = family.census(marks) if _has_orphans() else {}
+        rank_ids = {task.started.rank_id for task in self._reaped}
+        left = family.census(rank_ids) if _has_orphans() else {}
         reaped, self._reaped = self._reaped, []
         for task in reaped:
-            if task.started.mark not in left:
+            if task.started.rank_id not in left:
                 self._finish(task)
                 continue
             self._reaped.append(task)
             task.signal_strays()
             if not task.orphaned:
                 task.orphaned = True
-                self._tell(Orphaned(task.started.mark, task.started.task))
+                self._tell(Orphaned(task.started.rank_id, task.started.task))
 
     def _just_started(self, pid: int) -> Task | None:
         """A task can end before its start has returned."""
@@ -180,7 +180,7 @@ class Keeper:
 
     def _finish(self, task: Task) -> None:
         started, output = task.started, task.output
-        del self._tasks[started.mark], self._by_pipe[output.reader]
+        del self._tasks[started.rank_id], self._by_pipe[output.reader]
         self._poller.unregister(output.reader)
         output.close()
         self._record(task.exited())
@@ -188,21 +188,21 @@ class Keeper:
     def _record(self, exited: Exited) -> None:
         line = wire.encode(exited)
         self._exits.add(exited, line)
-        if self._teller:
-            self._teller.tell_exit(exited.mark, line)
+        if self._batcher:
+            self._batcher.tell_exit(exited.rank_id, line)
 
     def _tell(self, event: Event) -> None:
-        if self._teller:
-            self._teller.tell(event)
+        if self._batcher:
+            self._batcher.tell(event)
 
     def _drop_agent(self) -> None:
-        if self._teller:
-            self._teller.close()
-        self._teller = None
+        if self._batcher:
+            self._batcher.close()
+        self._batcher = None
         self._awaits_agent = False
 
     def _leave_if_idle(self) -> None:
-        if self._teller is None and not self._awaits_agent and not self._tasks:
+        if self._batcher is None and not self._awaits_agent and not self._tasks:
             self._exits.rewrite()
             if self._exits.safe:
                 os._exit(0)

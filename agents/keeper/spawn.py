@@ -19,7 +19,7 @@ class SpawnFailed(Exception):
 def spawn(request: Spawn, output: int) -> int:
     """The pid of the task, which writes to `output`. For one thread only: it borrows the process's state."""
     with _Step("set a limit for", request.argv[0]):
-        resource.setrlimit(RLIMIT_LOCKS, (request.mark, _OWN_LIMIT[1]))
+        resource.setrlimit(RLIMIT_LOCKS, (request.rank_id, _OWN_LIMIT[1]))
     try:
         if request.account or request.cgroup or request.stdin:
             return _fork(request, output)

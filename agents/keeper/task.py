@@ -6,13 +6,13 @@ import time
 
 from rota.agents.keeper import family
 from rota.agents.keeper.family import Process
-from rota.agents.keeper.output import Output
+from rota.agents.keeper.output import OutputPipe
 from rota.agents.keeper.spawn import SpawnFailed, spawn
 from rota.agents.keeper.wire import Exited, Scope, Spawn, Started
 
 
 class Task:
-    def __init__(self, started: Started, output: Output) -> None:
+    def __init__(self, started: Started, output: OutputPipe) -> None:
         self.started = started
         self.output = output
         self.orphaned = False
@@ -25,13 +25,13 @@ class Task:
     def start(cls, request: Spawn) -> "Task":
         output = None
         try:
-            output = Output(request.log, request.head_bytes, request.tail_bytes)
+            output = OutputPipe(request.log, request.head_bytes, request.tail_bytes)
             pid = spawn(request, output.writer)
         except Exception as failure:  # no request may take the other tasks down
             if output:
                 output.close()
             raise SpawnFailed(str(failure)) from None
-        return cls(Started(request.mark, request.task, pid, time.monotonic()), output)
+        return cls(Started(request.rank_id, request.task, pid, time.monotonic()), output)
 
     def reaped(self, status: int, usage: resource.struct_rusage) -> None:
         self._code = os.waitstatus_to_exitcode(status)
@@ -63,7 +63,7 @@ class Task:
 
     def exited(self) -> Exited:
         return Exited(
-            self.started.mark,
+            self.started.rank_id,
             self.started.task,
             time.monotonic(),
             self._code,
@@ -75,6 +75,6 @@ class Task:
         )
 
     def _members(self) -> list[Process]:
-        mark = self.started.mark
+        rank_id = self.started.rank_id
         unreaped = [self.started.pid] if self._code is None else []
-        return family.with_descendants(unreaped + family.census((mark,)).get(mark, []))
+        return family.with_descendants(unreaped + family.census((rank_id,)).get(rank_id, []))

@@ -17,7 +17,7 @@ Scope = Literal["root", "group", "strays", "all"]
 
 
 class Spawn(NamedTuple):
-    mark: int
+    rank_id: int
     task: int
     argv: list[str]
     env: dict[str, str]
@@ -35,7 +35,7 @@ class Spawn(NamedTuple):
 
 
 class Signal(NamedTuple):
-    mark: int
+    rank_id: int
     number: int
     scope: Scope
 
@@ -43,7 +43,7 @@ class Signal(NamedTuple):
 class Forget(NamedTuple):
     """The agent has this rank's last exit in its own ledger."""
 
-    mark: int
+    rank_id: int
 
 
 class Greeting(NamedTuple):
@@ -54,7 +54,7 @@ class Greeting(NamedTuple):
 
 
 class Started(NamedTuple):
-    mark: int
+    rank_id: int
     task: int
     pid: int
     time: float
@@ -63,20 +63,20 @@ class Started(NamedTuple):
 class Wrote(NamedTuple):
     """The task's first output is in its log."""
 
-    mark: int
+    rank_id: int
 
 
 class Orphaned(NamedTuple):
     """The task's first process has ended, and descendants of it are left."""
 
-    mark: int
+    rank_id: int
     task: int
 
 
 class Exited(NamedTuple):
     """The task and its last descendant have gone, and its log is whole."""
 
-    mark: int
+    rank_id: int
     task: int
     time: float
     code: int | None = None

@@ -8,8 +8,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from rota.schemas.messages.orders import Start, Wanted, line_name
-from rota.schemas.messages.reports import LeftLine, RankEnded
+from rota.schemas.messages.orders import Start, Wanted, prefetch_queue_name
+from rota.schemas.messages.reports import PrefetchReturned, RankEnded
 
 BRIEF_SECONDS = 0.05
 STREAK = 8
@@ -17,12 +17,12 @@ STREAK = 8
 LINE_SECONDS = 0.4
 """How much work it asks for in each."""
 LONGEST_LINE = 128
-PATIENCE_SECONDS = 1.0
+PREFETCH_TIMEOUT_SECONDS = 1.0
 """A job that has waited this long is given back. So no job starts on an old decision."""
 
 
-class Lines:
-    def __init__(self, report: Callable[[LeftLine], None]) -> None:
+class PrefetchQueues:
+    def __init__(self, report: Callable[[PrefetchReturned], None]) -> None:
         self._report = report
         self._waiting: dict[str, deque[tuple[float, Wanted]]] = {}
         """By line, each with the time at which it is given back. No line is empty."""
@@ -52,7 +52,7 @@ class Lines:
         elif wanted.stop or wanted.paused:
             self._report_left(wanted)
         else:
-            self._waiting.setdefault(line, deque()).append((now + PATIENCE_SECONDS, wanted))
+            self._waiting.setdefault(line, deque()).append((now + PREFETCH_TIMEOUT_SECONDS, wanted))
         return True
 
     def before_end(self, start: Start, ended: RankEnded, now: float) -> None:
@@ -98,8 +98,8 @@ class Lines:
         self._waiting = {line: waiting for line, waiting in lines.items() if waiting}
 
     def _report_left(self, wanted: Wanted) -> None:
-        self._report(LeftLine(wanted.start.job, wanted.start.attempt))
+        self._report(PrefetchReturned(wanted.start.job, wanted.start.attempt))
 
 
 def _line_of(start: Start) -> str:
-    return start.line or line_name(start.job, start.attempt)
+    return start.line or prefetch_queue_name(start.job, start.attempt)

@@ -17,7 +17,7 @@ from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
 from rota.agents.ranks.sampling import Readings
 from rota.agents.runtimes import environment
 from rota.agents.runtimes.base import Action
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 from rota.schemas.base.ids import Reason
 from rota.schemas.base.units import format_size
@@ -33,32 +33,36 @@ LOG_TAIL_BYTES = 1 << 20
 """How much of the end of a rank's output is kept past the node's `log_cap`, shared among its tasks."""
 
 
-class Rank:
+class RankRunner:
     def __init__(
-        self, services: Services, hooks: HookRunner, site: Site, on_end: Callable[["Rank", RankEnded], None]
+        self,
+        services: Services,
+        hooks: HookRunner,
+        context: RankContext,
+        on_end: Callable[["RankRunner", RankEnded], None],
     ) -> None:
         """`on_end` must report the end."""
-        self.site = site
-        self.course = site.course
-        self.start = start = site.start
+        self.context = context
+        self.rank_state = context.rank_state
+        self.start = start = context.start
         self.key = (start.job, start.attempt, start.rank)
         self._services = services
         self._hooks = hooks
         self._on_end = on_end
         self._runtime = services.runtimes[start.shape.runtime]
-        self._readings = Readings(services.sampler, site)
+        self._readings = Readings(services.sampler, context)
         self._timer: asyncio.TimerHandle | None = None
         self._is_preparing = False
 
     def begin(self) -> None:
         """Prepare, and run the first task. Only for a rank that the scheduler has just said it wants."""
-        if self.course.phase != "preparing" or self._is_preparing:
+        if self.rank_state.phase != "preparing" or self._is_preparing:
             return
-        if work := self._hooks.prestart(self.site):
+        if work := self._hooks.prestart(self.context):
             self._is_preparing = True
             work.add_done_callback(self._prepared)
         else:
-            self._hooks.start_periodic(self.site)
+            self._hooks.start_periodic(self.context)
             self._run_task()
 
     def adopt(self) -> None:
@@ -66,110 +70,112 @@ class Rank:
 
         No timer is set until the keeper says that the task still runs: it may have ended in time.
         """
-        course = self.course
-        self._runtime.recover(self.site)
+        rank_state = self.rank_state
+        self._runtime.recover(self.context)
         self._readings.watch(adopted=True)
-        if course.phase in ("waiting", "running"):
-            self._hooks.start_periodic(self.site)
-        if course.wrote:
-            self._services.shipper.follow(self.site.mark)
-        if course.phase == "finishing":
+        if rank_state.phase in ("waiting", "running"):
+            self._hooks.start_periodic(self.context)
+        if rank_state.wrote:
+            self._services.shipper.follow(self.context.rank_id)
+        if rank_state.phase == "finishing":
             self._clear_up()
-        elif course.phase == "running" and (course.paused_at is not None or course.paused_seconds):
-            self._signal("unpause" if course.paused_at is None else "pause")
+        elif rank_state.phase == "running" and (
+            rank_state.paused_at is not None or rank_state.paused_seconds
+        ):
+            self._signal("unpause" if rank_state.paused_at is None else "pause")
 
     def stop(self, reason: Reason, message: str = "", *, at_once: bool = False) -> None:
-        course = self.course
-        if course.phase in ("preparing", "waiting"):
+        rank_state = self.rank_state
+        if rank_state.phase in ("preparing", "waiting"):
             self.finish(reason, message)
-        elif course.phase == "running":
-            course.reason, course.message = reason, message
+        elif rank_state.phase == "running":
+            rank_state.reason, rank_state.message = reason, message
             if at_once:
-                course.kill_at = time.monotonic()
+                rank_state.kill_at = time.monotonic()
             self._wind_down()
 
     def pause(self) -> None:
-        course = self.course
-        if course.paused_at is None and course.reason is None:
-            course.paused_at = time.monotonic()
+        rank_state = self.rank_state
+        if rank_state.paused_at is None and rank_state.reason is None:
+            rank_state.paused_at = time.monotonic()
             self._signal("pause")
             self._set_timer()
 
     def unpause(self) -> None:
-        course = self.course
-        if course.paused_at is None:
+        rank_state = self.rank_state
+        if rank_state.paused_at is None:
             return
-        if course.began_at is not None:
-            course.paused_seconds += time.monotonic() - max(course.paused_at, course.began_at)
-        course.paused_at = None
+        if rank_state.began_at is not None:
+            rank_state.paused_seconds += time.monotonic() - max(rank_state.paused_at, rank_state.began_at)
+        rank_state.paused_at = None
         self._signal("unpause")
         self._set_timer()
-        if course.phase == "waiting" and course.reason is None:
+        if rank_state.phase == "waiting" and rank_state.reason is None:
             self._run_task()
 
     def set_time_limit(self, seconds: float | None) -> None:
         """A limit that has already passed stops it now. One that is put off far enough warns it again."""
-        course = self.course
+        rank_state = self.rank_state
         if seconds == self._time_limit:
             return
-        course.time_limit = seconds or 0.0
+        rank_state.time_limit = seconds or 0.0
         if seconds is None or seconds - (self.start.launch.warn_before or 0) > self._elapsed(
             time.monotonic()
         ):
-            course.warned = False
+            rank_state.warned = False
         self._note()
         self._set_timer()
 
     @property
     def _time_limit(self) -> float | None:
-        changed = self.course.time_limit
+        changed = self.rank_state.time_limit
         return self.start.launch.time_limit if changed is None else changed or None
 
     def aim_sampler(self, pids: dict[int, list[int]]) -> None:
-        if self.course.phase == "running":
-            self._runtime.aim(self.site, self._readings.watch(), pids)
+        if self.rank_state.phase == "running":
+            self._runtime.aim(self.context, self._readings.watch(), pids)
 
     def check_memory(self) -> None:
         limit = self.start.shape.memory_bytes
-        over = 0 < limit < self._readings.memory_bytes and not self._runtime.enforces_memory(self.site)
-        if over and self.course.phase == "running":
-            self.stop(self.course.reason or "oom", self._too_much_memory(), at_once=True)
+        over = 0 < limit < self._readings.memory_bytes and not self._runtime.enforces_memory(self.context)
+        if over and self.rank_state.phase == "running":
+            self.stop(self.rank_state.reason or "oom", self._too_much_memory(), at_once=True)
 
     def on_started(self, started: Started) -> None:
-        self.site.pid = started.pid
+        self.context.pid = started.pid
         self._report_start(started.time)
         if self.start.gpus:
             self._readings.watch()  # its device time counts from now
         self._set_timer()
 
     def on_wrote(self) -> None:
-        self.course.wrote = True
-        self._services.shipper.follow(self.site.mark)
+        self.rank_state.wrote = True
+        self._services.shipper.follow(self.context.rank_id)
 
     def on_orphaned(self) -> None:
-        if self.course.kill_at is None:
-            self._services.loop.call_later(SETTLE_SECONDS, self._end_orphans, self.course.task)
+        if self.rank_state.kill_at is None:
+            self._services.loop.call_later(SETTLE_SECONDS, self._end_orphans, self.rank_state.task)
 
     def on_exited(self, exited: Exited, *, rebooted: bool = False) -> None:
-        course = self.course
-        verdict = self._runtime.judge(self.site, exited)
-        course.wrote |= exited.wrote
+        rank_state = self.rank_state
+        verdict = self._runtime.judge(self.context, exited)
+        rank_state.wrote |= exited.wrote
         if exited.code is None or verdict.start_error:
-            self.finish(course.reason or "start_error", self._on_node(verdict.start_error))
+            self.finish(rank_state.reason or "start_error", self._on_node(verdict.start_error))
             return
         self._report_end(exited, exited.code)
         if exited.unwritten_bytes:
-            course.message = f"{format_size(exited.unwritten_bytes)} of output was lost to a full disk."
-        more = exited.code == 0 and course.task + 1 < self.start.launch.task_count
-        if course.reason:
-            self.finish(course.reason)
+            rank_state.message = f"{format_size(exited.unwritten_bytes)} of output was lost to a full disk."
+        more = exited.code == 0 and rank_state.task + 1 < self.start.launch.task_count
+        if rank_state.reason:
+            self.finish(rank_state.reason)
         elif verdict.lost or (rebooted and (more or exited.code < 0)):
             self.finish("node_lost", self._on_node(verdict.lost or "the machine was restarted"))
         elif verdict.out_of_memory:
             self.finish("oom", self._too_much_memory())
         elif more:
-            course.task += 1
-            course.kill_at = course.exit_code = None
+            rank_state.task += 1
+            rank_state.kill_at = rank_state.exit_code = None
             self._run_task()
         else:
             self.finish("signal" if exited.code < 0 else "exit", self._explained(verdict.cause))
@@ -177,86 +183,100 @@ class Rank:
     def lose(self, cause: str, *, rebooted: bool = False) -> None:
         """Its task has gone without an exit."""
         if not rebooted:
-            self.course.elapsed = self._elapsed(time.monotonic())
-        self.course.wrote = True
-        self.finish(self.course.reason or "node_lost", self._on_node(cause))
+            self.rank_state.elapsed = self._elapsed(time.monotonic())
+        self.rank_state.wrote = True
+        self.finish(self.rank_state.reason or "node_lost", self._on_node(cause))
 
     def refuse(self, error: Exception) -> None:
         if isinstance(error, DeclinedError):
-            self.course.declined = error.declined
+            self.rank_state.declined = error.declined
         elif isinstance(error, LostInputsError):
-            self.course.lost_outputs = error.jobs[:MAX_LOST_OUTPUTS]
-        self.finish("declined" if self.course.declined else "start_error", self._on_node(str(error)))
+            self.rank_state.lost_outputs = error.jobs[:MAX_LOST_OUTPUTS]
+        self.finish("declined" if self.rank_state.declined else "start_error", self._on_node(str(error)))
 
     def finish(self, reason: Reason, message: str = "") -> None:
         """No task of this rank is running, and none will."""
-        course = self.course
-        course.phase, course.reason, course.message = "finishing", reason, message or course.message
-        self.site.abandoned = True
+        rank_state = self.rank_state
+        rank_state.phase, rank_state.reason, rank_state.message = (
+            "finishing",
+            reason,
+            message or rank_state.message,
+        )
+        self.context.abandoned = True
         self._set_timer()
-        self._services.keeper.send(Forget(self.site.mark))
+        self._services.keeper.send(Forget(self.context.rank_id))
         self._clear_up()
 
     def _prepared(self, work: "asyncio.Future[None]") -> None:
         self._is_preparing = False
         error = work.exception()
-        if self.course.phase != "preparing":
-            self._hooks.poststop(self.site)  # to undo what the hooks made after the rank was stopped
+        if self.rank_state.phase != "preparing":
+            self._hooks.poststop(self.context)  # to undo what the hooks made after the rank was stopped
         elif isinstance(error, Exception):
             if not isinstance(error, StartError | FilesError):
                 log.error("Preparing %s failed", self.start.job, exc_info=error)
             self.refuse(error)
         else:
-            self._hooks.start_periodic(self.site)
+            self._hooks.start_periodic(self.context)
             self._run_task()
 
     def _run_task(self) -> None:
-        services, site, course = self._services, self.site, self.course
+        services, context, rank_state = self._services, self.context, self.rank_state
         self._note()
-        if course.paused_at is not None:
-            course.phase = "waiting"
+        if rank_state.paused_at is not None:
+            rank_state.phase = "waiting"
             return
         try:
-            env = environment.variables(site, services.ledger.header.node, services.settings)
+            env = environment.variables(context, services.state_store.header.node, services.settings)
             log_limits = services.log_cap_bytes, max(1024, LOG_TAIL_BYTES // self.start.launch.task_count)
-            base = Spawn(site.mark, course.task, [], env, "/", services.shipper.path(site.mark), *log_limits)
-            request = self._runtime.spawn(site, base)
+            base = Spawn(
+                context.rank_id,
+                rank_state.task,
+                [],
+                env,
+                "/",
+                services.shipper.path(context.rank_id),
+                *log_limits,
+            )
+            request = self._runtime.spawn(context, base)
         except StartError as error:
             self.refuse(error)
             return
-        course.phase, site.pid = "running", None
+        rank_state.phase, context.pid = "running", None
         services.keeper.send(request)
 
     def _report_start(self, started_at: float) -> None:
-        course = self.course
-        if course.starts_reported <= course.task:
-            course.starts_reported = course.task + 1
-            course.began_at = course.began_at or started_at
-            course.elapsed = self._elapsed(started_at)
+        rank_state = self.rank_state
+        if rank_state.starts_reported <= rank_state.task:
+            rank_state.starts_reported = rank_state.task + 1
+            rank_state.began_at = rank_state.began_at or started_at
+            rank_state.elapsed = self._elapsed(started_at)
             self._services.report(
-                TaskStarted(*self.key, course.task, [] if course.task else course.warnings[:])
+                TaskStarted(*self.key, rank_state.task, [] if rank_state.task else rank_state.warnings[:])
             )
             self._note()
 
     def _report_end(self, exited: Exited, code: int) -> None:
-        course = self.course
+        rank_state = self.rank_state
         self._report_start(exited.started_at)
-        before, course.elapsed = course.elapsed, max(course.elapsed, self._elapsed(exited.time))
-        course.exit_code = 128 - code if code < 0 else code
-        if course.container is None:  # or these would be the relay's
-            course.cpu_seconds = (course.cpu_seconds or 0.0) + exited.cpu_seconds
-            course.peak_memory_bytes = max(course.peak_memory_bytes or 0, exited.peak_memory_bytes) or None
-        elapsed = round(course.elapsed - before, 6)
-        self._services.report(TaskEnded(*self.key, course.task, course.exit_code, elapsed))
+        before, rank_state.elapsed = rank_state.elapsed, max(rank_state.elapsed, self._elapsed(exited.time))
+        rank_state.exit_code = 128 - code if code < 0 else code
+        if rank_state.container is None:  # or these would be the relay's
+            rank_state.cpu_seconds = (rank_state.cpu_seconds or 0.0) + exited.cpu_seconds
+            rank_state.peak_memory_bytes = (
+                max(rank_state.peak_memory_bytes or 0, exited.peak_memory_bytes) or None
+            )
+        elapsed = round(rank_state.elapsed - before, 6)
+        self._services.report(TaskEnded(*self.key, rank_state.task, rank_state.exit_code, elapsed))
 
     def _end_orphans(self, task: int) -> None:
-        if self.course.phase == "running" and self.course.task == task:
+        if self.rank_state.phase == "running" and self.rank_state.task == task:
             self._wind_down()
 
     def _wind_down(self) -> None:
         """Send the stop signal, once, and KILL when the grace is over."""
-        if self.course.kill_at is None:
-            self.course.kill_at = time.monotonic() + self.start.launch.grace
+        if self.rank_state.kill_at is None:
+            self.rank_state.kill_at = time.monotonic() + self.start.launch.grace
             self._signal("stop")
         self.unpause()
         self._note()
@@ -266,26 +286,26 @@ class Rank:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self.course.phase == "running" and (step := self._next_step()):
+        if self.rank_state.phase == "running" and (step := self._next_step()):
             self._timer = self._services.loop.call_later(step[0] - time.monotonic(), step[1])
 
     def _next_step(self) -> tuple[float, Callable[[], None]] | None:
-        course, launch = self.course, self.start.launch
-        if course.kill_at is not None:
-            return course.kill_at, self._kill
+        rank_state, launch = self.rank_state, self.start.launch
+        if rank_state.kill_at is not None:
+            return rank_state.kill_at, self._kill
         if (
             (time_limit := self._time_limit) is None
-            or course.began_at is None
-            or course.paused_at is not None
+            or rank_state.began_at is None
+            or rank_state.paused_at is not None
         ):
             return None
-        limit_at = course.began_at + course.paused_seconds + time_limit
-        if launch.warn_signal and not course.warned:
+        limit_at = rank_state.began_at + rank_state.paused_seconds + time_limit
+        if launch.warn_signal and not rank_state.warned:
             return limit_at - (launch.warn_before or 0), self._warn
         return limit_at, lambda: self.stop("timeout")
 
     def _warn(self) -> None:
-        self.course.warned = True
+        self.rank_state.warned = True
         self._signal("warn")
         self._set_timer()
 
@@ -294,48 +314,54 @@ class Rank:
         self._timer = self._services.loop.call_later(KILL_AGAIN_SECONDS, self._kill)
 
     def _signal(self, action: Action) -> None:
-        if self.course.phase == "running":
-            for request in self._runtime.signals(self.site, action):
+        if self.rank_state.phase == "running":
+            for request in self._runtime.signals(self.context, action):
                 self._services.keeper.send(request)
         self._note()
 
     def _clear_up(self) -> None:
         self._note()
-        if work := self._hooks.poststop(self.site):
+        if work := self._hooks.poststop(self.context):
             work.add_done_callback(lambda done: self._end(done.result()))
         else:
             self._end()
 
     def _end(self, failure: str | None = None) -> None:
-        services, course = self._services, self.course
+        services, rank_state = self._services, self.rank_state
         if failure:
-            course.reason, course.exit_code, course.message = "start_error", None, self._on_node(failure)
-        ended = RankEnded(*self.key, course.reason or "node_lost", course.exit_code)
-        ended.message = course.message[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
-        ended.elapsed = round(course.elapsed, 6)
-        ended.log_bytes = services.shipper.finish(self.site.mark) if course.wrote else 0
+            rank_state.reason, rank_state.exit_code, rank_state.message = (
+                "start_error",
+                None,
+                self._on_node(failure),
+            )
+        ended = RankEnded(*self.key, rank_state.reason or "node_lost", rank_state.exit_code)
+        ended.message = rank_state.message[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+        ended.elapsed = round(rank_state.elapsed, 6)
+        ended.log_bytes = services.shipper.finish(self.context.rank_id) if rank_state.wrote else 0
         ended.usage, ended.metrics = self._readings.finish()
-        ended.warnings, ended.outputs = course.warnings[:], course.outputs
-        ended.declined, ended.lost_outputs = course.declined, course.lost_outputs
-        course.phase = "ended"
+        ended.warnings, ended.outputs = rank_state.warnings[:], rank_state.outputs
+        ended.declined, ended.lost_outputs = rank_state.declined, rank_state.lost_outputs
+        rank_state.phase = "ended"
         self._note()
         self._on_end(self, ended)
 
     def _elapsed(self, now: float) -> float:
-        course = self.course
-        if course.began_at is None:
+        rank_state = self.rank_state
+        if rank_state.began_at is None:
             return 0.0
-        return max(0.0, min(now, course.paused_at or now) - course.began_at - course.paused_seconds)
+        return max(
+            0.0, min(now, rank_state.paused_at or now) - rank_state.began_at - rank_state.paused_seconds
+        )
 
     def _note(self) -> None:
-        self._services.ledger.note(self.site.mark)
+        self._services.state_store.note(self.context.rank_id)
         self._services.changed()
 
     def _on_node(self, cause: str) -> str:
-        return cause and f"On {self._services.ledger.header.node}, {cause.rstrip('.')}."
+        return cause and f"On {self._services.state_store.header.node}, {cause.rstrip('.')}."
 
     def _explained(self, cause: str) -> str:
-        return cause and f"Exit code {self.course.exit_code}. {self._on_node(cause)}"
+        return cause and f"Exit code {self.rank_state.exit_code}. {self._on_node(cause)}"
 
     def _too_much_memory(self) -> str:
         if limit := self.start.shape.memory_bytes:

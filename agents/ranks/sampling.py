@@ -4,17 +4,17 @@ import contextlib
 import os
 from pathlib import Path
 
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.samplers.sampler import Sampler, Watch
 from rota.schemas.messages.reports import MAX_WARNINGS, Usage
 
 
 class Readings:
-    __slots__ = ("_sampler", "_site", "_watch")
+    __slots__ = ("_context", "_sampler", "_watch")
 
-    def __init__(self, sampler: Sampler, site: Site) -> None:
+    def __init__(self, sampler: Sampler, context: RankContext) -> None:
         self._sampler = sampler
-        self._site = site
+        self._context = context
         self._watch: Watch | None = None
 
     @property
@@ -24,7 +24,7 @@ class Readings:
 
     def watch(self, *, adopted: bool = False) -> Watch:
         if self._watch is None:
-            start, metrics_file = self._site.start, Path(self._site.metrics_file)
+            start, metrics_file = self._context.start, Path(self._context.metrics_file)
             self._watch = self._sampler.watch(
                 start.job,
                 start.attempt,
@@ -38,12 +38,12 @@ class Readings:
 
     def finish(self) -> tuple[Usage, dict[str, float]]:
         """Its usage and its last metrics. What was dropped from those is added to its warnings."""
-        course, metrics_file = self._site.course, self._site.metrics_file
+        rank_state, metrics_file = self._context.rank_state, self._context.metrics_file
         if self._watch is None and not os.access(metrics_file, os.F_OK):
-            return Usage(course.cpu_seconds, None, course.peak_memory_bytes), {}
-        totals = self._sampler.finish(self.watch(), course.cpu_seconds, course.peak_memory_bytes)
+            return Usage(rank_state.cpu_seconds, None, rank_state.peak_memory_bytes), {}
+        totals = self._sampler.finish(self.watch(), rank_state.cpu_seconds, rank_state.peak_memory_bytes)
         if warning := self.watch().totals.progress.warning:
-            course.warnings = [*(each for each in course.warnings if each != warning), warning][
+            rank_state.warnings = [*(each for each in rank_state.warnings if each != warning), warning][
                 -MAX_WARNINGS:
             ]
         with contextlib.suppress(OSError):

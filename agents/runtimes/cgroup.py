@@ -37,11 +37,11 @@ class Cgroups:
                 return cls((ROOT / own[1]).parent)
         return None
 
-    def path(self, mark: int) -> Path:
-        return self._parent / f"rank-{mark}"
+    def path(self, rank_id: int) -> Path:
+        return self._parent / f"rank-{rank_id}"
 
-    def make(self, mark: int, memory_bytes: int) -> None:
-        folder = self.path(mark)
+    def make(self, rank_id: int, memory_bytes: int) -> None:
+        folder = self.path(rank_id)
         limit, swap = (
             ("memory.max", "memory.swap.max")
             if self._unified
@@ -55,12 +55,12 @@ class Cgroups:
         except OSError as error:
             raise StartError(f"cannot limit memory in {folder}: {error.strerror}") from None
 
-    def has_killed(self, mark: int) -> bool:
-        events = self.path(mark) / ("memory.events" if self._unified else "memory.oom_control")
+    def has_killed(self, rank_id: int) -> bool:
+        events = self.path(rank_id) / ("memory.events" if self._unified else "memory.oom_control")
         with contextlib.suppress(OSError):
             return re.search(r"^oom_kill [1-9]", events.read_text(), re.MULTILINE) is not None
         return False
 
-    def remove(self, mark: int) -> None:
+    def remove(self, rank_id: int) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.path(mark).rmdir()
+            self.path(rank_id).rmdir()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rota.agents.errors import StartError
 from rota.agents.owner import Owner
-from rota.agents.state.store import Course
+from rota.agents.state.store import RankState
 from rota.config.agent import SUBMITTER
 from rota.schemas.messages.orders import Start
 
@@ -19,7 +19,7 @@ class Account(NamedTuple):
     """None for the agent's own account."""
 
 
-class Grounds(NamedTuple):
+class NodeDirs(NamedTuple):
     """What is the same for every site of a node."""
 
     outputs: str
@@ -27,7 +27,7 @@ class Grounds(NamedTuple):
     run_as: str
 
 
-class Site:
+class RankContext:
     """Making one touches no file. Hooks, on their thread, fill in the rest."""
 
     __slots__ = (
@@ -35,29 +35,29 @@ class Site:
         "_run_as",
         "abandoned",
         "copied_in",
-        "course",
         "experiment",
         "experiment_dir",
         "job",
-        "mark",
         "metrics_file",
         "mounts",
         "output_dir",
         "outputs",
         "pid",
+        "rank_id",
+        "rank_state",
         "start",
     )
 
-    def __init__(self, mark: int, start: Start, course: Course, grounds: Grounds) -> None:
-        self.mark = mark
+    def __init__(self, rank_id: int, start: Start, rank_state: RankState, node_dirs: NodeDirs) -> None:
+        self.rank_id = rank_id
         self.start = start
-        self.course = course
+        self.rank_state = rank_state
         self.experiment, _, self.job = start.job.partition("/")
-        self.outputs = start.workspace.outputs or grounds.outputs
+        self.outputs = start.workspace.outputs or node_dirs.outputs
         self.experiment_dir = f"{self.outputs}/{self.experiment}"
         self.output_dir = f"{self.experiment_dir}/{self.job}"
-        self.metrics_file = f"{grounds.metrics}/{mark}"
-        self._run_as = grounds.run_as
+        self.metrics_file = f"{node_dirs.metrics}/{rank_id}"
+        self._run_as = node_dirs.run_as
         self._account: Account | None = None
         self.mounts: list[str] = []
         """Folders that a container must have at the same path, such as the shipped code."""
@@ -76,7 +76,7 @@ class Site:
 
     @property
     def workdir(self) -> str:
-        return self.workdir_under(self.course.folder or self.start.workspace.folder or self.output_dir)
+        return self.workdir_under(self.rank_state.folder or self.start.workspace.folder or self.output_dir)
 
     def workdir_under(self, folder: str) -> str:
         workdir = self.start.launch.workdir
@@ -84,7 +84,7 @@ class Site:
 
     def shipped_path(self, path: str) -> str:
         """The shipped copy, if this is one of the submitter's paths into the shipped folder. Otherwise the path."""
-        place, code = self.start.workspace.shipped_paths.get(path), self.course.folder
+        place, code = self.start.workspace.shipped_paths.get(path), self.rank_state.folder
         return os.path.normpath(f"{code}/{place}") if place and code else path
 
 

@@ -14,18 +14,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MARK_LABEL = "rota.mark"
+RANK_ID_LABEL = "rota.mark"
 TIMEOUT_SECONDS = 120
 FIRST_ANSWER_SECONDS = 5
 _NAME_LABELS = ("com.docker.swarm.service.name", "io.kubernetes.container.name")
 
 
-class Engine:
+class DockerEngine:
     """Only an engine on this machine will do, as jobs' folders are mounted from it. Every call blocks."""
 
-    def __init__(self, marks: range) -> None:
+    def __init__(self, rank_ids: range) -> None:
         self.address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
-        self._marks = marks
+        self._rank_ids = rank_ids
         self._problem = ""
         if not self.address.startswith("unix://"):
             log.warning("DOCKER_HOST is not a unix:// address, so this node runs no containers.")
@@ -39,7 +39,7 @@ class Engine:
     def client(self) -> "APIClient":
         return connect(self.address, FIRST_ANSWER_SECONDS)
 
-    def survey(self, known_marks: Container[int]) -> list[str] | None:
+    def survey(self, known_rank_ids: Container[int]) -> list[str] | None:
         """The names that jobs may give as `container`, or None without an engine. Removes our leftovers."""
         if not self.is_there:
             return None
@@ -47,8 +47,8 @@ class Engine:
             with explained("list containers"):
                 containers = self.client.containers(all=True)
                 for container in containers:
-                    mark = _mark_of(container)
-                    if mark in self._marks and mark not in known_marks:
+                    rank_id = _rank_id_of(container)
+                    if rank_id in self._rank_ids and rank_id not in known_rank_ids:
                         self.remove(container["Id"])
         except StartError as problem:
             if not self._problem:
@@ -97,11 +97,11 @@ def explained(action: str) -> Iterator[None]:
         raise StartError(f"Docker cannot {action}: {getattr(error, 'explanation', None) or error}") from None
 
 
-def _mark_of(container: dict[str, Any]) -> int:
-    label = (container.get("Labels") or {}).get(MARK_LABEL, "")
+def _rank_id_of(container: dict[str, Any]) -> int:
+    label = (container.get("Labels") or {}).get(RANK_ID_LABEL, "")
     return int(label) if label.isdecimal() else -1
 
 
 def _is_offered(container: dict[str, Any]) -> bool:
     """No job may enter a container that was made for another."""
-    return container["State"] == "running" and _mark_of(container) < 0
+    return container["State"] == "running" and _rank_id_of(container) < 0

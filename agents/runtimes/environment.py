@@ -5,7 +5,7 @@ import re
 import signal
 
 from rota.agents.errors import StartError
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.config.agent import AgentSettings
 from rota.schemas.base.ids import is_name
 from rota.schemas.messages.orders import Start
@@ -29,11 +29,11 @@ def task_command(start: Start, task: int) -> str | list[str]:
     return grid.substitute(start.launch.task_at(task)[0].command, start.params)
 
 
-def command_line(site: Site, task: int, default_shell: list[str]) -> list[str]:
-    launch = site.start.launch
-    command = task_command(site.start, task)
+def command_line(context: RankContext, task: int, default_shell: list[str]) -> list[str]:
+    launch = context.start.launch
+    command = task_command(context.start, task)
     if not isinstance(command, str):
-        return [site.shipped_path(word) for word in command]
+        return [context.shipped_path(word) for word in command]
     if launch.shell:
         return [*launch.shell.split(), "-c", command]
     if launch.warn_signal and re.search(r"\btrap\b.*\b(EXIT|0)\b", command, re.DOTALL):
@@ -42,30 +42,30 @@ def command_line(site: Site, task: int, default_shell: list[str]) -> list[str]:
     return [*default_shell, "-c", command]
 
 
-def variables(site: Site, node: str, settings: AgentSettings) -> dict[str, str]:
+def variables(context: RankContext, node: str, settings: AgentSettings) -> dict[str, str]:
     """What a task gets in every runtime. A job may override the first two, but not what says who it is."""
-    start, course = site.start, site.course
+    start, rank_state = context.start, context.rank_state
     env = {
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": str(max(1, start.shape.cpu_millis // WHOLE)),
         **start.launch.env,
         **start.params,
-        **course.variables,
-        "ROTA_EXPERIMENT": site.experiment,
-        "ROTA_JOB": site.job,
-        "ROTA_TASK": start.launch.task_name(course.task),
+        **rank_state.variables,
+        "ROTA_EXPERIMENT": context.experiment,
+        "ROTA_JOB": context.job,
+        "ROTA_TASK": start.launch.task_name(rank_state.task),
         "ROTA_INDEX": str(start.index),
         "ROTA_ATTEMPT": str(start.attempt),
         "ROTA_NODE": node,
-        "ROTA_OUTPUT_DIR": site.output_dir,
-        "ROTA_EXPERIMENT_DIR": site.experiment_dir,
-        "ROTA_METRICS_FILE": site.metrics_file,
+        "ROTA_OUTPUT_DIR": context.output_dir,
+        "ROTA_EXPERIMENT_DIR": context.experiment_dir,
+        "ROTA_METRICS_FILE": context.metrics_file,
     }
     if start.previous_node:
         env["ROTA_PREVIOUS_NODE"] = start.previous_node
     for name in start.launch.secrets:
         env[name] = _secret(settings, start.user, name)
-    ports = course.ports or {}
+    ports = rank_state.ports or {}
     for name in start.launch.ports:
         env["ROTA_PORT_" + re.sub(r"\W", "_", name).upper()] = str(ports[name])
     if start.master_address:

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from rota.agents.errors import StartError
-from rota.agents.keeper.family import inner_mark
+from rota.agents.keeper.family import inner_rank_id
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import acting_as
 from rota.agents.runtimes import inside
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.copying import extract, replace_folder
-from rota.agents.runtimes.docker import Engine, explained
+from rota.agents.runtimes.docker import DockerEngine, explained
 from rota.agents.runtimes.inside import Script
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.sampler import Watch
@@ -29,133 +29,137 @@ MAX_ARGUMENTS = 200
 
 
 class ExecRuntime(RelayedRuntime):
-    def __init__(self, engine: Engine, notes: Path) -> None:
+    def __init__(self, engine: DockerEngine, notes: Path) -> None:
         super().__init__(engine, notes)
         self._holders: dict[str, int] = {}
         """Marks, by the container that they hold."""
         self._lock = threading.Lock()
 
-    def prepare(self, site: Site) -> None:
-        name = site.start.shape.container or ""
-        with acting_as(site.account.owner):
-            os.makedirs(site.output_dir, exist_ok=True)
-        Path(site.metrics_file).touch(0o600)
+    def prepare(self, context: RankContext) -> None:
+        name = context.start.shape.container or ""
+        with acting_as(context.account.owner):
+            os.makedirs(context.output_dir, exist_ok=True)
+        Path(context.metrics_file).touch(0o600)
         with explained(f"prepare the container {name}"):
-            container = self._take_one(site, name)
-            if site.start.workspace.sync and not all(_has_mount(container, path) for path in site.mounts):
+            container = self._take_one(context, name)
+            if context.start.workspace.sync and not all(
+                _has_mount(container, path) for path in context.mounts
+            ):
                 raise StartError(f"for `sync`, the container {name} must mount the node's state folder")
             if (
-                site.account.owner
-                and site.start.workspace.outputs
-                and not _has_mount(container, site.output_dir)
+                context.account.owner
+                and context.start.workspace.outputs
+                and not _has_mount(container, context.output_dir)
             ):
                 # Docker copies as root, and along a path of the user's choosing it could follow their links.
-                raise StartError(f"the container {name} does not mount {site.start.workspace.outputs}")
-            code = site.course.folder
-            if code and not _has_mount(container, code) and not self._has_folder(site, code):
-                self._copy_in(site, code)
-            self._empty_earlier_copies(site, container)
-            for path in (*site.copied_in, site.output_dir, site.metrics_file):
+                raise StartError(f"the container {name} does not mount {context.start.workspace.outputs}")
+            code = context.rank_state.folder
+            if code and not _has_mount(container, code) and not self._has_folder(context, code):
+                self._copy_in(context, code)
+            self._empty_earlier_copies(context, container)
+            for path in (*context.copied_in, context.output_dir, context.metrics_file):
                 if not _has_mount(container, path) and not self._is_read_only(container):
-                    self._copy_in(site, path)
-        has_room = len(site.course.warnings) < MAX_WARNINGS
-        if site.start.launch.persist and not _has_mount(container, site.output_dir) and has_room:
-            site.course.warnings.append(
+                    self._copy_in(context, path)
+        has_room = len(context.rank_state.warnings) < MAX_WARNINGS
+        if context.start.launch.persist and not _has_mount(container, context.output_dir) and has_room:
+            context.rank_state.warnings.append(
                 f"Its outputs are stored only when the job ends, because the container {name} does not mount "
-                f"{site.outputs}. Mount it at the same path to have them stored while the job runs."
+                f"{context.outputs}. Mount it at the same path to have them stored while the job runs."
             )
 
-    def recover(self, site: Site) -> None:
-        if site.course.container:
-            self._holders[site.course.container] = site.mark
+    def recover(self, context: RankContext) -> None:
+        if context.rank_state.container:
+            self._holders[context.rank_state.container] = context.rank_id
 
-    def spawn(self, site: Site, base: Spawn) -> Spawn:
-        code, workdir = site.course.folder, site.start.launch.workdir
-        workdir = site.workdir_under(code) if code else workdir or ""
-        if site.start.gpus:
+    def spawn(self, context: RankContext, base: Spawn) -> Spawn:
+        code, workdir = context.rank_state.folder, context.start.launch.workdir
+        workdir = context.workdir_under(code) if code else workdir or ""
+        if context.start.gpus:
             base.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, site.start.gpus))
-        return self._relay(site, base, own=False, user=_user(site), workdir=workdir)
+            base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, context.start.gpus))
+        return self._relay(context, base, own=False, user=_user(context), workdir=workdir)
 
-    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.pids = pids.get(inner_mark(site.mark), [])
+    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.pids = pids.get(inner_rank_id(context.rank_id), [])
 
-    def enforces_memory(self, site: Site) -> bool:
+    def enforces_memory(self, context: RankContext) -> bool:
         return False
 
-    def release(self, site: Site) -> None:
-        self._note(site).unlink(missing_ok=True)
-        held = site.course.container
-        if held is None or self._holders.get(held) != site.mark:
+    def release(self, context: RankContext) -> None:
+        self._note(context).unlink(missing_ok=True)
+        held = context.rank_state.container
+        if held is None or self._holders.get(held) != context.rank_id:
             return
         try:
-            began = site.course.starts_reported or site.course.reason == "node_lost"
+            began = context.rank_state.starts_reported or context.rank_state.reason == "node_lost"
             for container in self._engine.client.containers(filters={"id": held}) if began else []:
-                if site.course.reason == "node_lost":  # its relay may have died first
-                    self._run(site, inside.SIGNAL, str(inner_mark(site.mark)), "none", "KILL", "rest")
-                for path in (site.output_dir, site.metrics_file):
+                if context.rank_state.reason == "node_lost":  # its relay may have died first
+                    self._run(
+                        context, inside.SIGNAL, str(inner_rank_id(context.rank_id)), "none", "KILL", "rest"
+                    )
+                for path in (context.output_dir, context.metrics_file):
                     if not _has_mount(container, path):
-                        self._copy_out(site, container, path)
+                        self._copy_out(context, container, path)
         except (OSError, tarfile.TarError) as error:
             raise StartError(f"its outputs could not be copied out of the container: {error}") from None
         finally:
             del self._holders[held]
 
-    def _take_one(self, site: Site, name: str) -> dict[str, Any]:
+    def _take_one(self, context: RankContext, name: str) -> dict[str, Any]:
         replicas = self._engine.replicas(name)
         with self._lock:
-            for container in sorted(replicas, key=lambda each: each["Id"] != site.course.container):
-                if self._holders.setdefault(container["Id"], site.mark) == site.mark:
-                    site.course.container = container["Id"]
+            for container in sorted(replicas, key=lambda each: each["Id"] != context.rank_state.container):
+                if self._holders.setdefault(container["Id"], context.rank_id) == context.rank_id:
+                    context.rank_state.container = container["Id"]
                     return container
         raise StartError(f"no container named {name} is {'free' if replicas else 'running'}")
 
-    def _empty_earlier_copies(self, site: Site, container: dict[str, Any]) -> None:
+    def _empty_earlier_copies(self, context: RankContext, container: dict[str, Any]) -> None:
         """Copying in only adds files, so those that a later attempt has deleted would come back."""
-        folders = [*site.copied_in, site.output_dir] if site.start.attempt > 1 else site.copied_in
+        folders = [*context.copied_in, context.output_dir] if context.start.attempt > 1 else context.copied_in
         folders = [path for path in folders if not _is_under_a_mount(container, path)]
         for first in range(0, len(folders), MAX_ARGUMENTS):
-            self._run(site, inside.EMPTY_FOLDERS, *folders[first : first + MAX_ARGUMENTS])
+            self._run(context, inside.EMPTY_FOLDERS, *folders[first : first + MAX_ARGUMENTS])
 
     def _is_read_only(self, container: dict[str, Any]) -> bool:
         return bool(self._engine.client.inspect_container(container["Id"])["HostConfig"]["ReadonlyRootfs"])
 
-    def _has_folder(self, site: Site, path: str) -> bool:
-        return self._run(site, inside.HAS_FOLDER, path).startswith(b"yes")
+    def _has_folder(self, context: RankContext, path: str) -> bool:
+        return self._run(context, inside.HAS_FOLDER, path).startswith(b"yes")
 
-    def _run(self, site: Site, script: str, *arguments: str) -> bytes:
-        container = site.course.container or ""
-        return Script(self._engine.client, container, script, list(arguments), _user(site)).output()
+    def _run(self, context: RankContext, script: str, *arguments: str) -> bytes:
+        container = context.rank_state.container or ""
+        return Script(self._engine.client, container, script, list(arguments), _user(context)).output()
 
-    def _copy_in(self, site: Site, path: str) -> None:
+    def _copy_in(self, context: RankContext, path: str) -> None:
         def open_up(entry: tarfile.TarInfo) -> tarfile.TarInfo:
             entry.mode |= 0o777 if entry.isdir() or entry.mode & 0o100 else 0o666  # for whoever its user is
             return entry
 
         with tempfile.TemporaryFile(dir=self._notes) as archive:
-            with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="w") as tar:
-                tar.add(path, filter=None if site.account.owner else open_up)
+            with acting_as(context.account.owner), tarfile.open(fileobj=archive, mode="w") as tar:
+                tar.add(path, filter=None if context.account.owner else open_up)
             archive.seek(0)
-            self._engine.client.put_archive(site.course.container or "", "/", archive)
+            self._engine.client.put_archive(context.rank_state.container or "", "/", archive)
 
-    def _copy_out(self, site: Site, container: dict[str, Any], path: str) -> None:
+    def _copy_out(self, context: RankContext, container: dict[str, Any], path: str) -> None:
         from docker.errors import NotFound
 
         with contextlib.suppress(NotFound), tempfile.TemporaryFile(dir=self._notes) as archive:
             archive.writelines(self._engine.client.get_archive(container["Id"], path)[0])
             archive.seek(0)
-            with acting_as(site.account.owner), tarfile.open(fileobj=archive, mode="r:") as tar:
-                if path != site.output_dir:
+            with acting_as(context.account.owner), tarfile.open(fileobj=archive, mode="r:") as tar:
+                if path != context.output_dir:
                     extract(tar, Path(path))
-                elif site.start.world_size > 1 or _is_under_a_mount(container, path):
+                elif context.start.world_size > 1 or _is_under_a_mount(container, path):
                     extract(tar, Path(path), keep_links=True)  # other ranks may have written here
                 else:
                     replace_folder(tar, Path(path))
 
 
-def _user(site: Site) -> str:
+def _user(context: RankContext) -> str:
     """Under --run-as, the job's account; or else the container's own."""
-    owner = site.account.owner
+    owner = context.account.owner
     return f"{owner.uid}:{owner.gid}" if owner else ""
 
 

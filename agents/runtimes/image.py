@@ -10,8 +10,8 @@ import psutil
 from rota.agents.errors import StartError
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import Owner, acting_as
-from rota.agents.runtimes.context import Site
-from rota.agents.runtimes.docker import MARK_LABEL, Engine, explained
+from rota.agents.runtimes.context import RankContext
+from rota.agents.runtimes.docker import RANK_ID_LABEL, DockerEngine, explained
 from rota.agents.runtimes.inside import SHELL
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.gpu import Gpus
@@ -26,45 +26,45 @@ _SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys"
 
 
 class ImageRuntime(RelayedRuntime):
-    def __init__(self, engine: Engine, notes: Path, settings: AgentSettings, gpus: Gpus) -> None:
+    def __init__(self, engine: DockerEngine, notes: Path, settings: AgentSettings, gpus: Gpus) -> None:
         super().__init__(engine, notes)
         self._settings = settings
         self._gpus = gpus
 
-    def prepare(self, site: Site) -> None:
-        image = site.start.launch.image or ""
-        mounts = [self._allowed(site, mount) for mount in site.start.launch.mounts]
-        mounts = list({mount["Target"]: mount for mount in self._own_mounts(site) + mounts}.values())
+    def prepare(self, context: RankContext) -> None:
+        image = context.start.launch.image or ""
+        mounts = [self._allowed(context, mount) for mount in context.start.launch.mounts]
+        mounts = list({mount["Target"]: mount for mount in self._own_mounts(context) + mounts}.values())
         with explained(f"get the image {image}"):
-            self._pull_if_missing(image, site)
-        if site.abandoned:
+            self._pull_if_missing(image, context)
+        if context.abandoned:
             return
         with explained(f"start a container of {image}"):
             client: Any = self._engine.client
-            self._engine.remove(_name(site))  # of an agent that died while preparing
-            config = container_config(site, mounts, self._gpus.offered())
-            site.course.container = client.create_container_from_config(config, _name(site))["Id"]
-            client.start(site.course.container)
+            self._engine.remove(_name(context))  # of an agent that died while preparing
+            config = container_config(context, mounts, self._gpus.offered())
+            context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
+            client.start(context.rank_state.container)
 
-    def recover(self, site: Site) -> None:
+    def recover(self, context: RankContext) -> None:
         """Its container is known by name."""
 
-    def spawn(self, site: Site, base: Spawn) -> Spawn:
+    def spawn(self, context: RankContext, base: Spawn) -> Spawn:
         base.env.pop("CUDA_VISIBLE_DEVICES", None)  # inside, its devices are numbered from 0
-        folder = site.course.folder or _submitters_folder(site) or site.output_dir
-        return self._relay(site, base, own=True, user="", workdir=site.workdir_under(folder))
+        folder = context.rank_state.folder or _submitters_folder(context) or context.output_dir
+        return self._relay(context, base, own=True, user="", workdir=context.workdir_under(folder))
 
-    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.container = site.course.container
+    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.container = context.rank_state.container
 
-    def enforces_memory(self, site: Site) -> bool:
+    def enforces_memory(self, context: RankContext) -> bool:
         return True
 
-    def release(self, site: Site) -> None:
-        self._note(site).unlink(missing_ok=True)
-        self._engine.remove(_name(site))
+    def release(self, context: RankContext) -> None:
+        self._note(context).unlink(missing_ok=True)
+        self._engine.remove(_name(context))
 
-    def _pull_if_missing(self, image: str, site: Site) -> None:
+    def _pull_if_missing(self, image: str, context: RankContext) -> None:
         from docker.errors import ImageNotFound
 
         client: Any = self._engine.client
@@ -74,44 +74,44 @@ class ImageRuntime(RelayedRuntime):
             for step in client.pull(image, stream=True, decode=True):
                 if "error" in step:
                     raise StartError(f"Docker cannot get the image {image}: {step['error']}") from None
-                if site.abandoned:
+                if context.abandoned:
                     return
 
-    def _own_mounts(self, site: Site) -> list[dict[str, Any]]:
+    def _own_mounts(self, context: RankContext) -> list[dict[str, Any]]:
         """Its outputs, its metrics and its code, each at the path that it has on the node."""
-        with acting_as(site.account.owner):
-            os.makedirs(site.output_dir, exist_ok=True)
-        Path(site.metrics_file).touch(0o600)
-        if site.account.owner is None and os.geteuid() == 0:
-            for folder in (site.experiment_dir, site.output_dir):
+        with acting_as(context.account.owner):
+            os.makedirs(context.output_dir, exist_ok=True)
+        Path(context.metrics_file).touch(0o600)
+        if context.account.owner is None and os.geteuid() == 0:
+            for folder in (context.experiment_dir, context.output_dir):
                 os.chown(folder, NOBODY.uid, NOBODY.gid, follow_symlinks=False)
-        folders = [_submitters_folder(site), site.experiment_dir, *site.mounts]
-        mounts = [_bind(_reachable(site, folder), folder) for folder in folders if folder]
-        return [*mounts, _bind(site.metrics_file, site.metrics_file)]
+        folders = [_submitters_folder(context), context.experiment_dir, *context.mounts]
+        mounts = [_bind(_reachable(context, folder), folder) for folder in folders if folder]
+        return [*mounts, _bind(context.metrics_file, context.metrics_file)]
 
-    def _allowed(self, site: Site, mount: str) -> dict[str, Any]:
+    def _allowed(self, context: RankContext, mount: str) -> dict[str, Any]:
         host, target, *mode = mount.split(":")
         real = Path(os.path.realpath(host))
         if not any(real.is_relative_to(folder.resolve()) for folder in self._settings.allow_mount):
             raise StartError(f"{real} may not be mounted; start the agent with --allow-mount {real}")
-        return _bind(_reachable(site, str(real)), target, read_only=mode == ["ro"])
+        return _bind(_reachable(context, str(real)), target, read_only=mode == ["ro"])
 
 
-def container_user(site: Site) -> Owner:
+def container_user(context: RankContext) -> Owner:
     """The job's account, but never root."""
-    if site.account.owner:
-        return site.account.owner
+    if context.account.owner:
+        return context.account.owner
     return Owner(os.geteuid(), os.getegid(), tuple(os.getgroups())) if os.geteuid() else NOBODY
 
 
-def container_config(site: Site, mounts: list[dict[str, Any]], gpus: list[Gpu]) -> dict[str, Any]:
+def container_config(context: RankContext, mounts: list[dict[str, Any]], gpus: list[Gpu]) -> dict[str, Any]:
     """The engine's own document for the rank's container."""
-    start, user = site.start, container_user(site)
+    start, user = context.start, container_user(context)
     memory_bytes = start.shape.memory_bytes
     cpu_millis = min(max(start.shape.cpu_millis, MIN_CPU_MILLIS), (os.cpu_count() or 1) * WHOLE)
     uuids = {gpu.index: gpu.uuid for gpu in gpus if gpu.uuid.startswith("GPU-")}
     devices = [uuids.get(index, str(index)) for index in start.gpus]
-    name = "nobody" if user == NOBODY else site.account.name
+    name = "nobody" if user == NOBODY else context.account.name
     return {
         "Image": start.launch.image,
         "Entrypoint": [SHELL, "-c", "read -r never"],
@@ -119,7 +119,11 @@ def container_config(site: Site, mounts: list[dict[str, Any]], gpus: list[Gpu]) 
         "User": f"{user.uid}:{user.gid}",
         # A CUDA image asks for every device by default.
         "Env": ["HOME=/tmp", f"USER={name}", *([] if devices else ["NVIDIA_VISIBLE_DEVICES=void"])],
-        "Labels": {MARK_LABEL: str(site.mark), "rota.job": start.job, "rota.attempt": str(start.attempt)},
+        "Labels": {
+            RANK_ID_LABEL: str(context.rank_id),
+            "rota.job": start.job,
+            "rota.attempt": str(start.attempt),
+        },
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
             "Init": True,
@@ -137,9 +141,9 @@ def container_config(site: Site, mounts: list[dict[str, Any]], gpus: list[Gpu]) 
     }
 
 
-def _submitters_folder(site: Site) -> str | None:
+def _submitters_folder(context: RankContext) -> str | None:
     """The folder of a job that ships no code, if it is here, can be entered, and hides nothing of the image."""
-    workspace, user = site.start.workspace, container_user(site)
+    workspace, user = context.start.workspace, container_user(context)
     if workspace.code or not workspace.folder or os.path.normpath(workspace.folder) in _SYSTEM_FOLDERS:
         return None
     try:
@@ -151,14 +155,14 @@ def _submitters_folder(site: Site) -> str | None:
     return workspace.folder if found.st_mode & right else None
 
 
-def _name(site: Site) -> str:
-    return f"rota-{site.mark:x}"
+def _name(context: RankContext) -> str:
+    return f"rota-{context.rank_id:x}"
 
 
-def _reachable(site: Site, path: str) -> str:
+def _reachable(context: RankContext, path: str) -> str:
     """The real path, if the job's account could get there by itself: the engine mounts it as root."""
     try:
-        with acting_as(site.account.owner):
+        with acting_as(context.account.owner):
             return os.path.realpath(path, strict=True)
     except OSError as error:
         raise StartError(f"cannot mount {path!r}: {error.strerror}") from None

@@ -14,7 +14,7 @@ from rota.agents.owner import acting_as
 from rota.agents.runtimes import diagnosis, environment, signal_targets
 from rota.agents.runtimes.base import Action, Verdict
 from rota.agents.runtimes.cgroup import Cgroups
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 
@@ -28,18 +28,18 @@ class ProcessRuntime:
         self._shell = [shutil.which("bash", path=DEFAULT_PATH) or shutil.which("bash") or "/bin/sh"]
         self._language = os.environ.get("LANG") or "C.UTF-8"
 
-    def is_slow(self, site: Site) -> bool:
-        return self.enforces_memory(site)
+    def is_slow(self, context: RankContext) -> bool:
+        return self.enforces_memory(context)
 
-    def prepare(self, site: Site) -> None:
+    def prepare(self, context: RankContext) -> None:
         if self._cgroups:
-            self._cgroups.make(site.mark, site.start.shape.memory_bytes)
+            self._cgroups.make(context.rank_id, context.start.shape.memory_bytes)
 
-    def recover(self, site: Site) -> None:
+    def recover(self, context: RankContext) -> None:
         """Nothing is held in memory."""
 
-    def spawn(self, site: Site, base: Spawn) -> Spawn:
-        start, account = site.start, site.account
+    def spawn(self, context: RankContext, base: Spawn) -> Spawn:
+        start, account = context.start, context.account
         env = {
             "PATH": DEFAULT_PATH,
             "HOME": account.home,
@@ -52,76 +52,79 @@ class ProcessRuntime:
         }
         owner = account.owner
         return base._replace(
-            argv=environment.command_line(site, base.task, self._shell),
+            argv=environment.command_line(context, base.task, self._shell),
             env=env,
-            workdir=site.workdir,
-            folder=site.output_dir,
+            workdir=context.workdir,
+            folder=context.output_dir,
             account=owner and (owner.uid, owner.gid, list(owner.groups)),
-            cgroup=str(self._cgroups.path(site.mark)) if self._cgroups and start.shape.memory_bytes else None,
+            cgroup=str(self._cgroups.path(context.rank_id))
+            if self._cgroups and start.shape.memory_bytes
+            else None,
         )
 
-    def signals(self, site: Site, action: Action) -> list[Signal]:
-        mark, launch = site.mark, site.start.launch
+    def signals(self, context: RankContext, action: Action) -> list[Signal]:
+        rank_id, launch = context.rank_id, context.start.launch
         match action:
             case "stop":
                 number = signal.Signals[f"SIG{launch.stop_signal}"]
-                if launch.stop_target == "main" and self._stop_main(site, number):
+                if launch.stop_target == "main" and self._stop_main(context, number):
                     return []
-                return [Signal(mark, number, "group"), Signal(mark, number, "strays")]
+                return [Signal(rank_id, number, "group"), Signal(rank_id, number, "strays")]
             case "warn":
                 number = signal.Signals[f"SIG{launch.warn_signal}"]
-                for pid in signal_targets.handlers(mark, site.pid, number):
+                for pid in signal_targets.handlers(rank_id, context.pid, number):
                     family.send(pid, number)
                 return []
             case "unpause":
-                return [Signal(mark, signal.SIGCONT, "all")]
+                return [Signal(rank_id, signal.SIGCONT, "all")]
         # The group first, all at once, so that none of it forks while the others are looked for.
         number = signal.SIGKILL if action == "kill" else signal.SIGSTOP
-        return [Signal(mark, number, "group"), Signal(mark, number, "all")]
+        return [Signal(rank_id, number, "group"), Signal(rank_id, number, "all")]
 
-    def _stop_main(self, site: Site, number: int) -> bool:
+    def _stop_main(self, context: RankContext, number: int) -> bool:
         """False if there is no main process that would act on the signal, and so no reason to spare the others."""
-        main = signal_targets.main_processes(site.mark, site.pid, number)
+        main = signal_targets.main_processes(context.rank_id, context.pid, number)
         for pid in main:
             family.send(pid, number)
         if main:
-            arguments = (site.mark, main, site.start.launch.grace)
+            arguments = (context.rank_id, main, context.start.launch.grace)
             threading.Thread(target=signal_targets.kill_rest_after, args=arguments, daemon=True).start()
         return bool(main)
 
-    def aim(self, site: Site, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.pids = pids.get(site.mark, [])
+    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+        watch.pids = pids.get(context.rank_id, [])
 
-    def enforces_memory(self, site: Site) -> bool:
-        return self._cgroups is not None and site.start.shape.memory_bytes > 0
+    def enforces_memory(self, context: RankContext) -> bool:
+        return self._cgroups is not None and context.start.shape.memory_bytes > 0
 
-    def judge(self, site: Site, exited: Exited) -> Verdict:
-        limited = self._cgroups if site.start.shape.memory_bytes else None
+    def judge(self, context: RankContext, exited: Exited) -> Verdict:
+        limited = self._cgroups if context.start.shape.memory_bytes else None
         if exited.code is None:
             is_about_program = exited.error.startswith("cannot run ")
-            return Verdict((is_about_program and self._diagnose(site, exited)) or exited.error)
+            return Verdict((is_about_program and self._diagnose(context, exited)) or exited.error)
         if not exited.code:
             return Verdict()
         return Verdict(
-            out_of_memory=bool(limited and limited.has_killed(site.mark)), cause=self._diagnose(site, exited)
+            out_of_memory=bool(limited and limited.has_killed(context.rank_id)),
+            cause=self._diagnose(context, exited),
         )
 
-    def _diagnose(self, site: Site, exited: Exited) -> str:
-        start = site.start
+    def _diagnose(self, context: RankContext, exited: Exited) -> str:
+        start = context.start
         named = diagnosis.scripts_of(environment.task_command(start, exited.task))
         if not (scripts := diagnosis.suspects(named, exited.code)):
             return ""
-        search_path = (start.workspace.process_env | start.launch.env | site.course.variables).get(
+        search_path = (start.workspace.process_env | start.launch.env | context.rank_state.variables).get(
             "PATH", DEFAULT_PATH
         )
-        inspect = partial(diagnosis.inspect_file, workdir=site.workdir, search_path=search_path)
-        with contextlib.suppress(StartError, OSError), acting_as(site.account.owner):
+        inspect = partial(diagnosis.inspect_file, workdir=context.workdir, search_path=search_path)
+        with contextlib.suppress(StartError, OSError), acting_as(context.account.owner):
             if cause := diagnosis.diagnose(scripts, inspect):
                 return cause
             if fault := exited.error and diagnosis.explain_refusal(exited.error, inspect(scripts[0].path)):
                 return f"{scripts[0].path[:500]!r} {fault}"
         return ""
 
-    def release(self, site: Site) -> None:
+    def release(self, context: RankContext) -> None:
         if self._cgroups:
-            self._cgroups.remove(site.mark)
+            self._cgroups.remove(context.rank_id)

@@ -1,6 +1,6 @@
 """The keeper's child that stands for a task in a container: it prints what the task prints, and exits as it does.
 
-It reads its `Brief` on standard input, and takes the agent's actions as real-time signals, which are
+It reads its `RelayConfig` on standard input, and takes the agent's actions as real-time signals, which are
 blocked from its birth and queue up. So none is lost, however early it comes.
 """
 
@@ -27,13 +27,13 @@ _EXIT_TRIES = 200
 _EXIT_PAUSE_SECONDS = 0.05
 
 
-class Brief(NamedTuple):
+class RelayConfig(NamedTuple):
     address: str
     container: str
     own: bool
     """The container was made for this rank."""
     user: str
-    mark: int
+    rank_id: int
     argv: list[str]
     env: dict[str, str]
     workdir: str
@@ -48,15 +48,15 @@ class Brief(NamedTuple):
 
 
 class Relay:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
+    def __init__(self, config: RelayConfig) -> None:
+        self._config = config
         self._leader = ""
         self._paused = False
 
     def run(self) -> tuple[int, dict[str, object]]:
         try:
             with explained("run the task"):
-                self._client = connect(self._brief.address, TIMEOUT_SECONDS)
+                self._client = connect(self._config.address, TIMEOUT_SECONDS)
                 code = self._follow()
                 if code and self._ran_out_of_memory():
                     return code, {"out_of_memory": True}
@@ -65,11 +65,11 @@ class Relay:
             return 127, {"lost" if self._leader else "start_error": str(error)}
 
     def _follow(self) -> int:
-        brief = self._brief
-        ticks = round(brief.grace_seconds / inside.TICK_SECONDS)
-        arguments = [str(brief.mark), brief.stop_signal, brief.warn_signal, str(ticks), brief.workdir]
+        config = self._config
+        ticks = round(config.grace_seconds / inside.TICK_SECONDS)
+        arguments = [str(config.rank_id), config.stop_signal, config.warn_signal, str(ticks), config.workdir]
         script = Script(
-            self._client, brief.container, inside.TASK, arguments + brief.argv, brief.user, brief.env
+            self._client, config.container, inside.TASK, arguments + config.argv, config.user, config.env
         )
         said = b""
         for stream, data in script.frames():
@@ -92,9 +92,9 @@ class Relay:
     def _heed(self, lines: list[bytes]) -> None:
         for line in lines:
             if line == b"no-workdir":
-                raise StartError(f"cannot enter the working folder {self._brief.workdir!r} in the container")
+                raise StartError(f"cannot enter the working folder {self._config.workdir!r} in the container")
             if line == b"no-program":
-                missing = f"cannot run {self._brief.argv[0]!r}: the container has no such program"
+                missing = f"cannot run {self._config.argv[0]!r}: the container has no such program"
                 raise StartError(self._diagnose(None) or missing)
             if line.startswith(b"started "):
                 self._leader = line.split()[1].decode()
@@ -117,79 +117,79 @@ class Relay:
         return "pause" if balance > 0 or (balance == 0 and self._paused) else "unpause"
 
     def _act(self, action: str) -> None:
-        brief = self._brief
+        config = self._config
         if action in ("pause", "unpause"):
             self._pause(action == "pause")
-        elif action == "kill" and brief.own:
-            self._client.kill(brief.container)
+        elif action == "kill" and config.own:
+            self._client.kill(config.container)
         elif action == "kill":
             self._signal("KILL", "rest")
             self._signal("CONT", "group")  # the script, which then ends
         else:
             self._pause(False)
             if action == "warn":
-                self._signal_chosen(inside.WARN, brief.warn_signal)
-            elif brief.stop_target == "main":  # on a thread, since the script stays until the task has ended
-                arguments = (inside.STOP_MAIN, brief.stop_signal)
+                self._signal_chosen(inside.WARN, config.warn_signal)
+            elif config.stop_target == "main":  # on a thread, since the script stays until the task has ended
+                arguments = (inside.STOP_MAIN, config.stop_signal)
                 threading.Thread(target=self._signal_chosen, args=arguments, daemon=True).start()
             else:
-                self._signal(brief.stop_signal, "group")
+                self._signal(config.stop_signal, "group")
 
     def _pause(self, wanted: bool) -> None:
         if wanted != self._paused:
             self._paused = wanted
-            if self._brief.own:
-                (self._client.pause if wanted else self._client.unpause)(self._brief.container)
+            if self._config.own:
+                (self._client.pause if wanted else self._client.unpause)(self._config.container)
             else:
                 self._signal("STOP" if wanted else "CONT", "all")
 
     def _signal(self, name: str, scope: str) -> None:
-        brief = self._brief
-        arguments = [str(brief.mark), self._leader, name, scope]
-        Script(self._client, brief.container, inside.SIGNAL, arguments, brief.user).output()
+        config = self._config
+        arguments = [str(config.rank_id), self._leader, name, scope]
+        Script(self._client, config.container, inside.SIGNAL, arguments, config.user).output()
 
     def _signal_chosen(self, script: str, name: str) -> None:
-        brief = self._brief
-        arguments = [str(brief.mark), self._leader, name, str(signal.Signals[f"SIG{name}"].value)]
+        config = self._config
+        arguments = [str(config.rank_id), self._leader, name, str(signal.Signals[f"SIG{name}"].value)]
         with contextlib.suppress(StartError), explained("signal the task"):  # as when it has just ended
-            Script(self._client, brief.container, script, arguments, brief.user).output()
+            Script(self._client, config.container, script, arguments, config.user).output()
 
     def _diagnose(self, code: int | None) -> str:
-        scripts = diagnosis.suspects([diagnosis.Script(*fields) for fields in self._brief.scripts], code)
+        scripts = diagnosis.suspects([diagnosis.Script(*fields) for fields in self._config.scripts], code)
         with contextlib.suppress(StartError), explained("read the task's script"):
             return diagnosis.diagnose(scripts, self._inspect)
         return ""
 
     def _inspect(self, path: str) -> diagnosis.FileHead | None:
-        brief = self._brief
-        arguments = [brief.workdir, path, str(diagnosis.MAX_LINE_BYTES)]
+        config = self._config
+        arguments = [config.workdir, path, str(diagnosis.MAX_LINE_BYTES)]
         printed = Script(
-            self._client, brief.container, inside.FILE_HEAD, arguments, brief.user, brief.env
+            self._client, config.container, inside.FILE_HEAD, arguments, config.user, config.env
         ).output()
         kind, _, content = printed.partition(b"\n")
         return diagnosis.FileHead(content.partition(b"\n")[0], kind == b"executable") if kind else None
 
     def _ran_out_of_memory(self) -> bool:
         """Docker's flag can stay false after a real kill, so the cgroup's own count is read first."""
-        brief = self._brief
-        if not brief.own:
+        config = self._config
+        if not config.own:
             return False
         with contextlib.suppress(StartError), explained("read its memory events"):
             if (
-                Script(self._client, brief.container, inside.HAS_KILLED, [], brief.user)
+                Script(self._client, config.container, inside.HAS_KILLED, [], config.user)
                 .output()
                 .startswith(b"yes")
             ):
                 return True
-        return bool(self._client.inspect_container(brief.container)["State"]["OOMKilled"])
+        return bool(self._client.inspect_container(config.container)["State"]["OOMKilled"])
 
 
 def main() -> None:
-    brief = Brief(**json.load(sys.stdin))
-    code, verdict = Relay(brief).run()
+    config = RelayConfig(**json.load(sys.stdin))
+    code, verdict = Relay(config).run()
     if verdict:
         with contextlib.suppress(OSError):  # a full disk leaves the exit code
-            Path(brief.note).write_text(json.dumps(verdict))
+            Path(config.note).write_text(json.dumps(verdict))
     sys.exit(code)
 
 

@@ -7,65 +7,65 @@ from pathlib import Path
 
 import rota
 from rota.agents.errors import StartError
-from rota.agents.keeper.family import inner_mark
+from rota.agents.keeper.family import inner_rank_id
 from rota.agents.keeper.wire import Exited, Signal, Spawn
 from rota.agents.runtimes import diagnosis, environment
 from rota.agents.runtimes.base import Action, Verdict
-from rota.agents.runtimes.context import Site
-from rota.agents.runtimes.docker import Engine
+from rota.agents.runtimes.context import RankContext
+from rota.agents.runtimes.docker import DockerEngine
 from rota.agents.runtimes.inside import SHELL
-from rota.agents.runtimes.relay import SIGNALS, Brief
+from rota.agents.runtimes.relay import SIGNALS, RelayConfig
 
 BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "sh"]
 
 
 class RelayedRuntime:
-    def __init__(self, engine: Engine, notes: Path) -> None:
+    def __init__(self, engine: DockerEngine, notes: Path) -> None:
         self._engine = engine
         self._notes = notes
 
-    def is_slow(self, site: Site) -> bool:
+    def is_slow(self, context: RankContext) -> bool:
         return True
 
-    def signals(self, site: Site, action: Action) -> list[Signal]:
-        return [Signal(site.mark, SIGNALS[action], "root")]
+    def signals(self, context: RankContext, action: Action) -> list[Signal]:
+        return [Signal(context.rank_id, SIGNALS[action], "root")]
 
-    def judge(self, site: Site, exited: Exited) -> Verdict:
+    def judge(self, context: RankContext, exited: Exited) -> Verdict:
         if exited.code is not None and exited.code < 0:
             return Verdict(lost="the process that followed its container was killed")
         try:
-            return Verdict(**json.loads(self._note(site).read_bytes()))
+            return Verdict(**json.loads(self._note(context).read_bytes()))
         except (OSError, ValueError):
             return Verdict(exited.error)
 
-    def _relay(self, site: Site, base: Spawn, *, own: bool, user: str, workdir: str) -> Spawn:
-        launch = site.start.launch
-        if site.course.container is None:
+    def _relay(self, context: RankContext, base: Spawn, *, own: bool, user: str, workdir: str) -> Spawn:
+        launch = context.start.launch
+        if context.rank_state.container is None:
             raise StartError("its container was never made")
-        brief = Brief(
+        config = RelayConfig(
             self._engine.address,
-            site.course.container,
+            context.rank_state.container,
             own,
             user,
-            inner_mark(site.mark),
-            environment.command_line(site, base.task, BASH_OR_SH),
+            inner_rank_id(context.rank_id),
+            environment.command_line(context, base.task, BASH_OR_SH),
             base.env,
             workdir,
             launch.stop_signal,
             launch.warn_signal or "",
             launch.grace,
-            str(self._note(site)),
+            str(self._note(context)),
             launch.stop_target,
-            diagnosis.scripts_of(environment.task_command(site.start, base.task)),
+            diagnosis.scripts_of(environment.task_command(context.start, base.task)),
         )
         # The task's variables go by standard input: the relay has the agent's rights, and must not heed them.
         paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
         return base._replace(
             argv=[sys.executable, "-P", "-m", "rota.agents.runtimes.relay"],
             env={"PYTHONPATH": ":".join(filter(None, paths)), "HOME": os.environ.get("HOME", "/")},
-            stdin=json.dumps(brief._asdict()),
+            stdin=json.dumps(config._asdict()),
             blocked_signals=tuple(SIGNALS.values()),
         )
 
-    def _note(self, site: Site) -> Path:
-        return self._notes / str(site.mark)
+    def _note(self, context: RankContext) -> Path:
+        return self._notes / str(context.rank_id)

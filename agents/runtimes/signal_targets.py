@@ -37,20 +37,20 @@ class _Dispositions(NamedTuple):
         return self.ignores(signal.SIGQUIT) and (self.ignores(signal.SIGINT) or not self.is_shell)
 
 
-def handlers(mark: int, root: int | None, number: int) -> list[int]:
+def handlers(rank_id: int, root: int | None, number: int) -> list[int]:
     """The processes of the task's group that handle a signal. If there are none, its other descendants that do."""
-    found = [process for process in _members(mark) if _dispositions(process.pid).handles(number)]
+    found = [process for process in _members(rank_id) if _dispositions(process.pid).handles(number)]
     return [process.pid for process in [each for each in found if each.group == root] or found]
 
 
-def main_processes(mark: int, root: int | None, number: int) -> list[int]:
+def main_processes(rank_id: int, root: int | None, number: int) -> list[int]:
     """The main process if it handles or ignores a signal, after the shells that wait for it; otherwise nothing.
 
     The main process is the task's first. A shell passes no signal on, so in its place stand its foreground
     commands, or its background ones if it only waits for those and has no trap. The shell gets the signal
     too, or it would go on to its next command.
     """
-    members = _members(mark)
+    members = _members(rank_id)
 
     def search(pid: int) -> list[int]:
         own = _dispositions(pid)
@@ -65,7 +65,7 @@ def main_processes(mark: int, root: int | None, number: int) -> list[int]:
     return search(root) if root in [process.pid for process in members] else []
 
 
-def kill_rest_after(mark: int, main: list[int], grace_seconds: float) -> None:
+def kill_rest_after(rank_id: int, main: list[int], grace_seconds: float) -> None:
     """Wait for the main processes, and kill what they leave, which would hold its resources through the grace."""
     deadline = time.monotonic() + grace_seconds
     while any(map(family.is_alive, main)):
@@ -73,11 +73,11 @@ def kill_rest_after(mark: int, main: list[int], grace_seconds: float) -> None:
             return
         time.sleep(_POLL_SECONDS)
     time.sleep(FLUSH_SECONDS)
-    family.kill_all((mark,), FLUSH_SECONDS)
+    family.kill_all((rank_id,), FLUSH_SECONDS)
 
 
-def _members(mark: int) -> list[Process]:
-    found = family.with_descendants(family.census((mark,)).get(mark, []))
+def _members(rank_id: int) -> list[Process]:
+    found = family.with_descendants(family.census((rank_id,)).get(rank_id, []))
     return [process for process in found if not process.zombie]
 
 

@@ -7,7 +7,7 @@ is nobody's: its memory is put down to no rank, and it does not make a held devi
 import os
 
 from rota.agents.samplers.container import containers_of
-from rota.agents.samplers.nvml import Look
+from rota.agents.samplers.nvml import DeviceReading
 from rota.agents.samplers.watch import Watch
 from rota.schemas.messages.samples import RankGpuReading
 from rota.schemas.spec.experiment import WHOLE
@@ -19,7 +19,7 @@ UNEXPLAINED_BYTES = 1024**3
 class Attribution:
     """One look at one device, shared out."""
 
-    def __init__(self, look: Look, watches: list[Watch]) -> None:
+    def __init__(self, look: DeviceReading, watches: list[Watch]) -> None:
         self._look = look
         self._holders = [watch for watch in watches if look.reading.index in watch.gpus]
         self._owners = {process.pid: _owner(process.pid, watches) for process in look.reading.processes}

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rota.agents.samplers import nvml
-from rota.agents.samplers.timed_call import Call
+from rota.agents.samplers.timed_call import TimedCall
 from rota.schemas.messages.samples import GpuReading
 from rota.schemas.spec.inventory import MAX_GPUS, Gpu
 
@@ -28,35 +28,35 @@ class Gpus:
             GpuReading(index, f"declared-{index}", model or "unknown") for index in range(declared or 0)
         ]
         self._devices: list[nvml.Device] = []
-        self._calls: dict[nvml.Device, Call[nvml.Look]] = {}
+        self._calls: dict[nvml.Device, TimedCall[nvml.DeviceReading]] = {}
         self._last: list[GpuReading] = []
-        self._counting = Call(nvml.count_devices) if declared is None and self._visible != "" else None
+        self._counting = TimedCall(nvml.count_devices) if declared is None and self._visible != "" else None
         if self._counting is not None and not self._counting.wait(time.monotonic() + START_SECONDS):
             log.warning("NVML does not answer. GPUs are offered when it does; check nvidia-smi.")
         self.look(START_SECONDS)
 
-    def look(self, seconds: float = LOOK_SECONDS) -> list[nvml.Look]:
+    def look(self, seconds: float = LOOK_SECONDS) -> list[nvml.DeviceReading]:
         """Read the detected devices that are offered, waiting that long at most."""
         if self._counting is not None and self._counting.wait(0):
             self._devices = [nvml.Device(index) for index in range(min(self._counting.result or 0, MAX_GPUS))]
             self._counting = None
         for device in self._devices:
             if device not in self._calls:
-                self._calls[device] = Call(device.look)
+                self._calls[device] = TimedCall(device.look)
         until = time.monotonic() + seconds
         looks = [self._collect(device, until) for device in self._devices]
         self._last = [look.reading for look in looks]
         offered = {reading.index for reading in only_visible(self._last, self._visible)}
         return [look for look in looks if look.reading.index in offered]
 
-    def _collect(self, device: nvml.Device, until: float) -> nvml.Look:
+    def _collect(self, device: nvml.Device, until: float) -> nvml.DeviceReading:
         call = self._calls[device]
         if call.wait(until):
             del self._calls[device]
-            return call.result or nvml.Look(replace(device.identity, healthy=False))
+            return call.result or nvml.DeviceReading(replace(device.identity, healthy=False))
         was_healthy = all(last.healthy for last in self._last if last.index == device.identity.index)
         healthy = device.identity.healthy and was_healthy and time.monotonic() - call.began < HUNG_SECONDS
-        return nvml.Look(replace(device.identity, healthy=healthy))
+        return nvml.DeviceReading(replace(device.identity, healthy=healthy))
 
     def offered(self) -> list[Gpu]:
         """As of the last look. Whether one is taken is for the sampler to say, which knows the ranks."""

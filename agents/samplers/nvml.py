@@ -16,7 +16,7 @@ _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
 
-class Look(NamedTuple):
+class DeviceReading(NamedTuple):
     """One look at a device."""
 
     reading: GpuReading
@@ -63,9 +63,9 @@ class Device:
         self._handle: Any = None
         self._loads_since = 0
 
-    def look(self) -> Look:
+    def look(self) -> DeviceReading:
         if self._handle is None and not self._identify():
-            return Look(self.identity)
+            return DeviceReading(self.identity)
         ask = _Asker(self._handle)
         reading = replace(self.identity, processes=[])
         # The second version leaves out the memory that the driver keeps for itself.
@@ -85,7 +85,7 @@ class Device:
         reading.processes = [GpuProcess(process.pid, process.usedGpuMemory) for process in processes]
         reading.healthy = not dead and not any(error in _LOST for error in ask.errors)
         drives_display = bool(ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses))
-        return Look(reading, self._loads() if processes else None, drives_display)
+        return DeviceReading(reading, self._loads() if processes else None, drives_display)
 
     def _identify(self) -> bool:
         try:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from rota.agents.samplers.container import Stats
-from rota.agents.samplers.timed_call import Call
+from rota.agents.samplers.timed_call import TimedCall
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -28,14 +28,14 @@ _PLACES = ("system.slice/docker-{}.scope", "docker/{}")
 
 class Statistics:
     def __init__(self) -> None:
-        self._awaited: dict[str, Call[Stats]] = {}
+        self._awaited: dict[str, TimedCall[Stats]] = {}
 
     def read(self, containers: list[str], docker: "APIClient | None") -> dict[str, Stats]:
         """Those that are there in time. A container whose last answer is still awaited is not asked again."""
         system = _system() if containers else {}
         found = {container: stats for container in containers if (stats := _from_cgroup(container, system))}
         calls = {
-            container: self._awaited.get(container) or Call(partial(_from_docker, docker, container))
+            container: self._awaited.get(container) or TimedCall(partial(_from_docker, docker, container))
             for container in containers
             if container not in found and docker is not None
         }

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Call(Generic[T]):
+class TimedCall(Generic[T]):
     """Runs a function on a thread of its own. Unlike an executor's, that thread cannot hold up the exit."""
 
     def __init__(self, function: Callable[[], T]) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rota.agents.errors import AgentError
-from rota.agents.keeper.family import marks_of
+from rota.agents.keeper.family import rank_ids_of
 from rota.agents.keeper.launch import PRIVATE, end_keeper
-from rota.agents.state.store import VERSION, Header, Ledger
+from rota.agents.state.store import VERSION, Header, StateStore
 from rota.config.agent import AgentSettings
 from rota.fs.permissions import PRIVATE as PRIVATE_MODE
 from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restrict, restrict_any_folder
@@ -30,8 +30,8 @@ class StateFolder:
         self.notes = self.private / "notes"
         self.metrics = self.path / "metrics"
         self.ready = self.path / "ready"
-        self.ledger = self.private / "ledger"
-        self.marks = marks_of(str(self.path))
+        self.state_store = self.private / "ledger"
+        self.rank_ids = rank_ids_of(str(self.path))
         self.boot = BOOT_ID.read_text().strip()
         self._settings = settings
 
@@ -55,24 +55,26 @@ class StateFolder:
             finally:
                 self.ready.unlink(missing_ok=True)
 
-    def own_ledger(self) -> Ledger | None:
+    def own_state_store(self) -> StateStore | None:
         """None for a folder that is new, wiped or copied, or that was another node's."""
-        ledger = Ledger.load(self.ledger)
-        if ledger is None:
+        state_store = StateStore.load(self.state_store)
+        if state_store is None:
             return None
-        header = ledger.header
+        header = state_store.header
         if (header.folder, header.inode) != (str(self.path), self.path.stat().st_ino):
             return None
         if header.node == self._settings.node_name:
-            return ledger
-        if header.boot == self.boot and any(course.phase != "ended" for course in ledger.courses.values()):
+            return state_store
+        if header.boot == self.boot and any(
+            rank_state.phase != "ended" for rank_state in state_store.rank_states.values()
+        ):
             raise AgentError(
                 f"{self.path} holds running jobs of the node {header.node}; "
                 f"start with --name {header.node}, or with another --state-dir."
             )
         return None
 
-    def new_ledger(self) -> Ledger:
+    def new_state_store(self) -> StateStore:
         """Begin an incarnation, after ending what the last one left behind."""
         end_keeper(self.path)
         for folder in (self.logs, self.notes, self.metrics):
@@ -81,7 +83,7 @@ class StateFolder:
         incarnation = secrets.token_hex(8)
         inode = self.path.stat().st_ino
         header = Header(VERSION, self._settings.node_name, incarnation, str(self.path), inode, self.boot)
-        return Ledger(self.ledger, header)
+        return StateStore(self.state_store, header)
 
     def _make(self) -> None:
         """The folder itself stays traversable, so that a job under another account reaches its own files."""

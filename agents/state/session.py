@@ -29,7 +29,7 @@ MAX_UNCONFIRMED_REPORTS = MAX_REPORTS_IN_FLIGHT
 _NEVER = float("inf")
 
 
-class Estranged(Exception):
+class HistoryDiverged(Exception):
     """The journal's history of this node is not the node's own. It must begin a new incarnation."""
 
     def __init__(self, cause: str, session: str) -> None:
@@ -136,9 +136,9 @@ class Session:
         if orders.sync is None or orders.sync.nonce != self._nonce:
             return []
         if self.outbox.timeline not in ("", orders.timeline):
-            raise Estranged("the cluster's journal was replaced or restored", self.id)
+            raise HistoryDiverged("the cluster's journal was replaced or restored", self.id)
         if not self.outbox.taken <= orders.taken <= self._shown:
-            raise Estranged("the journal holds other reports than this node's ledger", self.id)
+            raise HistoryDiverged("the journal holds other reports than this node's ledger", self.id)
         self._nonce = None
         self.outbox.timeline = orders.timeline
         self._in_flight, self._resend_at = 0, _NEVER

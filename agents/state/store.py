@@ -13,7 +13,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota.agents.errors import AgentError
 from rota.agents.state.session import Outbox
@@ -42,7 +42,7 @@ class Header(Struct):
     """The agent stopped in good order, with everything on the disk."""
 
 
-class Course(Struct, omit_defaults=True):
+class RankState(Struct, omit_defaults=True):
     """How far a rank has come. Times are of `time.monotonic`."""
 
     phase: Literal["preparing", "waiting", "running", "finishing", "ended"] = "preparing"
@@ -83,7 +83,7 @@ class Change(Struct, omit_defaults=True):
     """Ranks are known by their marks."""
 
     starts: dict[int, Start] = {}
-    courses: dict[int, Course] = {}
+    rank_states: dict[int, RankState] = field(name="courses", default_factory=dict)
     forgotten: list[int] = []
     reports: list[Report] = []
     timeline: str | None = None
@@ -91,12 +91,12 @@ class Change(Struct, omit_defaults=True):
     taken: int = 0
 
 
-class Ledger:
+class StateStore:
     def __init__(self, path: Path, header: Header) -> None:
         self.header = header
         self.outbox = Outbox()
         self.starts: dict[int, Start] = {}
-        self.courses: dict[int, Course] = {}
+        self.rank_states: dict[int, RankState] = {}
         self._path = path
         self._reserve = path.with_name("reserve")
         self._file: int | None = None
@@ -108,37 +108,37 @@ class Ledger:
         self._reserved = False
 
     @classmethod
-    def load(cls, path: Path) -> "Ledger | None":
+    def load(cls, path: Path) -> "StateStore | None":
         """None if there is none, or if not even its header can be read."""
-        ledger = None
+        state_store = None
         with contextlib.suppress(FileNotFoundError, codec.Malformed), path.open("rb") as lines:
             header = codec.parse(lines.readline())
             if isinstance(header, dict) and header.get("version", VERSION) != VERSION:
                 raise AgentError(f"{path} is from a newer release of Rota; upgrade this node's agent.")
-            ledger = cls(path, codec.from_document(header, Header))
+            state_store = cls(path, codec.from_document(header, Header))
             for line in lines:
-                ledger._replay(line)
-        return ledger
+                state_store._replay(line)
+        return state_store
 
-    def add(self, mark: int, start: Start) -> Course:
-        self.starts[mark] = self._change.starts[mark] = start
-        course = self.courses[mark] = self._change.courses[mark] = Course()
-        return course
+    def add(self, rank_id: int, start: Start) -> RankState:
+        self.starts[rank_id] = self._change.starts[rank_id] = start
+        rank_state = self.rank_states[rank_id] = self._change.rank_states[rank_id] = RankState()
+        return rank_state
 
-    def note(self, mark: int) -> None:
+    def note(self, rank_id: int) -> None:
         """The rank's course has changed, or will have by the next `save`."""
-        self._change.courses[mark] = self.courses[mark]
+        self._change.rank_states[rank_id] = self.rank_states[rank_id]
 
-    def forget(self, mark: int) -> None:
-        del self.starts[mark], self.courses[mark]
-        self._change.forgotten.append(mark)
+    def forget(self, rank_id: int) -> None:
+        del self.starts[rank_id], self.rank_states[rank_id]
+        self._change.forgotten.append(rank_id)
 
     def save(self) -> bool:
         """Write what has changed. On False, no task may start: a later agent would not know of it."""
         change, outbox = self._change, self.outbox
         if self._file is None or self._room_bytes < 0 or outbox.timeline != self._saved_timeline:
             return self.rewrite()
-        if not (change.courses or change.forgotten or outbox.last > self._saved_report):
+        if not (change.rank_states or change.forgotten or outbox.last > self._saved_report):
             return True
         change.reports = outbox.reports[self._saved_report - outbox.taken :]
         change.taken, change.position = outbox.taken, outbox.position
@@ -156,7 +156,7 @@ class Ledger:
         self._change = Change()
         outbox = self.outbox
         whole = Change(
-            self.starts, self.courses, [], outbox.reports, outbox.timeline, outbox.position, outbox.taken
+            self.starts, self.rank_states, [], outbox.reports, outbox.timeline, outbox.position, outbox.taken
         )
         data = codec.encode(self.header) + b"\n" + codec.encode(whole) + b"\n"
         try:
@@ -191,9 +191,9 @@ class Ledger:
     def _replay(self, line: bytes) -> None:
         change = codec.decode(line, Change)
         self.starts |= change.starts
-        self.courses |= change.courses
-        for mark in change.forgotten:
-            del self.starts[mark], self.courses[mark]
+        self.rank_states |= change.rank_states
+        for rank_id in change.forgotten:
+            del self.starts[rank_id], self.rank_states[rank_id]
         outbox = self.outbox
         outbox.confirm(change.taken)
         outbox.reports += change.reports

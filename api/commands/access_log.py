@@ -19,7 +19,7 @@ MAX_JOBS_NAMED = 20
 """In a window, a user's looks at more jobs of one experiment are recorded as a look at the whole of it."""
 
 
-class Viewings:
+class AccessLog:
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
         self._recent: OrderedDict[tuple[str, int, str], tuple[float, set[str | None]]] = OrderedDict()

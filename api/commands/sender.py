@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rota.api.ingest import notify
-from rota.api.ingest.journal import Follower
+from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.recorder import KEYED
 from rota.api.problems import Problem
 from rota.schemas.journal.facts import CommandDone, Fact, Outcome
@@ -52,7 +52,7 @@ class _Waiter:
 
 
 class Commands:
-    def __init__(self, follower: Follower, producer: Producer) -> None:
+    def __init__(self, follower: JournalFollower, producer: Producer) -> None:
         self._follower = follower
         self._producer = producer
         self._waiters: dict[str, list[_Waiter]] = {}

@@ -11,7 +11,7 @@ from rota.api.problems import Problem
 from rota.api.queries.experiments import summaries
 from rota.api.routes.submissions import INLINE_BYTES, MAX_EXPERIMENT_BYTES
 from rota.api.stores.history import Filter
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import JSON, Routes, unready
 from rota.projections.live.archive import archive
 from rota.schemas.base.units import quote
@@ -30,10 +30,10 @@ _OPTIONS: dict[str, Any] = {"access": "open", "accepts": JSON, "media": "text/pl
 
 
 @routes.post("/experiment/add", max_bytes=MAX_EXPERIMENT_BYTES, **_OPTIONS)
-async def add(call: Call) -> Response:
+async def add(context: RequestContext) -> Response:
     """Submit a JQueuer file. The reply's first word is the experiment's id."""
-    await _sign_in(call, "member")
-    gateway, body, envelope = call.gateway, await call.body(), await call.envelope()
+    await _sign_in(context, "member")
+    gateway, body, envelope = context.gateway, await context.body(), await context.envelope()
     if len(body) <= INLINE_BYTES:
         packed, warnings = pack_file(envelope, body)
     else:
@@ -43,16 +43,16 @@ async def add(call: Call) -> Response:
 
 
 @routes.post("/experiment/del", **_OPTIONS)
-async def delete(call: Call) -> Response:
+async def delete(context: RequestContext) -> Response:
     """Cancel the experiments of the service that `container` names, or mark its last as deleted."""
-    await _sign_in(call, "member")
-    service = _field(await call.body(), "container", values.word)
-    moment = call.gateway.present()
-    wanted = Filter(call.actor.projects, search=service)
+    await _sign_in(context, "member")
+    service = _field(await context.body(), "container", values.word)
+    moment = context.gateway.present()
+    wanted = Filter(context.actor.projects, search=service)
     listed = summaries(moment, wanted, MAX_DELETED, moment.state.last_experiment).items
     found = [moment.experiment(each.id) for each in listed if each.name == service]
     found = [each for each in found if each.spec.tags.get(jqueuer.SERVICE_TAG) == service]
-    own = [each for each in found if call.actor.owns(each.user, each.spec.project)]
+    own = [each for each in found if context.actor.owns(each.user, each.spec.project)]
     if not own:
         raise Problem(
             404, f"You have no JQueuer experiment of the container {quote(service)}; check its name."
@@ -60,17 +60,17 @@ async def delete(call: Call) -> Response:
     cancels = [commands.Cancel(experiment=each.id) for each in own if each.outcome is None]
     cancels = cancels or [commands.Cancel(experiment=own[0].id, archive=archive(own[0]))]
     for cancel in cancels:
-        await call.command(cancel, salt=str(cancel.experiment))
+        await context.command(cancel, salt=str(cancel.experiment))
     return _reply(*(f"{cancel.experiment} has been deleted." for cancel in cancels))
 
 
 @routes.post("/experiment/inform", **_OPTIONS)
-async def inform(call: Call) -> Response:
+async def inform(context: RequestContext) -> Response:
     """With `event_type: nodes_required`, drain all but `num_nodes` nodes."""
-    await _sign_in(call, "admin")
-    body = await call.body()
+    await _sign_in(context, "admin")
+    body = await context.body()
     _field(body, "event_type", values.choice("nodes_required"))
-    changed = await call.change(commands.Keep(_field(body, "num_nodes", values.whole(0))))
+    changed = await context.change(commands.Keep(_field(body, "num_nodes", values.whole(0))))
     return _reply(changed.message)
 
 
@@ -92,9 +92,9 @@ def _field(body: bytes, key: str, read: values.Reader[Any]) -> Any:
         raise Problem(422, str(error)) from None
 
 
-async def _sign_in(call: Call, access: auth.Access) -> None:
+async def _sign_in(context: RequestContext, access: auth.Access) -> None:
     """An autoscaler's settings hold only an address, so the token may be that address's password, or its user."""
-    scheme, _, encoded = call.request.headers.get("authorization", "").partition(" ")
+    scheme, _, encoded = context.request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         try:
             user, _, password = base64.b64decode(encoded).decode().partition(":")
@@ -104,10 +104,10 @@ async def _sign_in(call: Call, access: auth.Access) -> None:
             ) from None
         secret = password or user
     else:
-        secret = auth.secret_of(call.request)
-    if why := unready(call.gateway):
+        secret = auth.secret_of(context.request)
+    if why := unready(context.gateway):
         raise Problem(503, why)
-    await call.sign_in(access, secret)
+    await context.sign_in(access, secret)
 
 
 def _reply(*lines: str) -> Response:

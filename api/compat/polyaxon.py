@@ -85,7 +85,7 @@ async def _send_logs(socket: Socket, ref: Ref) -> None:
 async def _send_resources(socket: Socket, ref: Ref) -> None:
     gateway = socket.gateway
     project = gateway.present().experiment(ref.experiment).spec.project
-    gateway.viewings.record(socket.actor, ref, project, "resources")
+    gateway.access_log.record(socket.actor, ref, project, "resources")
     await socket.accept()
     sent: dict[str, float] = {}
     with (

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rota.api.health import LAG, NO_LEADER
-from rota.api.ingest.journal import Follower
+from rota.api.ingest.journal import JournalFollower
 from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
 from rota.schemas.base.units import format_duration
@@ -33,7 +33,7 @@ _TICK_START = b'{"type":"tick.'
 class LeaderWatch:
     """Time is counted in calls of `second_passed`, so a gateway that was itself paused blames no leader."""
 
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: JournalFollower) -> None:
         self._follower = follower
         self._silent_seconds = 0
         self._tick: Tick | None = None

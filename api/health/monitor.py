@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rota.api.health import NO_LEADER, ROLE_DOWN, certificates, disks, roles
 from rota.api.health.leader import LeaderWatch
-from rota.api.ingest.journal import Follower
+from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.samples import Readings
 from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
@@ -30,7 +30,7 @@ class Monitor:
         kafka: KafkaSettings,
         settings: GatewaySettings,
         folder: Path,
-        follower: Follower,
+        follower: JournalFollower,
         readings: Readings,
     ) -> None:
         self.leader = LeaderWatch(follower)

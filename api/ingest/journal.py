@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from rota.api.ingest import notify
-from rota.api.ingest.notify import Signals, Turns
+from rota.api.ingest.notify import CooperativeYield, Signals
 from rota.api.ingest.recorder import Recorder, digest
 from rota.api.stores.database import delete_database
 from rota.config.kafka import KafkaSettings
@@ -34,7 +34,7 @@ DISK_RETRY_SECONDS = 5.0
 DAMAGE = (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError, BrokenInvariant)
 
 
-class Follower:
+class JournalFollower:
     def __init__(self, kafka: KafkaSettings, path: Path, changes: Signals) -> None:
         """Blocks while it loads the database, and checks that it was made from this journal."""
         self._changes = changes
@@ -62,7 +62,7 @@ class Follower:
     async def run(self) -> None:
         try:
             async for batch in self._tail.batches():
-                turns = Turns()
+                turns = CooperativeYield()
                 for record in batch:
                     self._take(record)
                     # While the disk is full it reads no further, so memory stays bounded.

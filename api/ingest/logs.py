@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota.api.ingest import notify
-from rota.api.ingest.journal import DISK_RETRY_SECONDS, Follower
-from rota.api.ingest.notify import Turns
+from rota.api.ingest.journal import DISK_RETRY_SECONDS, JournalFollower
+from rota.api.ingest.notify import CooperativeYield
 from rota.api.stores.logs import LogFile, LogStore
 from rota.config.kafka import KafkaSettings
 from rota.projections.history import AttemptRecord
@@ -27,8 +27,8 @@ LAG_SECONDS = 2.0
 MAX_LOG_BYTES = 1 << 40
 
 
-class Output:
-    def __init__(self, follower: Follower, folder: Path, max_bytes: int) -> None:
+class LogIngest:
+    def __init__(self, follower: JournalFollower, folder: Path, max_bytes: int) -> None:
         self._follower = follower
         self._store = LogStore(folder)
         self._max_bytes = max_bytes
@@ -63,7 +63,7 @@ class Output:
             self._starting = not tail.reached(ends)
             save_at = time.monotonic() + SAVE_SECONDS
             async for batch in tail.batches():
-                turns = Turns()
+                turns = CooperativeYield()
                 for record in batch:
                     while not self._take(record.value, record.time):
                         self._lagged_at = time.time()

@@ -64,7 +64,7 @@ def subscribed(listeners: list[T], listener: T) -> Iterator[None]:
         listeners.remove(listener)
 
 
-class Turns:
+class CooperativeYield:
     """Keeps long work from holding the loop: call `share` between its steps."""
 
     SECONDS = 0.005

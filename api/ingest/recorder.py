@@ -139,7 +139,7 @@ class Recorder:
                 self._owners[fact.experiment] = (fact.user, fact.spec.project)
                 words = words_of(fact.experiment, fact.user, fact.spec)
                 self._add("experiments", fact.experiment, fact.user, fact.spec.project, words, fact.at)
-            elif isinstance(fact, facts.ErrandDone):
+            elif isinstance(fact, facts.FileOperationDone):
                 self._add("errands", fact.id, fact.node, _encode(fact))
             elif isinstance(fact, facts.OutputsStored):
                 key = (fact.experiment, fact.job.partition("/")[2], fact.attempt, fact.node)

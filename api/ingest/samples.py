@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.api.ingest.journal import DAMAGE, DISK_RETRY_SECONDS, Follower
-from rota.api.ingest.notify import Turns, subscribed
+from rota.api.ingest.journal import DAMAGE, DISK_RETRY_SECONDS, JournalFollower
+from rota.api.ingest.notify import CooperativeYield, subscribed
 from rota.api.stores.database import delete_database
 from rota.api.stores.series import Report, SeriesStore
 from rota.config.kafka import KafkaSettings
@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
 
 
 class Readings:
-    def __init__(self, follower: Follower, path: Path, max_bytes: int) -> None:
+    def __init__(self, follower: JournalFollower, path: Path, max_bytes: int) -> None:
         self._follower = follower
         self._max_bytes = max_bytes
         self.path = path
@@ -67,7 +67,7 @@ class Readings:
         tail = await asyncio.to_thread(Tail, kafka, RESOURCES_LATEST, lossy=True)
         try:
             async for batch in tail.batches():
-                turns = Turns()
+                turns = CooperativeYield()
                 for key, value in {record.key: record.value for record in batch}.items():
                     self._take_latest((key or b"").decode(errors="replace"), value)
                     await turns.share()
@@ -107,7 +107,7 @@ class Readings:
         commit_at = 0.0
         try:
             async for batch in tail.batches():
-                turns = Turns()
+                turns = CooperativeYield()
                 for record in batch:
                     self._take_sample(record)
                     await turns.share()

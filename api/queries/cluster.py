@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rota.api.problems import Problem
 from rota.api.queries.paging import Paged
-from rota.api.queries.view import Moment, select
+from rota.api.queries.view import ClusterView, select
 from rota.projections import resources
 from rota.projections import views as show
 from rota.projections.live.experiment import Experiment, Group, job_state
@@ -18,55 +18,55 @@ QUEUE_SHOWN = 200
 NOTED_WAIT_SECONDS = 2.0
 
 
-def node(moment: Moment, actor: Actor, name: str) -> views.Node:
-    if name not in moment.state.nodes:
+def node(view: ClusterView, actor: Actor, name: str) -> views.Node:
+    if name not in view.state.nodes:
         raise Problem(404, f"There is no node {quote(name)}; `rota nodes` lists them.")
-    latest = moment.readings.latest.get(name)
-    return show.node(moment.state, moment.state.nodes[name], latest, actor.projects, moment.now)
+    latest = view.readings.latest.get(name)
+    return show.node(view.state, view.state.nodes[name], latest, actor.projects, view.now)
 
 
-def nodes(moment: Moment, actor: Actor, limit: int, first: str) -> Paged[views.Node]:
-    names = sorted(name for name in moment.state.nodes if name >= first)
-    return Paged([node(moment, actor, name) for name in names[:limit]], next(iter(names[limit:]), None))
+def nodes(view: ClusterView, actor: Actor, limit: int, first: str) -> Paged[views.Node]:
+    names = sorted(name for name in view.state.nodes if name >= first)
+    return Paged([node(view, actor, name) for name in names[:limit]], next(iter(names[limit:]), None))
 
 
-def idle_gpus(moment: Moment, actor: Actor) -> list[views.IdleGpu]:
-    found = resources.idle_gpus(moment.state, moment.readings.latest, moment.now)
+def idle_gpus(view: ClusterView, actor: Actor) -> list[views.IdleGpu]:
+    found = resources.idle_gpus(view.state, view.readings.latest, view.now)
     return [gpu for gpu in found if actor.sees(gpu.project)]
 
 
-def cluster(moment: Moment, actor: Actor, names: list[str] | None = None) -> views.Cluster:
+def cluster(view: ClusterView, actor: Actor, names: list[str] | None = None) -> views.Cluster:
     """With every node, or only those named."""
-    state = moment.state
+    state = view.state
     return views.Cluster(
         position=state.position,
-        time=views.timestamp(moment.now),
+        time=views.timestamp(view.now),
         counts=show.cluster_counts(state, actor.projects),
-        nodes=[node(moment, actor, name) for name in sorted(state.nodes if names is None else names)],
+        nodes=[node(view, actor, name) for name in sorted(state.nodes if names is None else names)],
         queue=show.queue(state, actor.projects, QUEUE_SHOWN),
-        idle_gpus=idle_gpus(moment, actor),
-        nodes_needed=moment.forecasts.nodes_needed(moment.now),
+        idle_gpus=idle_gpus(view, actor),
+        nodes_needed=view.forecasts.nodes_needed(view.now),
     )
 
 
-def why(moment: Moment, actor: Actor, ref: Ref) -> views.Why:
-    experiment = moment.experiment(ref.experiment)
+def why(view: ClusterView, actor: Actor, ref: Ref) -> views.Why:
+    experiment = view.experiment(ref.experiment)
     spans = select(experiment, ref)
     group, start, stop = spans[0]
-    waited = _past_wait(moment, experiment, group, start) if len(spans) == 1 and stop - start == 1 else ""
-    if experiment.id not in moment.state.experiments:
+    waited = _past_wait(view, experiment, group, start) if len(spans) == 1 and stop - start == 1 else ""
+    if experiment.id not in view.state.experiments:
         state = job_state(group, start, {}) if ref.group and stop - start == 1 else experiment.state
         return views.Why(state=state, summary=f"{ref} waits for nothing: it has ended ({state}).{waited}")
-    found = explain.why(moment.state, ref, moment.now)
+    found = explain.why(view.state, ref, view.now)
     found.summary += waited
     wants_gpus = any(group.spec.shape.gpus and "queued" in group.jobs for group, _, _ in spans)
     waits = wants_gpus and (ref.cell is None or found.state == "queued")
-    return replace(found, idle_gpus=idle_gpus(moment, actor)) if waits else found
+    return replace(found, idle_gpus=idle_gpus(view, actor)) if waits else found
 
 
-def _past_wait(moment: Moment, experiment: Experiment, group: Group, index: int) -> str:
+def _past_wait(view: ClusterView, experiment: Experiment, group: Group, index: int) -> str:
     """The way to the cause of a wait that is over. It asks in the middle: at the end there was room."""
-    attempts = moment.attempts(group, index, index + 1).get(index)
+    attempts = view.attempts(group, index, index + 1).get(index)
     seconds = attempts[0].placed_at - experiment.submitted_at if attempts else 0.0
     if seconds < NOTED_WAIT_SECONDS:
         return ""

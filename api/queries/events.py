@@ -90,7 +90,7 @@ class Search:
 
 def _is_for_all(fact: Fact) -> bool:
     """Whether a token that is limited to projects sees it too."""
-    is_errand = isinstance(fact, facts.ErrandSent | facts.ErrandDone)
+    is_errand = isinstance(fact, facts.FileOperationSent | facts.FileOperationDone)
     return isinstance(fact, facts.NodeFact | facts.TimelineStarted) and not is_errand
 
 

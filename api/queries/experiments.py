@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from rota.api.problems import Problem
 from rota.api.queries.forecasts import LIST_SECONDS
 from rota.api.queries.paging import Paged
-from rota.api.queries.view import Moment, find_group, select, single_job
+from rota.api.queries.view import ClusterView, find_group, select, single_job
 from rota.api.stores.history import Filter, words_of
 from rota.projections import views as show
 from rota.projections.live.experiment import Experiment, Group, group_counts, job_state, shown_as
@@ -26,20 +26,20 @@ Span = tuple[Group, int, int]
 _JOBS_AT_ONCE = 4096
 
 
-def summaries(moment: Moment, wanted: Filter, limit: int, at_most: int) -> Paged[views.ExperimentSummary]:
+def summaries(view: ClusterView, wanted: Filter, limit: int, at_most: int) -> Paged[views.ExperimentSummary]:
     """Newest first."""
-    state = moment.state
+    state = view.state
     live = (each for each in state.experiments.values() if each.id <= at_most and matches(each, wanted))
     chosen: list[Experiment | views.ExperimentSummary] = [
         *heapq.nlargest(limit + 1, live, lambda each: each.id)
     ]
     if wanted.state not in ("queued", "running"):
-        stored = moment.store().summaries(wanted, at_most, state.position)
+        stored = view.store().summaries(wanted, at_most, state.position)
         chosen += islice((each for each in stored if each.id not in state.experiments), limit + 1)
     chosen.sort(key=lambda each: -each.id)
-    deadline, removed = time.monotonic() + LIST_SECONDS, moment.history.removed
+    deadline, removed = time.monotonic() + LIST_SECONDS, view.history.removed
     found = [
-        show.summary(each, moment.forecasts.of(each, moment.now, deadline), each.id in removed)
+        show.summary(each, view.forecasts.of(each, view.now, deadline), each.id in removed)
         if isinstance(each, Experiment)
         else replace(each, removed=each.id in removed)
         for each in chosen[:limit]
@@ -61,58 +61,58 @@ def matches(experiment: Experiment, wanted: Filter) -> bool:
     )
 
 
-def summary(moment: Moment, experiment: Experiment, ref: Ref) -> views.ExperimentSummary:
+def summary(view: ClusterView, experiment: Experiment, ref: Ref) -> views.ExperimentSummary:
     """With the counts and the state of the jobs that the reference names."""
     whole = show.summary(
-        experiment, moment.forecasts.of(experiment, moment.now), experiment.id in moment.history.removed
+        experiment, view.forecasts.of(experiment, view.now), experiment.id in view.history.removed
     )
     if ref.group is None:
         return whole
-    group, attempts = find_group(experiment, ref), moment.state.attempts
+    group, attempts = find_group(experiment, ref), view.state.attempts
     counts = group_counts(group, attempts) if ref.cell is None else {job_state(group, ref.cell, attempts): 1}
     return replace(whole, counts=show.present_counts(counts), state=show.combined_state(counts))
 
 
-def describe(moment: Moment, actor: Actor, ref: Ref, limit: int) -> views.Experiment | views.Job:
-    experiment = moment.experiment(ref.experiment)
+def describe(view: ClusterView, actor: Actor, ref: Ref, limit: int) -> views.Experiment | views.Job:
+    experiment = view.experiment(ref.experiment)
     if single_job(experiment, ref):
-        return next(render(moment, actor, experiment, select(experiment, ref)))
+        return next(render(view, actor, experiment, select(experiment, ref)))
     spans = select(experiment, ref)
-    jobs = list(render(moment, actor, experiment, first_jobs(spans, limit)))
-    return with_jobs(moment, experiment, ref, [group for group, _, _ in spans], jobs)
+    jobs = list(render(view, actor, experiment, first_jobs(spans, limit)))
+    return with_jobs(view, experiment, ref, [group for group, _, _ in spans], jobs)
 
 
 def with_jobs(
-    moment: Moment, experiment: Experiment, ref: Ref, groups: Iterable[Group], jobs: list[views.Job]
+    view: ClusterView, experiment: Experiment, ref: Ref, groups: Iterable[Group], jobs: list[views.Job]
 ) -> views.Experiment:
-    boxes = [show.group(group, moment.state.attempts) for group in groups]
-    return views.Experiment(**asdict(summary(moment, experiment, ref)), groups=boxes, jobs=jobs)
+    boxes = [show.group(group, view.state.attempts) for group in groups]
+    return views.Experiment(**asdict(summary(view, experiment, ref)), groups=boxes, jobs=jobs)
 
 
 def jobs(
-    moment: Moment, actor: Actor, ref: Ref, state: JobState | None, limit: int, start: tuple[int, int]
+    view: ClusterView, actor: Actor, ref: Ref, state: JobState | None, limit: int, start: tuple[int, int]
 ) -> Paged[views.Job]:
     """In the file's order, from a group's place and an index in it."""
-    experiment = moment.experiment(ref.experiment)
+    experiment = view.experiment(ref.experiment)
     spans: Iterable[Span] = (
         (group, max(low, start[1]) if group.order == start[0] else low, high)
         for group, low, high in select(experiment, ref)
         if (group.order, high) > start
     )
-    chosen = first_jobs(_in_state(moment, spans, state) if state else spans, limit + 1)
+    chosen = first_jobs(_in_state(view, spans, state) if state else spans, limit + 1)
     more = sum(high - low for _, low, high in chosen) > limit
-    found = list(render(moment, actor, experiment, first_jobs(chosen, limit)))
+    found = list(render(view, actor, experiment, first_jobs(chosen, limit)))
     return Paged(found, f"{chosen[-1][0].order}.{chosen[-1][2] - 1}" if more else None)
 
 
-def _in_state(moment: Moment, spans: Iterable[Span], state: JobState) -> Iterator[Span]:
+def _in_state(view: ClusterView, spans: Iterable[Span], state: JobState) -> Iterator[Span]:
     for group, start, stop in spans:
         ranges = []
         for phase, members in group.jobs.items():
             if phase == "placed":
                 placed = (index for low, high in members.within(start, stop) for index in range(low, high))
                 ranges += [
-                    (at, at + 1) for at in placed if job_state(group, at, moment.state.attempts) == state
+                    (at, at + 1) for at in placed if job_state(group, at, view.state.attempts) == state
                 ]
             elif shown_as(phase) == state:
                 ranges += members.within(start, stop)
@@ -130,13 +130,13 @@ def first_jobs(spans: Iterable[Span], limit: int) -> list[Span]:
 
 
 def render(
-    moment: Moment, actor: Actor, experiment: Experiment, spans: Iterable[Span]
+    view: ClusterView, actor: Actor, experiment: Experiment, spans: Iterable[Span]
 ) -> Iterator[views.Job]:
     with_env = actor.owns(experiment.user, experiment.spec.project)
-    state = moment.state
+    state = view.state
     for group, start, stop in spans:
-        attempts = moment.attempts(group, start, stop)
-        verdicts = moment.store().verdicts(experiment.id, group.name, start, stop, state.position)
+        attempts = view.attempts(group, start, stop)
+        verdicts = view.store().verdicts(experiment.id, group.name, start, stop, state.position)
         for index in range(start, stop):
             records, ref = attempts.get(index, []), group.ref(index)
             position, verdict = verdicts.get(index, (0, None))
@@ -145,21 +145,21 @@ def render(
                 group,
                 index,
                 records=records,
-                under_way=state.attempts.get(ref) if ref in moment.history.open else None,
-                reported=moment.readings.reported(ref),
+                under_way=state.attempts.get(ref) if ref in view.history.open else None,
+                reported=view.readings.reported(ref),
                 verdict=None if records and records[-1].position > position else verdict,
                 with_env=with_env,
-                now=moment.now,
+                now=view.now,
             )
 
 
 def results(
-    moment: Moment, ref: Ref, metric: str | None, descending: bool, limit: int, skipped: int
+    view: ClusterView, ref: Ref, metric: str | None, descending: bool, limit: int, skipped: int
 ) -> Paged[views.Result]:
     """Sorted by a metric, those without it come last."""
-    spans = select(moment.experiment(ref.experiment), ref)
+    spans = select(view.experiment(ref.experiment), ref)
     if metric is None:
-        chosen = list(_results(moment, first_jobs(_after(spans, skipped), limit + 1)))
+        chosen = list(_results(view, first_jobs(_after(spans, skipped), limit + 1)))
     else:
         sign = -1 if descending else 1
         names: set[str] = set()
@@ -169,7 +169,7 @@ def results(
                 names.update(result.metrics)
             return metric not in result.metrics, sign * result.metrics.get(metric, 0.0)
 
-        chosen = heapq.nsmallest(skipped + limit + 1, _results(moment, spans), rank)
+        chosen = heapq.nsmallest(skipped + limit + 1, _results(view, spans), rank)
         if names and metric not in chosen[0].metrics:
             raise Problem(
                 422, f"No job reported {quote(metric)}; sort by one of {', '.join(sorted(names)[:20])}."
@@ -185,17 +185,17 @@ def _after(spans: Iterable[Span], skipped: int) -> Iterator[Span]:
         skipped -= stop - start
 
 
-def _results(moment: Moment, spans: Iterable[Span]) -> Iterator[views.Result]:
+def _results(view: ClusterView, spans: Iterable[Span]) -> Iterator[views.Result]:
     for group, start, stop in spans:
         for low in range(start, stop, _JOBS_AT_ONCE):
             high = min(stop, low + _JOBS_AT_ONCE)
-            attempts = moment.attempts(group, low, high)
+            attempts = view.attempts(group, low, high)
             for index in range(low, high):
                 ref, last = group.ref(index), attempts[index][-1] if index in attempts else None
                 yield views.Result(
                     ref,
                     group.spec.job_name(group.name, index),
-                    job_state(group, index, moment.state.attempts),
+                    job_state(group, index, view.state.attempts),
                     grid.params(group.spec.grid, index),
-                    show.metrics(last, moment.readings.reported(ref)),
+                    show.metrics(last, view.readings.reported(ref)),
                 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from rota.api.queries.view import Moment
+from rota.api.queries.view import ClusterView
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.projections.resources import idle_seconds
@@ -20,7 +20,7 @@ Load = tuple[float | None, int | None, int | None]
 """A GPU's utilization, the memory in use, and all its memory."""
 
 
-class BriefGpu(Struct, array_like=True, gc=False):
+class GpuSummary(Struct, array_like=True, gc=False):
     index: int
     model: str
     healthy: bool
@@ -30,14 +30,14 @@ class BriefGpu(Struct, array_like=True, gc=False):
     load: Load | None
 
 
-class BriefReading(Struct, gc=False):
+class ReadingSummary(Struct, gc=False):
     cpu_cores: float | None
     memory_bytes: int | None
     disk_bytes: int | None
     disk_total_bytes: int | None
 
 
-class BriefHolder(Struct, gc=False):
+class HolderSummary(Struct, gc=False):
     job: str
     user: str
     cpus: float
@@ -46,56 +46,58 @@ class BriefHolder(Struct, gc=False):
     gpu_share: float
 
 
-class BriefNode(Struct, gc=False, kw_only=True):
+class NodeSummary(Struct, gc=False, kw_only=True):
     name: str
     state: str
     labels: dict[str, str]
     cpus: float
     memory: int
     free: views.Free
-    jobs: list[BriefHolder]
+    jobs: list[HolderSummary]
     stale: bool
-    reading: BriefReading | None
-    gpus: list[BriefGpu]
+    reading: ReadingSummary | None
+    gpus: list[GpuSummary]
 
 
-def brief_node(moment: Moment, actor: Actor, name: str) -> BriefNode:
-    node, latest = moment.state.nodes[name], moment.readings.latest.get(name)
+def node_summary(view: ClusterView, actor: Actor, name: str) -> NodeSummary:
+    node, latest = view.state.nodes[name], view.readings.latest.get(name)
     inventory, free = node.inventory, node.free_gpu_millis()
-    return BriefNode(
+    return NodeSummary(
         name=name,
         state=node.state,
         labels=inventory.labels,
         cpus=inventory.cpu_millis / WHOLE,
         memory=inventory.memory_bytes,
         free=views.Free(node.free_cpu_millis / WHOLE, node.free_memory_bytes, sum(free.values()) / WHOLE),
-        jobs=list(_holders(moment.state, actor, node)),
-        stale=latest is None or latest.is_stale(moment.now),
+        jobs=list(_holders(view.state, actor, node)),
+        stale=latest is None or latest.is_stale(view.now),
         reading=_reading(latest.sample.host) if latest else None,
-        gpus=list(_gpus(node, free, latest, moment.now)),
+        gpus=list(_gpus(node, free, latest, view.now)),
     )
 
 
-def _reading(host: HostReading) -> BriefReading:
-    return BriefReading(host.cpu_cores, host.memory_bytes, host.disk_bytes, host.disk_total_bytes)
+def _reading(host: HostReading) -> ReadingSummary:
+    return ReadingSummary(host.cpu_cores, host.memory_bytes, host.disk_bytes, host.disk_total_bytes)
 
 
-def _gpus(node: Node, free: dict[int, int], latest: Latest | None, now: float) -> Iterator[BriefGpu]:
+def _gpus(node: Node, free: dict[int, int], latest: Latest | None, now: float) -> Iterator[GpuSummary]:
     measured = latest.sample.gpus if latest else []
     loads = {gpu.index: (gpu.utilization, gpu.memory_bytes, gpu.memory_total_bytes) for gpu in measured}
     for gpu in node.inventory.gpus:
         index = gpu.index
         idle = idle_seconds(latest, index, now) if latest and latest.gpu_idle_since else None
-        yield BriefGpu(
+        yield GpuSummary(
             index, gpu.model, gpu.healthy, gpu.taken, free.get(index, 0) / WHOLE, idle, loads.get(index)
         )
 
 
-def _holders(state: State, actor: Actor, node: Node) -> Iterator[BriefHolder]:
+def _holders(state: State, actor: Actor, node: Node) -> Iterator[HolderSummary]:
     for job, ranks in node.ranks.items():
         held = state.attempts[job]
         experiment, shape = state.experiments[held.experiment], held.shape
         for rank in ranks if actor.sees(experiment.spec.project) else ():
             gpus = held.ranks[rank].gpus
             share = shape.gpu_millis / WHOLE if gpus else 0.0
-            yield BriefHolder(job, experiment.user, shape.cpu_millis / WHOLE, shape.memory_bytes, gpus, share)
+            yield HolderSummary(
+                job, experiment.user, shape.cpu_millis / WHOLE, shape.memory_bytes, gpus, share
+            )

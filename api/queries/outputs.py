@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import asdict
 
 from rota.api.queries.paging import Paged, bad_cursor, whole_number
-from rota.api.queries.view import Moment, find_group, select
+from rota.api.queries.view import ClusterView, find_group, select
 from rota.projections.history import AttemptRecord, RankRecord
 from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State
@@ -43,39 +43,39 @@ class Choice(NamedTuple):
         return self.attempt in (None, number) and (self.before is None or number < self.before)
 
 
-def locations(moment: Moment, ref: Ref, choice: Choice, cursor: str | None) -> Paged[JobOutputs]:
+def locations(view: ClusterView, ref: Ref, choice: Choice, cursor: str | None) -> Paged[JobOutputs]:
     """Of the jobs that a reference names. Those that have not started are left out."""
-    experiment = moment.experiment(ref.experiment)
+    experiment = view.experiment(ref.experiment)
     spans, following = _page([Span(experiment, *span) for span in select(experiment, ref)], cursor)
-    return Paged([found for span in spans for found in _locate(moment, span, choice)], following)
+    return Paged([found for span in spans for found in _locate(view, span, choice)], following)
 
 
-def inputs(moment: Moment, ref: Ref, cursor: str | None) -> Paged[NodeOutputs]:
+def inputs(view: ClusterView, ref: Ref, cursor: str | None) -> Paged[NodeOutputs]:
     """Of the inputs of a group's jobs."""
-    experiment = moment.experiment(ref.experiment)
-    spans, following = _page(_input_spans(moment, experiment, find_group(experiment, ref)), cursor)
+    experiment = view.experiment(ref.experiment)
+    spans, following = _page(_input_spans(view, experiment, find_group(experiment, ref)), cursor)
     found = [
         NodeOutputs(**asdict(outputs), root=root_of(span.experiment), only=list(span.only))
         for span in spans
-        for outputs in _locate(moment, span, Choice())
+        for outputs in _locate(view, span, Choice())
     ]
     return Paged(found, following)
 
 
-def only_on_node(moment: Moment, node: str, cursor: str | None) -> Paged[NodeOutputs]:
+def only_on_node(view: ClusterView, node: str, cursor: str | None) -> Paged[NodeOutputs]:
     """What would be lost with a node: outputs that are there, and have no final copy in the blob store.
 
     A page covers part of one experiment, and may be empty. It begins with the experiment's `LOOSE_FILES`,
     since only the node knows whether there are any.
     """
     first, _, within = (cursor or "0").partition("-")
-    number = _next_experiment(moment, node, whole_number(first))
+    number = _next_experiment(view, node, whole_number(first))
     if number is None:
         return Paged([])
-    experiment = moment.experiment(number)
+    experiment = view.experiment(number)
     spans, following = _page([Span(experiment, *span) for span in select(experiment, Ref(number))], within)
-    found = [] if within else [_loose_files(moment.state, experiment, node)]
-    for outputs in (each for span in spans for each in _locate(moment, span, Choice())):
+    found = [] if within else [_loose_files(view.state, experiment, node)]
+    for outputs in (each for span in spans for each in _locate(view, span, Choice())):
         outputs.parts = [part for part in outputs.parts if part.node == node and _is_only_copy(part)]
         if outputs.parts:
             found.append(NodeOutputs(**asdict(outputs), root=root_of(experiment)))
@@ -96,13 +96,13 @@ class Holdings(NamedTuple):
         )
 
 
-def holdings(moment: Moment, node: str) -> Holdings:
+def holdings(view: ClusterView, node: str) -> Holdings:
     """A summary of `only_on_node`."""
     jobs = size = 0
     examples: list[str] = []
     cursor: str | None = "0"
     while cursor:
-        page = only_on_node(moment, node, cursor)
+        page = only_on_node(view, node, cursor)
         for outputs in page.items:
             if outputs.job != LOOSE_FILES:
                 jobs, size = jobs + 1, size + (outputs.parts[0].size or 0)
@@ -137,18 +137,18 @@ def _loose_files(state: State, experiment: Experiment, node: str) -> NodeOutputs
     )
 
 
-def _next_experiment(moment: Moment, node: str, first: int) -> int | None:
+def _next_experiment(view: ClusterView, node: str, first: int) -> int | None:
     """The lowest id from `first` on that has run on the node, and whose files have not been deleted."""
-    live = [each.id for each in moment.state.experiments.values() if node in each.nodes]
+    live = [each.id for each in view.state.experiments.values() if node in each.nodes]
     while True:
-        archived = moment.store().archived_on(node, first)
+        archived = view.store().archived_on(node, first)
         found = min((each for each in (*live, archived) if each is not None and each >= first), default=None)
-        if found is None or found not in moment.history.removed:
+        if found is None or found not in view.history.removed:
             return found
         first = found + 1
 
 
-def _input_spans(moment: Moment, experiment: Experiment, group: Group) -> list[Span]:
+def _input_spans(view: ClusterView, experiment: Experiment, group: Group) -> list[Span]:
     patterns: dict[Ref, list[str]] = {}
     """An empty pattern stands for the whole folder."""
     if group.spec.takes_all_needs:
@@ -157,7 +157,7 @@ def _input_spans(moment: Moment, experiment: Experiment, group: Group) -> list[S
         patterns.setdefault(Ref.of(each.experiment or experiment.id, each.job), []).append(each.only)
     spans = []
     for ref, given in patterns.items():
-        source = moment.experiment(ref.experiment)
+        source = view.experiment(ref.experiment)
         only = () if "" in given else tuple(given)
         spans += [Span(source, *span, only) for span in select(source, ref)]
     return spans
@@ -190,10 +190,10 @@ def _page(spans: Sequence[Span], cursor: str | None) -> tuple[list[Span], str | 
     return page, None
 
 
-def _locate(moment: Moment, span: Span, choice: Choice) -> Iterator[JobOutputs]:
-    group, store = span.group, moment.store()
+def _locate(view: ClusterView, span: Span, choice: Choice) -> Iterator[JobOutputs]:
+    group, store = span.group, view.store()
     has_copies = store.has_stored_outputs(group.experiment)
-    for index, attempts in sorted(moment.attempts(group, span.start, span.stop).items()):
+    for index, attempts in sorted(view.attempts(group, span.start, span.stop).items()):
         started = [each for each in attempts if any(rank.tasks for rank in each.ranks)]
         chosen = next((each for each in reversed(started) if choice.admits(each.number)), None)
         if chosen is None:
@@ -203,7 +203,7 @@ def _locate(moment: Moment, span: Span, choice: Choice) -> Iterator[JobOutputs]:
         parts = []
         for node, ranks in _ranks_by_node(chosen).items():
             copy = store.stored_outputs(group.experiment, job, chosen.number, node) if has_copies else None
-            parts.append(_part(moment.state, node, ranks, copy, node in later))
+            parts.append(_part(view.state, node, ranks, copy, node in later))
         running = chosen.ended_at is None
         yield JobOutputs(
             experiment=group.experiment, job=job, attempt=chosen.number, running=running, parts=parts

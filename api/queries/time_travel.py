@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rota.api.ingest.recorder import replay
 from rota.api.queries.forecasts import Forecasts
-from rota.api.queries.view import Moment
+from rota.api.queries.view import ClusterView
 from rota.api.stores.history import HistoryStore
 from rota.api.stores.series import SeriesStore, node_key
 from rota.projections.history import Finished, History
@@ -46,7 +46,7 @@ _last: dict[Path, tuple[State, History]] = {}
 """Where this worker stopped. Someone who scrubs forward through time replays only the difference."""
 
 
-def answer(instant: Instant, question: Callable[..., Any], *arguments: object) -> Any:
+def answer(instant: Instant, query_function: Callable[..., Any], *arguments: object) -> Any:
     with (
         closing(HistoryStore.reading(instant.history_path)) as store,
         closing(SeriesStore.reading(instant.series_path)) as series,
@@ -55,10 +55,10 @@ def answer(instant: Instant, question: Callable[..., Any], *arguments: object) -
         if instant.time is None:
             _finish_decision(state, history, store)
         now = state.now if instant.time is None else instant.time
-        moment = Moment(
+        view = ClusterView(
             state, history, lambda: store, PastReadings(series, state, now), Forecasts(state), now
         )
-        return question(moment, *arguments)
+        return query_function(view, *arguments)
 
 
 def _fold_until(store: HistoryStore, instant: Instant) -> tuple[State, History]:

@@ -26,7 +26,7 @@ class Measured(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class ClusterView:
     """One of the present is good only until the next await."""
 
     state: State

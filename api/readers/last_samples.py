@@ -6,7 +6,7 @@ They travel in each node's next sample, apart from the report of the end, and so
 from typing import NamedTuple
 
 from rota.api.ingest.samples import Readings
-from rota.api.queries.view import Moment, single_job
+from rota.api.queries.view import ClusterView, single_job
 from rota.api.readers.series import FOREVER
 from rota.api.stores.series import node_key
 from rota.schemas.base.ids import Ref
@@ -24,18 +24,16 @@ class LastSamples(NamedTuple):
     """By node, how many samples must arrive after the end."""
 
     @classmethod
-    def of(cls, moment: Moment, ref: Ref) -> "LastSamples":
-        experiment = moment.experiment(ref.experiment)
+    def of(cls, view: ClusterView, ref: Ref) -> "LastSamples":
+        experiment = view.experiment(ref.experiment)
         if not (job := single_job(experiment, ref)):
-            return cls(
-                experiment.ended_at or moment.now, dict.fromkeys(experiment.nodes, SAMPLES_WITH_METRICS)
-            )
+            return cls(experiment.ended_at or view.now, dict.fromkeys(experiment.nodes, SAMPLES_WITH_METRICS))
         group, index = job
-        if not (records := moment.attempts(group, index, index + 1).get(index)):
-            return cls(moment.now, {})
+        if not (records := view.attempts(group, index, index + 1).get(index)):
+            return cls(view.now, {})
         last = records[-1]
         count = SAMPLES_WITH_METRICS if last.metrics else 1
-        return cls(last.ended_at or moment.now, {rank.node: count for rank in last.ranks})
+        return cls(last.ended_at or view.now, {rank.node: count for rank in last.ranks})
 
     def are_in(self, readings: Readings, now: float) -> bool:
         """Or will never be, from a node that has fallen silent."""

@@ -12,9 +12,9 @@ from rota.api.stores.logs import Piece, missing
 from rota.projections.history import AttemptRecord
 from rota.schemas.base.ids import Ref
 
-PATIENCE_SECONDS = 10.0
+LOG_TIMEOUT_SECONDS = 10.0
 """How long, after a rank's end or its last bytes, the rest of its output is waited for."""
-BACKLOG_PATIENCE_SECONDS = 100.0
+BACKLOG_TIMEOUT_SECONDS = 100.0
 """The same, while its node says that it has more to send."""
 RECHECK_SECONDS = 0.5
 """While bytes are late, how often to see whether it is time to give up on them."""
@@ -93,11 +93,11 @@ class LogReader:
     def _is_hopeless(self) -> bool:
         self._expected_at = self._expected_at or time.time()
         quiet_s = time.time() - max(self._expected_at, self._file.written_at)
-        if quiet_s < PATIENCE_SECONDS or self._gateway.output.behind:
+        if quiet_s < LOG_TIMEOUT_SECONDS or self._gateway.output.behind:
             return False
         latest = self._gateway.readings.latest.get(self.record.ranks[self.rank].node)
         still_sending = latest and latest.sample.backlog_bytes and not latest.is_stale(time.time())
-        return not (still_sending and quiet_s < BACKLOG_PATIENCE_SECONDS)
+        return not (still_sending and quiet_s < BACKLOG_TIMEOUT_SECONDS)
 
 
 def require_logs(gateway: Gateway, experiment: int) -> None:

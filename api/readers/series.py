@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from rota.api.gateway import Gateway
-from rota.api.ingest.notify import Turns
+from rota.api.ingest.notify import CooperativeYield
 from rota.api.queries.view import covers, single_job
 from rota.api.stores.series import Row, SeriesStore
 from rota.projections.live.experiment import Experiment
@@ -32,7 +32,7 @@ SLACK_SECONDS = 600.0
 """Around a job's run. A mean is dated by its first sample, and the broker's clock is not the scheduler's."""
 
 
-class Stretch(NamedTuple):
+class TimeRange(NamedTuple):
     """The part of a series that can hold what is wanted."""
 
     key: str
@@ -42,30 +42,32 @@ class Stretch(NamedTuple):
     newest: int = ALL_ROWS
     """The last row that counts, in order of arrival."""
 
-    def narrowed(self, since: float | None, until: float | None) -> "Stretch":
+    def narrowed(self, since: float | None, until: float | None) -> "TimeRange":
         after = self.after if since is None else max(self.after, (since, ""))
         return self._replace(after=after, until=self.until if until is None else min(until, self.until))
 
 
-def stretch_of(gateway: Gateway, experiment: Experiment, ref: Ref) -> Stretch:
+def time_range_of(gateway: Gateway, experiment: Experiment, ref: Ref) -> TimeRange:
     key = str(experiment.id)
     if not (job := single_job(experiment, ref)):
-        return Stretch(key, (0.0, ""), FOREVER, [])
+        return TimeRange(key, (0.0, ""), FOREVER, [])
     group, index = job
     if not (records := gateway.present().attempts(group, index, index + 1).get(index)):
-        return Stretch(key, (0.0, ""), 0.0, [])
+        return TimeRange(key, (0.0, ""), 0.0, [])
     nodes = sorted({rank.node for record in records for rank in record.ranks})
     until = (records[-1].ended_at or FOREVER) + SLACK_SECONDS
-    return Stretch(key, (records[0].placed_at - SLACK_SECONDS, ""), until, nodes)
+    return TimeRange(key, (records[0].placed_at - SLACK_SECONDS, ""), until, nodes)
 
 
-async def rows_of(gateway: Gateway, stretch: Stretch, points: int | None) -> AsyncIterator[Row]:
+async def rows_of(gateway: Gateway, time_range: TimeRange, points: int | None) -> AsyncIterator[Row]:
     """In order of time, leaving the loop to others in between. `points` thins each node's to about that many."""
-    after, turns = stretch.after, Turns()
-    gap_s = gateway.readings.series.extent(stretch.key, after[0], stretch.until) / points if points else 0.0
+    after, turns = time_range.after, CooperativeYield()
+    gap_s = (
+        gateway.readings.series.extent(time_range.key, after[0], time_range.until) / points if points else 0.0
+    )
     due: dict[str, float] = {}
     while rows := gateway.readings.series.rows(
-        stretch.key, after, stretch.until, stretch.nodes, stretch.newest
+        time_range.key, after, time_range.until, time_range.nodes, time_range.newest
     ):
         for row in rows:
             if row.time >= due.get(row.node, 0.0):

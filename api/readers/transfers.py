@@ -23,9 +23,9 @@ from rota.fs.frames import Failed, Waiting, pack
 from rota.projections.live.experiment import Experiment
 from rota.schemas.base import codec
 from rota.schemas.http.outputs import FileRequest, Transfer
-from rota.schemas.journal.facts import ErrandDone
-from rota.schemas.messages.commands import SendErrand
-from rota.schemas.messages.file_operations import Errand, SendFiles, UploadOutputs
+from rota.schemas.journal.facts import FileOperationDone
+from rota.schemas.messages.commands import SendFileOperation
+from rota.schemas.messages.file_operations import FileOperation, SendFiles, UploadOutputs
 from rota.schemas.spec.policy import Actor
 
 MAX_TRANSFERS = 512
@@ -81,17 +81,19 @@ async def from_node(
     if refusal := _refusal(gateway, request.node):
         yield pack(refusal)
         return
-    root, errand_id = root_of(experiment, request.loose_files), secrets.token_hex(12)
-    transfer = Transfer(errand_id, request, time.time() + ANSWER_SECONDS, list(root.groups))
+    root, operation_id = root_of(experiment, request.loose_files), secrets.token_hex(12)
+    transfer = Transfer(operation_id, request, time.time() + ANSWER_SECONDS, list(root.groups))
     digest = await asyncio.to_thread(gateway.blobs.put, codec.encode(transfer))
     about = (experiment.id, root.outputs, root.user, root.submitted_at)
     inventory = gateway.state.nodes[request.node].inventory
     can_stream, folder = inventory.streams_files, Path(root.outputs or inventory.outputs, str(experiment.id))
-    errand: Errand = SendFiles(*about, transfer=digest)
+    errand: FileOperation = SendFiles(*about, transfer=digest)
     if not can_stream:
         errand = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
     relay = RELAYS[digest] = Relay()
-    watch = asyncio.create_task(_run_errand(gateway, actor, errand_id, errand, request.node, relay))
+    watch = asyncio.create_task(
+        _run_file_operation(gateway, actor, operation_id, errand, request.node, relay)
+    )
     try:
         async for chunk in _relayed(relay):
             yield chunk
@@ -141,16 +143,16 @@ def _refusal(gateway: Gateway, node: str) -> Failed | None:
     return None
 
 
-async def _run_errand(
-    gateway: Gateway, actor: Actor, errand_id: str, errand: Errand, node: str, relay: Relay
+async def _run_file_operation(
+    gateway: Gateway, actor: Actor, operation_id: str, errand: FileOperation, node: str, relay: Relay
 ) -> str | Failed:
     """The blob in which the node has left the stream, or why there is none. It ends a relay that has stalled."""
-    envelope = gateway.commands.envelope(errand_id, actor)
-    done: ErrandDone | None = None
+    envelope = gateway.commands.envelope(operation_id, actor)
+    done: FileOperationDone | None = None
     try:
-        await gateway.commands.send(envelope, envelope.pack(SendErrand(errand, [node])))
+        await gateway.commands.send(envelope, envelope.pack(SendFileOperation(errand, [node])))
         while done is None and node_state(gateway.state, node) == "up":
-            done = await gateway.errand(errand_id, node, CHECK_SECONDS)
+            done = await gateway.errand(operation_id, node, CHECK_SECONDS)
     except Problem as problem:
         if not relay.has_sender:
             relay.close()

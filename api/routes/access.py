@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from rota.api import auth
 from rota.api.problems import Problem
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.scheduler.policy.parsing import read_value
 from rota.schemas import views
@@ -41,20 +41,20 @@ def _info(token: Token) -> tuple[str, str, Role, list[str]]:
 
 
 @routes.get("/v1/tokens", "admin")
-async def list_tokens(call: Call) -> list[views.TokenInfo]:
+async def list_tokens(context: RequestContext) -> list[views.TokenInfo]:
     """List the tokens that work. Their secrets are kept nowhere."""
-    auth.require_all_projects(call.actor)
-    return [views.TokenInfo(*_info(token)) for token in call.gateway.state.tokens.values()]
+    auth.require_all_projects(context.actor)
+    return [views.TokenInfo(*_info(token)) for token in context.gateway.state.tokens.values()]
 
 
 @routes.post("/v1/tokens", "admin", status=201)
-async def create_token(call: Call, body: TokenRequest) -> views.NewToken:
+async def create_token(context: RequestContext, body: TokenRequest) -> views.NewToken:
     """Create a token. Its secret is in this answer only."""
-    envelope = await call.envelope()
-    secret = f"rota_{call.derive_secret(envelope)}"
+    envelope = await context.envelope()
+    secret = f"rota_{context.derive_secret(envelope)}"
     token = auth.token_for(secret, Actor(body.user, body.role, tuple(dict.fromkeys(body.projects))))
-    await call.gateway.commands.send(envelope, envelope.pack(commands.CreateToken(token)))
-    if token.hash not in call.gateway.state.tokens:
+    await context.gateway.commands.send(envelope, envelope.pack(commands.CreateToken(token)))
+    if token.hash not in context.gateway.state.tokens:
         raise Problem(
             409, "This Idempotency-Key made a token that is revoked or was another's; use a new key."
         )
@@ -62,15 +62,15 @@ async def create_token(call: Call, body: TokenRequest) -> views.NewToken:
 
 
 @routes.delete("/v1/tokens/{token}", "admin")
-async def revoke_token(call: Call) -> views.Changed:
+async def revoke_token(context: RequestContext) -> views.Changed:
     """Revoke a token by its id, and close its sockets."""
-    return await call.change(commands.RevokeToken(call.name("token")))
+    return await context.change(commands.RevokeToken(context.name("token")))
 
 
 @routes.post("/v1/session", "viewer", status=204)
-async def sign_in(call: Call) -> Response:
+async def sign_in(context: RequestContext) -> Response:
     """Give the browser a cookie that stands for this token, on this origin only."""
-    response, request = Response(status_code=204), call.request
+    response, request = Response(status_code=204), context.request
     response.set_cookie(
         auth.cookie_name(request),
         auth.secret_of(request),
@@ -84,17 +84,17 @@ async def sign_in(call: Call) -> Response:
 
 
 @routes.delete("/v1/session", "viewer", status=204)
-async def sign_out(call: Call) -> Response:
+async def sign_out(context: RequestContext) -> Response:
     """Take the browser's cookie away."""
     response = Response(status_code=204)
-    response.delete_cookie(auth.cookie_name(call.request), path="/v1", httponly=True, samesite="strict")
+    response.delete_cookie(auth.cookie_name(context.request), path="/v1", httponly=True, samesite="strict")
     return response
 
 
 @routes.get("/v1/policy")
-async def show_policy(call: Call) -> views.Policies:
+async def show_policy(context: RequestContext) -> views.Policies:
     """The policy keys that are set, for the cluster, each user and each project."""
-    policies, actor = call.gateway.state.policies, call.actor
+    policies, actor = context.gateway.state.policies, context.actor
 
     def of(prefix: str) -> dict[str, Policy]:
         return {
@@ -115,14 +115,14 @@ async def show_policy(call: Call) -> views.Policies:
 
 
 @routes.post("/v1/policy", "admin")
-async def set_policy(call: Call, body: PolicyChange) -> views.Changed:
+async def set_policy(context: RequestContext, body: PolicyChange) -> views.Changed:
     """Set or unset policy keys for the cluster, or for one user or project."""
     if body.user and body.project:
         raise Problem(422, "A policy is for a user or for a project; name only one.")
     scope = user_scope(body.user) if body.user else project_scope(body.project) if body.project else CLUSTER
     values = {key: _policy_value(key, value) for key, value in body.set.items()}
     unset = [key for key, value in values.items() if value is None]
-    return await call.change(commands.SetPolicy(scope, codec.from_document(values, Policy), unset))
+    return await context.change(commands.SetPolicy(scope, codec.from_document(values, Policy), unset))
 
 
 def _policy_value(key: str, typed: str | float | None) -> float | None:

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from rota.api.problems import Problem
 from rota.api.stores.blobs import MAX_BLOB_BYTES
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
 
 routes = Routes()
@@ -19,39 +19,39 @@ routes = Routes()
 _BLOCK_BYTES = 1 << 20
 
 
-def path_digest(call: Call) -> str:
-    if not re.fullmatch(r"[0-9a-f]{64}", digest := call.path("digest")):
+def path_digest(context: RequestContext) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", digest := context.path("digest")):
         raise Problem(422, "A blob is named by its SHA-256; give 64 hexadecimal digits in lower case.")
     return digest
 
 
 @routes.put("/v1/blobs/{digest}", "agent", status=201, max_bytes=MAX_BLOB_BYTES, accepts=BYTES)
-async def put_blob(call: Call) -> Response:
+async def put_blob(context: RequestContext) -> Response:
     """Store a blob. Members, admins and agents may."""
-    if call.actor.role == "viewer":
+    if context.actor.role == "viewer":
         raise Problem(403, "A viewer's token cannot store files; ask an admin for a member's.")
-    digest, found = path_digest(call), hashlib.sha256()
+    digest, found = path_digest(context), hashlib.sha256()
 
     def keep(file: IO[bytes], chunk: bytes) -> None:
         found.update(chunk)
         file.write(chunk)
 
-    with tempfile.TemporaryFile(dir=call.gateway.folder) as file:
-        async for chunk in call.chunks():
+    with tempfile.TemporaryFile(dir=context.gateway.folder) as file:
+        async for chunk in context.chunks():
             await asyncio.to_thread(keep, file, chunk)
         if found.hexdigest() != digest:
             raise Problem(
                 422, f"The body's SHA-256 is {found.hexdigest()}, not that of the path; send it again."
             )
         file.seek(0)
-        await asyncio.to_thread(call.gateway.blobs.store, digest, file)
+        await asyncio.to_thread(context.gateway.blobs.store, digest, file)
     return Response(status_code=201)
 
 
 @routes.get("/v1/blobs/{digest}", "agent", media=BYTES)
-async def get_blob(call: Call) -> Response:
+async def get_blob(context: RequestContext) -> Response:
     """Fetch a blob, or with HEAD see whether it is there. Knowing its digest is the right to read it."""
-    digest, blobs = path_digest(call), call.gateway.blobs
+    digest, blobs = path_digest(context), context.gateway.blobs
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
         raise Problem(
             404, f"There is no blob {digest}; with several gateways, give them the same `blobs` setting."
@@ -62,5 +62,5 @@ async def get_blob(call: Call) -> Response:
             while block := file.read(_BLOCK_BYTES):
                 yield block
 
-    content = iter(()) if call.request.method == "HEAD" else blocks()
+    content = iter(()) if context.request.method == "HEAD" else blocks()
     return StreamingResponse(content, headers={"Content-Length": str(size)}, media_type=BYTES)

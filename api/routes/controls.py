@@ -8,7 +8,7 @@ from rota.api.problems import Problem
 from rota.api.routes.experiments import REF
 from rota.api.stores import attempt_numbers
 from rota.api.web import dependencies
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.projections.live.archive import archive
 from rota.projections.live.experiment import Experiment
@@ -27,65 +27,67 @@ class Settings(Struct, forbid_unknown_fields=True):
     time_limit: Seconds | UnsetType | None = UNSET
 
 
-async def _control(call: Call, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
-    ref = await call.ref()
-    await call.body()  # now, so that the state cannot move between the archive and the time that dates it
-    experiment = call.gateway.present().experiment(ref.experiment)
+async def _control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
+    ref = await context.ref()
+    await context.body()  # now, so that the state cannot move between the archive and the time that dates it
+    experiment = context.gateway.present().experiment(ref.experiment)
     # One that has ended may have left the scheduler's state by the time this arrives.
     kept = archive(experiment) if experiment.outcome else None
     if kind is commands.Retry:
-        fields = _history_for_retry(call, experiment)
+        fields = _history_for_retry(context, experiment)
     action: Any = kind(experiment=ref.experiment, job=ref.job, archive=kept, **fields)
-    return await call.change(action)
+    return await context.change(action)
 
 
-def _history_for_retry(call: Call, experiment: Experiment) -> dict[str, Any]:
-    present = call.gateway.present()
+def _history_for_retry(context: RequestContext, experiment: Experiment) -> dict[str, Any]:
+    present = context.gateway.present()
     lost = present.history.lost_outputs.get(experiment.id, {})
     return {
         "lost_outputs": {group: jobs.ranges() for group, jobs in lost.items()},
         "attempts": {}
         if experiment.knows_attempts
         else attempt_numbers.above_one(present.store(), experiment.id),
-        "ended": dependencies.ended(call, map(Ref.parse, experiment.after)),
+        "ended": dependencies.ended(context, map(Ref.parse, experiment.after)),
     }
 
 
 @routes.post(f"{REF}/cancel")
-async def cancel(call: Call) -> views.Changed:
+async def cancel(context: RequestContext) -> views.Changed:
     """Cancel what has not ended."""
-    return await _control(call, commands.Cancel)
+    return await _control(context, commands.Cancel)
 
 
 @routes.post(f"{REF}/pause")
-async def pause(call: Call) -> views.Changed:
+async def pause(context: RequestContext) -> views.Changed:
     """Pause jobs. Those that run keep their resources."""
-    return await _control(call, commands.Pause)
+    return await _control(context, commands.Pause)
 
 
 @routes.post(f"{REF}/unpause")
-async def unpause(call: Call) -> views.Changed:
+async def unpause(context: RequestContext) -> views.Changed:
     """Let paused jobs go on. From an admin, this also releases a held experiment."""
-    return await _control(call, commands.Unpause)
+    return await _control(context, commands.Unpause)
 
 
 @routes.post(f"{REF}/retry")
-async def retry(call: Call) -> views.Changed:
+async def retry(context: RequestContext) -> views.Changed:
     """Queue again what failed, was cancelled, was skipped or has lost its outputs, and what depends on it."""
-    return await _control(call, commands.Retry)
+    return await _control(context, commands.Retry)
 
 
 @routes.post(f"{REF}/set")
-async def set_priority(call: Call, body: Settings) -> views.Changed:
+async def set_priority(context: RequestContext, body: Settings) -> views.Changed:
     """Change the priority, or the time limit of waiting and running jobs."""
     if body.time_limit is not UNSET:
-        return await _control(call, commands.SetTimeLimit, time_limit=body.time_limit, priority=body.priority)
+        return await _control(
+            context, commands.SetTimeLimit, time_limit=body.time_limit, priority=body.priority
+        )
     if body.priority is None:
         raise Problem(422, "There is nothing to change; give `priority` or `time_limit`.")
-    return await _control(call, commands.SetPriority, priority=body.priority)
+    return await _control(context, commands.SetPriority, priority=body.priority)
 
 
 @routes.delete("/v1/experiments/{experiment}")
-async def remove(call: Call) -> views.Changed:
+async def remove(context: RequestContext) -> views.Changed:
     """Delete a finished experiment's files and logs. Its history stays."""
-    return await _control(call, commands.Remove)
+    return await _control(context, commands.Remove)

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from rota.api.auth import require_all_projects
-from rota.api.ingest.notify import Turns
+from rota.api.ingest.notify import CooperativeYield
 from rota.api.problems import Problem
 from rota.api.queries.audit import audit_journal
 from rota.api.queries.events import Search
 from rota.api.queries.paging import Cursor, FilterQuery, Limit, Number, Paged, Word, whole_number
 from rota.api.queries.view import select
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.projections.live import snapshot
 from rota.schemas import views
@@ -39,21 +39,25 @@ class EventsQuery(EventFilter, kw_only=True):
     order: Literal["asc", "desc"] = "asc"
 
 
-async def search_for(call: Call, query: EventFilter) -> Search:
+async def search_for(context: RequestContext, query: EventFilter) -> Search:
     ref = None
     if query.ref:
         experiment, _, job = query.ref.partition("/")
-        ref = Ref.of(await call.experiment_number(experiment), job or None)
+        ref = Ref.of(await context.experiment_number(experiment), job or None)
         if ref.group:
-            select(call.gateway.present().experiment(ref.experiment), ref)
-    return Search(call.filter(query, query.state), ref, query.type)
+            select(context.gateway.present().experiment(ref.experiment), ref)
+    return Search(context.filter(query, query.state), ref, query.type)
 
 
 @routes.get("/v1/events")
-async def list_events(call: Call, query: EventsQuery) -> Paged[views.Event]:
+async def list_events(context: RequestContext, query: EventsQuery) -> Paged[views.Event]:
     """List public events. `from` is the first position wanted, or with `order=desc` the last."""
-    search, events, turns = await search_for(call, query), call.gateway.events, Turns()
-    cursor, limit, last = call.cursor(query.cursor), min(query.limit, MAX_EVENTS), call.gateway.state.position
+    search, events, turns = await search_for(context, query), context.gateway.events, CooperativeYield()
+    cursor, limit, last = (
+        context.cursor(query.cursor),
+        min(query.limit, MAX_EVENTS),
+        context.gateway.state.position,
+    )
     position = query.first if cursor is None else whole_number(cursor)
     backwards = query.order == "desc"
     position = min(last if position is None else position, last) if backwards else position or 1
@@ -71,10 +75,10 @@ async def list_events(call: Call, query: EventsQuery) -> Paged[views.Event]:
 
 
 @routes.get("/v1/audit", when_broken=True)
-async def audit(call: Call) -> views.Audit:
+async def audit(context: RequestContext) -> views.Audit:
     """Replay the whole journal from Kafka, check every invariant, and compare with this gateway's state."""
-    require_all_projects(call.actor)
-    gateway = call.gateway
+    require_all_projects(context.actor)
+    gateway = context.gateway
     async with gateway.auditing:
         await gateway.follower.sync()
         live = None if gateway.follower.broken else (gateway.state.position, snapshot.dump(gateway.state))

@@ -24,7 +24,7 @@ from rota.api.queries.paging import (
 )
 from rota.api.queries.view import ending, select
 from rota.api.stores.history import Filter
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.schemas import views
 from rota.schemas.base.ids import ExperimentState, JobState, Ref
@@ -72,30 +72,30 @@ class WaitQuery(Struct):
     timeout: Annotated[float, Meta(ge=0, le=1e9, description=f"Seconds, up to {MAX_WAIT_SECONDS}.")] = 30
 
 
-def _more_jobs_than(call: Call, ref: Ref, count: int) -> bool:
-    spans = select(call.gateway.present().experiment(ref.experiment), ref)
+def _more_jobs_than(context: RequestContext, ref: Ref, count: int) -> bool:
+    spans = select(context.gateway.present().experiment(ref.experiment), ref)
     return sum(stop - start for _, start, stop in spans) > count
 
 
 @routes.get("/v1/experiments")
-async def list_experiments(call: Call, query: ListQuery) -> Paged[views.ExperimentSummary]:
+async def list_experiments(context: RequestContext, query: ListQuery) -> Paged[views.ExperimentSummary]:
     """List experiments, newest first. `since` and `until` go by the time of submission."""
     wanted, cursor = (
-        call.filter(query, query.state, query.search and query.search.casefold()),
-        call.cursor(query.cursor),
+        context.filter(query, query.state, query.search and query.search.casefold()),
+        context.cursor(query.cursor),
     )
     searches = wanted not in (Filter(), Filter(state="queued"), Filter(state="running"))
-    heavy = searches and call.gateway.state.last_experiment > INLINE_EXPERIMENTS
+    heavy = searches and context.gateway.state.last_experiment > INLINE_EXPERIMENTS
     at_most = MAX_POSITION if cursor is None else whole_number(cursor)
-    return await call.ask(
+    return await context.run_query(
         query.at, heavy, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
     )
 
 
 @routes.get(f"{REF}/wait")
-async def wait(call: Call, query: WaitQuery) -> views.ExperimentSummary:
+async def wait(context: RequestContext, query: WaitQuery) -> views.ExperimentSummary:
     """Answer as soon as it has ended, or when the time is up, with its state and counts."""
-    gateway, ref = call.gateway, await call.ref()
+    gateway, ref = context.gateway, await context.ref()
     deadline = time.monotonic() + min(query.timeout, MAX_WAIT_SECONDS)
     with gateway.changes.watch(notify.facts_of(ref.experiment), notify.STOPPING) as event:
         while True:
@@ -107,46 +107,48 @@ async def wait(call: Call, query: WaitQuery) -> views.ExperimentSummary:
 
 
 @routes.get(REF)
-async def show(call: Call, query: ShowQuery) -> views.Experiment | views.Job:
+async def show(context: RequestContext, query: ShowQuery) -> views.Experiment | views.Job:
     """Show an experiment or a job. A grid's name gives the experiment with that grid's counts and jobs."""
-    ref, limit = await call.ref(), min(query.limit, MAX_LIMIT)
-    spans = select(call.gateway.present().experiment(ref.experiment), ref)
-    heavy = len(spans) > INLINE_GROUPS or (limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS))
-    return await call.ask(query.at, heavy, experiments.describe, call.actor, ref, limit)
+    ref, limit = await context.ref(), min(query.limit, MAX_LIMIT)
+    spans = select(context.gateway.present().experiment(ref.experiment), ref)
+    heavy = len(spans) > INLINE_GROUPS or (limit > INLINE_JOBS and _more_jobs_than(context, ref, INLINE_JOBS))
+    return await context.run_query(query.at, heavy, experiments.describe, context.actor, ref, limit)
 
 
 @routes.get("/v1/experiments/{experiment}/jobs")
-async def list_jobs(call: Call, query: JobsQuery) -> Paged[views.Job]:
+async def list_jobs(context: RequestContext, query: JobsQuery) -> Paged[views.Job]:
     """List an experiment's jobs, in the order of its file."""
-    ref = Ref.of((await call.ref()).experiment, query.group)
-    order, _, index = (call.cursor(query.cursor) or "0.0").partition(".")
+    ref = Ref.of((await context.ref()).experiment, query.group)
+    order, _, index = (context.cursor(query.cursor) or "0.0").partition(".")
     start = (whole_number(order), whole_number(index))
-    heavy = query.limit > INLINE_JOBS and _more_jobs_than(call, ref, INLINE_JOBS)
-    return await call.ask(query.at, heavy, experiments.jobs, call.actor, ref, query.state, query.limit, start)
+    heavy = query.limit > INLINE_JOBS and _more_jobs_than(context, ref, INLINE_JOBS)
+    return await context.run_query(
+        query.at, heavy, experiments.jobs, context.actor, ref, query.state, query.limit, start
+    )
 
 
 @routes.get(f"{REF}/why")
-async def why(call: Call, query: AtQuery) -> views.Why:
+async def why(context: RequestContext, query: AtQuery) -> views.Why:
     """Say why it waits, or what it is doing."""
-    return await call.ask(query.at, False, cluster.why, call.actor, await call.ref())
+    return await context.run_query(query.at, False, cluster.why, context.actor, await context.ref())
 
 
 @routes.get(f"{REF}/results")
-async def results(call: Call, query: ResultsQuery) -> Paged[views.Result]:
+async def results(context: RequestContext, query: ResultsQuery) -> Paged[views.Result]:
     """List each job's parameters beside its last metrics. Sorted by a metric, jobs without it come last."""
-    ref, skipped = await call.ref(), whole_number(call.cursor(query.cursor) or "0")
-    heavy = bool(query.sort or query.limit > INLINE_RESULTS) and _more_jobs_than(call, ref, INLINE_RESULTS)
-    return await call.ask(
+    ref, skipped = await context.ref(), whole_number(context.cursor(query.cursor) or "0")
+    heavy = bool(query.sort or query.limit > INLINE_RESULTS) and _more_jobs_than(context, ref, INLINE_RESULTS)
+    return await context.run_query(
         query.at, heavy, experiments.results, ref, query.sort, query.desc, query.limit, skipped
     )
 
 
 @routes.get("/v1/experiments/{experiment}/source", media="text/plain")
-async def source(call: Call) -> Response:
+async def source(context: RequestContext) -> Response:
     """The file as it was submitted. It may hold `env` values, so only its owner and admins get it."""
-    number = (await call.ref()).experiment
-    experiment = call.gateway.present().experiment(number)
-    call.require_owner(experiment)
+    number = (await context.ref()).experiment
+    experiment = context.gateway.present().experiment(number)
+    context.require_owner(experiment)
     if experiment.spec.source is None:
         raise Problem(
             404, f"Experiment {number} was not submitted as a file; `rota show {number}` has its jobs."

@@ -14,16 +14,16 @@ from starlette.responses import Response, StreamingResponse
 from rota.api.gateway import Gateway
 from rota.api.problems import Problem
 from rota.api.queries.paging import Paged, whole_number
-from rota.api.queries.view import Moment, select, single_job
+from rota.api.queries.view import ClusterView, select, single_job
 from rota.api.stores.blobs import Blobs
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.fs.tarball import MAX_CODE_BYTES
 from rota.fs.unpacking import CHUNK_BYTES
 from rota.projections.live.state import State
 from rota.schemas.base.ids import Ref
 from rota.schemas.http.transfers import Collection, File, Source
-from rota.schemas.messages.commands import SendErrand
+from rota.schemas.messages.commands import SendFileOperation
 from rota.schemas.messages.file_operations import UploadOutputs
 
 routes = Routes()
@@ -44,12 +44,14 @@ class CodeQuery(Struct):
 
 
 @routes.get("/v1/experiments/{experiment}/code")
-async def code(call: Call, query: CodeQuery) -> Paged[File]:
+async def code(context: RequestContext, query: CodeQuery) -> Paged[File]:
     """List the files of the shipped code."""
-    ref, start = await call.ref(), whole_number(call.cursor(query.cursor) or "0")
-    digest = call.gateway.present().experiment(ref.experiment).spec.workspace.code
+    ref, start = await context.ref(), whole_number(context.cursor(query.cursor) or "0")
+    digest = context.gateway.present().experiment(ref.experiment).spec.workspace.code
     stop = start + query.limit
-    files = await asyncio.to_thread(_list_code, call.gateway.blobs, digest, start, stop + 1) if digest else []
+    files = (
+        await asyncio.to_thread(_list_code, context.gateway.blobs, digest, start, stop + 1) if digest else []
+    )
     return Paged(files[: query.limit], str(stop) if len(files) > query.limit else None)
 
 
@@ -72,20 +74,20 @@ def _text(name: str) -> str:
 
 
 @routes.post("/v1/experiments/{experiment}[/jobs/{job}]/outputs", access="viewer")
-async def collect(call: Call) -> Collection:
+async def collect(context: RequestContext) -> Collection:
     """Ask the nodes for the outputs of an experiment, a grid or a job."""
-    ref = await call.ref()
-    present = call.gateway.present()
+    ref = await context.ref()
+    present = context.gateway.present()
     experiment = present.experiment(ref.experiment)
     if ref.experiment in present.history.removed:
         raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
     heavy = sum(stop - start for _, start, stop in select(experiment, ref)) > HEAVY_JOBS
-    sources = await call.ask(None, heavy, find_sources, ref)
+    sources = await context.run_query(None, heavy, find_sources, ref)
     if not sources:
         raise Problem(409, f"{ref} has not started, so it has no outputs; `rota why {ref}` says why.")
-    heard = [source for source in sources if is_heard(call.gateway.state, source.node)]
+    heard = [source for source in sources if is_heard(context.gateway.state, source.node)]
     away = [source.node for source in sources if source not in heard]
-    envelope = await call.envelope()
+    envelope = await context.envelope()
     # The id names the experiment, so that leave to read one experiment opens no other's errand.
     envelope = envelope._replace(id=f"{envelope.id}.{ref.experiment}")
     if heard:
@@ -94,19 +96,19 @@ async def collect(call: Call) -> Collection:
         errand = UploadOutputs(
             ref.experiment, workspace.outputs, experiment.user, workspace.submitted_at, jobs
         )
-        await call.gateway.commands.send(envelope, envelope.pack(SendErrand(errand, nodes)))
-        _sweepers.add(sweeper := asyncio.create_task(_sweep(call.gateway, envelope.id, nodes)))
+        await context.gateway.commands.send(envelope, envelope.pack(SendFileOperation(errand, nodes)))
+        _sweepers.add(sweeper := asyncio.create_task(_sweep(context.gateway, envelope.id, nodes)))
         sweeper.add_done_callback(_sweepers.discard)
     folder = ref.job if single_job(experiment, ref) else None
     return Collection(experiment=ref.experiment, errand=envelope.id, folder=folder, sources=heard, away=away)
 
 
-def find_sources(moment: Moment, ref: Ref) -> list[Source]:
+def find_sources(view: ClusterView, ref: Ref) -> list[Source]:
     """A job's outputs are on the nodes of its last attempt that started."""
     lowest_rank: dict[str, int] = {}
     superseded: dict[str, set[str]] = {}
-    for group, start, stop in select(moment.experiment(ref.experiment), ref):
-        for index, attempts in moment.attempts(group, start, stop).items():
+    for group, start, stop in select(view.experiment(ref.experiment), ref):
+        for index, attempts in view.attempts(group, start, stop).items():
             started = [attempt for attempt in attempts if any(rank.tasks for rank in attempt.ranks)]
             last = [rank.node for attempt in started[-1:] for rank in attempt.ranks]
             for rank, node in enumerate(last):
@@ -122,10 +124,10 @@ def is_heard(state: State, name: str) -> bool:
 
 
 @routes.get("/v1/experiments/{experiment}/outputs/{errand}/{node}", media=TAR)
-async def outputs(call: Call) -> Response:
+async def outputs(context: RequestContext) -> Response:
     """Fetch one node's outputs, once. 202 means that the node is still sending them: ask again."""
-    gateway, ref = call.gateway, await call.ref()
-    errand, node = call.path("errand"), call.name("node")
+    gateway, ref = context.gateway, await context.ref()
+    errand, node = context.path("errand"), context.name("node")
     unknown = Problem(
         404, "These outputs were never asked for, or were fetched already; run `rota get` again."
     )
@@ -145,7 +147,7 @@ async def outputs(call: Call) -> Response:
     size = await asyncio.to_thread(gateway.blobs.size, done.blob)
     if size is None:
         raise unknown
-    chunks = _hand_out(gateway.blobs, done.blob, size, once=call.request.method == "GET")
+    chunks = _hand_out(gateway.blobs, done.blob, size, once=context.request.method == "GET")
     return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type=TAR)
 
 

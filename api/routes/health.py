@@ -6,7 +6,7 @@ from importlib.metadata import version
 from starlette.responses import PlainTextResponse, Response
 
 from rota.api.problems import Problem
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import JSON, Routes, unready
 from rota.projections.views import optional_timestamp
 from rota.schemas import views
@@ -21,41 +21,41 @@ def _version() -> str:
 
 
 @routes.get("/healthz", "open", media="text/plain")
-async def health(call: Call) -> Response:
+async def health(context: RequestContext) -> Response:
     """Whether the process is alive."""
     return PlainTextResponse("ok\n")
 
 
 @routes.get("/readyz", "open", media="text/plain")
-async def readiness(call: Call) -> Response:
+async def readiness(context: RequestContext) -> Response:
     """Whether it has read the journal, and can answer."""
-    if why := unready(call.gateway):
+    if why := unready(context.gateway):
         broken = "The gateway has stopped following the journal; see its log."
-        raise Problem(503, broken if call.gateway.follower.broken else why)
+        raise Problem(503, broken if context.gateway.follower.broken else why)
     return PlainTextResponse("ok\n")
 
 
 @routes.get("/metrics", "open", media="text/plain")
-async def metrics(call: Call) -> Response:
+async def metrics(context: RequestContext) -> Response:
     """This gateway's own health and the cluster's problems, for Prometheus. It names no user, project, job or node."""
     from rota.api.routes.metrics import exposition  # only a gateway that is scraped pays for the import
 
-    return Response(exposition(call.gateway), media_type="text/plain; version=0.0.4")
+    return Response(exposition(context.gateway), media_type="text/plain; version=0.0.4")
 
 
 @routes.get("/openapi.json", "viewer", media=JSON)
-async def openapi(call: Call) -> Response:
+async def openapi(context: RequestContext) -> Response:
     """This description."""
     from rota.api.web.openapi import describe  # rarely asked for, and slow to import
 
-    return Response(codec.encode(describe(call.request.app.state.endpoints, _version())), media_type=JSON)
+    return Response(codec.encode(describe(context.request.app.state.endpoints, _version())), media_type=JSON)
 
 
 @routes.get("/v1/status", "agent")
-async def status(call: Call) -> views.Status:
+async def status(context: RequestContext) -> views.Status:
     """Where the journal stands, who leads, what is wrong, and whose token this is."""
-    recorder, actor = call.gateway.recorder, call.actor
-    claim, monitor = recorder.acceptor.claim, call.gateway.monitor
+    recorder, actor = context.gateway.recorder, context.actor
+    claim, monitor = recorder.acceptor.claim, context.gateway.monitor
     return views.Status(
         position=recorder.state.position,
         timeline=recorder.state.timeline,

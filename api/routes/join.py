@@ -9,7 +9,7 @@ import time
 
 from rota.api import auth
 from rota.api.problems import Problem
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.config.join import Membership, Ticket, TicketRequest, certificates_in
 from rota.schemas.messages.parts import PROTOCOL
@@ -19,20 +19,20 @@ routes = Routes()
 
 
 @routes.post("/v1/join-tokens", "admin", status=201)
-async def create_ticket(call: Call, body: TicketRequest) -> Ticket:
+async def create_ticket(context: RequestContext, body: TicketRequest) -> Ticket:
     """Make the secret part of a join token."""
-    auth.require_all_projects(call.actor)
-    _membership(call)  # so that the admin hears of a missing setting, rather than the node
+    auth.require_all_projects(context.actor)
+    _membership(context)  # so that the admin hears of a missing setting, rather than the node
     expires = int(time.time() + body.lifetime)
-    return Ticket(f"{expires}.{_signature(call, str(expires))}", timestamp(expires))
+    return Ticket(f"{expires}.{_signature(context, str(expires))}", timestamp(expires))
 
 
 @routes.post("/v1/join", "open")
-async def join(call: Call) -> Membership:
+async def join(context: RequestContext) -> Membership:
     """Trade the secret of a join token, sent as the bearer token, for a node's credentials."""
-    expires, _, signature = auth.secret_of(call.connection).partition(".")
-    settings = call.gateway.settings
-    signed = hmac.compare_digest(signature.encode(), _signature(call, expires).encode())
+    expires, _, signature = auth.secret_of(context.connection).partition(".")
+    settings = context.gateway.settings
+    signed = hmac.compare_digest(signature.encode(), _signature(context, expires).encode())
     if not (signed and settings.agent_token):
         raise Problem(
             401,
@@ -45,17 +45,21 @@ async def join(call: Call) -> Membership:
             f"The join token expired at {timestamp(int(expires))}; make another with `rota join-token`.",
             auth.CHALLENGE,
         )
-    return _membership(call)
+    return _membership(context)
 
 
-def _signature(call: Call, expires: str) -> str:
-    settings = call.gateway.settings
+def _signature(context: RequestContext, expires: str) -> str:
+    settings = context.gateway.settings
     key = f"{settings.admin_token} {settings.agent_token}"
     return hmac.new(key.encode(), f"join {expires}".encode(), "sha256").hexdigest()
 
 
-def _membership(call: Call) -> Membership:
-    kafka, nodes, agent_token = call.gateway.kafka, call.gateway.join, call.gateway.settings.agent_token
+def _membership(context: RequestContext) -> Membership:
+    kafka, nodes, agent_token = (
+        context.gateway.kafka,
+        context.gateway.join,
+        context.gateway.settings.agent_token,
+    )
     if not agent_token:
         raise Problem(409, "The gateway has no token for agents; start it with ROTA_AGENT_TOKEN.")
     if kafka.user and not nodes.agent_kafka_user:

@@ -10,9 +10,9 @@ from starlette.responses import Response, StreamingResponse
 from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.queries.paging import At, Number
-from rota.api.queries.view import Moment, require_single_job
+from rota.api.queries.view import ClusterView, require_single_job
 from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
 
 routes = Routes()
@@ -30,37 +30,37 @@ class ReadQuery(LogsQuery):
 
 
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/logs", media=BYTES)
-async def read_logs(call: Call, query: ReadQuery) -> Response:
+async def read_logs(context: RequestContext, query: ReadQuery) -> Response:
     """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0.
 
     With `at`, as far as it had reached Kafka by then.
     """
-    gateway, ref = call.gateway, await call.ref()
-    moment = gateway.present()
-    experiment = moment.experiment(ref.experiment)
+    gateway, ref = context.gateway, await context.ref()
+    view = gateway.present()
+    experiment = view.experiment(ref.experiment)
     group, index = require_single_job(experiment, ref)
     require_logs(gateway, experiment.id)
-    records = moment.attempts(group, index, index + 1).get(index, [])
-    past = None if query.at is None else call.instant(query.at)
+    records = view.attempts(group, index, index + 1).get(index, [])
+    past = None if query.at is None else context.instant(query.at)
     if past and query.attempt is None:
         records = [record for record in records if record.position <= past[0]]
     record = choose_attempt(records, query.attempt)
     if record is None and query.attempt is not None:
         raise Problem(404, f"{ref} has no attempt {query.attempt}; it has had {len(records)}.")
-    gateway.viewings.record(call.actor, ref, experiment.spec.project, "logs")
+    gateway.access_log.record(context.actor, ref, experiment.spec.project, "logs")
     if record is None:
         return Response(media_type=BYTES)
     require_rank(str(ref), record, query.rank or 0)
     reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
     if past:
-        reader.rewind(_time_of(moment, *past))
+        reader.rewind(_time_of(view, *past))
     return StreamingResponse(_stream(reader, query.tail), media_type=BYTES)
 
 
-def _time_of(moment: Moment, position: int, when: float | None) -> float:
+def _time_of(view: ClusterView, position: int, when: float | None) -> float:
     if when is not None:
         return when
-    return next((fact.at for _, fact in moment.store().facts(position)), moment.now) if position else 0.0
+    return next((fact.at for _, fact in view.store().facts(position)), view.now) if position else 0.0
 
 
 async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from rota.api.queries import cluster, outputs
 from rota.api.queries.paging import At, AtQuery, Paged, PageQuery
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.schemas import views
 from rota.schemas.base.bounds import Count, Sentence
@@ -27,49 +27,49 @@ class Scaling(Struct, forbid_unknown_fields=True):
 
 
 @routes.get("/v1/cluster")
-async def show_cluster(call: Call, query: AtQuery) -> views.Cluster:
+async def show_cluster(context: RequestContext, query: AtQuery) -> views.Cluster:
     """The nodes, the queue, and the jobs of unfinished experiments by state."""
-    return await call.ask(query.at, False, cluster.cluster, call.actor)
+    return await context.run_query(query.at, False, cluster.cluster, context.actor)
 
 
 @routes.get("/v1/nodes")
-async def list_nodes(call: Call, query: NodesQuery) -> Paged[views.Node]:
+async def list_nodes(context: RequestContext, query: NodesQuery) -> Paged[views.Node]:
     """List the nodes by name, with their latest readings."""
-    return await call.ask(
-        query.at, False, cluster.nodes, call.actor, query.limit, call.cursor(query.cursor) or ""
+    return await context.run_query(
+        query.at, False, cluster.nodes, context.actor, query.limit, context.cursor(query.cursor) or ""
     )
 
 
 @routes.get("/v1/nodes/{node}")
-async def show_node(call: Call, query: AtQuery) -> views.Node:
+async def show_node(context: RequestContext, query: AtQuery) -> views.Node:
     """Show one node."""
-    return await call.ask(query.at, False, cluster.node, call.actor, call.name("node"))
+    return await context.run_query(query.at, False, cluster.node, context.actor, context.name("node"))
 
 
 @routes.delete("/v1/nodes/{node}", "admin")
-async def remove_node(call: Call) -> views.Changed:
+async def remove_node(context: RequestContext) -> views.Changed:
     """Forget a node that is drained or gone. The answer warns of outputs that only it holds."""
-    name = call.name("node")
-    changed = await call.change(commands.RemoveNode(name))
-    if (held := await call.ask(None, True, outputs.holdings, name)).jobs:
+    name = context.name("node")
+    changed = await context.change(commands.RemoveNode(name))
+    if (held := await context.run_query(None, True, outputs.holdings, name)).jobs:
         fix = f"To keep them, start its agent again and run `rota drain {name} --evacuate`."
         changed.message += f" {held.warning(name)} {fix}"
     return changed
 
 
 @routes.post("/v1/nodes/{node}/drain", "admin")
-async def drain(call: Call, body: Draining) -> views.Changed:
+async def drain(context: RequestContext, body: Draining) -> views.Changed:
     """Place no more work on a node. With `evacuate`, follow the rest in the node's `evacuation`."""
-    return await call.change(commands.Drain(call.name("node"), body.reason or "", body.evacuate))
+    return await context.change(commands.Drain(context.name("node"), body.reason or "", body.evacuate))
 
 
 @routes.post("/v1/nodes/{node}/undrain", "admin")
-async def undrain(call: Call) -> views.Changed:
+async def undrain(context: RequestContext) -> views.Changed:
     """Let a node take work again."""
-    return await call.change(commands.Undrain(call.name("node")))
+    return await context.change(commands.Undrain(context.name("node")))
 
 
 @routes.post("/v1/scale", "admin")
-async def scale(call: Call, body: Scaling) -> views.Changed:
+async def scale(context: RequestContext, body: Scaling) -> views.Changed:
     """Drain all but that many nodes, or take back earlier such drains."""
-    return await call.change(commands.Keep(body.keep))
+    return await context.change(commands.Keep(body.keep))

@@ -18,7 +18,7 @@ from rota.api.routes.blobs import path_digest
 from rota.api.routes.experiments import REF
 from rota.api.stores import streams
 from rota.api.stores.blobs import MAX_BLOB_BYTES, Blobs
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
 from rota.fs.frames import MEDIA_TYPE
 from rota.fs.listing import Selection
@@ -47,38 +47,38 @@ class LocationsQuery(CursorQuery, kw_only=True):
 
 
 @routes.get(f"{REF}/locations", "agent")
-async def locations(call: Call, query: LocationsQuery) -> Paged[JobOutputs]:
+async def locations(context: RequestContext, query: LocationsQuery) -> Paged[JobOutputs]:
     """Say where each job's outputs are: of its last attempt that started, of `attempt`, or of the last `before`."""
-    await _catch_up(call, query.position)
-    ref = await call.ref()
-    _require_kept(call, ref)
+    await _catch_up(context, query.position)
+    ref = await context.ref()
+    _require_kept(context, ref)
     choice = outputs.Choice(query.attempt, query.before)
-    return outputs.locations(call.gateway.present(), ref, choice, call.cursor(query.cursor))
+    return outputs.locations(context.gateway.present(), ref, choice, context.cursor(query.cursor))
 
 
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/inputs", "agent")
-async def inputs(call: Call, query: CursorQuery) -> Paged[NodeOutputs]:
+async def inputs(context: RequestContext, query: CursorQuery) -> Paged[NodeOutputs]:
     """Say where the inputs of a job are. For nodes and admins."""
-    _require_node(call)
-    await _catch_up(call, query.position)
-    ref = await call.ref()
-    return outputs.inputs(call.gateway.present(), ref, call.cursor(query.cursor))
+    _require_node(context)
+    await _catch_up(context, query.position)
+    ref = await context.ref()
+    return outputs.inputs(context.gateway.present(), ref, context.cursor(query.cursor))
 
 
 @routes.get("/v1/nodes/{node}/outputs", "agent")
-async def only_on_node(call: Call, query: CursorQuery) -> Paged[NodeOutputs]:
+async def only_on_node(context: RequestContext, query: CursorQuery) -> Paged[NodeOutputs]:
     """List the outputs that only this node holds. For nodes and admins. A page may be empty and still have a next."""
-    _require_node(call)
-    await _catch_up(call, query.position)
-    return outputs.only_on_node(call.gateway.present(), call.name("node"), call.cursor(query.cursor))
+    _require_node(context)
+    await _catch_up(context, query.position)
+    return outputs.only_on_node(context.gateway.present(), context.name("node"), context.cursor(query.cursor))
 
 
 @routes.post("/v1/experiments/{experiment}/files", "agent", max_bytes=MAX_REQUEST_BYTES, media=MEDIA_TYPE)
-async def files(call: Call, query: PositionQuery, body: FileRequest) -> Response:
+async def files(context: RequestContext, query: PositionQuery, body: FileRequest) -> Response:
     """Stream what some attempts wrote on one node, from that node or from the blob store."""
-    await _catch_up(call, query.position)
-    gateway, ref = call.gateway, await call.ref()
-    _require_kept(call, ref)
+    await _catch_up(context, query.position)
+    gateway, ref = context.gateway, await context.ref()
+    _require_kept(context, ref)
     experiment = gateway.present().experiment(ref.experiment)
     try:
         Selection(body.only)
@@ -101,31 +101,31 @@ async def files(call: Call, query: PositionQuery, body: FileRequest) -> Response
             404, f"Experiment {ref} has not run on {body.node}; `rota show {ref}` says where it has."
         )
     else:
-        content = transfers.from_node(gateway, call.actor, experiment, body)
+        content = transfers.from_node(gateway, context.actor, experiment, body)
     return StreamingResponse(content, media_type=MEDIA_TYPE)
 
 
 @routes.get("/v1/transfers/{digest}", "agent", status=204)
-async def find_receiver(call: Call) -> Response:
+async def find_receiver(context: RequestContext) -> Response:
     """Answer 204 if the receiver of a transfer waits at this gateway. For nodes."""
-    _require_node(call)
-    if path_digest(call) not in transfers.RELAYS:
+    _require_node(context)
+    if path_digest(context) not in transfers.RELAYS:
         raise Problem(404, "No receiver of this transfer waits at this gateway; try the others.")
     return Response(status_code=204)
 
 
 @routes.put("/v1/transfers/{digest}", "agent", max_bytes=MAX_BLOB_BYTES, accepts=BYTES)
-async def deliver(call: Call) -> Delivered:
+async def deliver(context: RequestContext) -> Delivered:
     """Pass a file stream on to its receiver, or store it for one that waits at another gateway. For nodes."""
-    _require_node(call)
-    digest, blobs = path_digest(call), call.gateway.blobs
+    _require_node(context)
+    digest, blobs = path_digest(context), context.gateway.blobs
     if (relay := transfers.RELAYS.get(digest)) and not relay.has_sender:
-        await relay.send(call.chunks())
+        await relay.send(context.chunks())
         return Delivered()
     if relay or not await asyncio.to_thread(_is_awaited, blobs, digest):
         raise Problem(410, "The receiver of these files has gone.")
-    with tempfile.TemporaryFile(dir=call.gateway.folder) as file:
-        async for chunk in call.chunks():
+    with tempfile.TemporaryFile(dir=context.gateway.folder) as file:
+        async for chunk in context.chunks():
             await asyncio.to_thread(file.write, chunk)
         file.seek(0)
         stream = (await asyncio.to_thread(hashlib.file_digest, file, "sha256")).hexdigest()
@@ -142,22 +142,22 @@ def _is_awaited(blobs: Blobs, digest: str) -> bool:
         return False
 
 
-async def _catch_up(call: Call, position: int) -> None:
+async def _catch_up(context: RequestContext, position: int) -> None:
     """A node may hear of a job's end from the scheduler before this gateway has read it in the journal."""
-    gateway = call.gateway
+    gateway = context.gateway
     if gateway.state.position < position:
         await gateway.follower.sync()
     if gateway.state.position < position:
         raise Problem(425, f"The gateway has not read the journal to position {position} yet; try again.")
 
 
-def _require_kept(call: Call, ref: Ref) -> None:
-    if ref.experiment in call.gateway.recorder.history.removed:
+def _require_kept(context: RequestContext, ref: Ref) -> None:
+    if ref.experiment in context.gateway.recorder.history.removed:
         raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
 
 
-def _require_node(call: Call) -> None:
-    if call.actor.role not in ("agent", "admin") or call.actor.projects:
+def _require_node(context: RequestContext) -> None:
+    if context.actor.role not in ("agent", "admin") or context.actor.projects:
         raise Problem(
             403, "This is for nodes, and admins of the whole cluster; use `rota get` or `rota ls-files`."
         )

@@ -8,10 +8,10 @@ from rota.api.problems import Problem
 from rota.api.queries.paging import Paged, PageQuery, Time, bad_cursor
 from rota.api.queries.view import require_single_job
 from rota.api.readers import series
-from rota.api.readers.series import FOREVER, Points, Stretch
+from rota.api.readers.series import FOREVER, Points, TimeRange
 from rota.api.routes.experiments import REF
 from rota.api.stores.series import Row, node_key
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.schemas import views
 
@@ -28,13 +28,15 @@ class SeriesQuery(PageQuery, kw_only=True):
     points: Points | None = None
 
 
-async def _page(call: Call, query: SeriesQuery, stretch: Stretch, read: Callable[[Row], list[T]]) -> Paged[T]:
+async def _page(
+    context: RequestContext, query: SeriesQuery, time_range: TimeRange, read: Callable[[Row], list[T]]
+) -> Paged[T]:
     """A page ends with a whole sample, so it may pass the limit by the ranks of one node."""
-    stretch = stretch.narrowed(call.time("since", query.since), call.time("until", query.until))
-    if cursor := call.cursor(query.cursor):
-        stretch = stretch._replace(after=_place(cursor))
+    time_range = time_range.narrowed(context.time("since", query.since), context.time("until", query.until))
+    if cursor := context.cursor(query.cursor):
+        time_range = time_range._replace(after=_place(cursor))
     points: list[T] = []
-    async for row in series.rows_of(call.gateway, stretch, query.points):
+    async for row in series.rows_of(context.gateway, time_range, query.points):
         points += read(row)
         if len(points) >= min(query.limit, MAX_POINTS):
             return Paged(points, f"{row.time!r}_{row.node}")
@@ -52,30 +54,32 @@ def _place(cursor: str) -> tuple[float, str]:
 
 
 @routes.get(f"{REF}/resources")
-async def rank_series(call: Call, query: SeriesQuery) -> Paged[views.RankPoint]:
+async def rank_series(context: RequestContext, query: SeriesQuery) -> Paged[views.RankPoint]:
     """List what its ranks used, oldest first: every sample of recent hours, and five-minute means before."""
-    gateway, ref = call.gateway, await call.ref()
+    gateway, ref = context.gateway, await context.ref()
     experiment = gateway.present().experiment(ref.experiment)
-    stretch = series.stretch_of(gateway, experiment, ref)
-    gateway.viewings.record(call.actor, ref, experiment.spec.project, "resources")
+    time_range = series.time_range_of(gateway, experiment, ref)
+    gateway.access_log.record(context.actor, ref, experiment.spec.project, "resources")
     return await _page(
-        call, query, stretch, lambda row: series.rank_points(row.time, row.sample().ranks, ref)
+        context, query, time_range, lambda row: series.rank_points(row.time, row.sample().ranks, ref)
     )
 
 
 @routes.get("/v1/nodes/{node}/resources")
-async def node_series(call: Call, query: SeriesQuery) -> Paged[views.NodePoint]:
+async def node_series(context: RequestContext, query: SeriesQuery) -> Paged[views.NodePoint]:
     """List a node's readings, oldest first."""
-    name, gateway = call.name("node"), call.gateway
+    name, gateway = context.name("node"), context.gateway
     if name not in gateway.state.nodes and gateway.readings.series.last(node_key(name), FOREVER) is None:
         raise Problem(404, f"There is no node {name}; `rota nodes` lists them.")
-    stretch = Stretch(node_key(name), (0.0, ""), FOREVER, [])
-    return await _page(call, query, stretch, lambda row: [series.node_point(row, not call.actor.projects)])
+    time_range = TimeRange(node_key(name), (0.0, ""), FOREVER, [])
+    return await _page(
+        context, query, time_range, lambda row: [series.node_point(row, not context.actor.projects)]
+    )
 
 
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/curves")
-async def curves(call: Call) -> dict[str, list[views.CurvePoint]]:
+async def curves(context: RequestContext) -> dict[str, list[views.CurvePoint]]:
     """Each metric that a job has reported, thinned evenly to at most 2,000 points."""
-    ref = await call.ref()
-    require_single_job(call.gateway.present().experiment(ref.experiment), ref)
-    return await series.curves_of(call.gateway, str(ref))
+    ref = await context.ref()
+    require_single_job(context.gateway.present().experiment(ref.experiment), ref)
+    return await series.curves_of(context.gateway, str(ref))

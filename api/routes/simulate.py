@@ -14,7 +14,7 @@ from starlette.responses import StreamingResponse
 from rota.api.problems import Problem
 from rota.api.queries.workers import MAX_WORKERS
 from rota.api.stores.history import HistoryStore
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.scheduler.simulator.history import replay
 from rota.schemas.base import codec
@@ -33,22 +33,22 @@ class Options(Struct):
 
 
 @routes.post("/v1/simulations", access="viewer", media="application/x-ndjson")
-async def simulate(call: Call, body: Scenario, query: Options) -> Comparison:
+async def simulate(context: RequestContext, body: Scenario, query: Options) -> Comparison:
     """Replay history with other hardware or policy, beside what really happened.
 
     With `progress=true` the answer is JSON lines of `{progress}`, and the last has `result` or `error`.
     """
-    if call.actor.projects:
+    if context.actor.projects:
         raise Problem(403, "A simulation covers every project; use a token that is not limited to some.")
-    await call.gateway.follower.sync()
-    steps = _steps(call, body, call.time("since", body.since))
+    await context.gateway.follower.sync()
+    steps = _steps(context, body, context.time("since", body.since))
     if query.progress:
         return cast(Comparison, StreamingResponse(_lines(steps), media_type="application/x-ndjson"))
     async with aclosing(steps):
         async for step in steps:
             if step.result is not None:
                 return step.result
-            if await call.request.is_disconnected():
+            if await context.request.is_disconnected():
                 break
     raise Problem(400, "The request was cut short; send it again.")
 
@@ -62,8 +62,10 @@ async def _lines(steps: AsyncGenerator[Progress, None]) -> AsyncIterator[bytes]:
         yield codec.encode(Progress(1.0, error=str(problem))) + b"\n"
 
 
-async def _steps(call: Call, scenario: Scenario, since: float | None) -> AsyncGenerator[Progress, None]:
-    gateway = call.gateway
+async def _steps(
+    context: RequestContext, scenario: Scenario, since: float | None
+) -> AsyncGenerator[Progress, None]:
+    gateway = context.gateway
 
     async def work(gauge: Path) -> Comparison:
         async with _turns:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rota.api.commands.sender import Done, Envelope
 from rota.api.problems import Problem
 from rota.api.web import dependencies
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import JSON, Routes
 from rota.scheduler.explain import why
 from rota.schemas import views
@@ -46,42 +46,44 @@ def pack_submission(envelope: Envelope, body: bytes) -> Packed:
 
 
 @routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
-async def submit(call: Call) -> views.Submitted:
+async def submit(context: RequestContext) -> views.Submitted:
     """Submit an experiment: the keys of its file, as JSON. The answer comes once the journal holds it."""
-    gateway, body = call.gateway, await call.body()
-    envelope = await call.envelope()
+    gateway, body = context.gateway, await context.body()
+    envelope = await context.envelope()
     if done := gateway.commands.recall(envelope):
-        return _submitted(call, done)
+        return _submitted(context, done)
     if len(body) <= INLINE_BYTES:
         values, blobs, warnings = pack_submission(envelope, body)
     else:
         values, blobs, warnings = await gateway.workers.run(pack_submission, envelope, body)
-    await _require_blobs(call, blobs)
+    await _require_blobs(context, blobs)
     if isinstance(values, ExperimentSpec):
-        values = envelope.pack(await dependencies.submission(call, values))
-    return _submitted(call, await gateway.commands.send(envelope, values), warnings)
+        values = envelope.pack(await dependencies.submission(context, values))
+    return _submitted(context, await gateway.commands.send(envelope, values), warnings)
 
 
 @routes.post("/v1/experiments/{experiment}/rerun", status=201)
-async def rerun(call: Call) -> views.Submitted:
+async def rerun(context: RequestContext) -> views.Submitted:
     """Submit an experiment again, with its original code."""
-    number = (await call.ref()).experiment
-    original = call.gateway.present().experiment(number)
-    call.require_owner(original)
-    await _require_blobs(call, original.spec.workspace.blobs)
-    return _submitted(call, await call.command(await dependencies.submission(call, original.spec, number)))
+    number = (await context.ref()).experiment
+    original = context.gateway.present().experiment(number)
+    context.require_owner(original)
+    await _require_blobs(context, original.spec.workspace.blobs)
+    return _submitted(
+        context, await context.command(await dependencies.submission(context, original.spec, number))
+    )
 
 
-async def _require_blobs(call: Call, digests: list[str]) -> None:
+async def _require_blobs(context: RequestContext, digests: list[str]) -> None:
     for digest in digests:
-        if await asyncio.to_thread(call.gateway.blobs.size, digest) is None:
+        if await asyncio.to_thread(context.gateway.blobs.size, digest) is None:
             raise Problem(
                 422, f"The experiment's code is not on the gateway; first PUT it to /v1/blobs/{digest}."
             )
 
 
-def _submitted(call: Call, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:
-    state, number = call.gateway.state, done.outcome.experiment or 0
+def _submitted(context: RequestContext, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:
+    state, number = context.gateway.state, done.outcome.experiment or 0
     live = state.experiments.get(number)
     about_cluster = why.warnings(state, live) if live and not live.outcome else []
     return views.Submitted(number, [*warnings, *about_cluster])

@@ -8,7 +8,7 @@ from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.routes.files import WAIT_SECONDS, is_heard
 from rota.api.stores.blobs import Blobs
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.projections.live.node import Node
 from rota.schemas.base import codec
@@ -22,7 +22,7 @@ from rota.schemas.http.manifest import (
     is_under,
 )
 from rota.schemas.http.transfers import SyncProgress, SyncRequest, SyncStarted
-from rota.schemas.messages.commands import PublishFolders, SendErrand
+from rota.schemas.messages.commands import PublishFolders, SendFileOperation
 from rota.schemas.messages.file_operations import SyncFolders
 
 routes = Routes()
@@ -31,40 +31,42 @@ REMOVAL_TRIES = 20
 
 
 @routes.get("/v1/projects/{project}/sync", access="agent")
-async def current(call: Call) -> Current:
+async def current(context: RequestContext) -> Current:
     """Name the blob that lists a project's synced files."""
-    project = _project(call)
-    await call.gateway.follower.sync()  # a job must see what those before it published, through any gateway
-    return Current(call.gateway.state.manifests.get(project))
+    project = _project(context)
+    await (
+        context.gateway.follower.sync()
+    )  # a job must see what those before it published, through any gateway
+    return Current(context.gateway.state.manifests.get(project))
 
 
 @routes.post("/v1/projects/{project}/sync/manifest", access="agent")
-async def publish(call: Call, body: Publication) -> Current:
+async def publish(context: RequestContext, body: Publication) -> Current:
     """For nodes: replace a project's manifest. 409 means that `base` is no longer the current one."""
-    project = _project(call)
-    if call.actor.role not in ("agent", "admin"):
+    project = _project(context)
+    if context.actor.role not in ("agent", "admin"):
         raise Problem(403, f"Only nodes publish a manifest; run `rota sync {project}`.")
-    await asyncio.to_thread(_read, call.gateway.blobs, body.manifest)
-    await call.command(PublishFolders(project, body.base, body.manifest))
+    await asyncio.to_thread(_read, context.gateway.blobs, body.manifest)
+    await context.command(PublishFolders(project, body.base, body.manifest))
     return Current(body.manifest)
 
 
 @routes.post("/v1/projects/{project}/sync")
-async def start(call: Call, body: SyncRequest) -> SyncStarted:
+async def start(context: RequestContext, body: SyncRequest) -> SyncStarted:
     """Have every node publish its changes and update its copy, or remove a path from them all.
 
     Only an admin, or the user who published every file under the path, may remove it.
     """
-    project, gateway = _project(call), call.gateway
+    project, gateway = _project(context), context.gateway
     await gateway.follower.sync()
     if project not in gateway.state.manifests:
         raise Problem(
             404, f"Project {project} has no synced folders; run an experiment with `sync` in it first."
         )
-    removed = 0 if body.remove is None else await _remove(call, project, body.remove)
-    errand = SyncFolders(project, call.actor.user if body.remove is None else "")
+    removed = 0 if body.remove is None else await _remove(context, project, body.remove)
+    errand = SyncFolders(project, context.actor.user if body.remove is None else "")
     nodes = [node.name for node in gateway.state.nodes.values() if not _will_do_on_return(node, errand)]
-    done = await call.command(SendErrand(errand, nodes))
+    done = await context.command(SendFileOperation(errand, nodes))
     return SyncStarted(done.id, removed)
 
 
@@ -73,24 +75,24 @@ def _will_do_on_return(node: Node, errand: SyncFolders) -> bool:
     return bool(errand.user) and node.contact != "heard" and errand in node.errands.values()
 
 
-async def _remove(call: Call, project: str, text: str) -> int:
+async def _remove(context: RequestContext, project: str, text: str) -> int:
     try:
         path = check_path(text)
     except ValueError as error:
         raise Problem(422, f"{error}.") from None
-    blobs, removal = call.gateway.blobs, (await call.envelope()).id
+    blobs, removal = context.gateway.blobs, (await context.envelope()).id
     for _ in range(REMOVAL_TRIES):
-        base = call.gateway.state.manifests[project]
+        base = context.gateway.state.manifests[project]
         manifest = await asyncio.to_thread(_read, blobs, base)
         if not any(is_under(path, folder) or is_under(folder, path) for folder in manifest.folders):
             folders = ", ".join(list(manifest.folders)[:8])
             raise Problem(404, f"{quote(path)} is in no synced folder of {project}; they are {folders}.")
         if removal not in manifest.removals.values():  # else this is a retry of a removal that was allowed
-            await _require_publisher(call, project, manifest, path)
+            await _require_publisher(context, project, manifest, path)
         removed = await asyncio.to_thread(manifest.remove, path, removal)
         digest = await asyncio.to_thread(_write, blobs, manifest)
         try:
-            await call.command(PublishFolders(project, base, digest, removed=path), salt=base)
+            await context.command(PublishFolders(project, base, digest, removed=path), salt=base)
             return removed
         except Problem as problem:
             if problem.status != 409:
@@ -98,10 +100,10 @@ async def _remove(call: Call, project: str, text: str) -> int:
     raise Problem(409, f"Nodes kept publishing {project} meanwhile, so nothing was removed; try again.")
 
 
-async def _require_publisher(call: Call, project: str, manifest: Manifest, path: str) -> None:
+async def _require_publisher(context: RequestContext, project: str, manifest: Manifest, path: str) -> None:
     """A member may remove only files that they published, or anything in a project that is theirs alone."""
-    user = call.actor.user
-    if call.actor.role == "admin" or call.gateway.recorder.store().is_only_user(user, project):
+    user = context.actor.user
+    if context.actor.role == "admin" or context.gateway.recorder.store().is_only_user(user, project):
         return
     files = await asyncio.to_thread(list, (name for name in manifest.files if is_under(name, path)))
     if not files:
@@ -121,10 +123,10 @@ async def _require_publisher(call: Call, project: str, manifest: Manifest, path:
 
 
 @routes.get("/v1/projects/{project}/sync/errands/{errand}")
-async def progress(call: Call) -> SyncProgress:
+async def progress(context: RequestContext) -> SyncProgress:
     """Say how far the nodes are with a sync. It waits a few seconds for them to end."""
-    gateway, errand = call.gateway, call.name("errand")
-    _project(call)
+    gateway, errand = context.gateway, context.name("errand")
+    _project(context)
     await gateway.follower.sync()
     with suppress(TimeoutError), gateway.changes.watch(notify.ANY_FACT) as event:
         async with asyncio.timeout(WAIT_SECONDS):
@@ -150,9 +152,9 @@ def _working(gateway: Gateway, errand: str) -> list[str]:
     ]
 
 
-def _project(call: Call) -> str:
-    project = call.name("project")
-    if not call.actor.sees(project):
+def _project(context: RequestContext) -> str:
+    project = context.name("project")
+    if not context.actor.sees(project):
         raise Problem(403, f"The token is not for project {project}; ask an admin for one that is.")
     return project
 

@@ -11,7 +11,7 @@ from rota.api.queries.paging import FilterQuery
 from rota.api.stores import usage as stored_usage
 from rota.api.stores.database import open_to_read
 from rota.api.stores.history import Filter
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.projections import usage
 from rota.projections.usage import Tally
@@ -32,21 +32,21 @@ def _stored(path: Path, wanted: Filter, live: dict[int, str], position: int) -> 
 
 
 @routes.get("/v1/usage")
-async def show_usage(call: Call, query: UsageQuery) -> list[views.UsageRow]:
+async def show_usage(context: RequestContext, query: UsageQuery) -> list[views.UsageRow]:
     """Hours allocated and used, between two times. A run that crosses either counts in proportion."""
-    wanted, moment = call.filter(query, query.state), call.gateway.present()
+    wanted, moment = context.filter(query, query.state), context.gateway.present()
     state, owners = moment.state, wanted._replace(since=None, until=None, node=None)
     until = moment.now if wanted.until is None else min(wanted.until, moment.now)
     held = usage.under_way(state, wanted.since, until, wanted.node)
     tallies = [tally for experiment, tally in held if matches(experiment, owners)]
     idle = [
         gpu
-        for gpu in cluster.idle_gpus(moment, call.actor)
+        for gpu in cluster.idle_gpus(moment, context.actor)
         if wanted.node in (None, gpu.node)
         and matches(state.experiments[state.attempts[gpu.job].experiment], owners)
     ]
     live: dict[int, str] = (
         {each.id: each.state for each in state.experiments.values()} if wanted.state else {}
     )
-    tallies += await asyncio.to_thread(_stored, call.gateway.history_path(), wanted, live, state.position)
+    tallies += await asyncio.to_thread(_stored, context.gateway.history_path(), wanted, live, state.position)
     return usage.rows(tallies, idle if until == moment.now else [], query.by)

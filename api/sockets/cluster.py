@@ -13,9 +13,9 @@ from rota.api.ingest.feeds import Feed
 from rota.api.ingest.notify import subscribed
 from rota.api.queries import cluster, experiments
 from rota.api.queries.forecasts import LIST_SECONDS
-from rota.api.queries.node_summaries import brief_node
+from rota.api.queries.node_summaries import node_summary
 from rota.api.queries.paging import MAX_POSITION, Word
-from rota.api.queries.view import Moment
+from rota.api.queries.view import ClusterView
 from rota.api.stores.history import Filter
 from rota.api.stores.pages import nodes_of
 from rota.api.web.routing import Routes
@@ -95,7 +95,7 @@ class ClusterFeed(Feed):
                 self.touched.set()
 
     def snapshot(self) -> str:
-        moment = self._gateway.present()
+        view = self._gateway.present()
         shown: dict[int, views.ExperimentSummary] = {}
         for state, limit in (
             (None, NEWEST_SHOWN),
@@ -103,45 +103,43 @@ class ClusterFeed(Feed):
             ("queued", UNFINISHED_SHOWN),
         ):
             found = experiments.summaries(
-                moment, Filter(self._actor.projects, state=state), limit, MAX_POSITION
+                view, Filter(self._actor.projects, state=state), limit, MAX_POSITION
             )
             shown |= {each.id: each for each in found.items}
         whole, newest_first = (
-            self._cluster(moment, moment.state.nodes),
+            self._cluster(view, view.state.nodes),
             sorted(shown.values(), key=lambda each: -each.id),
         )
         return _text_of({"type": "snapshot", "cluster": whole, "experiments": newest_first})
 
     def change(self) -> str | None:
-        moment = self._gateway.present()
-        stale = self._stale_nodes(moment)
-        nodes, changed = self._nodes | (stale - self._stale), self._summaries(moment)
+        view = self._gateway.present()
+        stale = self._stale_nodes(view)
+        nodes, changed = self._nodes | (stale - self._stale), self._summaries(view)
         self._nodes, self._experiments, self._stale = set(), set(), stale
         if not (nodes or changed):
             return None
-        present = self._cluster(moment, nodes & moment.state.nodes.keys())
-        removed = sorted(nodes - moment.state.nodes.keys())
+        present = self._cluster(view, nodes & view.state.nodes.keys())
+        removed = sorted(nodes - view.state.nodes.keys())
         return _text_of({"type": "change", **present, "removed_nodes": removed, "experiments": changed})
 
-    def _cluster(self, moment: Moment, nodes: Iterable[str]) -> dict[str, object]:
+    def _cluster(self, view: ClusterView, nodes: Iterable[str]) -> dict[str, object]:
         names = sorted(filter(self._query.wants, nodes))
         if not self._query.brief:
-            return asdict(cluster.cluster(moment, self._actor, names))
-        brief = [brief_node(moment, self._actor, name) for name in names]
-        return asdict(cluster.cluster(moment, self._actor, [])) | {"nodes": brief}
+            return asdict(cluster.cluster(view, self._actor, names))
+        brief = [node_summary(view, self._actor, name) for name in names]
+        return asdict(cluster.cluster(view, self._actor, [])) | {"nodes": brief}
 
-    def _summaries(self, moment: Moment) -> list[views.ExperimentSummary]:
-        deadline, removed = time.monotonic() + LIST_SECONDS, moment.history.removed
+    def _summaries(self, view: ClusterView) -> list[views.ExperimentSummary]:
+        deadline, removed = time.monotonic() + LIST_SECONDS, view.history.removed
         return [
-            show.summary(each, moment.forecasts.of(each, moment.now, deadline), each.id in removed)
-            for each in map(moment.experiment, sorted(self._experiments, reverse=True))
+            show.summary(each, view.forecasts.of(each, view.now, deadline), each.id in removed)
+            for each in map(view.experiment, sorted(self._experiments, reverse=True))
             if self._actor.sees(each.spec.project)
         ]
 
     @staticmethod
-    def _stale_nodes(moment: Moment) -> set[str]:
+    def _stale_nodes(view: ClusterView) -> set[str]:
         """No record tells that a reading has grown old, so it is looked for."""
-        readings = moment.readings.latest.items()
-        return {
-            name for name, latest in readings if latest.is_stale(moment.now) and name in moment.state.nodes
-        }
+        readings = view.readings.latest.items()
+        return {name for name, latest in readings if latest.is_stale(view.now) and name in view.state.nodes}

@@ -1,7 +1,7 @@
 """The public events, live."""
 
 from rota.api.ingest import notify
-from rota.api.ingest.notify import Turns
+from rota.api.ingest.notify import CooperativeYield
 from rota.api.problems import Problem
 from rota.api.routes.events import EventFilter, search_for
 from rota.api.web.routing import Routes
@@ -16,7 +16,7 @@ async def follow_events(socket: Socket, query: EventFilter) -> None:
 
     To resume without a gap, give the last event's `sequence` plus one.
     """
-    gateway, search, turns = socket.gateway, await search_for(socket, query), Turns()
+    gateway, search, turns = socket.gateway, await search_for(socket, query), CooperativeYield()
     position = max(query.first or 0, 1)
     if query.first is None and query.since is None:
         position = gateway.state.position + 1

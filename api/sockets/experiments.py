@@ -13,7 +13,7 @@ from rota.api.ingest.samples import Arrival
 from rota.api.queries import experiments
 from rota.api.queries.experiments import Span
 from rota.api.queries.paging import Word
-from rota.api.queries.view import Moment, select
+from rota.api.queries.view import ClusterView, select
 from rota.api.web.routing import Routes
 from rota.api.web.websocket import Socket, text_of
 from rota.projections.live.experiment import Experiment
@@ -93,27 +93,27 @@ class ExperimentFeed(Feed):
             self.touched.set()
 
     def snapshot(self) -> str:
-        moment = self._gateway.present()
-        experiment = moment.experiment(self._ref.experiment)
-        return self._message("snapshot", moment, experiment, select(experiment, self._ref))
+        view = self._gateway.present()
+        experiment = view.experiment(self._ref.experiment)
+        return self._message("snapshot", view, experiment, select(experiment, self._ref))
 
     def change(self) -> str | None:
-        moment = self._gateway.present()
-        if not (self._changed or self._attempted or self._forecast_moved(moment)):
+        view = self._gateway.present()
+        if not (self._changed or self._attempted or self._forecast_moved(view)):
             return None
-        experiment = moment.experiment(self._ref.experiment)
+        experiment = view.experiment(self._ref.experiment)
         changed, self._changed = self._changed, False
         spans = self._changed_jobs(experiment)
         if self._ref.group and changed and not spans:
             return None  # it was another job of the experiment
-        return self._message("change", moment, experiment, spans)
+        return self._message("change", view, experiment, spans)
 
-    def _forecast_moved(self, moment: Moment) -> bool:
-        live, (at, position) = moment.state.experiments.get(self._ref.experiment), self._forecast_due
-        if live is None or moment.now < at or moment.state.position <= position:
+    def _forecast_moved(self, view: ClusterView) -> bool:
+        live, (at, position) = view.state.experiments.get(self._ref.experiment), self._forecast_due
+        if live is None or view.now < at or view.state.position <= position:
             return False
-        self._forecast_due = (moment.now + FORECAST_SECONDS, moment.state.position)
-        return moment.forecasts.of(live, moment.now) != self._forecast
+        self._forecast_due = (view.now + FORECAST_SECONDS, view.state.position)
+        return view.forecasts.of(live, view.now) != self._forecast
 
     def _changed_jobs(self, experiment: Experiment) -> list[Span]:
         ranges, self._ranges = self._ranges, {}
@@ -126,18 +126,18 @@ class ExperimentFeed(Feed):
             for low, high in _merged(ranges.get(group.name, []), start, stop)
         ]
 
-    def _message(self, kind: str, moment: Moment, experiment: Experiment, spans: list[Span]) -> str:
+    def _message(self, kind: str, view: ClusterView, experiment: Experiment, spans: list[Span]) -> str:
         jobs = list(
-            experiments.render(moment, self._actor, experiment, experiments.first_jobs(spans, self._limit))
+            experiments.render(view, self._actor, experiment, experiments.first_jobs(spans, self._limit))
         )
         groups = [group for group, _, _ in select(experiment, self._ref)]
-        view = experiments.with_jobs(moment, experiment, self._ref, groups, jobs)
+        described = experiments.with_jobs(view, experiment, self._ref, groups, jobs)
         self._forecast, self._forecast_due = (
-            view.forecast,
-            (moment.now + FORECAST_SECONDS, moment.state.position),
+            described.forecast,
+            (view.now + FORECAST_SECONDS, view.state.position),
         )
         more = sum(stop - start for _, start, stop in spans) > len(jobs)
-        return text_of({"type": kind, "position": moment.state.position, "experiment": view, "more": more})
+        return text_of({"type": kind, "position": view.state.position, "experiment": described, "more": more})
 
 
 def _merged(ranges: Ranges, start: int, stop: int) -> Ranges:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rota.api.ingest import notify
 from rota.api.ingest.feeds import TooSlow
-from rota.api.ingest.notify import Turns
+from rota.api.ingest.notify import CooperativeYield
 from rota.api.problems import Problem
 from rota.api.queries.view import covers, ending, find_group, select, single_job
 from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
@@ -60,7 +60,7 @@ async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render =
     require_logs(gateway, experiment.id)
     follower = _Follower(socket, ref, query, render)
     follower.check()
-    gateway.viewings.record(socket.actor, ref, experiment.spec.project, "logs")
+    gateway.access_log.record(socket.actor, ref, experiment.spec.project, "logs")
     with (
         notify.subscribed(gateway.follower.listeners, follower.note_facts),
         notify.subscribed(gateway.output.listeners, follower.note_output),
@@ -81,7 +81,7 @@ class _Follower:
         """By the job's name."""
         self._due: dict[str, None] = {}
         self._woken = asyncio.Event()
-        self._turns = Turns()
+        self._turns = CooperativeYield()
         self._single = single_job(socket.gateway.present().experiment(ref.experiment), ref)
         self._wanted_attempt: AttemptRecord | None = None
 

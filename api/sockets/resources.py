@@ -66,8 +66,8 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     """
     gateway, ref, since = socket.gateway, await socket.ref(), socket.time("since", query.since)
     experiment = gateway.present().experiment(ref.experiment)
-    stretch = series.stretch_of(gateway, experiment, ref).narrowed(since, None)
-    gateway.viewings.record(socket.actor, ref, experiment.spec.project, "resources")
+    time_range = series.time_range_of(gateway, experiment, ref).narrowed(since, None)
+    gateway.access_log.record(socket.actor, ref, experiment.spec.project, "resources")
     queue: deque[Arrival] = deque(maxlen=MAX_QUEUED_SAMPLES)
     with gateway.changes.watch(notify.facts_of(ref.experiment)) as woken:
 
@@ -78,11 +78,11 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
 
         with gateway.readings.listening(ref.experiment, note):
             # What arrives from here on is in the queue, so the backlog stops short of it.
-            stretch = stretch._replace(newest=gateway.readings.series.newest("fine"))
+            time_range = time_range._replace(newest=gateway.readings.series.newest("fine"))
             newest_report = gateway.readings.series.newest("curves")
             under_way = (job for job in gateway.state.attempts if covers(ref, job))
             jobs = [str(ref)] if single_job(experiment, ref) else list(islice(under_way, MAX_CURVES))
-            await _send_points(socket, ref, stretch, query.points)
+            await _send_points(socket, ref, time_range, query.points)
             for job in jobs:
                 await _send_curves(socket, job, since or 0.0, newest_report)
             while not (state := ending(gateway.present().experiment(ref.experiment), ref)):
@@ -96,9 +96,11 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     await socket.send(text_of({"type": "end", "state": state}))
 
 
-async def _send_points(socket: Socket, ref: Ref, stretch: series.Stretch, thinned_to: int | None) -> None:
+async def _send_points(
+    socket: Socket, ref: Ref, time_range: series.TimeRange, thinned_to: int | None
+) -> None:
     points: list[views.RankPoint] = []
-    async for row in series.rows_of(socket.gateway, stretch, thinned_to):
+    async for row in series.rows_of(socket.gateway, time_range, thinned_to):
         points += series.rank_points(row.time, row.sample().ranks, ref)
         if len(points) >= POINTS_A_MESSAGE:
             await socket.send(_message(points, []))

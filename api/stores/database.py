@@ -63,7 +63,7 @@ def release_cache(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA shrink_memory")
 
 
-def settle(path: Path) -> None:
+def checkpoint_wal(path: Path) -> None:
     """Move the write-ahead log into the file. It blocks on the disk, and holds up no reader or writer."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as db:
         db.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -23,7 +23,7 @@ from rota.projections.live.experiment import Experiment
 from rota.projections.live.state import State
 from rota.schemas import views
 from rota.schemas.base import codec
-from rota.schemas.journal.facts import ErrandDone, Fact, Outcome, OutputsStored
+from rota.schemas.journal.facts import Fact, FileOperationDone, Outcome, OutputsStored
 from rota.schemas.spec.archive import Archive
 from rota.schemas.spec.experiment import ExperimentSpec
 
@@ -239,9 +239,9 @@ class HistoryStore:
         ).fetchone()
         return (row[0], msgspec.msgpack.decode(row[1], type=Outcome)) if row else None
 
-    def errand(self, errand: str, node: str) -> ErrandDone | None:
+    def errand(self, errand: str, node: str) -> FileOperationDone | None:
         data = self._value("SELECT fact FROM errands WHERE id = ? AND node = ?", errand, node)
-        return msgspec.msgpack.decode(data, type=ErrandDone) if data else None
+        return msgspec.msgpack.decode(data, type=FileOperationDone) if data else None
 
     def has_stored_outputs(self, experiment: int) -> bool:
         return bool(self._value("SELECT 1 FROM stored_outputs WHERE experiment = ? LIMIT 1", experiment))

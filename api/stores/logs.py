@@ -15,7 +15,7 @@ from rota.api.stores.log_times import MARK_BYTES, LogTimes
 from rota.schemas.base import codec
 from rota.schemas.base.indices import Ranges
 
-HOLE_PATIENCE_SECONDS = 5.0
+GAP_TIMEOUT_SECONDS = 5.0
 """How long readers wait for a hole to be filled, before they are told that it is lost."""
 READ_BYTES = 256 * 1024
 _MAX_NAME_BYTES = 200
@@ -78,7 +78,7 @@ class LogFile:
         count = READ_BYTES if end is None else min(READ_BYTES, end - offset)
         for start, stop in holes:
             if start <= offset < stop:
-                patient = time.time() - noted_at < HOLE_PATIENCE_SECONDS
+                patient = time.time() - noted_at < GAP_TIMEOUT_SECONDS
                 return Piece(b"", offset) if patient else Piece(missing(stop - offset), stop)
             if start > offset:
                 count = min(count, start - offset)

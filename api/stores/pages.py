@@ -106,7 +106,9 @@ def _kinds(*bases: type) -> frozenset[type]:
 _OF_EXPERIMENTS = _kinds(facts.ExperimentFact)
 _OF_ATTEMPTS = _kinds(facts.AttemptFact)
 _OF_RANGES = _kinds(facts.JobsFact, facts.JobViewed, facts.PrioritySet, facts.TimeLimitSet, facts.GroupFact)
-_OF_NODES = _kinds(facts.RankFact, facts.LineFact, facts.NodeFact, facts.InputRejected, facts.GroupExcluded)
+_OF_NODES = _kinds(
+    facts.RankFact, facts.PrefetchFact, facts.NodeFact, facts.InputRejected, facts.GroupExcluded
+)
 _WITH_ACTORS = frozenset(kind for kind in get_args(Fact) if "actor" in kind.__struct_fields__)
 
 

@@ -16,7 +16,7 @@ from rota.api.ingest.recorder import KEYED
 from rota.api.problems import Problem
 from rota.api.queries import time_travel
 from rota.api.queries.paging import FilterQuery, bad_cursor
-from rota.api.queries.view import Moment
+from rota.api.queries.view import ClusterView
 from rota.api.stores.history import Filter
 from rota.projections.live.experiment import Experiment
 from rota.schemas import views
@@ -29,10 +29,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_KEY_CHARACTERS = 256
-_TIMELINE_MARK = 8
+_CURSOR_PREFIX_LENGTH = 8
 
 
-class Call:
+class RequestContext:
     def __init__(self, gateway: Gateway, connection: HTTPConnection, max_bytes: int = 0) -> None:
         self.gateway = gateway
         self.connection = connection
@@ -113,13 +113,13 @@ class Call:
 
     def cursor(self, text: str | None) -> str | None:
         """What `mark` was given. Numbers mean other things on another timeline."""
-        mark = self.mark("")
-        if text is not None and not text.startswith(mark):
+        make_cursor = self.make_cursor("")
+        if text is not None and not text.startswith(make_cursor):
             raise bad_cursor()
-        return None if text is None else text.removeprefix(mark)
+        return None if text is None else text.removeprefix(make_cursor)
 
-    def mark(self, place: str) -> str:
-        return f"{self.gateway.state.timeline[:_TIMELINE_MARK]}.{place}"
+    def make_cursor(self, place: str) -> str:
+        return f"{self.gateway.state.timeline[:_CURSOR_PREFIX_LENGTH]}.{place}"
 
     async def ref(self) -> Ref:
         """The path's experiment and job. An experiment that the token may not see does not exist for it."""
@@ -155,21 +155,21 @@ class Call:
 
     # Reading
 
-    async def ask(
+    async def run_query(
         self,
         at: str | None,
         heavy: bool,
-        question: Callable[Concatenate[Moment, P], T],
+        query_function: Callable[Concatenate[ClusterView, P], T],
         *args: P.args,
         **_: P.kwargs,
     ) -> T:
         """Answer from the live state, or in a worker when the question is about the past, or is heavy."""
         gateway = self.gateway
         if at is None and not heavy:
-            return question(gateway.present(), *args, **_)
+            return query_function(gateway.present(), *args, **_)
         position, when = self.instant(at)
         instant = time_travel.Instant(gateway.history_path(), gateway.readings.shared_path(), position, when)
-        answer: Any = await gateway.workers.run(time_travel.answer, instant, question, *args)
+        answer: Any = await gateway.workers.run(time_travel.answer, instant, query_function, *args)
         return cast(T, answer)
 
     def instant(self, at: str | None) -> tuple[int, float | None]:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rota.api.problems import Problem
 from rota.api.queries.view import find_group
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.scheduler.lifecycle import after
 from rota.schemas.base.ids import JobOutcome, Ref
 from rota.schemas.messages.commands import Submit
@@ -20,7 +20,7 @@ def has_any(spec: ExperimentSpec) -> bool:
     return any(group.awaited for group in spec.groups.values())
 
 
-async def submission(call: Call, spec: ExperimentSpec, rerun_of: int | None = None) -> Submit:
+async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: int | None = None) -> Submit:
     """The command for an experiment, with `last` resolved. Raises a Problem for a reference that is no good."""
     afters = {text: name for name, group in spec.groups.items() for text in group.after}
     inputs = {
@@ -35,10 +35,10 @@ async def submission(call: Call, spec: ExperimentSpec, rerun_of: int | None = No
             f"`after` and `inputs` can name {MAX_DEPENDENCIES:,} parts of other experiments; "
             "name whole grids or experiments instead.",
         )
-    refs = {text: await _resolve(call, text, f"`after` of {name}") for text, name in afters.items()}
+    refs = {text: await _resolve(context, text, f"`after` of {name}") for text, name in afters.items()}
     for text, name in inputs.items():
-        refs[text] = ref = await _resolve(call, text, f"`inputs` of {name}")
-        if ref.experiment in call.gateway.present().history.removed:
+        refs[text] = ref = await _resolve(context, text, f"`inputs` of {name}")
+        if ref.experiment in context.gateway.present().history.removed:
             raise Problem(
                 422,
                 f"`inputs` of {name}: `rota rm` deleted the files of experiment {ref.experiment}; "
@@ -48,24 +48,24 @@ async def submission(call: Call, spec: ExperimentSpec, rerun_of: int | None = No
         name: replace(group, after=list(dict.fromkeys(str(refs[text]) for text in group.after)))
         for name, group in spec.groups.items()
     }
-    return Submit(replace(spec, groups=groups), rerun_of, ended(call, refs.values()))
+    return Submit(replace(spec, groups=groups), rerun_of, ended(context, refs.values()))
 
 
-def ended(call: Call, refs: Iterable[Ref]) -> dict[str, JobOutcome]:
+def ended(context: RequestContext, refs: Iterable[Ref]) -> dict[str, JobOutcome]:
     """How these have ended, for experiments that the scheduler may have archived when a command arrives."""
-    present, found = call.gateway.present(), {}
+    present, found = context.gateway.present(), {}
     for ref in sorted(refs, key=lambda ref: ref.experiment):
         if outcome := after.outcome_of(present.experiment(ref.experiment), ref):
             found[str(ref)] = outcome
     return found
 
 
-async def _resolve(call: Call, text: str, where: str) -> Ref:
+async def _resolve(context: RequestContext, text: str, where: str) -> Ref:
     number, _, job = text.partition("/")
     try:
-        ref = Ref.of(await call.experiment_number(number), job or None)
+        ref = Ref.of(await context.experiment_number(number), job or None)
         if ref.group is not None:
-            find_group(call.gateway.present().experiment(ref.experiment), ref)
+            find_group(context.gateway.present().experiment(ref.experiment), ref)
     except Problem as problem:
         if problem.status != 404:
             raise

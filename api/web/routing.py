@@ -23,7 +23,7 @@ from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.queries.paging import Paged
 from rota.api.web import disconnects
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.api.web.websocket import Socket
 from rota.schemas.base import codec
 
@@ -61,15 +61,15 @@ class Endpoint:
         self.hints = get_type_hints(self.handler, include_extras=True)
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
-        call = Call(gateway, request, self.max_bytes)
+        context = RequestContext(gateway, request, self.max_bytes)
         try:
-            arguments = await self._admit(call)
+            arguments = await self._admit(context)
             if "body" in self.hints:
-                arguments["body"] = _parse_body(await call.body(), self.hints["body"])
+                arguments["body"] = _parse_body(await context.body(), self.hints["body"])
             # A read is worthless without its client. A write runs to its end.
             async with disconnects.cancelling(request.scope) if self.method == "GET" else nullcontext():
-                result = await self.handler(call, **arguments)
-            response = self._respond(call, result)
+                result = await self.handler(context, **arguments)
+            response = self._respond(context, result)
         except Problem as problem:
             response = problem.response()
         except ClientDisconnect:
@@ -95,13 +95,15 @@ class Endpoint:
         finally:
             gateway.sockets -= 1
 
-    async def _admit(self, call: Call) -> dict[str, Any]:
+    async def _admit(self, context: RequestContext) -> dict[str, Any]:
         if self.access != "open":
-            secret = auth.secret_of(call.connection)
-            if not call.gateway.ready or call.gateway.follower.broken:
-                await self._until_ready(call.gateway)
-            await call.sign_in(self.access, secret)
-        return {"query": _parse_query(call.connection, self.hints["query"])} if "query" in self.hints else {}
+            secret = auth.secret_of(context.connection)
+            if not context.gateway.ready or context.gateway.follower.broken:
+                await self._until_ready(context.gateway)
+            await context.sign_in(self.access, secret)
+        return (
+            {"query": _parse_query(context.connection, self.hints["query"])} if "query" in self.hints else {}
+        )
 
     async def _until_ready(self, gateway: Gateway) -> None:
         with suppress(TimeoutError), gateway.changes.watch(notify.ANY_FACT) as event:
@@ -111,14 +113,14 @@ class Endpoint:
         if (why := unready(gateway)) and not (gateway.follower.broken and self.when_broken):
             raise Problem(503, why)
 
-    def _respond(self, call: Call, result: object) -> Response:
+    def _respond(self, context: RequestContext, result: object) -> Response:
         if isinstance(result, Response):
             return result
         headers = {}
         if isinstance(result, Paged):
             if result.next is not None:
-                query = dict(call.request.query_params) | {"cursor": call.mark(result.next)}
-                headers["Link"] = f'<{quote(call.request.scope["path"])}?{urlencode(query)}>; rel="next"'
+                query = dict(context.request.query_params) | {"cursor": context.make_cursor(result.next)}
+                headers["Link"] = f'<{quote(context.request.scope["path"])}?{urlencode(query)}>; rel="next"'
             result = result.items
         return Response(codec.encode(result), self.status, headers, JSON)
 

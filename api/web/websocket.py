@@ -10,7 +10,7 @@ from rota.api.gateway import Gateway
 from rota.api.ingest import notify
 from rota.api.ingest.feeds import Feed, TooSlow
 from rota.api.problems import Problem
-from rota.api.web.context import Call
+from rota.api.web.context import RequestContext
 from rota.schemas.base import codec
 
 REF = "/v1/ws/experiments/{experiment}[/jobs/{job}]"
@@ -39,7 +39,7 @@ def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
         yield bundle
 
 
-class Socket(Call):
+class Socket(RequestContext):
     def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
         super().__init__(gateway, websocket)
         self.websocket = websocket

@@ -30,8 +30,8 @@ def input_rejected(state: State, fact: facts.InputRejected) -> None:
             rank = state.attempts[fact.job].ranks[number]
             rank.started = rank.ordered
         if line := state.nodes[fact.node].lines.get(fact.job):
-            for waiter in line.waiters:
-                waiter.started = True
+            for prefetched in line.prefetched_jobs:
+                prefetched.started = True
 
 
 @effect

@@ -7,7 +7,7 @@ from rota.projections.live.node import Drain, Evacuation, Node
 from rota.projections.live.state import BrokenInvariant, State
 from rota.schemas.journal import facts
 from rota.schemas.messages.file_operations import Evacuate
-from rota.schemas.messages.orders import RunErrand
+from rota.schemas.messages.orders import RunFileOperation
 
 
 @effect
@@ -86,16 +86,16 @@ def removed(state: State, fact: facts.NodeRemoved) -> None:
 
 
 @effect
-def errand_sent(state: State, fact: facts.ErrandSent) -> None:
+def file_operation_sent(state: State, fact: facts.FileOperationSent) -> None:
     node = state.nodes[fact.node]
     node.errands[fact.id] = fact.errand
     if isinstance(fact.errand, Evacuate) and node.evacuation is not None:
         node.evacuation.errand = fact.id
-    orders.issue(state, fact.node, RunErrand(fact.id, fact.errand))
+    orders.issue(state, fact.node, RunFileOperation(fact.id, fact.errand))
 
 
 @effect
-def errand_done(state: State, fact: facts.ErrandDone) -> None:
+def file_operation_done(state: State, fact: facts.FileOperationDone) -> None:
     node = state.nodes[fact.node]
     del node.errands[fact.id]
     if node.evacuation is not None and node.evacuation.errand == fact.id:

@@ -3,36 +3,40 @@
 from rota.projections.apply.table import effect
 from rota.projections.live import orders
 from rota.projections.live.experiment import Attempt, Phase
-from rota.projections.live.node import Line, Node, Waiter
+from rota.projections.live.node import Node, PrefetchedJob, PrefetchQueue
 from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.live.transitions import move
 from rota.schemas.journal import facts
-from rota.schemas.messages.orders import Pause, Stop, Unpause, line_name
+from rota.schemas.messages.orders import Pause, Stop, Unpause, prefetch_queue_name
 
 _PHASES: dict[str, Phase] = {"cancel": "lined_cancelled", "pause": "lined_paused", "unpause": "lined"}
 
 
 @effect
-def lined_up(state: State, fact: facts.JobLinedUp) -> None:
+def lined_up(state: State, fact: facts.JobPrefetched) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
     group, holder = experiment.groups[fact.group], state.attempts[fact.behind]
     if fact.behind not in node.ranks or holder.shape != group.spec.shape:
         raise BrokenInvariant(f"{fact.behind} holds no room on {node.name} that {fact.group} could take over")
     move(state, experiment, group, fact.indices, "lined")
-    line = node.lines.setdefault(fact.behind, Line(holder.line or line_name(holder.job, holder.number), []))
+    line = node.lines.setdefault(
+        fact.behind, PrefetchQueue(holder.line or prefetch_queue_name(holder.job, holder.number), [])
+    )
     for start, stop in fact.indices:
         for index in range(start, stop):
-            waiter = Waiter(group.ref(index), group.next_attempt(index), experiment.id, group.name, index)
-            line.waiters.append(waiter)
-            orders.issue_lined(state, node, line, waiter)
+            prefetched = PrefetchedJob(
+                group.ref(index), group.next_attempt(index), experiment.id, group.name, index
+            )
+            line.prefetched_jobs.append(prefetched)
+            orders.issue_prefetched(state, node, line, prefetched)
 
 
 @effect
 def signalled(state: State, fact: facts.JobSignalled) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
     move(state, experiment, experiment.groups[fact.group], fact.indices, _PHASES[fact.action])
-    for _, waiter in _named(node, fact):
-        waiter.actor, about = fact.actor, (waiter.job, waiter.attempt, 0)
+    for _, prefetched in _named(node, fact):
+        prefetched.actor, about = fact.actor, (prefetched.job, prefetched.attempt, 0)
         if fact.action == "cancel":
             orders.issue(state, node.name, Stop(*about, "cancelled"))
         else:
@@ -40,11 +44,11 @@ def signalled(state: State, fact: facts.JobSignalled) -> None:
 
 
 @effect
-def left_line(state: State, fact: facts.JobLeftLine) -> None:
+def left_line(state: State, fact: facts.JobReturned) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
-    for holder, waiter in _named(node, fact):
-        node.lines[holder].waiters.remove(waiter)
-        if not node.lines[holder].waiters:
+    for holder, prefetched in _named(node, fact):
+        node.lines[holder].prefetched_jobs.remove(prefetched)
+        if not node.lines[holder].prefetched_jobs:
             del node.lines[holder]
     move(state, experiment, experiment.groups[fact.group], fact.indices, "queued")
 
@@ -52,18 +56,18 @@ def left_line(state: State, fact: facts.JobLeftLine) -> None:
 def move_up(node: Node, attempt: Attempt, behind: str) -> None:
     """The first in a line takes over the room. Its node has had the order since it was lined up."""
     line = node.lines.pop(behind)
-    if behind in node.ranks or line.waiters.pop(0).job != attempt.job:
+    if behind in node.ranks or line.prefetched_jobs.pop(0).job != attempt.job:
         raise BrokenInvariant(f"the room of {behind} on {node.name} is double-booked by {attempt.job}")
     attempt.line, attempt.ranks[0].ordered = line.name, True
-    if line.waiters:
+    if line.prefetched_jobs:
         node.lines[attempt.job] = line
 
 
-def _named(node: Node, fact: facts.LineFact) -> list[tuple[str, Waiter]]:
+def _named(node: Node, fact: facts.PrefetchFact) -> list[tuple[str, PrefetchedJob]]:
     return [
-        (holder, waiter)
+        (holder, prefetched)
         for holder, line in node.lines.items()
-        for waiter in line.waiters
-        if (waiter.experiment, waiter.group) == (fact.experiment, fact.group)
-        and any(start <= waiter.index < stop for start, stop in fact.indices)
+        for prefetched in line.prefetched_jobs
+        if (prefetched.experiment, prefetched.group) == (fact.experiment, fact.group)
+        and any(start <= prefetched.index < stop for start, stop in fact.indices)
     ]

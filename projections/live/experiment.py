@@ -29,7 +29,7 @@ Phase = Literal[
 
 WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
 RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
-IN_LINE: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
+PREFETCHED: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
 """Sent to a node ahead of time. The last two wait for the node's word on whether they had started."""
 
 

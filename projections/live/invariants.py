@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rota.projections.live.experiment import IN_LINE, Experiment, Group, group_counts
+from rota.projections.live.experiment import PREFETCHED, Experiment, Group, group_counts
 from rota.projections.live.node import Node
 from rota.projections.live.state import WHOLE_GROUP, BrokenInvariant, State
 from rota.schemas.base.ids import JOB_OUTCOMES, JobState
@@ -97,16 +97,18 @@ def _nodes(state: State) -> Iterator[str]:
 def _lines(state: State) -> Iterator[str]:
     for node in state.nodes.values():
         for holder, line in node.lines.items():
-            if holder not in node.ranks or not line.waiters:
+            if holder not in node.ranks or not line.prefetched_jobs:
                 yield f"the line behind {holder} on {node.name} is empty, or waits for nothing"
     lined = [
         group.ref(index)
         for experiment in state.experiments.values()
         for group in experiment.groups.values()
-        for phase in IN_LINE
+        for phase in PREFETCHED
         for index in group.jobs.get(phase, ())
     ]
-    if sorted(lined) != sorted(waiter.job for node in state.nodes.values() for waiter in node.waiters()):
+    if sorted(lined) != sorted(
+        prefetched.job for node in state.nodes.values() for prefetched in node.prefetched_jobs()
+    ):
         yield "the nodes' lines disagree with the jobs that are in line"
 
 
@@ -132,8 +134,8 @@ def _indexes(state: State) -> Iterator[str]:
         if experiment.held is None and group.is_placeable
     }
     queued = {
-        (group.experiment, group.name, lane.priority)
-        for lane, members in state.queue.lanes.items()
+        (group.experiment, group.name, job_class.priority)
+        for job_class, members in state.queue.job_classes.items()
         for group in members.values()
     }
     if placeable != queued:

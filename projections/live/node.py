@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rota.schemas.base.ids import NodeState
-from rota.schemas.messages.file_operations import Errand
+from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.spec.inventory import Inventory
 
@@ -25,7 +25,7 @@ class Drain(Struct):
     evacuation: Evacuation | None = None
 
 
-class Waiter(Struct, array_like=True, gc=False):
+class PrefetchedJob(Struct, array_like=True, gc=False):
     """A job in line."""
 
     job: str
@@ -39,9 +39,9 @@ class Waiter(Struct, array_like=True, gc=False):
     """It may have run, though no report of that could be taken."""
 
 
-class Line(Struct, gc=False):
+class PrefetchQueue(Struct, gc=False):
     name: str
-    waiters: list[Waiter]
+    prefetched_jobs: list[PrefetchedJob]
 
 
 class Node(Struct, gc=False):
@@ -56,7 +56,7 @@ class Node(Struct, gc=False):
     """The number of its last report in the journal."""
     ordered: int = 0
     """The number of its last order."""
-    errands: dict[str, Errand] = {}
+    errands: dict[str, FileOperation] = {}
     ranks: dict[str, list[int]] = {}
     """The ranks that hold room here, by their job's reference."""
     cpu_millis: int = 0
@@ -64,7 +64,7 @@ class Node(Struct, gc=False):
     memory_bytes: int = 0
     gpu_millis: dict[int, int] = {}
     containers: dict[str, int] = {}
-    lines: dict[str, Line] = {}
+    lines: dict[str, PrefetchQueue] = {}
     """By the job that has the room. No line is empty."""
     has_unreported: bool = False
     """Ranks were given up without its word since it was last given work."""
@@ -77,8 +77,8 @@ class Node(Struct, gc=False):
     def is_evacuated(self) -> bool:
         return self.evacuation is not None and self.evacuation.ended and self.evacuation.error is None
 
-    def waiters(self) -> list[Waiter]:
-        return [waiter for line in self.lines.values() for waiter in line.waiters]
+    def prefetched_jobs(self) -> list[PrefetchedJob]:
+        return [prefetched for line in self.lines.values() for prefetched in line.prefetched_jobs]
 
     @property
     def state(self) -> NodeState:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rota.projections.live.experiment import IN_LINE, Attempt, Experiment, Group
-from rota.projections.live.node import Line, Node, Waiter
+from rota.projections.live.experiment import PREFETCHED, Attempt, Experiment, Group
+from rota.projections.live.node import Node, PrefetchedJob, PrefetchQueue
 from rota.projections.live.state import State
 from rota.schemas.base.ids import Reason
 from rota.schemas.messages.orders import (
     Order,
     Pause,
-    RunErrand,
+    RunFileOperation,
     SetTimeLimit,
     Start,
     Stop,
@@ -41,11 +41,11 @@ def issue_start(state: State, attempt: Attempt, number: int) -> None:
         issue(state, rank.node, Pause(attempt.job, attempt.number, number))
 
 
-def issue_lined(state: State, node: Node, line: Line, waiter: Waiter) -> None:
+def issue_prefetched(state: State, node: Node, line: PrefetchQueue, prefetched: PrefetchedJob) -> None:
     if state.issued is None:
         node.ordered += 1
     else:
-        issue(state, node.name, _lined_start(state, line, waiter))
+        issue(state, node.name, _prefetched_start(state, line, prefetched))
 
 
 def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unpause]) -> None:
@@ -76,8 +76,8 @@ def ranks_sent(state: State, group: Group, index: int | None) -> Iterator[tuple[
             for number, rank in enumerate(attempt.ranks):
                 if rank.ordered and not rank.ended:
                     yield state.nodes[rank.node], attempt.job, attempt.number, number, attempt.index
-    for node in state.nodes.values() if group.select(IN_LINE, index) else ():
-        for each in node.waiters():
+    for node in state.nodes.values() if group.select(PREFETCHED, index) else ():
+        for each in node.prefetched_jobs():
             if (each.experiment, each.group) == (group.experiment, group.name) and index in (
                 None,
                 each.index,
@@ -101,13 +101,18 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
             if attempt.ranks[number].ordered
         ]
     for line in node.lines.values():
-        for waiter in line.waiters:
-            phase = state.experiments[waiter.experiment].groups[waiter.group].phase(waiter.index)
+        for prefetched in line.prefetched_jobs:
+            phase = state.experiments[prefetched.experiment].groups[prefetched.group].phase(prefetched.index)
             stop: Reason | None = "cancelled" if phase == "lined_cancelled" else None
             ranks.append(
-                Wanted(_lined_start(state, line, waiter), stop, phase == "lined_paused", waiter.started)
+                Wanted(
+                    _prefetched_start(state, line, prefetched),
+                    stop,
+                    phase == "lined_paused",
+                    prefetched.started,
+                )
             )
-    return Sync(nonce, ranks, [RunErrand(id, errand) for id, errand in node.errands.items()])
+    return Sync(nonce, ranks, [RunFileOperation(id, errand) for id, errand in node.errands.items()])
 
 
 def _stop_reason(attempt: Attempt) -> Reason | None:
@@ -129,14 +134,14 @@ def _start(state: State, attempt: Attempt, number: int) -> Start:
     return start
 
 
-def _lined_start(state: State, line: Line, waiter: Waiter) -> Start:
-    start = _plain_start(state, waiter, waiter.attempt, 0)
-    tries = state.experiments[waiter.experiment].groups[waiter.group].tried.get(waiter.index)
+def _prefetched_start(state: State, line: PrefetchQueue, prefetched: PrefetchedJob) -> Start:
+    start = _plain_start(state, prefetched, prefetched.attempt, 0)
+    tries = state.experiments[prefetched.experiment].groups[prefetched.group].tried.get(prefetched.index)
     start.previous_node, start.line = tries.node if tries else None, line.name
     return start
 
 
-def _plain_start(state: State, about: Attempt | Waiter, attempt: int, rank: int) -> Start:
+def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, rank: int) -> Start:
     experiment = state.experiments[about.experiment]
     group = experiment.groups[about.group]
     spec, tries = group.spec, group.tried.get(about.index)

@@ -9,7 +9,7 @@ from rota.projections.live.experiment import Experiment, Group
 from rota.schemas.spec.experiment import Shape
 
 
-class Lane(Struct, frozen=True, cache_hash=True, gc=False):
+class JobClass(Struct, frozen=True, cache_hash=True, gc=False):
     """Jobs that only their submission tells apart: if the first cannot start, none can."""
 
     priority: int
@@ -23,20 +23,20 @@ class Lane(Struct, frozen=True, cache_hash=True, gc=False):
 
 class Queue:
     def __init__(self) -> None:
-        self.lanes: dict[Lane, SortedDict[tuple[int, int], Group]] = {}
+        self.job_classes: dict[JobClass, SortedDict[tuple[int, int], Group]] = {}
         """No lane is empty. Its groups are keyed by experiment and place in the file."""
-        self.changed_lanes: dict[Lane, None] = {}
+        self.changed_job_classes: dict[JobClass, None] = {}
         """Existing lanes that gained or lost a group since the planner last emptied this."""
-        self._members: dict[tuple[int, int], tuple[Lane, Group]] = {}
+        self._members: dict[tuple[int, int], tuple[JobClass, Group]] = {}
 
-    def first(self, lane: Lane) -> Group:
-        return self.lanes[lane].peekitem(0)[1]
+    def first(self, job_class: JobClass) -> Group:
+        return self.job_classes[job_class].peekitem(0)[1]
 
-    def lane_of(self, group: Group) -> Lane | None:
+    def job_class_of(self, group: Group) -> JobClass | None:
         member = self._members.get((group.experiment, group.order))
         return None if member is None else member[0]
 
-    def members(self) -> Collection[tuple[Lane, Group]]:
+    def members(self) -> Collection[tuple[JobClass, Group]]:
         """Every group with its lane, in no set order."""
         return self._members.values()
 
@@ -50,7 +50,7 @@ class Queue:
             self.remove(group)
             return
         spec = group.spec
-        lane = Lane(
+        job_class = JobClass(
             group.priority,
             experiment.user,
             experiment.spec.project,
@@ -59,25 +59,25 @@ class Queue:
             spec.estimate,
             spec.preemptible,
         )
-        if lane not in self.lanes:
-            self.lanes[lane] = SortedDict()
-        self.lanes[lane][key] = group
-        self._members[key] = lane, group
-        self._note(lane)
+        if job_class not in self.job_classes:
+            self.job_classes[job_class] = SortedDict()
+        self.job_classes[job_class][key] = group
+        self._members[key] = job_class, group
+        self._note(job_class)
 
     def remove(self, group: Group) -> None:
         key = (group.experiment, group.order)
         if key not in self._members:
             return
-        lane, _ = self._members.pop(key)
-        del self.lanes[lane][key]
-        if not self.lanes[lane]:
-            del self.lanes[lane]
-        self._note(lane)
+        job_class, _ = self._members.pop(key)
+        del self.job_classes[job_class][key]
+        if not self.job_classes[job_class]:
+            del self.job_classes[job_class]
+        self._note(job_class)
 
-    def _note(self, lane: Lane) -> None:
+    def _note(self, job_class: JobClass) -> None:
         # A reader has no planner to empty it, so lanes that have gone must not pile up here.
-        if lane in self.lanes:
-            self.changed_lanes[lane] = None
+        if job_class in self.job_classes:
+            self.changed_job_classes[job_class] = None
         else:
-            self.changed_lanes.pop(lane, None)
+            self.changed_job_classes.pop(job_class, None)

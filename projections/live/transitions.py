@@ -1,13 +1,13 @@
 """The legal moves of a job, and the functions that make them."""
 
-from rota.projections.live.experiment import IN_LINE, Deferral, Experiment, Group, Phase, shown_as
+from rota.projections.live.experiment import PREFETCHED, Deferral, Experiment, Group, Phase, shown_as
 from rota.projections.live.state import WHOLE_GROUP, BrokenInvariant, State
 from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, JobState
 from rota.schemas.base.indices import Indices, Ranges
 
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES),
-    "queued": ("blocked", "deferred", "placed", *IN_LINE),
+    "queued": ("blocked", "deferred", "placed", *PREFETCHED),
     "deferred": ("placed", "queued"),
     "paused": ("blocked", "queued", "deferred", "placed"),
     "lined": ("queued", "lined_paused"),

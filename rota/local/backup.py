@@ -51,7 +51,7 @@ _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
 """Where a batch is cut even though time stands still, as it does while a leader's clock is behind the journal."""
 
 
-class Manifest(Struct):
+class BackupManifest(Struct):
     format: Literal["rota-backup"]
     version: int
     made_at: float
@@ -102,7 +102,7 @@ def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = F
             member = zipfile.ZipInfo(BLOBS + digest)
             with blobs.open(digest) as source, archive.open(member, "w", force_zip64=True) as target:
                 shutil.copyfileobj(source, target, _CHUNK_BYTES)
-        manifest = Manifest("rota-backup", VERSION, made_at, facts, len(needed) - len(missing))
+        manifest = BackupManifest("rota-backup", VERSION, made_at, facts, len(needed) - len(missing))
         archive.writestr(MANIFEST, codec.encode(manifest))
     return Saved(manifest.facts, manifest.blobs, missing)
 
@@ -224,12 +224,12 @@ class Backup:
             return self._archive.read(BLOBS + digest)
         return _read_stored(self._blobs, digest)
 
-    def _read_manifest(self) -> Manifest:
+    def _read_manifest(self) -> BackupManifest:
         with self._archive.open(MANIFEST) as file:
             document = codec.decode(file.read(_MAX_MANIFEST_BYTES), dict)
         if codec.from_document(document.get("version"), int) > VERSION:
             raise LocalError(f"{self._archive.filename} is from a newer release; upgrade Rota to restore it.")
-        return codec.from_document(document, Manifest)
+        return codec.from_document(document, BackupManifest)
 
     def _batches(self) -> Iterator[list[Fact]]:
         with self._archive.open(FACTS) as lines:

@@ -21,7 +21,7 @@ from rota.config.load import to_environment
 from rota.fs.permissions import open_private
 from rota.local import last_start, running
 from rota.local.errors import LocalError
-from rota.local.home import Home, Run
+from rota.local.home import Home, RunRecord
 from rota.local.kafka.acls import grant_rights
 from rota.local.kafka.broker import Broker
 from rota.local.kafka.distribution import ensure_distribution
@@ -64,7 +64,7 @@ class LocalCluster:
         self._readiness = Readiness(layout, datetime.now(UTC))
         self._recording = threading.Lock()
         self._last_run = home.last_run()
-        self._run = Run(
+        self._run = RunRecord(
             uuid.uuid4().hex, layout.url, layout.ports, _shared(layout), layout.broker is not None
         )
 

@@ -37,7 +37,7 @@ class Secrets(Struct):
         )
 
 
-class Run(Struct):
+class RunRecord(Struct):
     """The latest `rota up`. It stays after `rota down`, so that the next one keeps its ports."""
 
     id: str
@@ -91,10 +91,10 @@ class Home:
     def renew_admin_token(self) -> None:
         store(self._secrets_file, replace(self.secrets(), admin_token=Secrets.generate().admin_token))
 
-    def last_run(self) -> Run | None:
-        return fetch(self.folder / "run.json", Run)
+    def last_run(self) -> RunRecord | None:
+        return fetch(self.folder / "run.json", RunRecord)
 
-    def save_run(self, run: Run) -> None:
+    def save_run(self, run: RunRecord) -> None:
         store(self.folder / "run.json", run)
 
     def shared_with(self, side: str, servers: str) -> dict[str, str]:

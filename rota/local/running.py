@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from rota.api.health.roles import RUN_VARIABLE
 from rota.local.errors import LocalError
-from rota.local.home import Home, Run
+from rota.local.home import Home, RunRecord
 from rota.local.supervisor import STOP_GRACE_SECONDS
 
 # Long enough to tell a holder from a command that is only looking.
@@ -40,7 +40,7 @@ def is_up(home: Home) -> bool:
     return home.lock_file.exists() and not _unlocked_within(home, 0)
 
 
-def processes(run: Run) -> dict[str, psutil.Process]:
+def processes(run: RunRecord) -> dict[str, psutil.Process]:
     """Those of a run's children that still live."""
     found = {}
     for name, pid in run.processes.items():

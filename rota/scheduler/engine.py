@@ -23,7 +23,7 @@ Input = Command | Reports | Tick
 MAX_ERROR_CHARACTERS = 500
 
 
-class Output(NamedTuple):
+class DecidedBatch(NamedTuple):
     facts: list[Fact]
     """To be written as one batch."""
     dispatches: list[tuple[str, Orders | Refused]]
@@ -98,8 +98,8 @@ class Engine:
     def undrained_facts(self) -> int:
         return len(self._facts)
 
-    def drain(self) -> Output:
-        output = Output(self._facts, self._sessions.dispatches(self._issued))
+    def drain(self) -> DecidedBatch:
+        output = DecidedBatch(self._facts, self._sessions.dispatches(self._issued))
         self._facts = []
         self._issued.clear()
         return output
@@ -121,10 +121,10 @@ class Engine:
             self._record([facts.ExperimentHeld(self._clock(now), experiment, reason)])
 
     def _fill_lines(self, now: float) -> None:
-        for name, length in self._sessions.line_lengths.items():
+        for name, length in self._sessions.prefetch_depths.items():
             if length and (node := self.state.nodes.get(name)):
                 self._record(prefetch.fill(self.state, node, length, now))
-        self._sessions.line_lengths.clear()
+        self._sessions.prefetch_depths.clear()
 
     def _record(self, decided: Iterable[Fact]) -> None:
         state, keep = self.state, self._facts.append

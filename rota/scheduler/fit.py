@@ -21,7 +21,7 @@ REMEMBERED_ANSWERS = 4096
 """A busy cluster passes through the same few rooms again and again."""
 
 
-class Room(Struct, frozen=True, cache_hash=True, gc=False):
+class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
     """What a node has free, without its name."""
 
     cpu_millis: int
@@ -38,7 +38,7 @@ class Room(Struct, frozen=True, cache_hash=True, gc=False):
         return sum([free for free, _ in self.gpus])
 
 
-def room_of(node: Node) -> Room:
+def free_resources_of(node: Node) -> FreeResources:
     inventory, used = node.inventory, node.gpu_millis
     gpus = [
         (WHOLE - millis, gpu.model)
@@ -60,7 +60,7 @@ def room_of(node: Node) -> Room:
     )
 
 
-def capacity_of(node: Node, *, repaired: bool = False) -> Room:
+def capacity_of(node: Node, *, repaired: bool = False) -> FreeResources:
     """Its room with no job on it. `repaired` counts GPUs that are unhealthy or taken, too."""
     inventory = node.inventory
     gpus = [(WHOLE, gpu.model) for gpu in inventory.gpus if repaired or (gpu.healthy and not gpu.taken)]
@@ -75,13 +75,13 @@ def capacity_of(node: Node, *, repaired: bool = False) -> Room:
     )
 
 
-def room_after(node: Node, leaving: Iterable[Attempt]) -> Room:
+def free_resources_after(node: Node, leaving: Iterable[Attempt]) -> FreeResources:
     """Its room once these attempts, which are on it, have gone."""
     vacated = structs.replace(node, gpu_millis=dict(node.gpu_millis), containers=dict(node.containers))
     for attempt in leaving:
         for rank in node.ranks[attempt.job]:
             vacated.hold(attempt.shape, attempt.ranks[rank].gpus, -1)
-    return room_of(vacated)
+    return free_resources_of(vacated)
 
 
 @lru_cache(maxsize=16_384)
@@ -91,12 +91,12 @@ def model_matches(model: str, wanted: tuple[str, ...]) -> bool:
     return not wanted or any(words.issuperset(_words(name)) for name in wanted)
 
 
-def usable_gpus(room: Room, shape: Shape) -> list[Device]:
+def usable_gpus(room: FreeResources, shape: Shape) -> list[Device]:
     need, models = shape.gpu_millis, shape.gpu_models
     return [gpu for gpu in room.gpus if gpu[0] >= need and (not models or model_matches(gpu[1], models))]
 
 
-def obstacle(room: Room, shape: Shape) -> Obstacle | None:
+def obstacle(room: FreeResources, shape: Shape) -> Obstacle | None:
     """What keeps one rank out of this room, if anything does. A pin is for the caller, who knows the name."""
     if shape.labels and not all(label in room.labels for label in shape.labels):
         return "labels"
@@ -117,7 +117,7 @@ def obstacle(room: Room, shape: Shape) -> Obstacle | None:
 
 
 @lru_cache(maxsize=REMEMBERED_ANSWERS)
-def copies(room: Room, shape: Shape) -> int:
+def copies(room: FreeResources, shape: Shape) -> int:
     """How many ranks of this shape the room holds at once."""
     if obstacle(room, shape):
         return 0
@@ -132,7 +132,7 @@ def copies(room: Room, shape: Shape) -> int:
     return count
 
 
-def ranks_in(room: Room, shape: Shape) -> int:
+def ranks_in(room: FreeResources, shape: Shape) -> int:
     """How many ranks of one job the room can take, given the job's placement."""
     count = copies(room, shape)
     if shape.placement == "spread":
@@ -144,7 +144,7 @@ def allowed(name: str, shape: Shape) -> bool:
     return (shape.node is None or shape.node == name) and name not in shape.excluded_nodes
 
 
-def fits_among(rooms: Iterable[tuple[str, Room]], shape: Shape) -> bool:
+def fits_among(rooms: Iterable[tuple[str, FreeResources]], shape: Shape) -> bool:
     """Whether these named rooms hold the whole job, at the low end of its ranges."""
     missing = shape.ranks
     for name, room in rooms:
@@ -156,7 +156,7 @@ def fits_among(rooms: Iterable[tuple[str, Room]], shape: Shape) -> bool:
 
 
 @lru_cache(maxsize=REMEMBERED_ANSWERS)
-def take(room: Room, shape: Shape, devices: tuple[Device, ...]) -> Room:
+def take(room: FreeResources, shape: Shape, devices: tuple[Device, ...]) -> FreeResources:
     """What is left after one rank takes its part, or as much of its part as there is."""
     gpus = list(room.gpus)
     for device in devices:
@@ -176,7 +176,7 @@ def take(room: Room, shape: Shape, devices: tuple[Device, ...]) -> Room:
 
 
 @lru_cache(maxsize=REMEMBERED_ANSWERS)
-def set_aside(room: Room, shape: Shape) -> Room:
+def set_aside(room: FreeResources, shape: Shape) -> FreeResources:
     """What is left for others while one rank waits here: it keeps all that it can use of what is free."""
     devices = usable_gpus(room, shape)[: shape.gpus]
     if len(devices) < shape.gpus:
@@ -193,9 +193,11 @@ def _room(
     docker: bool,
     containers: tuple[str, ...],
     lacks_hooks: bool,
-) -> Room:
+) -> FreeResources:
     """Equal rooms are mostly one object, so that finding one in a table compares no fields."""
-    return Room(max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks)
+    return FreeResources(
+        max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks
+    )
 
 
 def _words(text: str) -> list[str]:

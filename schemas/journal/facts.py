@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, Reason
 from rota.schemas.base.indices import Ranges
-from rota.schemas.messages.file_operations import Errand
+from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.messages.reports import Declined, OutputSize, Usage
 from rota.schemas.spec.archive import Archive
 from rota.schemas.spec.experiment import ExperimentSpec
@@ -251,23 +251,23 @@ class JobEnded(JobsFact, tag="job.ended.v1"):
 # Jobs in line: sent to a node ahead of time, to take over the room of a brief job when that ends
 
 
-class LineFact(JobsFact):
+class PrefetchFact(JobsFact):
     node: str
 
 
-class JobLinedUp(LineFact, tag="job.lined_up.v1"):
+class JobPrefetched(PrefetchFact, tag="job.lined_up.v1"):
     behind: str
     """The job that has the room now."""
 
 
-class JobSignalled(LineFact, tag="job.signalled.v1"):
+class JobSignalled(PrefetchFact, tag="job.signalled.v1"):
     """A user's command is passed on. It takes effect when the node gives the job back, or has started it."""
 
     action: Literal["cancel", "pause", "unpause"]
     actor: str
 
 
-class JobLeftLine(LineFact, tag="job.left_line.v1"):
+class JobReturned(PrefetchFact, tag="job.left_line.v1"):
     """The node gave it back unstarted, and it is queued again."""
 
 
@@ -455,13 +455,13 @@ class NodeRemoved(NodeFact, tag="node.removed.v1"):
     actor: str
 
 
-class ErrandSent(NodeFact, tag="errand.sent.v1"):
+class FileOperationSent(NodeFact, tag="errand.sent.v1"):
     id: str
-    errand: Errand
+    errand: FileOperation
     actor: str
 
 
-class ErrandDone(NodeFact, tag="errand.done.v1"):
+class FileOperationDone(NodeFact, tag="errand.done.v1"):
     id: str
     blob: str | None = None
     error: str | None = None
@@ -498,9 +498,9 @@ Fact = (
     | JobRetried
     | JobBlocked
     | JobEnded
-    | JobLinedUp
+    | JobPrefetched
     | JobSignalled
-    | JobLeftLine
+    | JobReturned
     | AttemptPlaced
     | AttemptStarted
     | AttemptPaused
@@ -524,6 +524,6 @@ Fact = (
     | NodeDrained
     | NodeUndrained
     | NodeRemoved
-    | ErrandSent
-    | ErrandDone
+    | FileOperationSent
+    | FileOperationDone
 )

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from rota.schemas.base.bounds import Amount, Count, Digest, Name, Positive, Seconds, Sentence, Whole
 from rota.schemas.base.ids import JobOutcome
 from rota.schemas.base.indices import Ranges
-from rota.schemas.messages.file_operations import Errand
+from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.archive import Archive
 from rota.schemas.spec.experiment import ExperimentSpec
 from rota.schemas.spec.policy import Actor, Policy, Token
@@ -107,10 +107,10 @@ class RevokeToken(Struct, tag="revoke_token.v1"):
     id: Name
 
 
-class SendErrand(Struct, tag="send_errand.v1"):
+class SendFileOperation(Struct, tag="send_errand.v1"):
     """The gateway has checked that the actor may. The errand's id is the command's."""
 
-    errand: Errand
+    errand: FileOperation
     nodes: list[Name]
 
 
@@ -141,7 +141,7 @@ Action = (
     | SetPolicy
     | CreateToken
     | RevokeToken
-    | SendErrand
+    | SendFileOperation
     | PublishFolders
 )
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from rota.schemas.base.bounds import Digest, Name, Positive
 
 
-class ExperimentErrand(Struct, omit_defaults=True):
+class ExperimentFileOperation(Struct, omit_defaults=True):
     experiment: Positive
     outputs: str | None = None
     user: str = ""
@@ -14,17 +14,17 @@ class ExperimentErrand(Struct, omit_defaults=True):
     """The experiment's `Workspace.submitted_at`."""
 
 
-class RemoveFiles(ExperimentErrand, tag="remove_files"):
+class RemoveFiles(ExperimentFileOperation, tag="remove_files"):
     """Delete an experiment's unpacked code, outputs and logs."""
 
 
-class UploadOutputs(ExperimentErrand, tag="upload_outputs"):
+class UploadOutputs(ExperimentFileOperation, tag="upload_outputs"):
     """Send the output folders of these jobs to the gateway as one blob; of all, when none is named."""
 
     jobs: list[str] = []
 
 
-class SendFiles(ExperimentErrand, tag="send_files", kw_only=True):
+class SendFiles(ExperimentFileOperation, tag="send_files", kw_only=True):
     """Stream files to the gateway at which a receiver is waiting for them."""
 
     transfer: Digest
@@ -43,4 +43,4 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
     """Who asked. A node with no copy makes one for that user; without a user it only carries out removals."""
 
 
-Errand = RemoveFiles | UploadOutputs | SyncFolders | SendFiles | Evacuate
+FileOperation = RemoveFiles | UploadOutputs | SyncFolders | SendFiles | Evacuate

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rota.schemas.base.ids import Reason
-from rota.schemas.messages.file_operations import Errand
+from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.experiment import Launch, Shape, Workspace
 
 
@@ -40,7 +40,7 @@ class Start(RankOrder, tag="start.v1"):
     """No node has the submitter's folder, so this job, which runs in an image, starts without it."""
 
 
-def line_name(job: str, attempt: int) -> str:
+def prefetch_queue_name(job: str, attempt: int) -> str:
     """A line is named after the first attempt that had its room."""
     return f"{job} {attempt}"
 
@@ -63,12 +63,12 @@ class SetTimeLimit(RankOrder, tag="set_time_limit.v1"):
     time_limit: float | None
 
 
-class RunErrand(Struct, tag="run_errand.v1"):
+class RunFileOperation(Struct, tag="run_errand.v1"):
     id: str
-    errand: Errand
+    errand: FileOperation
 
 
-Order = Start | Stop | Pause | Unpause | SetTimeLimit | RunErrand
+Order = Start | Stop | Pause | Unpause | SetTimeLimit | RunFileOperation
 
 
 class Wanted(Struct, omit_defaults=True):
@@ -86,7 +86,7 @@ class Sync(Struct, omit_defaults=True):
     nonce: str | None
     ranks: list[Wanted] = []
     """Those that have room, and then those in line, in their order."""
-    errands: list[RunErrand] = []
+    errands: list[RunFileOperation] = []
 
 
 class Orders(Struct, tag="orders.v1", omit_defaults=True):

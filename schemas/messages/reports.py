@@ -111,7 +111,7 @@ class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):
     """The evacuation that made the copy. Without one, the report counts only while the attempt is under way."""
 
 
-class LeftLine(Struct, tag="left_line.v1"):
+class PrefetchReturned(Struct, tag="left_line.v1"):
     """The node gives back a job that waited in line. It has not started it, and will not."""
 
     job: str
@@ -122,7 +122,7 @@ class InventoryChanged(Struct, tag="inventory_changed.v1"):
     inventory: Inventory
 
 
-class ErrandDone(Struct, tag="errand_done.v1", omit_defaults=True):
+class FileOperationDone(Struct, tag="errand_done.v1", omit_defaults=True):
     errand: str
     blob: Digest | None = None
     error: Sentence | None = None
@@ -133,9 +133,9 @@ Report = (
     | TaskStarted
     | TaskEnded
     | RankEnded
-    | LeftLine
+    | PrefetchReturned
     | InventoryChanged
-    | ErrandDone
+    | FileOperationDone
     | OutputsStored
 )
 

@@ -32,7 +32,7 @@ class SnapshotPart(Struct, tag="snapshot_part.v1"):
     text: str
 
 
-class Manifest(Struct, tag="snapshot_manifest.v1"):
+class SnapshotManifest(Struct, tag="snapshot_manifest.v1"):
     """Written after its parts are delivered."""
 
     version: int
@@ -43,7 +43,7 @@ class Manifest(Struct, tag="snapshot_manifest.v1"):
     bookmark: Bookmark
 
 
-class ExportMark(Struct, tag="export_mark.v1"):
+class ExportCheckpoint(Struct, tag="export_mark.v1"):
     """Every fact up to here has been delivered to `rota.events`."""
 
     position: int
@@ -67,17 +67,17 @@ class Snapshots:
                 self._values.update(((r.key or b"").decode(errors="replace"), r.value) for r in batch)
 
     def newest_first(self) -> Iterator[Snapshot]:
-        manifests = {slot: found for slot in SLOTS if (found := self._decode(_key(slot), Manifest))}
+        manifests = {slot: found for slot in SLOTS if (found := self._decode(_key(slot), SnapshotManifest))}
         for slot, manifest in sorted(manifests.items(), key=lambda item: -item[1].position):
             try:
                 yield Snapshot(slot, self._load(slot, manifest), manifest.bookmark)
             except Exception as error:
                 self._reject(_key(slot), error)
 
-    def export_mark(self) -> ExportMark | None:
-        return self._decode(EXPORT_KEY, ExportMark)
+    def export_checkpoint(self) -> ExportCheckpoint | None:
+        return self._decode(EXPORT_KEY, ExportCheckpoint)
 
-    def _load(self, slot: int, manifest: Manifest) -> State:
+    def _load(self, slot: int, manifest: SnapshotManifest) -> State:
         if manifest.version != snapshot.VERSION:
             raise ValueError(
                 f"it is of version {manifest.version}, and this release reads {snapshot.VERSION}"
@@ -106,12 +106,14 @@ def save_snapshot(producer: Producer, slot: int, state: State, bookmark: Bookmar
     texts = parts.split(data)
     for index, text in enumerate(texts):
         producer.submit(SNAPSHOTS, codec.encode(SnapshotPart(text)), key=_key(slot, index)).result()
-    manifest = Manifest(snapshot.VERSION, state.position, len(texts), _digest(bookmark, data), bookmark)
+    manifest = SnapshotManifest(
+        snapshot.VERSION, state.position, len(texts), _digest(bookmark, data), bookmark
+    )
     producer.submit(SNAPSHOTS, codec.encode(manifest), key=_key(slot)).result()
     return len(data)
 
 
-def save_export_mark(producer: Producer, mark: ExportMark) -> None:
+def save_export_checkpoint(producer: Producer, mark: ExportCheckpoint) -> None:
     producer.submit(SNAPSHOTS, codec.encode(mark), key=EXPORT_KEY).result()
 
 

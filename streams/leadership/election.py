@@ -18,7 +18,7 @@ from rota.streams.journal.writer import Deposed, JournalWriter
 from rota.streams.kafka.errors import KafkaProblem, KafkaRefused
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import JOURNAL, ORDERS, SNAPSHOTS, ensure_topics
-from rota.streams.leadership.leader import Leader, Office
+from rota.streams.leadership.leader import Leader, LeaderContext
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +28,15 @@ CALM_SECONDS = 10.0
 """After this long without a failure, the next is retried at once."""
 
 
-class Succession:
+class LeaderElection:
     def __init__(
-        self, kafka: KafkaSettings, producer: Producer, office: Office, name: str, metrics_url: str
+        self, kafka: KafkaSettings, producer: Producer, context: LeaderContext, name: str, metrics_url: str
     ) -> None:
         self._kafka = kafka
         self._producer = producer
-        self._office = office
-        self._inputs = office.inputs
-        self._health = office.health
+        self._context = context
+        self._inputs = context.inputs
+        self._health = context.health
         self._name = name
         self._metrics_url = metrics_url
         self._retiring = False
@@ -86,7 +86,7 @@ class Succession:
             _close_soon(replica.reader)
 
     def _restore(self) -> Replica:
-        if self._kafka.topic(SNAPSHOTS) not in self._office.admin.metadata().topics:
+        if self._kafka.topic(SNAPSHOTS) not in self._context.admin.metadata().topics:
             ensure_topics(self._kafka)
         snapshots = Snapshots(self._kafka)
         replica = Replica.restore(self._kafka, snapshots)
@@ -96,7 +96,7 @@ class Succession:
     async def _lead(self, replica: Replica) -> JournalWriter | None:
         """One term. None if it never began, or the processor is stopping."""
         assignment = self._inputs.assignments
-        partitions = await asyncio.to_thread(self._office.admin.partitions, ORDERS)
+        partitions = await asyncio.to_thread(self._context.admin.partitions, ORDERS)
         if self._inputs.assignments != assignment:
             return None  # a late claim would depose the rightful leader
         claim = Claim(self._name, time.time(), self._metrics_url)
@@ -107,11 +107,11 @@ class Succession:
         _close_soon(replica.reader)
         writer = JournalWriter(self._kafka, self._producer, replica.reader.bookmark())
         log.info("Leading from position %d, in epoch %d", replica.state.position, epoch)
-        self._office.dispatcher.announce(epoch, partitions)
+        self._context.dispatcher.announce(epoch, partitions)
         self._health.claims += 1
         self._set_leading(replica.state)
         try:
-            await Leader(self._office, replica.state, writer, assignment).run()
+            await Leader(self._context, replica.state, writer, assignment).run()
         finally:
             self._set_leading(None)
         return None if self._retiring else writer

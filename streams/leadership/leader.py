@@ -35,7 +35,7 @@ FETCH_TURNS = 12
 JOURNAL_CHECK_SECONDS = 5.0
 
 
-class Office(NamedTuple):
+class LeaderContext(NamedTuple):
     """What outlasts a term."""
 
     inputs: Inputs
@@ -48,13 +48,13 @@ class Office(NamedTuple):
 
 
 class Leader:
-    def __init__(self, office: Office, state: State, writer: JournalWriter, assignment: int) -> None:
-        self._office = office
-        self._inputs = office.inputs
+    def __init__(self, context: LeaderContext, state: State, writer: JournalWriter, assignment: int) -> None:
+        self._context = context
+        self._inputs = context.inputs
         self._state = state
         self._writer = writer
         self._assignment = assignment
-        self._engine = Engine(state, writer.epoch, timeouts=office.timeouts)
+        self._engine = Engine(state, writer.epoch, timeouts=context.timeouts)
         self._journal_end = 0
         self._suspect: Input | None = None
 
@@ -64,7 +64,7 @@ class Leader:
         try:
             if not self._state.timeline:
                 self._engine.start_timeline(uuid.uuid4().hex[:16], time.time())
-            self._office.poison.remedy(self._engine, time.time())
+            self._context.poison.remedy(self._engine, time.time())
             await self._commit()
             while self._inputs.assignments == self._assignment:
                 await self._step()
@@ -79,7 +79,7 @@ class Leader:
         if self._journal_end > self._writer.offset:
             await self._commit(last=True)
             await self._writer.read_back()
-        if self._office.poison.careful:
+        if self._context.poison.careful:
             await self._take_singly()
         else:
             self._take_inputs()
@@ -94,27 +94,27 @@ class Leader:
     async def _commit(self, started: float | None = None, last: bool = False) -> bool:
         """Write what is decided, and dispatch it. True after a write, during which inputs may be taken."""
         facts, dispatches = self._engine.drain()
-        health, position = self._office.health, self._state.position
+        health, position = self._context.health, self._state.position
         deliveries = self._send(facts) if facts else None
         parcels = dispatch.pack(dispatches)
         if deliveries is not None:
             sent = time.perf_counter()
             health.decision_seconds.observe(sent - (started or sent))
-            if not (last or self._office.poison.careful):
+            if not (last or self._context.poison.careful):
                 await self._take_inputs_until(deliveries)
             await self._writer.confirm(deliveries)
-        self._office.dispatcher.send(parcels)
+        self._context.dispatcher.send(parcels)
         if deliveries is not None:
             health.write_seconds.observe(time.perf_counter() - sent)
             health.position = position
-            self._office.on_accepted(self._state, facts)
+            self._context.on_accepted(self._state, facts)
         return deliveries is not None
 
     def _send(self, facts: list[Fact]) -> Deliveries:
         try:
             return self._writer.send(facts)
         except Exception as error:
-            poison = self._office.poison
+            poison = self._context.poison
             if self._suspect is not None:
                 poison.blame_input(self._suspect, error)
             elif poison.careful:
@@ -150,16 +150,16 @@ class Leader:
 
     def _take(self, message: Input) -> None:
         if isinstance(message, Tick):
-            self._office.health.unheard_ticks = 0
+            self._context.health.unheard_ticks = 0
             if message.epoch == self._writer.epoch:
-                self._office.dispatcher.last_handled_tick = message.number
-        elif self._office.poison.bars(message):
-            self._office.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
+                self._context.dispatcher.last_handled_tick = message.number
+        elif self._context.poison.bars(message):
+            self._context.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
             return
         try:
             self._engine.take(message, time.time())
         except Exception as error:
-            self._office.poison.blame_input(message, error)
+            self._context.poison.blame_input(message, error)
             raise
 
     def _schedule(self, deadline: float) -> bool:
@@ -168,7 +168,7 @@ class Leader:
                 if time.perf_counter() > deadline:
                     break
         except PassFailed as failure:
-            self._office.poison.blame_experiment(failure.experiment, failure)
+            self._context.poison.blame_experiment(failure.experiment, failure)
             raise
         return more
 
@@ -185,14 +185,14 @@ class Leader:
     async def _send_ticks(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            self._office.dispatcher.tick(self._writer.epoch)
+            self._context.dispatcher.tick(self._writer.epoch)
 
     async def _watch_journal(self) -> None:
         """A leader with nothing to write would otherwise never learn of a foreign claim."""
         while True:
             await asyncio.sleep(JOURNAL_CHECK_SECONDS)
             with contextlib.suppress(KafkaProblem):
-                self._journal_end = (await asyncio.to_thread(self._office.admin.end_offsets, JOURNAL))[0]
+                self._journal_end = (await asyncio.to_thread(self._context.admin.end_offsets, JOURNAL))[0]
                 self._inputs.changed.set()
 
 

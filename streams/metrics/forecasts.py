@@ -6,7 +6,13 @@ from datetime import datetime
 from rota.projections.gauges import PAUSE, Gauge, Point
 from rota.projections.live.experiment import Experiment
 from rota.projections.live.state import State
-from rota.scheduler.forecast.estimate import Survey, forecast, node_share, survey_of, whole_nodes
+from rota.scheduler.forecast.estimate import (
+    ForecastCache,
+    forecast,
+    forecast_cache_of,
+    node_share,
+    whole_nodes,
+)
 
 MAX_EXPERIMENTS = 500
 """With series of their own: those with a deadline first, and then the oldest."""
@@ -30,7 +36,7 @@ def forecast_points(state: State, now: float) -> Iterator[Point]:
         if experiment.outcome is None:
             (without if experiment.spec.deadline is None else with_deadline).append(experiment)
         yield PAUSE
-    survey = survey_of(state, now)
+    survey = forecast_cache_of(state, now)
     for experiment in (with_deadline + without)[:MAX_EXPERIMENTS]:
         if experiment.outcome is None:  # it may have ended during a pause
             yield from _experiment_points(state, experiment, now, survey)
@@ -42,7 +48,9 @@ def forecast_points(state: State, now: float) -> Iterator[Point]:
     yield NODES_NEEDED, (), whole_nodes(shares)
 
 
-def _experiment_points(state: State, experiment: Experiment, now: float, survey: Survey) -> Iterator[Point]:
+def _experiment_points(
+    state: State, experiment: Experiment, now: float, survey: ForecastCache
+) -> Iterator[Point]:
     labels = (str(experiment.id), experiment.spec.project, experiment.user)
     expected, deadline = forecast(state, experiment, now, survey), experiment.spec.deadline
     finish = expected.finish_at

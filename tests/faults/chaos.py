@@ -26,7 +26,7 @@ from rota.streams.kafka.topics import EVENTS, JOURNAL
 from tests.faults import checker, file_jobs, patches, schedule
 from tests.faults.backups import Backups
 from tests.faults.clients import MARKS_VARIABLE, Clients
-from tests.faults.cluster import NODES, START_SECONDS, Site
+from tests.faults.cluster import NODES, START_SECONDS, RankContext
 from tests.faults.faults import Faults
 from tests.faults.hosts import enter_namespaces
 from tests.faults.journal import Journal
@@ -61,22 +61,22 @@ def run(options):
     print(f"Seed {options.seed}; logs in {folder}", flush=True)
     patch, fault, expected = SABOTAGE.get(options.sabotage, ("", None, None))
     kinds = [fault] if fault else options.only
-    site = Site(folder, patch)
-    journal = follow(site)
+    context = RankContext(folder, patch)
+    journal = follow(context)
     until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_SECONDS)
 
     began = time.monotonic()
-    clients = Clients(site, options.seed, options.brief)
-    faults = Faults(site, clients, journal)
+    clients = Clients(context, options.seed, options.brief)
+    faults = Faults(context, clients, journal)
     plan = schedule.Schedule(
         faults, options.seed, 1 if fault else options.faults, kinds
     )  # a broken cluster takes no second
-    backups, duration_s = Backups(site, clients, journal), options.faults * SECONDS_PER_FAULT
+    backups, duration_s = Backups(context, clients, journal), options.faults * SECONDS_PER_FAULT
     with contextlib.nullcontext() if expected else backups.running(duration_s):
         work(clients, plan, options.jobs, duration_s, patience_s=15 if expected else SETTLE_SECONDS)
-    evidence = gather(site, clients, faults, journal, patience_s=5 if expected else SETTLE_SECONDS)
+    evidence = gather(context, clients, faults, journal, patience_s=5 if expected else SETTLE_SECONDS)
     found = checker.violations(evidence) | ({} if expected else backups.violations(evidence.journal))
-    report(site, plan, faults, backups, evidence, found, time.monotonic() - began)
+    report(context, plan, faults, backups, evidence, found, time.monotonic() - began)
 
     if expected:
         passed = any(found[check] for check in expected)
@@ -86,7 +86,7 @@ def run(options):
     else:
         passed = not (plan.misfires or any(found.values()))
         print("No violation." if passed else f"FAILED; the logs and the journal are in {folder}")
-    site.closed.set()
+    context.closed.set()
     if passed and not options.keep:
         shutil.rmtree(folder, ignore_errors=True)
     return passed
@@ -112,8 +112,8 @@ def parse_options():
     return parser.parse_args()
 
 
-def follow(site):
-    journal, tail = Journal(), Tail(site.kafka, JOURNAL, lazy=True)
+def follow(context):
+    journal, tail = Journal(), Tail(context.kafka, JOURNAL, lazy=True)
 
     def read():
         while True:
@@ -140,7 +140,7 @@ def work(clients, plan, jobs, duration_s, patience_s):
     clients.given_up.set()
 
 
-def gather(site, clients, faults, followed, patience_s):
+def gather(context, clients, faults, followed, patience_s):
     """Wait for each thing that should now come about. What does not is for the checker to name."""
 
     def wait_for(condition):
@@ -151,13 +151,13 @@ def gather(site, clients, faults, followed, patience_s):
     wait_for(lambda: not leftovers())
     # Read afresh, so that a record that Kafka showed once and then lost is missed.
     journal = Journal()
-    with Tail(site.kafka, JOURNAL) as tail:
+    with Tail(context.kafka, JOURNAL) as tail:
         for record in itertools.chain.from_iterable(tail.catch_up()):
             journal.feed(record.offset, record.value, record.time)
-    (site.folder / "facts.jsonl").write_text("".join(json.dumps(fact) + "\n" for fact in journal.facts))
+    (context.folder / "facts.jsonl").write_text("".join(json.dumps(fact) + "\n" for fact in journal.facts))
 
     positions = set()
-    with Tail(site.kafka, EVENTS) as tail:
+    with Tail(context.kafka, EVENTS) as tail:
 
         def exported():
             for record in itertools.chain.from_iterable(tail.catch_up()):
@@ -165,14 +165,14 @@ def gather(site, clients, faults, followed, patience_s):
             return len(positions) >= len(journal.facts)
 
         wait_for(exported)
-    wait_for(lambda: all(gateway.get("/readyz") for gateway in site.gateways))
+    wait_for(lambda: all(gateway.get("/readyz") for gateway in context.gateways))
     states = {
         gateway.name: experiment_states(clients, index, journal)
-        for index, gateway in enumerate(site.gateways)
+        for index, gateway in enumerate(context.gateways)
     }
     marks = [checker.Mark.parse(line) for line in clients.marks.read_text().splitlines()]
     notes = [checker.Note.parse(line) for line in clients.notes.read_text().splitlines()]
-    files = notes, file_jobs.stored_checkpoints(journal, site.folder / "blobs")
+    files = notes, file_jobs.stored_checkpoints(journal, context.folder / "blobs")
     return checker.Evidence(
         clients.told,
         journal,
@@ -202,7 +202,7 @@ def leftovers():
     ]
 
 
-def report(site, plan, faults, backups, evidence, found, elapsed_s):
+def report(context, plan, faults, backups, evidence, found, elapsed_s):
     journal = evidence.journal
     starts = [mark for mark in evidence.marks if mark.what == "start"]
     print(f"\n{sum(plan.fired.values())} faults in {elapsed_s:.0f} s: {dict(sorted(plan.fired.items()))}")
@@ -227,7 +227,7 @@ def report(site, plan, faults, backups, evidence, found, elapsed_s):
         target = f" (target {TARGETS_SECONDS[cause]} s)" if cause in TARGETS_SECONDS else ""
         figures = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, of {len(times)}"
         print(f"Scheduling again after {cause}: {figures}{target}")
-    for role in site.roles:
+    for role in context.roles:
         for words, count in Counter(words[-160:] for words in role.unplanned_exits).most_common(5):
             print(f"{role.name} ended by itself and was started again ({count}): {words}")
     for misfire in plan.misfires:

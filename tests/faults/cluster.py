@@ -38,9 +38,9 @@ _OWN_SESSION = "setsid"
 class Role:
     """One process. If it ends by itself it is started again, as systemd would, and the exit is noted."""
 
-    def __init__(self, site, name, arguments, env, host=None, patch="", url=None):
+    def __init__(self, context, name, arguments, env, host=None, patch="", url=None):
         self.name, self.host, self.url = name, host, url
-        self.log = site.folder / f"{name}.log"
+        self.log = context.folder / f"{name}.log"
         self.unplanned_exits = []
         self.process = None
         main = f"{patch}\nfrom rota.cli.main import main; main()"
@@ -53,7 +53,7 @@ class Role:
             *map(str, arguments),
         ]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ROTA_")}
-        self._env = inherited | env | {"ROTA_HOME": str(site.folder / name)}
+        self._env = inherited | env | {"ROTA_HOME": str(context.folder / name)}
         self._wanted = False
         self._lock = threading.RLock()
 
@@ -104,7 +104,7 @@ class Role:
         )
 
 
-class Site:
+class RankContext:
     def __init__(self, folder, sabotage="", broker_settings=None, prepare=None):
         """`prepare(brokers, kafka)` is called once the topics exist, before any role starts."""
         self.folder = folder

@@ -51,25 +51,25 @@ class Schedule:
         deck = [kind for kind in kinds for _ in range(math.ceil(_SHARES[kind] * scale - 1e-9))]
         random.Random(seed).shuffle(deck)
         servers, front, nodes = (
-            [kind for kind in deck if kind in lane] for lane in (_SERVERS, _FRONT, _NODES)
+            [kind for kind in deck if kind in job_class] for job_class in (_SERVERS, _FRONT, _NODES)
         )
         self._lanes = [servers, front, nodes[0::2], nodes[1::2]]
 
     def run(self, duration_s):
         """A fault that does not fire fails the run, which goes on until a few have not."""
         threads = [
-            threading.Thread(target=self._run_lane, args=(lane, duration_s))
-            for lane in range(len(self._lanes))
+            threading.Thread(target=self._run_lane, args=(job_class, duration_s))
+            for job_class in range(len(self._lanes))
         ]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
 
-    def _run_lane(self, lane, duration_s):
-        began, kinds = time.monotonic(), self._lanes[lane]
+    def _run_lane(self, job_class, duration_s):
+        began, kinds = time.monotonic(), self._lanes[job_class]
         for number, kind in enumerate(kinds):
-            dice = random.Random(f"{self._seed}/{lane}/{number}")
+            dice = random.Random(f"{self._seed}/{job_class}/{number}")
             due = began + duration_s * (number + dice.random() / 2) / len(kinds)
             time.sleep(max(dice.uniform(0.5, 1.5), due - time.monotonic()))
             if len(self.misfires) >= MAX_MISFIRES:

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from rota.api.commands import sender as sending
-from rota.api.ingest.journal import Follower
+from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.notify import Signals
 from rota.api.problems import Problem
 from rota.fs.tarball import pack_code
@@ -138,7 +138,7 @@ def test_a_command_is_sent_again_until_its_outcome_is_read(kafka, tmp_path, monk
         assert (await sender.send(envelope, [])).position == core.state.position
 
     async def main(journal, tail, producer):
-        follower = Follower(kafka, tmp_path / "history.db", Signals())
+        follower = JournalFollower(kafka, tmp_path / "history.db", Signals())
         following = asyncio.create_task(follower.run())
         try:
             await follower.sync()

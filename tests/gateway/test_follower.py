@@ -6,7 +6,7 @@ from contextlib import closing
 from rota.api.commands.sender import Commands
 from rota.api.ingest import journal as follower
 from rota.api.ingest import notify
-from rota.api.ingest.journal import Follower
+from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.notify import Signals
 from rota.schemas.messages.commands import Drain
 from tests.support.core import ADMIN, Core
@@ -41,5 +41,5 @@ def test_a_sync_and_a_command_end_the_gathering(kafka, tmp_path, monkeypatch):
 
     with Journal(kafka, core) as journal:
         journal.write()
-        with closing(Follower(kafka, tmp_path / "history.db", changes)) as reader:
+        with closing(JournalFollower(kafka, tmp_path / "history.db", changes)) as reader:
             asyncio.run(follow(journal, reader))

@@ -77,7 +77,7 @@ def serving(broker, tmp_path):
     ("kind", "included"),
     [
         (World, {facts.AttemptEnded, facts.ExperimentEnded, facts.JobQueued}),
-        (BriefWorld, {facts.JobLinedUp, facts.AttemptEnded}),
+        (BriefWorld, {facts.JobPrefetched, facts.AttemptEnded}),
     ],
 )
 def test_every_route_answers_at_every_position(serving, monkeypatch, kind, included):

@@ -11,7 +11,7 @@ import pytest
 
 from rota.api.health import certificates, disks, roles
 from rota.local.access import certificates as issuing
-from rota.local.home import Home, Run
+from rota.local.home import Home, RunRecord
 from rota.schemas.base import codec
 from rota.schemas.messages.reports import Tick
 from rota.schemas.messages.samples import HostReading, Latest, Sample
@@ -108,7 +108,7 @@ def test_a_nodes_disk_counts_only_while_it_is_full_and_its_reading_fresh():
 )
 def test_a_supervised_process_that_is_down_or_keeps_restarting(tmp_path, alive, restart_ages, kinds):
     pids, restarts = {"agent": os.getpid() if alive else 2**30}, [time.time() - age for age in restart_ages]
-    Home(tmp_path).save_run(Run("id", "", {}, {}, True, processes=pids, restarts={"agent": restarts}))
+    Home(tmp_path).save_run(RunRecord("id", "", {}, {}, True, processes=pids, restarts={"agent": restarts}))
     assert [each.kind for each in roles.role_problems(tmp_path, "id")] == kinds
     assert not list(roles.role_problems(tmp_path, "another run"))
 

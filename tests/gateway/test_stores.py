@@ -48,7 +48,7 @@ def test_a_hole_that_stays_is_marked(tmp_path, monkeypatch):
     file = LogFile(str(tmp_path / "main.1.0"))
     file.write(0, b"head")
     file.write(1000, b"tail")
-    monkeypatch.setattr(logs, "HOLE_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(logs, "GAP_TIMEOUT_SECONDS", -1)
     assert read_all(file) == b"head\n[rota: 996 bytes of output are missing here]\ntail"
 
 

@@ -5,7 +5,7 @@ import pytest
 from rota.agents.samplers import statistics
 from rota.agents.samplers.attribution import Attribution
 from rota.agents.samplers.gpu import Gpus
-from rota.agents.samplers.nvml import Look
+from rota.agents.samplers.nvml import DeviceReading
 from rota.agents.samplers.sampler import Sampler
 from rota.schemas.messages.samples import GpuProcess, GpuReading
 from tests.support.waiting import until
@@ -46,5 +46,5 @@ def test_a_process_in_a_container_is_its_ranks_on_a_gpu(docker_engine, container
     watch = Sampler("node", 2.0, Gpus(0), tmp_path).watch("1/a", 1, 0, [0], 1000, tmp_path / "metrics")
     watch.container = container
     process = GpuProcess(docker_engine.client.inspect_container(container)["State"]["Pid"], 5 * MB)
-    share = Attribution(Look(GpuReading(0, "GPU-0", "A100", processes=[process])), [watch])
+    share = Attribution(DeviceReading(GpuReading(0, "GPU-0", "A100", processes=[process])), [watch])
     assert (process.job, share.of(watch).memory_bytes, share.taken) == ("1/a", 5 * MB, False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.agents.files.gateway_client import FilesError, Gateway
+from rota.agents.files.gateway_client import FilesError, GatewayClient
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import get_outputs, shipped_code, sync_project
@@ -319,12 +319,15 @@ def test_a_node_fails_over_between_gateways_and_says_when_none_answers(pair):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         down = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        with Gateway([down, pair.url], pair.token, None).visit() as visit:
-            visit.download(digest, file := io.BytesIO())
+        with GatewayClient([down, pair.url], pair.token, None).connection() as connection:
+            connection.download(digest, file := io.BytesIO())
         assert file.getvalue() == b"content"
-        alone = Gateway([down], pair.token, None, patience_s=0)
-        with alone.visit() as visit, pytest.raises(FilesError, match=f"cannot reach the gateway at {down}"):
-            visit.download(digest, file)
+        alone = GatewayClient([down], pair.token, None, retry_timeout_s=0)
+        with (
+            alone.connection() as connection,
+            pytest.raises(FilesError, match=f"cannot reach the gateway at {down}"),
+        ):
+            connection.download(digest, file)
 
 
 def test_a_damaged_blob_never_takes_a_files_place(pair, project):

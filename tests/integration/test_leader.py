@@ -131,7 +131,7 @@ def test_no_input_or_pass_stops_the_leader_for_good(bench):
     assert commander.submit("poison", key="raises").status == "failed"
 
     def rejected():
-        node.report(reports.ErrandDone("raises"), reports.ErrandDone("harmless"))
+        node.report(reports.FileOperationDone("raises"), reports.FileOperationDone("harmless"))
         return any(answer.taken == 2 for answer in node.answers())
 
     until(rejected)

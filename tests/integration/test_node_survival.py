@@ -37,9 +37,9 @@ def nap():
 def reboot(node):
     """With the agent down: every process goes, and the ledger is of an earlier boot."""
     end_keeper(node.state)
-    ledger = node.state / "private" / "ledger"
-    header, rest = ledger.read_text().split("\n", 1)
-    ledger.write_text(json.dumps({**json.loads(header), "boot": "earlier"}) + "\n" + rest)
+    state_store = node.state / "private" / "ledger"
+    header, rest = state_store.read_text().split("\n", 1)
+    state_store.write_text(json.dumps({**json.loads(header), "boot": "earlier"}) + "\n" + rest)
 
 
 def test_after_a_crash_of_the_machine_nothing_that_may_have_run_is_started(node, tmp_path):
@@ -130,14 +130,16 @@ def test_a_task_that_ended_in_time_is_no_timeout_because_the_agent_came_back_lat
 
 
 def test_killing_the_agent_in_a_burst_starts_no_task_twice_and_loses_no_exit(node, tmp_path):
-    marks = tmp_path / "marks"
-    marks.touch()
-    command = f"echo $ROTA_EXPERIMENT/$ROTA_TASK | tee -a {marks}"
+    rank_ids = tmp_path / "marks"
+    rank_ids.touch()
+    command = f"echo $ROTA_EXPERIMENT/$ROTA_TASK | tee -a {rank_ids}"
     jobs = []
     for burst in range(3):
-        before = len(marks.read_text().split())
+        before = len(rank_ids.read_text().split())
         jobs += [node.run(command, command) for _ in range(40)]
-        until(lambda wanted=before + 1 + 20 * burst: len(marks.read_text().split()) >= wanted, interval=0.001)
+        until(
+            lambda wanted=before + 1 + 20 * burst: len(rank_ids.read_text().split()) >= wanted, interval=0.001
+        )
         node.kill()
         node.start()
         for job in jobs:
@@ -146,7 +148,7 @@ def test_killing_the_agent_in_a_burst_starts_no_task_twice_and_loses_no_exit(nod
     assert {job.outcome for job in jobs} <= {("exit", 0), ("node_lost", None)}
     told = [f"{job.start.job[:-5]}/t{report.task}" for job in jobs for report in job.reports(TaskEnded)]
     assert (
-        sorted(marks.read_text().split())
+        sorted(rank_ids.read_text().split())
         == sorted(told)
         == sorted(b"".join(job.log for job in jobs).decode().split())
     )

@@ -19,7 +19,7 @@ def core():
 
 def finish(core, error=None):
     (errand,) = core.state.nodes["a"].errands
-    core.take(core.record("a", reports.ErrandDone(errand, error=error)))
+    core.take(core.record("a", reports.FileOperationDone(errand, error=error)))
 
 
 def test_preemptible_jobs_move_the_others_finish_and_then_the_files_are_copied(core):
@@ -46,7 +46,7 @@ def test_asking_again_evacuates_again_but_not_twice_at_once(core):
     core.command(commands.Drain("a"))
     finish(core)
     assert node.is_evacuated
-    assert len({fact.id for fact in core.facts_of(facts.ErrandSent)}) == 2
+    assert len({fact.id for fact in core.facts_of(facts.FileOperationSent)}) == 2
 
 
 def test_undrain_calls_it_off(core):

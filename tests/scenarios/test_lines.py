@@ -18,11 +18,11 @@ def end_briefly(core, job, line_length=3):
 
 
 def give_back(core, *jobs):
-    core.take(core.record("n", *(reports.LeftLine(job, 1) for job in jobs)))
+    core.take(core.record("n", *(reports.PrefetchReturned(job, 1) for job in jobs)))
 
 
 def in_line(core):
-    return [waiter.job for waiter in core.state.nodes["n"].waiters()]
+    return [prefetched.job for prefetched in core.state.nodes["n"].prefetched_jobs()]
 
 
 def sent(core, kind):

@@ -75,16 +75,18 @@ def play(seed, check=lambda core: None):
     return core
 
 
-def could_start(state, lane, now):
-    holds, group = backfill.holds_of(state), state.queue.first(lane)
+def could_start(state, job_class, now):
+    holds, group = backfill.holds_of(state), state.queue.first(job_class)
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
-    bound = backfill.binding(holds, group, lane.priority, backfill.end_of(lane.time_limit, now))
-    rooms = [(name, backfill.left_by(bound, name, fit.room_of(node))) for name, node in ready.items()]
+    bound = backfill.binding(holds, group, job_class.priority, backfill.end_of(job_class.time_limit, now))
+    rooms = [
+        (name, backfill.left_by(bound, name, fit.free_resources_of(node))) for name, node in ready.items()
+    ]
     covers = partial(backfill.covers, {name: fit.capacity_of(node) for name, node in ready.items()})
     return (
-        fit.fits_among(rooms, lane.shape)
-        and quota.headroom(state, lane.user, lane.project).admits(lane.shape)
-        and not any(aging.bars(state, hold, lane, now, covers) for hold in bound)
+        fit.fits_among(rooms, job_class.shape)
+        and quota.headroom(state, job_class.user, job_class.project).admits(job_class.shape)
+        and not any(aging.bars(state, hold, job_class, now, covers) for hold in bound)
     )
 
 
@@ -93,7 +95,9 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
     def check(core):
         core.settle()
         state = core.state
-        assert [lane for lane in state.queue.lanes if could_start(state, lane, core.now)] == []
+        assert [
+            job_class for job_class in state.queue.job_classes if could_start(state, job_class, core.now)
+        ] == []
         if state.position % 25 == 0:
             for experiment in state.experiments.values():
                 assert "about to be placed" not in why.why(state, Ref(experiment.id), core.now).summary
@@ -106,8 +110,8 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_short_cuts_for_long_queues_change_no_decision(seed, monkeypatch):
     plain = play(seed).facts
-    monkeypatch.setattr("rota.scheduler.planning.fair_share.FEW_LANES", 0)
-    monkeypatch.setattr("rota.scheduler.planning.planner.FEW_WANTS", 0)
+    monkeypatch.setattr("rota.scheduler.planning.fair_share.FEW_JOB_CLASSES", 0)
+    monkeypatch.setattr("rota.scheduler.planning.planner.FEW_SCHEDULING_KEYS", 0)
     assert play(seed).facts == plain
 
 

@@ -1,6 +1,6 @@
 """A model of a node's side of the protocol, whose tasks are dice. Its lines are the agent's own."""
 
-from rota.agents.ranks.prefetch import Lines
+from rota.agents.ranks.prefetch import PrefetchQueues
 from rota.schemas.messages import orders, reports
 from rota.schemas.messages.parts import PROTOCOL
 
@@ -29,7 +29,7 @@ class ModelNode:
         self.starts += 1
         self.obeyed = self.position = 0
         self.unanswered = 0
-        self.lines = Lines(self.outbox.append)
+        self.lines = PrefetchQueues(self.outbox.append)
         for rank in self.ranks.values():
             self.lines.hold(rank["start"])
 
@@ -76,7 +76,7 @@ class ModelNode:
             self.lines.release(self.ranks.pop(key)["start"])
         ending = {key_of(report) for report in self.outbox if isinstance(report, reports.RankEnded)}
         given_back = {
-            (each.job, each.attempt, 0) for each in self.outbox if isinstance(each, reports.LeftLine)
+            (each.job, each.attempt, 0) for each in self.outbox if isinstance(each, reports.PrefetchReturned)
         }
         for key, each in wanted.items():
             if key in self.ranks:
@@ -109,8 +109,8 @@ class ModelNode:
             self.begin(following)
 
     def obey(self, order):
-        if isinstance(order, orders.RunErrand):
-            self.outbox.append(reports.ErrandDone(order.id))
+        if isinstance(order, orders.RunFileOperation):
+            self.outbox.append(reports.FileOperationDone(order.id))
             return
         key = key_of(order)
         if isinstance(order, orders.Start):

@@ -54,7 +54,7 @@ def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
 
 
 def test_a_node_that_does_not_wait_its_turn_is_found(eager_nodes, monkeypatch):
-    monkeypatch.setattr(prefetch.Lines, "join", lambda *args: False)
+    monkeypatch.setattr(prefetch.PrefetchQueues, "join", lambda *args: False)
     with pytest.raises(Violation, match="more than it has room for"):
         run(0, kind=BriefWorld)
 

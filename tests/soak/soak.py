@@ -24,7 +24,7 @@ from rota.agents.keeper.launch import keeper_pid
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.topics import LOGS, REPORTS
 from tests.faults.chaos import follow
-from tests.faults.cluster import NODES, START_SECONDS, Site
+from tests.faults.cluster import NODES, START_SECONDS, RankContext
 from tests.faults.hosts import enter_namespaces
 from tests.soak import checks, timers
 from tests.support.telemetry import scrape, total
@@ -104,7 +104,7 @@ def run(options):
     else:
         passed = not any(soak.failures.values())
         print("The soak passed." if passed else f"FAILED; the logs and samples.csv are in {folder}")
-    soak.site.closed.set()
+    soak.context.closed.set()
     if passed:
         shutil.rmtree(folder, ignore_errors=True)
     return passed
@@ -122,9 +122,9 @@ class Soak:
             brokers.displace_leader(kafka, REPORTS)
 
         settings = BROKER_SETTINGS | (timers.BROKER_SETTINGS if quick else {})
-        self.site = Site(folder, processor_patch, settings, prepare)
-        self.journal = follow(self.site)
-        self.clients = [Client(gateway.url, self.site.token) for gateway in self.site.gateways]
+        self.context = RankContext(folder, processor_patch, settings, prepare)
+        self.journal = follow(self.context)
+        self.clients = [Client(gateway.url, self.context.token) for gateway in self.context.gateways]
         self.failures = defaultdict(list)
         """For each check that was made, what it found wrong."""
         self.samples = defaultdict(list)
@@ -140,14 +140,14 @@ class Soak:
 
     def stay_idle(self, pace):
         began, next_experiment_s = time.monotonic(), pace.experiment_every_s
-        with (self.site.folder / "samples.csv").open("w", buffering=1) as table:
+        with (self.context.folder / "samples.csv").open("w", buffering=1) as table:
             print("seconds,process", *checks.Usage._fields, sep=",", file=table)
             while (elapsed_s := time.monotonic() - began) < pace.minutes * 60:
                 for name, process in self.processes.items():
                     if _is_alive(process):
                         self.samples[name].append(usage := checks.Usage.of(process.pid))
                         print(round(elapsed_s), name, *usage, sep=",", file=table)
-                for role in (*self.site.processors, *self.site.gateways):
+                for role in (*self.context.processors, *self.context.gateways):
                     role.get("/metrics")
                 if elapsed_s >= next_experiment_s:
                     next_experiment_s += pace.experiment_every_s
@@ -160,15 +160,15 @@ class Soak:
             self.failures["one_leader_throughout"].append(f"the journal was claimed {claims} more times")
         self.failures.setdefault("one_leader_throughout", [])
         self.failures.update(checks.growth({name: self.samples[name] for name in self._measured()}))
-        self._expect("streams_flow", lambda: self._streams_flow(self.site.processors))
+        self._expect("streams_flow", lambda: self._streams_flow(self.context.processors))
         if self.quick:
-            admin = Admin(self.site.kafka)
+            admin = Admin(self.context.kafka)
             for topic in (REPORTS, LOGS):
                 self._expect("retention_took_effect", lambda t=topic: any(admin.first_offsets(t).values()))
 
     def fail_over(self):
         """Partition leaders move, and at once the leading processor is killed and stays down."""
-        self.site.brokers.restore_leader(self.site.kafka, REPORTS)
+        self.context.brokers.restore_leader(self.context.kafka, REPORTS)
         since, began = len(self.journal.facts), time.time()
         self.leader.end(signal.SIGKILL)
         del self.processes[self.leader.name], self.processes["exporter"]
@@ -195,23 +195,23 @@ class Soak:
         return [name for name, got in self.samples.items() if len(got) == count and "broker" not in name]
 
     def _find_processes(self):
-        pids = {role.name: role.process.pid for role in self.site.roles}
+        pids = {role.name: role.process.pid for role in self.context.roles}
         pids["exporter"] = psutil.Process(self.leader.process.pid).children()[0].pid
-        for agent in self.site.agents:
-            pids[f"{agent.name} keeper"] = keeper_pid(self.site.state_folder(agent.name))
-        pids |= {f"broker{index}": process.pid for index, process in self.site.brokers.processes.items()}
+        for agent in self.context.agents:
+            pids[f"{agent.name} keeper"] = keeper_pid(self.context.state_folder(agent.name))
+        pids |= {f"broker{index}": process.pid for index, process in self.context.brokers.processes.items()}
         return {name: psutil.Process(pid) for name, pid in pids.items()}
 
     def _check_processes(self):
         self.failures["no_restart"] = [
             *(f"{name} ended" for name, process in self.processes.items() if not _is_alive(process)),
-            *(f"{role.name} said: {words}" for role in self.site.roles for words in role.unplanned_exits),
+            *(f"{role.name} said: {words}" for role in self.context.roles for words in role.unplanned_exits),
         ]
         self.failures["no_node_went_silent"] = [fact["node"] for fact in self.journal.of("node.unreachable")]
 
     def _leader_and_standby(self):
         """Once both Faust apps have settled: each processor then has a part of the telemetry."""
-        processors = self.site.processors
+        processors = self.context.processors
         if not all(
             each.get("/readyz") and _total([each], "rota_telemetry_partitions") for each in processors
         ):
@@ -231,7 +231,7 @@ class Soak:
         )
 
     def _follow_events(self):
-        with Client(self.site.gateways[0].url, self.site.token) as client:
+        with Client(self.context.gateways[0].url, self.context.token) as client:
             for event in client.events(follow=True):
                 self.followed_position = int(event.sequence)
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from rota.agents.hooks.environment import build
 from rota.agents.hooks.environment.build import EnvironmentHook
-from rota.agents.state.store import Course
+from rota.agents.state.store import RankState
 
 
 def test_old_surplus_and_unfinished_environments_go_unless_they_are_in_use(tmp_path, monkeypatch):
@@ -17,11 +17,11 @@ def test_old_surplus_and_unfinished_environments_go_unless_they_are_in_use(tmp_p
         if days is not None:
             (tmp_path / f"{name}.ready").touch()
             os.utime(tmp_path / f"{name}.ready", (0, time.time() - days * 86_400))
-    courses = {
-        1: Course("running", variables={"VIRTUAL_ENV": str(tmp_path / "used" / "venv")}),
-        2: Course("ended", variables={"VIRTUAL_ENV": str(tmp_path / "old" / "venv")}),
+    rank_states = {
+        1: RankState("running", variables={"VIRTUAL_ENV": str(tmp_path / "used" / "venv")}),
+        2: RankState("ended", variables={"VIRTUAL_ENV": str(tmp_path / "old" / "venv")}),
     }
-    hook = EnvironmentHook(SimpleNamespace(ledger=SimpleNamespace(courses=courses)))
+    hook = EnvironmentHook(SimpleNamespace(state_store=SimpleNamespace(rank_states=rank_states)))
     with (building := hook.lock(tmp_path / "building.ready")):
         hook._remove_unused(tmp_path)
     assert not building.locked()

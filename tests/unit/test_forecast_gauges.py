@@ -8,8 +8,8 @@ def test_a_scrape_surveys_the_cluster_once_though_the_leader_decides_between_its
     core.add_node("n1", cpus=2)
     for _ in range(20):
         core.submit({"a": {"count": 50, "estimate": "1m"}}, deadline="1h")
-    made, outlook = [], estimate.Outlook
-    monkeypatch.setattr(estimate, "Outlook", lambda *args: made.append(args) or outlook(*args))
+    made, capacity_model = [], estimate.CapacityModel
+    monkeypatch.setattr(estimate, "CapacityModel", lambda *args: made.append(args) or capacity_model(*args))
     finishes = 0
     for gauge, _, value in forecast_points(core.state, core.now):
         finishes += gauge is FINISH and value is not None

@@ -85,7 +85,7 @@ def test_what_admins_set_stands(first):
 def test_jobs_wait_in_line_as_they_did():
     state = replay(GOLDEN / "journal-v1-lines.jsonl")[1]
     assert list(state.attempts) == ["1/brief.2"]
-    assert [waiter.job for waiter in state.nodes["n"].waiters()] == ["1/brief.4", "1/brief.5"]
+    assert [prefetched.job for prefetched in state.nodes["n"].prefetched_jobs()] == ["1/brief.4", "1/brief.5"]
     counts = {name: count for name, count in state.experiments[1].counts.items() if count}
     assert counts == {"succeeded": 2, "running": 1, "cancelled": 1, "queued": 1, "paused": 1}
 

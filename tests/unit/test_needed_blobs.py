@@ -37,7 +37,11 @@ class Store(dict):
 
 def test_code_is_needed_even_after_rm_and_an_errands_blob_never():
     submitted = facts.ExperimentSubmitted(0, 1, "ann", ExperimentSpec("x", {}, workspace=Workspace(code=A)))
-    history = [submitted, facts.ErrandDone(0, "n1", "get", blob=B), facts.ExperimentRemoved(0, 1, "ann")]
+    history = [
+        submitted,
+        facts.FileOperationDone(0, "n1", "get", blob=B),
+        facts.ExperimentRemoved(0, 1, "ann"),
+    ]
     assert Store().needed_by(*history) == {A: "the code of experiment 1"}
 
 

@@ -11,9 +11,9 @@ from rota.agents.errors import AgentError, StartError
 from rota.agents.ranks import ports
 from rota.agents.runtimes import inside
 from rota.agents.runtimes.cgroup import Cgroups
-from rota.agents.runtimes.context import Grounds, Site
+from rota.agents.runtimes.context import NodeDirs, RankContext
 from rota.agents.runtimes.image import container_config
-from rota.agents.state.store import Course
+from rota.agents.state.store import RankState
 from rota.config.agent import AgentSettings
 from rota.schemas.spec.inventory import Gpu
 from tests.support.node import processes_with, start_order, wait_for
@@ -22,7 +22,9 @@ from tests.support.node import processes_with, start_order, wait_for
 def test_a_container_gets_its_gpu_by_id_and_no_host_index():
     start = start_order("1/main", "true", gpus=[1], launch={"image": "cuda"})
     gpus = [Gpu(0, "GPU-aaa", "A100"), Gpu(1, "GPU-bbb", "A100")]
-    config = container_config(Site(1, start, Course(), Grounds("/outputs", "/metrics", "")), [], gpus)
+    config = container_config(
+        RankContext(1, start, RankState(), NodeDirs("/outputs", "/metrics", "")), [], gpus
+    )
     assert config["HostConfig"]["DeviceRequests"] == [{"DeviceIDs": ["GPU-bbb"], "Capabilities": [["gpu"]]}]
     assert not [variable for variable in config["Env"] if "VISIBLE_DEVICES" in variable]
 

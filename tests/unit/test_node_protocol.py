@@ -5,7 +5,7 @@ import random
 import pytest
 
 from rota.agents.errors import AgentError
-from rota.agents.state.session import CONTACT_SECONDS, NONCE_SECONDS, Estranged, Outbox, Session
+from rota.agents.state.session import CONTACT_SECONDS, NONCE_SECONDS, HistoryDiverged, Outbox, Session
 from rota.schemas.messages.orders import Claimed, Orders, Pause, Refused, Sync
 from rota.schemas.messages.reports import HEARTBEAT_SECONDS, RankEnded
 from rota.schemas.spec.inventory import Inventory
@@ -90,7 +90,7 @@ def test_a_new_leader_is_sent_what_is_unconfirmed_at_once():
 def test_a_journal_that_does_not_match_the_outbox_ends_the_incarnation(content):
     session = new_session(Outbox("t", 1, 5, [end(6)]))
     session.report(end(7), 0.0)  # made since the start, so the journal's seventh is another
-    with pytest.raises(Estranged):
+    with pytest.raises(HistoryDiverged):
         session.receive(answer(session, sync=Sync(session.record(0.0).hello.nonce), **content), 0.0)
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from rota.agents.errors import StartError
 from rota.agents.hooks.environment.shared_step import CommandFailed, SharedStep
 from rota.agents.owner import Owner, acting_as
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.process import DEFAULT_PATH
 from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.fs.removal import remove_tree
@@ -38,23 +38,23 @@ _PIP_SETTINGS = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")
 
 
 class EnvironmentHook(SharedStep):
-    def needs_prestart(self, site: Site) -> bool:
-        return site.start.launch.environment is not None
+    def needs_prestart(self, context: RankContext) -> bool:
+        return context.start.launch.environment is not None
 
-    def prestart(self, site: Site) -> None:
-        start, owner = site.start, site.account.owner
+    def prestart(self, context: RankContext) -> None:
+        start, owner = context.start, context.account.owner
         files = start.workspace.environments.get(start.launch.environment or "")
         if files is None:
             raise StartError(
                 f"{start.launch.environment} was not shipped with the experiment; submit it again"
             )
         account = self.services.folder.path / "environments" / str(owner.uid if owner else os.geteuid())
-        folder = account / _content_hash(site, files)
+        folder = account / _content_hash(context, files)
         record, venv = folder.with_suffix(".ready"), folder / "venv"
 
         def is_done() -> bool:
             with self._guard:  # so that it is either removed or seen to be in use
-                site.course.variables["VIRTUAL_ENV"] = str(venv)
+                context.rank_state.variables["VIRTUAL_ENV"] = str(venv)
                 with suppress(OSError):
                     os.utime(record)
                 # An upgrade of the node may have removed the interpreter that it links to.
@@ -62,13 +62,13 @@ class EnvironmentHook(SharedStep):
 
         make_folder(account, TRAVERSABLE)
         what = f"building the environment of {start.launch.environment}"
-        self.once(site, record, what, is_done, partial(self._build, site, files, folder))
-        given = start.workspace.process_env | start.launch.env | start.params | site.course.variables
+        self.once(context, record, what, is_done, partial(self._build, context, files, folder))
+        given = start.workspace.process_env | start.launch.env | start.params | context.rank_state.variables
         search_path = given.get("PATH", DEFAULT_PATH).removeprefix(f"{venv}/bin:")
-        site.course.variables["PATH"] = f"{venv}/bin:{search_path}"
+        context.rank_state.variables["PATH"] = f"{venv}/bin:{search_path}"
 
-    def _build(self, site: Site, files: EnvironmentFiles, folder: Path) -> None:
-        owner, workdir = site.account.owner, folder / "files" / files.folder
+    def _build(self, context: RankContext, files: EnvironmentFiles, folder: Path) -> None:
+        owner, workdir = context.account.owner, folder / "files" / files.folder
         self._remove_unused(folder.parent)
         remove_tree(folder)
         try:
@@ -77,9 +77,9 @@ class EnvironmentHook(SharedStep):
                 if owner:
                     os.chown(each, owner.uid, owner.gid)
             self._unpack(files, folder, owner)
-            for command in _commands(site, folder / "files" / files.file, workdir, folder / "venv"):
+            for command in _commands(context, folder / "files" / files.file, workdir, folder / "venv"):
                 adjust = partial(_configure_uv, folder)
-                self.run(site, command, str(workdir), adjust, lend_program=owner is not None)
+                self.run(context, command, str(workdir), adjust, lend_program=owner is not None)
         except BaseException:
             with suppress(OSError):
                 remove_tree(folder)
@@ -87,10 +87,10 @@ class EnvironmentHook(SharedStep):
 
     def _unpack(self, files: EnvironmentFiles, folder: Path, owner: Owner | None) -> None:
         with (
-            self.services.workspaces.gateway.visit() as visit,
+            self.services.workspaces.gateway.connection() as connection,
             tempfile.TemporaryFile(dir=folder.parent) as archive,
         ):
-            visit.download(files.blob, archive)
+            connection.download(files.blob, archive)
             archive.seek(0)
             with acting_as(owner):
                 (folder / "files" / files.folder).mkdir(parents=True)
@@ -119,34 +119,36 @@ class EnvironmentHook(SharedStep):
     def _retire(self, folder: Path, record: Path) -> bool:
         """False if a job is using the environment."""
         with self._guard:
-            for course in list(self.services.ledger.courses.values()):
-                if course.phase != "ended" and course.variables.get("VIRTUAL_ENV") == str(folder / "venv"):
+            for rank_state in list(self.services.state_store.rank_states.values()):
+                if rank_state.phase != "ended" and rank_state.variables.get("VIRTUAL_ENV") == str(
+                    folder / "venv"
+                ):
                     return False
             record.unlink(missing_ok=True)
             return True
 
 
-def _content_hash(site: Site, files: EnvironmentFiles) -> str:
+def _content_hash(context: RankContext, files: EnvironmentFiles) -> str:
     """Of all that decides what gets installed. That includes `setup`, which may install more."""
-    launch = site.start.launch
+    launch = context.start.launch
     settings = sorted(
         item
         for item in launch.env.items()
         if item[0].startswith(("UV_", "PIP_")) or item[0] in files.variables
     )
-    secrets = [site.start.user, *sorted(launch.secrets)] if launch.secrets else []
+    secrets = [context.start.user, *sorted(launch.secrets)] if launch.secrets else []
     described = [files.blob, files.file, files.folder, settings, secrets, launch.setup]
     return hashlib.sha256(codec.encode(described)).hexdigest()[:16]
 
 
-def _commands(site: Site, file: Path, workdir: Path, venv: Path) -> list[list[str]]:
+def _commands(context: RankContext, file: Path, workdir: Path, venv: Path) -> list[list[str]]:
     try:
         from uv import find_uv_bin
 
         uv = find_uv_bin()
     except (ImportError, FileNotFoundError):
         raise CommandFailed("the agent has no uv; install rota[agent] again on this node") from None
-    is_offline = site.start.launch.env.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on")
+    is_offline = context.start.launch.env.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on")
     no_index = ["--no-index"] if is_offline else []
     if file.name == "uv.lock":
         return [[uv, "sync", "--frozen"]]

@@ -1,17 +1,17 @@
 """Point the entries of PYTHONPATH and the like that led into the submitter's folder at the shipped copy."""
 
 from rota.agents.hooks.base import Hook
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.schemas.spec.experiment import SEARCH_PATHS
 
 
 class SearchPathsHook(Hook):
-    def needs_prestart(self, site: Site) -> bool:
-        return bool(site.start.workspace.shipped_paths)
+    def needs_prestart(self, context: RankContext) -> bool:
+        return bool(context.start.workspace.shipped_paths)
 
-    def prestart(self, site: Site) -> None:
-        start = site.start
+    def prestart(self, context: RankContext) -> None:
+        start = context.start
         inherited = start.workspace.process_env if start.shape.runtime == "process" else {}
         given = inherited | start.launch.env | start.params
         for name in given.keys() & SEARCH_PATHS:
-            site.course.variables[name] = ":".join(map(site.shipped_path, given[name].split(":")))
+            context.rank_state.variables[name] = ":".join(map(context.shipped_path, given[name].split(":")))

@@ -5,43 +5,50 @@ import os
 from functools import partial
 
 from rota.agents.hooks.environment.shared_step import SharedStep
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.schemas.base import codec
 
 
 class SetupHook(SharedStep):
-    def needs_prestart(self, site: Site) -> bool:
-        return site.start.launch.setup is not None
+    def needs_prestart(self, context: RankContext) -> bool:
+        return context.start.launch.setup is not None
 
-    def prestart(self, site: Site) -> None:
-        start = site.start
-        launch, venv = start.launch, site.course.variables.get("VIRTUAL_ENV")
+    def prestart(self, context: RankContext) -> None:
+        start = context.start
+        launch, venv = start.launch, context.rank_state.variables.get("VIRTUAL_ENV")
         # What it installed into an environment is gone if that has been built again since.
         built_at = os.lstat(f"{venv}/pyvenv.cfg").st_mtime if venv else None
-        described = [start.workspace.submitted_at, launch.setup, _workdir(site), launch.image, venv, built_at]
-        name = f"{site.experiment}-setup-{hashlib.sha256(codec.encode(described)).hexdigest()[:16]}.done"
+        described = [
+            start.workspace.submitted_at,
+            launch.setup,
+            _workdir(context),
+            launch.image,
+            venv,
+            built_at,
+        ]
+        name = f"{context.experiment}-setup-{hashlib.sha256(codec.encode(described)).hexdigest()[:16]}.done"
         record = self.services.workspaces.root / "code" / name  # where `rota rm` removes it
         make_folder(record.parent, TRAVERSABLE)
         self.once(
-            site, record, "running `setup`", record.exists, partial(self._run, site, launch.setup or "")
+            context, record, "running `setup`", record.exists, partial(self._run, context, launch.setup or "")
         )
 
-    def _run(self, site: Site, command: str | list[str]) -> None:
-        if site.start.shape.runtime == "process":
-            self.run(site, command, _workdir(site))
+    def _run(self, context: RankContext, command: str | list[str]) -> None:
+        if context.start.shape.runtime == "process":
+            self.run(context, command, _workdir(context))
             return
         # In a container of its own, so that the first job starts from the same image as all later ones.
-        runtime = self.services.runtimes[site.start.shape.runtime]
+        runtime = self.services.runtimes[context.start.shape.runtime]
         try:
-            runtime.prepare(site)
-            self.run(site, command, _workdir(site))
+            runtime.prepare(context)
+            self.run(context, command, _workdir(context))
         finally:
-            runtime.release(site)
-            site.course.container = None
+            runtime.release(context)
+            context.rank_state.container = None
 
 
-def _workdir(site: Site) -> str | None:
+def _workdir(context: RankContext) -> str | None:
     """None for the experiment's own folder. A job with an absolute `workdir` and no code may not have that."""
-    workdir = site.start.launch.workdir
-    return workdir if workdir and os.path.isabs(workdir) and not site.course.folder else None
+    workdir = context.start.launch.workdir
+    return workdir if workdir and os.path.isabs(workdir) and not context.rank_state.folder else None

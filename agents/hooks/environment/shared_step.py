@@ -27,7 +27,7 @@ from rota.agents.hooks.base import Hook
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Exited, Spawn
 from rota.agents.runtimes import environment
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 from rota.schemas.spec.experiment import TaskSpec
 
@@ -68,30 +68,35 @@ class SharedStep(Hook):
         """By experiment and record."""
         self._guard = threading.Lock()
 
-    def needs_poststop(self, site: Site) -> bool:
-        return not site.course.starts_reported and self.needs_prestart(site)
+    def needs_poststop(self, context: RankContext) -> bool:
+        return not context.rank_state.starts_reported and self.needs_prestart(context)
 
-    def poststop(self, site: Site) -> None:
+    def poststop(self, context: RankContext) -> None:
         """A rank that was stopped meanwhile keeps its resources until its command has gone."""
-        self._kill(site.mark)
+        self._kill(context.rank_id)
 
     def once(
-        self, site: Site, record: Path, what: str, is_done: Callable[[], bool], work: Callable[[], None]
+        self,
+        context: RankContext,
+        record: Path,
+        what: str,
+        is_done: Callable[[], bool],
+        work: Callable[[], None],
     ) -> None:
         """Do the work and create the file `record`, unless `is_done`. `what` names the work in messages."""
         if is_done():
             return
         lock = self.lock(record)
         if not lock.acquire(blocking=False):
-            self._raise_earlier_failure(site, record)
-            self.write_log(site, f"[rota: waiting for {what}, which another job is doing]\n".encode())
+            self._raise_earlier_failure(context, record)
+            self.write_log(context, f"[rota: waiting for {what}, which another job is doing]\n".encode())
             while not lock.acquire(timeout=POLL_SECONDS):
-                if site.abandoned:
+                if context.abandoned:
                     return
         try:
-            if not (site.abandoned or is_done()):
-                self._raise_earlier_failure(site, record)
-                self._do(site, record, what, work)
+            if not (context.abandoned or is_done()):
+                self._raise_earlier_failure(context, record)
+                self._do(context, record, what, work)
         finally:
             lock.release()
 
@@ -101,7 +106,7 @@ class SharedStep(Hook):
 
     def run(
         self,
-        site: Site,
+        context: RankContext,
         command: str | list[str],
         workdir: str | None,
         adjust: Callable[[dict[str, str]], None] | None = None,
@@ -112,74 +117,74 @@ class SharedStep(Hook):
 
         `adjust` may change its variables. With `lend_program`, the agent opens the program for the job's account.
         """
-        services, stand_in = self.services, _stand_in(site, command, workdir)
-        runtime = services.runtimes[site.start.shape.runtime]
-        env = environment.variables(stand_in, services.ledger.header.node, services.settings)
+        services, stand_in = self.services, _stand_in(context, command, workdir)
+        runtime = services.runtimes[context.start.shape.runtime]
+        env = environment.variables(stand_in, services.state_store.header.node, services.settings)
         for name in _JOB_VARIABLES:
             env.pop(f"ROTA_{name}", None)
-        request = runtime.spawn(stand_in, Spawn(site.mark, 0, [], env, "/", "", 0, 0))
+        request = runtime.spawn(stand_in, Spawn(context.rank_id, 0, [], env, "/", "", 0, 0))
         if adjust:
             adjust(request.env)
-        order = json.dumps([request, runtime.signals(site, "kill")[0].number, lend_program])
-        code, output, error = self._supervise(site, order.encode() + b"\n")
-        if site.abandoned:
+        order = json.dumps([request, runtime.signals(context, "kill")[0].number, lend_program])
+        code, output, error = self._supervise(context, order.encode() + b"\n")
+        if context.abandoned:
             raise Abandoned
         if code == 0:
             return
-        exited = Exited(site.mark, 0, time.monotonic(), code=None if error else code, error=error)
+        exited = Exited(context.rank_id, 0, time.monotonic(), code=None if error else code, error=error)
         verdict = runtime.judge(stand_in, exited)
-        for name in site.start.launch.secrets:
+        for name in context.start.launch.secrets:
             output = output.replace(env[name].encode(), b"***") if env[name] else output
         cause = "it ran out of memory" if verdict.out_of_memory else f"exit code {code}"
         raise CommandFailed(verdict.start_error or verdict.lost or verdict.cause or cause, output)
 
-    def _do(self, site: Site, record: Path, what: str, work: Callable[[], None]) -> None:
+    def _do(self, context: RankContext, record: Path, what: str, work: Callable[[], None]) -> None:
         unfinished = record.with_suffix(".unfinished")
-        self.write_log(site, f"[rota: {what} on {self.services.ledger.header.node}]\n".encode())
+        self.write_log(context, f"[rota: {what} on {self.services.state_store.header.node}]\n".encode())
         try:
             record.unlink(missing_ok=True)
             with suppress(FileNotFoundError, ValueError):  # an agent was killed along with its supervisor
                 self._kill(int(unfinished.read_text()))
             unfinished.touch(0o600)
-            unfinished.write_text(str(site.mark))
+            unfinished.write_text(str(context.rank_id))
             work()
             _flush_file_system(record.parent)
             unfinished.replace(record)
         except Abandoned:
             pass
         except (CommandFailed, OSError) as error:
-            raise StartError(self._remember(site, record, what, error)) from None
+            raise StartError(self._remember(context, record, what, error)) from None
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def _remember(self, site: Site, record: Path, what: str, error: CommandFailed | OSError) -> str:
+    def _remember(self, context: RankContext, record: Path, what: str, error: CommandFailed | OSError) -> str:
         if isinstance(error, OSError):
             error = CommandFailed(f"{error.filename or record.parent}: {error.strerror or error}")
         words = " ".join(error.output.decode(errors="replace").split())
         quoted = words if len(words) <= QUOTED_CHARACTERS else f"... {words[-QUOTED_CHARACTERS:]}"
         message = f"{what} failed ({error})" + (f": {quoted}" if quoted else "")
-        start = site.start
+        start = context.start
         with self._guard:
-            self._failures.pop((site.experiment, record), None)
+            self._failures.pop((context.experiment, record), None)
             failure = _Failure(start.job, start.attempt, start.retried_at, message, error.output)
-            self._failures[site.experiment, record] = failure
+            self._failures[context.experiment, record] = failure
             if len(self._failures) > MAX_FAILURES:
                 del self._failures[next(iter(self._failures))]
         return message
 
-    def _raise_earlier_failure(self, site: Site, record: Path) -> None:
+    def _raise_earlier_failure(self, context: RankContext, record: Path) -> None:
         """A new experiment and `rota retry` try again, and so does the first job of each round of `retries`."""
-        start, failure = site.start, self._failures.get((site.experiment, record))
+        start, failure = context.start, self._failures.get((context.experiment, record))
         if (
             failure
             and (start.retried_at or 0) <= (failure.retried_at or 0)
             and start.attempt <= failure.attempt
         ):
             heading = f"[rota: this failed for {failure.job}, and is not repeated until `rota retry`]\n"
-            self.write_log(site, heading.encode() + failure.output)
+            self.write_log(context, heading.encode() + failure.output)
             raise StartError(failure.message)
 
-    def _supervise(self, site: Site, order: bytes) -> tuple[int, bytes, str]:
+    def _supervise(self, context: RankContext, order: bytes) -> tuple[int, bytes, str]:
         """The command's exit code, the end of its output, and why it could not start."""
         with subprocess.Popen(
             [sys.executable, "-S", "-m", "rota.agents.hooks.environment.supervisor"],
@@ -198,32 +203,32 @@ class SharedStep(Hook):
             output, readable = b"", select.poll()
             readable.register(printed, select.POLLIN)
             while True:
-                if site.abandoned:
+                if context.abandoned:
                     control.close()
                 if readable.poll(POLL_SECONDS * 1000):
                     if not (data := os.read(printed.fileno(), 1 << 16)):
                         break
-                    self.write_log(site, data)
+                    self.write_log(context, data)
                     output = (output + data)[-KEPT_OUTPUT_BYTES:]
                 elif supervisor.poll() is not None:
                     break
             if (code := supervisor.wait()) < 0:
-                self._kill(site.mark)
+                self._kill(context.rank_id)
             return 128 - code if code < 0 else code, output, errors.read().decode(errors="replace").strip()
 
-    def _kill(self, mark: int) -> None:
-        family.kill_all({mark}, KILL_TIMEOUT_SECONDS, self.services.keeper.pid)
+    def _kill(self, rank_id: int) -> None:
+        family.kill_all({rank_id}, KILL_TIMEOUT_SECONDS, self.services.keeper.pid)
 
 
-def _stand_in(site: Site, command: str | list[str], workdir: str | None) -> Site:
+def _stand_in(context: RankContext, command: str | list[str], workdir: str | None) -> RankContext:
     """The rank as if this were its only task. It has no parameters, ports, rendezvous or cgroup."""
-    start, stand_in = site.start, copy.copy(site)
+    start, stand_in = context.start, copy.copy(context)
     launch = replace(
         start.launch, tasks=[TaskSpec("setup", command)], workdir=workdir, ports=[], warn_signal=None
     )
     shape = replace(start.shape, memory_bytes=0)
     stand_in.start = replace(start, launch=launch, shape=shape, params={}, master_address=None)
-    stand_in.output_dir = site.experiment_dir
+    stand_in.output_dir = context.experiment_dir
     return stand_in
 
 

@@ -2,7 +2,7 @@
 
 from rota.agents.hooks.base import Hook
 from rota.agents.hooks.probe import PathProbe
-from rota.agents.runtimes.context import Site
+from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 
 # A virtual environment on a shared disk is of no use where the interpreter that it links to is missing.
@@ -14,23 +14,23 @@ class SubmitterEnvironmentHook(Hook):
         super().__init__(services)
         self._probe = PathProbe()
 
-    def needs_prestart(self, site: Site) -> bool:
-        return not all(self._probe.was_found(site, path) for path in _paths(site).values())
+    def needs_prestart(self, context: RankContext) -> bool:
+        return not all(self._probe.was_found(context, path) for path in _paths(context).values())
 
-    def prestart(self, site: Site) -> None:
-        for name, path in _paths(site).items():
-            if problem := self._probe.problem(site, path, site.account.owner):
+    def prestart(self, context: RankContext) -> None:
+        for name, path in _paths(context).items():
+            if problem := self._probe.problem(context, path, context.account.owner):
                 self.warn(
-                    site,
-                    f"The submitter's {name}, {site.start.workspace.process_env[name]}, is missing on "
-                    f"{self.services.ledger.header.node} ({path.removesuffix('/.')}: {problem}), so the job gets "
+                    context,
+                    f"The submitter's {name}, {context.start.workspace.process_env[name]}, is missing on "
+                    f"{self.services.state_store.header.node} ({path.removesuffix('/.')}: {problem}), so the job gets "
                     "the node's own Python. Add `environment: requirements.txt` to build one on each node.",
                 )
 
 
-def _paths(site: Site) -> dict[str, str]:
+def _paths(context: RankContext) -> dict[str, str]:
     """For each variable that the job takes from its submitter, a path that shows the environment is here."""
-    start = site.start
+    start = context.start
     if start.shape.runtime != "process" or start.launch.environment:
         return {}
     inherited = start.workspace.process_env

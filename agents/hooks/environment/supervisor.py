@@ -38,7 +38,7 @@ def main() -> int:
         print(error, file=sys.stderr)
         return 127
     # With the rank's mark, this process is found and ended along with the rank's others.
-    resource.setrlimit(family.RLIMIT_LOCKS, (request.mark, resource.getrlimit(family.RLIMIT_LOCKS)[1]))
+    resource.setrlimit(family.RLIMIT_LOCKS, (request.rank_id, resource.getrlimit(family.RLIMIT_LOCKS)[1]))
     threading.Thread(target=_kill_at_eof, args=(control, pid, kill_signal), daemon=True).start()
     while (ended := os.wait())[0] != pid:
         pass

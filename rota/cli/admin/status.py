@@ -12,7 +12,7 @@ from rota.cli.admin.access import authority_fingerprint
 from rota.cli.display.output import Styled, fields, json_option, print_json
 from rota.cli.display.waiting import ANSWER_SECONDS
 from rota.cli.errors import FAILED
-from rota.local.home import Home, Run
+from rota.local.home import Home, RunRecord
 from rota.schemas.views import ClusterProblem, Status
 from rota.sdk.client import Client
 from rota.sdk.errors import Unreachable
@@ -85,19 +85,19 @@ def _ask(login: Login) -> Status | Unreachable:
         return error
 
 
-def _local_run(url: str) -> Run | None:
+def _local_run(url: str) -> RunRecord | None:
     """This home's `rota up`, if that is what the address belongs to."""
     run = Home().last_run()
     return run if run and run.url == url and find_spec("psutil") else None
 
 
-def _pids(run: Run) -> dict[str, int]:
+def _pids(run: RunRecord) -> dict[str, int]:
     from rota.local.running import processes
 
     return {name: process.pid for name, process in processes(run).items()}
 
 
-def _local_problems(run: Run, failure: Unreachable) -> list[ClusterProblem]:
+def _local_problems(run: RunRecord, failure: Unreachable) -> list[ClusterProblem]:
     """For a cluster that is up on this machine, and whose gateway gave no status."""
     from rota.api.health.roles import role_problems
 

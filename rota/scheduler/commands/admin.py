@@ -121,5 +121,5 @@ def _evacuate(state: State, node: Node, actor: str, reason: str, now: float) -> 
 
 def _undrain(node: Node, actor: str, now: float) -> Iterator[Fact]:
     if node.evacuation is not None and (errand := node.evacuation.errand) and errand in node.errands:
-        yield facts.ErrandDone(now, node.name, errand, error=f"{actor} called the evacuation off")
+        yield facts.FileOperationDone(now, node.name, errand, error=f"{actor} called the evacuation off")
     yield facts.NodeUndrained(now, node.name, actor)

@@ -13,7 +13,7 @@ from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.commands import Command
 
-MAX_ERRANDS = 10_000
+MAX_FILE_OPERATIONS = 10_000
 """For one node. Past it only the removal of an experiment is taken."""
 
 KEEP_FINISHED_SECONDS = 600.0
@@ -48,7 +48,7 @@ def done(command: Command, outcome: Outcome, now: float) -> facts.CommandDone:
 def report(state: State, node: Node, report: reports.Report, now: float) -> Iterable[Fact]:
     if isinstance(report, reports.RankReport):
         return attempts.take_report(state, node, report, now)
-    if isinstance(report, reports.LeftLine):
+    if isinstance(report, reports.PrefetchReturned):
         return prefetch.take_back(state, node, report, now)
     if isinstance(report, reports.OutputsStored):
         return attempts.take_stored(state, node, report, now)
@@ -56,7 +56,7 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
         changed = report.inventory != node.inventory
         return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []
     if report.errand in node.errands:
-        return [facts.ErrandDone(now, node.name, report.errand, report.blob, report.error)]
+        return [facts.FileOperationDone(now, node.name, report.errand, report.blob, report.error)]
     return []
 
 
@@ -92,8 +92,8 @@ def _act(state: State, command: Command, now: float) -> Decision:
         case commands.View():
             yield facts.JobViewed(now, action.experiment, action.job, action.project, action.what, actor.user)
             return Outcome("done")
-        case commands.SendErrand():
-            return (yield from _send_errand(state, command, action, now))
+        case commands.SendFileOperation():
+            return (yield from _send_file_operation(state, command, action, now))
         case commands.PublishFolders():
             return (yield from _publish_folders(state, command, action, now))
         case _ if actor.role != "admin" or actor.projects:
@@ -110,15 +110,18 @@ def _act(state: State, command: Command, now: float) -> Decision:
             return (yield from admin.change_node(state, actor.user, action, now))
 
 
-def _send_errand(state: State, command: Command, action: commands.SendErrand, now: float) -> Decision:
+def _send_file_operation(
+    state: State, command: Command, action: commands.SendFileOperation, now: float
+) -> Decision:
     nodes = [name for name in dict.fromkeys(action.nodes) if name in state.nodes]
     for name in nodes:
-        if len(state.nodes[name].errands) >= MAX_ERRANDS:
+        if len(state.nodes[name].errands) >= MAX_FILE_OPERATIONS:
             return Outcome(
-                "conflict", f"{name} has {MAX_ERRANDS:,} errands waiting: start its agent, or remove it."
+                "conflict",
+                f"{name} has {MAX_FILE_OPERATIONS:,} errands waiting: start its agent, or remove it.",
             )
     for name in nodes:
-        yield facts.ErrandSent(now, name, command.id, action.errand, command.actor.user)
+        yield facts.FileOperationSent(now, name, command.id, action.errand, command.actor.user)
     return Outcome("done", f"Asked {plural(len(nodes), 'node')}.", changed=len(nodes), nodes=nodes)
 
 

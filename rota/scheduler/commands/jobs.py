@@ -94,12 +94,12 @@ def _cancel(state: State, actor: Actor, target: Target, now: float) -> Decision:
     for group, ranges in target.jobs(WAITING):
         yield facts.JobEnded(now, experiment.id, group.name, ranges, "cancelled", actor=actor.user)
         changed += indices.count(ranges)
-    changed += yield from target.signal_lines(state, "cancel", actor, now)
+    changed += yield from target.signal_prefetched(state, "cancel", actor, now)
     for attempt in target.attempts(state):
         ending = Ending("cancelled", None, f"cancelled by {actor.user}")
         yield from attempts.stop(state, attempt, ending, now, actor.user)
         changed += 1
-    yield from dependencies.settle(experiment, target.groups, now)
+    yield from dependencies.resolve_dependencies(experiment, target.groups, now)
     return target.done("Cancelled", changed)
 
 
@@ -108,7 +108,7 @@ def _pause(state: State, actor: Actor, target: Target, now: float) -> Decision:
     for group, ranges in target.jobs(("blocked", "queued", "deferred")):
         yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
         changed += indices.count(ranges)
-    changed += yield from target.signal_lines(state, "pause", actor, now)
+    changed += yield from target.signal_prefetched(state, "pause", actor, now)
     for attempt in target.attempts(state):
         if attempt.paused_at is None:
             yield facts.AttemptPaused(now, attempt.experiment, attempt.job, attempt.number, actor.user)
@@ -127,12 +127,12 @@ def _unpause(state: State, actor: Actor, target: Target, now: float) -> Decision
     for group, ranges in target.jobs(("paused",)):
         yield facts.JobUnpaused(now, experiment.id, group.name, ranges, actor.user)
         changed += indices.count(ranges)
-    changed += yield from target.signal_lines(state, "unpause", actor, now)
+    changed += yield from target.signal_prefetched(state, "unpause", actor, now)
     for attempt in target.attempts(state):
         if attempt.paused_at is not None:
             yield facts.AttemptUnpaused(now, experiment.id, attempt.job, attempt.number, actor.user)
             changed += 1
-    yield from dependencies.settle(experiment, target.groups, now)
+    yield from dependencies.resolve_dependencies(experiment, target.groups, now)
     if held:
         return Outcome("done", f"Released experiment {experiment.id}.", experiment.id, max(changed, 1))
     return target.done("Unpaused", changed) if changed else target.unchanged(f"{target.ref} is not paused.")
@@ -241,6 +241,6 @@ def _remove(state: State, command: Command, action: JobsAction, target: Target, 
     workspace = experiment.spec.workspace
     errand = RemoveFiles(experiment.id, workspace.outputs, experiment.user, workspace.submitted_at)
     for name in nodes:
-        yield facts.ErrandSent(now, name, command.id, errand, user)
+        yield facts.FileOperationSent(now, name, command.id, errand, user)
     message = f"Removing the files of experiment {experiment.id} from {plural(len(nodes), 'node')}."
     return Outcome("done", message, experiment.id, len(nodes), nodes)

@@ -61,7 +61,7 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
         yield from dependencies.block(group, now)
 
     before = sum(group.count("skipped") for group in groups)
-    yield from dependencies.settle(
+    yield from dependencies.resolve_dependencies(
         experiment, experiment.groups.values() if experiment.after else groups, now
     )
     skipped_again = sum(group.count("skipped") for group in groups) - before

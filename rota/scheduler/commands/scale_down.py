@@ -5,7 +5,7 @@ import math
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.fit import allowed, capacity_of, fits_among, ranks_in
-from rota.scheduler.forecast.capacity_model import Outlook
+from rota.scheduler.forecast.capacity_model import CapacityModel
 from rota.schemas.spec.experiment import Shape
 
 MAX_SHAPES_CHECKED = 256
@@ -14,13 +14,13 @@ MAX_SHAPES_CHECKED = 256
 def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
     """The nodes to drain and to undrain so that `keep` take work. Those drained by name are left alone."""
     serving = [node for node in state.nodes.values() if node.drain is None and node.contact != "lost"]
-    outlook = Outlook(state, now)
+    capacity_model = CapacityModel(state, now)
     needed = _needed(state)
     seniority = {name: place for place, name in enumerate(state.nodes)}
 
     def release_cost(node: Node) -> tuple[bool, bool, float, int, int, int, int]:
         attempts = [state.attempts[job] for job in node.ranks]
-        ends = (outlook.end(state.experiments[attempt.experiment], attempt) for attempt in attempts)
+        ends = (capacity_model.end(state.experiments[attempt.experiment], attempt) for attempt in attempts)
         return (
             node.contact == "heard",
             node.name in needed,

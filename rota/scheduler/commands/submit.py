@@ -38,7 +38,7 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     jobs = sum(experiment.counts.values())
     if experiment.after:
         yield from after.refresh(state, experiment, action.ended, now)
-        yield from dependencies.settle(experiment, experiment.groups.values(), now)
+        yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
     return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
-from rota.projections.live.experiment import IN_LINE, WAITING, Attempt, Experiment, Group, Phase
+from rota.projections.live.experiment import PREFETCHED, WAITING, Attempt, Experiment, Group, Phase
 from rota.projections.live.state import State
 from rota.scheduler.lifecycle import prefetch
 from rota.schemas.base import indices
@@ -29,7 +29,7 @@ class Target(NamedTuple):
             for start, stop in ranges:
                 yield from (state.attempts[group.ref(index)] for index in range(start, stop))
 
-    def signal_lines(
+    def signal_prefetched(
         self, state: State, action: prefetch.Action, actor: Actor, now: float
     ) -> Generator[Fact, None, int]:
         """Gives the number of jobs."""
@@ -40,7 +40,7 @@ class Target(NamedTuple):
 
     @property
     def ended(self) -> bool:
-        return not self.jobs((*WAITING, *IN_LINE, "placed"))
+        return not self.jobs((*WAITING, *PREFETCHED, "placed"))
 
     def done(self, verb: str, jobs: int) -> Outcome:
         what = str(self.ref) if jobs == 1 and self.ref.group else f"{plural(jobs, 'job')} of {self.ref}"

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rota.projections.live.experiment import Group
-from rota.projections.live.queue import Lane
+from rota.projections.live.queue import JobClass
 from rota.projections.live.state import State
-from rota.scheduler.planning.fair_share import Order
+from rota.scheduler.planning.fair_share import FairShareQueue
 
 
-class Ahead(NamedTuple):
+class QueuePosition(NamedTuple):
     higher: int = 0
     fairer: int = 0
     earlier: int = 0
@@ -20,35 +20,35 @@ class _Block:
     """One user's groups in one project at one priority. They stand together in the order."""
 
     head: tuple[int, int]
-    first: Lane
+    first: JobClass
     jobs: int = 0
 
 
-def jobs_ahead(state: State, group: Group, now: float) -> Ahead:
+def jobs_ahead(state: State, group: Group, now: float) -> QueuePosition:
     """Of those that want the same kind of room, by why they come first."""
-    mine = state.queue.lane_of(group)
+    mine = state.queue.job_class_of(group)
     if mine is None:
-        return Ahead()
+        return QueuePosition()
     blocks: dict[tuple[int, str, str], _Block] = {}
     my_head, gpus, pin = (group.experiment, group.order), mine.shape.gpus > 0, mine.shape.node
     own = blocks[mine.priority, mine.user, mine.project] = _Block(my_head, mine)
-    for lane, other in state.queue.members():
-        key, head = (lane.priority, lane.user, lane.project), (other.experiment, other.order)
+    for job_class, other in state.queue.members():
+        key, head = (job_class.priority, job_class.user, job_class.project), (other.experiment, other.order)
         block = blocks.get(key)
         if block is None:
-            block = blocks[key] = _Block(head, lane)
+            block = blocks[key] = _Block(head, job_class)
         elif head < block.head:
-            block.head, block.first = head, lane
-        competes = (lane.shape.gpus > 0) == gpus and (pin is None or lane.shape.node in (None, pin))
+            block.head, block.first = head, job_class
+        competes = (job_class.shape.gpus > 0) == gpus and (pin is None or job_class.shape.node in (None, pin))
         if competes and (block is not own or head < my_head):
             block.jobs += other.jobs["queued"].size
     higher = fairer = 0
-    for lane in Order(state, [block.first for block in blocks.values()], now).lanes():
-        if lane is own.first:
+    for job_class in FairShareQueue(state, [block.first for block in blocks.values()], now).job_classes():
+        if job_class is own.first:
             break
-        jobs = blocks[lane.priority, lane.user, lane.project].jobs
-        if lane.priority > mine.priority:
+        jobs = blocks[job_class.priority, job_class.user, job_class.project].jobs
+        if job_class.priority > mine.priority:
             higher += jobs
         else:
             fairer += jobs
-    return Ahead(higher, fairer, own.jobs)
+    return QueuePosition(higher, fairer, own.jobs)

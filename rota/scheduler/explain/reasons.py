@@ -3,18 +3,18 @@
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.fit import (
-    Room,
+    FreeResources,
     allowed,
     capacity_of,
     copies,
     fits_among,
+    free_resources_of,
     model_matches,
     obstacle,
     ranks_in,
-    room_of,
     usable_gpus,
 )
-from rota.scheduler.planning.backfill import Hold, left_by
+from rota.scheduler.planning.backfill import ActiveReservation, left_by
 from rota.schemas.base.units import format_size, listed, plural
 from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.views import NodeReason
@@ -51,7 +51,7 @@ def never_fits(state: State, shape: Shape) -> str | None:
     return f"it needs {request(shape)}, and {subject} {_lack(rooms[name], shape)}"
 
 
-def node_reasons(state: State, shape: Shape, bound: list[Hold]) -> list[NodeReason]:
+def node_reasons(state: State, shape: Shape, bound: list[ActiveReservation]) -> list[NodeReason]:
     reasons = {name: _node_reason(state.nodes[name], shape, bound) for name in sorted(state.nodes)}
     if len(reasons) <= MAX_LISTED_NODES:
         return [NodeReason(name, reason) for name, reason in reasons.items()]
@@ -65,7 +65,7 @@ def node_reasons(state: State, shape: Shape, bound: list[Hold]) -> list[NodeReas
     return lines
 
 
-def _node_reason(node: Node, shape: Shape, bound: list[Hold]) -> str:
+def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation]) -> str:
     if node.name in shape.excluded_nodes:
         return "lacks the job's working folder"
     if not allowed(node.name, shape):
@@ -76,7 +76,7 @@ def _node_reason(node: Node, shape: Shape, bound: list[Hold]) -> str:
         return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
     if obstacle(capacity_of(node), shape):
         return _unusable_gpus(node)
-    room = room_of(node)
+    room = free_resources_of(node)
     if obstacle(room, shape):
         return _busy(room, shape)
     if obstacle(left := left_by(bound, node.name, room), shape):
@@ -88,7 +88,7 @@ def _node_reason(node: Node, shape: Shape, bound: list[Hold]) -> str:
     return f"has room for {ranks} of its {shape.ranks} ranks"
 
 
-def _lack(whole: Room, shape: Shape) -> str:
+def _lack(whole: FreeResources, shape: Shape) -> str:
     """What an idle node is missing."""
     match obstacle(whole, shape):
         case "labels":
@@ -114,7 +114,7 @@ def _lack(whole: Room, shape: Shape) -> str:
             return f"has only {format_size(whole.memory_bytes)} of memory"
 
 
-def _busy(room: Room, shape: Shape) -> str:
+def _busy(room: FreeResources, shape: Shape) -> str:
     """What other jobs are using."""
     match obstacle(room, shape):
         case "container":
@@ -145,7 +145,7 @@ def _unusable_gpus(node: Node) -> str:
     return f"has {listed(parts)}"
 
 
-def _gang_too_large(rooms: list[Room], shape: Shape) -> str:
+def _gang_too_large(rooms: list[FreeResources], shape: Shape) -> str:
     if shape.placement == "one_node":
         most = max(copies(room, shape) for room in rooms)
         return f"it needs {request(shape)} on one node, and the largest holds {most}"
@@ -154,7 +154,7 @@ def _gang_too_large(rooms: list[Room], shape: Shape) -> str:
     return f"it needs {request(shape)}{where}, and the cluster holds {total}"
 
 
-def _nearness(room: Room, shape: Shape) -> tuple[int, int, int]:
+def _nearness(room: FreeResources, shape: Shape) -> tuple[int, int, int]:
     """How far through the fit's checks it gets, then how much it has of what stops it."""
     checks = ["labels", "old_agent", "docker", "container", "gpus", "cpus", "memory"]
     found = obstacle(room, shape)

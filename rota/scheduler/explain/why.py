@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from rota.projections.live.experiment import (
-    IN_LINE,
+    PREFETCHED,
     WAITING,
     Attempt,
     Deferral,
@@ -17,11 +17,11 @@ from rota.projections.live.experiment import (
 from rota.projections.live.state import State
 from rota.scheduler.explain.queue_position import jobs_ahead
 from rota.scheduler.explain.reasons import never_fits, node_reasons, request
-from rota.scheduler.fit import capacity_of, fits_among, obstacle, room_of
+from rota.scheduler.fit import capacity_of, fits_among, free_resources_of, obstacle
 from rota.scheduler.forecast import estimate
 from rota.scheduler.lifecycle import prefetch
 from rota.scheduler.planning import aging, backfill
-from rota.scheduler.planning.backfill import Hold
+from rota.scheduler.planning.backfill import ActiveReservation
 from rota.scheduler.policy import quota
 from rota.schemas.base.ids import JOB_STATES, Ref
 from rota.schemas.base.units import format_duration, listed, plural
@@ -39,7 +39,7 @@ _WORDS = {
     "lined_paused": "being paused",
     "lined_cancelled": "being cancelled",
 }
-_TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", *IN_LINE, "blocked", "failed")
+_TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", *PREFETCHED, "blocked", "failed")
 """Of several jobs, `why` speaks of one in the first of these phases."""
 
 
@@ -100,7 +100,7 @@ def _why_job(state: State, experiment: Experiment, group: Group, index: int, now
     answer = Why(state=job_state(group, index, state.attempts), summary="")
     if phase == "placed":
         answer.summary = _under_way(state, state.attempts[group.ref(index)], now)
-    elif phase in IN_LINE:
+    elif phase in PREFETCHED:
         answer.summary = _in_line(state, group, index)
     elif phase not in WAITING:
         answer.summary = _ended(experiment, group, index)
@@ -275,11 +275,16 @@ def _quotas_in_use(state: State, experiment: Experiment, shape: Shape) -> Iterat
 
 
 def _lack_of_room(
-    state: State, group: Group, place: int, own: Hold | None, bound: list[Hold], now: float
+    state: State,
+    group: Group,
+    place: int,
+    own: ActiveReservation | None,
+    bound: list[ActiveReservation],
+    now: float,
 ) -> Iterator[str]:
     shape = group.shape
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
-    rooms = {name: room_of(node) for name, node in ready.items()}
+    rooms = {name: free_resources_of(node) for name, node in ready.items()}
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):
         yield f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."
         return
@@ -297,11 +302,11 @@ def _lack_of_room(
         yield _ahead(state, group, place, now)
 
 
-def _despite_room(state: State, group: Group, bound: list[Hold], now: float) -> str:
-    lane = state.queue.lane_of(group)
+def _despite_room(state: State, group: Group, bound: list[ActiveReservation], now: float) -> str:
+    job_class = state.queue.job_class_of(group)
     capacities = {name: capacity_of(node) for name, node in state.nodes.items() if node.state == "ready"}
     for hold in bound:
-        if lane and aging.bars(state, hold, lane, now, partial(backfill.covers, capacities)):
+        if job_class and aging.blocks(state, hold, job_class, now, partial(backfill.covers, capacities)):
             return (
                 f"There is room, but the reservation of {hold.group.experiment}/{hold.group.name} has been passed "
                 "for so long that only much smaller jobs may start before it."
@@ -309,14 +314,14 @@ def _despite_room(state: State, group: Group, bound: list[Hold], now: float) -> 
     return "There is room for it, and it is about to be placed."
 
 
-def _reserved_for_others(holds: list[Hold], now: float) -> Iterator[str]:
+def _reserved_for_others(holds: list[ActiveReservation], now: float) -> Iterator[str]:
     owners = listed(f"{hold.group.experiment}/{hold.group.name}" for hold in holds)
     yield f"The room that it could use is reserved for {owners}."
     if gap := max((hold.start - now for hold in holds if hold.start and hold.start > now + 1), default=0):
         yield f"With a time_limit under {format_duration(gap)} it could run before that reservation starts."
 
 
-def _own_reservation(state: State, hold: Hold) -> str:
+def _own_reservation(state: State, hold: ActiveReservation) -> str:
     names = list(dict.fromkeys(hold.nodes))
     jobs = dict.fromkeys(job for name in names if name in state.nodes for job in state.nodes[name].ranks)
     victims = [job for job in jobs if (end := state.attempts[job].stopping) and end.reason == "preempted"]

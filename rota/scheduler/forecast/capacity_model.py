@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.state import State
-from rota.scheduler.fit import Room, capacity_of, copies, ranks_in
+from rota.scheduler.fit import FreeResources, capacity_of, copies, ranks_in
 from rota.scheduler.forecast.sampling import sample, thinned
 from rota.scheduler.policy.quota import weight
 from rota.schemas.spec.experiment import MAX_JOBS, Shape
@@ -61,12 +61,12 @@ def overlap(theirs: Pool, ours: Pool) -> float:
     )
 
 
-class Outlook:
+class CapacityModel:
     def __init__(self, state: State, now: float) -> None:
         self.now = now
         self._capacities = {name: capacity_of(n) for name, n in state.nodes.items() if n.contact != "lost"}
-        self._known: dict[Room, list[str]] = {}
-        self._ready: dict[Room, list[str]] = {}
+        self._known: dict[FreeResources, list[str]] = {}
+        self._ready: dict[FreeResources, list[str]] = {}
         for name, room in self._capacities.items():
             self._known.setdefault(room, []).append(name)
             if state.nodes[name].state == "ready":
@@ -78,9 +78,9 @@ class Outlook:
         self._alike: dict[int, dict[object, float]] = {}
         self._releases: dict[Pool, list[Release]] = {}
         self._holders: dict[str, list[tuple[float, float, float]]] = {}
-        self._parts: dict[tuple[Shape, Room, int], tuple[float, float]] = {}
+        self._parts: dict[tuple[Shape, FreeResources, int], tuple[float, float]] = {}
         self._queued = self._queued_work(state)
-        tenants = dict.fromkeys((lane.user, lane.project) for lane in state.queue.lanes)
+        tenants = dict.fromkeys((job_class.user, job_class.project) for job_class in state.queue.job_classes)
         self._weights = {user: weight(state, user, project) for user, project in tenants}
 
     def duration(self, experiment: Experiment, group: Group) -> float:
@@ -191,7 +191,7 @@ class Outlook:
         shared = sum(min(work, turns * self._weights[user]) for user, work in equals.items())
         return (higher + earlier + shared) / (len(pool.nodes) or 1)
 
-    def _suited(self, shape: Shape, kinds: dict[Room, list[str]]) -> list[tuple[int, list[str]]]:
+    def _suited(self, shape: Shape, kinds: dict[FreeResources, list[str]]) -> list[tuple[int, list[str]]]:
         """Each kind of node that can take it: how many ranks one holds, and their names."""
         if shape.node is not None:
             room = self._capacities.get(shape.node)
@@ -243,7 +243,7 @@ def deviation(group: Group) -> float:
     return math.sqrt(max(0.0, group.run_squares / group.runs - (group.run_seconds / group.runs) ** 2))
 
 
-def _parts(shape: Shape, capacity: Room, gpus: int) -> tuple[float, float]:
+def _parts(shape: Shape, capacity: FreeResources, gpus: int) -> tuple[float, float]:
     part = 1 / max(1, copies(capacity, shape))
     if not shape.gpus:
         return part, 0.0

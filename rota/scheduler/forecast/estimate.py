@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State
-from rota.scheduler.forecast.capacity_model import SAMPLED_GROUPS, Outlook, Pool, Release, Size
+from rota.scheduler.forecast.capacity_model import SAMPLED_GROUPS, CapacityModel, Pool, Release, Size
 from rota.scheduler.forecast.playback import Playback, Stage, stages_of
 from rota.scheduler.policy.quota import quota
 from rota.schemas import views
@@ -34,7 +34,7 @@ class _Need(NamedTuple):
 
 
 @dataclass
-class Survey:
+class ForecastCache:
     """One look at the cluster, and the answers found from it so far.
 
     Making one costs as much as the state is large. A caller that asks about many experiments while the state
@@ -43,23 +43,23 @@ class Survey:
 
     position: int
     expires_at: float
-    outlook: Outlook
+    capacity_model: CapacityModel
     finishes: dict[int, float] = field(default_factory=dict)
     needs: dict[int, _Need] = field(default_factory=dict)
     stages: dict[int, list[Stage]] = field(default_factory=dict)
 
 
-_surveys: WeakKeyDictionary[State, Survey] = WeakKeyDictionary()
+_surveys: WeakKeyDictionary[State, ForecastCache] = WeakKeyDictionary()
 
 
 def forecast(
-    state: State, experiment: Experiment, now: float, survey: Survey | None = None
+    state: State, experiment: Experiment, now: float, survey: ForecastCache | None = None
 ) -> views.Forecast:
     deadline = _deadline(experiment)
     if experiment.ended_at is not None:
         late = None if deadline is None else experiment.ended_at > deadline
         return views.Forecast(views.timestamp(experiment.ended_at), None, late)
-    survey = survey or survey_of(state, now)
+    survey = survey or forecast_cache_of(state, now)
     if experiment.id not in survey.finishes:
         survey.finishes[experiment.id] = _finish(state, survey, experiment)
     finish = survey.finishes[experiment.id]
@@ -74,11 +74,11 @@ def forecast(
 def nodes_needed(state: State, now: float) -> int | None:
     """For an autoscaler: enough for every deadline, beside what other experiments are using."""
     live = (each for each in state.experiments.values() if each.outcome is None)
-    survey = survey_of(state, now)
+    survey = forecast_cache_of(state, now)
     return whole_nodes(sum(node_share(state, each, survey) for each in live))
 
 
-def node_share(state: State, experiment: Experiment, survey: Survey) -> float:
+def node_share(state: State, experiment: Experiment, survey: ForecastCache) -> float:
     """Its part of `nodes_needed`, for a caller that must give way between experiments."""
     return _need(state, survey, experiment).share
 
@@ -91,29 +91,29 @@ def start_of(state: State, experiment: Experiment, group: Group, place: int, now
     """When the group's waiting job with `place` others before it should start."""
     if experiment.held is not None or _awaits_outside(state, experiment):
         return None
-    outlook = survey_of(state, now).outlook
-    stages, numbers = stages_of(state, outlook, experiment, apart=group)
+    capacity_model = forecast_cache_of(state, now).capacity_model
+    stages, numbers = stages_of(state, capacity_model, experiment, apart=group)
     stage = stages[numbers[group.name]]
     stage.waiting = min(stage.waiting, place + 1)
-    size = _sizer(state, outlook, experiment)
-    playback = Playback(stages, size, partial(outlook.releases, state), outlook.now)
+    size = _sizer(state, capacity_model, experiment)
+    playback = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now)
     playback.finish()
     own = size(stage.shape)
     before = place * own.part * stage.seconds if place and own.slots else 0.0
     start = playback.last_start[numbers[group.name]]
-    start += outlook.rival_seconds(experiment, own.pool, stage.priority, before)
+    start += capacity_model.rival_seconds(experiment, own.pool, stage.priority, before)
     return max(now, start) if start < now + MAX_SECONDS else None
 
 
-def survey_of(state: State, now: float) -> Survey:
+def forecast_cache_of(state: State, now: float) -> ForecastCache:
     survey = _surveys.get(state)
     if survey is not None and survey.position <= state.position:
-        unchanged = survey.position == state.position and survey.outlook.now == now
-        if unchanged or survey.outlook.now <= now < survey.expires_at:
+        unchanged = survey.position == state.position and survey.capacity_model.now == now
+        if unchanged or survey.capacity_model.now <= now < survey.expires_at:
             return survey
     size = len(state.attempts) + sum(each.unfinished for each in state.experiments.values())
     expires_at = now + size * REUSE_SECONDS_EACH if size > FRESH_SIZE else now
-    survey = _surveys[state] = Survey(state.position, expires_at, Outlook(state, now))
+    survey = _surveys[state] = ForecastCache(state.position, expires_at, CapacityModel(state, now))
     return survey
 
 
@@ -122,7 +122,7 @@ def _deadline(experiment: Experiment) -> float | None:
 
 
 def _sizer(
-    state: State, outlook: Outlook, experiment: Experiment, imagined: Pool | None = None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, imagined: Pool | None = None
 ) -> Callable[[Shape], Size]:
     """Sizes on the ready nodes, or in an imagined pool, within the experiment's quotas."""
     limit = quota(state, user_scope(experiment.user))
@@ -131,16 +131,18 @@ def _sizer(
 
     def size(shape: Shape) -> Size:
         if shape not in known:
-            whole = outlook.size(shape) if imagined is None else outlook.size_in(imagined, shape)
+            whole = (
+                capacity_model.size(shape) if imagined is None else capacity_model.size_in(imagined, shape)
+            )
             known[shape] = whole._replace(slots=min(whole.slots, limit.ranks(shape) // shape.ranks))
         return known[shape]
 
     return size
 
 
-def _stages(state: State, survey: Survey, experiment: Experiment) -> list[Stage]:
+def _stages(state: State, survey: ForecastCache, experiment: Experiment) -> list[Stage]:
     if experiment.id not in survey.stages:
-        survey.stages[experiment.id], _ = stages_of(state, survey.outlook, experiment)
+        survey.stages[experiment.id], _ = stages_of(state, survey.capacity_model, experiment)
     return survey.stages[experiment.id]
 
 
@@ -157,12 +159,12 @@ def _is_suspended(state: State, experiment: Experiment) -> bool:
     return paused or _awaits_outside(state, experiment)
 
 
-def _finish(state: State, survey: Survey, experiment: Experiment) -> float:
+def _finish(state: State, survey: ForecastCache, experiment: Experiment) -> float:
     if _is_suspended(state, experiment):
         return math.inf
-    outlook, stages = survey.outlook, _stages(state, survey, experiment)
-    size = _sizer(state, outlook, experiment)
-    alone = Playback(stages, size, partial(outlook.releases, state), outlook.now).finish()
+    capacity_model, stages = survey.capacity_model, _stages(state, survey, experiment)
+    size = _sizer(state, capacity_model, experiment)
+    alone = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now).finish()
     if alone == math.inf:
         return alone
     waiting: dict[Pool, list[Stage]] = {}
@@ -173,20 +175,20 @@ def _finish(state: State, survey: Survey, experiment: Experiment) -> float:
     for pool, each in waiting.items():
         work = sum(stage.waiting * stage.seconds * size(stage.shape).part for stage in each)
         delay = max(
-            delay, outlook.rival_seconds(experiment, pool, min(stage.priority for stage in each), work)
+            delay, capacity_model.rival_seconds(experiment, pool, min(stage.priority for stage in each), work)
         )
     return alone + delay
 
 
-def _need(state: State, survey: Survey, experiment: Experiment) -> _Need:
+def _need(state: State, survey: ForecastCache, experiment: Experiment) -> _Need:
     if experiment.id not in survey.needs:
         survey.needs[experiment.id] = _find_need(state, survey, experiment)
     return survey.needs[experiment.id]
 
 
-def _find_need(state: State, survey: Survey, experiment: Experiment) -> _Need:
-    outlook, stages = survey.outlook, _stages(state, survey, experiment)
-    least, in_use, most = _widths(outlook, stages)
+def _find_need(state: State, survey: ForecastCache, experiment: Experiment) -> _Need:
+    capacity_model, stages = survey.capacity_model, _stages(state, survey, experiment)
+    least, in_use, most = _widths(capacity_model, stages)
     if not state.nodes:
         return _Need(None, 1 / len(state.experiments))  # one node, to learn what a node holds
     deadline = _deadline(experiment)
@@ -194,18 +196,20 @@ def _find_need(state: State, survey: Survey, experiment: Experiment) -> _Need:
         return _Need(None, max(least, in_use))
 
     def in_time(nodes: int) -> bool:
-        size = _sizer(state, outlook, experiment, Pool(frozenset(map(str, range(nodes))), gpus=False))
+        size = _sizer(state, capacity_model, experiment, Pool(frozenset(map(str, range(nodes))), gpus=False))
         held = [
             Release(end, jobs * size(stage.shape).part) for stage in stages for end, jobs in stage.running
         ]
-        return Playback(stages, size, lambda _: held, outlook.now).finish() <= deadline
+        return Playback(stages, size, lambda _: held, capacity_model.now).finish() <= deadline
 
     counts = range(max(1, math.ceil(least)), min(MAX_NODES, max(1, math.ceil(most))) + 1)
     if not counts or not in_time(counts[-1]):
         return _Need(None, most)
     # The answer is seldom far above the count that would do if no room were ever idle.
-    work = sum(stage.waiting * stage.seconds / (outlook.density(stage.shape) or math.inf) for stage in stages)
-    fewest = min(counts[-1], max(counts[0], int(work / max(1.0, deadline - outlook.now))))
+    work = sum(
+        stage.waiting * stage.seconds / (capacity_model.density(stage.shape) or math.inf) for stage in stages
+    )
+    fewest = min(counts[-1], max(counts[0], int(work / max(1.0, deadline - capacity_model.now))))
     precision = SAMPLED_PRECISION if experiment.unfinished > SAMPLED_GROUPS else 0.0
     nodes = _first([*range(fewest, counts[-1], 1 + int(fewest * precision)), counts[-1]], in_time)
     return _Need(nodes, min(nodes, most))
@@ -219,11 +223,11 @@ def _first(counts: list[int], enough: Callable[[int], bool]) -> int:
     return counts[bisect_left(counts, True, low, high, key=enough)]
 
 
-def _widths(outlook: Outlook, stages: list[Stage]) -> tuple[float, float, float]:
+def _widths(capacity_model: CapacityModel, stages: list[Stage]) -> tuple[float, float, float]:
     """In nodes: its largest job, what it is running, and all that it could run at once."""
     least = in_use = most = 0.0
     for stage in stages:
-        if density := outlook.density(stage.shape):
+        if density := capacity_model.density(stage.shape):
             running = sum(jobs for _, jobs in stage.running)
             least = max(least, 1 / density)
             in_use += running / density

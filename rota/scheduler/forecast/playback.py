@@ -11,7 +11,7 @@ from rota.projections.live.state import State
 from rota.scheduler.forecast.capacity_model import (
     MAX_RELEASES,
     SAMPLED_GROUPS,
-    Outlook,
+    CapacityModel,
     Pool,
     Release,
     Size,
@@ -53,11 +53,11 @@ class Stage:
 
 
 def stages_of(
-    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None = None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None = None
 ) -> tuple[list[Stage], dict[str, int]]:
     """The unfinished groups as stages, and the stage of each that was read. `apart` has one to itself."""
     make = _sampled if experiment.unfinished > SAMPLED_GROUPS else _whole
-    stages, numbers = make(state, outlook, experiment, apart)
+    stages, numbers = make(state, capacity_model, experiment, apart)
     for stage in stages:
         for dependant in stage.dependants:
             stages[dependant].needs += 1
@@ -68,7 +68,7 @@ def stages_of(
 
 
 def _whole(
-    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None
 ) -> tuple[list[Stage], dict[str, int]]:
     stages: list[Stage] = []
     keys: dict[object, int] = {}
@@ -77,12 +77,12 @@ def _whole(
     for group in [group for group in experiment.groups.values() if group.unfinished]:
         key: object = group.name
         if merge and _may_merge(group, apart):
-            size, density = outlook.size(group.shape), outlook.density(group.shape)
+            size, density = capacity_model.size(group.shape), capacity_model.density(group.shape)
             key = size, density, group.priority, tuple(group.spec.needs), tuple(group.dependants)
         number = numbers[group.name] = keys.setdefault(key, len(stages))
         if number == len(stages):
             stages.append(_empty(group, 1))
-        _add(stages[number], state, outlook, experiment, group, 1)
+        _add(stages[number], state, capacity_model, experiment, group, 1)
     for name, number in numbers.items():
         if not stages[number].dependants:
             later = experiment.groups[name].dependants
@@ -91,7 +91,7 @@ def _whole(
 
 
 def _sampled(
-    state: State, outlook: Outlook, experiment: Experiment, apart: Group | None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None
 ) -> tuple[list[Stage], dict[str, int]]:
     """In place of the graph, each band of it needs the whole band before, and sizes within a factor of 2 merge."""
     stages: list[Stage] = []
@@ -107,15 +107,15 @@ def _sampled(
         keys: dict[object, int] = {}
         for group, times in chosen:
             key: object = group.name
-            density = outlook.density(group.shape)
+            density = capacity_model.density(group.shape)
             if density and _may_merge(group, apart):
-                key = outlook.size(group.shape).pool, round(math.log2(density)), group.priority
+                key = capacity_model.size(group.shape).pool, round(math.log2(density)), group.priority
             number = numbers[group.name] = keys.setdefault(key, len(stages))
             if number == len(stages):
                 stages.append(_empty(group, times))
             # A job that is a fifth larger than the stage's counts as 1.2 of them.
-            scale = outlook.density(stages[number].shape) / density if density else 1.0
-            _add(stages[number], state, outlook, experiment, group, times * scale)
+            scale = capacity_model.density(stages[number].shape) / density if density else 1.0
+            _add(stages[number], state, capacity_model, experiment, group, times * scale)
         if band.depths > 1 and any(stage.waiting for stage in stages[first:]):
             stages.append(_chain_from(stages[first:], band.depths))
         for stage in before:
@@ -147,16 +147,23 @@ def _empty(group: Group, times: float) -> Stage:
 
 
 def _add(
-    stage: Stage, state: State, outlook: Outlook, experiment: Experiment, group: Group, times: float
+    stage: Stage,
+    state: State,
+    capacity_model: CapacityModel,
+    experiment: Experiment,
+    group: Group,
+    times: float,
 ) -> None:
     placed = group.jobs.get("placed")
     if placed is not None:
         jobs = max(1, round(times))
-        stage.running += [(outlook.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed]
+        stage.running += [
+            (capacity_model.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed
+        ]
     if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
         return  # expected to be skipped
     if waiting := group.unfinished - group.count("placed"):
-        seconds = math.inf if "paused" in group.jobs else outlook.duration(experiment, group)
+        seconds = math.inf if "paused" in group.jobs else capacity_model.duration(experiment, group)
         stage.waiting += waiting * times
         stage.seconds += waiting * times * seconds
 

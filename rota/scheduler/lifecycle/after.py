@@ -62,6 +62,6 @@ def follow_changes(state: State, now: float) -> Iterator[Fact]:
         for experiment in [state.experiments[number] for number in state.followers[ref.experiment][ref]]:
             if (dependency := experiment.after[text]).outcome != outcome:
                 yield from record(experiment, text, outcome, now)
-                yield from dependencies.settle(
+                yield from dependencies.resolve_dependencies(
                     experiment, map(experiment.groups.__getitem__, dependency.groups), now
                 )

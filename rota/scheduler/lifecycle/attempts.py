@@ -121,7 +121,7 @@ def finish_drain(state: State, node: Node, now: float) -> Iterator[Fact]:
         return
     yield facts.NodeDrained(now, node.name)
     if node.evacuation is not None and node.evacuation.errand is None and node.inventory.streams_files:
-        yield facts.ErrandSent(
+        yield facts.FileOperationSent(
             now, node.name, f"evacuate-{state.position}", Evacuate(), node.evacuation.actor
         )
 
@@ -173,7 +173,7 @@ def _amend(state: State, group: Group, index: int, report: reports.RankEnded, no
     if final and outcome is not None:
         yield facts.JobEnded(now, experiment.id, group.name, [(index, index + 1)], outcome)
         yield from _enforce_max_failures(experiment, group, now)
-        yield from dependencies.settle(experiment, [group], now)
+        yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
 def _has_task(state: State, attempt: Attempt, number: int) -> bool:
@@ -286,7 +286,7 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
             yield from declines.fail_waiting(state, group, now)
         yield from _enforce_max_failures(experiment, group, now)
     if not group.unfinished or attempt.outdated:
-        yield from dependencies.settle(experiment, [group], now)
+        yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
 def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:

@@ -58,7 +58,7 @@ def after_node_removed(state: State, now: float) -> Iterator[Fact]:
             if group.excluded and group.unfinished:
                 yield from _waive_folder(state, group, now)
                 yield from fail_waiting(state, group, now)
-                yield from dependencies.settle(experiment, [group], now)
+                yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
 def _waive_folder(state: State, group: Group, now: float) -> Iterator[Fact]:

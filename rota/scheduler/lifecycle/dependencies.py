@@ -8,7 +8,7 @@ from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
 
-def settle(experiment: Experiment, changed: Iterable[Group], now: float) -> Iterator[Fact]:
+def resolve_dependencies(experiment: Experiment, changed: Iterable[Group], now: float) -> Iterator[Fact]:
     """Draw every consequence of a change to these groups. A skip cascades."""
     pending = list(changed)
     pending.reverse()

@@ -18,7 +18,7 @@ from rota.scheduler.policy import quota
 from rota.schemas.base.indices import Ranges
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
-from rota.schemas.messages.reports import LeftLine
+from rota.schemas.messages.reports import PrefetchReturned
 from rota.schemas.spec.policy import project_scope, user_scope
 
 MOST_ON_A_NODE = 256
@@ -41,7 +41,7 @@ def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[F
     length = min(wanted_length, max(SHORTEST_LINE, MOST_ON_A_NODE // len(node.ranks)))
     for job in node.ranks:
         holder, line = state.attempts[job], node.lines.get(job)
-        room = length - (len(line.waiters) if line else 0)
+        room = length - (len(line.prefetched_jobs) if line else 0)
         if 2 * room < length or not _may_lead(state, holder, now):
             continue
         while room > 0 and (group := _next_group(state)):
@@ -50,7 +50,7 @@ def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[F
             queued = group.jobs["queued"]
             start, stop = queued.within(queued.first, queued.first + room)[0]
             room -= stop - start
-            yield facts.JobLinedUp(now, group.experiment, group.name, [(start, stop)], node.name, job)
+            yield facts.JobPrefetched(now, group.experiment, group.name, [(start, stop)], node.name, job)
 
 
 def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
@@ -74,9 +74,9 @@ def _may_lead(state: State, holder: Attempt, now: float) -> bool:
 
 def _next_group(state: State) -> Group | None:
     """The one whose turn it is, if nothing about its jobs must be decided at the moment that each starts."""
-    if len(state.queue.lanes) != 1:
+    if len(state.queue.job_classes) != 1:
         return None
-    group = state.queue.first(next(iter(state.queue.lanes)))
+    group = state.queue.first(next(iter(state.queue.job_classes)))
     spec, shape = group.spec, group.spec.shape
     alone = shape.runtime == "process" and (shape.max_ranks or shape.ranks) == 1
     named_room = shape.gpus or shape.max_gpus or spec.launch.ports
@@ -92,51 +92,53 @@ def signal(
     """Pass a user's command on to the nodes where these jobs wait, since they may have started there."""
     for name in state.experiments[group.experiment].nodes:
         here = [
-            (waiter.index, waiter.index + 1)
-            for waiter in (state.nodes[name].waiters() if name in state.nodes else ())
-            if (waiter.experiment, waiter.group) == (group.experiment, group.name)
-            and any(start <= waiter.index < stop for start, stop in ranges)
+            (prefetched.index, prefetched.index + 1)
+            for prefetched in (state.nodes[name].prefetched_jobs() if name in state.nodes else ())
+            if (prefetched.experiment, prefetched.group) == (group.experiment, group.name)
+            and any(start <= prefetched.index < stop for start, stop in ranges)
         ]
         if here:
             yield facts.JobSignalled(now, group.experiment, group.name, sorted(here), name, action, actor)
 
 
-def take_back(state: State, node: Node, left: LeftLine, now: float) -> Iterator[Fact]:
+def take_back(state: State, node: Node, left: PrefetchReturned, now: float) -> Iterator[Fact]:
     """The node has not started this job, and will not."""
-    named = (each for each in node.waiters() if (each.job, each.attempt) == (left.job, left.attempt))
-    if (waiter := next(named, None)) is None:
+    named = (each for each in node.prefetched_jobs() if (each.job, each.attempt) == (left.job, left.attempt))
+    if (prefetched := next(named, None)) is None:
         return
-    experiment = state.experiments[waiter.experiment]
-    group = experiment.groups[waiter.group]
+    experiment = state.experiments[prefetched.experiment]
+    group = experiment.groups[prefetched.group]
     phase, about = (
-        group.phase(waiter.index),
-        (now, experiment.id, group.name, [(waiter.index, waiter.index + 1)]),
+        group.phase(prefetched.index),
+        (now, experiment.id, group.name, [(prefetched.index, prefetched.index + 1)]),
     )
-    yield facts.JobLeftLine(*about, node.name)
+    yield facts.JobReturned(*about, node.name)
     if phase == "lined_paused":
-        yield facts.JobPaused(*about, waiter.actor)
+        yield facts.JobPaused(*about, prefetched.actor)
     elif phase == "lined_cancelled":
-        yield facts.JobEnded(*about, "cancelled", actor=waiter.actor)
+        yield facts.JobEnded(*about, "cancelled", actor=prefetched.actor)
     yield from dependencies.block(group, now)
     if group.excluded:
         yield from declines.fail_waiting(state, group, now)
     if not group.unfinished:
-        yield from dependencies.settle(experiment, [group], now)
+        yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
 def move_up(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
     """Give the room of an attempt that has ended to the first in its line."""
-    waiter = node.lines[ended].waiters[0]
-    group = state.experiments[waiter.experiment].groups[waiter.group]
-    phase = group.phase(waiter.index)
-    about = (now, waiter.experiment, waiter.job, waiter.attempt)
-    yield facts.AttemptPlaced(*about, waiter.group, waiter.index, [facts.Seat(node.name)], ended)
+    prefetched = node.lines[ended].prefetched_jobs[0]
+    group = state.experiments[prefetched.experiment].groups[prefetched.group]
+    phase = group.phase(prefetched.index)
+    about = (now, prefetched.experiment, prefetched.job, prefetched.attempt)
+    yield facts.AttemptPlaced(*about, prefetched.group, prefetched.index, [facts.Seat(node.name)], ended)
     if group.awaits_dependencies:
         yield facts.AttemptOutdated(*about)
     if phase == "lined_paused":
-        yield facts.AttemptPaused(*about, waiter.actor)
+        yield facts.AttemptPaused(*about, prefetched.actor)
     elif phase == "lined_cancelled":
-        yield facts.AttemptStopping(*about, "cancelled", None, f"cancelled by {waiter.actor}", waiter.actor)
+        yield facts.AttemptStopping(
+            *about, "cancelled", None, f"cancelled by {prefetched.actor}", prefetched.actor
+        )
 
 
 def place_of(state: State, group: Group, index: int) -> tuple[str, str]:
@@ -146,5 +148,5 @@ def place_of(state: State, group: Group, index: int) -> tuple[str, str]:
         (name, holder)
         for name, node in state.nodes.items()
         for holder, line in node.lines.items()
-        if any(waiter.job == job for waiter in line.waiters)
+        if any(prefetched.job == job for prefetched in line.prefetched_jobs)
     )

@@ -16,7 +16,7 @@ from rota.schemas.messages.reports import (
     HEARTBEAT_SECONDS,
     MAX_REPORTS_IN_FLIGHT,
     TICK_SECONDS,
-    LeftLine,
+    PrefetchReturned,
     RankEnded,
     RankReport,
     Report,
@@ -32,7 +32,7 @@ class Sessions:
     def __init__(self, state: State, liveness: Liveness) -> None:
         self.taking: int | None = None
         """The number of the report in hand."""
-        self.line_lengths: dict[str, int] = {}
+        self.prefetch_depths: dict[str, int] = {}
         """What nodes have asked for since the engine last emptied this."""
         self._state = state
         self._liveness = liveness
@@ -141,12 +141,12 @@ class Sessions:
             else:
                 yield from dispatch.report(self._state, node, report, now)
             if type(report) is RankEnded:
-                self.line_lengths[node.name] = report.line_length
+                self.prefetch_depths[node.name] = report.line_length
         self.taking = None
         yield facts.NodeReported(now, node.name, record.first + len(record.reports) - 1)
 
     def _set_aside(self, node: Node, report: Report, error: str, now: float) -> Fact:
-        if isinstance(report, LeftLine):
+        if isinstance(report, PrefetchReturned):
             self._syncs.setdefault(node.name)  # it joins its line again
         elif isinstance(report, RankEnded) and report.reason != "node_lost":
             self._syncs.setdefault(node.name)  # the node no longer knows the rank, and so reports it lost

@@ -16,7 +16,15 @@ from rota.projections.live.account import cost
 from rota.projections.live.experiment import Attempt, Group
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.fit import REMEMBERED_ANSWERS, Room, allowed, copies, ranks_in, room_after, set_aside
+from rota.scheduler.fit import (
+    REMEMBERED_ANSWERS,
+    FreeResources,
+    allowed,
+    copies,
+    free_resources_after,
+    ranks_in,
+    set_aside,
+)
 from rota.schemas.journal.facts import Reservation
 from rota.schemas.spec.experiment import WHOLE, Shape
 
@@ -25,7 +33,7 @@ SHORTLIST_NODES = 8
 
 
 @dataclass(eq=False)
-class Hold:
+class ActiveReservation:
     """A reservation with its group at hand."""
 
     group: Group
@@ -46,7 +54,7 @@ class Hold:
         group = self.group
         return -group.priority, group.queued_at, group.experiment, group.order
 
-    def is_like(self, other: "Hold") -> bool:
+    def is_like(self, other: "ActiveReservation") -> bool:
         return self.shape == other.shape and self.group.longest_time_limit == other.group.longest_time_limit
 
     def binds(self, priority: int, ends_by: float) -> bool:
@@ -59,17 +67,21 @@ class Hold:
         )
 
 
-def holds_of(state: State) -> list[Hold]:
+def holds_of(state: State) -> list[ActiveReservation]:
     """The journalled reservations whose groups are still in the queue."""
     found = []
     for kept in state.reservations:
         experiment = state.experiments.get(kept.experiment)
-        if experiment and state.queue.lane_of(group := experiment.groups[kept.group]):
-            found.append(Hold(group, list(kept.nodes), kept.since, kept.start, kept.since, kept.overdue))
+        if experiment and state.queue.job_class_of(group := experiment.groups[kept.group]):
+            found.append(
+                ActiveReservation(group, list(kept.nodes), kept.since, kept.start, kept.since, kept.overdue)
+            )
     return found
 
 
-def binding(holds: Iterable[Hold], group: Group | None, priority: int, ends_by: float) -> list[Hold]:
+def binding(
+    holds: Iterable[ActiveReservation], group: Group | None, priority: int, ends_by: float
+) -> list[ActiveReservation]:
     """The reservations that a job must respect. One that has its own respects only those before it."""
     found = []
     for hold in holds:
@@ -84,7 +96,7 @@ def end_of(time_limit: float | None, now: float) -> float:
     return math.inf if time_limit is None else now + time_limit
 
 
-def left_by(holds: Iterable[Hold], name: str, room: Room) -> Room:
+def left_by(holds: Iterable[ActiveReservation], name: str, room: FreeResources) -> FreeResources:
     for hold in holds:
         for _ in range(hold.nodes.count(name)):
             room = set_aside(room, hold.shape)
@@ -127,7 +139,7 @@ def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> f
     known.sort(key=lambda each: each[0])
 
     def enough(leaving: int) -> bool:
-        return copies(room_after(node, (attempt for _, attempt in known[:leaving])), shape) >= ranks
+        return copies(free_resources_after(node, (attempt for _, attempt in known[:leaving])), shape) >= ranks
 
     if not enough(len(known)):
         return math.inf
@@ -149,7 +161,12 @@ def start_of(state: State, shape: Shape, nodes: list[str], now: float) -> float 
 
 
 def choose_nodes(
-    state: State, shape: Shape, nearest: Iterable[str], capacities: Mapping[str, Room], spare: int, now: float
+    state: State,
+    shape: Shape,
+    nearest: Iterable[str],
+    capacities: Mapping[str, FreeResources],
+    spare: int,
+    now: float,
 ) -> list[str]:
     """Of nodes in order of how nearly they fit, those that should be free soonest, one for each rank.
 
@@ -168,7 +185,7 @@ def choose_nodes(
 
 
 @lru_cache(maxsize=REMEMBERED_ANSWERS)
-def shortfall(room: Room, shape: Shape, ranks: int) -> float:
+def shortfall(room: FreeResources, shape: Shape, ranks: int) -> float:
     """The part of that many ranks' needs that is not free, from 0 to 1."""
     cpu_millis, gpu_millis = ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
     missing = cost(max(0, cpu_millis - room.cpu_millis), max(0, gpu_millis - room.gpu_millis))
@@ -176,7 +193,7 @@ def shortfall(room: Room, shape: Shape, ranks: int) -> float:
     return max(missing / (cost(cpu_millis, gpu_millis) or 1), memory)
 
 
-def covers(capacities: Mapping[str, Room], waiting: Shape, passing: Shape) -> bool:
+def covers(capacities: Mapping[str, FreeResources], waiting: Shape, passing: Shape) -> bool:
     """Whether the waiting job could use every node that the passing one could."""
     suits = {room: (ranks_in(room, waiting), ranks_in(room, passing)) for room in set(capacities.values())}
     return all(

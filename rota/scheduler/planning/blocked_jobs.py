@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import islice
 
 from rota.projections.live.experiment import Ending, Group
-from rota.projections.live.queue import Lane
+from rota.projections.live.queue import JobClass
 from rota.projections.live.state import State
 from rota.scheduler.lifecycle import attempts
 from rota.scheduler.planning import aging, placement
 from rota.scheduler.planning.backfill import binding, is_timed
-from rota.scheduler.planning.capacity_index import Rooms
-from rota.scheduler.planning.fair_share import NO_NODE, Order
+from rota.scheduler.planning.capacity_index import CapacityIndex
+from rota.scheduler.planning.fair_share import NO_NODE, FairShareQueue
 from rota.scheduler.planning.placement import Plan
 from rota.scheduler.planning.preemption import Eviction
 from rota.scheduler.planning.reservations import Reservations
@@ -25,15 +25,17 @@ MAX_PREEMPTING_JOBS = 64
 """How many of a group's jobs may have victims stopping for them at once."""
 
 
-class Protection:
-    def __init__(self, state: State, order: Order, rooms: Rooms, reservations: Reservations) -> None:
+class BlockedJobs:
+    def __init__(
+        self, state: State, order: FairShareQueue, rooms: CapacityIndex, reservations: Reservations
+    ) -> None:
         self.preempting: int | None = None
         """The experiment in hand."""
         self._state = state
-        self._order = order
+        self._fair_share = order
         self._rooms = rooms
         self._reservations = reservations
-        self._overdue = aging.Overdue(state)
+        self._aging = aging.Aging(state)
         self._preemptible: dict[tuple[int, str], Group] = {}
         self._timed: dict[tuple[int, str], Group] = {}
         """Like the one before, groups with a job under way. Each stays until the review after its last."""
@@ -43,38 +45,40 @@ class Protection:
             self._note(state.group_of(attempt))
 
     def started(self, group: Group, now: float) -> None:
-        self._overdue.started(now)
+        self._aging.started(now)
         self._note(group)
 
     def review(self) -> None:
-        self._overdue.review()
+        self._aging.review()
         self._mark_overdue()
         self._preemptible = {key: group for key, group in self._preemptible.items() if "placed" in group.jobs}
         self._timed = {key: group for key, group in self._timed.items() if "placed" in group.jobs}
         self._lowest = min((group.priority for group in self._preemptible.values()), default=math.inf)
 
-    def could_preempt(self, lane: Lane) -> bool:
-        return lane.priority > self._lowest
+    def could_preempt(self, job_class: JobClass) -> bool:
+        return job_class.priority > self._lowest
 
-    def bars(self, lane: Lane, now: float) -> bool:
+    def blocks(self, job_class: JobClass, now: float) -> bool:
         """Whether the lane must wait for an overdue job."""
         for hold in self._reservations.holds:
-            if hold.overdue and aging.bars(self._state, hold, lane, now, self._reservations.covers):
+            if hold.overdue and aging.blocks(self._state, hold, job_class, now, self._reservations.covers):
                 return True
         return False
 
-    def reserve_against(self, lane: Lane, plan: Plan, now: float) -> Group | None:
+    def reserve_against(self, job_class: JobClass, plan: Plan, now: float) -> Group | None:
         """Reserve for a group that this plan would pass and hinder. If it does, the plan must be made again.
 
         Nothing is reserved until then, so a queue of like jobs never writes a reservation.
         """
         reservations = self._reservations
-        if reservations.holds and (widened := reservations.widen(lane.shape, lane.priority, plan[0][0], now)):
+        if reservations.holds and (
+            widened := reservations.widen(job_class.shape, job_class.priority, plan[0][0], now)
+        ):
             return widened.group
-        for waiting, group in self._passed(lane, now):
+        for waiting, group in self._passed(job_class, now):
             if (
                 reservations.hold_of(group) is None
-                and any(reservations.hinders(lane.shape, name, waiting.shape) for name, _ in plan)
+                and any(reservations.hinders(job_class.shape, name, waiting.shape) for name, _ in plan)
                 and not placement.can_place(self._rooms, waiting.shape, {})
                 and reservations.reserve(group, now, timed=bool(self._timed))
             ):
@@ -88,20 +92,20 @@ class Protection:
             return
         state, reservations = self._state, self._reservations
         promised: dict[str, quota.Headroom] = {}
-        hopeless: set[Lane] = set()
-        for lane, group in self._front():
-            if not self.could_preempt(lane):
+        hopeless: set[JobClass] = set()
+        for job_class, group in self._front():
+            if not self.could_preempt(job_class):
                 break
-            if lane in hopeless:
+            if job_class in hopeless:
                 continue
             self.preempting = group.experiment
-            scopes = (user_scope(lane.user), project_scope(lane.project))
+            scopes = (user_scope(job_class.user), project_scope(job_class.project))
             left = [promised.setdefault(scope, quota.unused(state, scope)) for scope in scopes]
             eviction = self._find_room(group, _startable(group, left[0].within(left[1])), now)
             if not (ranks := len(eviction.nodes)):
-                hopeless.add(lane)
+                hopeless.add(job_class)
                 continue
-            shape = lane.shape
+            shape = job_class.shape
             for scope in scopes:
                 promised[scope] = promised[scope].less(
                     ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
@@ -134,46 +138,46 @@ class Protection:
                 break
         return eviction
 
-    def _passed(self, lane: Lane, now: float) -> Iterator[tuple[Lane, Group]]:
+    def _passed(self, job_class: JobClass, now: float) -> Iterator[tuple[JobClass, Group]]:
         """The groups that could be given a reservation ahead of this lane: the overdue, then those before it."""
         state, reservations = self._state, self._reservations
-        if reservations.has_space(lane.priority, overdue=True):
-            for waiting, group in self._overdue.groups():
+        if reservations.has_space(job_class.priority, overdue=True):
+            for waiting, group in self._aging.groups():
                 if (
-                    waiting.shape != lane.shape
-                    and state.queue.lane_of(group) == waiting
-                    and self._overdue.holds_for(group)
+                    waiting.shape != job_class.shape
+                    and state.queue.job_class_of(group) == waiting
+                    and self._aging.holds_for(group)
                     and reservations.feasible(waiting.shape)
                     and quota.headroom(state, waiting.user, waiting.project).admits(waiting.shape)
-                    and aging.outranks(state, waiting, lane, now)
+                    and aging.outranks(state, waiting, job_class, now)
                 ):
                     yield waiting, group
-        if reservations.has_space(self._order.top_priority, overdue=False):
-            for waiting, group in self._front(until=lane):
+        if reservations.has_space(self._fair_share.top_priority, overdue=False):
+            for waiting, group in self._front(until=job_class):
                 if reservations.has_space(waiting.priority, overdue=False):
                     yield waiting, group
 
     def _mark_overdue(self) -> None:
         for hold in self._reservations.holds:
-            if not hold.overdue and self._overdue.holds_for(hold.group):
+            if not hold.overdue and self._aging.holds_for(hold.group):
                 hold.overdue = True
                 self._reservations.reindex([])
 
-    def _front(self, until: Lane | None = None) -> list[tuple[Lane, Group]]:
+    def _front(self, until: JobClass | None = None) -> list[tuple[JobClass, Group]]:
         """The first groups in order that lack nothing but room. Those that no node could take are put aside."""
         state = self._state
-        found: list[tuple[Lane, Group]] = []
+        found: list[tuple[JobClass, Group]] = []
         idle = []
-        for lane in self._order.lanes():
-            if lane == until or len(found) >= MAX_FRONT_GROUPS:
+        for job_class in self._fair_share.job_classes():
+            if job_class == until or len(found) >= MAX_FRONT_GROUPS:
                 break
-            if lane not in state.queue.lanes or not self._reservations.feasible(lane.shape):
-                idle.append(lane)
-            elif quota.headroom(state, lane.user, lane.project).admits(lane.shape):
-                groups = state.queue.lanes[lane]
-                found += [(lane, groups[key]) for key in islice(groups, MAX_FRONT_GROUPS - len(found))]
-        for lane in idle:
-            self._order.park(lane, NO_NODE)
+            if job_class not in state.queue.job_classes or not self._reservations.feasible(job_class.shape):
+                idle.append(job_class)
+            elif quota.headroom(state, job_class.user, job_class.project).admits(job_class.shape):
+                groups = state.queue.job_classes[job_class]
+                found += [(job_class, groups[key]) for key in islice(groups, MAX_FRONT_GROUPS - len(found))]
+        for job_class in idle:
+            self._fair_share.park(job_class, NO_NODE)
         return found
 
 

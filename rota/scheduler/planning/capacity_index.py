@@ -4,13 +4,13 @@ import heapq
 from collections.abc import Iterator
 from itertools import chain
 
-from rota.scheduler.fit import Device, Room, obstacle
+from rota.scheduler.fit import Device, FreeResources, obstacle
 from rota.scheduler.planning.packing import Packing, Score
 from rota.schemas.spec.experiment import Shape
 
 MAX_TRACKED_SHAPES = 65_536
 
-Choice = tuple[Score, int, Room, tuple[Device, ...]]
+Choice = tuple[Score, int, FreeResources, tuple[Device, ...]]
 
 
 class _Fitting:
@@ -20,23 +20,23 @@ class _Fitting:
 
     def __init__(self) -> None:
         self.seen = 0
-        self.unscored: list[tuple[int, Room]] = []
+        self.unscored: list[tuple[int, FreeResources]] = []
         self.scored: list[Choice] = []
         """A heap."""
 
 
-class Rooms:
+class CapacityIndex:
     def __init__(self, packing: Packing) -> None:
         self.packing = packing
-        self.by_node: dict[str, Room] = {}
-        self.nodes: dict[Room, dict[str, None]] = {}
-        self._serials: dict[Room, int] = {}
-        self._live: dict[int, Room] = {}
+        self.by_node: dict[str, FreeResources] = {}
+        self.nodes: dict[FreeResources, dict[str, None]] = {}
+        self._serials: dict[FreeResources, int] = {}
+        self._live: dict[int, FreeResources] = {}
         """By serial, ascending. A room that goes and comes back gets a new one."""
         self._last_serial = 0
         self._fitting: dict[Shape, _Fitting] = {}
 
-    def put(self, name: str, room: Room | None) -> None:
+    def put(self, name: str, room: FreeResources | None) -> None:
         """Set a node's room, or with None take the node out."""
         old = self.by_node.get(name)
         if old == room:
@@ -84,7 +84,7 @@ class Rooms:
         fitting.unscored.clear()
         return self._top(fitting)
 
-    def all_fitting(self, shape: Shape) -> Iterator[Room]:
+    def all_fitting(self, shape: Shape) -> Iterator[FreeResources]:
         fitting = self._catch_up(shape)
         self._compact(fitting)
         yield from (choice[2] for choice in fitting.scored)

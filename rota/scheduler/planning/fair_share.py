@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.projections.live.account import cost
-from rota.projections.live.queue import Lane
+from rota.projections.live.queue import JobClass
 from rota.projections.live.state import State
 from rota.scheduler.policy.quota import NO_QUOTA, quota, weight
 from rota.schemas.spec.experiment import Shape
@@ -20,16 +20,16 @@ from rota.schemas.spec.policy import project_scope, user_scope
 HELD_SECONDS = 3600.0
 """What is held now counts as if it had been held this much longer, so one pass shares the cluster out."""
 
-FEW_LANES = 32
+FEW_JOB_CLASSES = 32
 NO_NODE = ""
 
-Place = tuple[int, int, Lane, "Want"]
+Place = tuple[int, int, JobClass, "SchedulingKey"]
 """A lane, after the experiment of its first group and that group's place in the file."""
-Turn = tuple[int, float, int, int, "_Tenant", set["Want"]]
+Turn = tuple[int, float, int, int, "_Tenant", set["SchedulingKey"]]
 """A tenant, after its priority negated, its share, and the first group of its first lane. Its wants follow."""
 
 
-class Want(Struct, frozen=True, cache_hash=True, gc=False):
+class SchedulingKey(Struct, frozen=True, cache_hash=True, gc=False):
     """All that decides whether a lane can start, but for its user's quota."""
 
     shape: Shape
@@ -37,7 +37,7 @@ class Want(Struct, frozen=True, cache_hash=True, gc=False):
     time_limit: float | None
     limited_project: str | None
 
-    def floor(self) -> "Want":
+    def floor(self) -> "SchedulingKey":
         """A want that is no harder to meet, with its amounts cut to their two leading bits."""
         shape, limit = self.shape, self.time_limit
         smaller = replace(
@@ -63,7 +63,7 @@ def share(state: State, scope: str, user: str, project: str, now: float) -> floa
 class _Tenant:
     """One user's lanes at one priority."""
 
-    __slots__ = ("counts", "priority", "projects", "scope", "turn", "user", "wants")
+    __slots__ = ("counts", "keys", "priority", "projects", "scope", "turn", "user")
 
     def __init__(self, priority: int, user: str) -> None:
         self.priority = priority
@@ -71,26 +71,26 @@ class _Tenant:
         self.scope = user_scope(user)
         self.projects: dict[str, list[Place]] = {}
         """In their order, and each sorted."""
-        self.counts: dict[Want, int] = {}
-        self.wants: set[Want] = set()
+        self.counts: dict[SchedulingKey, int] = {}
+        self.keys: set[SchedulingKey] = set()
         self.turn: Turn | None = None
 
 
-class Order:
+class FairShareQueue:
     """Lanes in order. A lane that has left the queue stays here until it is met or `review` finds it."""
 
-    def __init__(self, state: State, lanes: Iterable[Lane], now: float) -> None:
+    def __init__(self, state: State, job_classes: Iterable[JobClass], now: float) -> None:
         self._state = state
-        self.rebuild(lanes, now)
+        self.rebuild(job_classes, now)
 
-    def rebuild(self, lanes: Iterable[Lane], now: float) -> None:
+    def rebuild(self, job_classes: Iterable[JobClass], now: float) -> None:
         """Start afresh, as a change of policy demands."""
-        self.wants: dict[Want, int] = {}
+        self.keys: dict[SchedulingKey, int] = {}
         """How many lanes have each."""
-        self.floors: dict[Want, Want] = {}
-        self._shared: dict[Want, Want] = {}
+        self.floors: dict[SchedulingKey, SchedulingKey] = {}
+        self._shared: dict[SchedulingKey, SchedulingKey] = {}
         """Equal wants are one object, so that finding one in a set compares no fields."""
-        self._places: dict[Lane, Place] = {}
+        self._places: dict[JobClass, Place] = {}
         self._tenants: dict[str, dict[int, _Tenant]] = {}
         """By user's scope and priority."""
         self._turns: list[Turn] = []
@@ -99,56 +99,56 @@ class Order:
         """How many of the turns `first` has found to have none of the wants."""
         self._reached: dict[tuple[_Tenant, str], Place] = {}
         self._unranked: dict[_Tenant, None] = {}
-        self._parked: dict[str, dict[Lane, None]] = {}
-        for lane in lanes:
-            self.update(lane)
+        self._parked: dict[str, dict[JobClass, None]] = {}
+        for job_class in job_classes:
+            self.update(job_class)
         self.rank(now)
 
-    def update(self, lane: Lane) -> Want | None:
+    def update(self, job_class: JobClass) -> SchedulingKey | None:
         """Follow a change to a lane. Call `rank` before reading the order again."""
-        groups = self._state.queue.lanes.get(lane)
+        groups = self._state.queue.job_classes.get(job_class)
         if groups is None:
-            self.remove(lane)
+            self.remove(job_class)
             return None
         head = next(iter(groups))
-        old = self._places.get(lane)
+        old = self._places.get(job_class)
         if old is not None and old[:2] == head:
             return old[3]
-        tenant = self._tenant(lane)
-        places = tenant.projects.get(lane.project, [])
+        tenant = self._tenant(job_class)
+        places = tenant.projects.get(job_class.project, [])
         if (at := bisect_left(places, head)) < len(places) and places[at][:2] == head:
             self.remove(places[at][2])  # the group has left that lane, which has gone or is updated later
-        places = tenant.projects.setdefault(lane.project, [])
+        places = tenant.projects.setdefault(job_class.project, [])
         if old is None:
-            want = self._join(tenant, lane)
-            self._reached.pop((tenant, lane.project), None)
+            key = self._join(tenant, job_class)
+            self._reached.pop((tenant, job_class.project), None)
         else:
-            want = old[3]
+            key = old[3]
             del places[bisect_left(places, old)]
-        place = self._places[lane] = (*head, lane, want)
+        place = self._places[job_class] = (*head, job_class, key)
         insort(places, place)
         self._unranked[tenant] = None
-        return want
+        return key
 
-    def remove(self, lane: Lane) -> None:
-        place = self._places.pop(lane, None)
+    def remove(self, job_class: JobClass) -> None:
+        place = self._places.pop(job_class, None)
         if place is None:
             return
-        tenant = self._tenant(lane)
-        places = tenant.projects[lane.project]
+        tenant = self._tenant(job_class)
+        places = tenant.projects[job_class.project]
         del places[bisect_left(places, place)]
         if not places:
-            del tenant.projects[lane.project]
+            del tenant.projects[job_class.project]
         self._leave(tenant, place[3])
         self._unranked[tenant] = None
 
-    def park(self, lane: Lane, cause: str) -> None:
+    def park(self, job_class: JobClass, cause: str) -> None:
         """Leave a lane out until `NO_NODE`, or the scope whose quota stops it, is unparked."""
-        self.remove(lane)
-        if lane in self._state.queue.lanes:
-            self._parked.setdefault(cause, {})[lane] = None
+        self.remove(job_class)
+        if job_class in self._state.queue.job_classes:
+            self._parked.setdefault(cause, {})[job_class] = None
 
-    def unpark(self, cause: str) -> Iterable[Lane]:
+    def unpark(self, cause: str) -> Iterable[JobClass]:
         """The lanes to update."""
         return self._parked.pop(cause, ())
 
@@ -160,12 +160,16 @@ class Order:
 
     def review(self) -> None:
         """Follow the passing of time, which moves every user's usage."""
-        if len(self._places) > 2 * len(self._state.queue.lanes):
-            for lane in [lane for lane in self._places if lane not in self._state.queue.lanes]:
-                self.remove(lane)
-        for lanes in self._parked.values():
-            for lane in [lane for lane in lanes if lane not in self._state.queue.lanes]:
-                del lanes[lane]
+        if len(self._places) > 2 * len(self._state.queue.job_classes):
+            for job_class in [
+                job_class for job_class in self._places if job_class not in self._state.queue.job_classes
+            ]:
+                self.remove(job_class)
+        for job_classes in self._parked.values():
+            for job_class in [
+                job_class for job_class in job_classes if job_class not in self._state.queue.job_classes
+            ]:
+                del job_classes[job_class]
         for scope in self._tenants:
             self.charge(scope)
 
@@ -178,19 +182,19 @@ class Order:
         self._passed = 0
         self._reached.clear()
 
-    def first(self, wants: set[Want]) -> Place | None:
+    def first(self, keys: set[SchedulingKey]) -> Place | None:
         """The first lane with one of these wants. Until `rewind`, they must be among those of the call before."""
         turns = self._turns
         for number in range(self._passed, len(turns)):
-            if not wants.isdisjoint(turns[number][5]):
+            if not keys.isdisjoint(turns[number][5]):
                 self._passed, tenant = number, turns[number][4]
                 for project, places in tenant.projects.items():
-                    if len(places) > FEW_LANES:
-                        if (found := self._resume(tenant, project, wants)) is not None:
+                    if len(places) > FEW_JOB_CLASSES:
+                        if (found := self._resume(tenant, project, keys)) is not None:
                             return found
                         continue
                     for place in places:
-                        if place[3] in wants:
+                        if place[3] in keys:
                             return place
         self._passed = len(turns)
         return None
@@ -199,18 +203,18 @@ class Order:
     def top_priority(self) -> int:
         return -self._turns[0][0]
 
-    def lanes(self) -> Iterator[Lane]:
+    def job_classes(self) -> Iterator[JobClass]:
         for turn in self._turns:
             for places in turn[4].projects.values():
                 for place in places:
                     yield place[2]
 
-    def _resume(self, tenant: _Tenant, project: str, wants: set[Want]) -> Place | None:
+    def _resume(self, tenant: _Tenant, project: str, keys: set[SchedulingKey]) -> Place | None:
         """Search a long row of lanes from where the last search stopped."""
         places = tenant.projects[project]
         reached = self._reached.get((tenant, project))
         for number in range(0 if reached is None else bisect_left(places, reached), len(places)):
-            if places[number][3] in wants:
+            if places[number][3] in keys:
                 self._reached[tenant, project] = places[number]
                 return places[number]
         self._reached[tenant, project] = places[-1]
@@ -234,35 +238,37 @@ class Order:
                 for project, places in tenant.projects.items()
             }
             tenant.projects = {name: tenant.projects[name] for name in sorted(shares, key=shares.__getitem__)}
-        experiment, order, lane, _ = next(iter(tenant.projects.values()))[0]
-        used = share(self._state, scope, tenant.user, lane.project, now)
-        tenant.turn = (-tenant.priority, used, experiment, order, tenant, tenant.wants)
+        experiment, order, job_class, _ = next(iter(tenant.projects.values()))[0]
+        used = share(self._state, scope, tenant.user, job_class.project, now)
+        tenant.turn = (-tenant.priority, used, experiment, order, tenant, tenant.keys)
         turns.insert(at := bisect_left(turns, tenant.turn), tenant.turn)
         if at < self._passed:
             self._passed = at
 
-    def _tenant(self, lane: Lane) -> _Tenant:
-        tenants = self._tenants.setdefault(user_scope(lane.user), {})
-        if lane.priority not in tenants:
-            tenants[lane.priority] = _Tenant(lane.priority, lane.user)
-        return tenants[lane.priority]
+    def _tenant(self, job_class: JobClass) -> _Tenant:
+        tenants = self._tenants.setdefault(user_scope(job_class.user), {})
+        if job_class.priority not in tenants:
+            tenants[job_class.priority] = _Tenant(job_class.priority, job_class.user)
+        return tenants[job_class.priority]
 
-    def _join(self, tenant: _Tenant, lane: Lane) -> Want:
-        limited = quota(self._state, project_scope(lane.project)) is not NO_QUOTA
-        want = Want(lane.shape, lane.priority, lane.time_limit, lane.project if limited else None)
-        want = self._shared.setdefault(want, want)
-        if want not in self.wants:
-            self.floors[want] = want.floor()
-        self.wants[want] = self.wants.get(want, 0) + 1
-        tenant.counts[want] = tenant.counts.get(want, 0) + 1
-        tenant.wants.add(want)
-        return want
+    def _join(self, tenant: _Tenant, job_class: JobClass) -> SchedulingKey:
+        limited = quota(self._state, project_scope(job_class.project)) is not NO_QUOTA
+        key = SchedulingKey(
+            job_class.shape, job_class.priority, job_class.time_limit, job_class.project if limited else None
+        )
+        key = self._shared.setdefault(key, key)
+        if key not in self.keys:
+            self.floors[key] = key.floor()
+        self.keys[key] = self.keys.get(key, 0) + 1
+        tenant.counts[key] = tenant.counts.get(key, 0) + 1
+        tenant.keys.add(key)
+        return key
 
-    def _leave(self, tenant: _Tenant, want: Want) -> None:
-        tenant.counts[want] -= 1
-        if not tenant.counts[want]:
-            del tenant.counts[want]
-            tenant.wants.remove(want)
-        self.wants[want] -= 1
-        if not self.wants[want]:
-            del self.wants[want], self.floors[want], self._shared[want]
+    def _leave(self, tenant: _Tenant, key: SchedulingKey) -> None:
+        tenant.counts[key] -= 1
+        if not tenant.counts[key]:
+            del tenant.counts[key]
+            tenant.keys.remove(key)
+        self.keys[key] -= 1
+        if not self.keys[key]:
+            del self.keys[key], self.floors[key], self._shared[key]

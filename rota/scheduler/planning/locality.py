@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State
-from rota.scheduler.fit import Room, allowed, obstacle
-from rota.scheduler.planning.capacity_index import Rooms
+from rota.scheduler.fit import FreeResources, allowed, obstacle
+from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.planning.placement import Plan
 from rota.schemas.base.ids import Ref
 from rota.schemas.spec.experiment import Shape
@@ -19,13 +19,13 @@ MAX_REMEMBERED_GROUPS = 1024
 
 
 class Locality:
-    def __init__(self, state: State, rooms: Rooms) -> None:
+    def __init__(self, state: State, rooms: CapacityIndex) -> None:
         self._state = state
         self._rooms = rooms
         self._inputs: dict[tuple[int, int, int], dict[str, int]] = {}
         """Input bytes by node, most first, for an experiment, a group's place in it, and a revision."""
 
-    def improve(self, group: Group, shape: Shape, plan: Plan, wider: Mapping[str, Room]) -> Plan:
+    def improve(self, group: Group, shape: Shape, plan: Plan, wider: Mapping[str, FreeResources]) -> Plan:
         """The plan for the group's next job, with nodes swapped for equal ones that hold more of its bytes."""
         experiment = self._state.experiments[group.experiment]
         if not (experiment.left_outputs or experiment.after):

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from rota.projections.live.state import State
-from rota.scheduler.fit import Device, Room, model_matches, usable_gpus
+from rota.scheduler.fit import Device, FreeResources, model_matches, usable_gpus
 from rota.schemas.spec.experiment import WHOLE, Shape
 
 Score = tuple[float, ...]
@@ -89,7 +89,7 @@ class Packing:
         self._study(state.shapes, supply)
         return True
 
-    def choose(self, room: Room, shape: Shape) -> tuple[Score, tuple[Device, ...]]:
+    def choose(self, room: FreeResources, shape: Shape) -> tuple[Score, tuple[Device, ...]]:
         """For a room that the rank fits in."""
         gpus = room.gpus
         if not gpus:
@@ -162,8 +162,8 @@ class Packing:
         self._fills = _fills(counts)
         self._devices: dict[Device, tuple[list[int], list[float], float]] = {}
         self._several: dict[tuple[int, str], _Steps] = {}
-        self._rooms: dict[Room, float] = {}
-        self._choices: dict[tuple[Room, Shape], tuple[Score, tuple[Device, ...]]] = {}
+        self._rooms: dict[FreeResources, float] = {}
+        self._choices: dict[tuple[FreeResources, Shape], tuple[Score, tuple[Device, ...]]] = {}
 
     def _device(self, device: Device) -> tuple[list[int], list[float], float]:
         """What jobs of one GPU or less make of it, and beside that, how well their shares would fill it."""
@@ -186,7 +186,7 @@ class Packing:
         ]
 
 
-def _options(room: Room, shape: Shape) -> list[tuple[Device, ...]]:
+def _options(room: FreeResources, shape: Shape) -> list[tuple[Device, ...]]:
     """The sets of GPUs that are worth comparing. Several GPUs are of one model, if any model has enough."""
     if not shape.gpus:
         return [()]

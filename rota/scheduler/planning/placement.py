@@ -7,8 +7,8 @@ from itertools import islice
 from msgspec import structs
 
 from rota.projections.live.node import Node
-from rota.scheduler.fit import Device, Room, allowed, obstacle, ranks_in, take
-from rota.scheduler.planning.capacity_index import Rooms
+from rota.scheduler.fit import Device, FreeResources, allowed, obstacle, ranks_in, take
+from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.planning.packing import Packing, Score
 from rota.scheduler.policy.quota import Headroom
 from rota.schemas.journal.facts import Seat
@@ -18,11 +18,13 @@ from rota.schemas.spec.inventory import MAX_GPUS, Gpu
 Plan = list[tuple[str, tuple[Device, ...]]]
 """Each rank's node and GPUs."""
 
-Offer = tuple[Room, int, list[str]]
+Offer = tuple[FreeResources, int, list[str]]
 """A room, how many of the job's ranks it takes, and nodes that have it."""
 
 
-def can_place(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], looser: Shape | None = None) -> bool:
+def can_place(
+    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], looser: Shape | None = None
+) -> bool:
     """`wider` has the reserved nodes where this job may use more than `rooms` shows to all."""
     if shape.ranks == 1 and shape.node is None and not shape.excluded_nodes:
         fits = rooms.any_fit(shape) if looser is None else rooms.any_fit_within(shape, looser)
@@ -30,7 +32,9 @@ def can_place(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], looser: Sha
     return _most_ranks(_offers(rooms, shape, wider, shape.ranks), shape) >= shape.ranks
 
 
-def plan(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], headroom: Headroom) -> Plan | None:
+def plan(
+    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], headroom: Headroom
+) -> Plan | None:
     if shape.ranks == 1 and not (
         shape.max_ranks or shape.max_gpus or shape.node or shape.excluded_nodes or wider
     ):
@@ -72,7 +76,7 @@ def _index_of(device: Device, gpus: list[Gpu], used: dict[int, int]) -> int:
 
 
 def _largest(
-    rooms: Rooms, shape: Shape, wider: Mapping[str, Room], headroom: Headroom
+    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], headroom: Headroom
 ) -> tuple[Shape, int, list[Offer]] | None:
     """Settle the job's ranges: the most GPUs in all, on the fewest ranks."""
     wanted = shape.max_ranks or shape.ranks
@@ -93,7 +97,9 @@ def _with_gpus(shape: Shape, gpus: int) -> Shape:
     return structs.replace(shape, gpus=gpus, max_gpus=None)
 
 
-def _offers(rooms: Rooms, shape: Shape, wider: Mapping[str, Room], wanted: int) -> list[Offer]:
+def _offers(
+    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], wanted: int
+) -> list[Offer]:
     found = [(room, [name]) for name, room in wider.items() if allowed(name, shape)]
     if shape.node is None:
         for room in rooms.all_fitting(shape):
@@ -125,7 +131,9 @@ def _arrange(packing: Packing, shape: Shape, ranks: int, offers: list[Offer]) ->
     return chosen
 
 
-def _fill(packing: Packing, room: Room, shape: Shape, count: int) -> tuple[Score, list[tuple[Device, ...]]]:
+def _fill(
+    packing: Packing, room: FreeResources, shape: Shape, count: int
+) -> tuple[Score, list[tuple[Device, ...]]]:
     total, first = packing.choose(room, shape)
     devices = [first]
     for _ in range(count - 1):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from rota.projections.live.account import cost
 from rota.projections.live.experiment import Attempt, Group
 from rota.projections.live.state import State
-from rota.scheduler.fit import allowed, copies, room_after
-from rota.scheduler.planning.backfill import Hold, left_by
+from rota.scheduler.fit import allowed, copies, free_resources_after
+from rota.scheduler.planning.backfill import ActiveReservation, left_by
 
 COMPARED_NODES = 32
 """The search for one rank stops when this many nodes, those with the least work first, could make room."""
@@ -19,7 +19,7 @@ class Eviction:
     """Finds room for a group's jobs, one after another. Attempts that are stopping count as gone."""
 
     def __init__(
-        self, state: State, group: Group, ready: Iterable[str], bound: list[Hold], now: float
+        self, state: State, group: Group, ready: Iterable[str], bound: list[ActiveReservation], now: float
     ) -> None:
         self._state = state
         self._shape = group.shape
@@ -130,7 +130,7 @@ class Eviction:
 
     def _holds(self, name: str, ranks: int, also: list[Attempt]) -> bool:
         chosen = [attempt for attempt in self._evictable[name] if attempt.job in self.victims]
-        room = room_after(self._state.nodes[name], self._stopping[name] + chosen + also)
+        room = free_resources_after(self._state.nodes[name], self._stopping[name] + chosen + also)
         return copies(left_by(self._bound, name, room), self._shape) >= ranks
 
     def _total(self, attempts: Iterable[Attempt]) -> float:

@@ -9,20 +9,20 @@ from rota.projections.live.experiment import Group
 from rota.projections.live.state import State
 from rota.scheduler.fit import (
     Device,
-    Room,
+    FreeResources,
     allowed,
     capacity_of,
     copies,
     fits_among,
+    free_resources_of,
     obstacle,
     ranks_in,
-    room_of,
     set_aside,
     take,
 )
 from rota.scheduler.planning import backfill
-from rota.scheduler.planning.backfill import Hold
-from rota.scheduler.planning.capacity_index import Rooms
+from rota.scheduler.planning.backfill import ActiveReservation
+from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.policy.quota import headroom
 from rota.schemas.journal.facts import Fact, ReservationsChanged
 from rota.schemas.spec.experiment import Shape
@@ -38,12 +38,12 @@ MAX_REMEMBERED_SHAPES = 65_536
 
 
 class Reservations:
-    def __init__(self, state: State, rooms: Rooms) -> None:
+    def __init__(self, state: State, rooms: CapacityIndex) -> None:
         self._state = state
         self._rooms = rooms
         self.holds = backfill.holds_of(state)
         """By priority, then age."""
-        self.capacities: dict[str, Room] = {}
+        self.capacities: dict[str, FreeResources] = {}
         """Of the ready nodes."""
         self.capacity_changed = False
         self.loosened: dict[str, None] = {}
@@ -51,15 +51,15 @@ class Reservations:
         self._inventories: dict[str, Inventory] = {}
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
-        self._by_node: dict[str, list[Hold]] = {}
-        self._by_group: dict[tuple[int, int], Hold] = {}
-        self._reserved_rooms: dict[str, Room] = {}
+        self._by_node: dict[str, list[ActiveReservation]] = {}
+        self._by_group: dict[tuple[int, int], ActiveReservation] = {}
+        self._reserved_rooms: dict[str, FreeResources] = {}
         """All that is free on each reserved node."""
         self._priorities: list[int] = []
         self._most = FEWEST_RESERVATIONS
         self._unrecorded = True
 
-    def refresh(self, name: str) -> Room | None:
+    def refresh(self, name: str) -> FreeResources | None:
         """Follow a change to a node. Gives all that is free on it, if it is ready."""
         node = self._state.nodes.get(name)
         if node is None or node.state != "ready" or name in self._state.unheard:
@@ -71,7 +71,7 @@ class Reservations:
         if self._inventories.get(name) is not node.inventory:
             self._inventories[name] = node.inventory
             self._set_capacity(name, capacity_of(node))
-        room = room_of(node)
+        room = free_resources_of(node)
         if name in self._by_node:
             self._reserved_rooms[name] = room
             self._rooms.put(name, backfill.left_by(self._by_node[name], name, room))
@@ -92,7 +92,7 @@ class Reservations:
             self._feasible[shape] = fits_among(self.capacities.items(), shape)
         return self._feasible[shape]
 
-    def wider(self, priority: int, ends_by: float, group: Group | None = None) -> dict[str, Room]:
+    def wider(self, priority: int, ends_by: float, group: Group | None = None) -> dict[str, FreeResources]:
         """The reserved nodes where such a job may use more than others, with what it may use."""
         holds = self.holds
         if not holds or (group is None and ends_by == math.inf and priority <= holds[-1].group.priority):
@@ -108,7 +108,7 @@ class Reservations:
             if (room := self._reserved_rooms.get(name)) is not None
         }
 
-    def hold_of(self, group: Group) -> Hold | None:
+    def hold_of(self, group: Group) -> ActiveReservation | None:
         return self._by_group.get((group.experiment, group.order))
 
     def has_space(self, priority: int, *, overdue: bool) -> bool:
@@ -141,7 +141,7 @@ class Reservations:
             self.set(group, nodes, now)
         return bool(nodes)
 
-    def widen(self, passing: Shape, priority: int, name: str, now: float) -> Hold | None:
+    def widen(self, passing: Shape, priority: int, name: str, now: float) -> ActiveReservation | None:
         """Add this node to a reservation if all its jobs have come and gone while the reserved nodes' have not.
 
         Otherwise one job that never ends would keep a reservation waiting for ever.
@@ -164,7 +164,7 @@ class Reservations:
                 return hold
         return None
 
-    def gather(self, hold: Hold, now: float) -> None:
+    def gather(self, hold: ActiveReservation, now: float) -> None:
         """Trade a gang's busy nodes for any that could take their ranks now."""
         shape, ranks = hold.shape, Counter(hold.nodes)
         taken = {name for other in self.holds[: self.holds.index(hold) + 1] for name in other.nodes}
@@ -184,7 +184,7 @@ class Reservations:
         """Make, change or, with no nodes, end a group's reservation. False if it stays as it was."""
         hold = self.hold_of(group)
         if hold is None:
-            hold = Hold(group, [], now, widened_at=now)
+            hold = ActiveReservation(group, [], now, widened_at=now)
             self.holds.append(hold)
         before, hold.nodes = hold.nodes, nodes
         if before != nodes:
@@ -197,23 +197,23 @@ class Reservations:
     def loosen(self, names: list[str]) -> None:
         self.loosened |= dict.fromkeys(names)
 
-    def fitting(self, rooms: Collection[Room]) -> list[Hold]:
+    def fitting(self, rooms: Collection[FreeResources]) -> list[ActiveReservation]:
         """The reservations that have a rank which fits in one of these rooms."""
         shapes = {hold.shape for hold in self.holds}
         shapes = {shape for shape in shapes for room in rooms if copies(room, shape)}
         return [hold for hold in self.holds if hold.shape in shapes]
 
-    def free_on(self, name: str) -> Room | None:
+    def free_on(self, name: str) -> FreeResources | None:
         """Reserved or not."""
         return self._reserved_rooms.get(name) or self._rooms.by_node.get(name)
 
-    def served(self, hold: Hold, used: Iterable[str], now: float) -> None:
+    def served(self, hold: ActiveReservation, used: Iterable[str], now: float) -> None:
         """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
         left = list(hold.nodes)
         for name in used:
             if left:
                 left.remove(name if name in left else left[-1])
-        enough = len(left) >= hold.shape.ranks and self._state.queue.lane_of(hold.group) is not None
+        enough = len(left) >= hold.shape.ranks and self._state.queue.job_class_of(hold.group) is not None
         hold.overdue = False
         self.set(hold.group, left if enough and self._valid(hold.group, left) else [], now)
 
@@ -223,7 +223,7 @@ class Reservations:
             self.reindex(names := [name for hold in self.holds for name in hold.nodes])
             self.loosen(names)
         for hold in list(self.holds):
-            if self._state.queue.lane_of(hold.group) is None or (
+            if self._state.queue.job_class_of(hold.group) is None or (
                 thorough and not self._valid(hold.group, hold.nodes)
             ):
                 self.set(hold.group, [], now)
@@ -266,7 +266,7 @@ class Reservations:
             for name, ranks in Counter(nodes).items()
         )
 
-    def _set_capacity(self, name: str, capacity: Room | None) -> None:
+    def _set_capacity(self, name: str, capacity: FreeResources | None) -> None:
         if self.capacities.get(name) == capacity:
             return
         if capacity is None:

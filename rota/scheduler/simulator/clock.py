@@ -20,7 +20,7 @@ from rota.schemas.messages import reports
 NO_OUTPUTS = reports.OutputSize(0, 0)
 
 
-class Run(NamedTuple):
+class SimulatedRun(NamedTuple):
     """What an attempt does if it is left alone."""
 
     seconds: float
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 class Workload(Protocol):
     """What only the nodes know. The planner never sees it."""
 
-    def run(self, attempt: Attempt) -> Run: ...
+    def run(self, attempt: Attempt) -> SimulatedRun: ...
 
     def stop_seconds(self, attempt: Attempt) -> float: ...
 
@@ -46,7 +46,7 @@ class _End(NamedTuple):
     at: float
     serial: int
     attempt: Attempt
-    run: Run
+    run: SimulatedRun
 
 
 class Simulation:
@@ -98,7 +98,7 @@ class Simulation:
             if not self._planner.more:
                 break
         # Live, a tick brings the review that this pass came too early for.
-        self._review_at = math.inf if reviews or not self.state.queue.lanes else self._planner.review_at
+        self._review_at = math.inf if reviews or not self.state.queue.job_classes else self._planner.review_at
 
     def _next_event(self) -> float:
         timers = self.state.timers
@@ -148,7 +148,7 @@ class Simulation:
         run = self._workload.run(attempt)
         limit = self.state.group_of(attempt).time_limit(attempt.index)
         if limit is not None and run.reason != "timeout" and run.seconds - run.idle_seconds > limit:
-            run = Run(limit + run.idle_seconds, "timeout", None, run.idle_seconds)
+            run = SimulatedRun(limit + run.idle_seconds, "timeout", None, run.idle_seconds)
         self._expect(attempt, attempt.placed_at + run.seconds, run)
 
     def _replan_ends(self, experiment: int, group: str) -> None:
@@ -165,10 +165,10 @@ class Simulation:
 
     def _stop(self, attempt: Attempt) -> None:
         if attempt.stopping is not None:
-            run = Run(0.0, attempt.stopping.reason, attempt.stopping.exit_code)
+            run = SimulatedRun(0.0, attempt.stopping.reason, attempt.stopping.exit_code)
             self._expect(attempt, self.now + self._workload.stop_seconds(attempt), run)
 
-    def _expect(self, attempt: Attempt, at: float, run: Run) -> None:
+    def _expect(self, attempt: Attempt, at: float, run: SimulatedRun) -> None:
         heapq.heappush(self._ends, _End(round(at, 6), next(self._serial), attempt, run))
 
     def _report(self, attempt: Attempt, report: reports.RankReport) -> None:

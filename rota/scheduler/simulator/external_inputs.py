@@ -44,7 +44,7 @@ _OTHER_INPUTS = (
 )
 
 
-class Outside:
+class ExternalInputs:
     def __init__(self, simulation: Simulation, changes: Changes) -> None:
         self._simulation = simulation
         self._state = simulation.state
@@ -75,7 +75,7 @@ class Outside:
         if isinstance(fact, facts.JobEnded) and (fact.experiment, fact.group) in self._retries:
             self._due[fact.experiment, fact.group] = None
 
-    def settle(self) -> None:
+    def resolve_dependencies(self) -> None:
         due, self._due = self._due, {}
         for key in due:
             for asked in self._retries.pop(key, ()):
@@ -83,10 +83,12 @@ class Outside:
         unsettled, self._unsettled = self._unsettled, {}
         for number, groups in unsettled.items():
             self._simulation.record(
-                dependencies.settle(self._state.experiments[number], groups, self._simulation.now)
+                dependencies.resolve_dependencies(
+                    self._state.experiments[number], groups, self._simulation.now
+                )
             )
         if self._due:
-            self.settle()
+            self.resolve_dependencies()
 
     def _decide(self, fact: Fact) -> Iterator[Fact]:
         state = self._state

@@ -13,8 +13,8 @@ from rota.projections.live import snapshot
 from rota.projections.live.experiment import Attempt
 from rota.projections.live.state import State
 from rota.scheduler.simulator.changes import Changes, PolicyChanges, read_nodes
-from rota.scheduler.simulator.clock import Run, Simulation
-from rota.scheduler.simulator.external_inputs import Outside
+from rota.scheduler.simulator.clock import SimulatedRun, Simulation
+from rota.scheduler.simulator.external_inputs import ExternalInputs
 from rota.scheduler.simulator.tally import Tally
 from rota.schemas.http.simulation import Comparison, Scenario
 from rota.schemas.journal import facts
@@ -37,7 +37,7 @@ class _Past:
         self.nodes: dict[str, Inventory] = {}
         self.scopes: set[str] = set()
         self.observers: list[Callable[[Fact], None]] = []
-        self._runs: dict[str, list[Run]] = {}
+        self._runs: dict[str, list[SimulatedRun]] = {}
         self._used: dict[str, int] = {}
         self._stops: dict[str, float] = {}
         self._totals: dict[tuple[int, str], tuple[int, float]] = {}
@@ -59,16 +59,16 @@ class _Past:
         self.scopes = set(state.accounts)
         self.until = max(now, state.now)
         for job in state.attempts:
-            self._runs.setdefault(job, []).append(Run(math.inf))
+            self._runs.setdefault(job, []).append(SimulatedRun(math.inf))
 
-    def run(self, attempt: Attempt) -> Run:
+    def run(self, attempt: Attempt) -> SimulatedRun:
         """Its next real run. A job that never ran takes its group's mean, else its estimate, else it never ends."""
         if runs := self._runs.get(attempt.job):
             return runs[min(self._used.get(attempt.job, 0), len(runs) - 1)]
         if total := self._totals.get((attempt.experiment, attempt.group)):
-            return Run(total[1] / total[0])
+            return SimulatedRun(total[1] / total[0])
         estimate = self.start.group_of(attempt).spec.estimate
-        return Run(math.inf if estimate is None else estimate)
+        return SimulatedRun(math.inf if estimate is None else estimate)
 
     def stop_seconds(self, attempt: Attempt) -> float:
         return self._stops.get(attempt.job, 0.0)
@@ -77,7 +77,7 @@ class _Past:
         if isinstance(fact, facts.AttemptEnded) and _is_own_doing(fact):
             self._used[fact.job] = self._used.get(fact.job, 0) + 1
             if self._used[fact.job] > len(self._runs.get(fact.job, ())) and fact.reason == "timeout":
-                self._runs[fact.job] = [Run(0.0)]  # or `on_timeout: requeue` would go round for ever
+                self._runs[fact.job] = [SimulatedRun(0.0)]  # or `on_timeout: requeue` would go round for ever
         for observer in self.observers:
             observer(fact)
 
@@ -97,7 +97,9 @@ class _Past:
         elif isinstance(fact, facts.AttemptEnded):
             self._learn(self._state.attempts[fact.job], fact)
         elif isinstance(fact, facts.RankAmended) and fact.final:
-            self._runs.setdefault(fact.job, []).append(Run(fact.elapsed, fact.reason, fact.exit_code))
+            self._runs.setdefault(fact.job, []).append(
+                SimulatedRun(fact.elapsed, fact.reason, fact.exit_code)
+            )
         elif isinstance(fact, facts.NodeJoined):
             self.nodes[fact.node] = fact.inventory
         apply(self._state, fact)
@@ -111,7 +113,9 @@ class _Past:
         held = fact.at - attempt.placed_at
         limit = self._state.group_of(attempt).time_limit(attempt.index)
         counted = min(fact.elapsed, held, math.inf if limit is None else limit * (1 - 1e-9))
-        self._runs.setdefault(fact.job, []).append(Run(held, fact.reason, fact.exit_code, held - counted))
+        self._runs.setdefault(fact.job, []).append(
+            SimulatedRun(held, fact.reason, fact.exit_code, held - counted)
+        )
         if fact.reason != "cancelled":
             runs, seconds = self._totals.get((attempt.experiment, attempt.group), (0, 0.0))
             self._totals[attempt.experiment, attempt.group] = runs + 1, seconds + held
@@ -139,7 +143,7 @@ def replay(
     changes = Changes(scenario, past.nodes, past.scopes)
     simulation = Simulation(past.start, past)
     tally = Tally(past.start, past.since)
-    outside = Outside(simulation, changes)
+    outside = ExternalInputs(simulation, changes)
     past.observers += [tally.observe, outside.observe]
     simulation.adopt_running()
     outside.begin()
@@ -148,14 +152,14 @@ def replay(
     for position, fact in enumerate(second):
         if position >= past.skipped and outside.concerns(fact):
             if fact.at > simulation.now:
-                outside.settle()
+                outside.resolve_dependencies()
                 simulation.schedule()
-                simulation.advance(fact.at, outside.settle)
+                simulation.advance(fact.at, outside.resolve_dependencies)
             outside.take(fact)
-    outside.settle()
+    outside.resolve_dependencies()
     simulation.schedule()
     # With work still under way nobody knows how long it will take, so both runs are cut off at the present.
-    simulation.advance(past.until if past.unfinished else math.inf, outside.settle)
+    simulation.advance(past.until if past.unfinished else math.inf, outside.resolve_dependencies)
     simulation.schedule()
     until = past.until if past.unfinished else max(past.tally.last_activity, tally.last_activity)
 

@@ -10,7 +10,7 @@ from rota.projections.live.state import State
 from rota.scheduler.lifecycle import dependencies
 from rota.scheduler.planning.packing import Packing
 from rota.scheduler.simulator.changes import Changes
-from rota.scheduler.simulator.clock import Run, Simulation
+from rota.scheduler.simulator.clock import SimulatedRun, Simulation
 from rota.scheduler.simulator.tally import Tally
 from rota.schemas.http.simulation import Comparison, Scenario
 from rota.schemas.journal import facts
@@ -81,9 +81,9 @@ class Trace:
             seconds=until - self._since, changes=self._changes.sentences, simulated=self._tally.summary(until)
         )
 
-    def run(self, attempt: Attempt) -> Run:
+    def run(self, attempt: Attempt) -> SimulatedRun:
         duration = self._jobs[attempt.experiment - 1].duration
-        return Run(math.inf if duration is None else duration)
+        return SimulatedRun(math.inf if duration is None else duration)
 
     def stop_seconds(self, attempt: Attempt) -> float:
         return 0.0
@@ -143,4 +143,6 @@ class Trace:
     def _drop(self, number: int) -> None:
         experiment, now = self._state.experiments[number], self._simulation.now
         self._simulation.record([facts.JobEnded(now, number, _GROUP, [(0, 1)], "cancelled")])
-        self._simulation.record(dependencies.settle(experiment, experiment.groups.values(), now))
+        self._simulation.record(
+            dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
+        )
