@@ -3,7 +3,7 @@ SEED ?= 1
 BIN := .venv/bin
 
 # These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home leader lines node_survival up uptime)
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home leader lines node_survival transfer_faults up uptime)
 LINE_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
 .PHONY: install demo test test-long lint chaos chaos-short soak soak-short bench constraints
