@@ -4,9 +4,11 @@ BIN := .venv/bin
 
 # These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
 LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home leader lines node_survival transfer_faults up uptime)
+# This one fetches PyTorch, about 1 GB once unpacked.
+PYTORCH_TESTS := tests/integration/test_pytorch.py
 LINE_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
-.PHONY: install demo test test-long lint chaos chaos-short soak soak-short bench constraints
+.PHONY: install demo test test-long test-pytorch lint chaos chaos-short soak soak-short bench constraints
 
 install: .venv/installed
 
@@ -15,11 +17,14 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS))
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS))
 
 test-long: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/pytest -n 2 --dist loadfile $(LONG_TESTS)
+
+test-pytorch: .venv/installed-dev
+	$(BIN)/pytest $(PYTORCH_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

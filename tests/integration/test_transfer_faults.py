@@ -20,7 +20,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
 from tests.support.work import FOR_EVER, by_name, cancel_all, gate, output, reach
 
-FIRST_RELEASE = "95ddf3b"
+FIRST_RELEASE = Path(__file__).parents[1] / "golden" / "releases" / "95ddf3b.tar.xz"
 SOURCE, RECEIVER = "source", "receiver"
 OUT, EXP = '"$ROTA_OUTPUT_DIR"', '"$ROTA_EXPERIMENT_DIR"'
 TIMEOUTS = {"ROTA_UNREACHABLE_SECONDS": "10", "ROTA_LOST_SECONDS": "20"}
@@ -354,10 +354,7 @@ def test_the_source_and_the_receiver_reach_different_gateways(site, client, add_
 def test_an_agent_of_the_first_release_serves_inputs_and_get(site, client, add_node, tmp_path):
     release = tmp_path / "release"
     release.mkdir()
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[2], check=True, capture_output=True
-    )
-    subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
+    subprocess.run(["tar", "-xf", FIRST_RELEASE, "-C", release], check=True)
     add_node("old", env={"PYTHONPATH": str(release)})
     make = f"cd {OUT}; mkdir d empty; echo $ROTA_JOB > d/x; ln -s {OUT}/d/x best; echo loose > {EXP}/y"
     jobs = {
