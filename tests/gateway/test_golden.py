@@ -1,4 +1,4 @@
-"""A gateway's folder from the first release must open, and answer as it did, in every later one."""
+"""A gateway's folder of each format version must open, and answer as it did, in every later release."""
 
 import zipfile
 from contextlib import closing
@@ -27,6 +27,7 @@ def test_the_first_format_is_still_read(tmp_path):
         validate(state)
         assert (list(state.experiments), list(recorder.history.open)) == ([2], ["2/main"])
         assert len(list(store.facts())) == state.position
+        assert not store.has_stored_outputs(1)  # a table that the migration has added
         assert recorder.outcome("key-golden")[1].changed == 1
         (tally,) = usage.tallies(store.db, Filter(), {}, state.position)
         assert (tally.user, tally.attempts, tally.gpu, tally.cpu_used) == ("ada", 2, 120, 60)
@@ -47,3 +48,16 @@ def test_the_first_format_is_still_read(tmp_path):
     curves = series.read_curves(tmp_path / "series.db", "2/main", 0, series.ALL_ROWS)
     assert codec.to_document(curves)["loss"][0]["value"] == 0.7
     assert LogStore(tmp_path / "logs").file("timeline", 1, "train.0", 1, 0).read(0).data == b"golden\n"
+
+
+def test_the_second_format_is_still_read(tmp_path):
+    """Two archived experiments each stored their outputs. The files of the second were then removed."""
+    with zipfile.ZipFile(GOLDEN.with_name("gateway-v2.zip")) as archive:
+        archive.extractall(tmp_path)
+    with closing(Recorder(tmp_path / "history.db")) as recorder:
+        validate(recorder.state)
+        store = recorder.store()
+        [rank] = store.attempts(1, "train", 0, 1, recorder.state.position)[0].ranks
+        assert (rank.warnings, rank.outputs.size, recorder.history.removed) == (["golden"], 2048, {2})
+        assert store.stored_outputs(1, "train", 1, "n1").manifest == "ab" * 32
+        assert store.stored_outputs(2, "train", 1, "n1") is None
