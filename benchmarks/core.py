@@ -5,7 +5,6 @@ places as many more. Times are CPU time, and include applying the facts and maki
 """
 
 import argparse
-import gc
 import multiprocessing
 import random
 import resource
@@ -25,6 +24,7 @@ from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, Shap
 from rota.schemas.spec.grid import Copies
 from rota.schemas.spec.inventory import Gpu, Inventory
 from rota.schemas.spec.policy import Actor
+from rota.streams.memory import collect_garbage_rarely
 
 NODES = 1000
 GIB = 1 << 30
@@ -100,8 +100,7 @@ def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float,
     cluster, chance = Cluster(), random.Random(2)
     for user, spec in workload(case, queued + 8 * NODES):
         cluster.command(user, commands.Submit(spec))
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)  # as the processor does
+    collect_garbage_rarely()  # as the processor does
     began = time.process_time()
     filled = cluster.schedule()
     filling = (time.process_time() - began) / filled

@@ -4,7 +4,6 @@ Events are delivered at least once. The export mark is saved only after all earl
 a snapshot only after the mark, so starting again from any snapshot misses no event.
 """
 
-import gc
 import logging
 import os
 import signal
@@ -35,7 +34,7 @@ from rota.streams.kafka.config import producer_config
 from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import EVENTS, ensure_topics
-from rota.streams.memory import keep_releasing_memory
+from rota.streams.memory import collect_garbage_rarely, keep_releasing_memory
 
 log = logging.getLogger(__name__)
 
@@ -143,8 +142,7 @@ def main() -> NoReturn:
         # It never takes a core from the leader on waking. A lower priority would starve it on a busy machine,
         # and the snapshots that bound a restart with it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    collect_garbage_rarely()
     keep_releasing_memory()
     kafka = load(KafkaSettings)
     try:

@@ -16,6 +16,15 @@ MAX_BLOCKS_TO_COLLECT = 600_000
 """A collection pauses the process for longer the more objects it has. A larger heap is left to Python's own."""
 
 
+def collect_garbage_rarely() -> None:
+    """Tune the garbage collector for a process that holds the live state. Call it once start-up is done.
+
+    The state is many long-lived objects with few cycles, so frequent collections would find nothing.
+    """
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
 def release_unused_memory() -> None:
     if sys.getallocatedblocks() <= MAX_BLOCKS_TO_COLLECT:
         gc.collect()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 import sys
@@ -30,7 +29,7 @@ from rota.streams.leadership.election import LeaderElection
 from rota.streams.leadership.inputs import Inputs
 from rota.streams.leadership.leader import LeaderContext
 from rota.streams.leadership.poison import Poison
-from rota.streams.memory import keep_releasing_memory
+from rota.streams.memory import collect_garbage_rarely, keep_releasing_memory
 from rota.streams.metrics.gauges import Gauges
 from rota.streams.metrics.server import MetricsServer
 from rota.streams.watchdog import ProcessorFailed, watch
@@ -42,9 +41,7 @@ LEAVE_SECONDS = 3.0
 
 def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises ProcessorFailed, DamagedJournal or KafkaProblem."""
-    # The state is many long-lived objects and few cycles, so frequent collections would find nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    collect_garbage_rarely()
     keep_releasing_memory()
     sys.setswitchinterval(0.001)  # a delivery report waits this long for a busy loop
     with contextlib.ExitStack() as resources:

@@ -27,10 +27,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from rota.fs.atomic import link, replacing
 from rota.fs.frames import file_key
 from rota.fs.listing import list_folder, opened_folder
 from rota.fs.removal import remove_tree
-from rota.fs.unpacking import link, replacing
 from rota.schemas.http.outputs import Entry
 
 FIRST_RELEASE = "first"

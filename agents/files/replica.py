@@ -11,9 +11,10 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 
 from rota.agents.owner import Owner
+from rota.fs.atomic import DRAFT_PREFIX
 from rota.fs.ignoring import Patterns
 from rota.fs.removal import remove_tree
-from rota.fs.unpacking import DRAFT_PREFIX, obstacle
+from rota.fs.unpacking import obstacle
 from rota.schemas.base.paths import MAX_NAME_BYTES
 from rota.schemas.http.manifest import Version, is_under
 

@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 
 from rota.agents.files.gateway_client import FilesError, GatewayConnection, GatewayRefused
 from rota.agents.files.replica import Replica, conflict_path
-from rota.fs.unpacking import replacing
+from rota.fs.atomic import replacing
 from rota.schemas.base.paths import is_inside
 from rota.schemas.http.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version
 
@@ -47,7 +47,7 @@ def pull(connection: GatewayConnection, replica: Replica, manifest: Manifest, fo
 def _pull_file(connection: GatewayConnection, replica: Replica, path: str, theirs: Version) -> None:
     ours, agreed = replica.version(path), replica.record.agreed.get(path)
     if ours is None or theirs not in (ours, agreed):
-        with replacing(replica.top / path, theirs.executable) as file:
+        with replacing(replica.top / path, 0o777 if theirs.executable else 0o666) as file:
             connection.download(theirs.digest, file)
             os.fsync(file.fileno())  # or a power cut could leave an empty file, to be published as a change
             # It is looked at again, since a running job may have written it during the download.

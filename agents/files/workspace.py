@@ -22,9 +22,10 @@ from rota.agents.files.gateway_client import FilesError, GatewayClient, GatewayC
 from rota.agents.files.replica import Record, Replica
 from rota.agents.files.sync import Folders, pull, push, seed
 from rota.agents.owner import Owner, acting_as
+from rota.fs.atomic import link, replacing
 from rota.fs.removal import remove_tree
 from rota.fs.tarball import MAX_CODE_BYTES, MAX_CODE_FILES
-from rota.fs.unpacking import Limits, UnsafeArchive, link, obstacle, replacing, unpack
+from rota.fs.unpacking import Limits, UnsafeArchive, obstacle, unpack
 from rota.schemas.base import codec
 from rota.schemas.http.manifest import check_folders
 from rota.schemas.messages.orders import Start

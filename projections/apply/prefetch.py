@@ -35,7 +35,7 @@ def lined_up(state: State, fact: facts.JobPrefetched) -> None:
 def signalled(state: State, fact: facts.JobSignalled) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
     move(state, experiment, experiment.groups[fact.group], fact.indices, _PHASES[fact.action])
-    for _, prefetched in _named(node, fact):
+    for _, prefetched in node.find_prefetched(fact.experiment, fact.group, fact.indices):
         prefetched.actor, about = fact.actor, (prefetched.job, prefetched.attempt, 0)
         if fact.action == "cancel":
             orders.issue(state, node.name, Stop(*about, "cancelled"))
@@ -46,7 +46,7 @@ def signalled(state: State, fact: facts.JobSignalled) -> None:
 @effect
 def left_line(state: State, fact: facts.JobReturned) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
-    for holder, prefetched in _named(node, fact):
+    for holder, prefetched in node.find_prefetched(fact.experiment, fact.group, fact.indices):
         node.lines[holder].prefetched_jobs.remove(prefetched)
         if not node.lines[holder].prefetched_jobs:
             del node.lines[holder]
@@ -61,13 +61,3 @@ def move_up(node: Node, attempt: Attempt, behind: str) -> None:
     attempt.line, attempt.ranks[0].ordered = line.name, True
     if line.prefetched_jobs:
         node.lines[attempt.job] = line
-
-
-def _named(node: Node, fact: facts.PrefetchFact) -> list[tuple[str, PrefetchedJob]]:
-    return [
-        (holder, prefetched)
-        for holder, line in node.lines.items()
-        for prefetched in line.prefetched_jobs
-        if (prefetched.experiment, prefetched.group) == (fact.experiment, fact.group)
-        and any(start <= prefetched.index < stop for start, stop in fact.indices)
-    ]

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rota.schemas.base.ids import NodeState
+from rota.schemas.base.indices import Ranges
 from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.spec.inventory import Inventory
@@ -79,6 +80,18 @@ class Node(Struct, gc=False):
 
     def prefetched_jobs(self) -> list[PrefetchedJob]:
         return [prefetched for line in self.lines.values() for prefetched in line.prefetched_jobs]
+
+    def find_prefetched(
+        self, experiment: int, group: str, indices: Ranges
+    ) -> list[tuple[str, PrefetchedJob]]:
+        """Those of a group's jobs that are prefetched here, each after the running job that it waits behind."""
+        return [
+            (holder, prefetched)
+            for holder, queue in self.lines.items()
+            for prefetched in queue.prefetched_jobs
+            if (prefetched.experiment, prefetched.group) == (experiment, group)
+            and any(start <= prefetched.index < stop for start, stop in indices)
+        ]
 
     @property
     def state(self) -> NodeState:

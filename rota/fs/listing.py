@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from rota.fs.unpacking import DRAFT_PREFIX
+from rota.fs.atomic import DRAFT_PREFIX
 from rota.schemas.http.outputs import MAX_OUTPUT_FILES, Entry
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rota.fs.atomic import DRAFT_PREFIX, link
 from rota.fs.frames import CHUNK_BYTES, BadStream, Integrity, Item, Reader, StreamCutShort, file_key
 from rota.fs.listing import list_folder, opened_folder
-from rota.fs.unpacking import DRAFT_PREFIX, link
 from rota.schemas.base.paths import MAX_NAME_BYTES, MAX_PATH_BYTES
 from rota.schemas.http.outputs import Entry
 

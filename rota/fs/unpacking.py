@@ -3,20 +3,17 @@
 Links may be made, but none is ever followed: not one from the archive, nor one that was there before.
 """
 
-import os
 import shutil
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from rota.fs.os_errors import writing
+from rota.fs.atomic import link, replacing
 from rota.schemas.base.paths import is_inside
 
 CHUNK_BYTES = 1024**2
-DRAFT_PREFIX = ".rota-draft-"
 
 
 class UnsafeArchive(ValueError):
@@ -36,37 +33,6 @@ def obstacle(top: Path, path: str) -> Path | None:
         if place.is_symlink() or (place.exists() and not place.is_dir()):
             return place
     return None
-
-
-@contextmanager
-def replacing(target: Path, executable: bool = False) -> Iterator[IO[bytes]]:
-    """A file that takes the target's place in one step, if the block ends well."""
-    draft = _draft_beside(target)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with writing(target):
-        try:
-            with open(os.open(draft, flags, 0o777 if executable else 0o666), "wb") as file:
-                yield file
-            os.replace(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def link(target: Path, to: str | Path) -> None:
-    """Put a symbolic link in a file's or another link's place, in one step."""
-    draft = _draft_beside(target)
-    try:
-        draft.symlink_to(to)
-        os.replace(draft, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(target)) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-def _draft_beside(target: Path) -> Path:
-    return target.with_name(DRAFT_PREFIX + os.urandom(8).hex())
 
 
 def unpack(
@@ -117,7 +83,7 @@ def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> N
     elif member.issym() and member.linkname and "\0" not in member.linkname:
         link(target, member.linkname)
     elif member.isreg() and (content := archive.extractfile(member)):
-        with content, replacing(target, executable=bool(member.mode & 0o100)) as file:
+        with content, replacing(target, 0o777 if member.mode & 0o100 else 0o666) as file:
             shutil.copyfileobj(content, file, CHUNK_BYTES)
     else:
         raise UnsafeArchive(f"{member.name!r} is not a file, a folder or a symbolic link")

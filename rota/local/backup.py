@@ -25,8 +25,8 @@ from msgspec import Struct
 
 from rota.api.stores.blobs import Blobs
 from rota.config.kafka import KafkaSettings
+from rota.fs.atomic import replacing
 from rota.local.errors import LocalError
-from rota.local.files import replacing
 from rota.projections.apply import apply
 from rota.projections.blobs import NeededBlobs
 from rota.projections.live.state import BrokenInvariant, State
@@ -79,7 +79,7 @@ class Saved(Struct):
 def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = False) -> Saved:
     """The cluster may be running. The file appears only if it can be restored, with mode 0600."""
     with (
-        replacing(path) as draft,
+        replacing(path, 0o600, durable=True) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         made_at, references = time.time(), NeededBlobs()

@@ -1,13 +1,9 @@
 """Files that hold secrets, and must never be seen half written."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
-from rota.fs.os_errors import writing
+from rota.fs.atomic import replacing
 from rota.fs.permissions import TRAVERSABLE, make_folder
 from rota.local.errors import LocalError
 from rota.schemas.base import codec
@@ -17,35 +13,9 @@ FORMAT_VERSION = 1
 T = TypeVar("T")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A draft of mode 0600, which takes the file's place in one step once all of it is on disk."""
-    with writing(path):
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with open(descriptor, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, path)
-            _flush_folder(path.parent)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-
-
-def _flush_folder(folder: Path) -> None:
-    """Make a rename outlast a power cut. Some file systems cannot, and some folders cannot be read."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def write_private(path: Path, content: str) -> None:
     make_folder(path.parent, TRAVERSABLE)
-    with replacing(path) as file:
+    with replacing(path, 0o600, durable=True) as file:
         file.write(content.encode())
 
 

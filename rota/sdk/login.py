@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.fs.os_errors import writing
+from rota.fs.atomic import replacing
 from rota.sdk.errors import Refused, Unreachable
 
 
@@ -75,11 +74,6 @@ def save_login(login: Login, path: Path | None = None) -> None:
     """Replace the file in one step, readable by its owner alone."""
     path = path or login_file()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with writing(path):
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".client-")
-        try:
-            with open(descriptor, "w") as file:
-                json.dump({key: value for key, value in login._asdict().items() if value}, file, indent=2)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+    with replacing(path, 0o600) as file:
+        saved = {key: value for key, value in login._asdict().items() if value}
+        file.write(json.dumps(saved, indent=2).encode())

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from rota.fs.atomic import DRAFT_PREFIX
 from rota.fs.frames import BadStream, Item, Reader, file_key
 from rota.fs.receiving import FolderReceiver
-from rota.fs.unpacking import DRAFT_PREFIX
 from rota.schemas.base import codec
 from rota.schemas.http.outputs import Entry
 from rota.sdk.output_sources import OutputSources, WantedPart
