@@ -1,9 +1,10 @@
 """Why an agent cannot run or a rank cannot start. Each message is one sentence with the cause and the fix."""
 
+from rota.schemas.base.errors import ReportableError
 from rota.schemas.messages.reports import Declined
 
 
-class AgentError(Exception):
+class AgentError(ReportableError):
     """The agent cannot run. Its tasks are left alone."""
 
 

@@ -6,12 +6,13 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from rota.schemas.base import codec
+from rota.schemas.base.errors import ReportableError
 
 MEDIA_TYPE = "application/problem+json"
 MAX_DETAIL_CHARACTERS = 4096
 
 
-class CannotStart(Exception):
+class CannotStart(ReportableError):
     """The gateway cannot run as it is set up. The message names the cause and the fix."""
 
 
@@ -22,7 +23,7 @@ class ProblemDocument(Struct):
     detail: str
 
 
-class Problem(Exception):
+class Problem(ReportableError):
     """Raised anywhere beneath a route, it becomes the answer. `detail` is one sentence: the cause and the fix."""
 
     def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None) -> None:

@@ -5,6 +5,7 @@ from typing import cast
 from msgspec import Struct
 
 from rota.schemas.base import codec
+from rota.schemas.base.errors import FAILED, ReportableError
 from rota.schemas.journal.facts import Fact
 from rota.schemas.journal.records import Batch, Claim, Record
 
@@ -12,8 +13,10 @@ _decode_record = codec.decoder(cast(type[Record], Record))
 _decode_facts = codec.decoder(list[Fact])
 
 
-class DamagedJournal(Exception):
+class DamagedJournal(ReportableError):
     """History cannot be read whole. A reader stops: skipping would give it a past of its own."""
+
+    exit_status = FAILED
 
 
 class Acceptor(Struct):

@@ -6,6 +6,7 @@ Faust can crash without ending the process, or stay in a rebalance for ever with
 import asyncio
 from typing import NoReturn
 
+from rota.schemas.base.errors import FAILED, ReportableError
 from rota.streams.apps.adapter import App
 from rota.streams.health import Health
 from rota.streams.kafka.admin import Admin
@@ -17,8 +18,10 @@ _SUSPICION_SECONDS = 10
 _AGAIN = "start the processor again"
 
 
-class ProcessorFailed(Exception):
+class ProcessorFailed(ReportableError):
     """The processor cannot start or go on. The message gives the cause and the fix."""
+
+    exit_status = FAILED
 
 
 def is_settled(app: App) -> bool:

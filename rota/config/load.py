@@ -12,13 +12,14 @@ import msgspec
 import platformdirs
 
 from rota.config import Settings
+from rota.schemas.base.errors import ReportableError
 
 MAX_FILE_BYTES = 1 << 20
 
 S = TypeVar("S", bound=Settings)
 
 
-class SettingsError(ValueError):
+class SettingsError(ReportableError, ValueError):
     """A setting that cannot be used. The message names where it came from."""
 
 

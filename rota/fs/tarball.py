@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from rota.fs.git_ignored import ignored_paths
 from rota.fs.ignoring import Patterns
+from rota.schemas.base.errors import ReportableError
 
 MAX_CODE_BYTES = 100 * 1024**2
 MAX_CODE_FILES = 100_000
@@ -25,7 +26,7 @@ _FILE_TIME = 946_684_800
 """Every file's, so that touching one changes nothing. It is in 2000, because zip tools refuse 1970."""
 
 
-class PackingError(ValueError):
+class PackingError(ReportableError, ValueError):
     """One sentence with the cause and the fix."""
 
 

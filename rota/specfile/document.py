@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from rota.schemas.base.errors import ReportableError
 from rota.schemas.base.units import quote
 
 MAX_BYTES = 32 * 1024 * 1024
@@ -21,7 +22,7 @@ _SEQUENCES = (list, tuple, range)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-class Invalid(ValueError):
+class Invalid(ReportableError, ValueError):
     """An experiment that is refused. As text it is one sentence: the place, the cause and the fix."""
 
     def __init__(self, cause: str, path: KeyPath = (), line: int | None = None) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
+from rota.schemas.base.errors import FAILED, ReportableError
 from rota.schemas.journal import records as journal
 from rota.schemas.journal.facts import Fact
 from rota.schemas.journal.records import Claim
@@ -23,8 +24,10 @@ Deliveries = asyncio.Future[list[int | KafkaProblem]]
 _read_batch, _read_facts = codec.decoder(journal.Batch), codec.decoder(list[Fact])
 
 
-class Deposed(Exception):
+class Deposed(ReportableError):
     """Another claim has ended this epoch, or a lost record has voided it."""
+
+    exit_status = FAILED
 
 
 class JournalWriter:

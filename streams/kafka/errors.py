@@ -3,6 +3,7 @@
 from confluent_kafka import KafkaError
 
 from rota.config.kafka import KafkaSettings
+from rota.schemas.base.errors import UNREACHABLE, ReportableError
 
 _DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -11,8 +12,10 @@ _DENIALS = {
 }
 
 
-class KafkaProblem(Exception):
+class KafkaProblem(ReportableError):
     """The base of every error that this package raises."""
+
+    exit_status = UNREACHABLE
 
 
 class KafkaUnreachable(KafkaProblem):
