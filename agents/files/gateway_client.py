@@ -1,4 +1,7 @@
-"""The node's side of the gateway's routes for files: blobs, synced folders' manifests, and jobs' outputs."""
+"""The node's side of the gateway's routes for files: blobs, synced folders' manifests, and jobs' outputs.
+
+Connections and fail-over are the SDK's `Transport`. This module adds which failures a node retries, and its errors.
+"""
 
 import errno
 import hashlib
@@ -6,48 +9,65 @@ import http.client
 import io
 import os
 import ssl
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 from typing import IO, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from rota.fs.frames import StreamCutShort
+from rota.fs.download import response_reader
 from rota.fs.unpacking import CHUNK_BYTES
 from rota.schemas.base import codec
 from rota.schemas.http.manifest import Current, Manifest, Publication
 from rota.schemas.http.outputs import Delivered, FileRequest, JobOutputs, NodeOutputs
+from rota.sdk.errors import RotaError, Unreachable
+from rota.sdk.login import Login
+from rota.sdk.transport import Transport
 
 T = TypeVar("T")
 
-SILENCE_SECONDS = 60.0
+ANSWER_TIMEOUT_SECONDS = 60.0
 RETRY_TIMEOUT_SECONDS = 120.0
-"""How long a gateway may be away, as for a restart, before the work that needs it fails."""
+"""How long a request is retried after its first failure. This is enough for a gateway to restart."""
 RECEIVER_TRIES = 3
-"""For each address, since behind a load balancer a new connection may reach another gateway."""
-_TRY_AGAIN = (425, 429, 502, 503, 504)
-_OWN_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-"""Those of this node's disk, which no other try would mend."""
+"""How often each address is asked for a transfer's receiver: a load balancer may pick another gateway each time."""
+_RETRIED_STATUSES = (425, 429, 502, 503, 504)
+_LOCAL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+"""Errors of this node's own disk. A request that meets one is not retried."""
 
 
 class FilesError(Exception):
-    """One sentence on why a job's files could not be moved."""
+    """A job's files could not be moved. The message is one sentence that says why."""
 
 
 class GatewayUnreachable(FilesError):
-    """No gateway has answered for a long time."""
+    """No gateway answered within the retry timeout."""
 
 
 class GatewayRefused(FilesError):
+    """A gateway answered with an HTTP error that a retry would not change."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
 
+class _NodeTransport(Transport):
+    def tries(self, after_pause: bool = False) -> Iterator[str]:
+        """The retry timeout counts from the first failure, since one large transfer can take longer than that."""
+        yield self.urls[0]
+        self.rotate()
+        yield from super().tries(after_pause)
+
+    def rotate(self) -> None:
+        self.urls = [*self.urls[1:], self.urls[0]]
+
+
 class GatewayClient:
+    """The gateways' addresses and this node's token. Threads share it, and each opens its own connection."""
+
     def __init__(
         self,
         urls: list[str],
@@ -62,16 +82,20 @@ class GatewayClient:
 
     @contextmanager
     def connection(self) -> Iterator["GatewayConnection"]:
-        """One thread's connection. Open it before acting as a job's account, which may not read the authority."""
+        """Open it before the thread acts as a job's account, which may be unable to read what is loaded here."""
         if not self.urls or not self.token:
             raise FilesError("This node has no gateway for files: start its agent with --join, or --gateway.")
-        connection = GatewayConnection(
-            self, self._tls if any(url.startswith("https:") for url in self.urls) else None
-        )
         try:
-            yield connection
-        finally:
-            connection.close()
+            transport = _NodeTransport(Login(",".join(self.urls), self.token), self.retry_timeout_s)
+        except RotaError as error:
+            raise FilesError(f"This node's --gateway or token cannot be used: {error}") from None
+        transport.answer_seconds = ANSWER_TIMEOUT_SECONDS
+        transport.reached = True  # retry even a first request: the gateway may be restarting
+        if any(url.startswith("https:") for url in transport.urls):
+            transport.tls = self._tls
+        "".encode("idna")  # sockets would import this codec at their first connection
+        with closing(transport):
+            yield GatewayConnection(transport)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -79,17 +103,10 @@ class GatewayClient:
 
 
 class GatewayConnection:
-    def __init__(self, gateway: GatewayClient, tls: ssl.SSLContext | None) -> None:
-        self._gateway = gateway
-        self._tls = tls
-        self._urls = list(gateway.urls)
-        self._connection: http.client.HTTPConnection | None = None
-        "".encode("idna")  # sockets load this codec at first use, when the thread may have lost the right to
+    """One thread's requests. Each raises `FilesError`, or OSError if this node's own disk fails."""
 
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+    def __init__(self, transport: _NodeTransport) -> None:
+        self._transport = transport
 
     def download(self, digest: str, file: IO[bytes]) -> None:
         def copy(response: http.client.HTTPResponse) -> str:
@@ -103,23 +120,23 @@ class GatewayConnection:
                 raise http.client.IncompleteRead(b"", response.length)
             return seen.hexdigest()
 
-        if self._ask("GET", f"/v1/blobs/{digest}", None, copy) != digest:
+        if self._request("GET", f"/v1/blobs/{digest}", None, copy) != digest:
             raise FilesError(f"The gateway's blob {digest} is damaged: delete it there, and send it again.")
         file.flush()
 
     def upload(self, digest: str, file: IO[bytes], size_bytes: int) -> None:
-        """Send the first bytes of a file, unless the gateway has them. It refuses them if they have changed."""
+        """Store a file's first `size_bytes` as a blob, unless it exists. The gateway checks them against `digest`."""
         try:
-            self._ask("HEAD", f"/v1/blobs/{digest}", None, _read)
+            self._request("HEAD", f"/v1/blobs/{digest}", None, _read)
         except GatewayRefused as refusal:
             if refusal.status != HTTPStatus.NOT_FOUND:
                 raise
-            self._ask("PUT", f"/v1/blobs/{digest}", (file, size_bytes), _read)
+            self._request("PUT", f"/v1/blobs/{digest}", (file, size_bytes), _read)
 
     def manifest(self, project: str) -> tuple[str | None, Manifest]:
-        """The project's current manifest, after its digest."""
+        """The digest of the project's current manifest, and the manifest. The digest is None if there is none."""
         try:
-            digest = codec.decode(self._ask("GET", _sync_path(project), None, _read), Current).manifest
+            digest = codec.decode(self._request("GET", _sync_path(project), None, _read), Current).manifest
             if digest is None:
                 return None, Manifest()
             self.download(digest, content := io.BytesIO())
@@ -138,7 +155,7 @@ class GatewayConnection:
         self.upload(digest, io.BytesIO(content), len(content))
         body = codec.encode(Publication(base, digest))
         try:
-            self._ask("POST", f"{_sync_path(project)}/manifest", (io.BytesIO(body), len(body)), _read)
+            self._request("POST", f"{_sync_path(project)}/manifest", (io.BytesIO(body), len(body)), _read)
         except GatewayRefused as refusal:
             if refusal.status != HTTPStatus.CONFLICT:
                 raise
@@ -164,19 +181,13 @@ class GatewayConnection:
         """A file stream, as `rota.fs.download.OpenStream` describes."""
         body = codec.encode(request)
         path = f"/v1/experiments/{experiment}/files?position={position}"
-        response = self._ask("POST", path, (io.BytesIO(body), len(body)), lambda response: response)
-
-        def read_some(length: int) -> bytes:
-            try:
-                return response.read1(length)
-            except (OSError, http.client.HTTPException) as error:
-                raise StreamCutShort(str(error) or type(error).__name__) from None
-
-        try:
-            yield read_some
-        finally:
-            response.close()
-            self.close()
+        headers = _headers("POST", len(body))
+        # Closed without being told of the caller's errors, which the transport would take for its own.
+        with closing(ExitStack()) as opened:
+            response = self._retrying(
+                lambda url: opened.enter_context(self._transport.open("POST", path, body, headers, only=url))
+            )
+            yield response_reader(response)
 
     def deliver(self, transfer: str, stream: Iterator[bytes]) -> str | None:
         """Send a file stream, once, to the gateway at which its receiver waits if this node can reach that.
@@ -184,83 +195,76 @@ class GatewayConnection:
         Otherwise another gateway stores it, and this returns the blob's digest.
         """
         path = f"/v1/transfers/{transfer}"
-        for _ in range(RECEIVER_TRIES * len(self._urls)):
+        for _ in range(RECEIVER_TRIES * len(self._transport.urls)):
             try:
-                self._ask("GET", path, None, _read)
+                self._request("GET", path, None, _read)
                 break
             except GatewayRefused as refusal:
                 if refusal.status != HTTPStatus.NOT_FOUND:
                     raise
-                self._urls.append(self._urls.pop(0))
-        headers = {"Authorization": f"Bearer {self._gateway.token}", "Transfer-Encoding": "chunked"}
+                self._transport.rotate()
+        url, headers = self._transport.urls[0], {"Transfer-Encoding": "chunked"}
         try:
-            response = self._send("PUT", path, _chunked(stream), headers)
-            if response.status >= 300:
-                raise GatewayRefused(f"The gateway refused this node: {_detail(response)}", response.status)
-            return codec.decode(response.read(), Delivered).blob
-        except (OSError, http.client.HTTPException) as error:
-            raise FilesError(f"The connection to {self._urls[0]} broke ({error}).") from None
+            with self._transport.open("PUT", path, _chunked(stream), headers, only=url) as response:
+                return codec.decode(response.read(), Delivered).blob
+        except (RotaError, OSError) as error:
+            if status := getattr(error, "status", None):
+                raise GatewayRefused(f"The gateway refused this node: {error}", status) from None
+            raise FilesError(f"The connection to {url} broke ({_cause(error)}).") from None
 
     def _pages(self, path: str, kind: type[T]) -> Iterator[list[T]]:
         while path:
-            link, body = self._ask(
+            link, body = self._request(
                 "GET", path, None, lambda found: (found.getheader("Link", ""), found.read())
             )
             yield codec.decode(body, list[kind])  # type: ignore[valid-type]
             path = link.partition(">")[0].lstrip("<")
 
-    def _ask(
+    def _request(
         self,
         method: str,
         path: str,
         body: tuple[IO[bytes], int] | None,
-        take: Callable[[http.client.HTTPResponse], T],
+        read: Callable[[http.client.HTTPResponse], T],
     ) -> T:
-        """Try each gateway in turn, until one answers or patience runs out."""
-        headers = {"Authorization": f"Bearer {self._gateway.token}", "Idempotency-Key": os.urandom(16).hex()}
-        if body is not None:
-            kind = "application/json" if method == "POST" else "application/octet-stream"
-            headers |= {"Content-Length": str(body[1]), "Content-Type": kind}
-        give_up_at, pause_s = None, 0.05
-        while True:
-            try:
-                response = self._send(method, path, body and _chunks(*body), headers)
-                if response.status < 300:
-                    return take(response)
-                cause = _detail(response)
-                if response.status not in _TRY_AGAIN:
-                    self.close()
-                    raise GatewayRefused(f"The gateway refused this node: {cause}", response.status)
-            except (OSError, http.client.HTTPException) as error:
-                if getattr(error, "errno", None) in _OWN_FAULTS:
-                    self.close()
-                    raise
-                cause = str(error) or type(error).__name__
-            self.close()
-            give_up_at = give_up_at or time.monotonic() + self._gateway.retry_timeout_s
-            if time.monotonic() > give_up_at:
-                raise GatewayUnreachable(
-                    f"This node cannot reach the gateway at {self._urls[0]} ({cause}): "
-                    "check that it is up, and the agent's --gateway."
-                )
-            self._urls.append(self._urls.pop(0))
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, 2.0)
+        """`body` is a file and how many of its bytes to send. If the answer breaks off, `read` is called anew."""
+        headers = _headers(method, body[1]) if body else {}
 
-    def _send(
-        self, method: str, path: str, body: Iterator[bytes] | None, headers: dict[str, str]
-    ) -> http.client.HTTPResponse:
-        url = urlsplit(self._urls[0])
-        if self._connection is None and url.scheme == "https":
-            self._connection = http.client.HTTPSConnection(
-                url.netloc, timeout=SILENCE_SECONDS, context=self._tls
-            )
-        elif self._connection is None:
-            self._connection = http.client.HTTPConnection(url.netloc, timeout=SILENCE_SECONDS)
-        # A gateway that refuses a large body closes early, and its answer is still there to read.
-        with suppress(BrokenPipeError, ConnectionResetError):
-            self._connection.request(method, url.path + path, body, headers)
-        return self._connection.getresponse()
+        def send(url: str) -> T:
+            with self._transport.open(method, path, body and _chunks(*body), headers, only=url) as response:
+                return read(response)
+
+        return self._retrying(send)
+
+    def _retrying(self, send: Callable[[str], T]) -> T:
+        """Call `send` with each gateway's address in turn, until it succeeds or the retry timeout has passed."""
+        for url in self._transport.tries():
+            try:
+                return send(url)
+            except (RotaError, OSError) as error:
+                if (status := getattr(error, "status", None)) and status not in _RETRIED_STATUSES:
+                    raise GatewayRefused(f"The gateway refused this node: {error}", status) from None
+                cause = _cause(error)
+            if isinstance(cause, OSError) and cause.errno in _LOCAL_DISK_ERRORS:
+                raise cause
+        raise GatewayUnreachable(
+            f"This node cannot reach the gateway at {url} ({str(cause) or type(cause).__name__}): "
+            "check that it is up, and the agent's --gateway."
+        )
+
+
+def _headers(method: str, size_bytes: int) -> dict[str, str]:
+    """The headers of a request with a body. Its retries reuse them, and so have the same idempotency key."""
+    return {
+        "Idempotency-Key": os.urandom(16).hex(),
+        "Content-Length": str(size_bytes),
+        "Content-Type": "application/json" if method == "POST" else "application/octet-stream",
+    }
+
+
+def _cause(error: Exception) -> Exception:
+    """The connection's own error, where there is one. The SDK's message for it advises a user, not a node."""
+    return (isinstance(error, Unreachable) and error.cause) or error
 
 
 def _sync_path(project: str) -> str:
@@ -272,7 +276,7 @@ def _job_path(job: str) -> str:
     return f"/v1/experiments/{experiment}/jobs/{quote(name)}"
 
 
-def _chunked(stream: Iterator[bytes]) -> Iterator[bytes]:
+def _chunked(stream: Iterator[bytes]) -> Generator[bytes, None, None]:
     """HTTP's chunked encoding. `http.client` would copy each chunk to add the same few bytes."""
     separator = b""
     for chunk in filter(None, stream):
@@ -282,8 +286,8 @@ def _chunked(stream: Iterator[bytes]) -> Iterator[bytes]:
     yield separator + b"0\r\n\r\n"
 
 
-def _chunks(file: IO[bytes], size_bytes: int) -> Iterator[bytes]:
-    """Exactly that many bytes, so that the request ends even if the file has shrunk."""
+def _chunks(file: IO[bytes], size_bytes: int) -> Generator[bytes, None, None]:
+    """Exactly `size_bytes` bytes, padded with zeros, so that the request ends even if the file has shrunk."""
     file.seek(0)
     for offset in range(0, size_bytes, CHUNK_BYTES):
         length = min(CHUNK_BYTES, size_bytes - offset)
@@ -292,10 +296,3 @@ def _chunks(file: IO[bytes], size_bytes: int) -> Iterator[bytes]:
 
 def _read(response: http.client.HTTPResponse) -> bytes:
     return response.read()
-
-
-def _detail(response: http.client.HTTPResponse) -> str:
-    try:
-        return str(codec.parse(response.read())["detail"])
-    except (codec.Malformed, KeyError, TypeError):
-        return f"it answered with HTTP status {response.status}."

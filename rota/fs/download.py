@@ -1,5 +1,6 @@
 """Fetching jobs' files as a stream, and resuming it when it breaks. Nodes and the SDK both use this."""
 
+import http.client
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -16,6 +17,18 @@ RETRY_SECONDS = 0.25
 
 OpenStream = Callable[[FileRequest], AbstractContextManager[Callable[[int], bytes]]]
 """Sends a request, and gives the `read1` of its answer. A broken connection must raise `StreamCutShort`."""
+
+
+def response_reader(response: http.client.HTTPResponse) -> Callable[[int], bytes]:
+    """The read function that an `OpenStream` gives for an HTTP response."""
+
+    def read_some(length: int) -> bytes:
+        try:
+            return response.read1(length)
+        except (OSError, http.client.HTTPException) as error:
+            raise StreamCutShort(str(error) or type(error).__name__) from None
+
+    return read_some
 
 
 class Receiver(Protocol):

@@ -10,6 +10,8 @@ class Unreachable(RotaError):
 
     status: int | None = None
     """The HTTP status, such as 503, if something did answer but could not serve the request."""
+    cause: Exception | None = None
+    """The error of the connection, if that is what failed."""
 
 
 class Refused(RotaError):

@@ -1,6 +1,5 @@
 """Finding where outputs are, and reading each part from the best place that has it."""
 
-import http.client
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from rota.fs.download import Download, DownloadFailed, Receiver
-from rota.fs.frames import StreamCutShort
+from rota.fs.download import Download, DownloadFailed, Receiver, response_reader
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.http.outputs import (
@@ -160,14 +158,7 @@ class OutputSources:
         with self._http.open(
             "POST", f"/v1/experiments/{self.experiment}/files", codec.encode(request)
         ) as response:
-
-            def read_some(length: int) -> bytes:
-                try:
-                    return response.read1(length)
-                except (OSError, http.client.HTTPException) as error:
-                    raise StreamCutShort(str(error) or type(error).__name__) from None
-
-            yield read_some
+            yield response_reader(response)
 
 
 _Pull = Callable[[list[WantedPart], bool, dict[str, str]], list[WantedPart]]

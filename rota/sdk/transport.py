@@ -9,7 +9,7 @@ import re
 import select
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, ClassVar, TypeVar
@@ -29,7 +29,8 @@ _NO_ROUTE = ("There is no route", "There is no such socket")
 
 T = TypeVar("T")
 Query = Mapping[str, object]
-Body = bytes | IO[bytes] | None
+Body = bytes | IO[bytes] | Generator[bytes, None, None] | None
+"""A generator can be sent only once, so it needs `only`, and a header that gives its length or encoding."""
 
 
 def with_query(path: str, query: Query | None) -> str:
@@ -140,19 +141,31 @@ class Transport:
 
     @contextmanager
     def open(
-        self, method: str, target: str, body: Body = None, headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        target: str,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        only: str | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        """A successful response, whose body is still to be read."""
+        """A successful response, whose body is still to be read.
+
+        With `only`, the request is sent once, to the gateway at that address.
+        """
         sent = {"Authorization": f"Bearer {self.login.token}"}
         if method in ("POST", "DELETE"):
             sent |= {"Idempotency-Key": os.urandom(16).hex(), "Content-Type": "application/json"}
-        if body is not None and not isinstance(body, bytes):
+        if body is not None and not isinstance(body, bytes | Generator):
             sent["Content-Length"] = str(body.seek(0, os.SEEK_END))
-        url, connection, response = self._persist(method, target, body, {**sent, **(headers or {})})
+        urls = iter([only]) if only else self.tries()
+        url, connection, response = self._persist(urls, method, target, body, {**sent, **(headers or {})})
         try:
             yield response
         except (http.client.HTTPException, ConnectionResetError, TimeoutError, ssl.SSLError) as error:
-            raise Unreachable(f"{url} broke off its answer ({describe(error)}); try again.") from None
+            broken = Unreachable(f"{url} broke off its answer ({describe(error)}); try again.")
+            broken.cause = error
+            raise broken from None
         finally:
             if response.isclosed() and not response.length:
                 self._idle.append((url, connection))
@@ -180,11 +193,11 @@ class Transport:
             pause = min(2 * pause, 2.0)
 
     def _persist(
-        self, method: str, target: str, body: Body, headers: dict[str, str]
+        self, urls: Iterator[str], method: str, target: str, body: Body, headers: dict[str, str]
     ) -> tuple[str, http.client.HTTPConnection, http.client.HTTPResponse]:
         problem: RotaError = Unreachable()
         maybe_done = False
-        for url in self.tries():
+        for url in urls:
             connection = None
             try:
                 connection = self._connect(url)
@@ -192,10 +205,10 @@ class Transport:
                 response = _exchange(connection, method, urlsplit(url).path + target, body, headers)
                 self.reached = True
                 if response.status < 300:
-                    return url, connection, response
+                    answered, connection = connection, None  # the caller closes it
+                    return url, answered, response
                 problem = refusal(response.status, response.read(), url)
                 if response.status not in _TRY_AGAIN:
-                    connection.close()
                     raise problem
             except (OSError, http.client.HTTPException) as error:
                 if not self.reached and (wrong_scheme := needs_tls(url, error)):
@@ -203,8 +216,10 @@ class Transport:
                 else:
                     self.reached |= maybe_done  # it may have taken the request: ask again under the same key
                     problem = unreachable(url, error, maybe_done)
-            if connection:
-                connection.close()
+                    problem.cause = error
+            finally:
+                if connection:
+                    connection.close()
         raise problem
 
     def _connect(self, url: str) -> http.client.HTTPConnection:
@@ -252,7 +267,7 @@ def _is_quiet(connection: http.client.HTTPConnection) -> bool:
 def _exchange(
     connection: http.client.HTTPConnection, method: str, target: str, body: Body, headers: dict[str, str]
 ) -> http.client.HTTPResponse:
-    if body is not None and not isinstance(body, bytes):
+    if body is not None and not isinstance(body, bytes | Generator):
         body.seek(0)
     # A gateway that refuses a large body closes early, and its answer is still there to read.
     with suppress(BrokenPipeError, ConnectionResetError):
