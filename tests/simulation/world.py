@@ -150,7 +150,7 @@ class World:
         require(live == snapshot.dump(self.resumed), "the live state differs from a snapshot and its tail")
         if self.random.random() < 0.05:
             self.resumed = snapshot.load(live)
-            self.resumed.validate()
+            validate(self.resumed)
 
     def break_something(self):
         node = self.random.choice(list(self.nodes.values()))
