@@ -1,4 +1,4 @@
-"""Ship ranks' logs to Kafka, in flat memory. The files are the queue, and go once they are shipped."""
+"""Ship the ranks' logs to Kafka in bounded memory. Each log file is its own queue, and is deleted once shipped."""
 
 import asyncio
 import contextlib
@@ -13,11 +13,11 @@ from rota.streams.kafka import topics
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer
 
-LOOK_SECONDS = 0.1
-"""Whatever a task prints in this time travels as one record, however many lines or redraws it is."""
-MAX_FLYING_BYTES = 2 << 20
-NOTE_BYTES = 1 << 20
-"""The most that a restarted agent sends a second time."""
+POLL_SECONDS = 0.1
+"""How often log files are checked. What a task prints in one interval is sent together, not line by line."""
+MAX_IN_FLIGHT_BYTES = 2 << 20
+SAVE_OFFSET_BYTES = 1 << 20
+"""How much is shipped between saves of a log's offset, and so about how much a restarted agent sends again."""
 
 
 class _Log:
@@ -29,6 +29,8 @@ class _Log:
 
 
 class LogShipper:
+    """Follows each rank's log file, and sends what is new in chunks until Kafka has confirmed all of it."""
+
     def __init__(
         self, folder: str, state_store: StateStore, producer: Producer, on_shipped: Callable[[int], None]
     ) -> None:
@@ -38,7 +40,7 @@ class LogShipper:
         self._on_shipped = on_shipped
         self._loop = asyncio.get_running_loop()
         self._logs: dict[int, _Log] = {}
-        self._flying_bytes = 0
+        self._in_flight_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def __contains__(self, rank_id: int) -> bool:
@@ -57,10 +59,10 @@ class LogShipper:
                 rank_id, self.path(rank_id), self._state_store.rank_states[rank_id].shipped_bytes
             )
             self._send(log)
-            self._timer = self._timer or self._loop.call_later(LOOK_SECONDS, self._look)
+            self._timer = self._timer or self._loop.call_later(POLL_SECONDS, self._poll)
 
     def finish(self, rank_id: int) -> int:
-        """The log will grow no more. Gives its length."""
+        """Record that a rank's log is complete, and return its length in bytes."""
         self.follow(rank_id)
         log = self._logs[rank_id]
         log.end = _size(log.path)
@@ -72,51 +74,51 @@ class LogShipper:
     def close(self) -> None:
         self._logs.clear()
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self._send_all()
-        self._timer = self._loop.call_later(LOOK_SECONDS, self._look) if self._logs else None
+        self._timer = self._loop.call_later(POLL_SECONDS, self._poll) if self._logs else None
 
-    def _send_all(self, least_bytes: int = 1) -> None:
-        """Take turns, so that one rank's flood does not hold back the others' lines."""
+    def _send_all(self, min_bytes: int = 1) -> None:
+        """Send from each log in round-robin order, so that one noisy rank does not delay the others' output."""
         for log in list(self._logs.values()):
-            if self._send(log, least_bytes):
+            if self._send(log, min_bytes):
                 self._logs[log.rank_id] = self._logs.pop(log.rank_id)
 
-    def _send(self, log: _Log, least_bytes: int = 1) -> bool:
-        if self._flying_bytes >= MAX_FLYING_BYTES:
+    def _send(self, log: _Log, min_bytes: int = 1) -> bool:
+        if self._in_flight_bytes >= MAX_IN_FLIGHT_BYTES:
             return False
         size = _size(log.path) if log.end is None else log.end
-        if size - log.sent < (least_bytes if log.end is None else 1):
+        if size - log.sent < (min_bytes if log.end is None else 1):
             return False
         start, timeline = self._state_store.starts[log.rank_id], self._state_store.outbox.timeline
-        while log.sent < size and self._flying_bytes < MAX_FLYING_BYTES:
+        while log.sent < size and self._in_flight_bytes < MAX_IN_FLIGHT_BYTES:
             data = _read(log.path, log.sent)
             if not data:  # someone has removed the file
                 self._loop.call_soon(self._retire, log)
                 break
             chunk = Chunk.of(timeline, start.job, start.attempt, start.rank, log.sent, data)
-            report = partial(self._report, log, log.sent, len(data))
+            report = partial(self._on_delivery, log, log.sent, len(data))
             log.sent += len(data)
-            self._flying_bytes += len(data)
+            self._in_flight_bytes += len(data)
             self._producer.send(topics.LOGS, codec.encode(chunk), key=start.job, on_delivery=report)
         return True
 
-    def _report(self, log: _Log, offset: int, size: int, outcome: int | KafkaProblem) -> None:
+    def _on_delivery(self, log: _Log, offset: int, size: int, outcome: int | KafkaProblem) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._delivered, log, offset, size, isinstance(outcome, int))
 
     def _delivered(self, log: _Log, offset: int, size: int, confirmed: bool) -> None:
-        was_full = self._flying_bytes >= MAX_FLYING_BYTES
-        self._flying_bytes -= size
+        was_full = self._in_flight_bytes >= MAX_IN_FLIGHT_BYTES
+        self._in_flight_bytes -= size
         if self._logs.get(log.rank_id) is not log:
             return
         if not confirmed:
-            log.sent = log.shipped  # the next look sends it again
+            log.sent = log.shipped  # the next poll sends it again
             return
         if offset <= log.shipped:
             log.shipped = max(log.shipped, offset + size)
         rank_state = self._state_store.rank_states[log.rank_id]
-        if log.shipped - rank_state.shipped_bytes >= NOTE_BYTES:
+        if log.shipped - rank_state.shipped_bytes >= SAVE_OFFSET_BYTES:
             rank_state.shipped_bytes = log.shipped
             self._state_store.note(log.rank_id)
         if log.end is not None and log.shipped >= log.end:
@@ -143,7 +145,7 @@ def _size(path: str) -> int:
 
 
 def _read(path: str, offset: int) -> bytes:
-    """One chunk, which does not end inside a character, so that text travels as text."""
+    """Read one chunk of a log. It never ends inside a UTF-8 character, so that text can be encoded as text."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), MAX_CHUNK_BYTES + 1, offset)

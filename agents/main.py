@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
-    """Be a node until SIGTERM or SIGINT. Tasks go on, and the next agent on this folder takes them over."""
+    """Run the agent until SIGTERM or SIGINT. Tasks keep running, and the next agent on this folder adopts them."""
     _check(settings)
     folder = StateFolder(settings)
     with folder.locked(), Producer(kafka) as producer:
@@ -66,20 +66,23 @@ async def _serve(
     replaces: str | None,
 ) -> None:
     loop = asyncio.get_running_loop()
-    over: asyncio.Future[None] = loop.create_future()
+    finished: asyncio.Future[None] = loop.create_future()
 
     def end(error: BaseException | None = None) -> None:
-        if not over.done():
-            over.set_exception(error) if error else over.set_result(None)
+        if not finished.done():
+            finished.set_exception(error) if error else finished.set_result(None)
 
     def on_error(_: object, context: dict[str, Any]) -> None:
-        """After a surprise, memory is not to be trusted. The ledger is, and the next start reads it."""
+        """Exit on any unexpected error.
+
+        Memory may now be inconsistent, and the next start reads the state store.
+        """
         end(context.get("exception") or AgentError(context["message"]))
 
     async def work() -> None:
         await node.start(replaces)
-        hearing = _hear(kafka, settings.node_name, node)
-        await asyncio.gather(hearing, node.mind_keeper(), node.take_readings(), node.watch_docker())
+        receiving = _receive_orders(kafka, settings.node_name, node)
+        await asyncio.gather(receiving, node.watch_keeper(), node.sample_periodically(), node.watch_docker())
 
     loop.set_exception_handler(on_error)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -88,25 +91,29 @@ async def _serve(
     node = Node(settings, folder, state_store or folder.new_state_store(), machine, producer)
     working = asyncio.create_task(work())
     working.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
-    await over
+    await finished
     node.close()
 
 
-async def _hear(kafka: KafkaSettings, name: str, node: Node) -> None:
-    """Hand the node its orders. The thread that waits for them also decodes them."""
+async def _receive_orders(kafka: KafkaSettings, name: str, node: Node) -> None:
+    """Pass this node's orders from Kafka to the node loop. They are read and decoded on a separate thread."""
     loop = asyncio.get_running_loop()
     stop = threading.Event()
     tail = await _open_orders(kafka, name, node)
     node.listen()
     try:
-        await in_thread(lambda: _relay(tail, stop, lambda batch: loop.call_soon_threadsafe(node.take, batch)))
+        await in_thread(
+            lambda: _read_orders(
+                tail, stop, lambda batch: loop.call_soon_threadsafe(node.handle_dispatches, batch)
+            )
+        )
     finally:
         stop.set()
         tail.close()
 
 
 async def _open_orders(kafka: KafkaSettings, name: str, node: Node) -> Tail:
-    """With tasks to look after, wait for Kafka. Without, say at once that it is away."""
+    """Open the orders topic. If Kafka is unreachable, retry when the node has running ranks, and otherwise fail."""
     was_busy = node.is_busy
     while True:
         try:
@@ -120,7 +127,7 @@ async def _open_orders(kafka: KafkaSettings, name: str, node: Node) -> Tail:
             await asyncio.sleep(1)
 
 
-def _relay(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]], object]) -> None:
+def _read_orders(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]], object]) -> None:
     unpacker = Unpacker(cast(type[Dispatch], Dispatch))
     malformed = 0
     while not stop.is_set():
@@ -131,6 +138,8 @@ def _relay(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]]
                     batch.append(dispatch)
             except codec.Malformed as error:
                 malformed += 1
-                log.warning("Set aside order record %d (%d so far): %s", record.offset, malformed, error)
+                log.warning(
+                    "Skipped the malformed order record %d (%d so far): %s", record.offset, malformed, error
+                )
         if batch:
             deliver(batch)

@@ -1,4 +1,4 @@
-"""One incarnation of a node, running: the turns of its loop, and the order in which effects leave it."""
+"""The agent's event loop for one incarnation of a node, and the order in which it saves, starts and reports."""
 
 import asyncio
 import contextlib
@@ -32,12 +32,18 @@ from rota.streams.kafka.producer import Producer
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_RECORDS = 5000
-"""While Kafka is away, queueing more heartbeats and samples would only delay the fresh ones."""
-GATHER_SECONDS = 0.1
-"""While jobs wait in line, no room stands empty for want of a report. So reports go together, this often."""
+"""Above this producer backlog no report or sample is queued: in a Kafka outage it would only delay fresh ones."""
+REPORT_BATCH_SECONDS = 0.1
+"""How long reports are batched while jobs are prefetched. The delay idles no slot, as the next job is here."""
 
 
 class Node:
+    """Connects the scheduler's orders, the keeper's events and the sampler to the node's ranks.
+
+    Handlers change state in memory and call `_changed`. `_commit` then runs once for that iteration of the
+    event loop: it saves the state store, and only afterwards starts tasks and sends reports.
+    """
+
     def __init__(
         self,
         settings: AgentSettings,
@@ -53,12 +59,12 @@ class Node:
         self._producer = producer
         self._loop = asyncio.get_running_loop()
         self._keeper_lost = asyncio.Event()
-        self._keeper = KeeperClient(self._take_events, self._keeper_lost.set)
-        self._shipper = LogShipper(str(folder.logs), state_store, producer, self._take_shipped)
-        self._errands: set[str] = set()
+        self._keeper = KeeperClient(self._handle_events, self._keeper_lost.set)
+        self._shipper = LogShipper(str(folder.logs), state_store, producer, self._handle_shipped)
+        self._file_operation_ids: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = self._gather_until = 0.0
-        self._turn_is_ending = False
+        self._timer_at = self._batch_until = 0.0
+        self._commit_is_scheduled = False
         self._is_listening = self._is_ready = False
         header = state_store.header
         self._rebooted = header.boot != folder.boot
@@ -66,7 +72,7 @@ class Node:
         header.starts += 1
         header.closed = False
         if not state_store.rewrite():
-            raise AgentError(f"{folder.state_store} cannot be written; make room on its disk.")
+            raise AgentError(f"{folder.state_store} cannot be written; free some space on its disk.")
         self._session = Session(
             header.node,
             header.incarnation,
@@ -97,30 +103,31 @@ class Node:
         return bool(self._ranks.live)
 
     async def start(self, replaces: str | None) -> None:
-        """Take over the tasks that are running, and take the first readings."""
+        """Adopt the tasks that are already running, and take the first sample."""
         self._session.replaces = replaces
         for rank in list(self._ranks.live.values()):
             rank.adopt()
-        await self._meet_keeper(self._rebooted)
-        await in_thread(lambda: self._machine.look_at_docker(self._state_store.starts))
+        await self._connect_keeper(self._rebooted)
+        await in_thread(lambda: self._machine.poll_docker(self._state_store.starts))
         await self._sample()
         self._session.inventory = self._machine.inventory()
         if any(isinstance(report, InventoryChanged) for report in self._state_store.outbox.reports):
-            self._report(InventoryChanged(self._session.inventory))  # or the older one would win
+            # Or replaying the older, unsent report would overwrite this inventory.
+            self._report(InventoryChanged(self._session.inventory))
 
     def listen(self) -> None:
-        """Begin to speak to the scheduler. Its answers must be heard from now on."""
+        """Start sending reports. Call this only once the orders topic is open, so that no reply is missed."""
         log.info("Waiting for the scheduler to accept the node %s.", self._state_store.header.node)
         self._is_listening = True
         self._changed()
 
-    async def mind_keeper(self) -> None:
+    async def watch_keeper(self) -> None:
         while await self._keeper_lost.wait():
             self._keeper_lost.clear()
             log.warning("The keeper has died. Its tasks are ended, and reported lost.")
-            await self._meet_keeper(rebooted=False)
+            await self._connect_keeper(rebooted=False)
 
-    async def take_readings(self) -> None:
+    async def sample_periodically(self) -> None:
         interval = self._settings.sample_seconds
         while True:
             await asyncio.sleep(interval - time.monotonic() % interval)
@@ -130,18 +137,18 @@ class Node:
                 self._report(InventoryChanged(inventory))
 
     async def watch_docker(self) -> None:
-        """Apart from the readings, which an engine that hangs must not hold up."""
+        """Poll Docker in a loop of its own, so that an engine that hangs does not delay the samples."""
         while True:
             await asyncio.sleep(self._settings.sample_seconds)
             if self._machine.engine.is_there:
-                await in_thread(lambda: self._machine.look_at_docker(self._state_store.starts))
+                await in_thread(lambda: self._machine.poll_docker(self._state_store.starts))
 
-    def take(self, dispatches: list[Dispatch]) -> None:
+    def handle_dispatches(self, dispatches: list[Dispatch]) -> None:
         for dispatch in dispatches:
             orders = self._session.receive(dispatch, time.monotonic())
             self._ranks.forget_confirmed()
             if isinstance(orders, Sync):
-                self._take_sync(orders)
+                self._handle_sync(orders)
             else:
                 for order in orders:
                     self._ranks.obey(order)
@@ -149,45 +156,45 @@ class Node:
 
     def close(self) -> None:
         self._ranks.lines.give_back()
-        self._end_turn()
+        self._commit()
         self._is_listening = False
         self._keeper.close()
         self._shipper.close()
         self._state_store.close(complete=self._complete)
 
-    async def _meet_keeper(self, rebooted: bool) -> None:
+    async def _connect_keeper(self, rebooted: bool) -> None:
         unsent = {spawn.rank_id for spawn in self._keeper.spawns}
         ranks = self._ranks.live.items()
         unsure = [
             rank for rank_id, rank in ranks if rank.rank_state.phase == "running" and rank_id not in unsent
         ]
-        retold = await self._keeper.connect(self._folder.path)
-        await self._ranks.recover(retold, unsure, rebooted=rebooted)
+        replayed = await self._keeper.connect(self._folder.path)
+        await self._ranks.recover(replayed, unsure, rebooted=rebooted)
         self._changed()
 
-    def _take_sync(self, sync: Sync) -> None:
+    def _handle_sync(self, sync: Sync) -> None:
         self._ranks.take_sync(sync, complete=self._complete)
         if not self._is_ready:
             self._become_ready()
 
     def _become_ready(self) -> None:
         self._is_ready = True
-        self._note_boot()
+        self._record_boot()
         with contextlib.suppress(OSError):
             self._folder.ready.write_text(str(os.getpid()))
         log.info("The node %s is ready.", self._state_store.header.node)
 
-    def _note_boot(self) -> None:
-        """The new boot's id is written only once each rank that a crash may hide has been accounted for."""
+    def _record_boot(self) -> None:
+        """After a reboot, save the new boot id, but only once every rank that may have run before it is resolved."""
         header = self._state_store.header
         if self._is_ready and header.boot != self._folder.boot and not self._ranks.lines.in_doubt:
             self._complete, header.boot = True, self._folder.boot
             self._state_store.rewrite()
 
-    def _take_events(self, events: list[Event]) -> None:
+    def _handle_events(self, events: list[Event]) -> None:
         self._ranks.take_events(events)
 
-    def _take_shipped(self, rank_id: int) -> None:
+    def _handle_shipped(self, rank_id: int) -> None:
         self._ranks.forget_shipped(rank_id)
 
     async def _sample(self) -> None:
@@ -195,14 +202,14 @@ class Node:
         unsent_bytes = 0 if self._session.synced or not outbox.reports else len(codec.encode(outbox.reports))
         backlog_bytes = self._shipper.backlog_bytes + unsent_bytes
         if self._ranks.live:
-            await self._aim_sampler()
+            await self._set_sampler_targets()
         sample = await asyncio.to_thread(self._machine.sampler.sample, outbox.timeline, backlog_bytes)
         if self._is_ready and self._producer.pending < MAX_QUEUED_RECORDS:
             self._producer.send(topics.RESOURCES, codec.encode(sample), key=sample.node)
         for rank in list(self._ranks.live.values()):
             rank.check_memory()
 
-    async def _aim_sampler(self) -> None:
+    async def _set_sampler_targets(self) -> None:
         live = self._ranks.live
         inner = {
             family.inner_rank_id(rank_id)
@@ -217,19 +224,19 @@ class Node:
         unsent = (
             report for report in self._state_store.outbox.reports if isinstance(report, FileOperationDone)
         )
-        if order.id in self._errands or any(report.errand == order.id for report in unsent):
+        if order.id in self._file_operation_ids or any(report.errand == order.id for report in unsent):
             return
 
         def done(work: "asyncio.Future[FileOperationDone]") -> None:
-            self._errands.remove(order.id)
+            self._file_operation_ids.remove(order.id)
             self._report(work.result())
 
-        self._errands.add(order.id)
-        errands = FileOperations(
+        self._file_operation_ids.add(order.id)
+        operations = FileOperations(
             self._machine.workspaces, self._machine.outputs, self._owner_of, self._report_from_thread
         )
         position = self._state_store.outbox.position
-        in_thread(lambda: errands.run(order, position)).add_done_callback(done)
+        in_thread(lambda: operations.run(order, position)).add_done_callback(done)
 
     def _owner_of(self, user: str) -> Owner | None:
         try:
@@ -245,32 +252,32 @@ class Node:
         self._loop.call_soon_threadsafe(self._report, report)
 
     def _changed(self) -> None:
-        if not self._turn_is_ending:
-            self._turn_is_ending = True
-            self._loop.call_soon(self._end_turn)
+        if not self._commit_is_scheduled:
+            self._commit_is_scheduled = True
+            self._loop.call_soon(self._commit)
 
-    def _end_turn(self) -> None:
-        """Save, and only then act: no process and no report may exist that the ledger does not know."""
-        self._turn_is_ending = False
-        self._note_boot()
+    def _commit(self) -> None:
+        """Save the state store, then start tasks and send reports: a restarted agent must know of all of them."""
+        self._commit_is_scheduled = False
+        self._record_boot()
         if not self._state_store.save():
             cause = f"the disk of {self._folder.path} is full; make room"
-            while spawns := self._keeper.withdraw_spawns():  # each refusal may move a line up
+            while spawns := self._keeper.withdraw_spawns():  # failing one start may promote a prefetched job
                 now = time.monotonic()
-                self._take_events([Exited(each.rank_id, each.task, now, error=cause) for each in spawns])
+                self._handle_events([Exited(each.rank_id, each.task, now, error=cause) for each in spawns])
         self._keeper.flush()
         if self._is_listening:
             self._send_reports()
 
     def _send_reports(self) -> None:
         now, lines = time.monotonic(), self._ranks.lines
-        if now >= self._gather_until or not lines:
-            self._gather_until = now + GATHER_SECONDS
+        if now >= self._batch_until or not lines:
+            self._batch_until = now + REPORT_BATCH_SECONDS
             if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
                 for value in parts.pack(record):
                     self._producer.send(topics.REPORTS, value, key=record.node)
-        due_at = self._gather_until if lines else self._session.due_at
-        # A timer that is too early does no harm, so it is replaced only when it would be late.
+        due_at = self._batch_until if lines else self._session.due_at
+        # The timer is replaced only if it would fire too late, since firing early does no harm.
         if self._timer is None or due_at < self._timer_at:
             if self._timer:
                 self._timer.cancel()

@@ -1,6 +1,6 @@
-"""Touching a job's files with no more right than the job has.
+"""Access a job's files with the job's own permissions, not the agent's.
 
-Under `--run-as` the agent is root, and the job can swap any of its folders for a link at any moment. No
+Under `--run-as` the agent is root, and the job can replace any of its folders with a symlink at any time. No
 check of paths can win that race, so the kernel is asked to treat one thread as the job's account.
 """
 
@@ -13,11 +13,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 _libc = ctypes.CDLL(None, use_errno=True)
-# The C library's setgroups changes every thread, and the system call only the caller.
+# System call numbers of setgroups. The C library's wrapper changes every thread, the raw call only the caller.
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81, "s390x": 206}
 
 
 class Owner(NamedTuple):
+    """The user and groups of the Unix account that a job runs as."""
+
     uid: int
     gid: int
     groups: tuple[int, ...] = ()
@@ -31,7 +33,7 @@ class Owner(NamedTuple):
 
 @contextmanager
 def acting_as(owner: Owner | None) -> Iterator[None]:
-    """Within this, the thread reads and writes files as the owner. Do not nest it, await or import in it."""
+    """Make this thread read and write files as `owner`. Do not nest this block, nor await or import inside it."""
     if owner is None or owner.uid == os.geteuid():
         yield
         return
@@ -56,6 +58,7 @@ def _set_groups(groups: Sequence[int]) -> None:
 def _set_ids(owner: Owner) -> None:
     for setter, wanted in ((_libc.setfsgid, owner.gid), (_libc.setfsuid, owner.uid)):
         setter(wanted)
-        # These report no error. They return the value before, so a second call shows whether the first held.
+        # setfsuid and setfsgid report no error. They return the previous id, so a second call shows whether the
+        # first worked.
         if setter(wanted) & 0xFFFFFFFF != wanted:
             raise PermissionError(f"the agent may not act as user {owner.uid}")

@@ -1,4 +1,4 @@
-"""What the ranks of one node share."""
+"""The dependencies that all ranks of a node share, and a way to run blocking work beside the event loop."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Services:
+    """The parts of the agent that every rank runner and hook is given."""
+
     settings: AgentSettings
     folder: StateFolder
     state_store: StateStore
@@ -35,17 +37,24 @@ class Services:
     runtimes: dict[experiment.Runtime, Runtime]
     report: Callable[[Report], None]
     changed: Callable[[], None]
-    """Has the ledger saved, and then what is waiting sent, at the end of this turn of the loop."""
+    """Call after changing state.
+
+    It schedules a save of the state store, and then the sending of what is buffered.
+    """
     loop: asyncio.AbstractEventLoop
     log_cap_bytes: int
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Unlike a pool's, this thread waits for no other, and a pull or a download cannot delay the exit."""
+    """Run blocking work on a new daemon thread.
+
+    Unlike in a pool, the work never queues behind other work, and an image pull or a download cannot delay the
+    agent's exit.
+    """
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
 
-    def settle(setter: Callable[..., None], outcome: object) -> None:
+    def resolve(setter: Callable[..., None], outcome: object) -> None:
         if not future.cancelled():
             setter(outcome)
 
@@ -56,7 +65,7 @@ def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
         except Exception as error:
             outcome = future.set_exception, error
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(settle, *outcome)
+            loop.call_soon_threadsafe(resolve, *outcome)
 
     threading.Thread(target=run, daemon=True).start()
     return future

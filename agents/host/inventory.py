@@ -82,7 +82,7 @@ def _is_routable(address: str) -> bool:
 
 
 def _default_routes() -> list[str]:
-    """Interfaces, the cheapest first."""
+    """The interfaces that have a default route, lowest metric first."""
     rows = [line.split() for line in _text(ROUTES).splitlines()[1:]]
     defaults = [(int(row[6]), row[0]) for row in rows if int(row[1], 16) == int(row[7], 16) == 0]
     return [name for _, name in sorted(defaults)]

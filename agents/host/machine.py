@@ -1,4 +1,4 @@
-"""What this machine has to run jobs with: its hardware, its runtimes and its folders of code."""
+"""The resources of this machine that jobs run with: its hardware, its runtimes and its folders of code."""
 
 from collections.abc import Container
 
@@ -24,6 +24,8 @@ from rota.schemas.spec.inventory import Inventory
 
 
 class Machine:
+    """Builds the node's sampler, runtimes and workspaces from the settings, and reports the node's inventory."""
+
     def __init__(self, settings: AgentSettings, folder: StateFolder) -> None:
         gpus = Gpus(settings.gpus, settings.gpu_model or None)
         cgroups = Cgroups(settings.cgroup) if settings.cgroup else Cgroups.delegated()
@@ -50,14 +52,14 @@ class Machine:
         )
 
     def inventory(self) -> Inventory:
-        """As of the last sample, and the last look at Docker."""
+        """The node's inventory, as of the last sample and the last poll of Docker."""
         docker, containers = self._containers is not None, self._containers or []
         return replace(
             self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers, streams_files=True
         )
 
-    def look_at_docker(self, known_rank_ids: Container[int]) -> None:
-        """See what the engine runs, and remove this folder's containers that belong to no rank. Blocks."""
+    def poll_docker(self, known_rank_ids: Container[int]) -> None:
+        """List the running containers, and remove those that this node made for ranks it no longer has. Blocks."""
         containers = self.engine.survey(known_rank_ids)
         if containers is not None:
             self.sampler.docker = self.engine.client

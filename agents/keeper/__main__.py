@@ -1,4 +1,4 @@
-"""`python -m rota.agents.keeper FOLDER` returns once a keeper listens there, as nobody's child."""
+"""Start a keeper: `python -m rota.agents.keeper FOLDER` returns once it listens there, as a detached daemon."""
 
 import contextlib
 import fcntl
@@ -15,9 +15,9 @@ MAX_OPEN_FILES = 65_536
 
 
 def main(folder: str) -> None:
-    os.chdir(folder)  # a socket's address is too short for some paths
+    os.chdir(folder)  # bind by a relative path, as an absolute one may exceed the limit on socket addresses
     lock = os.open(wire.LOCK, os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.flock(lock, fcntl.LOCK_EX)  # the last keeper may be on its way out
+    fcntl.flock(lock, fcntl.LOCK_EX)  # the previous keeper may still be exiting
     with contextlib.suppress(FileNotFoundError):
         os.unlink(wire.SOCKET)
     listener = socket.socket(socket.AF_UNIX)
@@ -26,7 +26,7 @@ def main(folder: str) -> None:
     os.chdir("/")
     keeper = Keeper(folder, listener)
     if pid := os.fork():
-        with contextlib.suppress(OSError):  # a full disk
+        with contextlib.suppress(OSError):  # a full disk must not prevent the start
             os.pwrite(lock, b"%-10d" % pid, 0)
         os._exit(0)
     _prepare_for_children()
@@ -35,7 +35,7 @@ def main(folder: str) -> None:
 
 def _prepare_for_children() -> None:
     libc.become_subreaper()
-    # A forked task inherits an ignored signal, but not a handler.
+    # Replace ignored signals by no-op handlers: a task would inherit an ignored signal, but not a handler.
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

@@ -1,8 +1,8 @@
-"""The keeper's events on their way to one agent, gathered so that a burst of brief tasks is cheap.
+"""Batch the keeper's events for the agent, so that a burst of very short tasks is cheap.
 
-Each message that reaches the agent becomes a record for Kafka, the scheduler and the journal, and that
-costs far more than a brief task. So a start is told only once the task has lasted, and exits wait for
-those of the tasks that have only just started. A task that runs alone has its exit told at once.
+Each message that reaches the agent becomes a record for Kafka, the scheduler and the journal, which costs far
+more than a short task. So a start is sent only once the task has run for `START_DELAY_SECONDS`, and exits wait
+for those of the tasks that have only just started. The exit of a task that runs alone is sent at once.
 """
 
 import select
@@ -12,55 +12,59 @@ import time
 from rota.agents.keeper import wire
 from rota.agents.keeper.wire import Event, Started, Wrote
 
-YOUNG_SECONDS = 0.01
+START_DELAY_SECONDS = 0.01
 MAX_WAITING_EXITS = 8
-"""Few enough that a node's other slots work while these make their round trip."""
+"""The most exits in one batch: few enough that the node's other slots stay busy until the scheduler replies."""
 
 
 class EventBatcher:
+    """The keeper's buffer of events for one connected agent."""
+
     def __init__(self, agent: socket.socket, poller: select.epoll) -> None:
         self._agent = agent
         self._poller = poller
         self._unsent = bytearray()
-        self._young: dict[int, Started] = {}
+        self._delayed_starts: dict[int, Started] = {}
         self._waiting_exits = 0
         self._expecting = False
         self._urgent = False
         self._congested = False
 
-    def tell(self, event: Event) -> None:
+    def add(self, event: Event) -> None:
         self._unsent += wire.encode(event)
         self._urgent = True
 
     def expect_starts(self) -> None:
-        """Until the next `announce`."""
+        """Delay exits until the next `announce`, because more tasks are about to start."""
         self._expecting = True
 
-    def tell_start(self, started: Started) -> None:
-        self._young[started.rank_id] = started
+    def add_start(self, started: Started) -> None:
+        self._delayed_starts[started.rank_id] = started
 
-    def tell_output(self, rank_id: int) -> None:
+    def add_output(self, rank_id: int) -> None:
         self._unsent += wire.encode(Wrote(rank_id))
-        self._urgent |= rank_id not in self._young
+        self._urgent |= rank_id not in self._delayed_starts
 
-    def tell_exit(self, rank_id: int, line: bytes) -> None:
-        self._young.pop(rank_id, None)
+    def add_exit(self, rank_id: int, line: bytes) -> None:
+        self._delayed_starts.pop(rank_id, None)
         self._unsent += line
         self._waiting_exits += 1
 
     def announce(self) -> float | None:
-        """Tell of the tasks that have lasted, and give the milliseconds until the next one will have."""
+        """Send the starts of the tasks that have run long enough. Return the milliseconds until the next is due."""
         self._expecting = False
-        cutoff = time.monotonic() - YOUNG_SECONDS
-        for started in [started for started in self._young.values() if started.time <= cutoff]:
-            self.tell(self._young.pop(started.rank_id))
+        cutoff = time.monotonic() - START_DELAY_SECONDS
+        for started in [started for started in self._delayed_starts.values() if started.time <= cutoff]:
+            self.add(self._delayed_starts.pop(started.rank_id))
         self.flush()
-        return next(((started.time - cutoff) * 1000 for started in self._young.values()), None)
+        return next(((started.time - cutoff) * 1000 for started in self._delayed_starts.values()), None)
 
     def flush(self) -> None:
-        """Never blocks: an agent that has stopped reading must not hold up the tasks' output."""
+        """Send the batch if it is due. This never blocks, so a stuck agent cannot hold up the tasks' output."""
         may_wait = (
-            (self._young or self._expecting) and self._waiting_exits < MAX_WAITING_EXITS and not self._urgent
+            (self._delayed_starts or self._expecting)
+            and self._waiting_exits < MAX_WAITING_EXITS
+            and not self._urgent
         )
         if may_wait or not self._unsent:
             return
@@ -69,15 +73,15 @@ class EventBatcher:
         except BlockingIOError:
             pass
         except ConnectionError:
-            self._unsent.clear()  # the next agent is told everything again
+            self._unsent.clear()  # everything is replayed to the next agent
         self._waiting_exits, self._urgent = 0, bool(self._unsent)
-        self._watch_for_room(self._urgent)
+        self._watch_writable(self._urgent)
 
     def close(self) -> None:
-        self._watch_for_room(False)
+        self._watch_writable(False)
         self._agent.close()
 
-    def _watch_for_room(self, congested: bool) -> None:
+    def _watch_writable(self, congested: bool) -> None:
         if congested and not self._congested:
             self._poller.register(self._agent, select.EPOLLOUT)
         elif self._congested and not congested:

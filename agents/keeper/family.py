@@ -1,9 +1,9 @@
 """Find every process that descends from a rank.
 
-A process group is left by `setsid`, a parent by a double fork, and a variable by `env -i`. So each rank
-has a number, its *mark*, which its tasks carry as their soft limit on file locks: Linux has not enforced
-that limit since 2.4, hands it down through every fork and exec, and shows it without any privilege.
-A mark also tells a task from a stranger that was later given its pid.
+A process can leave its group with `setsid`, its parent with a double fork, and its variables with `env -i`. So
+each rank has a number, its rank id, which its tasks carry as their soft limit on file locks: Linux has not
+enforced that limit since 2.4, passes it through every fork and exec, and shows it without any privilege. The
+rank id also tells a task from an unrelated process that has reused its pid.
 """
 
 import contextlib
@@ -22,6 +22,8 @@ _KILL_PAUSE_SECONDS = 0.01
 
 
 class Process(NamedTuple):
+    """A process, as `/proc/PID/stat` describes it."""
+
     pid: int
     parent: int
     group: int
@@ -29,22 +31,23 @@ class Process(NamedTuple):
 
 
 def rank_ids_of(state_folder: str) -> range:
-    """The marks of one state folder. They follow from its path, so a wiped folder still knows its own."""
+    """The range of rank ids of one state folder. It derives from the path, so it survives a wipe of the folder."""
     family = zlib.crc32(os.fsencode(state_folder)) >> 3 | _FAMILY_BIT
     return range(family << SERIAL_BITS, family + 1 << SERIAL_BITS)
 
 
 def inner_rank_id(rank_id: int) -> int:
-    """For a rank's processes inside a container, which are not the keeper's to wait for."""
+    """The id carried by a rank's processes in a container. It differs so that the keeper does not wait for them."""
     return rank_id & ~(_FAMILY_BIT << SERIAL_BITS)
 
 
 def census(
     rank_ids: Container[int], ignoring: int | None = None, foreign: bool = False
 ) -> dict[int, list[int]]:
-    """The pids that carry each of these marks. The keeper wears one while it starts a task: ignore it.
+    """The pids that carry each of these rank ids.
 
-    Other accounts' processes cost more to ask, so only root does, or a caller that says `foreign`.
+    Pass the keeper's pid as `ignoring`, since it carries a rank id while it starts a task. Other accounts'
+    processes are slower to inspect, so they are included only for root, or with `foreign`.
     """
     foreign = foreign or os.geteuid() == 0
     found: dict[int, list[int]] = {}
@@ -55,7 +58,7 @@ def census(
 
 
 def with_descendants(pids: Iterable[int]) -> list[Process]:
-    """These processes and all below them, which finds those too whose limits were reset, as by sudo."""
+    """These processes and all their descendants, including those that lost the rank id, as under sudo."""
     wanted = list(dict.fromkeys(pids))
     if not wanted:
         return []
@@ -83,7 +86,7 @@ def send(pid: int, number: int, kill: Callable[[int, int], None] = os.kill) -> N
 
 
 def kill_all(rank_ids: Container[int], timeout_seconds: float, ignoring: int | None = None) -> bool:
-    """Kill the processes of these ranks and wait for them to go. False if some are left."""
+    """Kill the processes of these ranks and wait for them to exit. False if some are left at the timeout."""
     deadline = time.monotonic() + timeout_seconds
     while True:
         left = with_descendants(pid for pids in census(rank_ids, ignoring).values() for pid in pids)

@@ -1,4 +1,4 @@
-"""Reach a state folder's keeper, starting one where there is none."""
+"""Connect to a state folder's keeper, starting one if there is none."""
 
 import contextlib
 import fcntl
@@ -15,10 +15,10 @@ from rota.agents.errors import AgentError
 from rota.agents.keeper import family, wire
 
 PRIVATE = "private"
-"""The part of a state folder that only the agent's account may read."""
+"""The subfolder of a state folder that only the agent's account may read."""
 
-START_SECONDS = 60.0
-_PAUSE_SECONDS = 0.01
+START_TIMEOUT_SECONDS = 60.0
+_POLL_SECONDS = 0.01
 
 
 def connect(state_folder: Path) -> socket.socket:
@@ -44,15 +44,17 @@ def end_keeper(state_folder: Path) -> None:
     if pid := keeper_pid(state_folder):
         family.send(pid, signal.SIGTERM)
         family.send(pid, signal.SIGCONT)
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while keeper_pid(state_folder) == pid and time.monotonic() < deadline:
-            time.sleep(_PAUSE_SECONDS)
-    family.kill_all(family.rank_ids_of(str(state_folder.resolve())), START_SECONDS, keeper_pid(state_folder))
+            time.sleep(_POLL_SECONDS)
+    family.kill_all(
+        family.rank_ids_of(str(state_folder.resolve())), START_TIMEOUT_SECONDS, keeper_pid(state_folder)
+    )
 
 
 def _dial(folder: Path) -> socket.socket:
     with contextlib.ExitStack() as cleanup:
-        handle = os.open(folder, os.O_PATH)  # a socket's address is too short for some paths
+        handle = os.open(folder, os.O_PATH)  # the folder's own path may exceed the limit on socket addresses
         cleanup.callback(os.close, handle)
         connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
         connection.connect(f"/proc/self/fd/{handle}/{wire.SOCKET}")
@@ -70,7 +72,7 @@ def _start(folder: Path) -> None:
                 stdout=errors,
                 stderr=errors,
                 start_new_session=True,
-                timeout=START_SECONDS,
+                timeout=START_TIMEOUT_SECONDS,
                 check=True,
             )
         except subprocess.SubprocessError:

@@ -1,7 +1,7 @@
-"""Copy a task's output to its rank's log, keeping the head and the tail of too much.
+"""Copy a task's output to its rank's log. Of output over the size cap, the head and the tail are kept.
 
-The task writes to a pipe that the keeper always drains, so it waits for nothing but the local disk.
-Given the file itself, `echo > /dev/stderr` would truncate its log, and `yes` would fill the disk.
+The task writes to a pipe that the keeper always drains, so it waits for nothing but the local disk. If it were
+given the file itself, `echo > /dev/stderr` would truncate its log, and `yes` would fill the disk.
 """
 
 import os
@@ -11,8 +11,11 @@ _MAX_PIPE_BYTES = 1 << 20
 
 
 class OutputPipe:
+    """The pipe that is one task's stdout and stderr, and the log file that it is copied to."""
+
     def __init__(self, path: str, head_bytes: int, tail_bytes: int) -> None:
-        # The keeper keeps the writing end too: the task's end is known by reaping, never by end of file.
+        # The keeper holds the write end open too. It learns of the task's end by reaping it, never by end of
+        # file.
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.wrote = False
@@ -20,14 +23,14 @@ class OutputPipe:
         self._path = path
         self._file: int | None = None
         self._head_bytes = head_bytes
-        self._room_bytes = head_bytes
+        self._head_bytes_left = head_bytes
         self._tail_bytes = tail_bytes
         self._tail = bytearray()
         self._gap_bytes = 0
         self._disk_failed = False
 
     def copy(self) -> int:
-        """Copy what one read gives, and say how much that was."""
+        """Copy one read's worth of output to the log, and return the number of bytes read."""
         try:
             data = os.read(self.reader, READ_BYTES)
         except BlockingIOError:
@@ -42,7 +45,7 @@ class OutputPipe:
         return len(data)
 
     def close(self) -> None:
-        """Copy what is left, and then the tail."""
+        """Drain the pipe, and append the buffered tail to the log."""
         for _ in range(_MAX_PIPE_BYTES // READ_BYTES):
             if self.copy() < READ_BYTES:
                 break
@@ -61,19 +64,19 @@ class OutputPipe:
     def _keep_in_head(self, data: bytes) -> int:
         if self._disk_failed or not self._open():
             return 0
-        kept = self._write(data[: self._room_bytes])
-        self._room_bytes -= kept
+        kept = self._write(data[: self._head_bytes_left])
+        self._head_bytes_left -= kept
         return kept
 
     def _open(self) -> bool:
-        """Only at the first output, so that a silent job costs no file."""
+        """Open the log file if it is not open. This waits for the first output, so a silent job costs no file."""
         if self._file is None:
             try:
                 self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             except OSError:
                 self._disk_failed = True
                 return False
-            self._room_bytes = max(0, self._head_bytes - os.fstat(self._file).st_size)
+            self._head_bytes_left = max(0, self._head_bytes - os.fstat(self._file).st_size)
         return True
 
     def _write(self, data: bytes) -> int:

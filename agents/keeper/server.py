@@ -1,4 +1,4 @@
-"""The keeper's two loops: one takes the agent's requests, and one reaps tasks and copies their output.
+"""The keeper's two loops: one serves the agent's requests, and one reaps tasks and copies their output.
 
 Why two threads. The keeper is a subreaper, so whatever a task leaves behind becomes its child. Linux hands
 such orphans to the main thread, while a task is the child of the thread that started it. So when a task
@@ -20,13 +20,15 @@ from rota.agents.keeper.spawn import SpawnFailed
 from rota.agents.keeper.task import Task
 from rota.agents.keeper.wire import Event, Exited, Greeting, Orphaned, Signal, Spawn, Wrote
 
-FIRST_AGENT_SECONDS = 10.0
-KILL_SECONDS = 5.0
+FIRST_AGENT_TIMEOUT_SECONDS = 10.0
+KILL_TIMEOUT_SECONDS = 5.0
 _RECEIVE_BYTES = 64 * 1024
 _WNOTHREAD = 0x20000000
 
 
 class Keeper:
+    """The keeper process: the parent of a node's tasks. It serves one agent at a time."""
+
     def __init__(self, folder: str, listener: socket.socket) -> None:
         self._listener = listener
         self._exits = Exits(folder)
@@ -39,7 +41,10 @@ class Keeper:
         self._ending = False
         self._lock = threading.Lock()
         self._starting = threading.Lock()
-        """Held from before a task exists until it is on record. Never take `_lock` while holding it."""
+        """Held from before a task is spawned until it is in the tables above.
+
+        Never acquire `_lock` while holding it.
+        """
         self._poller = select.epoll()
 
     def run(self) -> None:
@@ -55,8 +60,8 @@ class Keeper:
             with self._lock:
                 if self._ending:
                     self._starting.acquire()
-                    family.kill_all(self._tasks, KILL_SECONDS)
-                    os._exit(0)  # with no exit recorded, they are reported lost
+                    family.kill_all(self._tasks, KILL_TIMEOUT_SECONDS)
+                    os._exit(0)  # no exit is recorded, so the agent reports the tasks as lost
                 for descriptor, _ in ready:
                     if descriptor == signals:
                         os.read(signals, 4096)
@@ -65,20 +70,20 @@ class Keeper:
                         self._copy(task)
                 if self._batcher:
                     self._batcher.flush()
-                self._leave_if_idle()
+                self._exit_if_idle()
 
     def _serve_agents(self) -> None:
         try:
-            self._listener.settimeout(FIRST_AGENT_SECONDS)
+            self._listener.settimeout(FIRST_AGENT_TIMEOUT_SECONDS)
             while True:
                 with contextlib.suppress(TimeoutError, ConnectionError):
                     self._serve(self._listener.accept()[0])
                 self._listener.settimeout(None)
                 with self._lock:
                     self._drop_agent()
-                    self._leave_if_idle()
+                    self._exit_if_idle()
         finally:
-            os.kill(os.getpid(), signal.SIGTERM)  # a keeper that cannot be reached is worse than none
+            os.kill(os.getpid(), signal.SIGTERM)  # exit, as no agent could reach this keeper or start another
 
     def _serve(self, agent: socket.socket) -> None:
         requests = select.poll()
@@ -86,7 +91,7 @@ class Keeper:
         partial, wait_ms = b"", None
         with self._lock:
             self._batcher = EventBatcher(agent, self._poller)
-            self._retell()
+            self._replay()
             self._batcher.flush()
         while True:
             lines: list[bytes] = []
@@ -96,11 +101,11 @@ class Keeper:
                 *lines, partial = (partial + data).split(b"\n")
             self._batcher.expect_starts()
             for line in lines:
-                self._obey(wire.decode(line))
+                self._handle(wire.decode(line))
             with self._lock:
                 wait_ms = self._batcher.announce()
 
-    def _obey(self, request: wire.Request) -> None:
+    def _handle(self, request: wire.Request) -> None:
         if isinstance(request, Spawn):
             self._start(request)
             return
@@ -110,19 +115,19 @@ class Keeper:
             else:
                 self._exits.by_rank_id.pop(request.rank_id, None)
 
-    def _retell(self) -> None:
+    def _replay(self) -> None:
         for exited in self._exits.by_rank_id.values():
-            self._tell(exited)
+            self._send(exited)
         for rank_id, task in self._tasks.items():
-            self._tell(task.started)
+            self._send(task.started)
             if task.output.wrote:
-                self._tell(Wrote(rank_id))
+                self._send(Wrote(rank_id))
             if task.orphaned:
-                self._tell(Orphaned(rank_id, task.started.task))
-        self._tell(Greeting(wire.VERSION, os.getpid()))
+                self._send(Orphaned(rank_id, task.started.task))
+        self._send(Greeting(wire.VERSION, os.getpid()))
 
     def _start(self, request: Spawn) -> None:
-        """Other tasks are reaped meanwhile, so the agent can prepare the next starts while these are made."""
+        """Start a task without holding `_lock`, so that other tasks are reaped and reported meanwhile."""
         try:
             with self._starting:
                 task = Task.start(request)
@@ -135,7 +140,7 @@ class Keeper:
             return
         with self._lock:
             if self._batcher and request.rank_id in self._tasks:
-                self._batcher.tell_start(task.started)
+                self._batcher.add_start(task.started)
 
     def _signal(self, request: Signal) -> None:
         task = self._tasks.get(request.rank_id)
@@ -150,7 +155,7 @@ class Keeper:
     def _copy(self, task: Task) -> None:
         had_written = task.output.wrote
         if task.output.copy() and not had_written and self._batcher:
-            self._batcher.tell_output(task.started.rank_id)
+            self._batcher.add_output(task.started.rank_id)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):  # no child is left
@@ -171,10 +176,10 @@ class Keeper:
             task.signal_strays()
             if not task.orphaned:
                 task.orphaned = True
-                self._tell(Orphaned(task.started.rank_id, task.started.task))
+                self._send(Orphaned(task.started.rank_id, task.started.task))
 
     def _just_started(self, pid: int) -> Task | None:
-        """A task can end before its start has returned."""
+        """Look a pid up again once any start in progress is done: a task can exit before its spawn has returned."""
         with self._starting:
             return self._by_pid.pop(pid, None)
 
@@ -189,11 +194,11 @@ class Keeper:
         line = wire.encode(exited)
         self._exits.add(exited, line)
         if self._batcher:
-            self._batcher.tell_exit(exited.rank_id, line)
+            self._batcher.add_exit(exited.rank_id, line)
 
-    def _tell(self, event: Event) -> None:
+    def _send(self, event: Event) -> None:
         if self._batcher:
-            self._batcher.tell(event)
+            self._batcher.add(event)
 
     def _drop_agent(self) -> None:
         if self._batcher:
@@ -201,7 +206,7 @@ class Keeper:
         self._batcher = None
         self._awaits_agent = False
 
-    def _leave_if_idle(self) -> None:
+    def _exit_if_idle(self) -> None:
         if self._batcher is None and not self._awaits_agent and not self._tasks:
             self._exits.rewrite()
             if self._exits.safe:

@@ -1,4 +1,4 @@
-"""Start one task: in a session of its own, with default signals, no input and no stray descriptor."""
+"""Start one task in its own session, with default signal handling, no input and no inherited descriptors."""
 
 import os
 import resource
@@ -13,11 +13,14 @@ _MAX_ERROR_BYTES = 4000
 
 
 class SpawnFailed(Exception):
-    """Says which step failed, and on what path."""
+    """A task could not be started. The message says which step failed, and on what path."""
 
 
 def spawn(request: Spawn, output: int) -> int:
-    """The pid of the task, which writes to `output`. For one thread only: it borrows the process's state."""
+    """Start a task that writes to `output`, and return its pid.
+
+    Not thread-safe: it changes the keeper's own resource limit and working folder for the task to inherit.
+    """
     with _Step("set a limit for", request.argv[0]):
         resource.setrlimit(RLIMIT_LOCKS, (request.rank_id, _OWN_LIMIT[1]))
     try:
@@ -30,13 +33,13 @@ def spawn(request: Spawn, output: int) -> int:
 
 
 def _spawn_plainly(request: Spawn, output: int) -> int:
-    _enter(request)
+    _enter_workdir(request)
     with _Step("run", request.argv[0]):
         return libc.spawn(request.argv, request.env, output)
 
 
 def _fork(request: Spawn, output: int) -> int:
-    """The slower way, for what posix_spawn cannot do. The child reports a failure through a pipe."""
+    """Start a task with fork and exec, for what posix_spawn cannot do. The child reports a failure by a pipe."""
     with _Step("fork for", request.argv[0]):
         reader, writer = os.pipe()
         try:
@@ -47,7 +50,7 @@ def _fork(request: Spawn, output: int) -> int:
             raise
     if pid == 0:
         try:
-            _become(request, output)
+            _exec_in_child(request, output)
         except SpawnFailed as failure:
             os.write(writer, str(failure).encode(errors="replace")[:_MAX_ERROR_BYTES])
         finally:
@@ -59,7 +62,7 @@ def _fork(request: Spawn, output: int) -> int:
     return pid
 
 
-def _become(request: Spawn, output: int) -> None:
+def _exec_in_child(request: Spawn, output: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, request.blocked_signals)
     os.setsid()
     os.dup2(output, 1)
@@ -79,20 +82,20 @@ def _become(request: Spawn, output: int) -> None:
             os.setgroups(groups)
             os.setgid(group)
             os.setuid(user)
-    _enter(request)
+    _enter_workdir(request)
     with _Step("run", request.argv[0]):
         _exec(request.argv, request.env)
 
 
 def _exec(argv: list[str], env: dict[str, str]) -> None:
-    """As os.execvpe, which imports a module that the task's account may have no right to read."""
+    """Like os.execvpe, which is avoided because it imports a module that the task's account may not read."""
     folders = [""] if "/" in argv[0] else env.get("PATH", os.defpath).split(":")
     paths = [os.path.join(folder, argv[0]) for folder in folders]
     runnable = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
     os.execve(next(runnable, paths[0]), argv, env)
 
 
-def _enter(request: Spawn) -> None:
+def _enter_workdir(request: Spawn) -> None:
     if request.folder:
         with _Step("make the output folder", request.folder):
             try:
@@ -104,7 +107,7 @@ def _enter(request: Spawn) -> None:
 
 
 class _Step:
-    """Turns a failure within it into a sentence."""
+    """A context manager that turns an OSError or ValueError into a `SpawnFailed` that names the step."""
 
     def __init__(self, action: str, subject: str) -> None:
         self._action = action

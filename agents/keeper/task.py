@@ -1,4 +1,4 @@
-"""A task as the keeper holds it, from its start until its last descendant has gone."""
+"""The keeper's record of one task, from its start until its last descendant has exited."""
 
 import os
 import resource
@@ -12,6 +12,8 @@ from rota.agents.keeper.wire import Exited, Scope, Spawn, Started
 
 
 class Task:
+    """A running task: its first process, its output pipe and, once it is reaped, its exit status and usage."""
+
     def __init__(self, started: Started, output: OutputPipe) -> None:
         self.started = started
         self.output = output
@@ -27,7 +29,7 @@ class Task:
         try:
             output = OutputPipe(request.log, request.head_bytes, request.tail_bytes)
             pid = spawn(request, output.writer)
-        except Exception as failure:  # no request may take the other tasks down
+        except Exception as failure:  # a bad request must not crash the keeper, and the other tasks with it
             if output:
                 output.close()
             raise SpawnFailed(str(failure)) from None
@@ -36,7 +38,8 @@ class Task:
     def reaped(self, status: int, usage: resource.struct_rusage) -> None:
         self._code = os.waitstatus_to_exitcode(status)
         self._cpu_seconds = round(usage.ru_utime + usage.ru_stime, 6)
-        # A new process inherits its parent's peak, so a peak no higher than ours says nothing.
+        # A child inherits the keeper's peak memory, so a peak no higher than the keeper's says nothing about the
+        # task.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._peak_memory_bytes = usage.ru_maxrss * 1024
 
@@ -47,12 +50,15 @@ class Task:
                 family.send(process.pid, number)
         elif self._code is None:
             family.send(root, number, os.killpg if scope == "group" else os.kill)
-        # Once the first process is reaped, its pid may be a stranger's, unless its group lives on.
+        # Once the first process is reaped its pid may be reused, unless its process group still has members.
         elif scope == "group" and any(process.group == root for process in self._members()):
             family.send(root, number, os.killpg)
 
     def signal_strays(self) -> None:
-        """Not before the group has gone: a launcher such as torchrun stops its own workers."""
+        """Signal the descendants outside the task's process group, but only once that group has exited.
+
+        A launcher such as torchrun must first have the chance to stop its own workers.
+        """
         if self.stray_signal is None or self._code is None:
             return
         members = self._members()

@@ -1,4 +1,4 @@
-"""What the agent and the keeper say to each other: lines of JSON, each `[kind, field, ...]`.
+"""The protocol between the agent and the keeper: lines of JSON, each `[kind, field, ...]`.
 
 A keeper outlives upgrades of the agent, so a field may be added only at the end, and with a default.
 Times are of `time.monotonic`, which is the same for every process until a reboot.
@@ -13,10 +13,16 @@ SOCKET = "keeper.sock"
 LOCK = "keeper.lock"
 
 Scope = Literal["root", "group", "strays", "all"]
-"""The task's first process; its process group; its other descendants, once that group has gone; all."""
+"""Which processes of a task get a signal.
+
+`root` is its first process, `group` its process group, `strays` its other descendants once that group has
+exited, and `all` every descendant.
+"""
 
 
 class Spawn(NamedTuple):
+    """Request: start one task of a rank, with its output copied to the file `log`."""
+
     rank_id: int
     task: int
     argv: list[str]
@@ -26,34 +32,38 @@ class Spawn(NamedTuple):
     head_bytes: int
     tail_bytes: int
     folder: str | None = None
-    """Made first, with the rights of the task's own account."""
+    """A folder to create before the start, with the permissions of the task's account."""
     account: tuple[int, int, list[int]] | None = None
-    """The user, the group and further groups."""
+    """The uid, gid and supplementary groups to run as."""
     cgroup: str | None = None
     stdin: str | None = None
     blocked_signals: tuple[int, ...] = ()
 
 
 class Signal(NamedTuple):
+    """Request: send a signal to a rank's current task."""
+
     rank_id: int
     number: int
     scope: Scope
 
 
 class Forget(NamedTuple):
-    """The agent has this rank's last exit in its own ledger."""
+    """Request: drop this rank's last exit, which the agent has saved in its own state store."""
 
     rank_id: int
 
 
 class Greeting(NamedTuple):
-    """Follows the events that retell what the keeper holds."""
+    """Event: ends the replay of running tasks and recorded exits that a newly connected agent is sent."""
 
     version: int
     pid: int
 
 
 class Started(NamedTuple):
+    """Event: a task is running. It is not sent for a task that exits almost at once."""
+
     rank_id: int
     task: int
     pid: int
@@ -61,33 +71,33 @@ class Started(NamedTuple):
 
 
 class Wrote(NamedTuple):
-    """The task's first output is in its log."""
+    """Event: the task has written its first output to its log."""
 
     rank_id: int
 
 
 class Orphaned(NamedTuple):
-    """The task's first process has ended, and descendants of it are left."""
+    """Event: the task's first process has exited, but some of its descendants still run."""
 
     rank_id: int
     task: int
 
 
 class Exited(NamedTuple):
-    """The task and its last descendant have gone, and its log is whole."""
+    """Event: the task and all its descendants have exited, and its log is complete."""
 
     rank_id: int
     task: int
     time: float
     code: int | None = None
-    """Negative for a signal, and None if it never started."""
+    """The exit code: negative for a signal, and None if the task never started."""
     error: str = ""
     cpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
     started_at: float = 0.0
     wrote: bool = False
     unwritten_bytes: int = 0
-    """Output that the disk had no room for."""
+    """How much output was lost because the disk was full."""
 
 
 Request = Spawn | Signal | Forget

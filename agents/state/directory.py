@@ -1,4 +1,4 @@
-"""A node's state folder: its layout, its lock, and whether the ledger in it is really its own."""
+"""A node's state folder: its layout, its lock, and whether the state store in it belongs to this node."""
 
 import contextlib
 import fcntl
@@ -19,10 +19,12 @@ from rota.fs.permissions import TRAVERSABLE, make_folder, private_folder, restri
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 SHARED_MODE = 0o1777
-"""As /tmp: each account makes, and alone may remove, its own folders."""
+"""Like /tmp: every account can create folders, and can remove only its own."""
 
 
 class StateFolder:
+    """The paths within an agent's `--state-dir`, which one agent at a time may lock and use."""
+
     def __init__(self, settings: AgentSettings) -> None:
         self.path = settings.state_folder
         self.private = self.path / PRIVATE
@@ -56,7 +58,7 @@ class StateFolder:
                 self.ready.unlink(missing_ok=True)
 
     def own_state_store(self) -> StateStore | None:
-        """None for a folder that is new, wiped or copied, or that was another node's."""
+        """Load this node's state store. None if the folder is new, wiped or copied, or was another node's."""
         state_store = StateStore.load(self.state_store)
         if state_store is None:
             return None
@@ -75,7 +77,7 @@ class StateFolder:
         return None
 
     def new_state_store(self) -> StateStore:
-        """Begin an incarnation, after ending what the last one left behind."""
+        """Start a new incarnation of the node, after killing the previous one's tasks and deleting their logs."""
         end_keeper(self.path)
         for folder in (self.logs, self.notes, self.metrics):
             shutil.rmtree(folder)
@@ -86,11 +88,15 @@ class StateFolder:
         return StateStore(self.state_store, header)
 
     def _make(self) -> None:
-        """The folder itself stays traversable, so that a job under another account reaches its own files."""
+        """Create the layout.
+
+        The top folder stays traversable, so that a job of another account reaches its files.
+        """
         shared = bool(self._settings.run_as)
         if not make_folder(self.path, TRAVERSABLE) and self._settings.state_dir is None:
             restrict(self.path, TRAVERSABLE)
-        for name in ("usage.json", "usage.new"):  # the sampler's, which the first release left readable
+        # The sampler's files, which the first release left world-readable.
+        for name in ("usage.json", "usage.new"):
             restrict(self.path / name)
         self._make_outputs(shared)
         for folder in (self.private, self.logs, self.notes):
@@ -101,7 +107,7 @@ class StateFolder:
         self.metrics.chmod(TRAVERSABLE if shared or _is_shared(self.path / "outputs") else PRIVATE_MODE)
 
     def _make_outputs(self, shared: bool) -> None:
-        """The default folder is private. One that the user named has the mode that they, or the umask, gave it."""
+        """Create the outputs folder. The default one is private; one that the user named keeps its own mode."""
         default, named = self.path / "outputs", self._settings.outputs
         if named is None or (default.exists() and default != named):
             private_folder(default)

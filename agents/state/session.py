@@ -1,6 +1,9 @@
-"""A node's side of the protocol: numbered reports, numbered orders, and the nonce that a sync must echo.
+"""The node's side of its protocol with the scheduler: numbered reports, numbered orders and resynchronisation.
 
-It does no I/O and reads no clock. Feed it what arrives with `receive`, and send what `record` gives.
+A session starts with a hello that carries a nonce. The scheduler answers with a sync, the full list of the
+ranks that the node should run, which must echo the nonce. A gap in the orders, or silence, starts this again.
+
+This module does no I/O and reads no clock. Pass what arrives to `receive`, and send what `record` returns.
 """
 
 import random
@@ -23,14 +26,14 @@ from rota.schemas.spec.inventory import Inventory
 
 CONTACT_SECONDS = 3 * HEARTBEAT_SECONDS
 NONCE_SECONDS = 60.0
-"""An answer to an older hello may list a rank that has since been given to another node."""
+"""How long a hello stays valid. The answer to an older one may list a rank that has since moved to another node."""
 MAX_UNCONFIRMED_REPORTS = MAX_REPORTS_IN_FLIGHT
 
 _NEVER = float("inf")
 
 
 class HistoryDiverged(Exception):
-    """The journal's history of this node is not the node's own. It must begin a new incarnation."""
+    """The journal's history of this node differs from the node's own, so the node must start a new incarnation."""
 
     def __init__(self, cause: str, session: str) -> None:
         super().__init__(cause)
@@ -42,8 +45,9 @@ class Outbox(Struct):
 
     timeline: str = ""
     position: int = 0
-    """The furthest that an order has shown the journal to be."""
+    """The highest journal position that any order has carried."""
     taken: int = 0
+    """The number of the last report that the scheduler has confirmed."""
     reports: list[Report] = []
 
     @property
@@ -51,7 +55,7 @@ class Outbox(Struct):
         return self.taken + len(self.reports)
 
     def confirm(self, taken: int) -> int:
-        """Drop the reports up to this number, and say how many those were."""
+        """Drop the reports up to this number, and return how many were dropped."""
         count = max(0, taken - self.taken)
         del self.reports[:count]
         self.taken += count
@@ -59,7 +63,7 @@ class Outbox(Struct):
 
 
 class Session:
-    """One run of an agent, as the scheduler sees it."""
+    """The protocol state of one run of an agent, which the scheduler knows by a random session id."""
 
     def __init__(
         self, node: str, incarnation: str, starts: int, inventory: Inventory, outbox: Outbox, now: float
@@ -68,18 +72,18 @@ class Session:
         self.inventory = inventory
         self.outbox = outbox
         self.replaces: str | None = None
-        """This process's former session, for which the scheduler need not wait to fall silent."""
+        """This process's previous session, if any. The scheduler need not wait for that one to time out."""
         self._node = node
         self._incarnation = incarnation
         self._starts = starts
-        self._obeyed = 0
+        self._last_order = 0
         self._nonce: str | None = None
-        self._heard_at = now
+        self._received_at = now
         self._in_flight = 0
-        self._shown = outbox.last
-        """The scheduler cannot have taken a later report than this from us."""
+        self._last_sent = outbox.last
+        """The highest report number that may have been sent. The scheduler cannot have confirmed a later one."""
         self._send_at = self._resend_at = _NEVER
-        self._ask(now)
+        self._request_sync(now)
 
     @property
     def synced(self) -> bool:
@@ -96,14 +100,15 @@ class Session:
             self._send_at = now
 
     def record(self, now: float) -> Reports | None:
-        """What to send now, if anything. The outbox must be on disk first."""
+        """The record to send now, if one is due. The caller must have saved the outbox to disk first."""
         if now < self.due_at:
             return None
-        self._doubt_if_silent(now)
+        self._resync_if_silent(now)
         outbox = self.outbox
-        record = Reports(self._node, self._incarnation, self.id, outbox.timeline, self._obeyed)
+        record = Reports(self._node, self._incarnation, self.id, outbox.timeline, self._last_order)
         if self._nonce is not None:
-            # No report rides along, so that the answer shows whether our numbers follow the journal's.
+            # A hello carries no reports, so that the answer shows whether the node's numbering matches the
+            # journal's.
             record.hello = Hello(self._nonce, PROTOCOL, self._starts, self.inventory, self.replaces)
             self._send_at, self._resend_at = _NEVER, _next_try(now)
             return record
@@ -114,12 +119,15 @@ class Session:
         if record.reports and not self._in_flight:
             self._resend_at = _next_try(now)
         self._in_flight += len(record.reports)
-        self._shown = max(self._shown, outbox.taken + self._in_flight)
+        self._last_sent = max(self._last_sent, outbox.taken + self._in_flight)
         self._send_at = now + HEARTBEAT_SECONDS
         return record
 
     def receive(self, dispatch: Dispatch, now: float) -> Sync | list[Order]:
-        """What the node must now do. Raises Estranged, or AgentError if the session is refused."""
+        """Return the sync or the new orders to carry out.
+
+        Raises HistoryDiverged if the journal contradicts the outbox, and AgentError if the session is refused.
+        """
         if isinstance(dispatch, Claimed):
             self._resend_at = now
             return []
@@ -127,18 +135,18 @@ class Session:
             return []
         if isinstance(dispatch, Refused):
             raise AgentError(dispatch.reason)
-        self._doubt_if_silent(now)
+        self._resync_if_silent(now)
         if dispatch.timeline == self.outbox.timeline and dispatch.position < self.outbox.position:
             return []
-        return self._follow(dispatch, now) if self.synced else self._await_echo(dispatch, now)
+        return self._receive_orders(dispatch, now) if self.synced else self._receive_sync(dispatch, now)
 
-    def _await_echo(self, orders: Orders, now: float) -> Sync | list[Order]:
+    def _receive_sync(self, orders: Orders, now: float) -> Sync | list[Order]:
         if orders.sync is None or orders.sync.nonce != self._nonce:
             return []
         if self.outbox.timeline not in ("", orders.timeline):
             raise HistoryDiverged("the cluster's journal was replaced or restored", self.id)
-        if not self.outbox.taken <= orders.taken <= self._shown:
-            raise HistoryDiverged("the journal holds other reports than this node's ledger", self.id)
+        if not self.outbox.taken <= orders.taken <= self._last_sent:
+            raise HistoryDiverged("the journal holds other reports than this node's state store", self.id)
         self._nonce = None
         self.outbox.timeline = orders.timeline
         self._in_flight, self._resend_at = 0, _NEVER
@@ -146,11 +154,11 @@ class Session:
         self._accept(orders, now)
         return orders.sync
 
-    def _follow(self, orders: Orders, now: float) -> Sync | list[Order]:
-        new = orders.number - self._obeyed
+    def _receive_orders(self, orders: Orders, now: float) -> Sync | list[Order]:
+        new = orders.number - self._last_order
         gap = orders.sync is None and new > len(orders.orders)
-        if gap or orders.timeline != self.outbox.timeline or orders.taken > self._shown:
-            self._ask(now)
+        if gap or orders.timeline != self.outbox.timeline or orders.taken > self._last_sent:
+            self._request_sync(now)
             return []
         if new < 0:
             return []
@@ -158,8 +166,8 @@ class Session:
         return orders.sync or orders.orders[len(orders.orders) - new :]
 
     def _accept(self, orders: Orders, now: float) -> None:
-        self._heard_at = now
-        self._obeyed = orders.number
+        self._received_at = now
+        self._last_order = orders.number
         self.outbox.position = orders.position
         if confirmed := self.outbox.confirm(orders.taken):
             self._in_flight = max(0, self._in_flight - confirmed)
@@ -167,15 +175,16 @@ class Session:
         if self.outbox.reports and not self._in_flight:
             self._send_at = now
 
-    def _doubt_if_silent(self, now: float) -> None:
-        if now - self._heard_at > (CONTACT_SECONDS if self.synced else NONCE_SECONDS):
+    def _resync_if_silent(self, now: float) -> None:
+        if now - self._received_at > (CONTACT_SECONDS if self.synced else NONCE_SECONDS):
             if not self.synced:
-                self.outbox.position = 0  # if the journal has gone backwards, the answer must get through
-            self._ask(now)
+                # Accept the answer even if the journal was restored to an earlier position.
+                self.outbox.position = 0
+            self._request_sync(now)
 
-    def _ask(self, now: float) -> None:
+    def _request_sync(self, now: float) -> None:
         self._nonce = secrets.token_hex(8)
-        self._heard_at = self._send_at = now
+        self._received_at = self._send_at = now
 
 
 def _next_try(now: float) -> float:

@@ -1,11 +1,11 @@
-"""What a node must remember through the agent's death: its ranks and its outbox, in one append-only file.
+"""What a node must remember across a restart of the agent: its ranks and its outbox, in one append-only file.
 
-The first line is the header. Each later one is all that changed in one turn of the agent, so a line cut
-short loses a whole turn, of which nothing had yet left the process.
+The first line is the header. Each later line holds all the changes of one iteration of the agent's event loop.
+The agent acts on changes only after saving them, so a truncated line loses nothing that had any effect.
 
-Lines are written, not synced. What the kernel has taken survives any death of the agent, and only a crash
-of the machine can lose some. So after a boot that followed no `close`, the ledger is not `complete`, and
-a wanted rank that it does not know is reported lost instead of being started.
+Lines are written without fsync. They survive any death of the agent, and only a crash of the machine can lose
+some. So after a reboot that followed no `close`, the store counts as incomplete, and a rank that the scheduler
+lists but the store does not is reported lost instead of being started.
 """
 
 import contextlib
@@ -25,41 +25,43 @@ from rota.schemas.messages.reports import Declined, OutputSize, Report
 VERSION = 1
 MAX_GROWTH_BYTES = 4 << 20
 RESERVE_BYTES = 1 << 20
-"""Set aside for a full disk, so that the ends of the ranks that are running can still be written."""
+"""Disk space allocated in advance and released on a full disk, so that running ranks' ends can still be saved."""
 
 
 class Header(Struct):
+    """The first line of the state store: the node, incarnation and folder that the file belongs to."""
+
     version: int
     node: str
     incarnation: str
     folder: str
     inode: int
-    """With the path, this tells the folder from a copy of it."""
+    """The state folder's inode. With the path, it tells the folder from a copy."""
     boot: str
-    """The boot during which the ledger has been complete."""
+    """The id of the latest boot in which the store is known to have been complete."""
     starts: int = 0
     closed: bool = False
-    """The agent stopped in good order, with everything on the disk."""
+    """Whether the agent shut down cleanly, with everything on disk."""
 
 
 class RankState(Struct, omit_defaults=True):
-    """How far a rank has come. Times are of `time.monotonic`."""
+    """The saved progress of one rank. Times are `time.monotonic` values."""
 
     phase: Literal["preparing", "waiting", "running", "finishing", "ended"] = "preparing"
-    """`waiting` is before a task, and `running` begins with the intent to start it."""
+    """`waiting` means that the next task has not started. `running` is saved just before the keeper starts it."""
     task: int = 0
     starts_reported: int = 0
     ports: dict[str, int] | None = None
     folder: str | None = None
-    """The shipped code."""
+    """The folder that holds the job's shipped code."""
     container: str | None = None
     began_at: float | None = None
     paused_at: float | None = None
     paused_seconds: float = 0.0
     elapsed: float = 0.0
-    """Up to the latest start or end of a task."""
+    """The rank's run time in seconds, as of the latest start or end of a task."""
     time_limit: float | None = None
-    """Set when it was changed after the start order. 0 is no limit."""
+    """The time limit, if it was changed after the start order. 0 means no limit."""
     warned: bool = False
     kill_at: float | None = None
     reason: Reason | None = None
@@ -70,17 +72,17 @@ class RankState(Struct, omit_defaults=True):
     wrote: bool = False
     shipped_bytes: int = 0
     last_report: int = 0
-    """The number of its `RankEnded`. It is remembered until that is confirmed and its log is shipped."""
+    """The number of the rank's `RankEnded` report. The rank is kept until that is confirmed and its log shipped."""
     warnings: list[str] = []
     variables: dict[str, str] = {}
-    """Set by hooks, for every task."""
+    """Environment variables that hooks have set for all of the rank's tasks."""
     outputs: OutputSize | None = None
     declined: Declined | None = None
     lost_outputs: list[str] = []
 
 
 class Change(Struct, omit_defaults=True):
-    """Ranks are known by their marks."""
+    """One line of the state store: what changed since the line before. Ranks are keyed by rank id."""
 
     starts: dict[int, Start] = {}
     rank_states: dict[int, RankState] = field(name="courses", default_factory=dict)
@@ -92,6 +94,8 @@ class Change(Struct, omit_defaults=True):
 
 
 class StateStore:
+    """The node's ranks and outbox in memory, and the file that `save` appends their changes to."""
+
     def __init__(self, path: Path, header: Header) -> None:
         self.header = header
         self.outbox = Outbox()
@@ -100,16 +104,16 @@ class StateStore:
         self._path = path
         self._reserve = path.with_name("reserve")
         self._file: int | None = None
-        """None while the file is behind, and must be written anew."""
+        """The open file. None while it is out of date and must be rewritten."""
         self._change = Change()
         self._saved_report = 0
         self._saved_timeline = ""
-        self._room_bytes = 0
+        self._bytes_until_compaction = 0
         self._reserved = False
 
     @classmethod
     def load(cls, path: Path) -> "StateStore | None":
-        """None if there is none, or if not even its header can be read."""
+        """Read a state store. None if the file is missing, or its header is unreadable."""
         state_store = None
         with contextlib.suppress(FileNotFoundError, codec.Malformed), path.open("rb") as lines:
             header = codec.parse(lines.readline())
@@ -126,7 +130,7 @@ class StateStore:
         return rank_state
 
     def note(self, rank_id: int) -> None:
-        """The rank's course has changed, or will have by the next `save`."""
+        """Include this rank's state in the next `save`. It may still be modified until then."""
         self._change.rank_states[rank_id] = self.rank_states[rank_id]
 
     def forget(self, rank_id: int) -> None:
@@ -134,9 +138,9 @@ class StateStore:
         self._change.forgotten.append(rank_id)
 
     def save(self) -> bool:
-        """Write what has changed. On False, no task may start: a later agent would not know of it."""
+        """Write the changes. If this returns False, start no task: a restarted agent would not know of it."""
         change, outbox = self._change, self.outbox
-        if self._file is None or self._room_bytes < 0 or outbox.timeline != self._saved_timeline:
+        if self._file is None or self._bytes_until_compaction < 0 or outbox.timeline != self._saved_timeline:
             return self.rewrite()
         if not (change.rank_states or change.forgotten or outbox.last > self._saved_report):
             return True
@@ -146,13 +150,13 @@ class StateStore:
         with contextlib.suppress(OSError):
             if os.write(self._file, line) == len(line):
                 self._change, self._saved_report = Change(), outbox.last
-                self._room_bytes -= len(line)
+                self._bytes_until_compaction -= len(line)
                 return True
         return self.rewrite()
 
     def rewrite(self) -> bool:
-        """Replace the file with the header and one line of what is still needed."""
-        self._release()
+        """Compact the file to the header and one line with the current state. False if it cannot be written."""
+        self._close_file()
         self._change = Change()
         outbox = self.outbox
         whole = Change(
@@ -169,11 +173,14 @@ class StateStore:
         except OSError:
             return False
         self._saved_report, self._saved_timeline = outbox.last, outbox.timeline
-        self._room_bytes = max(MAX_GROWTH_BYTES, len(data))
+        self._bytes_until_compaction = max(MAX_GROWTH_BYTES, len(data))
         return True
 
     def has_room(self) -> bool:
-        """Whether a new rank may be taken on: not after a full disk, until the reserve is back."""
+        """Whether the disk has space for a new rank.
+
+        After a full disk, not until the reserve is allocated again.
+        """
         if not self._reserved:
             try:
                 with self._reserve.open("ab") as reserve:
@@ -186,7 +193,7 @@ class StateStore:
     def close(self, *, complete: bool) -> None:
         self.header.closed = complete
         self.rewrite()
-        self._release()
+        self._close_file()
 
     def _replay(self, line: bytes) -> None:
         change = codec.decode(line, Change)
@@ -210,7 +217,7 @@ class StateStore:
             fresh.replace(self._path)
         finally:
             fresh.unlink(missing_ok=True)
-        # A header that says `closed` must not come back after a crash.
+        # Sync the rename too, or a crash could bring back an old header that says `closed`.
         folder = os.open(self._path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -218,7 +225,7 @@ class StateStore:
             os.close(folder)
         self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND)
 
-    def _release(self) -> None:
+    def _close_file(self) -> None:
         if self._file is not None:
             os.close(self._file)
             self._file = None
