@@ -140,7 +140,7 @@ class Node:
         """Poll Docker in a loop of its own, so that an engine that hangs does not delay the samples."""
         while True:
             await asyncio.sleep(self._settings.sample_seconds)
-            if self._machine.engine.is_there:
+            if self._machine.engine.may_be_available:
                 await in_thread(lambda: self._machine.poll_docker(self._state_store.starts))
 
     def handle_dispatches(self, dispatches: list[Dispatch]) -> None:

@@ -60,7 +60,7 @@ class Machine:
 
     def poll_docker(self, known_rank_ids: Container[int]) -> None:
         """List the running containers, and remove those that this node made for ranks it no longer has. Blocks."""
-        containers = self.engine.survey(known_rank_ids)
+        containers = self.engine.poll(known_rank_ids)
         if containers is not None:
             self.sampler.docker = self.engine.client
         self._containers = containers

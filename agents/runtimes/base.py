@@ -1,7 +1,8 @@
-"""What a runtime must do.
+"""The interface that every runtime implements.
 
-In every runtime a task is one child of the keeper: the task itself, or a relay that stands for it. So
-starting once, waiting, output and surviving the agent are the keeper's, and the same for all.
+In every runtime a task is one child process of the keeper: the task itself, or a relay process that stands in
+for a task in a container. So the keeper starts tasks, waits for them and copies their output in the same way
+for all runtimes, and all tasks survive a restart of the agent.
 """
 
 from typing import Literal, NamedTuple, Protocol
@@ -14,38 +15,44 @@ Action = Literal["stop", "warn", "kill", "pause", "unpause"]
 
 
 class Verdict(NamedTuple):
-    """What an exit code does not say."""
+    """What a runtime knows about a task's end beyond its exit code."""
 
     start_error: str = ""
     out_of_memory: bool = False
     lost: str = ""
     cause: str = ""
-    """Why a task that did start has failed, where its own output would mislead."""
+    """Why a task that did start has failed, for cases in which its own output would mislead."""
 
 
 class Runtime(Protocol):
+    """One way to run a rank's tasks: as processes, in a new container, or in a running one."""
+
     def is_slow(self, context: RankContext) -> bool:
-        """Whether `prepare` and `release` are needed. They block, so they are called on a thread."""
+        """Whether this rank needs `prepare` and `release`. They block, so they are called on a thread."""
 
     def prepare(self, context: RankContext) -> None:
-        """Make room for the rank, or raise StartError. A restarted agent may call it again."""
+        """Set up the rank's cgroup or container, or raise StartError. A restarted agent may call this again."""
 
     def recover(self, context: RankContext) -> None:
         """Take over a rank that an earlier agent prepared."""
 
     def spawn(self, context: RankContext, base: Spawn) -> Spawn:
-        """Complete the request for the rank's next task, whose `argv` is empty. May raise StartError."""
+        """Fill in the keeper's request for the rank's next task; `base` has no `argv` yet. May raise StartError."""
 
     def signals(self, context: RankContext, action: Action) -> list[Signal]:
-        """What the keeper must send. A signal for chosen processes is sent here, and not returned."""
+        """The signals that the keeper must send for an action.
+
+        Those for selected processes are sent here instead.
+        """
 
     def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
-        """Tell the sampler what to read, given the pids that carry each mark and inner mark."""
+        """Tell the sampler which processes or container to read. `pids` is keyed by rank id and inner rank id."""
 
     def enforces_memory(self, context: RankContext) -> bool:
-        """If not, the agent does, by its readings."""
+        """Whether the kernel enforces the rank's memory limit. If not, the agent enforces it from its samples."""
 
-    def judge(self, context: RankContext, exited: Exited) -> Verdict: ...
+    def judge(self, context: RankContext, exited: Exited) -> Verdict:
+        """Explain a task's exit, such as a failure to start or an out-of-memory kill."""
 
     def release(self, context: RankContext) -> None:
         """Undo `prepare`, and leave nothing of the rank running. It may be called twice.

@@ -12,7 +12,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 class Cgroups:
-    """One child of `parent` for each rank that has a memory limit."""
+    """Creates one child cgroup of `parent` for each rank that has a memory limit."""
 
     def __init__(self, parent: Path) -> None:
         self._parent = parent
@@ -30,7 +30,10 @@ class Cgroups:
 
     @classmethod
     def delegated(cls) -> "Cgroups | None":
-        """The service's cgroup, under systemd's `Delegate=yes` with a `DelegateSubgroup=`."""
+        """The agent's systemd service cgroup, if it has `Delegate=yes` and a `DelegateSubgroup=`.
+
+        Otherwise None.
+        """
         with contextlib.suppress(OSError, AgentError):
             own = re.search(r"^0::/(.+)$", OWN_CGROUPS.read_text(), re.MULTILINE)
             if own and os.getxattr((ROOT / own[1]).parent, "user.delegate") == b"1":

@@ -1,4 +1,4 @@
-"""Where on this node a rank runs, and as whom."""
+"""Where on this node a rank runs, and under which account."""
 
 import os
 import pwd
@@ -13,6 +13,8 @@ from rota.schemas.messages.orders import Start
 
 
 class Account(NamedTuple):
+    """The Unix account that a job runs as."""
+
     name: str
     home: str
     owner: Owner | None = None
@@ -20,7 +22,7 @@ class Account(NamedTuple):
 
 
 class NodeDirs(NamedTuple):
-    """What is the same for every site of a node."""
+    """The folders, and the `--run-as` setting, that all ranks of a node share."""
 
     outputs: str
     metrics: str
@@ -28,7 +30,10 @@ class NodeDirs(NamedTuple):
 
 
 class RankContext:
-    """Making one touches no file. Hooks, on their thread, fill in the rest."""
+    """One rank's start order, saved state, paths and account, as passed to hooks and runtimes.
+
+    Creating one touches no file. Hooks fill in `mounts` and `copied_in` later, on their own thread.
+    """
 
     __slots__ = (
         "_account",
@@ -62,15 +67,15 @@ class RankContext:
         self.mounts: list[str] = []
         """Folders that a container must have at the same path, such as the shipped code."""
         self.copied_in: list[str] = []
-        """The rank's inputs, for a running container that does not mount them."""
+        """Input folders to copy into a running container that does not mount them."""
         self.pid: int | None = None
-        """Of the current task's first process, once the keeper has told it."""
+        """The pid of the current task's first process, once the keeper has reported it."""
         self.abandoned = False
-        """Tells a slow preparation to give up."""
+        """Set when the rank is stopped during preparation, so that a slow step such as an image pull gives up."""
 
     @property
     def account(self) -> Account:
-        """May raise StartError."""
+        """The account that the rank runs as. Raises StartError if the node has no such account, or forbids it."""
         self._account = self._account or account_for(self.start.user, self._run_as)
         return self._account
 
@@ -83,7 +88,10 @@ class RankContext:
         return os.path.join(folder, self.shipped_path(workdir)) if workdir else folder
 
     def shipped_path(self, path: str) -> str:
-        """The shipped copy, if this is one of the submitter's paths into the shipped folder. Otherwise the path."""
+        """Translate a path in the submitter's folder to the shipped copy on this node.
+
+        Other paths are unchanged.
+        """
         place, code = self.start.workspace.shipped_paths.get(path), self.rank_state.folder
         return os.path.normpath(f"{code}/{place}") if place and code else path
 
@@ -92,7 +100,7 @@ class RankContext:
 def own_account() -> Account:
     try:
         entry = pwd.getpwuid(os.geteuid())
-    except KeyError:  # a container run under a bare number
+    except KeyError:  # the uid has no passwd entry, as under `docker run --user 1234`
         return Account(str(os.geteuid()), os.environ.get("HOME", "/"))
     return Account(entry.pw_name, entry.pw_dir)
 

@@ -10,9 +10,10 @@ from rota.fs.removal import remove_tree
 
 
 def extract(tar: tarfile.TarFile, path: Path, keep_links: bool = False) -> None:
-    """Unpack over `path`. Nothing is written outside it.
+    """Unpack an archive over `path`, writing nothing outside it.
 
-    Links that lead out of it are dropped. With `keep_links` they are made last, so no file is written through one.
+    Symlinks that point outside are dropped. With `keep_links` they are created last instead, so that no file is
+    written through one.
     """
     links = []
 
@@ -38,7 +39,7 @@ def extract(tar: tarfile.TarFile, path: Path, keep_links: bool = False) -> None:
 
 
 def replace_folder(tar: tarfile.TarFile, path: Path) -> None:
-    """Make `path` hold just what the archive does. If unpacking fails, it keeps what it had."""
+    """Replace the folder `path` with the archive's contents. If unpacking fails, the folder is unchanged."""
     with tempfile.TemporaryDirectory(prefix=".rota-copy-", dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         extract(tar, draft, keep_links=True)

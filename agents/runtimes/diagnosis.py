@@ -1,4 +1,4 @@
-"""Why a script that is there could not be run.
+"""Explain why a script that exists could not be run.
 
 The kernel and the shells say "No such file or directory" when it is the interpreter that is missing, as when a
 Windows line end has become part of its name. After a failure, the script's first line tells the real cause.
@@ -25,19 +25,23 @@ _PREFIXES = ("exec", "time", "nohup", "env", "then", "do", "else", "if", "!", "{
 
 
 class FileHead(NamedTuple):
+    """The first line and the execute permission of a file, which are all that a diagnosis needs."""
+
     first_line: bytes
-    """Without its newline."""
+    """The file's first line, without its newline."""
     is_executable: bool
 
 
 Inspect = Callable[[str], FileHead | None]
-"""Looks at a plain file as the task would find it: by its path, or on its PATH. None if there is none."""
+"""Reads a regular file as the task would find it, by its path or on its PATH. Returns None if there is none."""
 
 
 class Script(NamedTuple):
+    """A program or script that a task's command names."""
+
     path: str
     is_executed: bool
-    """By the kernel, through its `#!` line; otherwise it is read by a shell, as in `bash job.sh`."""
+    """True if the kernel runs it through its `#!` line; False if a shell reads it, as in `bash job.sh`."""
 
 
 def scripts_of(command: str | list[str]) -> list[Script]:
@@ -49,14 +53,14 @@ def scripts_of(command: str | list[str]) -> list[Script]:
 
 
 def suspects(scripts: list[Script], code: int | None) -> list[Script]:
-    """Those that could explain an exit code, or with None a failure to start."""
+    """The scripts that could be the cause of this exit code. A code of None means a failure to start."""
     if code is None or code in CANNOT_EXECUTE:
         return scripts
     return [script for script in scripts if not script.is_executed and code in _SHELL_ERRORS]
 
 
 def diagnose(scripts: list[Script], inspect: Inspect) -> str:
-    """The cause and its fix, or nothing if all of these files look sound."""
+    """The first fault in these scripts and how to fix it, or an empty string if none has one."""
     for script in scripts:
         if (head := inspect(script.path)) and (fault := _fault(script, head, inspect)):
             return f"{script.path[:500]!r} {fault}"
@@ -104,7 +108,7 @@ def _fault(script: Script, head: FileHead, inspect: Inspect) -> str:
 
 
 def explain_refusal(error: str, head: FileHead | None) -> str:
-    """What the kernel's refusal of a file means, when `diagnose` finds no fault in it."""
+    """Explain why the kernel refused to execute a file in which `diagnose` found no fault."""
     if head and head.first_line.startswith(b"\x7fELF"):
         if error.endswith(("No such file or directory", "Exec format error")):
             return "is there, but was built for another processor or C library; build it on such a node"
@@ -125,7 +129,7 @@ def _simple_commands(text: str) -> Iterator[list[str]]:
                 else:
                     yield words
                     words = []
-        except ValueError:  # a quote that goes on over lines
+        except ValueError:  # a quoted string that spans lines
             return
         yield words
 

@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 
 RANK_ID_LABEL = "rota.mark"
 TIMEOUT_SECONDS = 120
-FIRST_ANSWER_SECONDS = 5
+CONNECT_TIMEOUT_SECONDS = 5
 _NAME_LABELS = ("com.docker.swarm.service.name", "io.kubernetes.container.name")
 
 
 class DockerEngine:
-    """Only an engine on this machine will do, as jobs' folders are mounted from it. Every call blocks."""
+    """The Docker engine on this machine; a remote one could not mount jobs' folders. Every call blocks."""
 
     def __init__(self, rank_ids: range) -> None:
         self.address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
@@ -31,17 +31,20 @@ class DockerEngine:
             log.warning("DOCKER_HOST is not a unix:// address, so this node runs no containers.")
 
     @property
-    def is_there(self) -> bool:
-        """Whether it is worth a look: it has a socket, or it had one at the last look."""
+    def may_be_available(self) -> bool:
+        """Whether Docker is worth polling: its socket exists, or the agent has connected to it before."""
         return "client" in vars(self) or os.path.exists(self.address.removeprefix("unix://"))
 
     @cached_property
     def client(self) -> "APIClient":
-        return connect(self.address, FIRST_ANSWER_SECONDS)
+        return connect(self.address, CONNECT_TIMEOUT_SECONDS)
 
-    def survey(self, known_rank_ids: Container[int]) -> list[str] | None:
-        """The names that jobs may give as `container`, or None without an engine. Removes our leftovers."""
-        if not self.is_there:
+    def poll(self, known_rank_ids: Container[int]) -> list[str] | None:
+        """The names that jobs may give as `container`, or None if Docker is unavailable.
+
+        Also removes the containers that this node made for ranks that are not in `known_rank_ids`.
+        """
+        if not self.may_be_available:
             return None
         try:
             with explained("list containers"):
@@ -71,16 +74,16 @@ class DockerEngine:
                 raise
 
 
-def connect(address: str, first_answer_seconds: int) -> "APIClient":
+def connect(address: str, connect_timeout_seconds: int) -> "APIClient":
     from docker import APIClient
 
-    client = APIClient(address, version="auto", timeout=first_answer_seconds)
+    client = APIClient(address, version="auto", timeout=connect_timeout_seconds)
     client.timeout = TIMEOUT_SECONDS
     return client
 
 
 def name_of(container: dict[str, Any]) -> str:
-    """Its Swarm service, else its name in Kubernetes, else its own."""
+    """The name by which jobs ask for a container: its Swarm service, else its Kubernetes name, else its own."""
     labels = container.get("Labels") or {}
     own: str = min(container.get("Names") or [container["Id"]], key=lambda name: name.count("/"))
     return next((labels[key] for key in _NAME_LABELS if labels.get(key)), own.removeprefix("/"))
@@ -88,6 +91,7 @@ def name_of(container: dict[str, Any]) -> str:
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
+    """Turn an error of Docker's client into a StartError that names the action."""
     from docker.errors import DockerException
     from urllib3.exceptions import HTTPError
 
@@ -103,5 +107,5 @@ def _rank_id_of(container: dict[str, Any]) -> int:
 
 
 def _is_offered(container: dict[str, Any]) -> bool:
-    """No job may enter a container that was made for another."""
+    """Whether jobs may run in this container: it is running, and Rota did not create it for a job."""
     return container["State"] == "running" and _rank_id_of(container) < 0

@@ -1,4 +1,4 @@
-"""A task's command line and variables. Nothing of the agent's own environment gets in."""
+"""A task's command line and environment variables. The agent's own environment is not inherited."""
 
 import os
 import re
@@ -17,7 +17,7 @@ MAX_SECRET_BYTES = 64 * 1024
 
 
 def check(launch: Launch) -> None:
-    """The gateway has checked this too, but perhaps on another kind of machine."""
+    """Raise StartError for a missing command or an unknown signal. The gateway's machine may have other signals."""
     if not launch.tasks or not all(task.command for task in launch.tasks):
         raise StartError("the job has no command")
     for name in (launch.stop_signal, launch.warn_signal or "TERM"):
@@ -37,13 +37,14 @@ def command_line(context: RankContext, task: int, default_shell: list[str]) -> l
     if launch.shell:
         return [*launch.shell.split(), "-c", command]
     if launch.warn_signal and re.search(r"\btrap\b.*\b(EXIT|0)\b", command, re.DOTALL):
-        # With an EXIT trap, bash catches every fatal signal: it would be sent the warning, and die of it.
+        # With an EXIT trap, bash catches every fatal signal, so it would be sent the warning signal and then
+        # exit. A no-op trap keeps it alive.
         command = f"trap : {launch.warn_signal}; {command}"
     return [*default_shell, "-c", command]
 
 
 def variables(context: RankContext, node: str, settings: AgentSettings) -> dict[str, str]:
-    """What a task gets in every runtime. A job may override the first two, but not what says who it is."""
+    """The variables that a task gets in every runtime. A job may override the first two, but not the ROTA_ ones."""
     start, rank_state = context.start, context.rank_state
     env = {
         "PYTHONUNBUFFERED": "1",
@@ -74,7 +75,7 @@ def variables(context: RankContext, node: str, settings: AgentSettings) -> dict[
 
 
 def _rendezvous(start: Start, address: str, port: int | None) -> dict[str, str]:
-    """For `env://` in a plain program, and for torchrun, which reads only its own PET_ names."""
+    """The variables for PyTorch's `env://` rendezvous, and for torchrun, which reads only its own PET_ names."""
     return {
         "RANK": str(start.rank),
         "WORLD_SIZE": str(start.world_size),
@@ -96,10 +97,11 @@ def _secret(settings: AgentSettings, user: str, name: str) -> str:
     if not (is_name(user) and re.fullmatch(r"\w+", name)):
         raise StartError(f"{name!r} is not the name of a secret")
     path = folder / user / name
-    # Users may own their folders, and with --run-as the agent is root: a link could name any file.
-    wary = os.O_NONBLOCK | (os.O_NOFOLLOW if settings.run_as else 0)
+    # Users may own their secrets folders, and with --run-as the agent is root, so a symlink could expose any
+    # file.
+    safe_flags = os.O_NONBLOCK | (os.O_NOFOLLOW if settings.run_as else 0)
     try:
-        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | wary)) as file:
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | safe_flags)) as file:
             data = file.read(MAX_SECRET_BYTES + 1) or b""
     except OSError as error:
         raise StartError(f"cannot read the secret {path}, a plain file: {error.strerror}") from None

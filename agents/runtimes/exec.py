@@ -1,4 +1,4 @@
-"""Run a rank's tasks inside a container that is already up, one rank at a time in each.
+"""Run a rank's tasks inside a container that is already running, one rank at a time in each container.
 
 Such a container has its own mounts. Where they do not hold the job's folders, the code is copied in
 before the first task, and the outputs and metrics are copied out after the last.
@@ -29,10 +29,12 @@ MAX_ARGUMENTS = 200
 
 
 class ExecRuntime(RelayedRuntime):
-    def __init__(self, engine: DockerEngine, notes: Path) -> None:
-        super().__init__(engine, notes)
+    """The runtime of jobs with a `container` key."""
+
+    def __init__(self, engine: DockerEngine, scratch: Path) -> None:
+        super().__init__(engine, scratch)
         self._holders: dict[str, int] = {}
-        """Marks, by the container that they hold."""
+        """The rank id that occupies each container, by container id."""
         self._lock = threading.Lock()
 
     def prepare(self, context: RankContext) -> None:
@@ -41,7 +43,7 @@ class ExecRuntime(RelayedRuntime):
             os.makedirs(context.output_dir, exist_ok=True)
         Path(context.metrics_file).touch(0o600)
         with explained(f"prepare the container {name}"):
-            container = self._take_one(context, name)
+            container = self._claim_replica(context, name)
             if context.start.workspace.sync and not all(
                 _has_mount(container, path) for path in context.mounts
             ):
@@ -51,7 +53,8 @@ class ExecRuntime(RelayedRuntime):
                 and context.start.workspace.outputs
                 and not _has_mount(container, context.output_dir)
             ):
-                # Docker copies as root, and along a path of the user's choosing it could follow their links.
+                # Docker copies as root, so under an outputs path that the user chose it could follow their
+                # symlinks.
                 raise StartError(f"the container {name} does not mount {context.start.workspace.outputs}")
             code = context.rank_state.folder
             if code and not _has_mount(container, code) and not self._has_folder(context, code):
@@ -60,8 +63,8 @@ class ExecRuntime(RelayedRuntime):
             for path in (*context.copied_in, context.output_dir, context.metrics_file):
                 if not _has_mount(container, path) and not self._is_read_only(container):
                     self._copy_in(context, path)
-        has_room = len(context.rank_state.warnings) < MAX_WARNINGS
-        if context.start.launch.persist and not _has_mount(container, context.output_dir) and has_room:
+        can_warn = len(context.rank_state.warnings) < MAX_WARNINGS
+        if context.start.launch.persist and not _has_mount(container, context.output_dir) and can_warn:
             context.rank_state.warnings.append(
                 f"Its outputs are stored only when the job ends, because the container {name} does not mount "
                 f"{context.outputs}. Mount it at the same path to have them stored while the job runs."
@@ -86,14 +89,15 @@ class ExecRuntime(RelayedRuntime):
         return False
 
     def release(self, context: RankContext) -> None:
-        self._note(context).unlink(missing_ok=True)
+        self._verdict_path(context).unlink(missing_ok=True)
         held = context.rank_state.container
         if held is None or self._holders.get(held) != context.rank_id:
             return
         try:
             began = context.rank_state.starts_reported or context.rank_state.reason == "node_lost"
             for container in self._engine.client.containers(filters={"id": held}) if began else []:
-                if context.rank_state.reason == "node_lost":  # its relay may have died first
+                # Its relay may have died and left the task running.
+                if context.rank_state.reason == "node_lost":
                     self._run(
                         context, inside.SIGNAL, str(inner_rank_id(context.rank_id)), "none", "KILL", "rest"
                     )
@@ -105,7 +109,7 @@ class ExecRuntime(RelayedRuntime):
         finally:
             del self._holders[held]
 
-    def _take_one(self, context: RankContext, name: str) -> dict[str, Any]:
+    def _claim_replica(self, context: RankContext, name: str) -> dict[str, Any]:
         replicas = self._engine.replicas(name)
         with self._lock:
             for container in sorted(replicas, key=lambda each: each["Id"] != context.rank_state.container):
@@ -115,7 +119,10 @@ class ExecRuntime(RelayedRuntime):
         raise StartError(f"no container named {name} is {'free' if replicas else 'running'}")
 
     def _empty_earlier_copies(self, context: RankContext, container: dict[str, Any]) -> None:
-        """Copying in only adds files, so those that a later attempt has deleted would come back."""
+        """Empty the container's old copies of these folders.
+
+        Copying only adds files, so deleted ones would return.
+        """
         folders = [*context.copied_in, context.output_dir] if context.start.attempt > 1 else context.copied_in
         folders = [path for path in folders if not _is_under_a_mount(container, path)]
         for first in range(0, len(folders), MAX_ARGUMENTS):
@@ -132,20 +139,21 @@ class ExecRuntime(RelayedRuntime):
         return Script(self._engine.client, container, script, list(arguments), _user(context)).output()
 
     def _copy_in(self, context: RankContext, path: str) -> None:
-        def open_up(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-            entry.mode |= 0o777 if entry.isdir() or entry.mode & 0o100 else 0o666  # for whoever its user is
+        def make_writable(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+            # The container's user is unknown.
+            entry.mode |= 0o777 if entry.isdir() or entry.mode & 0o100 else 0o666
             return entry
 
-        with tempfile.TemporaryFile(dir=self._notes) as archive:
+        with tempfile.TemporaryFile(dir=self._scratch) as archive:
             with acting_as(context.account.owner), tarfile.open(fileobj=archive, mode="w") as tar:
-                tar.add(path, filter=None if context.account.owner else open_up)
+                tar.add(path, filter=None if context.account.owner else make_writable)
             archive.seek(0)
             self._engine.client.put_archive(context.rank_state.container or "", "/", archive)
 
     def _copy_out(self, context: RankContext, container: dict[str, Any], path: str) -> None:
         from docker.errors import NotFound
 
-        with contextlib.suppress(NotFound), tempfile.TemporaryFile(dir=self._notes) as archive:
+        with contextlib.suppress(NotFound), tempfile.TemporaryFile(dir=self._scratch) as archive:
             archive.writelines(self._engine.client.get_archive(container["Id"], path)[0])
             archive.seek(0)
             with acting_as(context.account.owner), tarfile.open(fileobj=archive, mode="r:") as tar:
@@ -158,18 +166,21 @@ class ExecRuntime(RelayedRuntime):
 
 
 def _user(context: RankContext) -> str:
-    """Under --run-as, the job's account; or else the container's own."""
+    """The user to exec as: the job's account under --run-as, or else empty, for the container's default user."""
     owner = context.account.owner
     return f"{owner.uid}:{owner.gid}" if owner else ""
 
 
 def _is_under_a_mount(container: dict[str, Any], path: str) -> bool:
-    """Such a folder may be the node's own by another name, or be shared with other containers."""
+    """Whether the path is within any mount.
+
+    It may then be a folder of the node, or shared with other containers.
+    """
     return any(Path(path).is_relative_to(mount["Destination"]) for mount in container.get("Mounts") or [])
 
 
 def _has_mount(container: dict[str, Any], path: str) -> bool:
-    """Whether the node's folder is there at its own path."""
+    """Whether the container mounts this folder of the node at the same path."""
     return any(
         Path(path).is_relative_to(mount["Destination"])
         and (mount["Type"] == "volume" or mount.get("Source") == mount["Destination"])

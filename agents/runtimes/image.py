@@ -1,4 +1,4 @@
-"""Run a rank's tasks in a new container, which idles under an init while they are exec'd in it."""
+"""Run a rank's tasks in a new container. It idles under an init process, and each task is a `docker exec`."""
 
 import os
 import stat
@@ -26,8 +26,10 @@ _SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys"
 
 
 class ImageRuntime(RelayedRuntime):
-    def __init__(self, engine: DockerEngine, notes: Path, settings: AgentSettings, gpus: Gpus) -> None:
-        super().__init__(engine, notes)
+    """The runtime of jobs with an `image` key."""
+
+    def __init__(self, engine: DockerEngine, scratch: Path, settings: AgentSettings, gpus: Gpus) -> None:
+        super().__init__(engine, scratch)
         self._settings = settings
         self._gpus = gpus
 
@@ -41,16 +43,16 @@ class ImageRuntime(RelayedRuntime):
             return
         with explained(f"start a container of {image}"):
             client: Any = self._engine.client
-            self._engine.remove(_name(context))  # of an agent that died while preparing
+            self._engine.remove(_name(context))  # left by an agent that died while preparing
             config = container_config(context, mounts, self._gpus.offered())
             context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
             client.start(context.rank_state.container)
 
     def recover(self, context: RankContext) -> None:
-        """Its container is known by name."""
+        """Nothing needs restoring, because the container's name derives from the rank id."""
 
     def spawn(self, context: RankContext, base: Spawn) -> Spawn:
-        base.env.pop("CUDA_VISIBLE_DEVICES", None)  # inside, its devices are numbered from 0
+        base.env.pop("CUDA_VISIBLE_DEVICES", None)  # in the container, GPUs are renumbered from 0
         folder = context.rank_state.folder or _submitters_folder(context) or context.output_dir
         return self._relay(context, base, own=True, user="", workdir=context.workdir_under(folder))
 
@@ -61,7 +63,7 @@ class ImageRuntime(RelayedRuntime):
         return True
 
     def release(self, context: RankContext) -> None:
-        self._note(context).unlink(missing_ok=True)
+        self._verdict_path(context).unlink(missing_ok=True)
         self._engine.remove(_name(context))
 
     def _pull_if_missing(self, image: str, context: RankContext) -> None:
@@ -78,7 +80,7 @@ class ImageRuntime(RelayedRuntime):
                     return
 
     def _own_mounts(self, context: RankContext) -> list[dict[str, Any]]:
-        """Its outputs, its metrics and its code, each at the path that it has on the node."""
+        """The mounts of every job: its outputs, metrics file and code, each at the same path as on the node."""
         with acting_as(context.account.owner):
             os.makedirs(context.output_dir, exist_ok=True)
         Path(context.metrics_file).touch(0o600)
@@ -98,14 +100,14 @@ class ImageRuntime(RelayedRuntime):
 
 
 def container_user(context: RankContext) -> Owner:
-    """The job's account, but never root."""
+    """The user that the container runs as: the job's account, or `nobody` in place of root."""
     if context.account.owner:
         return context.account.owner
     return Owner(os.geteuid(), os.getegid(), tuple(os.getgroups())) if os.geteuid() else NOBODY
 
 
 def container_config(context: RankContext, mounts: list[dict[str, Any]], gpus: list[Gpu]) -> dict[str, Any]:
-    """The engine's own document for the rank's container."""
+    """The body of Docker's create-container request for this rank."""
     start, user = context.start, container_user(context)
     memory_bytes = start.shape.memory_bytes
     cpu_millis = min(max(start.shape.cpu_millis, MIN_CPU_MILLIS), (os.cpu_count() or 1) * WHOLE)
@@ -142,7 +144,11 @@ def container_config(context: RankContext, mounts: list[dict[str, Any]], gpus: l
 
 
 def _submitters_folder(context: RankContext) -> str | None:
-    """The folder of a job that ships no code, if it is here, can be entered, and hides nothing of the image."""
+    """The submitter's folder, to be mounted for a job that ships no code.
+
+    None if it is missing on this node, the job's user cannot enter it, or it would hide a system folder of the
+    image.
+    """
     workspace, user = context.start.workspace, container_user(context)
     if workspace.code or not workspace.folder or os.path.normpath(workspace.folder) in _SYSTEM_FOLDERS:
         return None
@@ -160,7 +166,7 @@ def _name(context: RankContext) -> str:
 
 
 def _reachable(context: RankContext, path: str) -> str:
-    """The real path, if the job's account could get there by itself: the engine mounts it as root."""
+    """Resolve a mount's source as the job's account, since Docker mounts it as root. StartError if unreachable."""
     try:
         with acting_as(context.account.owner):
             return os.path.realpath(path, strict=True)

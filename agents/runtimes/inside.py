@@ -1,7 +1,8 @@
-"""Run and signal a task inside a container, with nothing there but /bin/sh.
+"""Shell scripts that run and signal a task inside a container, which needs nothing but /bin/sh.
 
-Docker cannot signal an exec'd process, nor say whether it left descendants. So a small script runs the
-task, and stays until they have gone. It knows them as the keeper does, by a mark, or else by their session.
+Docker cannot signal an exec'd process, nor say whether it left descendants. So a small script runs the task,
+and stays until those have exited. It finds them by their session or, as the keeper does, by the rank id that
+they carry as their limit on file locks.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 SHELL = "/bin/sh"
 OUTPUT = 1
-"""The stream with all that the task prints. The other is the script's own."""
+"""The number of the stream that carries all of the task's output. The other carries the script's messages."""
 
 _MEMBERS = r"""
 members() {
@@ -56,10 +57,13 @@ run() {
 }
 """
 )
-"""Arguments: the mark, the stop and warning signals, the grace in ticks, the working folder, the command.
+"""Runs a task, and waits for all its descendants.
 
-It sets no variable before the task has started, since the task may have one of the same name. VTALRM tells
-it that the main process alone is being stopped, so that it passes the stop signal to no other.
+Arguments: the rank id, the stop and warning signals, the grace period in ticks, the working folder, the
+command.
+
+It sets no variable before the task has started, since the task may have one of the same name. VTALRM tells it
+that the main process alone is being stopped, so that it passes the stop signal to no other.
 """
 TICK_SECONDS = 0.2
 
@@ -74,7 +78,10 @@ run() {
 }
 """
 )
-"""Arguments: the mark, the script's pid or `none`, the signal, and `group`, `rest` or `all`."""
+"""Signals a task.
+
+Arguments: the rank id, the `TASK` script's pid or `none`, the signal, and `group`, `rest` or `all`.
+"""
 
 _DISPOSITIONS = r"""
 inspect() {
@@ -113,7 +120,10 @@ run() {
 }
 """
 )
-"""As `signal_targets.handlers`. Arguments: the mark, the task script's pid, the signal's name and its number."""
+"""Sends the warning signal to the processes that handle it, by the rules of `signal_targets.handlers`.
+
+Arguments: the rank id, the `TASK` script's pid, the signal's name and its number.
+"""
 
 STOP_MAIN = (
     _MEMBERS
@@ -148,7 +158,10 @@ run() {
 }
 """
 )
-"""As `signal_targets.main_processes` and `kill_rest_after`, with the arguments of `WARN`."""
+"""Sends the stop signal to the task's main process alone, and kills the others once that has exited.
+
+It follows `signal_targets.main_processes` and `kill_rest_after`, and takes the arguments of `WARN`.
+"""
 
 FILE_HEAD = r"""
 run() {
@@ -159,7 +172,10 @@ run() {
   head -c $3 "$file"
 }
 """
-"""Arguments: the working folder, a program's path or name, and how many bytes of it to print."""
+"""Prints whether a file is executable, and its start.
+
+Arguments: the working folder, a path or name, a byte count.
+"""
 
 HAS_KILLED = r"""
 run() {
@@ -177,11 +193,11 @@ run() {
   for folder; do [ -L "$folder" ] || rm -rf "${folder:?}"/* "$folder"/.[!.]* "$folder"/..?*; done
 }
 """
-"""Arguments: absolute paths."""
+"""Deletes the contents of folders. Arguments: their absolute paths."""
 
 
 class Script:
-    """One of the scripts above, running in a container."""
+    """One of this module's shell scripts, run in a container with `docker exec`."""
 
     def __init__(
         self,
@@ -193,12 +209,13 @@ class Script:
         env: dict[str, str] | None = None,
     ) -> None:
         self._client = client
-        # It waits for a line, because the client would lose output that arrived with the reply's headers.
+        # The script waits for a line of input, because Docker's client loses output that arrives together with
+        # the response headers.
         command = [SHELL, "-c", f'{text}read -r rota_go && run "$@"', "rota", *arguments]
         self._id = client.exec_create(container, command, stdin=True, user=user, environment=env)["Id"]
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        """Start it, and give each piece of its output with the number of its stream."""
+        """Start the script, and yield each piece of its output with its stream number."""
         from docker.utils.socket import frames_iter_no_tty
 
         stream: Any = self._client.exec_start(self._id, socket=True)
@@ -210,6 +227,6 @@ class Script:
         return b"".join(data for stream, data in self.frames() if stream == OUTPUT)
 
     def exit_code(self) -> int | None:
-        """None while the engine still thinks that it runs."""
+        """The script's exit code, or None while Docker still lists it as running."""
         found = self._client.exec_inspect(self._id)
         return None if found["Running"] else int(found["ExitCode"] or 0)

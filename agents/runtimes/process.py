@@ -22,6 +22,8 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class ProcessRuntime:
+    """The runtime of jobs that name no image or container."""
+
     def __init__(self, gpus: Gpus, cgroups: Cgroups | None) -> None:
         self._gpus = gpus
         self._cgroups = cgroups
@@ -36,7 +38,7 @@ class ProcessRuntime:
             self._cgroups.make(context.rank_id, context.start.shape.memory_bytes)
 
     def recover(self, context: RankContext) -> None:
-        """Nothing is held in memory."""
+        """Nothing needs restoring, because this runtime keeps no state per rank."""
 
     def spawn(self, context: RankContext, base: Spawn) -> Spawn:
         start, account = context.start, context.account
@@ -77,12 +79,16 @@ class ProcessRuntime:
                 return []
             case "unpause":
                 return [Signal(rank_id, signal.SIGCONT, "all")]
-        # The group first, all at once, so that none of it forks while the others are looked for.
+        # Signal the group first, in one call, so that none of it forks while the other descendants are searched
+        # for.
         number = signal.SIGKILL if action == "kill" else signal.SIGSTOP
         return [Signal(rank_id, number, "group"), Signal(rank_id, number, "all")]
 
     def _stop_main(self, context: RankContext, number: int) -> bool:
-        """False if there is no main process that would act on the signal, and so no reason to spare the others."""
+        """Send the stop signal to the main process alone.
+
+        False if none handles or ignores it: then signal them all.
+        """
         main = signal_targets.main_processes(context.rank_id, context.pid, number)
         for pid in main:
             family.send(pid, number)

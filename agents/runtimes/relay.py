@@ -1,7 +1,7 @@
-"""The keeper's child that stands for a task in a container: it prints what the task prints, and exits as it does.
+"""The keeper's child process that stands in for a task in a container, with the same output and exit code.
 
-It reads its `RelayConfig` on standard input, and takes the agent's actions as real-time signals, which are
-blocked from its birth and queue up. So none is lost, however early it comes.
+It reads its `RelayConfig` from standard input, and receives the agent's actions as real-time signals. These are
+blocked from its start and are queued by the kernel, so none is lost, however early it arrives.
 """
 
 import contextlib
@@ -28,10 +28,12 @@ _EXIT_PAUSE_SECONDS = 0.05
 
 
 class RelayConfig(NamedTuple):
+    """What a relay is told about its task, as JSON on its standard input."""
+
     address: str
     container: str
     own: bool
-    """The container was made for this rank."""
+    """Whether the container was created for this rank, and so may be paused or killed as a whole."""
     user: str
     rank_id: int
     argv: list[str]
@@ -41,13 +43,15 @@ class RelayConfig(NamedTuple):
     warn_signal: str
     grace_seconds: float
     note: str
-    """Where to write the fields of a `Verdict`, when the exit code does not say all."""
+    """The file in which to write the fields of a `Verdict`, when the exit code alone does not explain the end."""
     stop_target: str = "all"
     scripts: Sequence[tuple[str, bool]] = ()
     """The fields of each `diagnosis.Script` that could explain a failure."""
 
 
 class Relay:
+    """Runs one task in a container, copies its output, and carries out the agent's actions on it."""
+
     def __init__(self, config: RelayConfig) -> None:
         self._config = config
         self._leader = ""
@@ -71,14 +75,14 @@ class Relay:
         script = Script(
             self._client, config.container, inside.TASK, arguments + config.argv, config.user, config.env
         )
-        said = b""
+        status = b""
         for stream, data in script.frames():
             if stream == inside.OUTPUT:
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
             elif not self._leader:
-                said += data
-                self._heed(said.split(b"\n")[:-1])
+                status += data
+                self._handle_status(status.split(b"\n")[:-1])
         if not self._leader:
             raise StartError(
                 f"the container must be running, and have {inside.SHELL}, for a task to run in it"
@@ -89,7 +93,7 @@ class Relay:
             time.sleep(_EXIT_PAUSE_SECONDS)
         raise StartError("Docker closed the task's output while it still ran")
 
-    def _heed(self, lines: list[bytes]) -> None:
+    def _handle_status(self, lines: list[bytes]) -> None:
         for line in lines:
             if line == b"no-workdir":
                 raise StartError(f"cannot enter the working folder {self._config.workdir!r} in the container")
@@ -98,19 +102,23 @@ class Relay:
                 raise StartError(self._diagnose(None) or missing)
             if line.startswith(b"started "):
                 self._leader = line.split()[1].decode()
-                threading.Thread(target=self._obey, daemon=True).start()
+                threading.Thread(target=self._handle_signals, daemon=True).start()
 
-    def _obey(self) -> None:
+    def _handle_signals(self) -> None:
         actions = {number: action for action, number in SIGNALS.items()}
         while True:
             action = actions[signal.sigwait(actions)]
             if action in ("pause", "unpause"):
                 action = self._latest_of(action)
-            with contextlib.suppress(StartError), explained(action):  # as when the task has just ended
+            with contextlib.suppress(StartError), explained(action):  # it fails if the task has just ended
                 self._act(action)
 
     def _latest_of(self, first: str) -> str:
-        """Queued signals come out by number, not by age. The two alternate, so their counts tell the last."""
+        """Whether the last queued action was pause or unpause.
+
+        The kernel delivers queued signals by number, not by age. The two actions alternate, so their counts
+        give the answer.
+        """
         balance = 1 if first == "pause" else -1
         while queued := signal.sigtimedwait((SIGNALS["pause"], SIGNALS["unpause"]), 0):
             balance += 1 if queued.si_signo == SIGNALS["pause"] else -1
@@ -124,12 +132,12 @@ class Relay:
             self._client.kill(config.container)
         elif action == "kill":
             self._signal("KILL", "rest")
-            self._signal("CONT", "group")  # the script, which then ends
+            self._signal("CONT", "group")  # resume the wrapper script, so that it can exit
         else:
             self._pause(False)
             if action == "warn":
                 self._signal_chosen(inside.WARN, config.warn_signal)
-            elif config.stop_target == "main":  # on a thread, since the script stays until the task has ended
+            elif config.stop_target == "main":  # on a thread, as the script waits for the task's end
                 arguments = (inside.STOP_MAIN, config.stop_signal)
                 threading.Thread(target=self._signal_chosen, args=arguments, daemon=True).start()
             else:
@@ -151,7 +159,7 @@ class Relay:
     def _signal_chosen(self, script: str, name: str) -> None:
         config = self._config
         arguments = [str(config.rank_id), self._leader, name, str(signal.Signals[f"SIG{name}"].value)]
-        with contextlib.suppress(StartError), explained("signal the task"):  # as when it has just ended
+        with contextlib.suppress(StartError), explained("signal the task"):  # the task may have just ended
             Script(self._client, config.container, script, arguments, config.user).output()
 
     def _diagnose(self, code: int | None) -> str:
@@ -170,7 +178,10 @@ class Relay:
         return diagnosis.FileHead(content.partition(b"\n")[0], kind == b"executable") if kind else None
 
     def _ran_out_of_memory(self) -> bool:
-        """Docker's flag can stay false after a real kill, so the cgroup's own count is read first."""
+        """Whether the task was OOM-killed.
+
+        Docker's flag can stay false after a kill, so the cgroup is read first.
+        """
         config = self._config
         if not config.own:
             return False
@@ -188,7 +199,7 @@ def main() -> None:
     config = RelayConfig(**json.load(sys.stdin))
     code, verdict = Relay(config).run()
     if verdict:
-        with contextlib.suppress(OSError):  # a full disk leaves the exit code
+        with contextlib.suppress(OSError):  # on a full disk, only the exit code is reported
             Path(config.note).write_text(json.dumps(verdict))
     sys.exit(code)
 

@@ -1,4 +1,4 @@
-"""What the two container runtimes share: each task is an exec in a container, followed by a relay."""
+"""What the two container runtimes share: each task is a `docker exec`, watched by a relay process."""
 
 import json
 import os
@@ -20,9 +20,11 @@ BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "s
 
 
 class RelayedRuntime:
-    def __init__(self, engine: DockerEngine, notes: Path) -> None:
+    """The base class of the container runtimes. The keeper runs a relay in place of each task."""
+
+    def __init__(self, engine: DockerEngine, scratch: Path) -> None:
         self._engine = engine
-        self._notes = notes
+        self._scratch = scratch
 
     def is_slow(self, context: RankContext) -> bool:
         return True
@@ -34,7 +36,7 @@ class RelayedRuntime:
         if exited.code is not None and exited.code < 0:
             return Verdict(lost="the process that followed its container was killed")
         try:
-            return Verdict(**json.loads(self._note(context).read_bytes()))
+            return Verdict(**json.loads(self._verdict_path(context).read_bytes()))
         except (OSError, ValueError):
             return Verdict(exited.error)
 
@@ -54,11 +56,12 @@ class RelayedRuntime:
             launch.stop_signal,
             launch.warn_signal or "",
             launch.grace,
-            str(self._note(context)),
+            str(self._verdict_path(context)),
             launch.stop_target,
             diagnosis.scripts_of(environment.task_command(context.start, base.task)),
         )
-        # The task's variables go by standard input: the relay has the agent's rights, and must not heed them.
+        # The task's variables are passed on standard input. The relay has the agent's privileges, so they must
+        # not be in its own environment.
         paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
         return base._replace(
             argv=[sys.executable, "-P", "-m", "rota.agents.runtimes.relay"],
@@ -67,5 +70,5 @@ class RelayedRuntime:
             blocked_signals=tuple(SIGNALS.values()),
         )
 
-    def _note(self, context: RankContext) -> Path:
-        return self._notes / str(context.rank_id)
+    def _verdict_path(self, context: RankContext) -> Path:
+        return self._scratch / str(context.rank_id)

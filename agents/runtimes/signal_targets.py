@@ -14,7 +14,7 @@ from rota.agents.keeper.family import Process
 from rota.schemas.spec.inline_code import SHELLS
 
 FLUSH_SECONDS = 1.0
-"""From the end of the main process to the KILL of the others, in which a `tee` writes its last lines."""
+"""The delay from the main process's exit to the KILL of the others, in which a `tee` can write its last lines."""
 _POLL_SECONDS = 0.1
 
 
@@ -33,7 +33,7 @@ class _Dispositions(NamedTuple):
 
     @property
     def in_background(self) -> bool:
-        """A shell starts `command &` with INT and QUIT ignored. bash ignores QUIT in any case."""
+        """Whether a shell started it as `command &`, which ignores INT and QUIT. bash itself always ignores QUIT."""
         return self.ignores(signal.SIGQUIT) and (self.ignores(signal.SIGINT) or not self.is_shell)
 
 
@@ -44,11 +44,12 @@ def handlers(rank_id: int, root: int | None, number: int) -> list[int]:
 
 
 def main_processes(rank_id: int, root: int | None, number: int) -> list[int]:
-    """The main process if it handles or ignores a signal, after the shells that wait for it; otherwise nothing.
+    """The pids to stop: the main process and the shells that wait for it. Empty if none handles or ignores the
+    signal.
 
-    The main process is the task's first. A shell passes no signal on, so in its place stand its foreground
-    commands, or its background ones if it only waits for those and has no trap. The shell gets the signal
-    too, or it would go on to its next command.
+    The main process is the task's first. A shell does not forward signals, so its foreground commands count
+    instead, or its background ones if it only waits for those and has no trap. The shell gets the signal too,
+    or it would go on to its next command.
     """
     members = _members(rank_id)
 
@@ -66,7 +67,7 @@ def main_processes(rank_id: int, root: int | None, number: int) -> list[int]:
 
 
 def kill_rest_after(rank_id: int, main: list[int], grace_seconds: float) -> None:
-    """Wait for the main processes, and kill what they leave, which would hold its resources through the grace."""
+    """Once the main processes have exited, kill the rest, so that resources are free before the grace period ends."""
     deadline = time.monotonic() + grace_seconds
     while any(map(family.is_alive, main)):
         if time.monotonic() > deadline:
@@ -85,9 +86,10 @@ def _dispositions(pid: int) -> _Dispositions:
     status = dict(line.partition(b":")[::2] for line in _read(pid, "status").splitlines())
     caught, blocked, ignored = (int(status.get(name, b"0"), 16) for name in (b"SigCgt", b"SigBlk", b"SigIgn"))
     program = os.path.basename(_read(pid, "cmdline").partition(b"\0")[0]).decode(errors="replace")
-    if program in SHELLS:  # a shell blocks signals for moments, which means nothing
+    if program in SHELLS:  # a shell blocks signals briefly without handling them
         return _Dispositions(caught, ignored, is_shell=True)
-    # A program may take signals with signalfd or sigwait. During the latter, no mask shows which.
+    # A program may receive signals through signalfd or sigwait. During sigwait no mask shows which, so assume
+    # all.
     waits = b"sigtimedwait" in _read(pid, "wchan")
     return _Dispositions(-1 if waits else caught | blocked, ignored)
 
