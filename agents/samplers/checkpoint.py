@@ -1,4 +1,4 @@
-"""Each rank's totals on disk, so that they carry on after the agent starts again."""
+"""Each rank's usage totals on disk, so that they continue after a restart of the agent."""
 
 import logging
 import os
@@ -18,7 +18,10 @@ class _Saved(Struct, tag="totals.v1"):
 
 
 class Checkpoint:
-    """Only figures depend on it, so it is not flushed, and a failure to read or write it stops nothing."""
+    """The file of usage totals.
+
+    Only statistics depend on it, so it is not synced, and I/O errors are only logged.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,7 +34,7 @@ class Checkpoint:
         except (OSError, codec.Malformed) as error:
             log.warning("Usage totals start again from now, because %s cannot be read: %s", path, error)
 
-    def take(self, key: str) -> Totals:
+    def pop(self, key: str) -> Totals:
         return self._saved.pop(key, None) or Totals()
 
     def save(self, ranks: dict[str, Totals]) -> None:

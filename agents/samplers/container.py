@@ -4,16 +4,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rota.agents.samplers.process import Use
+from rota.agents.samplers.process import ResourceUse
 
 Stats = dict[str, Any]
-"""Docker's document. It leaves out what is zero, and is nearly empty for a container that has stopped."""
+"""The JSON of Docker's stats API. It omits zero values, and is nearly empty for a stopped container."""
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
-class Meter:
-    """Follows the containers of one rank, one after another."""
+class ContainerMeter:
+    """Computes one rank's CPU rate and total from successive stats, even if its container is replaced."""
 
     def __init__(self) -> None:
         self.cpu_seconds = 0.0
@@ -21,13 +21,13 @@ class Meter:
         self._used_ns = 0
         self._system_ns = 0
 
-    def read(self, container: str, stats: Stats) -> Use:
-        """CPU use is None until there are two documents."""
+    def read(self, container: str, stats: Stats) -> ResourceUse:
+        """The container's current use. Its CPU rate is None until the second reading."""
         cpu = stats.get("cpu_stats") or {}
         usage = cpu.get("cpu_usage") or {}
         used_ns, system_ns = usage.get("total_usage", 0), cpu.get("system_cpu_usage", 0)
         if not system_ns:
-            return Use(None, memory_bytes(stats))
+            return ResourceUse(None, memory_bytes(stats))
         if container != self._container:
             self._container, self._used_ns, self._system_ns = container, 0, 0
         spent_ns = max(0, used_ns - self._used_ns)
@@ -37,11 +37,11 @@ class Meter:
             cores = round(spent_ns / (system_ns - self._system_ns) * cpus, 3)
         self.cpu_seconds += spent_ns / 1e9
         self._used_ns, self._system_ns = used_ns, system_ns
-        return Use(cores, memory_bytes(stats))
+        return ResourceUse(cores, memory_bytes(stats))
 
 
 def memory_bytes(stats: Stats) -> int | None:
-    """What is in use, without the file cache that the kernel can drop."""
+    """The container's memory in use, without the file cache that the kernel can drop."""
     memory = stats.get("memory_stats") or {}
     usage: int | None = memory.get("usage")
     if not usage:

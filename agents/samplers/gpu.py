@@ -14,13 +14,16 @@ from rota.schemas.spec.inventory import MAX_GPUS, Gpu
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 5.0
-"""The wait for the driver at start, and again for the devices. What is slower is offered when it answers."""
-LOOK_SECONDS = 1.0
+START_TIMEOUT_SECONDS = 5.0
+"""How long the agent's start waits for the driver, and again for the devices. Slower ones are offered later."""
+READ_TIMEOUT_SECONDS = 1.0
 HUNG_SECONDS = 5.0
+"""A device whose reading has not returned after this long is reported unhealthy."""
 
 
 class Gpus:
+    """The node's GPUs, detected through NVML or declared in the settings, and limited by CUDA_VISIBLE_DEVICES."""
+
     def __init__(self, declared: int | None = None, model: str | None = None) -> None:
         """Declared devices take the place of detected ones, and have no readings."""
         self._visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -31,23 +34,23 @@ class Gpus:
         self._calls: dict[nvml.Device, TimedCall[nvml.DeviceReading]] = {}
         self._last: list[GpuReading] = []
         self._counting = TimedCall(nvml.count_devices) if declared is None and self._visible != "" else None
-        if self._counting is not None and not self._counting.wait(time.monotonic() + START_SECONDS):
+        if self._counting is not None and not self._counting.wait(time.monotonic() + START_TIMEOUT_SECONDS):
             log.warning("NVML does not answer. GPUs are offered when it does; check nvidia-smi.")
-        self.look(START_SECONDS)
+        self.sample(START_TIMEOUT_SECONDS)
 
-    def look(self, seconds: float = LOOK_SECONDS) -> list[nvml.DeviceReading]:
-        """Read the detected devices that are offered, waiting that long at most."""
+    def sample(self, seconds: float = READ_TIMEOUT_SECONDS) -> list[nvml.DeviceReading]:
+        """Read the detected devices that the node offers, waiting at most `seconds`."""
         if self._counting is not None and self._counting.wait(0):
             self._devices = [nvml.Device(index) for index in range(min(self._counting.result or 0, MAX_GPUS))]
             self._counting = None
         for device in self._devices:
             if device not in self._calls:
-                self._calls[device] = TimedCall(device.look)
+                self._calls[device] = TimedCall(device.sample)
         until = time.monotonic() + seconds
-        looks = [self._collect(device, until) for device in self._devices]
-        self._last = [look.reading for look in looks]
+        samples = [self._collect(device, until) for device in self._devices]
+        self._last = [sample.reading for sample in samples]
         offered = {reading.index for reading in only_visible(self._last, self._visible)}
-        return [look for look in looks if look.reading.index in offered]
+        return [sample for sample in samples if sample.reading.index in offered]
 
     def _collect(self, device: nvml.Device, until: float) -> nvml.DeviceReading:
         call = self._calls[device]
@@ -59,20 +62,20 @@ class Gpus:
         return nvml.DeviceReading(replace(device.identity, healthy=healthy))
 
     def offered(self) -> list[Gpu]:
-        """As of the last look. Whether one is taken is for the sampler to say, which knows the ranks."""
+        """The GPUs as of the last reading. `taken` is left for the sampler to set, since it knows the ranks."""
         return [
             Gpu(gpu.index, gpu.uuid, gpu.model, gpu.memory_total_bytes, gpu.healthy)
             for gpu in only_visible(self._declared or self._last, self._visible)
         ]
 
     def cuda_names(self, indices: Iterable[int]) -> list[str]:
-        """For `CUDA_VISIBLE_DEVICES`. CUDA does not count a lost card, so then only UUIDs are safe."""
+        """These GPUs' names for `CUDA_VISIBLE_DEVICES`. CUDA's indices skip a lost card, so then UUIDs are used."""
         uuids = {} if all(gpu.healthy for gpu in self._last) else {gpu.index: gpu.uuid for gpu in self._last}
         return [uuids.get(index, str(index)) for index in indices]
 
 
 def only_visible(gpus: list[GpuReading], visible: str | None) -> list[GpuReading]:
-    """Read `CUDA_VISIBLE_DEVICES` as CUDA does: indices or starts of UUIDs, up to the first bad one."""
+    """Apply `CUDA_VISIBLE_DEVICES` as CUDA does: indices or UUID prefixes, up to the first invalid entry."""
     if visible is None:
         return gpus
     chosen = set()

@@ -8,7 +8,7 @@ import psutil
 
 from rota.schemas.messages.samples import HostReading
 
-# What crosses these either stays on the machine or is counted again on a real interface.
+# Interfaces that are not counted: their traffic stays on the machine, or is counted again on a physical one.
 _INNER_INTERFACES = ("lo", "docker", "br-", "veth", "virbr", "cni")
 _SHORTEST_SPAN_SECONDS = 0.05
 
@@ -21,6 +21,8 @@ class _Counters(NamedTuple):
 
 
 class HostSampler:
+    """Reads the host's memory and disk use, and its CPU and network rates since the previous reading."""
+
     def __init__(self, disk: Path) -> None:
         self._disk = disk
         self._before: _Counters | None = None
@@ -52,7 +54,7 @@ class HostSampler:
 
 
 def _rate(change: float, seconds: float) -> float | None:
-    """A counter goes back when an interface or a CPU is taken away."""
+    """A counter's change per second. None if it decreased, as when an interface or a CPU is removed."""
     return round(change / seconds, 3) if change >= 0 else None
 
 

@@ -1,7 +1,7 @@
-"""Reads what a job appends to `ROTA_METRICS_FILE`: one JSON object a line.
+"""Read the metrics that a job appends to `ROTA_METRICS_FILE`, one JSON object per line.
 
-The file is the job's, so nothing in it is trusted: what cannot be read is dropped and counted, and a job
-that writes without end costs a bounded time for each sample.
+The job controls the file, so nothing in it is trusted: invalid content is dropped and counted, and a job that
+writes without limit costs a bounded time per sample.
 """
 
 import json
@@ -21,7 +21,7 @@ from rota.schemas.messages.samples import MetricPoint
 
 MAX_LINE_BYTES = 64 * 1024
 MAX_READ_BYTES = 1024 * 1024
-"""For each sample. Of more than this, the start and the end are read."""
+"""The most that is read per sample. If the job has written more, only the start and the end are read."""
 _CHECKED_BYTES = 256
 MAX_NAME_CHARACTERS = 128
 MAX_STEP = 2**53
@@ -40,13 +40,18 @@ _CAUSES = {
     "too_many_names": ("value", f"past the limit of {MAX_METRICS} names"),
     "flood": ("byte", "from the middle of over 1 MiB written between two samples"),
 }
-"""What is counted, and how it is explained."""
+"""For each cause of dropped input, the unit that is counted and the explanation shown to the user."""
 
 
 class Dropped(Struct):
+    """How much of a metrics file was dropped for one cause."""
+
     count: int
     first: str
-    """The line's number or the value's name. The job's own text is not kept, since the journal is for ever."""
+    """Where it first happened: a line number or a metric's name.
+
+    Raw lines are not kept, as the journal is permanent.
+    """
 
 
 class Progress(Struct, omit_defaults=True):
@@ -54,17 +59,20 @@ class Progress(Struct, omit_defaults=True):
 
     offset: int = 0
     checksum: int = 0
-    """Of the last bytes before the offset. It changes when the job writes the file anew, with > for >>."""
+    """A checksum of the bytes just before the offset.
+
+    It changes if the job overwrites the file, as with > for >>.
+    """
     metrics: dict[str, float] = {}
     ratio: float | None = None
     lines: int | None = 0
-    """How many have been read. None once some were passed over."""
+    """How many lines have been read. None once some were skipped unread."""
     dropped: dict[str, Dropped] = {}
-    """By a key of `_CAUSES`."""
+    """What was dropped, by a key of `_CAUSES`."""
 
     @property
     def warning(self) -> str:
-        """What was dropped and why, or nothing."""
+        """A message for the user about what was dropped and why. Empty if nothing was."""
         parts = [
             f"{plural(dropped.count, _CAUSES[cause][0])} {_CAUSES[cause][1]}"
             + (f" (first: {dropped.first})" if dropped.first else "")
@@ -74,9 +82,9 @@ class Progress(Struct, omit_defaults=True):
         return f"Dropped from $ROTA_METRICS_FILE: {'; '.join(parts)}." if parts else ""
 
     def read(self, path: Path, *, last: bool = False) -> list[MetricPoint]:
-        """The points since the call before. Only the last call takes a line that has no newline yet."""
+        """The points written since the previous call. A final line without a newline is read only with `last`."""
         try:
-            # The job may have put a link or a pipe here, and the agent may be root.
+            # The job may have replaced the file with a symlink or a pipe, and the agent may be root.
             descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError:
             return []
@@ -86,7 +94,7 @@ class Progress(Struct, omit_defaults=True):
             return []
         finally:
             os.close(descriptor)
-        return [point for line in lines for point in self._take(line)]
+        return [point for line in lines for point in self._process_line(line)]
 
     def _new_lines(self, descriptor: int, last: bool) -> list[bytes]:
         status = os.fstat(descriptor)
@@ -113,7 +121,7 @@ class Progress(Struct, omit_defaults=True):
         length = min(self.offset, _CHECKED_BYTES)
         return zlib.crc32(os.pread(descriptor, length, self.offset - length))
 
-    def _take(self, line: bytes) -> list[MetricPoint]:
+    def _process_line(self, line: bytes) -> list[MetricPoint]:
         if self.lines is not None:
             self.lines += 1
         numbers = self._numbers(line) if line.strip() else {}
@@ -124,7 +132,7 @@ class Progress(Struct, omit_defaults=True):
         points = []
         for name, value in numbers.items():
             if not math.isfinite(value):
-                # A run that diverged must not keep its last good loss, and so rank among the best.
+                # A run that has diverged must not keep its last finite loss, which could rank it among the best.
                 self.metrics.pop(name, None)
                 self._drop("not_finite", repr(name))
             elif name in self.metrics or len(self.metrics) < MAX_METRICS:
@@ -154,7 +162,7 @@ class Progress(Struct, omit_defaults=True):
 
 
 def thin(points: list[MetricPoint], limit: int) -> list[MetricPoint]:
-    """At most `limit` points: each name's are evenly spaced, and its last is kept."""
+    """Downsample to at most `limit` points, evenly spaced within each metric and keeping its last."""
     if len(points) <= limit:
         return points
     by_name: dict[str, list[MetricPoint]] = {}
@@ -166,11 +174,11 @@ def thin(points: list[MetricPoint], limit: int) -> list[MetricPoint]:
 
 
 def _parse(line: bytes) -> dict[str, object] | str:
-    """The line's object, or the key in `_CAUSES` of why it has none."""
+    """Parse a line to a JSON object, or return the key in `_CAUSES` that says why it is not one."""
     if len(line) > MAX_LINE_BYTES:
         return "long_line"
     try:
-        # The standard parser, because Python jobs write NaN, and the rest of such a line is good.
+        # The json module accepts NaN, which Python jobs write, and the rest of such a line is still useful.
         document = json.loads(line.decode("utf-8-sig").rstrip(", \r"), parse_int=float)
     except (ValueError, RecursionError):
         return "not_json"
@@ -178,7 +186,7 @@ def _parse(line: bytes) -> dict[str, object] | str:
 
 
 def _flattened(document: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """`val/loss` for {"val": {"loss": 1}}. The limit on names bounds the depth."""
+    """Flatten nested objects, so {"val": {"loss": 1}} gives `val/loss`. The name limit bounds the depth."""
     for key, value in document.items():
         if isinstance(value, dict) and len(prefix) + len(key) < MAX_NAME_CHARACTERS:
             yield from _flattened(value, f"{prefix}{key}/")
@@ -187,7 +195,7 @@ def _flattened(document: dict[str, object], prefix: str = "") -> Iterator[tuple[
 
 
 def _number(value: object) -> float | None:
-    """Scripts often quote their numbers."""
+    """The value as a number, or None. Quoted numbers count, since shell scripts often write them so."""
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         return float(value)
     return value if isinstance(value, float) else None

@@ -1,4 +1,4 @@
-"""NVIDIA's management library, field by field. Any of these calls can hang: see `gpu.py`."""
+"""Read GPUs through NVML, one field at a time. Any call can hang, so callers run them on separate threads."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_
 
 
 class DeviceReading(NamedTuple):
-    """One look at a device."""
+    """One reading of a GPU, with the details needed to attribute its use to ranks."""
 
     reading: GpuReading
     loads: dict[int, float] | None = None
@@ -36,12 +36,12 @@ def count_devices() -> int:
 
 
 def unknown(index: int) -> GpuReading:
-    """A device that has never said what it is."""
+    """A placeholder for a device whose identity could not be read."""
     return GpuReading(index, uuid=f"unknown-{index}", model="unknown", healthy=False)
 
 
-class _Asker(Struct):
-    """Asks for one field at a time, and remembers why some were refused."""
+class _DeviceQuery(Struct):
+    """Calls NVML functions on one device. A call that fails returns None, and its error code is recorded."""
 
     handle: Any
     errors: list[int] = []
@@ -57,34 +57,36 @@ class _Asker(Struct):
 
 
 class Device:
+    """One GPU as NVML sees it. Its identity is cached at the first successful reading."""
+
     def __init__(self, index: int) -> None:
         """NVML numbers devices in PCI bus order, as CUDA does under `CUDA_DEVICE_ORDER=PCI_BUS_ID`."""
         self.identity = unknown(index)
         self._handle: Any = None
         self._loads_since = 0
 
-    def look(self) -> DeviceReading:
+    def sample(self) -> DeviceReading:
         if self._handle is None and not self._identify():
             return DeviceReading(self.identity)
-        ask = _Asker(self._handle)
+        query = _DeviceQuery(self._handle)
         reading = replace(self.identity, processes=[])
-        # The second version leaves out the memory that the driver keeps for itself.
-        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2) or ask(
+        # Version 2 of this call leaves out the memory that the driver reserves.
+        memory = query(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2) or query(
             pynvml.nvmlDeviceGetMemoryInfo
         )
-        dead = memory is None and pynvml.NVML_ERROR_UNKNOWN in ask.errors
+        dead = memory is None and pynvml.NVML_ERROR_UNKNOWN in query.errors
         if memory is not None:
             reading.memory_bytes, reading.memory_total_bytes = memory.used, memory.total
             self.identity.memory_total_bytes = memory.total
-        if (rates := ask(pynvml.nvmlDeviceGetUtilizationRates)) is not None:
+        if (rates := query(pynvml.nvmlDeviceGetUtilizationRates)) is not None:
             reading.utilization, reading.memory_utilization = _ratio(rates.gpu), _ratio(rates.memory)
-        reading.temperature_celsius = ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
-        reading.power_watts = _watts(ask(pynvml.nvmlDeviceGetPowerUsage))
-        reading.power_limit_watts = _watts(ask(pynvml.nvmlDeviceGetEnforcedPowerLimit))
-        processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
+        reading.temperature_celsius = query(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+        reading.power_watts = _watts(query(pynvml.nvmlDeviceGetPowerUsage))
+        reading.power_limit_watts = _watts(query(pynvml.nvmlDeviceGetEnforcedPowerLimit))
+        processes = query(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
         reading.processes = [GpuProcess(process.pid, process.usedGpuMemory) for process in processes]
-        reading.healthy = not dead and not any(error in _LOST for error in ask.errors)
-        drives_display = bool(ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses))
+        reading.healthy = not dead and not any(error in _LOST for error in query.errors)
+        drives_display = bool(query(pynvml.nvmlDeviceGetGraphicsRunningProcesses))
         return DeviceReading(reading, self._loads() if processes else None, drives_display)
 
     def _identify(self) -> bool:
@@ -93,24 +95,24 @@ class Device:
             uuid = pynvml.nvmlDeviceGetUUID(handle)
         except pynvml.NVMLError:
             return False
-        ask = _Asker(handle)
-        bus = ask(pynvml.nvmlDeviceGetPciInfo)
+        query = _DeviceQuery(handle)
+        bus = query(pynvml.nvmlDeviceGetPciInfo)
         self.identity = GpuReading(
             self.identity.index,
             uuid,
-            ask(pynvml.nvmlDeviceGetName) or "unknown",
-            minor=ask(pynvml.nvmlDeviceGetMinorNumber),
+            query(pynvml.nvmlDeviceGetName) or "unknown",
+            minor=query(pynvml.nvmlDeviceGetMinorNumber),
             bus_id=None if bus is None else bus.busId,
-            serial=ask(pynvml.nvmlDeviceGetSerial),
+            serial=query(pynvml.nvmlDeviceGetSerial),
         )
         self._handle = handle
         return True
 
     def _loads(self) -> dict[int, float] | None:
-        ask = _Asker(self._handle)
-        samples = ask(pynvml.nvmlDeviceGetProcessUtilization, self._loads_since)
-        if samples is None:  # "not found" says only that no process has run since the last look
-            return {} if ask.errors == [pynvml.NVML_ERROR_NOT_FOUND] else None
+        query = _DeviceQuery(self._handle)
+        samples = query(pynvml.nvmlDeviceGetProcessUtilization, self._loads_since)
+        if samples is None:  # "not found" only means that no process has run since the last reading
+            return {} if query.errors == [pynvml.NVML_ERROR_NOT_FOUND] else None
         self._loads_since = max((sample.timeStamp for sample in samples), default=self._loads_since)
         return {sample.pid: _ratio(sample.smUtil) or 0.0 for sample in samples}
 

@@ -13,22 +13,24 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _SHORTEST_SPAN_SECONDS = 0.1
 """CPU time comes in ticks of 10 ms, so a rate over less than this is noise."""
 _SHARING_COST_RATIO = 0.002
-"""The share of a core that one rank's search for shared pages may take, while its size holds still."""
-_SHARING_LASTS_SECONDS = 6.0
-_STILL_RATIO = 0.02
+"""The share of a core that may go to measuring one rank's shared pages, as long as its size is stable."""
+_SHARING_CACHE_SECONDS = 6.0
+_STABLE_SIZE_RATIO = 0.02
 
 
 class Process(NamedTuple):
+    """One process's parent, CPU time and memory, from `/proc/PID/stat`."""
+
     parent: int
     started: float
-    """In seconds since boot. With the pid, it tells one process from another."""
+    """The start time, in seconds since boot. It tells a process from a later one with the same pid."""
     cpu_seconds: float
-    """Its own, and that of the children which it has waited for."""
+    """The CPU time of the process, and of the children that it has waited for."""
     resident_bytes: int
 
 
-class Use(NamedTuple):
-    """One reading of a rank."""
+class ResourceUse(NamedTuple):
+    """A rank's CPU and memory use at one sample. None where it is unknown."""
 
     cpu_cores: float | None
     memory_bytes: int | None
@@ -46,8 +48,8 @@ def read_process(pid: int) -> Process | None:
     )
 
 
-class Tree:
-    """One rank's processes, from one reading to the next."""
+class ProcessTree:
+    """Tracks one rank's processes between samples, to compute their CPU rate, CPU total and memory."""
 
     def __init__(self) -> None:
         self.members: dict[int, Process] = {}
@@ -57,17 +59,17 @@ class Tree:
         self._shared_for: dict[int, Process] = {}
         self._shared_until = 0.0
 
-    def read(self, pids: Iterable[int]) -> Use:
+    def read(self, pids: Iterable[int]) -> ResourceUse:
         now = time.clock_gettime(time.CLOCK_BOOTTIME)
         before, self.members = self.members, {pid: found for pid in pids if (found := read_process(pid))}
         if not self.members:
-            return Use(None, None)
+            return ResourceUse(None, None)
         spent = _spent(before, self.members)
         self.cpu_seconds += spent
         span = now - (self._read_at or min(process.started for process in self.members.values()))
         self._read_at = now
         cores = round(spent / span, 3) if span >= _SHORTEST_SPAN_SECONDS else None
-        return Use(cores, self._memory_bytes(now))
+        return ResourceUse(cores, self._memory_bytes(now))
 
     def _memory_bytes(self, now: float) -> int:
         """Resident memory, with each page that several processes share counted once."""
@@ -75,10 +77,10 @@ class Tree:
         if len(self.members) == 1:
             return resident
         if now >= self._shared_until or not _same_sizes(self._shared_for, self.members):
-            # This walks every page table, so the answer is kept for as long as it stays true.
+            # Measuring shared pages walks every page table, so the result is cached while the sizes are stable.
             began = time.thread_time()
             self._shared_bytes = resident - sum(_share_bytes(*member) for member in self.members.items())
-            lasts = max(_SHARING_LASTS_SECONDS, (time.thread_time() - began) / _SHARING_COST_RATIO)
+            lasts = max(_SHARING_CACHE_SECONDS, (time.thread_time() - began) / _SHARING_COST_RATIO)
             self._shared_for, self._shared_until = self.members, now + lasts
         return max(0, resident - self._shared_bytes)
 
@@ -90,7 +92,7 @@ def _spent(before: dict[int, Process], after: dict[int, Process]) -> float:
     }
     spent = sum(process.cpu_seconds for process in after.values())
     for pid, process in before.items():
-        # All the time of a process that has gone is now in that of the ancestor which waited for it.
+        # An exited process's CPU time is now included in that of the ancestor which waited for it.
         if pid in stayed or _has_ancestor(pid, stayed, before):
             spent -= process.cpu_seconds
     return max(0.0, spent)
@@ -106,23 +108,24 @@ def _has_ancestor(pid: int, among: set[int], processes: dict[int, Process]) -> b
 
 def _same_sizes(before: dict[int, Process], after: dict[int, Process]) -> bool:
     return before.keys() == after.keys() and all(
-        abs(process.resident_bytes - before[pid].resident_bytes) <= _STILL_RATIO * process.resident_bytes
+        abs(process.resident_bytes - before[pid].resident_bytes)
+        <= _STABLE_SIZE_RATIO * process.resident_bytes
         for pid, process in after.items()
     )
 
 
 def _share_bytes(pid: int, process: Process) -> int:
-    """Its proportional set size; or all that is resident, where that may not be read."""
+    """A process's proportional set size, or its resident size where that cannot be read."""
     words = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(maxsplit=1)
     if words:
         return int(words[0]) * 1024
-    # One that has just ended must not count: a fork would bring its parent's pages a second time.
+    # A process that has just exited counts as 0, or a forked child would count its parent's pages a second time.
     still = read_process(pid)
     return min(process.resident_bytes, still.resident_bytes) if still else 0
 
 
 def _read(path: str) -> bytes:
-    """Empty when the process has gone."""
+    """A file of /proc, or empty if its process has exited."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

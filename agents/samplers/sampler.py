@@ -1,7 +1,7 @@
-"""One sample of the whole node, and each rank's totals at its end.
+"""Take samples of the whole node, and give each rank's usage totals when it ends.
 
-`sample` blocks, and runs on a thread beside the agent's calls of `watch` and `finish`. Those two do next
-to nothing, so that a job which ends between two samples costs no reading.
+`sample` blocks, and runs on a thread while the agent calls `watch` and `finish`. Those two are very cheap, so a
+job that starts and ends between two samples costs almost nothing.
 """
 
 import threading
@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from rota.agents.samplers.attribution import Attribution
 from rota.agents.samplers.checkpoint import Checkpoint
-from rota.agents.samplers.container import Meter, Stats
+from rota.agents.samplers.container import ContainerMeter, Stats
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.host import HostSampler
 from rota.agents.samplers.job_metrics import thin
-from rota.agents.samplers.process import Tree, Use
+from rota.agents.samplers.process import ProcessTree, ResourceUse
 from rota.agents.samplers.statistics import Statistics
 from rota.agents.samplers.watch import Totals, Watch
 from rota.schemas.base import codec
@@ -33,13 +33,18 @@ if TYPE_CHECKING:
 __all__ = ["Sampler", "Watch"]
 
 MAX_POINTS = 1000
-"""For one rank in one sample. A job that reports more is thinned."""
+"""The most metric points of one rank in one sample. More are downsampled."""
 MAX_ENDED_RANKS = 2000
 SAMPLES_TO_BE_TAKEN = 2
-"""A process may start or end between reading the ranks and reading the device, so once is not proof."""
+"""How many samples in a row must show a foreign process before a GPU counts as taken.
+
+One is not enough, because a rank may start or end between the reading of the ranks and that of the device.
+"""
 
 
 class Sampler:
+    """Combines readings of the host, the GPUs and every watched rank into one `Sample`."""
+
     def __init__(
         self, node: str, interval_s: float, gpus: Gpus, folder: Path, docker: "APIClient | None" = None
     ) -> None:
@@ -55,7 +60,7 @@ class Sampler:
         self._ended: deque[RankReading] = deque(maxlen=MAX_ENDED_RANKS)
         self._statistics = Statistics()
         self._seen_taken: dict[int, int] = {}
-        """By device, in how many samples in a row."""
+        """By GPU index, how many samples in a row have shown a foreign process."""
         self._sampled_at: float | None = None
 
     def watch(
@@ -68,10 +73,10 @@ class Sampler:
         metrics_file: Path,
         adopted: bool = False,
     ) -> Watch:
-        """Start to follow a rank. An adopted one ran before this agent started, and its totals carry on."""
+        """Start sampling a rank. An `adopted` rank ran before this agent started, and its saved totals continue."""
         watch = Watch(job, attempt, rank, gpus, gpu_millis, metrics_file, Totals())
         if adopted:
-            watch.totals = self._checkpoint.take(watch.key)
+            watch.totals = self._checkpoint.pop(watch.key)
         with self._lock:
             self._watches[watch] = None
         return watch
@@ -79,7 +84,7 @@ class Sampler:
     def finish(
         self, watch: Watch, cpu_seconds: float | None = None, peak_memory_bytes: int | None = None
     ) -> tuple[Usage, dict[str, float]]:
-        """The rank's usage and last metrics. Pass what the kernel counted, if that is known."""
+        """Stop sampling a rank, and return its usage and last metrics. Pass the kernel's counts where known."""
         totals = watch.totals
         with self._lock:
             self._watches.pop(watch, None)
@@ -125,27 +130,28 @@ class Sampler:
         readings = {}
         for watch in watches:
             use = self._read_use(watch, stats)
-            watch.note_memory(use.memory_bytes)
+            watch.record_memory(use.memory_bytes)
             readings[watch] = RankReading(
                 watch.job, watch.attempt, watch.rank, *use, container_id=watch.container
             )
         return readings
 
-    def _read_use(self, watch: Watch, stats: dict[str, Stats]) -> Use:
+    def _read_use(self, watch: Watch, stats: dict[str, Stats]) -> ResourceUse:
         if container := watch.container:
-            watch.meter = watch.meter or Meter()
+            watch.meter = watch.meter or ContainerMeter()
             return watch.meter.read(container, stats.get(container, {}))
-        watch.tree = watch.tree or Tree()
+        watch.tree = watch.tree or ProcessTree()
         return watch.tree.read(watch.pids)
 
     def _read_gpus(self, sample: Sample, ranks: dict[Watch, RankReading]) -> None:
-        looks = self._gpus.look()
-        sample.gpus = [look.reading for look in looks]
-        shares = {look.reading.index: Attribution(look, list(ranks)) for look in looks}
+        devices = self._gpus.sample()
+        sample.gpus = [device.reading for device in devices]
+        shares = {device.reading.index: Attribution(device, list(ranks)) for device in devices}
         now = time.monotonic()
         span_s, self._sampled_at = now - (self._sampled_at or now), now
         for index, share in shares.items():
-            # At the first sample no rank has just come or gone, and work must not land on a stranger's.
+            # The first sample is trusted at once: no rank has just started or ended, and no job may be placed on
+            # a GPU that a foreign process uses.
             seen = self._seen_taken.get(index, SAMPLES_TO_BE_TAKEN)
             if share.taken is not None:
                 self._seen_taken[index] = seen + 1 if share.taken else 0
@@ -159,7 +165,7 @@ class Sampler:
 
 
 def _fit(sample: Sample) -> Sample:
-    """Halve what a sample says until it fits a record: first its points, then its lists."""
+    """Shrink a sample until it fits a Kafka record, halving first its metric points and then its lists."""
     while len(codec.encode(sample)) > MAX_RECORD_BYTES:
         if most := max((len(rank.points) for rank in sample.ranks), default=0):
             for rank in sample.ranks:

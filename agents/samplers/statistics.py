@@ -1,7 +1,7 @@
-"""Gets each container's statistics document.
+"""Get each container's stats, in the format of Docker's stats API.
 
-Asking Docker costs milliseconds for each container, and it answers up to a second late. So where a
-container's cgroup is in one of Docker's usual places, the same document is made from its files.
+Asking Docker costs milliseconds per container, and its answer can be a second late. So if a container's cgroup
+is in one of Docker's usual locations, the same JSON is built from the cgroup's files.
 """
 
 import logging
@@ -22,26 +22,31 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CGROUPS = Path("/sys/fs/cgroup")
-DOCKER_SECONDS = 1.5
-_PLACES = ("system.slice/docker-{}.scope", "docker/{}")
+DOCKER_TIMEOUT_SECONDS = 1.5
+_CGROUP_PATHS = ("system.slice/docker-{}.scope", "docker/{}")
 
 
 class Statistics:
+    """Reads containers' stats from their cgroups, or else from Docker with a timeout."""
+
     def __init__(self) -> None:
-        self._awaited: dict[str, TimedCall[Stats]] = {}
+        self._pending: dict[str, TimedCall[Stats]] = {}
 
     def read(self, containers: list[str], docker: "APIClient | None") -> dict[str, Stats]:
-        """Those that are there in time. A container whose last answer is still awaited is not asked again."""
+        """The stats that arrive in time, by container.
+
+        One whose last request is still pending is not asked again.
+        """
         system = _system() if containers else {}
         found = {container: stats for container in containers if (stats := _from_cgroup(container, system))}
         calls = {
-            container: self._awaited.get(container) or TimedCall(partial(_from_docker, docker, container))
+            container: self._pending.get(container) or TimedCall(partial(_from_docker, docker, container))
             for container in containers
             if container not in found and docker is not None
         }
-        until = time.monotonic() + DOCKER_SECONDS
-        self._awaited = {container: call for container, call in calls.items() if not call.wait(until)}
-        return found | {name: call.result or {} for name, call in calls.items() if name not in self._awaited}
+        until = time.monotonic() + DOCKER_TIMEOUT_SECONDS
+        self._pending = {container: call for container, call in calls.items() if not call.wait(until)}
+        return found | {name: call.result or {} for name, call in calls.items() if name not in self._pending}
 
 
 def _from_docker(docker: "APIClient", container: str) -> Stats:
@@ -54,12 +59,12 @@ def _from_docker(docker: "APIClient", container: str) -> Stats:
 
 
 def _system() -> Stats:
-    """As Docker counts it: the time of all CPUs, from user time to soft interrupts."""
+    """The host's CPU time as Docker counts it: over all CPUs, from user time to soft interrupts."""
     return {"system_cpu_usage": int(sum(psutil.cpu_times()[:7]) * 1e9), "online_cpus": psutil.cpu_count()}
 
 
 def _from_cgroup(container: str, system: Stats) -> Stats | None:
-    for place in (pattern.format(container) for pattern in _PLACES):
+    for place in (pattern.format(container) for pattern in _CGROUP_PATHS):
         for read in (_version_2, _version_1):
             with suppress(OSError, KeyError):
                 used_ns, memory = read(place)

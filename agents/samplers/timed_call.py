@@ -9,11 +9,11 @@ T = TypeVar("T")
 
 
 class TimedCall(Generic[T]):
-    """Runs a function on a thread of its own. Unlike an executor's, that thread cannot hold up the exit."""
+    """Runs a function on its own daemon thread. Unlike an executor's thread, it cannot delay the process's exit."""
 
     def __init__(self, function: Callable[[], T]) -> None:
         self.result: T | None = None
-        """None while it runs, and if it raised."""
+        """The function's result. None while it runs, and if it raised."""
         self.began = time.monotonic()
         self._thread = threading.Thread(target=self._run, args=(function,), name="reading", daemon=True)
         self._thread.start()
@@ -22,6 +22,6 @@ class TimedCall(Generic[T]):
         self.result = function()
 
     def wait(self, until: float) -> bool:
-        """Whether it has ended by that monotonic time."""
+        """Wait for the call until this `time.monotonic` deadline, and return whether it has ended."""
         self._thread.join(max(0.0, until - time.monotonic()))
         return not self._thread.is_alive()

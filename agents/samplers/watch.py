@@ -1,17 +1,17 @@
-"""One rank under the sampler's eye."""
+"""The sampler's state for one rank."""
 
 import time
 from pathlib import Path
 
 from msgspec import Struct, field
 
-from rota.agents.samplers.container import Meter
+from rota.agents.samplers.container import ContainerMeter
 from rota.agents.samplers.job_metrics import Progress
-from rota.agents.samplers.process import Tree
+from rota.agents.samplers.process import ProcessTree
 
 
 class Totals(Struct, omit_defaults=True):
-    """What cannot be read again from a rank's processes, and so is saved for the agent's next start."""
+    """The figures that cannot be read again from a rank's processes, and so are saved for the agent's next start."""
 
     progress: Progress = field(default_factory=Progress)
     gpu_seconds: float | None = None
@@ -19,7 +19,7 @@ class Totals(Struct, omit_defaults=True):
 
 
 class Watch(Struct, eq=False):
-    """Before each sample the agent names the rank's container, or all of its processes."""
+    """A rank that is being sampled. Before each sample, the agent sets its `container` or its `pids`."""
 
     job: str
     attempt: int
@@ -32,10 +32,10 @@ class Watch(Struct, eq=False):
     pids: list[int] = []
     container: str | None = None
     memory_bytes: int | None = None
-    """As of the last sample."""
-    tree: Tree | None = None
-    meter: Meter | None = None
-    """This and the tree are made at the first sample, which a short job never meets."""
+    """The rank's memory use at the last sample."""
+    tree: ProcessTree | None = None
+    meter: ContainerMeter | None = None
+    """`meter` and `tree` are created at the first sample, so a job that ends before it needs neither."""
 
     @property
     def key(self) -> str:
@@ -43,12 +43,12 @@ class Watch(Struct, eq=False):
 
     @property
     def cpu_seconds(self) -> float | None:
-        """None before the first reading."""
+        """The CPU time sampled so far. None before the first reading."""
         if self.totals.peak_memory_bytes is None:
             return None
         return sum(source.cpu_seconds for source in (self.tree, self.meter) if source is not None)
 
-    def note_memory(self, memory_bytes: int | None) -> None:
+    def record_memory(self, memory_bytes: int | None) -> None:
         self.memory_bytes = memory_bytes
         if memory_bytes is not None:
             self.totals.peak_memory_bytes = max(memory_bytes, self.totals.peak_memory_bytes or 0)

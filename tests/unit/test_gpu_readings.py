@@ -96,7 +96,7 @@ def test_only_the_devices_in_cuda_visible_devices_are_offered(cards, monkeypatch
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     gpus = Gpus()
     assert [device.index for device in gpus.offered()] == indices
-    assert [look.reading.index for look in gpus.look()] == indices
+    assert [sample.reading.index for sample in gpus.sample()] == indices
 
 
 def test_declared_devices_replace_detected_ones_and_have_no_readings(cards, tmp_path):
@@ -150,7 +150,7 @@ def test_a_card_that_hangs_is_unhealthy_and_holds_up_no_other(cards, sampler, mo
 
 
 def test_a_driver_that_hangs_at_the_start_is_offered_when_it_answers(cards, tmp_path, monkeypatch):
-    monkeypatch.setattr(gpu, "START_SECONDS", 0.1)
+    monkeypatch.setattr(gpu, "START_TIMEOUT_SECONDS", 0.1)
     cards.set(None, fault="hang")
     sampler = Sampler("node", 2.0, Gpus(), tmp_path)
     assert health(sampler) == []

@@ -14,7 +14,7 @@ import pytest
 
 from rota.agents.host import inventory
 from rota.agents.samplers import statistics
-from rota.agents.samplers.container import Meter
+from rota.agents.samplers.container import ContainerMeter
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
 from rota.schemas.base import codec
@@ -139,7 +139,7 @@ def document(used_s, system_s, memory, **cpu):
     ids=["cgroup v2", "cgroup v1", "zeros left out", "cache above usage"],
 )
 def test_docker_statistics(cpu, memory, in_use):
-    meter = Meter()
+    meter = ContainerMeter()
     assert meter.read("first", document(10, 1000, memory, **cpu)) == (None, in_use)
     assert meter.read("first", document(13, 1016, memory, **cpu)) == (1.5, in_use)
     assert meter.read("first", {"cpu_stats": {"cpu_usage": {"total_usage": 0}}, "memory_stats": {}}) == (
@@ -176,7 +176,7 @@ def test_a_daemon_that_hangs_or_fails_gives_nulls_and_is_not_asked_again_meanwhi
             self.answer.wait()
             raise ConnectionError
 
-    monkeypatch.setattr(statistics, "DOCKER_SECONDS", 0.01)
+    monkeypatch.setattr(statistics, "DOCKER_TIMEOUT_SECONDS", 0.01)
     sampler.docker = daemon = Daemon()
     sampler.watch("1/a", 1, 0, [], 1000, tmp_path / "metrics").container = "c" * 64
     until(lambda: rank(sampler) and daemon.asked)
