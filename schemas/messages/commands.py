@@ -19,6 +19,10 @@ class Submit(Struct, tag="submit.v1", omit_defaults=True):
     ended: dict[str, JobOutcome] = {}
     """Of the references that its jobs come after, how those have ended whose experiments may be archived."""
 
+    @property
+    def project(self) -> str:
+        return self.spec.project
+
 
 class JobsAction(Struct, omit_defaults=True, kw_only=True):
     """Something to do to an experiment, or to the jobs in it that `job` names (`train`, `train.3`)."""

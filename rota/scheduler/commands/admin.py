@@ -10,54 +10,61 @@ from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import scale_down
 from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.commands.registry import for_admins
 from rota.scheduler.lifecycle import attempts, declines
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands
+from rota.schemas.messages.commands import Command
 from rota.schemas.spec.policy import CLUSTER, Policy
 
-NodeAction = commands.Drain | commands.Undrain | commands.RemoveNode
+
+@for_admins
+def drain(state: State, command: Command, action: commands.Drain, now: float) -> Decision:
+    name, actor = action.node, command.actor.user
+    if (node := state.nodes.get(name)) is None:
+        return _no_such_node(state, name)
+    if not action.evacuate:
+        yield from _drain(state, node, actor, action.reason, False, now)
+        left = f"draining, with {plural(len(node.ranks), 'job')} left to finish"
+        return _changed(name, f"{name} is {left if node.ranks else 'drained, and safe to stop'}.")
+    if not node.inventory.streams_files:
+        fix = "upgrade and restart it, which leaves its jobs running"
+        return Outcome("conflict", f"The agent of {name} is too old to evacuate its files: {fix}.")
+    yield from _evacuate(state, node, actor, action.reason, now)
+    left = f", with {plural(len(node.ranks), 'job')} left to end first" if node.ranks else ""
+    return _changed(name, f"Evacuating {name}{left}.")
 
 
-def change_node(state: State, actor: str, action: NodeAction, now: float) -> Decision:
+@for_admins
+def undrain(state: State, command: Command, action: commands.Undrain, now: float) -> Decision:
     name = action.node
-    node = state.nodes.get(name)
-    if node is None:
-        near = get_close_matches(name, state.nodes, n=1)
-        fix = f"did you mean {near[0]}?" if near else "`rota nodes` lists them."
-        return Outcome("not_found", f"There is no node {name}: {fix}")
-    match action:
-        case commands.Drain(evacuate=True) if not node.inventory.streams_files:
-            fix = "upgrade and restart it, which leaves its jobs running"
-            return Outcome("conflict", f"The agent of {name} is too old to evacuate its files: {fix}.")
-        case commands.Drain(evacuate=True):
-            yield from _evacuate(state, node, actor, action.reason, now)
-            left = f", with {plural(len(node.ranks), 'job')} left to end first" if node.ranks else ""
-            message = f"Evacuating {name}{left}."
-        case commands.Drain():
-            yield from _drain(state, node, actor, action.reason, False, now)
-            left = f"draining, with {plural(len(node.ranks), 'job')} left to finish"
-            message = f"{name} is {left if node.ranks else 'drained, and safe to stop'}."
-        case commands.Undrain() if node.drain is None:
-            return Outcome("done", f"{name} is not drained.")
-        case commands.Undrain():
-            yield from _undrain(node, actor, now)
-            message = f"{name} takes work again."
-        case commands.RemoveNode() if node.state in ("ready", "draining"):
-            return Outcome(
-                "conflict", f"{name} is {node.state}: `rota drain {name}` and stop its agent first."
-            )
-        case _:
-            yield from attempts.lose_ranks(state, node, f"{actor} removed the node {name}", now)
-            yield facts.NodeRemoved(now, name, actor)
-            yield from declines.after_node_removed(state, now)
-            message = f"Removed {name}. If its agent is still running, it joins again."
-    return Outcome("done", message, changed=1, nodes=[name])
+    if (node := state.nodes.get(name)) is None:
+        return _no_such_node(state, name)
+    if node.drain is None:
+        return Outcome("done", f"{name} is not drained.")
+    yield from _undrain(node, command.actor.user, now)
+    return _changed(name, f"{name} takes work again.")
 
 
-def keep(state: State, actor: str, action: commands.Keep, now: float) -> Decision:
+@for_admins
+def remove_node(state: State, command: Command, action: commands.RemoveNode, now: float) -> Decision:
+    name, actor = action.node, command.actor.user
+    if (node := state.nodes.get(name)) is None:
+        return _no_such_node(state, name)
+    if node.state in ("ready", "draining"):
+        return Outcome("conflict", f"{name} is {node.state}: `rota drain {name}` and stop its agent first.")
+    yield from attempts.lose_ranks(state, node, f"{actor} removed the node {name}", now)
+    yield facts.NodeRemoved(now, name, actor)
+    yield from declines.after_node_removed(state, now)
+    return _changed(name, f"Removed {name}. If its agent is still running, it joins again.")
+
+
+@for_admins
+def keep(state: State, command: Command, action: commands.Keep, now: float) -> Decision:
+    actor = command.actor.user
     to_drain, to_undrain = scale_down.surplus(state, action.nodes, now)
     for name in to_undrain:
         yield from _undrain(state.nodes[name], actor, now)
@@ -69,28 +76,31 @@ def keep(state: State, actor: str, action: commands.Keep, now: float) -> Decisio
     return Outcome("done", message, changed=len(to_drain) + len(to_undrain), nodes=surplus)
 
 
-def set_policy(state: State, actor: str, action: commands.SetPolicy, now: float) -> Decision:
+@for_admins
+def set_policy(state: State, command: Command, action: commands.SetPolicy, now: float) -> Decision:
     kind, _, name = action.scope.partition(":")
     if action.scope != CLUSTER and not (kind in ("user", "project") and is_name(name)):
         return Outcome("invalid", "A policy is for the cluster, one user or one project.")
     keys = asdict(state.policies.get(action.scope, Policy()))
     keys |= {key: value for key, value in asdict(action.changes).items() if value is not None}
     policy = Policy(**{key: value for key, value in keys.items() if key not in action.unset})
-    yield facts.PolicySet(now, actor, action.scope, policy)
+    yield facts.PolicySet(now, command.actor.user, action.scope, policy)
     return Outcome("done", f"Set the policy of {f'{kind} {name}' if name else 'the cluster'}.", changed=1)
 
 
-def create_token(state: State, actor: str, action: commands.CreateToken, now: float) -> Decision:
+@for_admins
+def create_token(state: State, command: Command, action: commands.CreateToken, now: float) -> Decision:
     token = action.token
     if token.hash in state.tokens:
         return Outcome("done", "That token exists already.")
     if token.hash in state.revoked or any(other.id == token.id for other in state.tokens.values()):
         return Outcome("conflict", "That token was revoked, or its id is taken: create another.")
-    yield facts.TokenCreated(now, actor, token)
+    yield facts.TokenCreated(now, command.actor.user, token)
     return Outcome("done", f"Created token {token.id} for {token.actor.user}.", changed=1)
 
 
-def revoke_token(state: State, actor: str, action: commands.RevokeToken, now: float) -> Decision:
+@for_admins
+def revoke_token(state: State, command: Command, action: commands.RevokeToken, now: float) -> Decision:
     if all(token.id != action.id for token in state.tokens.values()):
         return Outcome("not_found", f"There is no token {action.id}: `rota token list` gives the ids.")
     admins = [
@@ -100,8 +110,18 @@ def revoke_token(state: State, actor: str, action: commands.RevokeToken, now: fl
     ]
     if admins == [action.id]:
         return Outcome("conflict", "That is the last admin token: create another before you revoke it.")
-    yield facts.TokenRevoked(now, actor, action.id)
+    yield facts.TokenRevoked(now, command.actor.user, action.id)
     return Outcome("done", f"Revoked token {action.id}.", changed=1)
+
+
+def _no_such_node(state: State, name: str) -> Outcome:
+    near = get_close_matches(name, state.nodes, n=1)
+    fix = f"did you mean {near[0]}?" if near else "`rota nodes` lists them."
+    return Outcome("not_found", f"There is no node {name}: {fix}")
+
+
+def _changed(node: str, message: str) -> Outcome:
+    return Outcome("done", message, changed=1, nodes=[node])
 
 
 def _drain(state: State, node: Node, actor: str, reason: str, surplus: bool, now: float) -> Iterator[Fact]:

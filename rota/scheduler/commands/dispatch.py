@@ -1,20 +1,17 @@
 """From inputs to facts. These read the state and never change it: the caller applies each fact as it comes."""
 
 from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.commands import admin, jobs, submit
-from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.commands import admin, files, jobs, submit  # noqa: F401  (they register their handlers)
+from rota.scheduler.commands.registry import HANDLERS
 from rota.scheduler.lifecycle import after, attempts, prefetch
-from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
-from rota.schemas.messages import commands, reports
+from rota.schemas.messages import reports
 from rota.schemas.messages.commands import Command
-
-MAX_FILE_OPERATIONS = 10_000
-"""For one node. Past it only the removal of an experiment is taken."""
 
 KEEP_FINISHED_SECONDS = 600.0
 KEEP_FINISHED_COUNT = 256
@@ -35,7 +32,7 @@ def command(state: State, command: Command, now: float) -> Iterator[Fact]:
             "stale", "This was sent too long ago to tell whether it was done: look, and send it again."
         )
     else:
-        outcome = yield from _act(state, command, now)
+        outcome = yield from HANDLERS[type(command.action)].decide(state, command, command.action, now)
     yield done(command, outcome, now)
 
 
@@ -55,9 +52,10 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
     if isinstance(report, reports.InventoryChanged):
         changed = report.inventory != node.inventory
         return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []
-    if report.errand in node.errands:
-        return [facts.FileOperationDone(now, node.name, report.errand, report.blob, report.error)]
-    return []
+    if isinstance(report, reports.FileOperationDone):
+        ended = facts.FileOperationDone(now, node.name, report.errand, report.blob, report.error)
+        return [ended] if report.errand in node.errands else []
+    assert_never(report)
 
 
 def timers(state: State, now: float) -> Iterator[Fact]:
@@ -80,59 +78,3 @@ def _stale_experiment(state: State, now: float) -> int | None:
     crowded = len(state.finished) > KEEP_FINISHED_COUNT
     keep = KEEP_FINISHED_AT_LEAST_SECONDS if crowded else KEEP_FINISHED_SECONDS
     return experiment if now - ended_at >= keep else None
-
-
-def _act(state: State, command: Command, now: float) -> Decision:
-    actor, action = command.actor, command.action
-    match action:
-        case commands.Submit():
-            return (yield from submit.submit(state, actor, action, now))
-        case commands.JobsAction():
-            return (yield from jobs.control(state, command, action, now))
-        case commands.View():
-            yield facts.JobViewed(now, action.experiment, action.job, action.project, action.what, actor.user)
-            return Outcome("done")
-        case commands.SendFileOperation():
-            return (yield from _send_file_operation(state, command, action, now))
-        case commands.PublishFolders():
-            return (yield from _publish_folders(state, command, action, now))
-        case _ if actor.role != "admin" or actor.projects:
-            return Outcome("forbidden", "Only an admin of the whole cluster may do that: ask one.")
-        case commands.Keep():
-            return (yield from admin.keep(state, actor.user, action, now))
-        case commands.SetPolicy():
-            return (yield from admin.set_policy(state, actor.user, action, now))
-        case commands.CreateToken():
-            return (yield from admin.create_token(state, actor.user, action, now))
-        case commands.RevokeToken():
-            return (yield from admin.revoke_token(state, actor.user, action, now))
-        case _:
-            return (yield from admin.change_node(state, actor.user, action, now))
-
-
-def _send_file_operation(
-    state: State, command: Command, action: commands.SendFileOperation, now: float
-) -> Decision:
-    nodes = [name for name in dict.fromkeys(action.nodes) if name in state.nodes]
-    for name in nodes:
-        if len(state.nodes[name].errands) >= MAX_FILE_OPERATIONS:
-            return Outcome(
-                "conflict",
-                f"{name} has {MAX_FILE_OPERATIONS:,} errands waiting: start its agent, or remove it.",
-            )
-    for name in nodes:
-        yield facts.FileOperationSent(now, name, command.id, action.errand, command.actor.user)
-    return Outcome("done", f"Asked {plural(len(nodes), 'node')}.", changed=len(nodes), nodes=nodes)
-
-
-def _publish_folders(state: State, command: Command, action: commands.PublishFolders, now: float) -> Decision:
-    if command.actor.role == "viewer" or not command.actor.sees(action.project):
-        return Outcome(
-            "forbidden", f"This token may not change the folders of {action.project}: ask an admin."
-        )
-    if state.manifests.get(action.project) != action.base:
-        return Outcome("conflict", f"The folders of {action.project} changed meanwhile: sync again.")
-    yield facts.FoldersPublished(now, command.actor.user, action.project, action.manifest, action.removed)
-    if action.removed is not None:
-        return Outcome("done", f"Removed {action.removed} from the folders of {action.project}.", changed=1)
-    return Outcome("done", f"Published the folders of {action.project}.", changed=1)

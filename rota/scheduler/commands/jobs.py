@@ -1,14 +1,14 @@
 """What users do to submitted work: cancel, pause, unpause, retry, set and remove."""
 
 from collections.abc import Generator
-from difflib import get_close_matches
 
-from rota.projections.live import archive, orders
+from rota.projections.live import orders
 from rota.projections.live.experiment import RETRYABLE, WAITING, Ending, Group, job_state
 from rota.projections.live.state import State
 from rota.scheduler.commands import retry, submit
 from rota.scheduler.commands.outcomes import Decision
-from rota.scheduler.commands.target import Target
+from rota.scheduler.commands.registry import for_anyone
+from rota.scheduler.commands.target import Target, for_owner
 from rota.scheduler.lifecycle import attempts, dependencies
 from rota.scheduler.policy.limits import limits
 from rota.schemas.base import indices
@@ -17,63 +17,23 @@ from rota.schemas.base.units import format_duration, plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands
-from rota.schemas.messages.commands import Command, JobsAction, SetTimeLimit
+from rota.schemas.messages.commands import Command, JobsAction
 from rota.schemas.messages.file_operations import RemoveFiles
 from rota.schemas.spec.policy import Actor
 
 MAX_OWN_TIME_LIMITS = 10_000
 
 
-def control(state: State, command: Command, action: JobsAction, now: float) -> Decision:
-    actor = command.actor
-    target = _find(state, actor, action)
-    if isinstance(target, Outcome):
-        return target
-    if not actor.owns(target.experiment.user, target.experiment.spec.project):
-        owner = target.experiment.user
-        if actor.role == "viewer":
-            return Outcome("forbidden", "A viewer's token changes nothing; ask an admin for a member's.")
-        return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}; ask one of them.")
-    if isinstance(action, commands.Cancel):
-        return (yield from _cancel(state, actor, target, now))
-    if isinstance(action, commands.Retry):
-        return (yield from _retry(state, command, action, target, now))
-    if isinstance(action, commands.Remove):
-        return (yield from _remove(state, command, action, target, now))
-    if target.ended:
-        return Outcome(
-            "conflict", f"{_has_ended(state, target)}: `rota retry {target.ref}` runs what did not succeed."
-        )
-    if isinstance(action, commands.SetPriority):
-        return (yield from _set_priority(state, actor, target, action.priority, now))
-    if isinstance(action, SetTimeLimit):
-        return (yield from _set_time_limit(state, actor, target, action, now))
-    if isinstance(action, commands.Pause):
-        return (yield from _pause(state, actor, target, now))
-    return (yield from _unpause(state, actor, target, now))
+@for_anyone
+def record_view(state: State, command: Command, action: commands.View, now: float) -> Decision:
+    yield facts.JobViewed(now, action.experiment, action.job, action.project, action.what, command.actor.user)
+    return Outcome("done")
 
 
-def _find(state: State, actor: Actor, action: JobsAction) -> Target | Outcome:
-    ref = Ref.of(action.experiment, action.job)
-    experiment = state.experiments.get(ref.experiment)
-    if experiment is None and action.archive is not None:
-        experiment = archive.recall(action.archive)
-    if experiment is None and ref.experiment <= state.last_experiment:
-        return Outcome("conflict", f"Experiment {ref.experiment} has just been archived: try again.")
-    if experiment is None or not actor.sees(experiment.spec.project):
-        return Outcome("not_found", f"There is no experiment {ref.experiment}: `rota ls` lists them.")
-    if ref.group is None:
-        return Target(ref, experiment, list(experiment.groups.values()))
-    group = experiment.groups.get(ref.group)
-    if group is None:
-        near = get_close_matches(ref.group, list(experiment.groups)[:1000], n=1)
-        fix = f"did you mean {near[0]}?" if near else f"`rota show {ref.experiment}` lists its jobs."
-        return Outcome("not_found", f"Experiment {ref.experiment} has no job {ref.group}: {fix}")
-    if ref.cell is not None and (not group.spec.grid or ref.cell >= group.size):
-        return Outcome(
-            "not_found", f"There is no job {ref}: the last of its name is {group.ref(group.size - 1)}."
-        )
-    return Target(ref, experiment, [group])
+def _too_late(state: State, target: Target) -> Outcome:
+    """The refusal of a command that needs unfinished jobs, for a target that has none."""
+    fix = f"`rota retry {target.ref}` runs what did not succeed"
+    return Outcome("conflict", f"{_has_ended(state, target)}: {fix}.")
 
 
 def _has_ended(state: State, target: Target) -> str:
@@ -85,10 +45,11 @@ def _has_ended(state: State, target: Target) -> str:
     return f"{ref} has already ended ({job_state(group, ref.cell or 0, state.attempts)})"
 
 
-def _cancel(state: State, actor: Actor, target: Target, now: float) -> Decision:
+@for_owner
+def cancel(state: State, command: Command, action: commands.Cancel, target: Target, now: float) -> Decision:
     if target.ended:
         return target.unchanged(f"{_has_ended(state, target)}, so there is nothing to cancel.")
-    experiment, changed = target.experiment, 0
+    actor, experiment, changed = command.actor, target.experiment, 0
     if target.ref.group is None and not experiment.cancelled:
         yield facts.ExperimentCancelled(now, experiment.id, actor.user)
     for group, ranges in target.jobs(WAITING):
@@ -103,8 +64,11 @@ def _cancel(state: State, actor: Actor, target: Target, now: float) -> Decision:
     return target.done("Cancelled", changed)
 
 
-def _pause(state: State, actor: Actor, target: Target, now: float) -> Decision:
-    changed = 0
+@for_owner
+def pause(state: State, command: Command, action: commands.Pause, target: Target, now: float) -> Decision:
+    if target.ended:
+        return _too_late(state, target)
+    actor, changed = command.actor, 0
     for group, ranges in target.jobs(("blocked", "queued", "deferred")):
         yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
         changed += indices.count(ranges)
@@ -116,8 +80,11 @@ def _pause(state: State, actor: Actor, target: Target, now: float) -> Decision:
     return target.done("Paused", changed) if changed else target.unchanged(f"{target.ref} is already paused.")
 
 
-def _unpause(state: State, actor: Actor, target: Target, now: float) -> Decision:
-    experiment, changed = target.experiment, 0
+@for_owner
+def unpause(state: State, command: Command, action: commands.Unpause, target: Target, now: float) -> Decision:
+    if target.ended:
+        return _too_late(state, target)
+    actor, experiment, changed = command.actor, target.experiment, 0
     held = experiment.held is not None
     if held and (actor.role != "admin" or target.ref.group is not None):
         fix = f"an admin can release it with `rota unpause {experiment.id}`"
@@ -138,6 +105,15 @@ def _unpause(state: State, actor: Actor, target: Target, now: float) -> Decision
     return target.done("Unpaused", changed) if changed else target.unchanged(f"{target.ref} is not paused.")
 
 
+@for_owner
+def set_priority(
+    state: State, command: Command, action: commands.SetPriority, target: Target, now: float
+) -> Decision:
+    if target.ended:
+        return _too_late(state, target)
+    return (yield from _set_priority(state, command.actor, target, action.priority, now))
+
+
 def _set_priority(state: State, actor: Actor, target: Target, priority: int, now: float) -> Decision:
     ref, experiment = target.ref, target.experiment
     if ref.cell is not None and target.groups[0].size > 1:
@@ -153,8 +129,13 @@ def _set_priority(state: State, actor: Actor, target: Target, priority: int, now
     return target.done(f"Set priority {priority} for", sum(group.unfinished for group in groups))
 
 
-def _set_time_limit(state: State, actor: Actor, target: Target, action: SetTimeLimit, now: float) -> Decision:
-    experiment, seconds = target.experiment, action.time_limit
+@for_owner
+def set_time_limit(
+    state: State, command: Command, action: commands.SetTimeLimit, target: Target, now: float
+) -> Decision:
+    if target.ended:
+        return _too_late(state, target)
+    actor, experiment, seconds = command.actor, target.experiment, action.time_limit
     groups = [group for group in target.groups if group.unfinished]
     index = target.ref.cell if groups[0].size > 1 else None
     most = limits(state, experiment.user, experiment.spec.project).max_time_limit
@@ -194,7 +175,10 @@ def _time_limit_refusal(
     return None
 
 
-def _retry(state: State, command: Command, action: commands.Retry, target: Target, now: float) -> Decision:
+@for_owner
+def retry_jobs(
+    state: State, command: Command, action: commands.Retry, target: Target, now: float
+) -> Decision:
     ref, user = target.ref, command.actor.user
     if not target.jobs(RETRYABLE) and not retry.with_lost_outputs(target, action):
         unfinished = [group for group in target.groups if group.unfinished]
@@ -226,7 +210,8 @@ def _recall(
     return Target(ref, experiment, [experiment.groups[group.name] for group in target.groups])
 
 
-def _remove(state: State, command: Command, action: JobsAction, target: Target, now: float) -> Decision:
+@for_owner
+def remove(state: State, command: Command, action: commands.Remove, target: Target, now: float) -> Decision:
     ref, user, experiment = target.ref, command.actor.user, target.experiment
     if ref.group is not None:
         return Outcome(

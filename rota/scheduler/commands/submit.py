@@ -6,21 +6,21 @@ from msgspec.structs import replace
 
 from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.commands.registry import for_members
 from rota.scheduler.lifecycle import after, dependencies
 from rota.scheduler.policy.limits import Limits, limits
 from rota.schemas.base.ids import Ref, is_group_name
 from rota.schemas.base.units import format_duration, plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Outcome
-from rota.schemas.messages.commands import Submit
+from rota.schemas.messages.commands import Command, Submit
 from rota.schemas.spec.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec
 from rota.schemas.spec.policy import Actor
 
 
-def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
-    spec = action.spec
-    if not actor.owns(actor.user, spec.project):
-        return Outcome("forbidden", f"This token may not submit to the project {spec.project}: ask an admin.")
+@for_members(to="submit to the project")
+def submit(state: State, command: Command, action: Submit, now: float) -> Decision:
+    actor, spec = command.actor, action.spec
     if flaw := _flaw(spec):
         return Outcome("invalid", flaw)
     for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
