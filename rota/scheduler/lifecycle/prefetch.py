@@ -14,6 +14,7 @@ from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.fit import allowed, capacity_of, obstacle
 from rota.scheduler.lifecycle import declines, dependencies
+from rota.scheduler.lifecycle.prefetchable import is_prefetchable
 from rota.scheduler.policy import quota
 from rota.schemas.base.indices import Ranges
 from rota.schemas.journal import facts
@@ -77,13 +78,7 @@ def _next_group(state: State) -> Group | None:
     if len(state.queue.job_classes) != 1:
         return None
     group = state.queue.first(next(iter(state.queue.job_classes)))
-    spec, shape = group.spec, group.spec.shape
-    alone = shape.runtime == "process" and (shape.max_ranks or shape.ranks) == 1
-    named_room = shape.gpus or shape.max_gpus or spec.launch.ports
-    counted = spec.max_parallel is not None or spec.max_failures is not None
-    return (
-        group if alone and not (named_room or counted or spec.preemptible or spec.on_lost == "fail") else None
-    )
+    return group if is_prefetchable(group.spec) else None
 
 
 def signal(
