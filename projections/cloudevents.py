@@ -8,11 +8,12 @@ import shlex
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from rota.projections.live.state import State
+from rota.projections.subjects import KINDS, experiment_of
 from rota.schemas import events
 from rota.schemas.base import codec, indices
 from rota.schemas.base.ids import Ref
@@ -72,10 +73,6 @@ def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict
 
 def event_type(fact: Fact) -> str:
     return _RECIPES[type(fact)].event_type
-
-
-def experiment_of(fact: Fact) -> int | None:
-    return fact.outcome.experiment if type(fact) is facts.CommandDone else getattr(fact, "experiment", None)
 
 
 def partition_key(event: dict[str, Any]) -> str:
@@ -167,7 +164,7 @@ def _recalled(fact: facts.ExperimentRecalled, _: Owner | None) -> Data:
 
 
 def _viewed(fact: facts.JobViewed, _: Owner | None) -> Data:
-    return {"user": fact.actor, "project": fact.project, "job": fact.job and f"{fact.experiment}/{fact.job}"}
+    return {"user": fact.actor, "project": fact.project, "job": fact.job_ref}
 
 
 def _jobs(fact: facts.JobsFact, owner: Owner | None) -> Data:
@@ -284,9 +281,7 @@ def _recipe(kind: type[Fact]) -> _Recipe:
     )
     complete = next((_COMPLETIONS[base] for base in kind.__mro__ if base in _COMPLETIONS), None)
     texts = tuple(name for name in copied if name in _TEXTS)
-    return _Recipe(
-        event_type, copied, texts, complete, issubclass(kind, facts.ExperimentFact | facts.CommandDone)
-    )
+    return _Recipe(event_type, copied, texts, complete, owned=kind.about_experiment is not None)
 
 
-_RECIPES = {kind: _recipe(kind) for kind in get_args(Fact)}
+_RECIPES = {kind: _recipe(kind) for kind in KINDS}

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from rota.api.ingest.recorder import Recorder
 from rota.api.problems import Problem
@@ -10,28 +10,15 @@ from rota.api.queries.view import covers
 from rota.api.stores import pages
 from rota.api.stores.history import Filter
 from rota.api.stores.pages import PAGE_FACTS, Owner, Page
-from rota.projections import cloudevents
-from rota.projections.cloudevents import experiment_of
+from rota.projections import cloudevents, subjects
+from rota.projections.subjects import KINDS, experiment_of
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import quote
-from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
 MAX_KEPT_TEXTS = 2048
 PAGES_A_STEP = 1024
-
-_KINDS: tuple[type[Fact], ...] = get_args(Fact)
-_ENDS = (facts.JobEnded, facts.ExperimentEnded)
-_ENTERING: dict[str, tuple[type[Fact], ...]] = {
-    "blocked": (facts.JobRetried, facts.JobUnpaused),
-    "queued": (facts.ExperimentSubmitted, facts.JobQueued, facts.JobDeferred),
-    "starting": (facts.AttemptPlaced,),
-    "running": (facts.AttemptStarted, facts.AttemptUnpaused),
-    "paused": (facts.JobPaused, facts.AttemptPaused),
-    "stopping": (facts.AttemptStopping,),
-}
-"""The facts by which work enters each state. For a final state they are `_ENDS`."""
 
 
 def kinds_named(text: str) -> set[type[Fact]]:
@@ -39,7 +26,7 @@ def kinds_named(text: str) -> set[type[Fact]]:
     found = set()
     for name in text.split(","):
         start = name.strip().removeprefix("rota.").removesuffix("*").removesuffix(".") + "."
-        named = {kind for kind in _KINDS if f"{pages.type_key(kind)}.".startswith(start)}
+        named = {kind for kind in KINDS if f"{pages.type_key(kind)}.".startswith(start)}
         if not named:
             raise Problem(422, f"There is no event type {quote(name)}; write one like rota.job.ended.v1.")
         found |= named
@@ -53,7 +40,7 @@ class Search:
         self.wanted, self._ref = wanted, ref
         self._kinds = kinds_named(types) if types else None
         if wanted.state:
-            self._kinds = (self._kinds or set(_KINDS)).intersection(_ENTERING.get(wanted.state, _ENDS))
+            self._kinds = (self._kinds or set(KINDS)) & _kinds_entering(wanted.state)
         self.keys = list(self._keys())
         self.everything = not (self.keys or wanted.projects) and wanted.since is None and wanted.until is None
 
@@ -74,24 +61,24 @@ class Search:
 
     def matches(self, fact: Fact, owner: Owner | None) -> bool:
         wanted = self.wanted
-        user, project = owner or (None, fact.project if isinstance(fact, facts.FoldersPublished) else None)
+        user, project = owner or (None, subjects.read(subjects.PROJECT, fact))
         return (
             (self._kinds is None or type(fact) in self._kinds)
             and (self._ref is None or _is_about(fact, self._ref))
             and (wanted.since is None or fact.at >= wanted.since)
             and (wanted.until is None or fact.at <= wanted.until)
             and (not wanted.state or getattr(fact, "state", wanted.state) == wanted.state)
-            and (not wanted.user or wanted.user in (user, getattr(fact, "actor", None)))
+            and (not wanted.user or wanted.user in (user, subjects.read(subjects.USER, fact)))
             and (not wanted.project or wanted.project == project)
-            and (not wanted.node or wanted.node in pages.nodes_of(fact))
-            and (not wanted.projects or project in wanted.projects or _is_for_all(fact))
+            and (not wanted.node or wanted.node in subjects.nodes_of(fact))
+            and (not wanted.projects or project in wanted.projects or fact.public)
         )
 
 
-def _is_for_all(fact: Fact) -> bool:
-    """Whether a token that is limited to projects sees it too."""
-    is_errand = isinstance(fact, facts.FileOperationSent | facts.FileOperationDone)
-    return isinstance(fact, facts.NodeFact | facts.TimelineStarted) and not is_errand
+def _kinds_entering(state: str) -> set[type[Fact]]:
+    """The types of fact by which jobs or experiments enter a state."""
+    entered = state if any(kind.enters_state == state for kind in KINDS) else "ended"
+    return {kind for kind in KINDS if kind.enters_state == entered}
 
 
 def _is_about(fact: Fact, ref: Ref) -> bool:
@@ -99,18 +86,12 @@ def _is_about(fact: Fact, ref: Ref) -> bool:
         return False
     if ref.group is None:
         return True
-    if isinstance(fact, facts.AttemptFact):
-        return covers(ref, fact.job)
-    if isinstance(fact, facts.JobsFact):
-        cell = ref.cell
-        return fact.group == ref.group and (
-            cell is None or any(low <= cell < high for low, high in fact.indices)
-        )
-    if isinstance(fact, facts.JobViewed):
-        return covers(ref, f"{fact.experiment}/{fact.job}")
-    if isinstance(fact, facts.TimeLimitSet):
-        return fact.group == ref.group and (ref.cell is None or fact.index in (None, ref.cell))
-    return isinstance(fact, facts.PrioritySet | facts.GroupFact) and fact.group == ref.group
+    if job := subjects.read(subjects.JOB, fact):
+        return covers(ref, job)
+    if subjects.read(subjects.GROUP, fact) != ref.group:
+        return False
+    cell, indices = ref.cell, subjects.read(subjects.INDICES, fact)
+    return cell is None or indices is None or any(low <= cell < high for low, high in indices)
 
 
 class Found(NamedTuple):

@@ -17,10 +17,10 @@ from rota.api.queries.node_summaries import node_summary
 from rota.api.queries.paging import MAX_POSITION, Word
 from rota.api.queries.view import ClusterView
 from rota.api.stores.history import Filter
-from rota.api.stores.pages import nodes_of
 from rota.api.web.routing import Routes
 from rota.api.web.websocket import Socket
 from rota.projections import views as show
+from rota.projections.subjects import nodes_of
 from rota.schemas import views
 from rota.schemas.journal import facts
 from rota.schemas.spec.policy import Actor

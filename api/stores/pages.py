@@ -6,11 +6,12 @@ Each page carries *keys*, words for what it mentions, so that a search decodes o
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
-from typing import Any, NamedTuple, get_args
+from itertools import chain
+from typing import Any, NamedTuple
 
 import msgspec
 
+from rota.projections import subjects
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
@@ -99,45 +100,30 @@ def type_key(kind: type[Fact]) -> str:
     return str(kind.__struct_config__.tag)
 
 
-def _kinds(*bases: type) -> frozenset[type]:
-    return frozenset(kind for kind in get_args(Fact) if issubclass(kind, bases))
-
-
-_OF_EXPERIMENTS = _kinds(facts.ExperimentFact)
-_OF_ATTEMPTS = _kinds(facts.AttemptFact)
-_OF_RANGES = _kinds(facts.JobsFact, facts.JobViewed, facts.PrioritySet, facts.TimeLimitSet, facts.GroupFact)
-_OF_NODES = _kinds(
-    facts.RankFact, facts.PrefetchFact, facts.NodeFact, facts.InputRejected, facts.GroupExcluded
-)
-_WITH_ACTORS = frozenset(kind for kind in get_args(Fact) if "actor" in kind.__struct_fields__)
-
-
-def nodes_of(fact: Any) -> list[str]:
-    if type(fact) is facts.AttemptPlaced:
-        return [seat.node for seat in fact.ranks]
-    return [fact.node] if type(fact) in _OF_NODES else []
-
-
 def _mentions(run: list[Any]) -> tuple[set[int], set[str]]:
     """The experiments that some facts are about, and their other keys."""
-    by_kind: defaultdict[type[Fact], list[Any]] = defaultdict(list)
-    ranged: set[int] = set()
+    by_kind: defaultdict[type[Fact], list[Fact]] = defaultdict(list)
+    about_groups, ranged = subjects.GROUP, set[int]()
     before = None
     for fact in run:
         kind = type(fact)
         by_kind[kind].append(fact)
         # The fact after an attempt's end is about that attempt's job, whose key is there already.
-        if kind in _OF_RANGES and before is not facts.AttemptEnded:
+        if kind in about_groups and before is not facts.AttemptEnded:
             ranged.add(fact.experiment)
         before = kind
 
-    def values(name: str, kinds: frozenset[type]) -> set[Any]:
-        return set().union(*(map(attrgetter(name), by_kind[kind]) for kind in kinds.intersection(by_kind)))
+    def values(getters: subjects.Getters) -> Iterator[Any]:
+        return chain.from_iterable(map(getters[kind], by_kind[kind]) for kind in by_kind if kind in getters)
 
-    keys = {*map(type_key, by_kind), *values("job", _OF_ATTEMPTS), *map(ranges_key, ranged)}
-    seated = {seat.node for fact in by_kind[facts.AttemptPlaced] for seat in fact.ranks}
-    keys.update(map(node_key, values("node", _OF_NODES) | seated))
-    keys.update(map(user_key, values("actor", _WITH_ACTORS) - {None}))
-    keys.update(project_key(fact.project) for fact in by_kind[facts.FoldersPublished])
-    commanded = {fact.outcome.experiment for fact in by_kind[facts.CommandDone]} - {None}
-    return values("experiment", _OF_EXPERIMENTS) | commanded, keys
+    def distinct(getters: subjects.Getters) -> set[Any]:
+        found = set(values(getters))
+        found.discard(None)
+        return found
+
+    keys = distinct(subjects.JOB)
+    keys.update(map(type_key, by_kind), map(ranges_key, ranged))
+    placed_on = {seat.node for ranks in values(subjects.RANKS) for seat in ranks}
+    keys.update(map(node_key, distinct(subjects.NODE) | placed_on))
+    keys.update(map(user_key, distinct(subjects.USER)), map(project_key, distinct(subjects.PROJECT)))
+    return distinct(subjects.EXPERIMENT), keys

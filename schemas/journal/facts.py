@@ -3,7 +3,7 @@
 A type may gain a field with a default. Anything else is a new version, which `apply` reads beside the old.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
@@ -18,8 +18,33 @@ from rota.schemas.spec.policy import Policy, Token
 
 
 class BaseFact(Struct, omit_defaults=True, gc=False):
+    """The base of all facts. Its class variables declare what a type of fact is about, and are not stored.
+
+    Each `about_*` names the attribute that holds that subject, whose value may be None. The gateway indexes facts by
+    these as it stores them, so a declaration that is added later does not find the facts already stored.
+    """
+
     at: float
     """Journal time, in seconds since 1970. It never goes back."""
+
+    about_experiment: ClassVar[str | None] = None
+    """An experiment's number. The fact is then also about that experiment's user and project."""
+    about_job: ClassVar[str | None] = None
+    """A job's full reference, such as `42/train.3`."""
+    about_group: ClassVar[str | None] = None
+    """A group's name. The fact is about all the jobs of that group, unless `about_indices` picks some."""
+    about_indices: ClassVar[str | None] = None
+    about_node: ClassVar[str | None] = None
+    about_ranks: ClassVar[str | None] = None
+    """A list of `Seat`, in place of `about_node`. The fact is about the node of each."""
+    about_user: ClassVar[str] = "actor"
+    """The user who caused the fact. A type that lacks this attribute names no user."""
+    about_project: ClassVar[str | None] = None
+    """A project's name, for a fact that is about no experiment."""
+    public: ClassVar[bool] = False
+    """Whether every token sees the event. If not, a token limited to some projects sees only those projects'."""
+    enters_state: ClassVar[str | None] = None
+    """The value of the event filter `state` that finds this fact. `ended` stands for the fact's own `state` field."""
 
 
 # The cluster
@@ -29,6 +54,8 @@ class TimelineStarted(BaseFact, tag="timeline.started.v1"):
     timeline: str
     restored: bool = False
     """After a restore every unfinished experiment is held, until an admin unpauses it."""
+
+    public = True
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
@@ -49,6 +76,8 @@ class CommandDone(BaseFact, tag="command.done.v1"):
     action: str
     outcome: Outcome
 
+    about_experiment = "outcome.experiment"
+
 
 class InputRejected(BaseFact, tag="input.rejected.v1"):
     """A node's report made the scheduler fail, and was set aside. The job that it was about may have run."""
@@ -56,6 +85,8 @@ class InputRejected(BaseFact, tag="input.rejected.v1"):
     node: str
     error: str
     job: str | None = None
+
+    about_node = "node"
 
 
 class PolicySet(BaseFact, tag="policy.set.v1"):
@@ -81,6 +112,8 @@ class FoldersPublished(BaseFact, tag="folders.published.v1"):
     removed: str | None = None
     """The path that `rota sync --remove` took out of the project."""
 
+    about_project = "project"
+
 
 class Reservation(Struct, omit_defaults=True):
     """Nodes kept for the first queued job of a group that does not fit yet."""
@@ -105,6 +138,8 @@ class ReservationsChanged(BaseFact, tag="reservations.changed.v1"):
 class ExperimentFact(BaseFact):
     experiment: int
 
+    about_experiment = "experiment"
+
 
 class ExperimentSubmitted(ExperimentFact, tag="experiment.submitted.v1"):
     """Jobs that need none start as queued, and the others as blocked."""
@@ -112,6 +147,8 @@ class ExperimentSubmitted(ExperimentFact, tag="experiment.submitted.v1"):
     user: str
     spec: ExperimentSpec
     rerun_of: int | None = None
+
+    enters_state = "queued"
 
 
 class ExperimentCancelled(ExperimentFact, tag="experiment.cancelled.v1"):
@@ -128,6 +165,8 @@ class ExperimentReleased(ExperimentFact, tag="experiment.released.v1"):
 
 class ExperimentEnded(ExperimentFact, tag="experiment.ended.v1"):
     state: ExperimentOutcome
+
+    enters_state = "ended"
 
 
 class ExperimentArchived(ExperimentFact, tag="experiment.archived.v1"):
@@ -147,6 +186,8 @@ class PrioritySet(ExperimentFact, tag="priority.set.v1"):
     priority: int
     actor: str
 
+    about_group = "group"
+
 
 class TimeLimitSet(ExperimentFact, tag="time_limit.set.v1"):
     """For the whole group, or the one job with that index. It also holds for attempts under way."""
@@ -155,6 +196,13 @@ class TimeLimitSet(ExperimentFact, tag="time_limit.set.v1"):
     time_limit: float | None
     actor: str
     index: int | None = None
+
+    about_group = "group"
+    about_indices = "indices"
+
+    @property
+    def indices(self) -> Ranges | None:
+        return None if self.index is None else [(self.index, self.index + 1)]
 
 
 class DependencyChanged(ExperimentFact, tag="dependency.changed.v1"):
@@ -171,12 +219,20 @@ class JobViewed(ExperimentFact, tag="job.viewed.v1"):
     what: str
     actor: str
 
+    about_job = "job_ref"
+
+    @property
+    def job_ref(self) -> str | None:
+        return None if self.job is None else f"{self.experiment}/{self.job}"
+
 
 # Groups whose jobs a node has declined
 
 
 class GroupFact(ExperimentFact):
     group: str
+
+    about_group = "group"
 
 
 class GroupDeferred(GroupFact, tag="group.deferred.v1"):
@@ -192,6 +248,8 @@ class GroupExcluded(GroupFact, tag="group.excluded.v1"):
 
     node: str
     message: str
+
+    about_node = "node"
 
 
 class GroupResumed(GroupFact, tag="group.resumed.v1"):
@@ -209,23 +267,34 @@ class JobsFact(ExperimentFact):
     group: str
     indices: Ranges
 
+    about_group = "group"
+    about_indices = "indices"
+
 
 class JobQueued(JobsFact, tag="job.queued.v1"):
     """Its needs are met, its retry delay is over, or its attempt ended and it goes again at once."""
+
+    enters_state = "queued"
 
 
 class JobDeferred(JobsFact, tag="job.deferred.v1"):
     until: float
 
+    enters_state = "queued"
+
 
 class JobPaused(JobsFact, tag="job.paused.v1"):
     actor: str
+
+    enters_state = "paused"
 
 
 class JobUnpaused(JobsFact, tag="job.unpaused.v1"):
     """It is blocked until its needs are judged again."""
 
     actor: str
+
+    enters_state = "blocked"
 
 
 class JobRetried(JobsFact, tag="job.retried.v1"):
@@ -237,6 +306,8 @@ class JobRetried(JobsFact, tag="job.retried.v1"):
     blocks: list[str] = []
     """Groups that need this one only through finished groups, and must now wait for it."""
 
+    enters_state = "blocked"
+
 
 class JobBlocked(JobsFact, tag="job.blocked.v1"):
     """Something that it depends on is being run again, so it waits until its needs are judged again."""
@@ -247,12 +318,16 @@ class JobEnded(JobsFact, tag="job.ended.v1"):
     message: str = ""
     actor: str | None = None
 
+    enters_state = "ended"
+
 
 # Jobs in line: sent to a node ahead of time, to take over the room of a brief job when that ends
 
 
 class PrefetchFact(JobsFact):
     node: str
+
+    about_node = "node"
 
 
 class JobPrefetched(PrefetchFact, tag="job.lined_up.v1"):
@@ -279,6 +354,8 @@ class AttemptFact(ExperimentFact):
     """The job's reference, such as `42/train.3`."""
     attempt: int
 
+    about_job = "job"
+
 
 class Seat(Struct, omit_defaults=True, gc=False):
     """Where one rank goes. Its CPUs, memory and share of each GPU are those of the job's shape."""
@@ -294,17 +371,26 @@ class AttemptPlaced(AttemptFact, tag="attempt.placed.v1"):
     behind: str | None = None
     """For the first in a line, the job whose room it takes over."""
 
+    about_ranks = "ranks"
+    enters_state = "starting"
+
 
 class AttemptStarted(AttemptFact, tag="attempt.started.v1"):
     """Every rank has started its first task."""
+
+    enters_state = "running"
 
 
 class AttemptPaused(AttemptFact, tag="attempt.paused.v1"):
     actor: str
 
+    enters_state = "paused"
+
 
 class AttemptUnpaused(AttemptFact, tag="attempt.unpaused.v1"):
     actor: str
+
+    enters_state = "running"
 
 
 class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
@@ -314,6 +400,8 @@ class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
     exit_code: int | None = None
     message: str = ""
     actor: str | None = None
+
+    enters_state = "stopping"
 
 
 class AttemptOutdated(AttemptFact, tag="attempt.outdated.v1"):
@@ -334,6 +422,8 @@ class AttemptEnded(AttemptFact, tag="attempt.ended.v1"):
 class RankFact(AttemptFact):
     rank: int
     node: str
+
+    about_node = "node"
 
 
 class PortsChosen(RankFact, tag="ports.chosen.v1"):
@@ -407,6 +497,9 @@ class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
 class NodeFact(BaseFact):
     node: str
 
+    about_node = "node"
+    public = True
+
 
 class NodeJoined(NodeFact, tag="node.joined.v1"):
     """A new session. A new incarnation counts its reports and orders from the start."""
@@ -460,11 +553,15 @@ class FileOperationSent(NodeFact, tag="errand.sent.v1"):
     errand: FileOperation
     actor: str
 
+    public = False
+
 
 class FileOperationDone(NodeFact, tag="errand.done.v1"):
     id: str
     blob: str | None = None
     error: str | None = None
+
+    public = False
 
 
 Fact = (
