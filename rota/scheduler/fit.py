@@ -1,4 +1,4 @@
-"""Whether a job fits in a node's room. Placement, preemption, forecasts and `why` all ask here."""
+"""Whether a job fits a node's free resources. Placement, preemption, forecasts and `rota why` share these checks."""
 
 import re
 from collections.abc import Iterable
@@ -12,22 +12,23 @@ from rota.projections.live.node import Node
 from rota.schemas.spec.experiment import WHOLE, Shape
 
 Device = tuple[int, str]
-"""A GPU's free thousandths and its model. It has no index, so that nodes in the same state are equal."""
+"""A GPU's free thousandths and its model. The index is left out, so that nodes in the same state compare equal."""
 
 Obstacle = Literal["labels", "old_agent", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
+"""The first requirement of a job that a node fails."""
 
 UNLIMITED = 2**53
-REMEMBERED_ANSWERS = 4096
-"""A busy cluster passes through the same few rooms again and again."""
+FIT_CACHE_SIZE = 4096
+"""Entries in each cache of fit results. A busy cluster's nodes return to the same few states, so most calls hit."""
 
 
 class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
-    """What a node has free, without its name."""
+    """A node's unallocated resources and its capabilities. It has no node name, so that like nodes share one value."""
 
     cpu_millis: int
     memory_bytes: int
     gpus: tuple[Device, ...]
-    """Ascending, without those that are full."""
+    """Sorted by free thousandths. Fully allocated GPUs are left out."""
     labels: tuple[tuple[str, str], ...] = ()
     docker: bool = False
     containers: tuple[str, ...] = ()
@@ -35,10 +36,11 @@ class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def gpu_millis(self) -> int:
-        return sum([free for free, _ in self.gpus])
+        return sum([millis for millis, _ in self.gpus])
 
 
 def free_resources_of(node: Node) -> FreeResources:
+    """What is unallocated on the node, reserved or not. GPUs that are unhealthy or in use outside Rota are left out."""
     inventory, used = node.inventory, node.gpu_millis
     gpus = [
         (WHOLE - millis, gpu.model)
@@ -49,7 +51,7 @@ def free_resources_of(node: Node) -> FreeResources:
     containers = tuple(inventory.containers)
     for name, count in node.containers.items():
         containers = _without(containers, name, count)
-    return _room(
+    return _interned(
         inventory.cpu_millis - node.cpu_millis,
         inventory.memory_bytes - node.memory_bytes,
         tuple(gpus),
@@ -61,10 +63,10 @@ def free_resources_of(node: Node) -> FreeResources:
 
 
 def capacity_of(node: Node, *, repaired: bool = False) -> FreeResources:
-    """Its room with no job on it. `repaired` counts GPUs that are unhealthy or taken, too."""
+    """The node's resources when it is idle. `repaired` also counts GPUs that are unhealthy or in use outside Rota."""
     inventory = node.inventory
     gpus = [(WHOLE, gpu.model) for gpu in inventory.gpus if repaired or (gpu.healthy and not gpu.taken)]
-    return _room(
+    return _interned(
         inventory.cpu_millis,
         inventory.memory_bytes,
         tuple(sorted(gpus)),
@@ -76,7 +78,7 @@ def capacity_of(node: Node, *, repaired: bool = False) -> FreeResources:
 
 
 def free_resources_after(node: Node, leaving: Iterable[Attempt]) -> FreeResources:
-    """Its room once these attempts, which are on it, have gone."""
+    """The node's free resources once the `leaving` attempts, which must be running on it, have ended."""
     vacated = structs.replace(node, gpu_millis=dict(node.gpu_millis), containers=dict(node.containers))
     for attempt in leaving:
         for rank in node.ranks[attempt.job]:
@@ -86,106 +88,117 @@ def free_resources_after(node: Node, leaving: Iterable[Attempt]) -> FreeResource
 
 @lru_cache(maxsize=16_384)
 def model_matches(model: str, wanted: tuple[str, ...]) -> bool:
-    """By whole words, whatever their case: `a100` is in `NVIDIA A100-SXM4-80GB`, and `A10` is not."""
+    """Whether a GPU model matches any requested one, by whole words and ignoring case.
+
+    `a100` matches `NVIDIA A100-SXM4-80GB`, and `A10` does not. An empty request matches every model.
+    """
     words = set(_words(model))
     return not wanted or any(words.issuperset(_words(name)) for name in wanted)
 
 
-def usable_gpus(room: FreeResources, shape: Shape) -> list[Device]:
+def usable_gpus(free: FreeResources, shape: Shape) -> list[Device]:
+    """The GPUs of a requested model that have the job's share free."""
     need, models = shape.gpu_millis, shape.gpu_models
-    return [gpu for gpu in room.gpus if gpu[0] >= need and (not models or model_matches(gpu[1], models))]
+    return [gpu for gpu in free.gpus if gpu[0] >= need and (not models or model_matches(gpu[1], models))]
 
 
-def obstacle(room: FreeResources, shape: Shape) -> Obstacle | None:
-    """What keeps one rank out of this room, if anything does. A pin is for the caller, who knows the name."""
-    if shape.labels and not all(label in room.labels for label in shape.labels):
+def obstacle(free: FreeResources, shape: Shape) -> Obstacle | None:
+    """The first requirement of one rank that these resources fail, or None if it fits.
+
+    Pins and exclusions depend on the node's name, so the caller checks them with `allowed`.
+    """
+    if shape.labels and not all(label in free.labels for label in shape.labels):
         return "labels"
-    if shape.needs_hooks and room.lacks_hooks:
+    if shape.needs_hooks and free.lacks_hooks:
         return "old_agent"
-    if shape.runtime != "process" and not room.docker:
+    if shape.runtime != "process" and not free.docker:
         return "docker"
-    if shape.container is not None and shape.container not in room.containers:
+    if shape.container is not None and shape.container not in free.containers:
         return "container"
     if shape.gpus:
-        if len(room.gpus) < shape.gpus or room.gpus[-shape.gpus][0] < shape.gpu_millis:
+        if len(free.gpus) < shape.gpus or free.gpus[-shape.gpus][0] < shape.gpu_millis:
             return "gpus"
-        if shape.gpu_models and len(usable_gpus(room, shape)) < shape.gpus:
+        if shape.gpu_models and len(usable_gpus(free, shape)) < shape.gpus:
             return "gpu_model"
-    if room.cpu_millis < shape.cpu_millis:
+    if free.cpu_millis < shape.cpu_millis:
         return "cpus"
-    return "memory" if room.memory_bytes < shape.memory_bytes else None
+    return "memory" if free.memory_bytes < shape.memory_bytes else None
 
 
-@lru_cache(maxsize=REMEMBERED_ANSWERS)
-def copies(room: FreeResources, shape: Shape) -> int:
-    """How many ranks of this shape the room holds at once."""
-    if obstacle(room, shape):
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def copies(free: FreeResources, shape: Shape) -> int:
+    """How many ranks of this shape fit in these resources at once."""
+    if obstacle(free, shape):
         return 0
-    count = room.cpu_millis // shape.cpu_millis if shape.cpu_millis else UNLIMITED
+    count = free.cpu_millis // shape.cpu_millis if shape.cpu_millis else UNLIMITED
     if shape.memory_bytes:
-        count = min(count, room.memory_bytes // shape.memory_bytes)
+        count = min(count, free.memory_bytes // shape.memory_bytes)
     if shape.gpus:
-        shares = sum([free // shape.gpu_millis for free, _ in usable_gpus(room, shape)])
+        shares = sum([millis // shape.gpu_millis for millis, _ in usable_gpus(free, shape)])
         count = min(count, shares // shape.gpus)
     if shape.container is not None:
-        count = min(count, room.containers.count(shape.container))
+        count = min(count, free.containers.count(shape.container))
     return count
 
 
-def ranks_in(room: FreeResources, shape: Shape) -> int:
-    """How many ranks of one job the room can take, given the job's placement."""
-    count = copies(room, shape)
+def ranks_in(free: FreeResources, shape: Shape) -> int:
+    """How many ranks of one job fit in these resources, given its placement rule (`spread` or `one_node`)."""
+    count = copies(free, shape)
     if shape.placement == "spread":
         return min(count, 1)
     return 0 if shape.placement == "one_node" and count < shape.ranks else count
 
 
 def allowed(name: str, shape: Shape) -> bool:
+    """Whether the job may use this node: it is not pinned to another, and has not excluded this one."""
     return (shape.node is None or shape.node == name) and name not in shape.excluded_nodes
 
 
-def fits_among(rooms: Iterable[tuple[str, FreeResources]], shape: Shape) -> bool:
-    """Whether these named rooms hold the whole job, at the low end of its ranges."""
+def fits_among(nodes: Iterable[tuple[str, FreeResources]], shape: Shape) -> bool:
+    """Whether all of a job's ranks fit on these nodes, at its smallest count of ranks and GPUs."""
     missing = shape.ranks
-    for name, room in rooms:
+    for name, free in nodes:
         if allowed(name, shape):
-            missing -= ranks_in(room, shape)
+            missing -= ranks_in(free, shape)
             if missing <= 0:
                 return True
     return False
 
 
-@lru_cache(maxsize=REMEMBERED_ANSWERS)
-def take(room: FreeResources, shape: Shape, devices: tuple[Device, ...]) -> FreeResources:
-    """What is left after one rank takes its part, or as much of its part as there is."""
-    gpus = list(room.gpus)
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def subtract(free: FreeResources, shape: Shape, devices: tuple[Device, ...]) -> FreeResources:
+    """The resources left after one rank is allocated on these GPUs. No amount goes below zero."""
+    gpus = list(free.gpus)
     for device in devices:
         gpus.remove(device)
         if device[0] > shape.gpu_millis:
             gpus.append((device[0] - shape.gpu_millis, device[1]))
             gpus.sort()
-    return _room(
-        room.cpu_millis - shape.cpu_millis,
-        room.memory_bytes - shape.memory_bytes,
+    return _interned(
+        free.cpu_millis - shape.cpu_millis,
+        free.memory_bytes - shape.memory_bytes,
         tuple(gpus),
-        room.labels,
-        room.docker,
-        room.containers if shape.container is None else _without(room.containers, shape.container, 1),
-        room.lacks_hooks,
+        free.labels,
+        free.docker,
+        free.containers if shape.container is None else _without(free.containers, shape.container, 1),
+        free.lacks_hooks,
     )
 
 
-@lru_cache(maxsize=REMEMBERED_ANSWERS)
-def set_aside(room: FreeResources, shape: Shape) -> FreeResources:
-    """What is left for others while one rank waits here: it keeps all that it can use of what is free."""
-    devices = usable_gpus(room, shape)[: shape.gpus]
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def set_aside(free: FreeResources, shape: Shape) -> FreeResources:
+    """The resources left to other jobs on a node that is reserved for one rank.
+
+    Free resources are withheld up to what the rank needs, even if it does not fit yet.
+    """
+    devices = usable_gpus(free, shape)[: shape.gpus]
     if len(devices) < shape.gpus:
-        devices = [gpu for gpu in room.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
-    return take(room, shape, tuple(devices))
+        devices = [gpu for gpu in free.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
+    return subtract(free, shape, tuple(devices))
 
 
-@lru_cache(maxsize=REMEMBERED_ANSWERS)
-def _room(
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def _interned(
     cpu_millis: int,
     memory_bytes: int,
     gpus: tuple[Device, ...],
@@ -194,7 +207,7 @@ def _room(
     containers: tuple[str, ...],
     lacks_hooks: bool,
 ) -> FreeResources:
-    """Equal rooms are mostly one object, so that finding one in a table compares no fields."""
+    """Return one shared object for equal values, so that dict lookups match by identity and compare no fields."""
     return FreeResources(
         max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks
     )

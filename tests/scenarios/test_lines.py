@@ -44,7 +44,8 @@ def test_jobs_take_over_the_room_in_order_and_are_ordered_once(core):
     assert core.counts(1) == {"succeeded": 1, "running": 1, "queued": 4}
     assert core.state.nodes["n"].cpu_millis == 1000
     assert (
-        why(core.state, Ref.parse("1/a.3"), core.now).summary == "In line on n, to start there after 1/a.1."
+        why(core.state, Ref.parse("1/a.3"), core.now).summary
+        == "Prefetched to n, to start there after 1/a.1."
     )
     for index in range(1, 6):
         assert core.running() == [f"1/a.{index}"]

@@ -76,9 +76,9 @@ def play(seed, check=lambda core: None):
 
 
 def could_start(state, job_class, now):
-    holds, group = backfill.holds_of(state), state.queue.first(job_class)
+    active, group = backfill.active_reservations(state), state.queue.first(job_class)
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
-    bound = backfill.binding(holds, group, job_class.priority, backfill.end_of(job_class.time_limit, now))
+    bound = backfill.binding(active, group, job_class.priority, backfill.end_of(job_class.time_limit, now))
     rooms = [
         (name, backfill.left_by(bound, name, fit.free_resources_of(node))) for name, node in ready.items()
     ]
@@ -86,7 +86,7 @@ def could_start(state, job_class, now):
     return (
         fit.fits_among(rooms, job_class.shape)
         and quota.headroom(state, job_class.user, job_class.project).admits(job_class.shape)
-        and not any(aging.bars(state, hold, job_class, now, covers) for hold in bound)
+        and not any(aging.blocks(state, reservation, job_class, now, covers) for reservation in bound)
     )
 
 

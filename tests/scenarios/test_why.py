@@ -53,7 +53,7 @@ def test_quotas(core):
     core.set_policy("project:default", max_gpus=2)
     core.submit({"grid": {"count": 3, "gpus": 1}, "large": {"gpus": 3}})
     assert why(core, "1/grid.2").summary == (
-        "The quota of project default holds it: max_gpus is 2, 2 in use, and the job needs 1."
+        "The quota of project default blocks it: max_gpus is 2, 2 in use, and the job needs 1."
     )
     assert "until an admin raises a quota" in why(core, "1/large").summary
     assert "max_gpus=2" in explain.warnings(core.state, core.state.experiments[1])[0]
@@ -82,7 +82,7 @@ def test_jobs_ahead_and_the_start_that_follows(core):
         in (answer.summary)
     )
     assert answer.estimated_start == timestamp(core.now + 4 * 600)
-    assert "next in line" in why(core, "2/job").summary
+    assert "next in the queue" in why(core, "2/job").summary
     assert why(core, "2/job").estimated_start == timestamp(core.now + 600)
 
 

@@ -1,4 +1,4 @@
-"""How many queued jobs come before a group, for a reader that has no planner to ask."""
+"""A group's position in the queue, computed from the state alone, since a gateway has no planner."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from rota.scheduler.planning.fair_share import FairShareQueue
 
 
 class QueuePosition(NamedTuple):
+    """How many jobs are ahead: of higher priority, of users or projects with a lower share, and submitted earlier."""
+
     higher: int = 0
     fairer: int = 0
     earlier: int = 0
@@ -17,7 +19,7 @@ class QueuePosition(NamedTuple):
 
 @dataclass(slots=True)
 class _Block:
-    """One user's groups in one project at one priority. They stand together in the order."""
+    """One user's groups in one project at one priority, which are adjacent in fair-share order."""
 
     head: tuple[int, int]
     first: JobClass
@@ -25,7 +27,7 @@ class _Block:
 
 
 def jobs_ahead(state: State, group: Group, now: float) -> QueuePosition:
-    """Of those that want the same kind of room, by why they come first."""
+    """Count the queued jobs ahead of the group that compete with it: GPU jobs for a GPU job, and CPU jobs otherwise."""
     mine = state.queue.job_class_of(group)
     if mine is None:
         return QueuePosition()

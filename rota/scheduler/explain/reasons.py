@@ -43,15 +43,16 @@ def never_fits(state: State, shape: Shape) -> str | None:
         return "every node that could hold it lacks its working folder"
     if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
-    rooms = {node.name: capacity_of(node, repaired=True) for node in nodes}
-    if any(obstacle(room, shape) is None for room in rooms.values()):
-        return _gang_too_large(list(rooms.values()), shape)
-    name = max(rooms, key=lambda name: _nearness(rooms[name], shape))
-    subject = name if len(rooms) == 1 else f"the nearest, {name},"
-    return f"it needs {request(shape)}, and {subject} {_lack(rooms[name], shape)}"
+    capacities = {node.name: capacity_of(node, repaired=True) for node in nodes}
+    if any(obstacle(free, shape) is None for free in capacities.values()):
+        return _gang_too_large(list(capacities.values()), shape)
+    name = max(capacities, key=lambda name: _nearness(capacities[name], shape))
+    subject = name if len(capacities) == 1 else f"the nearest, {name},"
+    return f"it needs {request(shape)}, and {subject} {_missing_when_idle(capacities[name], shape)}"
 
 
 def node_reasons(state: State, shape: Shape, bound: list[ActiveReservation]) -> list[NodeReason]:
+    """For each node, why the job cannot start there. `bound` has the reservations that the job must respect."""
     reasons = {name: _node_reason(state.nodes[name], shape, bound) for name in sorted(state.nodes)}
     if len(reasons) <= MAX_LISTED_NODES:
         return [NodeReason(name, reason) for name, reason in reasons.items()]
@@ -70,29 +71,33 @@ def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation]) -> st
         return "lacks the job's working folder"
     if not allowed(node.name, shape):
         return f"the job is pinned to {shape.node}"
-    if obstacle(whole := capacity_of(node, repaired=True), shape):
-        return _lack(whole, shape)
+    if obstacle(capacity := capacity_of(node, repaired=True), shape):
+        return _missing_when_idle(capacity, shape)
     if node.state != "ready":
         return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
     if obstacle(capacity_of(node), shape):
         return _unusable_gpus(node)
-    room = free_resources_of(node)
-    if obstacle(room, shape):
-        return _busy(room, shape)
-    if obstacle(left := left_by(bound, node.name, room), shape):
-        owners = (f"{hold.group.experiment}/{hold.group.name}" for hold in bound if node.name in hold.nodes)
+    free = free_resources_of(node)
+    if obstacle(free, shape):
+        return _missing_now(free, shape)
+    if obstacle(left := left_by(bound, node.name, free), shape):
+        owners = (
+            f"{reservation.group.experiment}/{reservation.group.name}"
+            for reservation in bound
+            if node.name in reservation.nodes
+        )
         return f"is reserved for {listed(owners)}"
     if shape.ranks == 1:
-        return "has room"
+        return "has enough free resources"
     ranks = 1 if shape.placement == "spread" else min(copies(left, shape), shape.ranks)
-    return f"has room for {ranks} of its {shape.ranks} ranks"
+    return f"can fit {ranks} of its {shape.ranks} ranks"
 
 
-def _lack(whole: FreeResources, shape: Shape) -> str:
-    """What an idle node is missing."""
-    match obstacle(whole, shape):
+def _missing_when_idle(capacity: FreeResources, shape: Shape) -> str:
+    """Why the job would not fit on a node even if it were idle."""
+    match obstacle(capacity, shape):
         case "labels":
-            missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in whole.labels)
+            missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in capacity.labels)
             return f"lacks the label {listed(missing)}"
         case "old_agent":
             return "needs its agent upgraded for `environment` and `setup`"
@@ -100,40 +105,40 @@ def _lack(whole: FreeResources, shape: Shape) -> str:
             return "has no Docker"
         case "container":
             return f"has no running container named {shape.container}"
-        case "gpus" | "gpu_model" if not whole.gpus:
+        case "gpus" | "gpu_model" if not capacity.gpus:
             return "has no GPUs"
-        case "gpus" | "gpu_model" if shape.gpu_models and not usable_gpus(whole, shape):
-            models = listed(sorted({model for _, model in whole.gpus}))
+        case "gpus" | "gpu_model" if shape.gpu_models and not usable_gpus(capacity, shape):
+            models = listed(sorted({model for _, model in capacity.gpus}))
             return f"has GPU model {models}, not {' or '.join(shape.gpu_models)}"
         case "gpus" | "gpu_model":
             kind = f"{' or '.join(shape.gpu_models)} GPU".lstrip()
-            return f"has only {plural(len(usable_gpus(whole, shape)), kind)}"
+            return f"has only {plural(len(usable_gpus(capacity, shape)), kind)}"
         case "cpus":
-            return f"has only {plural(whole.cpu_millis / WHOLE, 'CPU')}"
+            return f"has only {plural(capacity.cpu_millis / WHOLE, 'CPU')}"
         case _:
-            return f"has only {format_size(whole.memory_bytes)} of memory"
+            return f"has only {format_size(capacity.memory_bytes)} of memory"
 
 
-def _busy(room: FreeResources, shape: Shape) -> str:
-    """What other jobs are using."""
-    match obstacle(room, shape):
+def _missing_now(free: FreeResources, shape: Shape) -> str:
+    """Which resource the job lacks on a node because other jobs are using it."""
+    match obstacle(free, shape):
         case "container":
             return f"has another job in each container named {shape.container}"
         case "gpus" | "gpu_model" if shape.gpu_millis < WHOLE:
             most = max(
-                (free for free, model in room.gpus if model_matches(model, shape.gpu_models)), default=0
+                (millis for millis, model in free.gpus if model_matches(model, shape.gpu_models)), default=0
             )
             return (
                 f"has at most {most / WHOLE:g} of a GPU free, and the job needs {shape.gpu_millis / WHOLE:g}"
             )
         case "gpus" | "gpu_model":
-            return f"has {plural(len(usable_gpus(room, shape)), 'GPU')} free, and the job needs {shape.gpus}"
+            return f"has {plural(len(usable_gpus(free, shape)), 'GPU')} free, and the job needs {shape.gpus}"
         case "cpus":
-            free = plural(room.cpu_millis / WHOLE, "CPU")
-            return f"has {free} free, and the job needs {shape.cpu_millis / WHOLE:g}"
+            left = plural(free.cpu_millis / WHOLE, "CPU")
+            return f"has {left} free, and the job needs {shape.cpu_millis / WHOLE:g}"
         case _:
-            free, needed = format_size(room.memory_bytes), format_size(shape.memory_bytes)
-            return f"has {free} of memory free, and the job needs {needed}"
+            left, needed = format_size(free.memory_bytes), format_size(shape.memory_bytes)
+            return f"has {left} of memory free, and the job needs {needed}"
 
 
 def _unusable_gpus(node: Node) -> str:
@@ -145,25 +150,25 @@ def _unusable_gpus(node: Node) -> str:
     return f"has {listed(parts)}"
 
 
-def _gang_too_large(rooms: list[FreeResources], shape: Shape) -> str:
+def _gang_too_large(capacities: list[FreeResources], shape: Shape) -> str:
     if shape.placement == "one_node":
-        most = max(copies(room, shape) for room in rooms)
+        most = max(copies(free, shape) for free in capacities)
         return f"it needs {request(shape)} on one node, and the largest holds {most}"
-    total = sum(ranks_in(room, shape) for room in rooms)
+    total = sum(ranks_in(free, shape) for free in capacities)
     where = ", each on its own node" if shape.placement == "spread" else ""
     return f"it needs {request(shape)}{where}, and the cluster holds {total}"
 
 
-def _nearness(room: FreeResources, shape: Shape) -> tuple[int, int, int]:
-    """How far through the fit's checks it gets, then how much it has of what stops it."""
+def _nearness(free: FreeResources, shape: Shape) -> tuple[int, int, int]:
+    """A sort key for the node nearest to fitting: how many checks it passes, then how much it has of what it lacks."""
     checks = ["labels", "old_agent", "docker", "container", "gpus", "cpus", "memory"]
-    found = obstacle(room, shape)
+    found = obstacle(free, shape)
     stage = checks.index("gpus" if found == "gpu_model" else found or "memory")
     if found == "cpus":
-        return stage, room.cpu_millis, 0
+        return stage, free.cpu_millis, 0
     if found == "memory":
-        return stage, room.memory_bytes, 0
-    return stage, len(usable_gpus(room, shape)), len(room.gpus)
+        return stage, free.memory_bytes, 0
+    return stage, len(usable_gpus(free, shape)), len(free.gpus)
 
 
 def _gpus(shape: Shape) -> str:

@@ -32,35 +32,43 @@ from rota.schemas.views import Why, timestamp
 MAX_WARNINGS = 10
 MAX_SHAPES_CHECKED = 200
 
-_WORDS = {
+_PHASE_LABELS = {
     "placed": "under way",
     "deferred": "waiting to retry",
-    "lined": "in line",
+    "lined": "prefetched",
     "lined_paused": "being paused",
     "lined_cancelled": "being cancelled",
 }
-_TELLING: tuple[Phase, ...] = ("queued", "deferred", "paused", "placed", *PREFETCHED, "blocked", "failed")
-"""Of several jobs, `why` speaks of one in the first of these phases."""
+_EXPLAINED_PHASES: tuple[Phase, ...] = (
+    "queued",
+    "deferred",
+    "paused",
+    "placed",
+    *PREFETCHED,
+    "blocked",
+    "failed",
+)
+"""For a grid or an experiment, `why` explains one job: one in the earliest of these phases that has any."""
 
 
 def why(state: State, ref: Ref, now: float) -> Why:
-    """For an experiment in the live state. Raises LookupError if the reference names nothing."""
+    """Explain a job, group or experiment of the live state. Raises LookupError if the reference names nothing."""
     experiment = state.experiments[ref.experiment]
     if ref.group is None:
         return _why_experiment(state, experiment, now)
     group = experiment.groups[ref.group]
     if ref.cell is not None or group.size == 1:
         return _why_job(state, experiment, group, ref.cell or 0, now)
-    phase = next((phase for phase in _TELLING if phase in group.jobs), next(iter(group.jobs)))
+    phase = next((phase for phase in _EXPLAINED_PHASES if phase in group.jobs), next(iter(group.jobs)))
     index = group.jobs[phase].first
     answer = _why_job(state, experiment, group, index, now)
-    counts = ", ".join(f"{len(jobs):,} {_word(phase)}" for phase, jobs in sorted(group.jobs.items()))
+    counts = ", ".join(f"{len(jobs):,} {_label(phase)}" for phase, jobs in sorted(group.jobs.items()))
     answer.summary = f"{plural(group.size, 'job')}: {counts}. {group.ref(index)}: {answer.summary}"
     return answer
 
 
 def warnings(state: State, experiment: Experiment) -> list[str]:
-    """About jobs that no present node could ever take, or that a quota would never let start."""
+    """Warnings for a submission: jobs that no present node could ever run, or that a quota would never let start."""
     groups: dict[Shape, list[str]] = {}
     for name, group in experiment.groups.items():
         groups.setdefault(group.shape, []).append(name)
@@ -77,8 +85,8 @@ def warnings(state: State, experiment: Experiment) -> list[str]:
     return found
 
 
-def _word(phase: Phase) -> str:
-    return _WORDS.get(phase, phase)
+def _label(phase: Phase) -> str:
+    return _PHASE_LABELS.get(phase, phase)
 
 
 def _why_experiment(state: State, experiment: Experiment, now: float) -> Why:
@@ -86,7 +94,7 @@ def _why_experiment(state: State, experiment: Experiment, now: float) -> Why:
     if experiment.outcome is not None:
         return Why(state=experiment.outcome, summary=f"It has ended ({counts}), and waits for nothing.")
     groups = experiment.groups.values()
-    group, phase = next((g, phase) for phase in _TELLING for g in groups if phase in g.jobs)
+    group, phase = next((g, phase) for phase in _EXPLAINED_PHASES for g in groups if phase in g.jobs)
     index = group.jobs[phase].first
     answer = _why_job(state, experiment, group, index, now)
     answer.state = experiment.state
@@ -101,7 +109,7 @@ def _why_job(state: State, experiment: Experiment, group: Group, index: int, now
     if phase == "placed":
         answer.summary = _under_way(state, state.attempts[group.ref(index)], now)
     elif phase in PREFETCHED:
-        answer.summary = _in_line(state, group, index)
+        answer.summary = _prefetched(state, group, index)
     elif phase not in WAITING:
         answer.summary = _ended(experiment, group, index)
     else:
@@ -127,11 +135,11 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
     return f"{text} Nothing has been heard from {listed(silent)} lately." if silent else text
 
 
-def _in_line(state: State, group: Group, index: int) -> str:
+def _prefetched(state: State, group: Group, index: int) -> str:
     name, holder = prefetch.place_of(state, group, index)
-    text = f"In line on {name}, to start there after {holder}."
+    text = f"Prefetched to {name}, to start there after {holder}."
     if group.phase(index) != "lined":
-        text = f"It was in line on {name}, which has yet to say whether it had started."
+        text = f"It was prefetched to {name}, which has yet to say whether it had started."
     return (
         text if state.nodes[name].contact == "heard" else f"{text} Nothing has been heard from {name} lately."
     )
@@ -165,16 +173,16 @@ def _explain_wait(
     answer: Why, state: State, experiment: Experiment, group: Group, index: int, now: float
 ) -> None:
     shape, phase = group.shape, group.phase(index)
-    holds = backfill.holds_of(state)
-    own = next((hold for hold in holds if hold.group is group), None)
-    bound = backfill.binding(holds, group, group.priority, backfill.end_of(group.longest_time_limit, now))
-    place = sum(stop - start for start, stop in group.jobs[phase].within(0, index)) if index else 0
+    active = backfill.active_reservations(state)
+    own = next((reservation for reservation in active if reservation.group is group), None)
+    bound = backfill.binding(active, group, group.priority, backfill.end_of(group.longest_time_limit, now))
+    position = sum(stop - start for start, stop in group.jobs[phase].within(0, index)) if index else 0
     never = never_fits(state, shape)
     sentences = list(_impediments(state, experiment, group, index, now))
     if never:
         sentences.append(f"It can never fit on the present nodes: {never}.")
     elif not sentences:
-        sentences = list(_lack_of_room(state, group, place, own, bound, now))
+        sentences = list(_lack_of_resources(state, group, position, own, bound, now))
     if group.excluded:
         sentences.append(
             f"Its working folder is missing on {listed(sorted(group.excluded))}: submit it with `--code .`, "
@@ -190,17 +198,17 @@ def _explain_wait(
         start: float | None = group.deferred_until[index]
     elif group.deferral is not None:
         start = group.deferral.until
-    elif own is not None and own.start is not None and not place:
+    elif own is not None and own.start is not None and not position:
         start = max(now, own.start)
     else:
-        start = estimate.start_of(state, experiment, group, place, now)
-    # The forecast sees room in bulk. Where it says "now" of a job that is waiting, it has missed something.
+        start = estimate.start_of(state, experiment, group, position, now)
+    # The forecast ignores fragmentation. If it says that a waiting job starts now, it is wrong, so give no estimate.
     if start is not None and (start > now or own is not None):
         answer.estimated_start = timestamp(start)
 
 
 def _impediments(state: State, experiment: Experiment, group: Group, index: int, now: float) -> Iterator[str]:
-    """All that would hold it back on an idle cluster."""
+    """Each reason for which the job would wait even on an idle cluster."""
     phase = group.phase(index)
     if experiment.held is not None:
         cause = experiment.held.rstrip(".")
@@ -269,72 +277,87 @@ def _quotas_in_use(state: State, experiment: Experiment, shape: Shape) -> Iterat
     for owner, key, limit, unused, needed in _quotas(state, experiment, shape):
         if needed > unused:
             yield (
-                f"The quota of {owner} holds it: {key} is {limit:g}, "
+                f"The quota of {owner} blocks it: {key} is {limit:g}, "
                 f"{limit - unused:g} in use, and the job needs {needed:g}."
             )
 
 
-def _lack_of_room(
+def _lack_of_resources(
     state: State,
     group: Group,
-    place: int,
+    position: int,
     own: ActiveReservation | None,
     bound: list[ActiveReservation],
     now: float,
 ) -> Iterator[str]:
     shape = group.shape
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
-    rooms = {name: free_resources_of(node) for name, node in ready.items()}
+    free_by_node = {name: free_resources_of(node) for name, node in ready.items()}
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):
         yield f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."
         return
-    if not fits_among(rooms.items(), shape):
+    if not fits_among(free_by_node.items(), shape):
         yield f"It is waiting for {request(shape)} to be free."
-    elif fits_among(((name, backfill.left_by(bound, name, room)) for name, room in rooms.items()), shape):
-        yield _despite_room(state, group, bound, now)
+    elif fits_among(
+        ((name, backfill.left_by(bound, name, free)) for name, free in free_by_node.items()), shape
+    ):
+        yield _waits_though_it_fits(state, group, bound, now)
         return
     else:
-        in_the_way = [h for h in bound if any(n in rooms and not obstacle(rooms[n], shape) for n in h.nodes)]
+        in_the_way = [
+            h
+            for h in bound
+            if any(n in free_by_node and not obstacle(free_by_node[n], shape) for n in h.nodes)
+        ]
         yield from _reserved_for_others(in_the_way or bound, now)
     if own is not None:
         yield _own_reservation(state, own)
-    if own is None or place:
-        yield _ahead(state, group, place, now)
+    if own is None or position:
+        yield _queue_position(state, group, position, now)
 
 
-def _despite_room(state: State, group: Group, bound: list[ActiveReservation], now: float) -> str:
+def _waits_though_it_fits(state: State, group: Group, bound: list[ActiveReservation], now: float) -> str:
     job_class = state.queue.job_class_of(group)
     capacities = {name: capacity_of(node) for name, node in state.nodes.items() if node.state == "ready"}
-    for hold in bound:
-        if job_class and aging.blocks(state, hold, job_class, now, partial(backfill.covers, capacities)):
+    for reservation in bound:
+        if job_class and aging.blocks(
+            state, reservation, job_class, now, partial(backfill.covers, capacities)
+        ):
             return (
-                f"There is room, but the reservation of {hold.group.experiment}/{hold.group.name} has been passed "
-                "for so long that only much smaller jobs may start before it."
+                f"It fits, but the reservation of {reservation.group.experiment}/{reservation.group.name} "
+                "has waited so long that only much smaller jobs may start before it."
             )
-    return "There is room for it, and it is about to be placed."
+    return "It fits, and it is about to be placed."
 
 
-def _reserved_for_others(holds: list[ActiveReservation], now: float) -> Iterator[str]:
-    owners = listed(f"{hold.group.experiment}/{hold.group.name}" for hold in holds)
-    yield f"The room that it could use is reserved for {owners}."
-    if gap := max((hold.start - now for hold in holds if hold.start and hold.start > now + 1), default=0):
+def _reserved_for_others(active: list[ActiveReservation], now: float) -> Iterator[str]:
+    owners = listed(f"{reservation.group.experiment}/{reservation.group.name}" for reservation in active)
+    yield f"The resources that it could use are reserved for {owners}."
+    if gap := max(
+        (
+            reservation.start - now
+            for reservation in active
+            if reservation.start and reservation.start > now + 1
+        ),
+        default=0,
+    ):
         yield f"With a time_limit under {format_duration(gap)} it could run before that reservation starts."
 
 
-def _own_reservation(state: State, hold: ActiveReservation) -> str:
-    names = list(dict.fromkeys(hold.nodes))
+def _own_reservation(state: State, reservation: ActiveReservation) -> str:
+    names = list(dict.fromkeys(reservation.nodes))
     jobs = dict.fromkeys(job for name in names if name in state.nodes for job in state.nodes[name].ranks)
     victims = [job for job in jobs if (end := state.attempts[job].stopping) and end.reason == "preempted"]
-    text = f"It has a reservation: room is reserved for it on {listed(names)}"
+    text = f"It has a reservation: resources are reserved for it on {listed(names)}"
     return f"{text}, where it has preempted {listed(victims)}." if victims else f"{text} as jobs there end."
 
 
-def _ahead(state: State, group: Group, place: int, now: float) -> str:
-    """The queued jobs before it that want the same kind of room."""
+def _queue_position(state: State, group: Group, position: int, now: float) -> str:
+    """A sentence on how many competing jobs are ahead in the queue. `position` is the job's within its own group."""
     higher, fairer, earlier = jobs_ahead(state, group, now)
-    counts = {"of higher priority": higher, "by fair share": fairer, "submitted earlier": earlier + place}
+    counts = {"of higher priority": higher, "by fair share": fairer, "submitted earlier": earlier + position}
     if not (total := sum(counts.values())):
-        return "It is next in line."
+        return "It is next in the queue."
     causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
     text = f"{plural(total, 'job')} {'is' if total == 1 else 'are'} ahead of it in the queue: {causes}."
     if fairer > 1:

@@ -1,6 +1,6 @@
-"""The cluster as forecasts see it: how many jobs of a shape it holds, when room comes back, and who is waiting.
+"""A coarse model of the cluster for forecasts: how many jobs fit, when capacity frees up, and what is queued.
 
-Room is counted in nodes and parts of nodes, within the *pool* of those that a shape can use.
+Capacity is measured in nodes and fractions of nodes, within the *pool* of nodes that a shape can use.
 """
 
 import math
@@ -18,40 +18,47 @@ from rota.scheduler.policy.quota import weight
 from rota.schemas.spec.experiment import MAX_JOBS, Shape
 
 MAX_RELEASES = 128
-"""More ends than this are merged with their neighbours."""
+"""The most release events kept for a pool. Beyond that, those close in time are merged."""
 MAX_GRAIN = 2
+"""If a node fits at most this many of a shape's ranks, capacity is modelled as freed in whole ranks."""
 SAMPLED_GROUPS = 2000
-"""Of more groups than this in the queue, or measured in an experiment, only about as many are read."""
+"""With more groups than this in the queue or in an experiment, a sample of about this many is read."""
 SAMPLED_NODES = 250
 OVERRUN_SHARE = 0.1
-"""A job that has outlived its expected run time is given at least this share of it again."""
+"""A job that has overrun its expected run time is assumed to need at least this fraction of it again."""
 
 
 @dataclass(eq=False)
 class Pool:
+    """The nodes that a shape can run on. Shapes that suit the same nodes share a pool."""
+
     nodes: frozenset[str]
     gpus: bool
-    """Whether it is for jobs that use GPUs, which then compete only with each other."""
+    """Whether the pool is for GPU jobs. Queued GPU and CPU jobs are modelled as not competing."""
     grain: int = 0
-    """When a node holds only this few of its jobs, room comes back in such pieces and not bit by bit."""
+    """If not 0, a node fits only this many ranks, and its capacity is freed in steps of one rank."""
 
 
 class Size(NamedTuple):
+    """How much of its pool one job of some shape occupies."""
+
     pool: Pool
     slots: int
     """How many such jobs can run at once. A job is never split across what is left over on several nodes."""
     part: float
-    """In nodes, for one job."""
+    """The capacity that one job occupies, in nodes."""
 
 
 class Release(NamedTuple):
+    """Capacity that running jobs will free: when, and how many nodes' worth."""
+
     at: float
     part: float
 
 
 @lru_cache(maxsize=1024)
 def overlap(theirs: Pool, ours: Pool) -> float:
-    """How much of the work in their pool lands in ours."""
+    """The fraction of the work in pool `theirs` that is expected to run on the nodes of pool `ours`."""
     if theirs is ours:
         return 1.0
     return (
@@ -62,36 +69,42 @@ def overlap(theirs: Pool, ours: Pool) -> float:
 
 
 class CapacityModel:
+    """The cluster's capacity, running jobs and queued work as of `now`. Results are computed on demand and cached."""
+
     def __init__(self, state: State, now: float) -> None:
         self.now = now
         self._capacities = {name: capacity_of(n) for name, n in state.nodes.items() if n.contact != "lost"}
         self._known: dict[FreeResources, list[str]] = {}
         self._ready: dict[FreeResources, list[str]] = {}
-        for name, room in self._capacities.items():
-            self._known.setdefault(room, []).append(name)
+        for name, capacity in self._capacities.items():
+            self._known.setdefault(capacity, []).append(name)
             if state.nodes[name].state == "ready":
-                self._ready.setdefault(room, []).append(name)
+                self._ready.setdefault(capacity, []).append(name)
         self._sizes: dict[Shape, Size] = {}
         self._pools: dict[object, Pool] = {}
         self._densities: dict[Shape, float] = {}
         self._typical: dict[int, float | None] = {}
         self._alike: dict[int, dict[object, float]] = {}
         self._releases: dict[Pool, list[Release]] = {}
-        self._holders: dict[str, list[tuple[float, float, float]]] = {}
+        self._running_ranks: dict[str, list[tuple[float, float, float]]] = {}
         self._parts: dict[tuple[Shape, FreeResources, int], tuple[float, float]] = {}
         self._queued = self._queued_work(state)
         tenants = dict.fromkeys((job_class.user, job_class.project) for job_class in state.queue.job_classes)
         self._weights = {user: weight(state, user, project) for user, project in tenants}
 
     def duration(self, experiment: Experiment, group: Group) -> float:
-        """Measured, else its estimate, else what the experiment's other jobs took, else its time limit."""
+        """A job's expected run time.
+
+        It is its group's mean, else its estimate, else the experiment's mean, else its time limit.
+        """
         limit = math.inf if group.spec.launch.time_limit is None else group.spec.launch.time_limit
         if group.runs:
             return group.run_seconds / group.runs
         if group.spec.estimate is not None:
             means = self._alike_means(experiment)
             return min(
-                limit, means.get(_likeness(group), group.spec.estimate) if means else group.spec.estimate
+                limit,
+                means.get(_similarity_key(group), group.spec.estimate) if means else group.spec.estimate,
             )
         if experiment.id not in self._typical:
             measured = _measured(experiment)
@@ -101,18 +114,22 @@ class CapacityModel:
         return limit if typical is None else min(limit, typical)
 
     def _alike_means(self, experiment: Experiment) -> dict[object, float]:
-        """Jobs that are written out one by one correct each other's estimate, as those of a grid do."""
+        """Mean run times of groups with the same estimate, shape and dependencies.
+
+        This lets jobs that are listed one by one correct each other's estimate, as the jobs of a grid do.
+        """
         if experiment.id not in self._alike:
             measured: dict[object, list[Group]] = {}
             for group in _measured(experiment):
-                measured.setdefault(_likeness(group), []).append(group)
+                measured.setdefault(_similarity_key(group), []).append(group)
             self._alike[experiment.id] = {
-                likeness: sum(each.run_seconds for each in groups) / sum(each.runs for each in groups)
-                for likeness, groups in measured.items()
+                key: sum(each.run_seconds for each in groups) / sum(each.runs for each in groups)
+                for key, groups in measured.items()
             }
         return self._alike[experiment.id]
 
     def end(self, experiment: Experiment, attempt: Attempt) -> float:
+        """When a running attempt is expected to end. Infinity if it is paused or its run time is unknown."""
         if attempt.stopping is not None:
             return self.now
         if attempt.paused_at is not None:
@@ -124,7 +141,7 @@ class CapacityModel:
         return self.now + (left if limit is None else min(left, max(0.0, limit - ran)))
 
     def size(self, shape: Shape) -> Size:
-        """On the nodes that are ready."""
+        """The shape's pool among the ready nodes, and how many such jobs fit in it."""
         if shape not in self._sizes:
             suited = self._suited(shape, self._ready)
             most = max((ranks for ranks, _ in suited), default=0)
@@ -141,7 +158,7 @@ class CapacityModel:
         return self._sizes[shape]
 
     def density(self, shape: Shape) -> float:
-        """How many such jobs go on a node, on average over the known nodes that suit it."""
+        """How many jobs of this shape fit on one node, averaged over the nodes that suit it, ready or not."""
         if shape not in self._densities:
             suited = self._suited(shape, self._known)
             ranks, nodes = sum(ranks * len(names) for ranks, names in suited), sum(len(n) for _, n in suited)
@@ -149,24 +166,24 @@ class CapacityModel:
         return self._densities[shape]
 
     def size_in(self, pool: Pool, shape: Shape) -> Size:
-        """In an imagined pool of nodes like the known ones."""
+        """The shape's size in a hypothetical pool of nodes like the present ones, for trying other node counts."""
         nodes = 1 if shape.node else len(pool.nodes)
         slots = int(self.density(shape) * nodes + 1e-9)
         return Size(pool, slots, nodes / slots if slots else 0.0)
 
     def releases(self, state: State, pool: Pool) -> list[Release]:
-        """When all that is held in the pool comes back. In a large pool, some nodes stand for all."""
+        """When the pool's allocated capacity will be freed. A large pool is estimated from a sample of its nodes."""
         if pool not in self._releases:
             found = []
             names = thinned(sorted(pool.nodes), SAMPLED_NODES)
             for name in names:
-                held = rounded = 0.0
-                if name not in self._holders:
-                    self._holders[name] = self._holders_of(state, name)
-                for at, *parts in self._holders[name]:
-                    held += parts[pool.gpus]
+                allocated = rounded = 0.0
+                if name not in self._running_ranks:
+                    self._running_ranks[name] = self._running_ranks_of(state, name)
+                for at, *parts in self._running_ranks[name]:
+                    allocated += parts[pool.gpus]
                     step = (
-                        math.ceil(held * pool.grain - 1e-9) / pool.grain if pool.grain else held
+                        math.ceil(allocated * pool.grain - 1e-9) / pool.grain if pool.grain else allocated
                     ) - rounded
                     if step > 0:
                         found.append(Release(at, step * len(pool.nodes) / len(names)))
@@ -174,8 +191,10 @@ class CapacityModel:
             self._releases[pool] = _merged(found)
         return self._releases[pool]
 
-    def rival_seconds(self, experiment: Experiment, pool: Pool, priority: int, own_work: float) -> float:
-        """For how long other experiments' queued jobs fill the pool before its own work, in node-seconds, is done."""
+    def queue_delay_seconds(
+        self, experiment: Experiment, pool: Pool, priority: int, own_work: float
+    ) -> float:
+        """How long other experiments' queued jobs occupy the pool before this one gets `own_work` node-seconds."""
         earlier = higher = 0.0
         equals: dict[str, float] = {}
         for (their_pool, their_priority, user), (ids, totals) in self._queued.items():
@@ -192,24 +211,26 @@ class CapacityModel:
         return (higher + earlier + shared) / (len(pool.nodes) or 1)
 
     def _suited(self, shape: Shape, kinds: dict[FreeResources, list[str]]) -> list[tuple[int, list[str]]]:
-        """Each kind of node that can take it: how many ranks one holds, and their names."""
+        """For each kind of node that fits the shape: how many ranks fit on one, and the nodes' names."""
         if shape.node is not None:
-            room = self._capacities.get(shape.node)
-            kinds = {room: [shape.node]} if room and shape.node in kinds.get(room, ()) else {}
+            capacity = self._capacities.get(shape.node)
+            kinds = {capacity: [shape.node]} if capacity and shape.node in kinds.get(capacity, ()) else {}
         if shape.excluded_nodes:
             left = {
-                room: [n for n in names if n not in shape.excluded_nodes] for room, names in kinds.items()
+                capacity: [n for n in names if n not in shape.excluded_nodes]
+                for capacity, names in kinds.items()
             }
-            kinds = {room: names for room, names in left.items() if names}
+            kinds = {capacity: names for capacity, names in left.items() if names}
         whole = shape.ranks if shape.placement == "one_node" else 1
         counts = (
-            (min(ranks_in(room, shape), MAX_JOBS) // whole * whole, names) for room, names in kinds.items()
+            (min(ranks_in(capacity, shape), MAX_JOBS) // whole * whole, names)
+            for capacity, names in kinds.items()
         )
         return [each for each in counts if each[0]]
 
-    def _holders_of(self, state: State, name: str) -> list[tuple[float, float, float]]:
-        """Each rank's end, the last first, and the part of the node that it keeps from jobs without and with GPUs."""
-        holders = []
+    def _running_ranks_of(self, state: State, name: str) -> list[tuple[float, float, float]]:
+        """For each rank on the node, latest first: its end, and the node's fraction denied to CPU and GPU jobs."""
+        running = []
         for job, numbers in state.nodes[name].ranks.items() if name in state.nodes else ():
             attempt = state.attempts[job]
             end = self.end(state.experiments[attempt.experiment], attempt)
@@ -217,11 +238,11 @@ class CapacityModel:
                 key = attempt.shape, self._capacities[name], len(attempt.ranks[number].gpus)
                 if key not in self._parts:
                     self._parts[key] = _parts(*key)
-                holders.append((end, *self._parts[key]))
-        return sorted(holders, reverse=True)
+                running.append((end, *self._parts[key]))
+        return sorted(running, reverse=True)
 
     def _queued_work(self, state: State) -> dict[tuple[Pool, int, str], tuple[list[int], list[float]]]:
-        """By pool, priority and user: experiments in order, and the node-seconds before each and in all."""
+        """Queued work by pool, priority and user: sorted experiment ids, and running totals of node-seconds."""
         work: dict[tuple[Pool, int, str], dict[int, float]] = {}
         for group, times in sample([group for _, group in state.queue.members()], SAMPLED_GROUPS):
             experiment, size = state.experiments[group.experiment], self.size(group.shape)
@@ -237,7 +258,7 @@ class CapacityModel:
 
 
 def deviation(group: Group) -> float:
-    """Of its measured run times."""
+    """The standard deviation of the group's measured run times."""
     if group.runs < 2:
         return 0.0
     return math.sqrt(max(0.0, group.run_squares / group.runs - (group.run_seconds / group.runs) ** 2))
@@ -262,5 +283,5 @@ def _measured(experiment: Experiment) -> list[Group]:
     return thinned([group for group in experiment.groups.values() if group.runs], SAMPLED_GROUPS)
 
 
-def _likeness(group: Group) -> object:
+def _similarity_key(group: Group) -> object:
     return group.spec.estimate, group.shape, tuple(group.spec.needs)

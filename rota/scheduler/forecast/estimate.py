@@ -19,26 +19,26 @@ from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import project_scope, user_scope
 
 MAX_NODES = 10_000
-"""A deadline that needs more counts as one that cannot be met."""
+"""A deadline that needs more nodes than this is reported as impossible."""
 SAMPLED_PRECISION = 0.03
-"""Where a sample stands for the experiment, counts of nodes are tried only this far apart."""
-FRESH_SIZE = 2000
-"""With more groups and attempts than this, answers are reused for a time in proportion to their cost."""
-REUSE_SECONDS_EACH = 2e-4
+"""For an experiment so large that it is sampled, the node counts tried differ by this fraction."""
+MAX_UNCACHED_SIZE = 2000
+"""With more groups and attempts than this, forecasts are cached, for longer the more there are."""
+CACHE_SECONDS_PER_ITEM = 2e-4
 
 
 class _Need(NamedTuple):
     for_deadline: int | None
     share: float
-    """Its part of the cluster's count. Small experiments share a node."""
+    """The experiment's part of the cluster's `nodes_needed`. It is fractional, as small experiments share a node."""
 
 
 @dataclass
 class ForecastCache:
-    """One look at the cluster, and the answers found from it so far.
+    """A capacity model of the cluster at one journal position, and the forecasts computed from it so far.
 
-    Making one costs as much as the state is large. A caller that asks about many experiments while the state
-    moves on passes the same one each time.
+    Building one takes time in proportion to the state's size. A caller that forecasts many experiments while the
+    state keeps changing should pass the same cache to each call.
     """
 
     position: int
@@ -49,72 +49,74 @@ class ForecastCache:
     stages: dict[int, list[Stage]] = field(default_factory=dict)
 
 
-_surveys: WeakKeyDictionary[State, ForecastCache] = WeakKeyDictionary()
+_caches: WeakKeyDictionary[State, ForecastCache] = WeakKeyDictionary()
 
 
 def forecast(
-    state: State, experiment: Experiment, now: float, survey: ForecastCache | None = None
+    state: State, experiment: Experiment, now: float, cache: ForecastCache | None = None
 ) -> views.Forecast:
+    """The experiment's expected finish and, given a deadline, whether it will be late and how many nodes it needs."""
     deadline = _deadline(experiment)
     if experiment.ended_at is not None:
         late = None if deadline is None else experiment.ended_at > deadline
         return views.Forecast(views.timestamp(experiment.ended_at), None, late)
-    survey = survey or forecast_cache_of(state, now)
-    if experiment.id not in survey.finishes:
-        survey.finishes[experiment.id] = _finish(state, survey, experiment)
-    finish = survey.finishes[experiment.id]
+    cache = cache or forecast_cache_of(state, now)
+    if experiment.id not in cache.finishes:
+        cache.finishes[experiment.id] = _finish(state, cache, experiment)
+    finish = cache.finishes[experiment.id]
     known = finish < now + MAX_SECONDS
     answer = views.Forecast(views.timestamp(max(finish, now)) if known else None)
     if deadline is not None:
-        answer.nodes_needed = _need(state, survey, experiment).for_deadline
+        answer.nodes_needed = _need(state, cache, experiment).for_deadline
         answer.late = max(finish, now) > deadline if known else (now > deadline or None)
     return answer
 
 
 def nodes_needed(state: State, now: float) -> int | None:
-    """For an autoscaler: enough for every deadline, beside what other experiments are using."""
+    """The node count for an autoscaler: enough to meet every deadline, plus what other experiments are using."""
     live = (each for each in state.experiments.values() if each.outcome is None)
-    survey = forecast_cache_of(state, now)
-    return whole_nodes(sum(node_share(state, each, survey) for each in live))
+    cache = forecast_cache_of(state, now)
+    return whole_nodes(sum(node_share(state, each, cache) for each in live))
 
 
-def node_share(state: State, experiment: Experiment, survey: ForecastCache) -> float:
-    """Its part of `nodes_needed`, for a caller that must give way between experiments."""
-    return _need(state, survey, experiment).share
+def node_share(state: State, experiment: Experiment, cache: ForecastCache) -> float:
+    """One experiment's part of `nodes_needed`, for a caller that yields to the event loop between experiments."""
+    return _need(state, cache, experiment).share
 
 
 def whole_nodes(shares: float) -> int:
     return min(MAX_NODES, math.ceil(shares - 1e-9))
 
 
-def start_of(state: State, experiment: Experiment, group: Group, place: int, now: float) -> float | None:
-    """When the group's waiting job with `place` others before it should start."""
-    if experiment.held is not None or _awaits_outside(state, experiment):
+def start_of(state: State, experiment: Experiment, group: Group, position: int, now: float) -> float | None:
+    """The expected start of a waiting job that has `position` jobs of its group ahead of it. None if unknown."""
+    if experiment.held is not None or _has_external_wait(state, experiment):
         return None
     capacity_model = forecast_cache_of(state, now).capacity_model
-    stages, numbers = stages_of(state, capacity_model, experiment, apart=group)
+    stages, numbers = stages_of(state, capacity_model, experiment, separate=group)
     stage = stages[numbers[group.name]]
-    stage.waiting = min(stage.waiting, place + 1)
+    stage.waiting = min(stage.waiting, position + 1)
     size = _sizer(state, capacity_model, experiment)
     playback = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now)
     playback.finish()
     own = size(stage.shape)
-    before = place * own.part * stage.seconds if place and own.slots else 0.0
+    before = position * own.part * stage.seconds if position and own.slots else 0.0
     start = playback.last_start[numbers[group.name]]
-    start += capacity_model.rival_seconds(experiment, own.pool, stage.priority, before)
+    start += capacity_model.queue_delay_seconds(experiment, own.pool, stage.priority, before)
     return max(now, start) if start < now + MAX_SECONDS else None
 
 
 def forecast_cache_of(state: State, now: float) -> ForecastCache:
-    survey = _surveys.get(state)
-    if survey is not None and survey.position <= state.position:
-        unchanged = survey.position == state.position and survey.capacity_model.now == now
-        if unchanged or survey.capacity_model.now <= now < survey.expires_at:
-            return survey
+    """The state's cached forecasts if they are still fresh, or else a new cache."""
+    cache = _caches.get(state)
+    if cache is not None and cache.position <= state.position:
+        unchanged = cache.position == state.position and cache.capacity_model.now == now
+        if unchanged or cache.capacity_model.now <= now < cache.expires_at:
+            return cache
     size = len(state.attempts) + sum(each.unfinished for each in state.experiments.values())
-    expires_at = now + size * REUSE_SECONDS_EACH if size > FRESH_SIZE else now
-    survey = _surveys[state] = ForecastCache(state.position, expires_at, CapacityModel(state, now))
-    return survey
+    expires_at = now + size * CACHE_SECONDS_PER_ITEM if size > MAX_UNCACHED_SIZE else now
+    cache = _caches[state] = ForecastCache(state.position, expires_at, CapacityModel(state, now))
+    return cache
 
 
 def _deadline(experiment: Experiment) -> float | None:
@@ -122,9 +124,9 @@ def _deadline(experiment: Experiment) -> float | None:
 
 
 def _sizer(
-    state: State, capacity_model: CapacityModel, experiment: Experiment, imagined: Pool | None = None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, hypothetical: Pool | None = None
 ) -> Callable[[Shape], Size]:
-    """Sizes on the ready nodes, or in an imagined pool, within the experiment's quotas."""
+    """A function from shape to size, on the ready nodes or a hypothetical pool, within the experiment's quotas."""
     limit = quota(state, user_scope(experiment.user))
     limit = limit.within(quota(state, project_scope(experiment.spec.project)))
     known: dict[Shape, Size] = {}
@@ -132,7 +134,9 @@ def _sizer(
     def size(shape: Shape) -> Size:
         if shape not in known:
             whole = (
-                capacity_model.size(shape) if imagined is None else capacity_model.size_in(imagined, shape)
+                capacity_model.size(shape)
+                if hypothetical is None
+                else capacity_model.size_in(hypothetical, shape)
             )
             known[shape] = whole._replace(slots=min(whole.slots, limit.ranks(shape) // shape.ranks))
         return known[shape]
@@ -140,14 +144,14 @@ def _sizer(
     return size
 
 
-def _stages(state: State, survey: ForecastCache, experiment: Experiment) -> list[Stage]:
-    if experiment.id not in survey.stages:
-        survey.stages[experiment.id], _ = stages_of(state, survey.capacity_model, experiment)
-    return survey.stages[experiment.id]
+def _stages(state: State, cache: ForecastCache, experiment: Experiment) -> list[Stage]:
+    if experiment.id not in cache.stages:
+        cache.stages[experiment.id], _ = stages_of(state, cache.capacity_model, experiment)
+    return cache.stages[experiment.id]
 
 
-def _awaits_outside(state: State, experiment: Experiment) -> bool:
-    """Whether it waits for another experiment, or for a node that is away."""
+def _has_external_wait(state: State, experiment: Experiment) -> bool:
+    """Whether the experiment waits for another experiment, or for inputs on a node that is away."""
     pending = (each.groups for each in experiment.after.values() if each.outcome is None)
     if any(experiment.groups[name].unfinished for names in pending for name in names):
         return True
@@ -156,13 +160,13 @@ def _awaits_outside(state: State, experiment: Experiment) -> bool:
 
 def _is_suspended(state: State, experiment: Experiment) -> bool:
     paused = experiment.held is not None or bool(experiment.counts.get("paused"))
-    return paused or _awaits_outside(state, experiment)
+    return paused or _has_external_wait(state, experiment)
 
 
-def _finish(state: State, survey: ForecastCache, experiment: Experiment) -> float:
+def _finish(state: State, cache: ForecastCache, experiment: Experiment) -> float:
     if _is_suspended(state, experiment):
         return math.inf
-    capacity_model, stages = survey.capacity_model, _stages(state, survey, experiment)
+    capacity_model, stages = cache.capacity_model, _stages(state, cache, experiment)
     size = _sizer(state, capacity_model, experiment)
     alone = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now).finish()
     if alone == math.inf:
@@ -175,37 +179,39 @@ def _finish(state: State, survey: ForecastCache, experiment: Experiment) -> floa
     for pool, each in waiting.items():
         work = sum(stage.waiting * stage.seconds * size(stage.shape).part for stage in each)
         delay = max(
-            delay, capacity_model.rival_seconds(experiment, pool, min(stage.priority for stage in each), work)
+            delay,
+            capacity_model.queue_delay_seconds(experiment, pool, min(stage.priority for stage in each), work),
         )
     return alone + delay
 
 
-def _need(state: State, survey: ForecastCache, experiment: Experiment) -> _Need:
-    if experiment.id not in survey.needs:
-        survey.needs[experiment.id] = _find_need(state, survey, experiment)
-    return survey.needs[experiment.id]
+def _need(state: State, cache: ForecastCache, experiment: Experiment) -> _Need:
+    if experiment.id not in cache.needs:
+        cache.needs[experiment.id] = _find_need(state, cache, experiment)
+    return cache.needs[experiment.id]
 
 
-def _find_need(state: State, survey: ForecastCache, experiment: Experiment) -> _Need:
-    capacity_model, stages = survey.capacity_model, _stages(state, survey, experiment)
-    least, in_use, most = _widths(capacity_model, stages)
+def _find_need(state: State, cache: ForecastCache, experiment: Experiment) -> _Need:
+    capacity_model, stages = cache.capacity_model, _stages(state, cache, experiment)
+    least, in_use, most = _node_counts(capacity_model, stages)
     if not state.nodes:
-        return _Need(None, 1 / len(state.experiments))  # one node, to learn what a node holds
+        # Ask for one node in all, since a node's size is unknown until one has joined.
+        return _Need(None, 1 / len(state.experiments))
     deadline = _deadline(experiment)
     if deadline is None or _is_suspended(state, experiment) or any(stage.is_endless for stage in stages):
         return _Need(None, max(least, in_use))
 
     def in_time(nodes: int) -> bool:
         size = _sizer(state, capacity_model, experiment, Pool(frozenset(map(str, range(nodes))), gpus=False))
-        held = [
+        releases = [
             Release(end, jobs * size(stage.shape).part) for stage in stages for end, jobs in stage.running
         ]
-        return Playback(stages, size, lambda _: held, capacity_model.now).finish() <= deadline
+        return Playback(stages, size, lambda _: releases, capacity_model.now).finish() <= deadline
 
     counts = range(max(1, math.ceil(least)), min(MAX_NODES, max(1, math.ceil(most))) + 1)
     if not counts or not in_time(counts[-1]):
         return _Need(None, most)
-    # The answer is seldom far above the count that would do if no room were ever idle.
+    # Start the search at the node count that perfect packing would need. The answer is seldom far above it.
     work = sum(
         stage.waiting * stage.seconds / (capacity_model.density(stage.shape) or math.inf) for stage in stages
     )
@@ -216,15 +222,18 @@ def _find_need(state: State, survey: ForecastCache, experiment: Experiment) -> _
 
 
 def _first(counts: list[int], enough: Callable[[int], bool]) -> int:
-    """The first that is enough, given that the last is. It looks near the start first."""
+    """The smallest count that is enough, given that the last is.
+
+    A galloping search, as it is usually near the start.
+    """
     low, high = 0, 0
     while high < len(counts) - 1 and not enough(counts[high]):
         low, high = high + 1, min(2 * high + 1, len(counts) - 1)
     return counts[bisect_left(counts, True, low, high, key=enough)]
 
 
-def _widths(capacity_model: CapacityModel, stages: list[Stage]) -> tuple[float, float, float]:
-    """In nodes: its largest job, what it is running, and all that it could run at once."""
+def _node_counts(capacity_model: CapacityModel, stages: list[Stage]) -> tuple[float, float, float]:
+    """The nodes that an experiment needs for its largest job, for its running jobs, and to run all jobs at once."""
     least = in_use = most = 0.0
     for stage in stages:
         if density := capacity_model.density(stage.shape):

@@ -1,4 +1,4 @@
-"""What is left of an experiment, played forward in bulk: many like jobs start and end as one batch."""
+"""A coarse discrete-event simulation of an experiment's remaining jobs. Similar jobs start and end in batches."""
 
 import heapq
 import math
@@ -23,27 +23,30 @@ from rota.schemas.spec.experiment import Shape
 
 MAX_SEPARATE_GROUPS = 256
 """In a larger experiment, groups of the same size with the same neighbours in the graph form one stage."""
-FEWEST_IN_A_BAND = 16
+MIN_BAND_SAMPLE = 16
+"""About the fewest groups sampled from each band of the dependency graph."""
 MAX_COUPLED_POOLS = 16
-"""With more, as when jobs are pinned all over, each pool is taken to be apart from the others."""
+"""With more pools than this, as when many jobs are pinned to nodes, overlaps between pools are ignored."""
 MAX_BATCHES = 64
-"""Once many batches are under way, a new one takes at least this part of the room."""
+"""Once many batches are running, a new one waits until it can fill at least 1/MAX_BATCHES of its stage's slots."""
 _ROUNDING = 1e-6
 _NEARLY_ALL = 1 - _ROUNDING
 
 
 @dataclass(eq=False, slots=True)
 class Stage:
+    """One group, or several similar ones, simulated as interchangeable jobs."""
+
     shape: Shape
     priority: int
     max_parallel: float
     deviation: float
     waiting: float = 0
-    """Whole, unless a sample stands for the jobs."""
+    """How many jobs have yet to start. It can be fractional when it is scaled up from a sample."""
     seconds: float = 0.0
-    """The mean for its waiting jobs; infinite when unknown."""
+    """The mean run time of the waiting jobs. Infinite when unknown."""
     running: list[tuple[float, int]] = field(default_factory=list)
-    """Ends, and how many jobs end then."""
+    """The running jobs, as pairs of an expected end and how many jobs end then."""
     dependants: list[int] = field(default_factory=list)
     needs: int = 0
 
@@ -53,11 +56,14 @@ class Stage:
 
 
 def stages_of(
-    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None = None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, separate: Group | None = None
 ) -> tuple[list[Stage], dict[str, int]]:
-    """The unfinished groups as stages, and the stage of each that was read. `apart` has one to itself."""
+    """The unfinished groups as stages, and each included group's stage number.
+
+    `separate` is never merged with others.
+    """
     make = _sampled if experiment.unfinished > SAMPLED_GROUPS else _whole
-    stages, numbers = make(state, capacity_model, experiment, apart)
+    stages, numbers = make(state, capacity_model, experiment, separate)
     for stage in stages:
         for dependant in stage.dependants:
             stages[dependant].needs += 1
@@ -68,7 +74,7 @@ def stages_of(
 
 
 def _whole(
-    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, separate: Group | None
 ) -> tuple[list[Stage], dict[str, int]]:
     stages: list[Stage] = []
     keys: dict[object, int] = {}
@@ -76,7 +82,7 @@ def _whole(
     merge = experiment.unfinished > MAX_SEPARATE_GROUPS
     for group in [group for group in experiment.groups.values() if group.unfinished]:
         key: object = group.name
-        if merge and _may_merge(group, apart):
+        if merge and _may_merge(group, separate):
             size, density = capacity_model.size(group.shape), capacity_model.density(group.shape)
             key = size, density, group.priority, tuple(group.spec.needs), tuple(group.dependants)
         number = numbers[group.name] = keys.setdefault(key, len(stages))
@@ -91,31 +97,37 @@ def _whole(
 
 
 def _sampled(
-    state: State, capacity_model: CapacityModel, experiment: Experiment, apart: Group | None
+    state: State, capacity_model: CapacityModel, experiment: Experiment, separate: Group | None
 ) -> tuple[list[Stage], dict[str, int]]:
-    """In place of the graph, each band of it needs the whole band before, and sizes within a factor of 2 merge."""
+    """Stages for a very large experiment, from a sample of its groups.
+
+    The dependency graph is simplified to bands of depths, each depending on the whole band before it. Within a band,
+    groups whose job sizes are within a factor of 2 merge.
+    """
     stages: list[Stage] = []
     numbers: dict[str, int] = {}
     before: list[Stage] = []
-    for band in bands(experiment, apart):
-        others = band.groups if apart is None else [group for group in band.groups if group is not apart]
-        about = max(FEWEST_IN_A_BAND, SAMPLED_GROUPS * len(others) // experiment.unfinished // 2)
+    for band in bands(experiment, separate):
+        others = (
+            band.groups if separate is None else [group for group in band.groups if group is not separate]
+        )
+        about = max(MIN_BAND_SAMPLE, SAMPLED_GROUPS * len(others) // experiment.unfinished // 2)
         chosen = sample(others, about)
-        if apart is not None and len(others) < len(band.groups):
-            chosen.append((apart, 1.0))
+        if separate is not None and len(others) < len(band.groups):
+            chosen.append((separate, 1.0))
         first = len(stages)
         keys: dict[object, int] = {}
-        for group, times in chosen:
+        for group, weight in chosen:
             key: object = group.name
             density = capacity_model.density(group.shape)
-            if density and _may_merge(group, apart):
+            if density and _may_merge(group, separate):
                 key = capacity_model.size(group.shape).pool, round(math.log2(density)), group.priority
             number = numbers[group.name] = keys.setdefault(key, len(stages))
             if number == len(stages):
-                stages.append(_empty(group, times))
+                stages.append(_empty(group, weight))
             # A job that is a fifth larger than the stage's counts as 1.2 of them.
             scale = capacity_model.density(stages[number].shape) / density if density else 1.0
-            _add(stages[number], state, capacity_model, experiment, group, times * scale)
+            _add(stages[number], state, capacity_model, experiment, group, weight * scale)
         if band.depths > 1 and any(stage.waiting for stage in stages[first:]):
             stages.append(_chain_from(stages[first:], band.depths))
         for stage in before:
@@ -125,7 +137,7 @@ def _sampled(
 
 
 def _chain_from(stages: list[Stage], length: int) -> Stage:
-    """Take that many jobs out, to run one after another: however much room there is, a band takes so long."""
+    """Move `length` jobs into a serial stage, which models a band's critical path: no number of nodes shortens it."""
     jobs = sum(stage.waiting for stage in stages)
     seconds = length * sum(stage.seconds for stage in stages) / jobs
     left = max(jobs - length, 1) / jobs
@@ -136,14 +148,14 @@ def _chain_from(stages: list[Stage], length: int) -> Stage:
     return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds)
 
 
-def _may_merge(group: Group, apart: Group | None) -> bool:
-    return group is not apart and group.spec.max_parallel is None and group.spec.when != "failure"
+def _may_merge(group: Group, separate: Group | None) -> bool:
+    return group is not separate and group.spec.max_parallel is None and group.spec.when != "failure"
 
 
-def _empty(group: Group, times: float) -> Stage:
+def _empty(group: Group, weight: float) -> Stage:
     most = group.spec.max_parallel
-    abreast = math.inf if most is None else max(1, round(most * times))
-    return Stage(group.shape, group.priority, abreast, deviation(group))
+    parallel = math.inf if most is None else max(1, round(most * weight))
+    return Stage(group.shape, group.priority, parallel, deviation(group))
 
 
 def _add(
@@ -152,11 +164,11 @@ def _add(
     capacity_model: CapacityModel,
     experiment: Experiment,
     group: Group,
-    times: float,
+    weight: float,
 ) -> None:
     placed = group.jobs.get("placed")
     if placed is not None:
-        jobs = max(1, round(times))
+        jobs = max(1, round(weight))
         stage.running += [
             (capacity_model.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed
         ]
@@ -164,8 +176,8 @@ def _add(
         return  # expected to be skipped
     if waiting := group.unfinished - group.count("placed"):
         seconds = math.inf if "paused" in group.jobs else capacity_model.duration(experiment, group)
-        stage.waiting += waiting * times
-        stage.seconds += waiting * times * seconds
+        stage.waiting += waiting * weight
+        stage.seconds += waiting * weight * seconds
 
 
 def _batched(ends: list[tuple[float, int]]) -> list[tuple[float, int]]:
@@ -175,7 +187,10 @@ def _batched(ends: list[tuple[float, int]]) -> list[tuple[float, int]]:
 
 
 class Playback:
-    """Starts the stages' jobs in order as room and needs allow. `releases` gives back all that is held now."""
+    """Simulates the stages, starting jobs by priority as capacity and dependencies allow.
+
+    `releases` must account for all capacity that is allocated now, including that of the stages' own running jobs.
+    """
 
     def __init__(
         self,
@@ -193,7 +208,7 @@ class Playback:
         self._unfinished = len(stages)
         self._free = {each.pool: float(len(each.pool.nodes)) for each in self._sizes}
         self._lasting = dict(self._free)
-        """Of each pool, what is not held for ever."""
+        """Each pool's capacity, less that of running jobs with no expected end."""
         self._reach = {
             pool: [(other, overlap(pool, other)) for other in self._free]
             if len(self._free) <= MAX_COUPLED_POOLS
@@ -209,10 +224,10 @@ class Playback:
             for at, part in releases(pool):
                 self._free[pool] -= part
                 self._lasting[pool] -= part if at == math.inf else 0.0
-                self._expect(at, -1, 0, pool, part)
+                self._push_event(at, -1, 0, pool, part)
         for number, stage in enumerate(stages):
             for end, jobs in stage.running:
-                self._hold(number, jobs, end, 0.0)
+                self._occupy(number, jobs, end, 0.0)
             if not stage.needs:
                 self._open(number)
 
@@ -228,7 +243,7 @@ class Playback:
             if number < 0:
                 self._free[pool] += part
             else:
-                self._take(pool, -part)
+                self._allocate(pool, -part)
                 self._ended(number, jobs)
         return self._now
 
@@ -237,7 +252,7 @@ class Playback:
         if self._waiting[number]:
             heapq.heappush(self._ready.setdefault(self._sizes[number], []), (-stage.priority, number))
         elif not self._running[number]:
-            self._hold(number, 0, self._now, 0.0)
+            self._occupy(number, 0, self._now, 0.0)
 
     def _start_all(self) -> None:
         free = self._free
@@ -262,34 +277,34 @@ class Playback:
         stage, size, waiting = self._stages[number], self._sizes[number], self._waiting[number]
         if not size.slots:
             return
-        room = int(self._free[size.pool] / size.part + _ROUNDING)
+        fitting = int(self._free[size.pool] / size.part + _ROUNDING)
         slots = size.slots - self._in_use.get(size, 0)
-        jobs = int(min(waiting, room, slots, stage.max_parallel - self._running[number]))
+        jobs = int(min(waiting, fitting, slots, stage.max_parallel - self._running[number]))
         if jobs <= 0:
             return
         width = max(1.0, min(size.slots, stage.max_parallel, self._lasting[size.pool] / size.part))
         crowded = len(self._events) > 2 * MAX_BATCHES and self._events[0][0] < math.inf
         if crowded and jobs < min(waiting, width // MAX_BATCHES):
-            return  # more room is coming, and ever smaller batches would take ever more events
-        # A batch runs several jobs in a row, so that a million take a few dozen events.
+            return  # Wait for more capacity: ever smaller batches would take ever more events.
+        # Each slot of a batch runs several jobs in a row, so that a million jobs take a few dozen events.
         rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
         self._waiting[number] -= jobs * rounds
-        self._take(size.pool, jobs * size.part)
+        self._allocate(size.pool, jobs * size.part)
         if not self._waiting[number]:
             self.last_start[number] = self._now
-        self._hold(number, jobs, self._now + rounds * stage.seconds, jobs * size.part)
+        self._occupy(number, jobs, self._now + rounds * stage.seconds, jobs * size.part)
 
-    def _take(self, pool: Pool, part: float) -> None:
+    def _allocate(self, pool: Pool, part: float) -> None:
         for other, share in self._reach[pool]:
             self._free[other] -= part * share
 
-    def _hold(self, number: int, jobs: int, until: float, part: float) -> None:
+    def _occupy(self, number: int, jobs: int, until: float, part: float) -> None:
         size = self._sizes[number]
         self._running[number] += jobs
         self._in_use[size] = self._in_use.get(size, 0) + jobs
-        self._expect(until, number, jobs, size.pool, part)
+        self._push_event(until, number, jobs, size.pool, part)
 
-    def _expect(self, at: float, number: int, jobs: int, pool: Pool, part: float) -> None:
+    def _push_event(self, at: float, number: int, jobs: int, pool: Pool, part: float) -> None:
         heapq.heappush(self._events, (at, next(self._serial), number, jobs, pool, part))
 
     def _ended(self, number: int, jobs: int) -> None:
@@ -299,7 +314,7 @@ class Playback:
         if self._running[number] or self._waiting[number]:
             return
         if jobs and (late := self._straggler_seconds(number)):
-            self._hold(number, 0, self._now + late, 0.0)
+            self._occupy(number, 0, self._now + late, 0.0)
             return
         self._unfinished -= 1
         for dependant in stage.dependants:
@@ -308,7 +323,7 @@ class Playback:
                 self._open(dependant)
 
     def _straggler_seconds(self, number: int) -> float:
-        """When run times vary, the slowest of the last jobs ends later than the mean."""
+        """How much later than the mean the slowest of a stage's last jobs is expected to end."""
         stage = self._stages[number]
-        abreast = min(stage.waiting, self._sizes[number].slots, stage.max_parallel)
-        return stage.deviation * math.sqrt(math.log(abreast)) / 2 if abreast > 1 else 0.0
+        parallel = min(stage.waiting, self._sizes[number].slots, stage.max_parallel)
+        return stage.deviation * math.sqrt(math.log(parallel)) / 2 if parallel > 1 else 0.0

@@ -1,4 +1,4 @@
-"""A few groups that stand for many, so that a forecast's cost has a bound."""
+"""Deterministic sampling of groups, which bounds the cost of forecasting a very large experiment or queue."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -12,40 +12,46 @@ T = TypeVar("T")
 
 MAX_BANDS = 32
 WIDTH_FACTOR = 4
+"""A new band begins where the number of groups at a depth grows or shrinks by this factor."""
 _GOLDEN = 0.6180339887498949
-"""Its multiples spread evenly between 0 and 1 and never repeat, so no pattern in a file can fool the sample."""
+"""The golden ratio's multiples spread evenly modulo 1, so a periodic pattern of jobs cannot bias the sample."""
 
 
 class Band(NamedTuple):
-    """Groups from neighbouring depths of the graph."""
+    """The groups at several consecutive depths of the dependency graph."""
 
     groups: list[Group]
     depths: int
 
 
 def sample(groups: Sequence[Group], about: int) -> list[tuple[Group, float]]:
-    """About that many unfinished groups, each with how many like it it stands for. Large grids are all there."""
+    """Sample about `about` groups, each with a weight that scales it up to those left out.
+
+    Large grids are always kept.
+    """
     if len(groups) <= about:
         return [(group, 1.0) for group in groups]
     sizes = [group.unfinished for group in groups]
     counts = Counter(sizes).items()
-    # A grid of a million must not take all the places.
+    # Cap each group's size, or one grid of a million jobs would crowd all other groups out of the sample.
     cap = sum(sizes) / about
     large = sum(min(size, cap) * count for size, count in counts) / about
-    chosen = [groups[place] for place, size in enumerate(sizes) if place * _GOLDEN % 1 * large < size]
+    chosen = [
+        groups[position] for position, size in enumerate(sizes) if position * _GOLDEN % 1 * large < size
+    ]
     small = sum(group.unfinished < large for group in chosen)
     jobs = sum(size * count for size, count in counts if size < large) / (small or 1)
     return [(group, jobs / group.unfinished if group.unfinished < large else 1.0) for group in chosen]
 
 
 def thinned(items: list[T], about: float) -> list[T]:
-    """About that many, each as likely as another."""
+    """A uniform sample of about `about` items."""
     share = about / (len(items) or 1)
-    return [item for place, item in enumerate(items) if place * _GOLDEN % 1 < share]
+    return [item for position, item in enumerate(items) if position * _GOLDEN % 1 < share]
 
 
-def bands(experiment: Experiment, apart: Group | None) -> list[Band]:
-    """Its unfinished groups, cut where the graph gets much wider or narrower, and before the depth of `apart`."""
+def bands(experiment: Experiment, separate: Group | None) -> list[Band]:
+    """Split the unfinished groups into bands where the graph's width changes sharply, and just before `separate`."""
     ordered, edges = _by_depth(experiment)
     depths, cuts, width = len(edges) - 1, [0], edges[1]
     for depth in range(1, depths):
@@ -54,13 +60,13 @@ def bands(experiment: Experiment, apart: Group | None) -> list[Band]:
             cuts.append(depth)
             width = here
     kept = {*cuts[:: 1 + len(cuts) // MAX_BANDS], depths}
-    if apart is not None and apart.unfinished_needs:
-        kept.add(bisect_right(edges, next(at for at, group in enumerate(ordered) if group is apart)) - 1)
+    if separate is not None and separate.unfinished_needs:
+        kept.add(bisect_right(edges, next(at for at, group in enumerate(ordered) if group is separate)) - 1)
     return [Band(ordered[edges[first] : edges[last]], last - first) for first, last in pairwise(sorted(kept))]
 
 
 def _by_depth(experiment: Experiment) -> tuple[list[Group], list[int]]:
-    """Its unfinished groups by the longest chain of unfinished needs before them, and where each depth begins."""
+    """The unfinished groups sorted by depth (the longest chain of unfinished dependencies), and each depth's offset."""
     groups = experiment.groups
     ordered = [group for group in groups.values() if group.unfinished and not group.unfinished_needs]
     edges = [0]

@@ -1,8 +1,19 @@
-"""Reservations, and what other jobs may do around them.
+"""Backfill: which jobs may start ahead of a job that has a reservation.
 
-A reservation sets aside, on each of its nodes, all that is free of what its job needs. So that room only grows,
-and the job's wait is bounded without any time limit. The rest of the node stays open to all, and the part set
-aside is open to jobs of higher priority and to those whose time limit ends before the reserved job could start.
+A large job would starve if smaller ones took every resource as it came free. So it gets a reservation: one node for
+each of its ranks. On each reserved node, free resources are withheld from other jobs, up to what the waiting job
+needs. The withheld amount only grows as running jobs end, so the wait is bounded even if no job has a time limit.
+Whatever the waiting job does not need stays open to all.
+
+When the jobs on those nodes have estimates or time limits, the reservation also has an expected start (`start_of`).
+As in EASY backfill, another job may then use the withheld resources if its own time limit ends by that start, since
+it cannot delay the waiting job. A job of higher priority may always use them.
+
+For example, a job needs all 8 GPUs of a node where 3 are free and the other 5 are busy for at most an hour. The 3 are
+withheld. A 1-GPU job with a 30-minute time limit is backfilled onto them; one with no time limit is not.
+
+This module has the rules, as functions of the state, so that `rota why` can apply them too. `reservations` keeps the
+planner's current reservations, and `blocked_jobs` decides which jobs get one.
 """
 
 import math
@@ -17,7 +28,7 @@ from rota.projections.live.experiment import Attempt, Group
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.fit import (
-    REMEMBERED_ANSWERS,
+    FIT_CACHE_SIZE,
     FreeResources,
     allowed,
     copies,
@@ -29,19 +40,21 @@ from rota.schemas.journal.facts import Reservation
 from rota.schemas.spec.experiment import WHOLE, Shape
 
 SHORTLIST_NODES = 8
-"""Beyond the job's ranks, how many of the nodes nearest to fitting have their time limits looked at."""
+"""When choosing nodes to reserve, how many more than the job has ranks are compared by when they will be free."""
 
 
 @dataclass(eq=False)
 class ActiveReservation:
-    """A reservation with its group at hand."""
+    """A reservation as the planner uses it: the journal's `Reservation`, linked to the group that is waiting."""
 
     group: Group
     nodes: list[str]
-    """One for each rank."""
+    """The reserved nodes. A name appears once for each rank reserved there."""
     since: float
     start: float | None = None
+    """When the job is expected to fit, or None if the jobs in its way have no estimate or time limit."""
     widened_at: float = 0.0
+    """When the reservation was made, or last had a node added by `Reservations.widen`."""
     overdue: bool = False
 
     @property
@@ -49,8 +62,8 @@ class ActiveReservation:
         return self.group.shape
 
     @property
-    def place(self) -> tuple[int, float, int, int]:
-        """Among reservations."""
+    def sort_key(self) -> tuple[int, float, int, int]:
+        """Orders reservations by priority, then by age."""
         group = self.group
         return -group.priority, group.queued_at, group.experiment, group.order
 
@@ -58,6 +71,7 @@ class ActiveReservation:
         return self.shape == other.shape and self.group.longest_time_limit == other.group.longest_time_limit
 
     def binds(self, priority: int, ends_by: float) -> bool:
+        """Whether a job of this priority, certain to end by `ends_by`, must leave the withheld resources alone."""
         return priority <= self.group.priority and (self.start is None or ends_by > self.start)
 
     def record(self) -> Reservation:
@@ -67,49 +81,54 @@ class ActiveReservation:
         )
 
 
-def holds_of(state: State) -> list[ActiveReservation]:
+def active_reservations(state: State) -> list[ActiveReservation]:
     """The journalled reservations whose groups are still in the queue."""
     found = []
-    for kept in state.reservations:
-        experiment = state.experiments.get(kept.experiment)
-        if experiment and state.queue.job_class_of(group := experiment.groups[kept.group]):
+    for stored in state.reservations:
+        experiment = state.experiments.get(stored.experiment)
+        if experiment and state.queue.job_class_of(group := experiment.groups[stored.group]):
             found.append(
-                ActiveReservation(group, list(kept.nodes), kept.since, kept.start, kept.since, kept.overdue)
+                ActiveReservation(
+                    group, list(stored.nodes), stored.since, stored.start, stored.since, stored.overdue
+                )
             )
     return found
 
 
 def binding(
-    holds: Iterable[ActiveReservation], group: Group | None, priority: int, ends_by: float
+    active: Iterable[ActiveReservation], group: Group | None, priority: int, ends_by: float
 ) -> list[ActiveReservation]:
-    """The reservations that a job must respect. One that has its own respects only those before it."""
+    """The reservations that a job must respect. A group with its own reservation respects only those ahead of it."""
     found = []
-    for hold in holds:
-        if hold.group is group:
+    for reservation in active:
+        if reservation.group is group:
             break
-        if hold.binds(priority, ends_by):
-            found.append(hold)
+        if reservation.binds(priority, ends_by):
+            found.append(reservation)
     return found
 
 
 def end_of(time_limit: float | None, now: float) -> float:
+    """The latest that a job started now can end: infinity if it has no time limit."""
     return math.inf if time_limit is None else now + time_limit
 
 
-def left_by(holds: Iterable[ActiveReservation], name: str, room: FreeResources) -> FreeResources:
-    for hold in holds:
-        for _ in range(hold.nodes.count(name)):
-            room = set_aside(room, hold.shape)
-    return room
+def left_by(active: Iterable[ActiveReservation], name: str, free: FreeResources) -> FreeResources:
+    """What remains of a node's free resources after these reservations have withheld theirs."""
+    for reservation in active:
+        for _ in range(reservation.nodes.count(name)):
+            free = set_aside(free, reservation.shape)
+    return free
 
 
 def is_timed(group: Group) -> bool:
+    """Whether the group's jobs have an estimate or a time limit, from which their end can be predicted."""
     spec = group.spec
     return spec.estimate is not None or spec.launch.time_limit is not None or bool(group.time_limits)
 
 
 def stated_end(state: State, attempt: Attempt, now: float) -> float:
-    """When its estimate or its time limit says that it will be over."""
+    """When a running attempt should end, by its estimate or its time limit. Infinity if that is unknown."""
     group = state.group_of(attempt)
     if attempt.stopping is not None:
         return now
@@ -122,7 +141,7 @@ def stated_end(state: State, attempt: Attempt, now: float) -> float:
 
 
 def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> float:
-    """When stated ends leave room for that many ranks on the node; infinity if they never do."""
+    """When that many ranks will fit on the node, by its jobs' estimates and time limits. Infinity if never."""
     known = []
     spare_cpu_millis = node.inventory.cpu_millis - ranks * shape.cpu_millis
     spare_gpu_millis = WHOLE * len(node.inventory.gpus) - ranks * shape.gpus * shape.gpu_millis
@@ -131,7 +150,7 @@ def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> f
         if (end := stated_end(state, attempt, now)) < math.inf:
             known.append((end, attempt))
             continue
-        # Jobs without an end soon settle it, so the rest are seldom read.
+        # Return as soon as the jobs with no known end use too much, which usually spares reading the rest.
         spare_cpu_millis -= len(numbers) * attempt.shape.cpu_millis
         spare_gpu_millis -= len(numbers) * attempt.shape.gpus * attempt.shape.gpu_millis
         if (shape.cpu_millis and spare_cpu_millis < 0) or (shape.gpus and spare_gpu_millis < 0):
@@ -148,7 +167,7 @@ def free_at(state: State, node: Node, shape: Shape, ranks: int, now: float) -> f
 
 
 def start_of(state: State, shape: Shape, nodes: list[str], now: float) -> float | None:
-    """When the job's ranks have room among these nodes."""
+    """A reservation's expected start: when all of the job's ranks will fit on these nodes. None if unknown."""
     missing = shape.ranks
     for time, ranks in sorted(
         (free_at(state, state.nodes[name], shape, min(ranks, shape.ranks), now), ranks)
@@ -168,9 +187,10 @@ def choose_nodes(
     spare: int,
     now: float,
 ) -> list[str]:
-    """Of nodes in order of how nearly they fit, those that should be free soonest, one for each rank.
+    """Choose the nodes to reserve, one entry for each rank, or none if too few suit the job.
 
-    It compares `spare` more nodes than the job has ranks.
+    `nearest` lists nodes by how nearly the job fits now. The first of them are shortlisted, `spare` more than the job
+    has ranks, and those expected to be free soonest win.
     """
     shortlist: list[tuple[str, int]] = []
     for name in nearest:
@@ -184,20 +204,20 @@ def choose_nodes(
     return sorted(nodes[: shape.ranks]) if len(nodes) >= shape.ranks else []
 
 
-@lru_cache(maxsize=REMEMBERED_ANSWERS)
-def shortfall(room: FreeResources, shape: Shape, ranks: int) -> float:
-    """The part of that many ranks' needs that is not free, from 0 to 1."""
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def shortfall(free: FreeResources, shape: Shape, ranks: int) -> float:
+    """The fraction of what that many ranks need that is not free, from 0 to 1."""
     cpu_millis, gpu_millis = ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
-    missing = cost(max(0, cpu_millis - room.cpu_millis), max(0, gpu_millis - room.gpu_millis))
-    memory = 1 - room.memory_bytes / (ranks * shape.memory_bytes) if shape.memory_bytes else 0.0
+    missing = cost(max(0, cpu_millis - free.cpu_millis), max(0, gpu_millis - free.gpu_millis))
+    memory = 1 - free.memory_bytes / (ranks * shape.memory_bytes) if shape.memory_bytes else 0.0
     return max(missing / (cost(cpu_millis, gpu_millis) or 1), memory)
 
 
 def covers(capacities: Mapping[str, FreeResources], waiting: Shape, passing: Shape) -> bool:
     """Whether the waiting job could use every node that the passing one could."""
-    suits = {room: (ranks_in(room, waiting), ranks_in(room, passing)) for room in set(capacities.values())}
+    suits = {free: (ranks_in(free, waiting), ranks_in(free, passing)) for free in set(capacities.values())}
     return all(
-        suits[room][0] and allowed(name, waiting)
-        for name, room in capacities.items()
-        if suits[room][1] and allowed(name, passing)
+        suits[free][0] and allowed(name, waiting)
+        for name, free in capacities.items()
+        if suits[free][1] and allowed(name, passing)
     )

@@ -1,4 +1,7 @@
-"""The ready nodes by their room, so that a shape looks at each distinct room once, when it appears."""
+"""An index of the ready nodes by their free resources, for finding where a job fits without scanning every node.
+
+Nodes with equal free resources share one entry. Each job shape tests an entry once, and remembers the result.
+"""
 
 import heapq
 from collections.abc import Iterator
@@ -11,76 +14,81 @@ from rota.schemas.spec.experiment import Shape
 MAX_TRACKED_SHAPES = 65_536
 
 Choice = tuple[Score, int, FreeResources, tuple[Device, ...]]
+"""An entry's packing score, its serial number, its free resources, and the GPUs that the rank would get."""
 
 
 class _Fitting:
-    """The rooms that one shape fits in. Those that have gone are dropped when they are met."""
+    """The index entries that one shape fits in. Entries that no node has any more are dropped lazily."""
 
     __slots__ = ("scored", "seen", "unscored")
 
     def __init__(self) -> None:
         self.seen = 0
+        """The serial number of the last entry tested."""
         self.unscored: list[tuple[int, FreeResources]] = []
         self.scored: list[Choice] = []
-        """A heap."""
+        """A heap, with the best packing score first."""
 
 
 class CapacityIndex:
+    """The ready nodes, grouped by the resources that any job may use there: free, and not withheld by a reservation."""
+
     def __init__(self, packing: Packing) -> None:
         self.packing = packing
         self.by_node: dict[str, FreeResources] = {}
         self.nodes: dict[FreeResources, dict[str, None]] = {}
         self._serials: dict[FreeResources, int] = {}
         self._live: dict[int, FreeResources] = {}
-        """By serial, ascending. A room that goes and comes back gets a new one."""
+        """The current entries by serial number, ascending. A value that leaves and comes back gets a new number."""
         self._last_serial = 0
         self._fitting: dict[Shape, _Fitting] = {}
 
-    def put(self, name: str, room: FreeResources | None) -> None:
-        """Set a node's room, or with None take the node out."""
+    def put(self, name: str, free: FreeResources | None) -> None:
+        """Set a node's free resources, or remove the node if given None."""
         old = self.by_node.get(name)
-        if old == room:
+        if old == free:
             return
         if old is not None:
             names = self.nodes[old]
             del names[name]
             if not names:
                 del self.nodes[old], self._live[self._serials.pop(old)]
-        if room is None:
+        if free is None:
             del self.by_node[name]
             return
-        self.by_node[name] = room
-        if room not in self.nodes:
+        self.by_node[name] = free
+        if free not in self.nodes:
             self._last_serial += 1
-            self.nodes[room] = {}
-            self._serials[room] = self._last_serial
-            self._live[self._last_serial] = room
-        self.nodes[room][name] = None
+            self.nodes[free] = {}
+            self._serials[free] = self._last_serial
+            self._live[self._last_serial] = free
+        self.nodes[free][name] = None
 
     def forget_scores(self) -> None:
         self._fitting.clear()
 
     def any_fit(self, shape: Shape) -> bool:
-        """Whether one rank fits somewhere. It scores nothing."""
+        """Whether one rank of this shape fits on some node. Cheaper than `best`, since it computes no packing score."""
         fitting, live = self._catch_up(shape), self._live
         while fitting.unscored and fitting.unscored[-1][0] not in live:
             fitting.unscored.pop()
         return bool(fitting.unscored) or self._top(fitting) is not None
 
     def any_fit_within(self, shape: Shape, looser: Shape) -> bool:
-        """The same, asking only rooms that fit the looser shape. It keeps nothing about this one."""
+        """Like `any_fit`, but tests only entries that the smaller shape `looser` fits, and caches nothing new."""
         fitting, live = self._catch_up(looser), self._live
         return any(
-            serial in live and obstacle(room, shape) is None
-            for serial, room in chain(fitting.unscored, (choice[1:3] for choice in fitting.scored))
+            serial in live and obstacle(free, shape) is None
+            for serial, free in chain(fitting.unscored, (choice[1:3] for choice in fitting.scored))
         )
 
     def best(self, shape: Shape) -> Choice | None:
+        """The entry with the best packing score for one rank of this shape, or None if it fits nowhere."""
         fitting = self._catch_up(shape)
-        for serial, room in fitting.unscored:
+        for serial, free in fitting.unscored:
             if serial in self._live:
-                score, devices = self.packing.choose(room, shape)
-                heapq.heappush(fitting.scored, (score, serial, room, devices))
+                score, devices = self.packing.choose(free, shape)
+                heapq.heappush(fitting.scored, (score, serial, free, devices))
         fitting.unscored.clear()
         return self._top(fitting)
 
@@ -88,7 +96,7 @@ class CapacityIndex:
         fitting = self._catch_up(shape)
         self._compact(fitting)
         yield from (choice[2] for choice in fitting.scored)
-        yield from (room for _, room in fitting.unscored)
+        yield from (free for _, free in fitting.unscored)
 
     def _top(self, fitting: _Fitting) -> Choice | None:
         heap = fitting.scored
@@ -97,6 +105,7 @@ class CapacityIndex:
         return heap[0] if heap else None
 
     def _catch_up(self, shape: Shape) -> _Fitting:
+        """The entries that the shape fits in, after testing those added since it was last asked about."""
         fitting = self._fitting.get(shape)
         if fitting is None:
             if len(self._fitting) >= MAX_TRACKED_SHAPES:
@@ -104,11 +113,11 @@ class CapacityIndex:
             fitting = self._fitting[shape] = _Fitting()
         seen = fitting.seen
         if seen != self._last_serial:
-            for serial, room in reversed(self._live.items()):
+            for serial, free in reversed(self._live.items()):
                 if serial <= seen:
                     break
-                if obstacle(room, shape) is None:
-                    fitting.unscored.append((serial, room))
+                if obstacle(free, shape) is None:
+                    fitting.unscored.append((serial, free))
             fitting.seen = self._last_serial
             if len(fitting.scored) + len(fitting.unscored) > 2 * len(self._live) + 16:
                 self._compact(fitting)

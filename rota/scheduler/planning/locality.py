@@ -1,4 +1,4 @@
-"""Between nodes that are equally good to pack a job on, prefer the one that already holds its files."""
+"""Data locality: among nodes that pack a job equally well, prefer the one that already has its input files."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,45 +12,50 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.spec.experiment import Shape
 
 MAX_CANDIDATES = 32
-"""Only this many of the nodes with the most bytes are compared."""
+"""How many nodes are compared, taking those with the most input bytes."""
 MAX_SOURCES = 256
-"""Of all that a job needs, only the outputs of this many of the nearest groups are counted."""
-MAX_REMEMBERED_GROUPS = 1024
+"""How many of a job's dependencies have their outputs counted, nearest in the graph first."""
+MAX_CACHED_GROUPS = 1024
 
 
 class Locality:
-    def __init__(self, state: State, rooms: CapacityIndex) -> None:
-        self._state = state
-        self._rooms = rooms
-        self._inputs: dict[tuple[int, int, int], dict[str, int]] = {}
-        """Input bytes by node, most first, for an experiment, a group's place in it, and a revision."""
+    """Moves a planned job to nodes that have its inputs, when the packing score is no worse there."""
 
-    def improve(self, group: Group, shape: Shape, plan: Plan, wider: Mapping[str, FreeResources]) -> Plan:
-        """The plan for the group's next job, with nodes swapped for equal ones that hold more of its bytes."""
+    def __init__(self, state: State, index: CapacityIndex) -> None:
+        self._state = state
+        self._index = index
+        self._inputs: dict[tuple[int, int, int], dict[str, int]] = {}
+        """A cache of input bytes by node, most first.
+
+        Keyed by experiment id, group position and experiment revision.
+        """
+
+    def improve(self, group: Group, shape: Shape, plan: Plan, overrides: Mapping[str, FreeResources]) -> Plan:
+        """The plan for the group's next job, with nodes swapped for equally good ones that have more of its inputs."""
         experiment = self._state.experiments[group.experiment]
         if not (experiment.left_outputs or experiment.after):
             return plan
-        held = self._held_bytes(experiment, group)
-        for name, size in held.items():
+        local_bytes = self._input_bytes_by_node(experiment, group)
+        for name, size in local_bytes.items():
             used = dict.fromkeys(node for node, _ in plan)
-            room = wider.get(name) or self._rooms.by_node.get(name)
-            if room is None or name in used or not allowed(name, shape):
+            free = overrides.get(name) or self._index.by_node.get(name)
+            if free is None or name in used or not allowed(name, shape):
                 continue
-            for worse in (node for node in used if held.get(node, 0) < size):
-                theirs = wider.get(worse) or self._rooms.by_node[worse]
-                if room == theirs:
+            for worse in (node for node in used if local_bytes.get(node, 0) < size):
+                theirs = overrides.get(worse) or self._index.by_node[worse]
+                if free == theirs:
                     plan = [(name if node == worse else node, devices) for node, devices in plan]
                     break
-                if len(plan) == 1 and not (shape.max_ranks or shape.max_gpus or obstacle(room, shape)):
-                    score, devices = self._rooms.packing.choose(room, shape)
-                    if score <= self._rooms.packing.choose(theirs, shape)[0]:
+                if len(plan) == 1 and not (shape.max_ranks or shape.max_gpus or obstacle(free, shape)):
+                    score, devices = self._index.packing.choose(free, shape)
+                    if score <= self._index.packing.choose(theirs, shape)[0]:
                         return [(name, devices)]
         return plan
 
-    def _held_bytes(self, experiment: Experiment, group: Group) -> dict[str, int]:
+    def _input_bytes_by_node(self, experiment: Experiment, group: Group) -> dict[str, int]:
         key = (experiment.id, group.order, experiment.revision)
         if key not in self._inputs:
-            if len(self._inputs) >= MAX_REMEMBERED_GROUPS:
+            if len(self._inputs) >= MAX_CACHED_GROUPS:
                 self._inputs.clear()
             total: Counter[str] = Counter()
             for source in _sources(self._state, experiment, group):
@@ -63,7 +68,10 @@ class Locality:
 
 
 def _sources(state: State, experiment: Experiment, group: Group) -> Iterator[Group]:
-    """The groups whose outputs it takes. One job of a grid stands for the grid, and a pattern for all files."""
+    """The groups whose outputs are this group's inputs.
+
+    This overestimates: an input that names one job of a grid, or only some files, counts the whole group's outputs.
+    """
     refs = (Ref.of(each.experiment or experiment.id, each.job) for each in group.spec.inputs or ())
     for number, name in dict.fromkeys(ref[:2] for ref in refs):
         if number in state.experiments and name in state.experiments[number].groups:

@@ -1,8 +1,9 @@
-"""Which room, and which of its GPUs, a rank should take: those where it destroys the least worth.
+"""GPU bin packing: choose the node and the GPUs where a rank causes the least fragmentation.
 
-A room's *worth* is how much of its free GPU the jobs still to come can use, supposing that they look like those
-submitted so far. The idea is that of Fragmentation Gradient Descent (Weng et al., USENIX ATC 2023). Here the shapes
-are learnt as they come, those that few GPUs can run count for more, and a GPU is worth less beside too few CPUs.
+The *value* of a node's free resources is how much of its free GPU capacity future jobs could use, assuming that they
+resemble the jobs submitted so far. A rank goes where it lowers that value least. The idea is that of Fragmentation
+Gradient Descent (Weng et al., USENIX ATC 2023). Here the job shapes are learnt online, shapes that few GPUs can run
+weigh more, and a GPU has less value on a node with too few free CPUs.
 """
 
 import math
@@ -16,19 +17,19 @@ from rota.scheduler.fit import Device, FreeResources, model_matches, usable_gpus
 from rota.schemas.spec.experiment import WHOLE, Shape
 
 Score = tuple[float, ...]
-"""Lower is better."""
+"""A placement's loss of value, then the node's free CPU as a tie-break. Lower is better."""
 
 POPULARITY_POWER = 0.7
-"""Below 1, so that one huge grid does not hide every other shape."""
+"""A shape's weight is its job count to this power. It is below 1 so that one huge grid does not hide other shapes."""
 RELEARN_GROWTH = 1.5
 RELEARN_EXPERIMENTS = 10_000
-"""Worth is worked out again when submissions or nodes have grown by that factor, or after this many."""
+"""Relearn the workload after this many experiments, or when it or the cluster changes in size by `RELEARN_GROWTH`."""
 GAP_WEIGHT = 2.0
-"""How much the filling of gaps on GPUs counts, beside whether jobs fit at all."""
-CHANCES = 50
-"""How many jobs are supposed to come by and try a gap on a GPU."""
+"""The weight of how fully shared GPUs can be filled, relative to whether jobs fit at all."""
+GAP_ARRIVALS = 50
+"""How many future jobs are assumed to arrive and try the free part of a shared GPU."""
 TIGHTNESS = 1e-5
-"""For each free thousandth, so that between equals the fuller node wins and whole nodes stay free."""
+"""A tie-break penalty per free thousandth of a GPU, so that the fuller node wins and whole nodes stay free."""
 MAX_CHOICES = 100_000
 
 
@@ -40,14 +41,14 @@ class _Demand(NamedTuple):
 
 
 class _Steps(NamedTuple):
-    """Worth by free CPU: `values[n]` holds once the first `n` thresholds are met."""
+    """Value as a step function of free CPU: `values[n]` applies once the first `n` thresholds are met."""
 
     thresholds: list[int]
     values: list[float]
 
 
 class _Proportion:
-    """How far an amount of CPU or memory for each free GPU covers what jobs ask for."""
+    """The fraction of GPU demand that a node can serve, given its free CPU (or memory) per free GPU."""
 
     def __init__(self, asked: list[tuple[float, float]]) -> None:
         asked.sort()
@@ -63,14 +64,16 @@ class _Proportion:
 
 
 class Packing:
+    """Scores placements by the GPU fragmentation that they cause for the workload seen so far."""
+
     def __init__(self) -> None:
         self._learnt_at = (0, 0, 0, 0)
-        """How many experiments, jobs, shapes and nodes there were."""
+        """The counts of experiments, jobs, shapes and nodes when the workload was last learnt."""
         self._seen = (0, 0)
-        self._study({}, {})
+        self._build_tables({}, {})
 
     def learn(self, state: State) -> bool:
-        """Take in what has been submitted. True when earlier scores no longer hold."""
+        """Learn the workload again if it has changed enough. Returns True if so: earlier scores are then invalid."""
         if (state.last_experiment, len(state.nodes)) == self._seen:
             return False
         self._seen = state.last_experiment, len(state.nodes)
@@ -86,38 +89,41 @@ class Packing:
         for node in state.nodes.values():
             for gpu in node.inventory.gpus:
                 supply[gpu.model] = supply.get(gpu.model, 0) + 1
-        self._study(state.shapes, supply)
+        self._build_tables(state.shapes, supply)
         return True
 
-    def choose(self, room: FreeResources, shape: Shape) -> tuple[Score, tuple[Device, ...]]:
-        """For a room that the rank fits in."""
-        gpus = room.gpus
+    def choose(self, resources: FreeResources, shape: Shape) -> tuple[Score, tuple[Device, ...]]:
+        """The score of placing one rank in these resources, and the best GPUs for it. The rank must fit."""
+        gpus = resources.gpus
         if not gpus:
-            return (0.0, room.cpu_millis), ()
-        key = (room, shape)
+            return (0.0, resources.cpu_millis), ()
+        key = (resources, shape)
         if (known := self._choices.get(key)) is not None:
             return known
         if len(self._choices) >= MAX_CHOICES:
             self._choices.clear()
-            self._rooms.clear()
-        if (measured := self._rooms.get(room)) is None:
-            free = room.gpu_millis
-            worth = self._worth(room.cpu_millis, room.memory_bytes, gpus)
-            measured = self._rooms[room] = worth + TIGHTNESS * free
-        cpu_millis, memory_bytes = room.cpu_millis - shape.cpu_millis, room.memory_bytes - shape.memory_bytes
+            self._node_values.clear()
+        if (measured := self._node_values.get(resources)) is None:
+            free = resources.gpu_millis
+            value = self._value(resources.cpu_millis, resources.memory_bytes, gpus)
+            measured = self._node_values[resources] = value + TIGHTNESS * free
+        cpu_millis, memory_bytes = (
+            resources.cpu_millis - shape.cpu_millis,
+            resources.memory_bytes - shape.memory_bytes,
+        )
         best, chosen = -math.inf, gpus[:0]
-        for devices in _options(room, shape):
+        for devices in _options(resources, shape):
             left = list(gpus)
             for device in devices:
                 left.remove(device)
                 if device[0] > shape.gpu_millis:
                     left.append((device[0] - shape.gpu_millis, device[1]))
-            if (worth := self._worth(cpu_millis, memory_bytes, left)) > best:
-                best, chosen = worth, devices
-        choice = self._choices[key] = (round(measured - best, 9), room.cpu_millis), chosen
+            if (value := self._value(cpu_millis, memory_bytes, left)) > best:
+                best, chosen = value, devices
+        choice = self._choices[key] = (round(measured - best, 9), resources.cpu_millis), chosen
         return choice
 
-    def _worth(self, cpu_millis: int, memory_bytes: int, gpus: Iterable[Device]) -> float:
+    def _value(self, cpu_millis: int, memory_bytes: int, gpus: Iterable[Device]) -> float:
         free = whole = 0
         single = gaps = 0.0
         model, known = "", self._devices
@@ -132,15 +138,15 @@ class Packing:
         if not free:
             return 0.0
         cover = min(self._cpus.cover(cpu_millis / free), self._memory.cover(memory_bytes / free))
-        worth = single * cover + GAP_WEIGHT * gaps
+        value = single * cover + GAP_WEIGHT * gaps
         if whole > 1:
             thresholds, values = self._several.get((whole, model)) or self._together(whole, model)
-            worth += values[bisect_right(thresholds, cpu_millis)]
-        return worth
+            value += values[bisect_right(thresholds, cpu_millis)]
+        return value
 
-    def _study(self, shapes: dict[Shape, int], supply: dict[str, int]) -> None:
+    def _build_tables(self, shapes: dict[Shape, int], supply: dict[str, int]) -> None:
         counts = {shape: count for shape, count in shapes.items() if shape.gpus and shape.node is None}
-        # A small share counts for more, since a gap that takes it takes several.
+        # Small GPU fractions weigh more, since a gap that fits one such job often fits several.
         weights = {
             shape: count**POPULARITY_POWER * WHOLE / shape.gpu_millis for shape, count in counts.items()
         }
@@ -162,11 +168,11 @@ class Packing:
         self._fills = _fills(counts)
         self._devices: dict[Device, tuple[list[int], list[float], float]] = {}
         self._several: dict[tuple[int, str], _Steps] = {}
-        self._rooms: dict[FreeResources, float] = {}
+        self._node_values: dict[FreeResources, float] = {}
         self._choices: dict[tuple[FreeResources, Shape], tuple[Score, tuple[Device, ...]]] = {}
 
     def _device(self, device: Device) -> tuple[list[int], list[float], float]:
-        """What jobs of one GPU or less make of it, and beside that, how well their shares would fill it."""
+        """A GPU's value to jobs of at most one GPU, by free CPU, and a factor for how fully such jobs would fill it."""
         free, model = device
         steps = _steps((d for d in self._for(model) if d.gpus == 1 and d.gpu_millis <= free), free)
         gap = self._fills[free] / steps.values[-1] if steps.values[-1] else 0.0
@@ -174,7 +180,7 @@ class Packing:
         return self._devices[device]
 
     def _together(self, whole: int, model: str) -> _Steps:
-        """What jobs of several GPUs make of that many whole ones."""
+        """The value of that many whole GPUs to multi-GPU jobs, by free CPU."""
         self._several[whole, model] = _steps(
             (d for d in self._for(model) if 1 < d.gpus <= whole), whole * WHOLE
         )
@@ -186,11 +192,11 @@ class Packing:
         ]
 
 
-def _options(room: FreeResources, shape: Shape) -> list[tuple[Device, ...]]:
-    """The sets of GPUs that are worth comparing. Several GPUs are of one model, if any model has enough."""
+def _options(resources: FreeResources, shape: Shape) -> list[tuple[Device, ...]]:
+    """The distinct sets of GPUs to compare for one rank. A set is all of one model, if any model has enough."""
     if not shape.gpus:
         return [()]
-    usable = usable_gpus(room, shape)
+    usable = usable_gpus(resources, shape)
     alike = [(device,) * shape.gpus for device in dict.fromkeys(usable) if usable.count(device) >= shape.gpus]
     return alike or [tuple(usable[: shape.gpus])]
 
@@ -202,7 +208,7 @@ def _steps(demands: Iterable[_Demand], gpu_millis: int) -> _Steps:
 
 
 def _fills(counts: dict[Shape, int]) -> list[float]:
-    """For each size of gap on a GPU, how much of it is filled in the end if passing jobs take it as they fit."""
+    """For each amount free on a GPU, how much of it is expected to be filled if arriving jobs take it when they fit."""
     odds: dict[int, float] = {}
     total = sum(counts.values())
     for shape, count in counts.items():
@@ -213,5 +219,5 @@ def _fills(counts: dict[Shape, int]) -> list[float]:
         fitting = shares[: bisect_right(shares, (gap, math.inf))]
         chance = sum([each for _, each in fitting])
         filled = sum([each * (share + fills[gap - share]) for share, each in fitting]) / chance
-        fills[gap] = filled * -math.expm1(-CHANCES * chance)
+        fills[gap] = filled * -math.expm1(-GAP_ARRIVALS * chance)
     return fills

@@ -1,4 +1,8 @@
-"""Where a job's ranks go, given the rooms that it may use."""
+"""Placement: choose a node and GPUs for each rank of a job.
+
+The capacity index shows what any job may use. `overrides` gives, for reserved nodes where this job may backfill or
+has the reservation itself, the larger amount that it may use.
+"""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -7,7 +11,7 @@ from itertools import islice
 from msgspec import structs
 
 from rota.projections.live.node import Node
-from rota.scheduler.fit import Device, FreeResources, allowed, obstacle, ranks_in, take
+from rota.scheduler.fit import Device, FreeResources, allowed, obstacle, ranks_in, subtract
 from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.planning.packing import Packing, Score
 from rota.scheduler.policy.quota import Headroom
@@ -19,33 +23,34 @@ Plan = list[tuple[str, tuple[Device, ...]]]
 """Each rank's node and GPUs."""
 
 Offer = tuple[FreeResources, int, list[str]]
-"""A room, how many of the job's ranks it takes, and nodes that have it."""
+"""Free resources, how many of the job's ranks fit in them, and the nodes that have exactly those resources."""
 
 
 def can_place(
-    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], looser: Shape | None = None
+    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], looser: Shape | None = None
 ) -> bool:
-    """`wider` has the reserved nodes where this job may use more than `rooms` shows to all."""
+    """Whether the job fits now. `looser`, a shape no larger than the job's, only narrows the search."""
     if shape.ranks == 1 and shape.node is None and not shape.excluded_nodes:
-        fits = rooms.any_fit(shape) if looser is None else rooms.any_fit_within(shape, looser)
-        return fits or any(obstacle(room, shape) is None for room in wider.values())
-    return _most_ranks(_offers(rooms, shape, wider, shape.ranks), shape) >= shape.ranks
+        fits = index.any_fit(shape) if looser is None else index.any_fit_within(shape, looser)
+        return fits or any(obstacle(free, shape) is None for free in overrides.values())
+    return _most_ranks(_offers(index, shape, overrides, shape.ranks), shape) >= shape.ranks
 
 
 def plan(
-    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], headroom: Headroom
+    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], headroom: Headroom
 ) -> Plan | None:
+    """The best placement of the job within its quota `headroom`, or None if it does not fit now."""
     if shape.ranks == 1 and not (
-        shape.max_ranks or shape.max_gpus or shape.node or shape.excluded_nodes or wider
+        shape.max_ranks or shape.max_gpus or shape.node or shape.excluded_nodes or overrides
     ):
-        choice = rooms.best(shape)
-        return None if choice is None else [(next(iter(rooms.nodes[choice[2]])), choice[3])]
-    largest = _largest(rooms, shape, wider, headroom)
-    return None if largest is None else _arrange(rooms.packing, *largest)
+        choice = index.best(shape)
+        return None if choice is None else [(next(iter(index.nodes[choice[2]])), choice[3])]
+    largest = _largest(index, shape, overrides, headroom)
+    return None if largest is None else _arrange(index.packing, *largest)
 
 
 def seats(nodes: Mapping[str, Node], shape: Shape, chosen: Plan) -> list[Seat]:
-    """Give the planned GPUs their indices."""
+    """Turn a plan, which knows GPUs only by model and free share, into each rank's node and GPU indices."""
     used: dict[str, dict[int, int]] = {}
     result = []
     for name, devices in chosen:
@@ -63,7 +68,10 @@ def seats(nodes: Mapping[str, Node], shape: Shape, chosen: Plan) -> list[Seat]:
 
 
 def _index_of(device: Device, gpus: list[Gpu], used: dict[int, int]) -> int:
-    """The fullest such GPU. The plan may have seen less than is free, where a reservation keeps part of one."""
+    """The index of the fullest GPU that matches a planned device.
+
+    It may have more free than the plan saw, since a reservation can withhold part of a GPU.
+    """
     free, model = device
     larger = []
     for gpu in gpus:
@@ -76,14 +84,14 @@ def _index_of(device: Device, gpus: list[Gpu], used: dict[int, int]) -> int:
 
 
 def _largest(
-    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], headroom: Headroom
+    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], headroom: Headroom
 ) -> tuple[Shape, int, list[Offer]] | None:
-    """Settle the job's ranges: the most GPUs in all, on the fewest ranks."""
+    """Size a job that gives a range of ranks or GPUs: the most GPUs in total, on the fewest ranks."""
     wanted = shape.max_ranks or shape.ranks
     best: tuple[Shape, int, list[Offer]] | None = None
     for gpus in range(shape.gpus, min(shape.max_gpus or shape.gpus, MAX_GPUS) + 1):
         sized = _with_gpus(shape, gpus) if shape.max_gpus else shape
-        offers = _offers(rooms, sized, wider, wanted)
+        offers = _offers(index, sized, overrides, wanted)
         ranks = min(wanted, _most_ranks(offers, sized), headroom.ranks(sized))
         if ranks < shape.ranks:
             break
@@ -98,16 +106,16 @@ def _with_gpus(shape: Shape, gpus: int) -> Shape:
 
 
 def _offers(
-    rooms: CapacityIndex, shape: Shape, wider: Mapping[str, FreeResources], wanted: int
+    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], wanted: int
 ) -> list[Offer]:
-    found = [(room, [name]) for name, room in wider.items() if allowed(name, shape)]
+    found = [(free, [name]) for name, free in overrides.items() if allowed(name, shape)]
     if shape.node is None:
-        for room in rooms.all_fitting(shape):
-            names = (n for n in rooms.nodes[room] if n not in wider and n not in shape.excluded_nodes)
-            found.append((room, list(islice(names, wanted))))
-    elif shape.node in rooms.by_node and shape.node not in wider and allowed(shape.node, shape):
-        found.append((rooms.by_node[shape.node], [shape.node]))
-    return [(room, count, names) for room, names in found if names and (count := ranks_in(room, shape))]
+        for free in index.all_fitting(shape):
+            names = (n for n in index.nodes[free] if n not in overrides and n not in shape.excluded_nodes)
+            found.append((free, list(islice(names, wanted))))
+    elif shape.node in index.by_node and shape.node not in overrides and allowed(shape.node, shape):
+        found.append((index.by_node[shape.node], [shape.node]))
+    return [(free, count, names) for free, names in found if names and (count := ranks_in(free, shape))]
 
 
 def _most_ranks(offers: list[Offer], shape: Shape) -> int:
@@ -117,12 +125,12 @@ def _most_ranks(offers: list[Offer], shape: Shape) -> int:
 
 
 def _arrange(packing: Packing, shape: Shape, ranks: int, offers: list[Offer]) -> Plan:
-    """Use the fewest nodes, and among those the ones that cost least."""
+    """Put the ranks on the fewest nodes, and among those on the ones with the best packing score."""
     chosen: Plan = []
     while missing := ranks - len(chosen):
         count = min(missing, max(most for _, most, names in offers if names))
         options = [
-            (*_fill(packing, room, shape, count), names) for room, most, names in offers if most >= count
+            (*_fill(packing, free, shape, count), names) for free, most, names in offers if most >= count
         ]
         for _, devices, names in sorted(options, key=lambda option: option[0]):
             while names and ranks - len(chosen) >= count:
@@ -132,13 +140,13 @@ def _arrange(packing: Packing, shape: Shape, ranks: int, offers: list[Offer]) ->
 
 
 def _fill(
-    packing: Packing, room: FreeResources, shape: Shape, count: int
+    packing: Packing, free: FreeResources, shape: Shape, count: int
 ) -> tuple[Score, list[tuple[Device, ...]]]:
-    total, first = packing.choose(room, shape)
+    total, first = packing.choose(free, shape)
     devices = [first]
     for _ in range(count - 1):
-        room = take(room, shape, devices[-1])
-        score, each = packing.choose(room, shape)
+        free = subtract(free, shape, devices[-1])
+        score, each = packing.choose(free, shape)
         total = tuple(a + b for a, b in zip(total, score, strict=True))
         devices.append(each)
     return total, devices

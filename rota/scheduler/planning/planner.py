@@ -1,7 +1,11 @@
 """The scheduling pass: which queued jobs start now, and where.
 
-A pass costs in proportion to what changed. Lanes that could start under the same conditions share a `SchedulingKey`.
-A want that cannot be met is closed until room comes back, and the pass ends when none is open.
+The planner takes job classes in fair-share order and places the first job of each that fits. A job with a reservation
+goes before the others of its priority. Preemption comes last, for what still does not fit.
+
+A pass costs in proportion to what changed, not to the queue's length. Job classes that can start under the same
+conditions share a `SchedulingKey`. A key is *open* while a job with it might fit. One that fails to place is closed
+until resources are freed, and the pass ends when no key is open.
 """
 
 import math
@@ -16,7 +20,7 @@ from rota.scheduler.planning import placement
 from rota.scheduler.planning.backfill import ActiveReservation, end_of
 from rota.scheduler.planning.blocked_jobs import BlockedJobs
 from rota.scheduler.planning.capacity_index import CapacityIndex
-from rota.scheduler.planning.fair_share import NO_NODE, FairShareQueue, Place, SchedulingKey
+from rota.scheduler.planning.fair_share import NO_NODE, FairShareQueue, QueueEntry, SchedulingKey
 from rota.scheduler.planning.locality import Locality
 from rota.scheduler.planning.packing import Packing
 from rota.scheduler.planning.placement import Plan
@@ -27,26 +31,30 @@ from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import project_scope, user_scope
 
 MAX_STEP_DECISIONS = 500
+"""How many placements one step tries before it returns, so that a long pass does not delay other inputs."""
 FEW_SCHEDULING_KEYS = 64
+"""With more open keys than this, they are first ruled out in bulk by their rounded-down sizes."""
 REVIEW_SECONDS = 1.0
-"""How often the planner looks at what only time changes: shares, reserved starts and whom to preempt."""
+"""How often the planner reviews what changes with time alone: fair shares, reservations' starts, and preemption."""
 
 _Start = tuple[JobClass, Group, Plan]
 
 
 class Planner:
+    """Runs scheduling passes. Its indexes are derived from the state, so a new leader simply makes a new planner."""
+
     def __init__(self, state: State, packing: Packing | None = None) -> None:
         self.more = False
-        """Whether the last step left something to do."""
+        """Whether the last step stopped with work left, so that the caller should step again at once."""
         self._placing: int | None = None
         self._state = state
-        self._rooms = CapacityIndex(packing or Packing())
-        self._reservations = Reservations(state, self._rooms)
+        self._index = CapacityIndex(packing or Packing())
+        self._reservations = Reservations(state, self._index)
         self._reservations.reindex(list(state.nodes))
         self._policies = state.policies
         self._fair_share = FairShareQueue(state, state.queue.job_classes, state.now)
-        self._blocked_jobs = BlockedJobs(state, self._fair_share, self._rooms, self._reservations)
-        self._locality = Locality(state, self._rooms)
+        self._blocked_jobs = BlockedJobs(state, self._fair_share, self._index, self._reservations)
+        self._locality = Locality(state, self._index)
         self._open: set[SchedulingKey] = set()
         self._due: list[ActiveReservation] = []
         """Reservations whose job may fit now."""
@@ -55,36 +63,36 @@ class Planner:
 
     @property
     def placing(self) -> int | None:
-        """The experiment in hand, to be held if the step raises."""
+        """The experiment being planned. If the step raises, it is held for an admin, so that it cannot do so again."""
         return self._blocked_jobs.preempting or self._placing
 
     @property
     def review_at(self) -> float:
-        """A step from this time on also looks at what only time changes."""
+        """When the next periodic review of fair shares, reservations and preemption is due."""
         return self._reviewed_at + REVIEW_SECONDS
 
     def step(self, now: float) -> Iterator[Fact]:
-        """The caller applies each fact before it asks for the next."""
+        """Yield the facts of one step of a pass. The caller must apply each fact before it asks for the next."""
         self._placing = None
-        self._take_in(now)
+        self._absorb_changes(now)
         yield from self._place_all(now)
         if self._may_preempt and not self.more:
             self._may_preempt = False
             yield from self._blocked_jobs.preempt(now)
-            self.more = bool(self._reservations.loosened)
+            self.more = bool(self._reservations.released_nodes)
         self._placing = None
         yield from self._reservations.record(now)
 
     # What changed
 
-    def _take_in(self, now: float) -> None:
+    def _absorb_changes(self, now: float) -> None:
         state, reservations = self._state, self._reservations
         review = now >= self.review_at
         if state.policies is not self._policies:
             self._policies = state.policies
             self._fair_share.rebuild(state.queue.job_classes, now)
             review = True
-        rooms = {room for name in state.changed_nodes if (room := reservations.refresh(name)) is not None}
+        freed = {free for name in state.changed_nodes if (free := reservations.refresh(name)) is not None}
         state.changed_nodes.clear()
         reservations.prune(now, thorough=review or reservations.capacity_changed)
         if reservations.capacity_changed:
@@ -95,14 +103,14 @@ class Planner:
             self._unpark(scope)
         if review:
             self._review(now)
-        if self._rooms.packing.learn(state):
-            self._rooms.forget_scores()
+        if self._index.packing.learn(state):
+            self._index.forget_scores()
         for job_class in state.queue.changed_job_classes:
             self._may_preempt |= self._blocked_jobs.could_preempt(job_class)
             self._reopen(job_class)
-        if review or rooms or state.changed_accounts:
+        if review or freed or state.changed_accounts:
             self._open = set(self._fair_share.keys)
-        self._due = reservations.holds[:] if review or self.more else reservations.fitting(rooms)
+        self._due = reservations.active[:] if review or self.more else reservations.fitting(freed)
         state.queue.changed_job_classes.clear()
         state.changed_accounts.clear()
 
@@ -128,14 +136,14 @@ class Planner:
         self.more = False
         self._fair_share.rewind()
         for _ in range(MAX_STEP_DECISIONS):
-            if reservations.loosened:
-                self._use_loosened(now)
+            if reservations.released_nodes:
+                self._retry_released_nodes(now)
             self._fair_share.rank(now)
-            place = self._fair_share.first(self._open) if self._open else None
-            if self._due and (place is None or self._due[0].group.priority >= place[2].priority):
-                start = self._serve(self._due.pop(0), now)
-            elif place is not None:
-                start = self._try(place, now)
+            entry = self._fair_share.first(self._open) if self._open else None
+            if self._due and (entry is None or self._due[0].group.priority >= entry[2].priority):
+                start = self._try_reserved(self._due.pop(0), now)
+            elif entry is not None:
+                start = self._try_queued(entry, now)
             else:
                 self._open.clear()
                 return
@@ -146,21 +154,22 @@ class Planner:
                 self._placed(job_class, group, plan, now)
         self.more = True
 
-    def _use_loosened(self, now: float) -> None:
+    def _retry_released_nodes(self, now: float) -> None:
+        """Reopen the keys and reservations that may fit now that a reservation has released resources."""
         reservations = self._reservations
-        rooms = [room for name in reservations.loosened if (room := reservations.free_on(name))]
-        reservations.loosened.clear()
-        # Under a quota, what a reserved job lacked may not have been room.
-        due = reservations.holds if self._state.policies else self._due + reservations.fitting(rooms)
-        self._due = [hold for hold in reservations.holds if hold in due]
+        freed = [free for name in reservations.released_nodes if (free := reservations.free_on(name))]
+        reservations.released_nodes.clear()
+        # With quotas, a reserved job may have been waiting for its quota and not for resources, so retry them all.
+        due = reservations.active if self._state.policies else self._due + reservations.fitting(freed)
+        self._due = [reservation for reservation in reservations.active if reservation in due]
         before, self._open = self._open, set(self._fair_share.keys)
-        self._close_hopeless(now)
+        self._close_unplaceable(now)
         if not self._open <= before:
             self._fair_share.rewind()
 
-    def _try(self, place: Place, now: float) -> _Start | None:
+    def _try_queued(self, entry: QueueEntry, now: float) -> _Start | None:
         state = self._state
-        experiment, order, job_class, key = place
+        experiment, order, job_class, key = entry
         groups = state.queue.job_classes.get(job_class)
         if groups is None:
             self._fair_share.remove(job_class)
@@ -170,9 +179,9 @@ class Planner:
         if self._blocked_jobs.blocks(job_class, now):
             plan = None
         elif headroom.admits(job_class.shape):
-            wider = self._reservations.wider(job_class.priority, end_of(job_class.time_limit, now))
-            if plan := placement.plan(self._rooms, job_class.shape, wider, headroom):
-                plan = self._locality.improve(groups[experiment, order], job_class.shape, plan, wider)
+            overrides = self._reservations.overrides(job_class.priority, end_of(job_class.time_limit, now))
+            if plan := placement.plan(self._index, job_class.shape, overrides, headroom):
+                plan = self._locality.improve(groups[experiment, order], job_class.shape, plan, overrides)
         elif quota.unused(state, user_scope(job_class.user)).admits(job_class.shape):
             plan = None
         else:
@@ -180,22 +189,24 @@ class Planner:
             return None
         if plan is None:
             self._open.remove(key)
-            self._close_hopeless(now)
+            self._close_unplaceable(now)
             return None
         if (passed := self._blocked_jobs.reserve_against(job_class, plan, now)) is not None:
-            # It may now come before a reservation whose room was all that it lacked.
+            # The new reservation may rank ahead of one that withheld all that its job lacked, so try that job now.
             self._due = [
-                hold for hold in self._reservations.holds if hold.group is passed or hold in self._due
+                reservation
+                for reservation in self._reservations.active
+                if reservation.group is passed or reservation in self._due
             ]
             return None
         return job_class, groups[experiment, order], plan
 
-    def _close_hopeless(self, now: float) -> None:
+    def _close_unplaceable(self, now: float) -> None:
         floors = self._fair_share.floors
         if len(self._open) <= FEW_SCHEDULING_KEYS:
             self._open = {key for key in self._open if key in floors and self._possible(key, now)}
             return
-        # Thousands of sizes round down to a few, and each can fit only where its rounded size does.
+        # Thousands of keys round down to a few. Test those first: a key can fit only where its rounded size does.
         keys = list(self._open)
         rounded = list(map(floors.get, keys))
         possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(rounded)}
@@ -206,34 +217,43 @@ class Planner:
         project = key.limited_project
         if project is not None and not quota.unused(self._state, project_scope(project)).admits(key.shape):
             return False
-        wider = self._reservations.wider(key.priority, end_of(key.time_limit, now))
-        return placement.can_place(self._rooms, key.shape, wider, looser)
+        overrides = self._reservations.overrides(key.priority, end_of(key.time_limit, now))
+        return placement.can_place(self._index, key.shape, overrides, looser)
 
-    def _serve(self, hold: ActiveReservation, now: float) -> _Start | None:
-        """A reserved job goes before the others of its priority, wherever it fits."""
-        job_class = self._state.queue.job_class_of(hold.group)
-        if job_class is None or not hold.nodes:
+    def _try_reserved(self, reservation: ActiveReservation, now: float) -> _Start | None:
+        """Try to start a job that has a reservation. It may go wherever it fits, not only on its reserved nodes."""
+        job_class = self._state.queue.job_class_of(reservation.group)
+        if job_class is None or not reservation.nodes:
             return None
-        self._placing = hold.group.experiment
-        wider = self._reservations.wider(job_class.priority, end_of(job_class.time_limit, now), hold.group)
+        self._placing = reservation.group.experiment
+        overrides = self._reservations.overrides(
+            job_class.priority, end_of(job_class.time_limit, now), reservation.group
+        )
         headroom = quota.headroom(self._state, job_class.user, job_class.project)
         if headroom.admits(job_class.shape) and (
-            plan := placement.plan(self._rooms, job_class.shape, wider, headroom)
+            plan := placement.plan(self._index, job_class.shape, overrides, headroom)
         ):
-            self._fair_share.update(job_class)  # it may have been parked
-            return job_class, hold.group, self._locality.improve(hold.group, job_class.shape, plan, wider)
+            self._fair_share.update(job_class)  # its job class may have been parked
+            return (
+                job_class,
+                reservation.group,
+                self._locality.improve(reservation.group, job_class.shape, plan, overrides),
+            )
         if job_class.shape.ranks > 1:
-            self._reservations.gather(hold, now)
+            self._reservations.gather(reservation, now)
         if headroom is quota.NO_QUOTA:
-            # A later reservation may use no more than this one, so a like job would fare no better.
-            self._due = [later for later in self._due if not later.is_like(hold)]
+            # A later reservation can use no more resources than this one, so skip those for identical jobs.
+            self._due = [later for later in self._due if not later.is_like(reservation)]
         return None
 
     def _placed(self, job_class: JobClass, group: Group, plan: Plan, now: float) -> None:
-        """Follow the fact's effects, which are known, without looking for what changed."""
+        """Update the indexes after a placement.
+
+        Its effects are known, which is cheaper than reading the change sets.
+        """
         state, reservations = self._state, self._reservations
         for name, devices in plan:
-            reservations.seated(name, job_class.shape, devices)
+            reservations.rank_placed(name, job_class.shape, devices)
         if "queued" not in group.jobs or group.spec.max_parallel is not None:
             self._fair_share.update(job_class)
         self._fair_share.charge(user_scope(job_class.user))
@@ -241,5 +261,5 @@ class Planner:
         state.changed_nodes.clear()
         state.changed_accounts.clear()
         state.queue.changed_job_classes.clear()
-        if reservations.holds and (hold := reservations.hold_of(group)):
-            reservations.served(hold, (name for name, _ in plan), now)
+        if reservations.active and (reservation := reservations.of_group(group)):
+            reservations.served(reservation, (name for name, _ in plan), now)

@@ -1,4 +1,20 @@
-"""The planner's reservations, and the rooms that they leave to other jobs."""
+"""Reservations: nodes set aside for a waiting job, so that smaller jobs cannot starve it.
+
+On each reserved node, free resources are withheld from other jobs, up to what the waiting job needs. The capacity
+index gets only the remainder, so ordinary placement respects reservations without knowing of them. A job that may
+backfill is shown the withheld resources too, by `overrides`. The rules for that are in `backfill`.
+
+The life of a reservation:
+
+1. `reserve` makes it, when another job is about to take resources that the waiting job needs. It picks nodes that
+   nearly fit and should be free soonest. Preemption makes one with `set`, on its victims' nodes.
+2. While the job waits, `review` brings its expected start forward, `widen` adds nodes whose jobs end sooner, and
+   `gather` swaps a gang's busy nodes for free ones.
+3. `served` ends or shrinks it when the job starts. `prune` ends it if the job leaves the queue or cannot use it.
+
+Withheld resources stand idle, so only a few reservations exist at once. `record` writes them to the journal, so that
+they survive a failover and `rota why` can read them.
+"""
 
 import math
 from collections import Counter
@@ -18,7 +34,7 @@ from rota.scheduler.fit import (
     obstacle,
     ranks_in,
     set_aside,
-    take,
+    subtract,
 )
 from rota.scheduler.planning import backfill
 from rota.scheduler.planning.backfill import ActiveReservation
@@ -28,92 +44,114 @@ from rota.schemas.journal.facts import Fact, ReservationsChanged
 from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.inventory import Inventory
 
-FEWEST_RESERVATIONS = 2
+MIN_RESERVATIONS = 2
 MAX_RESERVATIONS = 8
-NODES_FOR_EACH_RESERVATION = 75
-"""Reserved room stands idle, so there are few. Overdue jobs may have as many again."""
+NODES_PER_RESERVATION = 75
+"""One reservation is allowed per this many ready nodes, within the bounds above. Overdue jobs get as many again."""
 START_PRECISION_SECONDS = 5.0
-"""A reservation's start is journalled again only when it comes this much nearer."""
-MAX_REMEMBERED_SHAPES = 65_536
+"""A reservation's expected start is updated, and journalled, only when it moves earlier by more than this."""
+MAX_CACHED_SHAPES = 65_536
 
 
 class Reservations:
-    def __init__(self, state: State, rooms: CapacityIndex) -> None:
+    """The active reservations. It also keeps the capacity index up to date with what they leave free on each node."""
+
+    def __init__(self, state: State, index: CapacityIndex) -> None:
         self._state = state
-        self._rooms = rooms
-        self.holds = backfill.holds_of(state)
-        """By priority, then age."""
+        self._index = index
+        self.active = backfill.active_reservations(state)
+        """The reservations, sorted by priority, then age."""
         self.capacities: dict[str, FreeResources] = {}
-        """Of the ready nodes."""
+        """Each ready node's resources when idle."""
         self.capacity_changed = False
-        self.loosened: dict[str, None] = {}
-        """Nodes where room may have been given back. The planner resets this and the flag before."""
+        """Whether `capacities` has changed. The planner resets it."""
+        self.released_nodes: dict[str, None] = {}
+        """Nodes where a reservation may have released resources, so waiting jobs should be retried.
+
+        The planner clears it.
+        """
         self._inventories: dict[str, Inventory] = {}
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[ActiveReservation]] = {}
         self._by_group: dict[tuple[int, int], ActiveReservation] = {}
-        self._reserved_rooms: dict[str, FreeResources] = {}
-        """All that is free on each reserved node."""
+        self._free_on_reserved: dict[str, FreeResources] = {}
+        """Each reserved node's free resources, including what is withheld."""
         self._priorities: list[int] = []
-        self._most = FEWEST_RESERVATIONS
+        self._limit = MIN_RESERVATIONS
         self._unrecorded = True
 
     def refresh(self, name: str) -> FreeResources | None:
-        """Follow a change to a node. Gives all that is free on it, if it is ready."""
+        """Index a node again after a change.
+
+        Returns its free resources, withheld or not, or None if it is not ready.
+        """
         node = self._state.nodes.get(name)
         if node is None or node.state != "ready" or name in self._state.unheard:
             self._set_capacity(name, None)
             self._inventories.pop(name, None)
-            self._reserved_rooms.pop(name, None)
-            self._rooms.put(name, None)
+            self._free_on_reserved.pop(name, None)
+            self._index.put(name, None)
             return None
         if self._inventories.get(name) is not node.inventory:
             self._inventories[name] = node.inventory
             self._set_capacity(name, capacity_of(node))
-        room = free_resources_of(node)
+        free = free_resources_of(node)
         if name in self._by_node:
-            self._reserved_rooms[name] = room
-            self._rooms.put(name, backfill.left_by(self._by_node[name], name, room))
+            self._free_on_reserved[name] = free
+            self._index.put(name, backfill.left_by(self._by_node[name], name, free))
         else:
-            self._rooms.put(name, room)
-        return room
+            self._index.put(name, free)
+        return free
 
-    def seated(self, name: str, shape: Shape, devices: tuple[Device, ...]) -> None:
-        """Follow the placing of a rank. It is `refresh`, but on most nodes need not read the node again."""
+    def rank_placed(self, name: str, shape: Shape, devices: tuple[Device, ...]) -> None:
+        """Index a node again after a rank was placed there.
+
+        Like `refresh`, but in the common case it only subtracts.
+        """
         if name in self._by_node or shape.ranks > 1 or shape.max_ranks:
             self.refresh(name)
         else:
-            self._rooms.put(name, take(self._rooms.by_node[name], shape, devices))
+            self._index.put(name, subtract(self._index.by_node[name], shape, devices))
 
     def feasible(self, shape: Shape) -> bool:
-        """Whether the ready nodes could hold it if they were empty."""
+        """Whether a job of this shape would fit on the ready nodes if they were idle."""
         if shape not in self._feasible:
             self._feasible[shape] = fits_among(self.capacities.items(), shape)
         return self._feasible[shape]
 
-    def wider(self, priority: int, ends_by: float, group: Group | None = None) -> dict[str, FreeResources]:
-        """The reserved nodes where such a job may use more than others, with what it may use."""
-        holds = self.holds
-        if not holds or (group is None and ends_by == math.inf and priority <= holds[-1].group.priority):
+    def overrides(
+        self, priority: int, ends_by: float, group: Group | None = None
+    ) -> dict[str, FreeResources]:
+        """The reserved nodes where this job may use more than the capacity index shows, with what it may use on each.
+
+        That is so if it has a higher priority, ends before the reservation starts, or its `group` has a reservation
+        that comes no later.
+        """
+        active = self.active
+        if not active or (group is None and ends_by == math.inf and priority <= active[-1].group.priority):
             return {}
-        bound = backfill.binding(self.holds, group, priority, ends_by)
-        if len(bound) == len(self.holds):
+        bound = backfill.binding(self.active, group, priority, ends_by)
+        if len(bound) == len(self.active):
             return {}
         return {
-            name: backfill.left_by([h for h in self._by_node[name] if h in bound], name, room)
-            for hold in self.holds
-            if hold not in bound
-            for name in hold.nodes
-            if (room := self._reserved_rooms.get(name)) is not None
+            name: backfill.left_by([h for h in self._by_node[name] if h in bound], name, free)
+            for reservation in self.active
+            if reservation not in bound
+            for name in reservation.nodes
+            if (free := self._free_on_reserved.get(name)) is not None
         }
 
-    def hold_of(self, group: Group) -> ActiveReservation | None:
+    def of_group(self, group: Group) -> ActiveReservation | None:
         return self._by_group.get((group.experiment, group.order))
 
-    def has_space(self, priority: int, *, overdue: bool) -> bool:
-        last = self._most * (1 + overdue) - 1
-        return len(self.holds) <= last or self.holds[last].group.priority < priority
+    def below_limit(self, priority: int, *, overdue: bool) -> bool:
+        """Whether a job of this priority may get a reservation.
+
+        Those of lower priority do not count against the limit.
+        """
+        last = self._limit * (1 + overdue) - 1
+        return len(self.active) <= last or self.active[last].group.priority < priority
 
     def covers(self, waiting: Shape, passing: Shape) -> bool:
         """Whether the waiting job could use every node that the passing one could."""
@@ -123,18 +161,27 @@ class Reservations:
 
     def hinders(self, passing: Shape, name: str, waiting: Shape) -> bool:
         """Whether a rank placed on this node would take something that the waiting job needs there."""
-        room = self._rooms.by_node[name]
+        free = self._index.by_node[name]
         ranks = min(waiting.ranks, ranks_in(self.capacities[name], waiting)) if allowed(name, waiting) else 0
         for _ in range(ranks):
-            room = set_aside(room, waiting)
-        return ranks > 0 and obstacle(room, passing) is not None
+            free = set_aside(free, waiting)
+        return ranks > 0 and obstacle(free, passing) is not None
 
     def reserve(self, group: Group, now: float, *, timed: bool) -> bool:
-        """Unless some job under way is `timed`, nothing tells nodes apart but how nearly they fit."""
-        rivals = {name for hold in self.holds if hold.group.priority >= group.priority for name in hold.nodes}
+        """Reserve nodes for the group's next job, or return False if too few are available.
+
+        `timed` says whether any running job has an estimate or time limit. If none has, nodes are chosen only by how
+        nearly the job fits.
+        """
+        rivals = {
+            name
+            for reservation in self.active
+            if reservation.group.priority >= group.priority
+            for name in reservation.nodes
+        }
         shape = group.shape
-        rooms = sorted(self._rooms.nodes, key=lambda room: backfill.shortfall(room, shape, shape.ranks))
-        nearest = (name for room in rooms for name in self._rooms.nodes[room] if name not in rivals)
+        entries = sorted(self._index.nodes, key=lambda free: backfill.shortfall(free, shape, shape.ranks))
+        nearest = (name for free in entries for name in self._index.nodes[free] if name not in rivals)
         spare = backfill.SHORTLIST_NODES if timed else 0
         nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, spare, now)
         if nodes:
@@ -142,120 +189,138 @@ class Reservations:
         return bool(nodes)
 
     def widen(self, passing: Shape, priority: int, name: str, now: float) -> ActiveReservation | None:
-        """Add this node to a reservation if all its jobs have come and gone while the reserved nodes' have not.
+        """Add a node to a reservation with no expected start, if all of the node's jobs began after it last grew.
 
-        Otherwise one job that never ends would keep a reservation waiting for ever.
+        Such a node turns its jobs over faster than the reserved ones. Without this, one job that never ends on a
+        reserved node would keep the reservation waiting for ever.
         """
         state = self._state
         if name in self._by_node:
             return None
         oldest = next(iter(state.nodes[name].ranks), None)
         in_use_since = math.inf if oldest is None else state.attempts[oldest].placed_at
-        for hold in self.holds:
+        for reservation in self.active:
             if (
-                in_use_since > hold.widened_at
-                and hold.start is None
-                and hold.group.priority >= priority
-                and self.hinders(passing, name, hold.shape)
+                in_use_since > reservation.widened_at
+                and reservation.start is None
+                and reservation.group.priority >= priority
+                and self.hinders(passing, name, reservation.shape)
             ):
-                ranks = min(hold.shape.ranks, ranks_in(self.capacities[name], hold.shape))
-                self.set(hold.group, hold.nodes + [name] * ranks, now)
-                hold.widened_at = now
-                return hold
+                ranks = min(reservation.shape.ranks, ranks_in(self.capacities[name], reservation.shape))
+                self.set(reservation.group, reservation.nodes + [name] * ranks, now)
+                reservation.widened_at = now
+                return reservation
         return None
 
-    def gather(self, hold: ActiveReservation, now: float) -> None:
-        """Trade a gang's busy nodes for any that could take their ranks now."""
-        shape, ranks = hold.shape, Counter(hold.nodes)
-        taken = {name for other in self.holds[: self.holds.index(hold) + 1] for name in other.nodes}
-        rooms = self._reserved_rooms
-        busy = [name for name in ranks if copies(rooms[name], shape) < ranks[name]]
-        busy.sort(key=lambda name: backfill.shortfall(rooms[name], shape, ranks[name]))
-        free = [(name, room) for name, room in rooms.items() if name not in taken]
-        for room in self._rooms.all_fitting(shape):
-            free += [(name, room) for name in islice(self._rooms.nodes[room], len(busy)) if name not in rooms]
-        for name, room in free:
-            if busy and allowed(name, shape) and ranks_in(room, shape) >= ranks[busy[-1]]:
+    def gather(self, reservation: ActiveReservation, now: float) -> None:
+        """Swap the busy nodes of a gang's reservation for other nodes where those ranks fit now."""
+        shape, ranks = reservation.shape, Counter(reservation.nodes)
+        taken = {name for other in self.active[: self.active.index(reservation) + 1] for name in other.nodes}
+        reserved = self._free_on_reserved
+        busy = [name for name in ranks if copies(reserved[name], shape) < ranks[name]]
+        busy.sort(key=lambda name: backfill.shortfall(reserved[name], shape, ranks[name]))
+        candidates = [(name, free) for name, free in reserved.items() if name not in taken]
+        for free in self._index.all_fitting(shape):
+            candidates += [
+                (name, free) for name in islice(self._index.nodes[free], len(busy)) if name not in reserved
+            ]
+        for name, free in candidates:
+            if busy and allowed(name, shape) and ranks_in(free, shape) >= ranks[busy[-1]]:
                 ranks[name] = ranks.pop(busy.pop())
-        if ranks.keys() != set(hold.nodes):
-            self.set(hold.group, sorted(ranks.elements()), now)
+        if ranks.keys() != set(reservation.nodes):
+            self.set(reservation.group, sorted(ranks.elements()), now)
 
     def set(self, group: Group, nodes: list[str], now: float) -> bool:
         """Make, change or, with no nodes, end a group's reservation. False if it stays as it was."""
-        hold = self.hold_of(group)
-        if hold is None:
-            hold = ActiveReservation(group, [], now, widened_at=now)
-            self.holds.append(hold)
-        before, hold.nodes = hold.nodes, nodes
+        reservation = self.of_group(group)
+        if reservation is None:
+            reservation = ActiveReservation(group, [], now, widened_at=now)
+            self.active.append(reservation)
+        before, reservation.nodes = reservation.nodes, nodes
         if before != nodes:
-            hold.start = backfill.start_of(self._state, hold.shape, nodes, now)
+            reservation.start = backfill.start_of(self._state, reservation.shape, nodes, now)
             if before:
-                self.loosen(before + nodes)
+                self.mark_released(before + nodes)
             self.reindex(before + nodes)
         return before != nodes
 
-    def loosen(self, names: list[str]) -> None:
-        self.loosened |= dict.fromkeys(names)
+    def mark_released(self, names: list[str]) -> None:
+        self.released_nodes |= dict.fromkeys(names)
 
-    def fitting(self, rooms: Collection[FreeResources]) -> list[ActiveReservation]:
-        """The reservations that have a rank which fits in one of these rooms."""
-        shapes = {hold.shape for hold in self.holds}
-        shapes = {shape for shape in shapes for room in rooms if copies(room, shape)}
-        return [hold for hold in self.holds if hold.shape in shapes]
+    def fitting(self, freed: Collection[FreeResources]) -> list[ActiveReservation]:
+        """The reservations of which one rank fits in any of these free resources."""
+        shapes = {reservation.shape for reservation in self.active}
+        shapes = {shape for shape in shapes for free in freed if copies(free, shape)}
+        return [reservation for reservation in self.active if reservation.shape in shapes]
 
     def free_on(self, name: str) -> FreeResources | None:
-        """Reserved or not."""
-        return self._reserved_rooms.get(name) or self._rooms.by_node.get(name)
+        """A ready node's free resources, including what reservations withhold."""
+        return self._free_on_reserved.get(name) or self._index.by_node.get(name)
 
-    def served(self, hold: ActiveReservation, used: Iterable[str], now: float) -> None:
-        """One of its group's jobs was placed. What remains is kept only if it is enough for another."""
-        left = list(hold.nodes)
+    def served(self, reservation: ActiveReservation, used: Iterable[str], now: float) -> None:
+        """Shrink a reservation after one of its group's jobs was placed.
+
+        End it unless the rest is enough for another.
+        """
+        left = list(reservation.nodes)
         for name in used:
             if left:
                 left.remove(name if name in left else left[-1])
-        enough = len(left) >= hold.shape.ranks and self._state.queue.job_class_of(hold.group) is not None
-        hold.overdue = False
-        self.set(hold.group, left if enough and self._valid(hold.group, left) else [], now)
+        enough = (
+            len(left) >= reservation.shape.ranks
+            and self._state.queue.job_class_of(reservation.group) is not None
+        )
+        reservation.overdue = False
+        self.set(reservation.group, left if enough and self._valid(reservation.group, left) else [], now)
 
     def prune(self, now: float, *, thorough: bool) -> None:
         """End the reservations whose job has left the queue, or could not use them."""
-        if self._priorities != [hold.group.priority for hold in self.holds]:
-            self.reindex(names := [name for hold in self.holds for name in hold.nodes])
-            self.loosen(names)
-        for hold in list(self.holds):
-            if self._state.queue.job_class_of(hold.group) is None or (
-                thorough and not self._valid(hold.group, hold.nodes)
+        if self._priorities != [reservation.group.priority for reservation in self.active]:
+            self.reindex(names := [name for reservation in self.active for name in reservation.nodes])
+            self.mark_released(names)
+        for reservation in list(self.active):
+            if self._state.queue.job_class_of(reservation.group) is None or (
+                thorough and not self._valid(reservation.group, reservation.nodes)
             ):
-                self.set(hold.group, [], now)
+                self.set(reservation.group, [], now)
 
     def review(self, now: float) -> None:
-        """Bring starts nearer. One never moves back, or jobs could go on slipping in before it."""
-        if len(self._feasible) + len(self._covers) > MAX_REMEMBERED_SHAPES:
+        """Move expected starts earlier where possible. Never later, or backfilled jobs could delay a job for ever."""
+        if len(self._feasible) + len(self._covers) > MAX_CACHED_SHAPES:
             self._feasible, self._covers = {}, {}
-        for hold in self.holds:
-            start = backfill.start_of(self._state, hold.shape, hold.nodes, now)
-            if start is not None and (hold.start is None or start < hold.start - START_PRECISION_SECONDS):
-                hold.start = start
-                self.loosen(hold.nodes)
+        for reservation in self.active:
+            start = backfill.start_of(self._state, reservation.shape, reservation.nodes, now)
+            if start is not None and (
+                reservation.start is None or start < reservation.start - START_PRECISION_SECONDS
+            ):
+                reservation.start = start
+                self.mark_released(reservation.nodes)
         self.reindex([])
 
     def reindex(self, names: list[str]) -> None:
-        self.holds = sorted((h for h in self.holds if h.nodes), key=lambda hold: hold.place)
-        self._priorities = [hold.group.priority for hold in self.holds]
-        self._by_group = {(hold.group.experiment, hold.group.order): hold for hold in self.holds}
+        """Rebuild the lookup tables after a reservation has changed, and refresh these nodes in the capacity index."""
+        self.active = sorted(
+            (h for h in self.active if h.nodes), key=lambda reservation: reservation.sort_key
+        )
+        self._priorities = [reservation.group.priority for reservation in self.active]
+        self._by_group = {
+            (reservation.group.experiment, reservation.group.order): reservation
+            for reservation in self.active
+        }
         self._by_node = {}
-        for hold in self.holds:
-            for name in dict.fromkeys(hold.nodes):
-                self._by_node.setdefault(name, []).append(hold)
+        for reservation in self.active:
+            for name in dict.fromkeys(reservation.nodes):
+                self._by_node.setdefault(name, []).append(reservation)
         for name in dict.fromkeys(names):
-            self._reserved_rooms.pop(name, None)
+            self._free_on_reserved.pop(name, None)
             self.refresh(name)
         self._unrecorded = True
 
     def record(self, now: float) -> Iterator[Fact]:
+        """Yield a fact if the reservations differ from those in the journal."""
         if self._unrecorded:
             self._unrecorded = False
-            records = [hold.record() for hold in self.holds]
+            records = [reservation.record() for reservation in self.active]
             if records != self._state.reservations:
                 yield ReservationsChanged(now, records)
 
@@ -273,8 +338,8 @@ class Reservations:
             del self.capacities[name]
         else:
             self.capacities[name] = capacity
-        due = len(self.capacities) // NODES_FOR_EACH_RESERVATION
-        self._most = min(MAX_RESERVATIONS, max(FEWEST_RESERVATIONS, due))
+        due = len(self.capacities) // NODES_PER_RESERVATION
+        self._limit = min(MAX_RESERVATIONS, max(MIN_RESERVATIONS, due))
         self._feasible.clear()
         self._covers.clear()
         self.capacity_changed = True

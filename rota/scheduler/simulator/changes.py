@@ -1,4 +1,7 @@
-"""What is different about a simulated past. Each reader raises ValueError with a sentence."""
+"""The what-if changes of a simulation: added and removed nodes, and other policies.
+
+The parsers raise ValueError with a message for the user.
+"""
 
 import re
 from collections import Counter
@@ -24,6 +27,8 @@ MAX_ADDED_NODES = 10_000
 
 
 class AddedNodes(NamedTuple):
+    """One `--add-nodes` value, such as `2x8:A100`: how many nodes, the GPUs on each, and their model."""
+
     nodes: int
     gpus: int
     model: str | None
@@ -46,11 +51,11 @@ def read_nodes(texts: Sequence[str]) -> list[AddedNodes]:
 
 
 def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
-    """A new node copies the real one that is most like it, with CPUs and memory in proportion to its GPUs."""
+    """An added node's inventory: that of the most similar real node, with CPUs and memory scaled to its GPU count."""
     wanted = (added.model,) if added.model else ()
     common = Counter((each.cpu_millis, len(each.gpus)) for each in known)
 
-    def likeness(each: Inventory) -> tuple[bool, bool, int, int]:
+    def similarity(each: Inventory) -> tuple[bool, bool, int, int]:
         return (
             bool(each.gpus) == bool(added.gpus),
             any(model_matches(gpu.model, wanted) for gpu in each.gpus),
@@ -58,7 +63,7 @@ def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
             common[each.cpu_millis, len(each.gpus)],
         )
 
-    like = max(known, key=likeness, default=Inventory(8 * WHOLE, 64 << 30))
+    like = max(known, key=similarity, default=Inventory(8 * WHOLE, 64 << 30))
     scale = added.gpus / len(like.gpus) if added.gpus and like.gpus else 1
     model = next((gpu.model for gpu in like.gpus if model_matches(gpu.model, wanted)), added.model or "GPU")
     return structs.replace(
@@ -70,7 +75,7 @@ def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
 
 
 class PolicyChanges:
-    """From `KEY=VALUE`, `user:NAME:KEY=VALUE` and `project:NAME:KEY=VALUE`. They win over the real settings."""
+    """Overrides of the real policies, parsed from `KEY=VALUE`, `user:NAME:KEY=VALUE` and `project:NAME:KEY=VALUE`."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self.scopes: dict[str, dict[str, float | None]] = {}
@@ -110,7 +115,7 @@ class Changes:
         self.sentences += [f"Policy {text}" for text in scenario.policy]
 
     def facts(self, state: State, now: float) -> Iterator[Fact]:
-        """Those that add its nodes and set its policy."""
+        """The facts that add the scenario's nodes and set its policies."""
         for name, inventory in self.added.items():
             yield NodeJoined(now, name, "", "", 1, inventory)
         for scope in self.policies.scopes:

@@ -1,4 +1,4 @@
-"""A cluster on a virtual clock. Only the nodes are pretended: they report what `runs` says each attempt does."""
+"""The real planner on a virtual clock. Only nodes are simulated: they report what the `Workload` says attempts do."""
 
 import heapq
 import math
@@ -21,18 +21,18 @@ NO_OUTPUTS = reports.OutputSize(0, 0)
 
 
 class SimulatedRun(NamedTuple):
-    """What an attempt does if it is left alone."""
+    """How an attempt runs and ends if the scheduler does not stop it."""
 
     seconds: float
-    """From its placement to its end."""
+    """The time from the attempt's placement to its end."""
     reason: Reason = "exit"
     exit_code: int | None = 0
     idle_seconds: float = 0.0
-    """The part that no time limit counts: starting, and being paused."""
+    """The part of `seconds` that does not count towards the time limit: starting up, and being paused."""
 
 
 class Workload(Protocol):
-    """What only the nodes know. The planner never sees it."""
+    """The true run times and outcomes of jobs. Only the simulated nodes read them; the planner never does."""
 
     def run(self, attempt: Attempt) -> SimulatedRun: ...
 
@@ -50,6 +50,8 @@ class _End(NamedTuple):
 
 
 class Simulation:
+    """A discrete-event simulation that applies the planner's facts to `state` and reports in place of the nodes."""
+
     def __init__(self, state: State, workload: Workload, packing: Packing | None = None) -> None:
         self.state = state
         self.now = state.now
@@ -57,11 +59,11 @@ class Simulation:
         self._planner = Planner(state, packing)
         self._ends: list[_End] = []
         self._serial = count()
-        self._unanswered: list[Fact] = []
+        self._pending_orders: list[Fact] = []
         self._review_at = math.inf
 
     def adopt_running(self) -> None:
-        """Give an end to the attempts that the state began with."""
+        """Schedule the ends of the attempts that were already running in the initial state."""
         for attempt in list(self.state.attempts.values()):
             self._start(attempt)
             if attempt.stopping is not None:
@@ -72,12 +74,15 @@ class Simulation:
             apply(self.state, fact)
             self._workload.observe(fact)
             if isinstance(fact, facts.AttemptPlaced | facts.AttemptStopping):
-                self._unanswered.append(fact)
+                self._pending_orders.append(fact)
             elif isinstance(fact, facts.TimeLimitSet):
                 self._replan_ends(fact.experiment, fact.group)
 
     def advance(self, to: float, after_ends: Callable[[], None] = lambda: None) -> None:
-        """Play up to that time. What ends exactly then has ended, and the next `schedule` uses its room."""
+        """Simulate up to time `to`.
+
+        Attempts due exactly then are ended, but the caller must `schedule` to replace them.
+        """
         while (at := self._next_event()) <= to and at < math.inf:
             self.now = max(self.now, at)
             self._end_due()
@@ -94,10 +99,10 @@ class Simulation:
             if self.state.changed_dependencies:
                 self.record(after.follow_changes(self.state, self.now))
             self.record(self._planner.step(self.now))
-            self._answer()
+            self._execute_orders()
             if not self._planner.more:
                 break
-        # Live, a tick brings the review that this pass came too early for.
+        # If this pass came too early for the planner's periodic review, schedule one, as the live leader's tick does.
         self._review_at = math.inf if reviews or not self.state.queue.job_classes else self._planner.review_at
 
     def _next_event(self) -> float:
@@ -124,14 +129,14 @@ class Simulation:
                             *about, run.reason, run.exit_code, elapsed=elapsed, outputs=NO_OUTPUTS
                         ),
                     )
-            self._answer()
+            self._execute_orders()
         while state.timers and state.timers[0][0] <= self.now:
             self.record([attempts.end_first_delay(state, self.now)])
 
-    def _answer(self) -> None:
-        """Do as nodes would on being ordered to start or to stop."""
-        unanswered, self._unanswered = self._unanswered, []
-        for fact in unanswered:
+    def _execute_orders(self) -> None:
+        """Carry out the pending start and stop orders, as the nodes would."""
+        pending, self._pending_orders = self._pending_orders, []
+        for fact in pending:
             if isinstance(fact, facts.AttemptFact) and (attempt := self.state.attempts.get(fact.job)):
                 (self._start if isinstance(fact, facts.AttemptPlaced) else self._stop)(attempt)
 
@@ -149,10 +154,10 @@ class Simulation:
         limit = self.state.group_of(attempt).time_limit(attempt.index)
         if limit is not None and run.reason != "timeout" and run.seconds - run.idle_seconds > limit:
             run = SimulatedRun(limit + run.idle_seconds, "timeout", None, run.idle_seconds)
-        self._expect(attempt, attempt.placed_at + run.seconds, run)
+        self._push_end(attempt, attempt.placed_at + run.seconds, run)
 
     def _replan_ends(self, experiment: int, group: str) -> None:
-        """The time limit has changed under these attempts."""
+        """Reschedule the ends of a group's running attempts after its time limit has changed."""
         changed = {
             job: each
             for job, each in self.state.attempts.items()
@@ -166,9 +171,9 @@ class Simulation:
     def _stop(self, attempt: Attempt) -> None:
         if attempt.stopping is not None:
             run = SimulatedRun(0.0, attempt.stopping.reason, attempt.stopping.exit_code)
-            self._expect(attempt, self.now + self._workload.stop_seconds(attempt), run)
+            self._push_end(attempt, self.now + self._workload.stop_seconds(attempt), run)
 
-    def _expect(self, attempt: Attempt, at: float, run: SimulatedRun) -> None:
+    def _push_end(self, attempt: Attempt, at: float, run: SimulatedRun) -> None:
         heapq.heappush(self._ends, _End(round(at, 6), next(self._serial), attempt, run))
 
     def _report(self, attempt: Attempt, report: reports.RankReport) -> None:

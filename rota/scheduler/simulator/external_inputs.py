@@ -1,4 +1,7 @@
-"""What users, admins and machines did in the real past, done again to a simulation whose jobs may be elsewhere."""
+"""Replays the journal's external inputs (submissions, commands and node changes) into a simulation.
+
+A simulated job may be in another phase than the real one was, so each input is adapted to the simulated state.
+"""
 
 from collections.abc import Iterator
 
@@ -45,15 +48,20 @@ _OTHER_INPUTS = (
 
 
 class ExternalInputs:
+    """Picks the facts that came from outside the scheduler, and applies their equivalents to the simulation."""
+
     def __init__(self, simulation: Simulation, changes: Changes) -> None:
         self._simulation = simulation
         self._state = simulation.state
         self._changes = changes
         self._retries: dict[tuple[int, str], list[facts.JobRetried]] = {}
-        """Retries that were asked before the simulated jobs had ended. They wait for that."""
+        """Retries of jobs that have not yet ended in the simulation. Each is applied when its jobs end."""
         self._due: dict[tuple[int, str], None] = {}
-        self._unsettled: dict[int, list[Group]] = {}
-        """Groups that a command changed. As live, what follows is drawn only when the whole command is in."""
+        self._unresolved: dict[int, list[Group]] = {}
+        """Groups that a command changed.
+
+        As on a live cluster, their dependants are resolved only after its last fact.
+        """
 
     def begin(self) -> None:
         state, now, record = self._state, self._simulation.now, self._simulation.record
@@ -68,7 +76,7 @@ class ExternalInputs:
             isinstance(fact, facts.JobEnded) and fact.actor is not None
         )
 
-    def take(self, fact: Fact) -> None:
+    def handle(self, fact: Fact) -> None:
         self._simulation.record(self._decide(fact))
 
     def observe(self, fact: Fact) -> None:
@@ -79,9 +87,9 @@ class ExternalInputs:
         due, self._due = self._due, {}
         for key in due:
             for asked in self._retries.pop(key, ()):
-                self.take(replace(asked, at=self._simulation.now))
-        unsettled, self._unsettled = self._unsettled, {}
-        for number, groups in unsettled.items():
+                self.handle(replace(asked, at=self._simulation.now))
+        unresolved, self._unresolved = self._unresolved, {}
+        for number, groups in unresolved.items():
             self._simulation.record(
                 dependencies.resolve_dependencies(
                     self._state.experiments[number], groups, self._simulation.now
@@ -97,8 +105,9 @@ class ExternalInputs:
         elif isinstance(fact, facts.PolicySet):
             yield replace(fact, policy=self._changes.policies.over(fact.scope, fact.policy))
         elif isinstance(fact, facts.ExperimentSubmitted):
-            state.last_experiment = fact.experiment - 1  # a changed policy may have refused the one before
-            # Where an archived experiment did not succeed, the `DependencyChanged` that follows says so.
+            # Keep the real experiment ids, even if a changed policy refused the previous submission.
+            state.last_experiment = fact.experiment - 1
+            # Assume that archived experiments succeeded. If one did not, the next `DependencyChanged` corrects that.
             awaited = (ref for group in fact.spec.groups.values() for ref in group.awaited)
             submit = commands.Submit(fact.spec, ended=dict.fromkeys(awaited, "succeeded"))
             yield from admission.submit(state, Actor(fact.user, "admin"), submit, fact.at)
@@ -116,15 +125,16 @@ class ExternalInputs:
                     for group in groups:
                         if fact.state != "succeeded" and (queued := group.select(("queued",))):
                             yield facts.JobBlocked(fact.at, experiment.id, group.name, queued)
-                    self._unsettled.setdefault(experiment.id, []).extend(groups)
+                    self._unresolved.setdefault(experiment.id, []).extend(groups)
             elif isinstance(fact, facts.ExperimentArchived) == (experiment.outcome is not None):
-                # Only what has ended here too can be archived, and only the rest can be changed.
+                # Archive an experiment only if it has ended in the simulation too. Apply other changes only if it has
+                # not.
                 yield fact
 
     def _change_node(self, fact: facts.NodeFact) -> Iterator[Fact]:
         node = self._state.nodes.get(fact.node)
-        reborn = node and isinstance(fact, facts.NodeJoined) and fact.incarnation != node.incarnation
-        if node and (reborn or isinstance(fact, facts.NodeLost | facts.NodeRemoved)):
+        new_incarnation = node and isinstance(fact, facts.NodeJoined) and fact.incarnation != node.incarnation
+        if node and (new_incarnation or isinstance(fact, facts.NodeLost | facts.NodeRemoved)):
             yield from attempts.lose_ranks(self._state, node, "its node went away", fact.at)
         if isinstance(fact, _NODE_CHANGES):
             yield fact
@@ -151,7 +161,7 @@ class ExternalInputs:
             yield retry.retried(group, indices, fact.actor, {}, fact.at)
         elif isinstance(fact, facts.JobPaused | facts.JobUnpaused | facts.JobEnded):
             yield replace(fact, indices=indices)
-        self._unsettled.setdefault(experiment.id, []).append(group)
+        self._unresolved.setdefault(experiment.id, []).append(group)
 
 
 def _among(group: Group, phases: tuple[Phase, ...], ranges: Ranges) -> Ranges:

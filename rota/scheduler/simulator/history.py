@@ -1,7 +1,7 @@
-"""The cluster's own past, played again.
+"""Replays the cluster's own history under a what-if scenario.
 
-The journal is read twice. The first reading counts what happened and learns how long each attempt ran. The second
-hands the simulation what came from outside (submissions, commands and changes to nodes) at the times that it came.
+The journal is read twice. The first pass measures the real run and learns how long each attempt ran. The second feeds
+the simulation the external inputs (submissions, commands and node changes) at their real times.
 """
 
 import math
@@ -23,14 +23,14 @@ from rota.schemas.spec.inventory import Inventory
 from rota.schemas.views import timestamp
 
 Journal = Callable[[], Iterable[Fact]]
-"""Reads the same facts, from the first, each time."""
+"""A function that reads the journal from its start, and gives the same facts each time."""
 
-_FIRST_READING = 0.25
-"""Its part of the progress."""
+_FIRST_PASS_SHARE = 0.25
+"""The fraction of the progress bar that the first pass over the journal fills."""
 _PROGRESS_FACTS = 2000
 
 
-class _Past:
+class _History:
     """What really happened from `since` on. It is the simulation's workload."""
 
     def __init__(self, journal: Iterator[Fact], since: float | None, now: float) -> None:
@@ -43,7 +43,7 @@ class _Past:
         self._totals: dict[tuple[int, str], tuple[int, float]] = {}
         self._state = state = State()
         self.skipped = 0
-        """The facts before the start."""
+        """How many facts come before the simulated period."""
         first = next(dropwhile(lambda fact: self._skip(fact, since), journal), None)
         busy = any(each.outcome is None for each in state.experiments.values())
         self.since = since if since is not None and busy else now if first is None else first.at
@@ -62,7 +62,10 @@ class _Past:
             self._runs.setdefault(job, []).append(SimulatedRun(math.inf))
 
     def run(self, attempt: Attempt) -> SimulatedRun:
-        """Its next real run. A job that never ran takes its group's mean, else its estimate, else it never ends."""
+        """The job's next real run.
+
+        A job that never ran takes its group's mean, else its estimate, else it never ends.
+        """
         if runs := self._runs.get(attempt.job):
             return runs[min(self._used.get(attempt.job, 0), len(runs) - 1)]
         if total := self._totals.get((attempt.experiment, attempt.group)):
@@ -74,15 +77,19 @@ class _Past:
         return self._stops.get(attempt.job, 0.0)
 
     def observe(self, fact: Fact) -> None:
-        if isinstance(fact, facts.AttemptEnded) and _is_own_doing(fact):
+        if isinstance(fact, facts.AttemptEnded) and _is_job_outcome(fact):
             self._used[fact.job] = self._used.get(fact.job, 0) + 1
             if self._used[fact.job] > len(self._runs.get(fact.job, ())) and fact.reason == "timeout":
-                self._runs[fact.job] = [SimulatedRun(0.0)]  # or `on_timeout: requeue` would go round for ever
+                # End the job at its next attempt, or `on_timeout: requeue` would requeue it for ever.
+                self._runs[fact.job] = [SimulatedRun(0.0)]
         for observer in self.observers:
             observer(fact)
 
     def _skip(self, fact: Fact, since: float | None) -> bool:
-        """The count starts with the first work from `since` on, so an idle beginning does not dilute it."""
+        """Apply a fact and return True if it precedes the first work from `since` on.
+
+        Leading idle time is not measured.
+        """
         if since is None or fact.at >= since:
             brings_work = isinstance(fact, facts.ExperimentSubmitted | facts.JobRetried)
             if brings_work or len(self._state.experiments) > len(self._state.finished):
@@ -108,21 +115,24 @@ class _Past:
     def _learn(self, attempt: Attempt, fact: facts.AttemptEnded) -> None:
         if self._stops.get(fact.job, 0.0) < 0:
             self._stops[fact.job] += fact.at
-        if not _is_own_doing(fact):
+        if not _is_job_outcome(fact):
             return
-        held = fact.at - attempt.placed_at
+        allocated = fact.at - attempt.placed_at
         limit = self._state.group_of(attempt).time_limit(attempt.index)
-        counted = min(fact.elapsed, held, math.inf if limit is None else limit * (1 - 1e-9))
+        counted = min(fact.elapsed, allocated, math.inf if limit is None else limit * (1 - 1e-9))
         self._runs.setdefault(fact.job, []).append(
-            SimulatedRun(held, fact.reason, fact.exit_code, held - counted)
+            SimulatedRun(allocated, fact.reason, fact.exit_code, allocated - counted)
         )
         if fact.reason != "cancelled":
             runs, seconds = self._totals.get((attempt.experiment, attempt.group), (0, 0.0))
-            self._totals[attempt.experiment, attempt.group] = runs + 1, seconds + held
+            self._totals[attempt.experiment, attempt.group] = runs + 1, seconds + allocated
 
 
-def _is_own_doing(fact: facts.AttemptEnded) -> bool:
-    """Preemptions, declines and lost nodes depend on where the job was, so the simulation brings about its own."""
+def _is_job_outcome(fact: facts.AttemptEnded) -> bool:
+    """Whether the job itself caused this end.
+
+    Preemptions, declines and node losses depend on placement, so are not replayed.
+    """
     return fact.reason not in ("preempted", "node_lost", "declined")
 
 
@@ -134,45 +144,48 @@ def replay(
     now: float,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Comparison:
-    """Raises ValueError, with a sentence, for a scenario that makes no sense."""
-    (
-        read_nodes(scenario.add_nodes),
-        PolicyChanges(scenario.policy),
-    )  # refuse a typing error before the long read
-    past = _Past(_watched(journal(), length, lambda part: progress(part * _FIRST_READING)), since, now)
-    changes = Changes(scenario, past.nodes, past.scopes)
-    simulation = Simulation(past.start, past)
-    tally = Tally(past.start, past.since)
-    outside = ExternalInputs(simulation, changes)
-    past.observers += [tally.observe, outside.observe]
+    """Compare the real history with its simulation under `scenario`. Raises ValueError for an invalid scenario."""
+    # Parse the scenario first, so that a typing error is refused before the long read of the journal.
+    read_nodes(scenario.add_nodes)
+    PolicyChanges(scenario.policy)
+    history = _History(
+        _with_progress(journal(), length, lambda part: progress(part * _FIRST_PASS_SHARE)), since, now
+    )
+    changes = Changes(scenario, history.nodes, history.scopes)
+    simulation = Simulation(history.start, history)
+    tally = Tally(history.start, history.since)
+    inputs = ExternalInputs(simulation, changes)
+    history.observers += [tally.observe, inputs.observe]
     simulation.adopt_running()
-    outside.begin()
+    inputs.begin()
 
-    second = _watched(journal(), length, lambda part: progress(_FIRST_READING + part * (1 - _FIRST_READING)))
+    second = _with_progress(
+        journal(), length, lambda part: progress(_FIRST_PASS_SHARE + part * (1 - _FIRST_PASS_SHARE))
+    )
     for position, fact in enumerate(second):
-        if position >= past.skipped and outside.concerns(fact):
+        if position >= history.skipped and inputs.concerns(fact):
             if fact.at > simulation.now:
-                outside.resolve_dependencies()
+                inputs.resolve_dependencies()
                 simulation.schedule()
-                simulation.advance(fact.at, outside.resolve_dependencies)
-            outside.take(fact)
-    outside.resolve_dependencies()
+                simulation.advance(fact.at, inputs.resolve_dependencies)
+            inputs.handle(fact)
+    inputs.resolve_dependencies()
     simulation.schedule()
-    # With work still under way nobody knows how long it will take, so both runs are cut off at the present.
-    simulation.advance(past.until if past.unfinished else math.inf, outside.resolve_dependencies)
+    # The run times of unfinished jobs are unknown, so if there are any, both runs are cut off at the present.
+    simulation.advance(history.until if history.unfinished else math.inf, inputs.resolve_dependencies)
     simulation.schedule()
-    until = past.until if past.unfinished else max(past.tally.last_activity, tally.last_activity)
+    until = history.until if history.unfinished else max(history.tally.last_activity, tally.last_activity)
 
     return Comparison(
-        since=timestamp(past.since),
-        seconds=max(0.0, until - past.since),
+        since=timestamp(history.since),
+        seconds=max(0.0, until - history.since),
         changes=changes.sentences,
-        actual=past.tally.summary(until),
+        actual=history.tally.summary(until),
         simulated=tally.summary(until),
     )
 
 
-def _watched(journal: Iterable[Fact], length: int, progress: Callable[[float], None]) -> Iterator[Fact]:
+def _with_progress(journal: Iterable[Fact], length: int, progress: Callable[[float], None]) -> Iterator[Fact]:
     for position, fact in zip(range(length), journal, strict=False):
         if not position % _PROGRESS_FACTS:
             progress(position / length)

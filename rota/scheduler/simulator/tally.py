@@ -1,4 +1,4 @@
-"""Waits and utilisation, counted from facts. The real run and the simulated one go through the same count."""
+"""Wait times and utilisation, computed from facts, so that real and simulated runs are measured in the same way."""
 
 import math
 import statistics
@@ -17,21 +17,23 @@ _LEVELS = _QUEUED, _RUNNING, _CPUS_USED, _CPUS, _GPUS_USED, _GPUS = range(6)
 
 
 class Tally:
+    """Accumulates a run's statistics from its facts."""
+
     def __init__(self, state: State, since: float) -> None:
-        """It counts from `since`, when the state was as given."""
+        """Start measuring at `since`. `state` must be the state at that time."""
         self.last_activity = since
         self._state = state
         self._since = since
         self._levels = [0.0] * len(_LEVELS)
         self._steps = array("d")
-        """Each earlier step of the levels: when it ended, and then their values."""
+        """The history of `_levels`, flattened: for each interval, its end time and then the six values."""
         self._changed_at = since
         self._queued: dict[int, int] = {}
-        self._offered: dict[str, tuple[float, float]] = {}
+        self._capacities: dict[str, tuple[float, float]] = {}
         self._ready_at: dict[int, dict[str, float]] = {}
         self._waits: dict[str, list[float]] = {}
         self._deadlines: dict[int, tuple[float, float]] = {}
-        """For each experiment that has one: the deadline, and when it ended."""
+        """For each experiment with a deadline: the deadline, and when the experiment ended."""
         self._jobs = self._preemptions = 0
         for experiment in state.experiments.values():
             if experiment.outcome is None:
@@ -42,24 +44,24 @@ class Tally:
                 if not rank.ended:
                     self._use(attempt.shape.cpu_millis, attempt.shape.gpu_millis * len(rank.gpus))
         for name in state.nodes:
-            self._offer(name)
+            self._update_capacity(name)
 
     def observe(self, fact: Fact) -> None:
-        """Call after the fact is applied."""
+        """Count a fact. Call this after the fact has been applied to the state."""
         if isinstance(fact, facts.TaskStarted | facts.TaskEnded | facts.NodeReported):
             return
         if fact.at > self._changed_at:
             self._steps.extend((fact.at, *self._levels))
             self._changed_at = fact.at
         if isinstance(fact, facts.NodeFact):
-            self._offer(fact.node)
+            self._update_capacity(fact.node)
         elif isinstance(fact, facts.ExperimentArchived):
             self._ready_at.pop(fact.experiment, None)
             self._queued.pop(fact.experiment, None)
         elif isinstance(fact, facts.ExperimentFact) and (
             found := self._state.experiments.get(fact.experiment)
         ):
-            self._follow(fact, found)
+            self._observe_experiment(fact, found)
 
     def summary(self, until: float) -> Summary:
         series = self._series(until)
@@ -80,7 +82,7 @@ class Tally:
             series=series,
         )
 
-    def _follow(self, fact: facts.ExperimentFact, experiment: Experiment) -> None:
+    def _observe_experiment(self, fact: facts.ExperimentFact, experiment: Experiment) -> None:
         if isinstance(fact, facts.AttemptPlaced):
             self._placed(fact, experiment)
         elif isinstance(fact, facts.RankEnded):
@@ -134,12 +136,12 @@ class Tally:
         self._levels[_CPUS_USED] += cpu_millis
         self._levels[_GPUS_USED] += gpu_millis
 
-    def _offer(self, name: str) -> None:
+    def _update_capacity(self, name: str) -> None:
         node = self._state.nodes.get(name)
-        cpus, gpus = self._offered.get(name, (0, 0))
+        cpus, gpus = self._capacities.get(name, (0, 0))
         serves = node is not None and node.state not in ("lost", "drained")
         offered = (node.inventory.cpu_millis, WHOLE * len(node.inventory.gpus)) if node and serves else (0, 0)
-        self._offered[name] = offered
+        self._capacities[name] = offered
         self._levels[_CPUS] += offered[0] - cpus
         self._levels[_GPUS] += offered[1] - gpus
 

@@ -1,4 +1,4 @@
-"""A workload from files. Each job is an experiment of its own, which the scheduler first sees at its `submit`."""
+"""Simulates a workload trace. Each job is its own experiment, which the scheduler first sees at its `submit` time."""
 
 import math
 from collections.abc import Callable
@@ -24,6 +24,8 @@ _GROUP = "job"
 
 
 class Placement(NamedTuple):
+    """Where and when one attempt of a trace's job ran. `end` is None if it never ended."""
+
     name: str
     start: float
     end: float | None
@@ -31,6 +33,11 @@ class Placement(NamedTuple):
 
 
 class Trace:
+    """A simulation of a trace's jobs on the given nodes.
+
+    With `queue=False`, a job that cannot start at once is dropped.
+    """
+
     def __init__(
         self,
         nodes: dict[str, Inventory],
@@ -41,16 +48,16 @@ class Trace:
         packing: Packing | None = None,
     ) -> None:
         self.placements: list[Placement] = []
-        """One for each attempt, in the order of their starts."""
+        """One entry for each attempt, in order of start."""
         self._jobs = sorted(jobs, key=lambda job: job.submit)
-        """A job's experiment is its place here, from 1."""
+        """The jobs in order of submission. A job's experiment id is its position here, counted from 1."""
         self._queue = queue
         self._state = state = State()
         self._since = state.now = self._jobs[0].submit if jobs else 0.0
         self._tally = Tally(state, self._since)
         self._simulation = Simulation(state, self, packing)
         self._open: dict[int, int] = {}
-        """For each job under way, its place in `placements`."""
+        """For each running job's experiment id, its index in `placements`."""
         self._succeeded: dict[str, bool] = {}
         self._dependants: dict[str, list[int]] = {}
         self._ended: list[int] = []
@@ -64,18 +71,18 @@ class Trace:
 
     def play(self, progress: Callable[[float], None] = lambda _: None) -> Comparison:
         simulation = self._simulation
-        # Without a queue each job is judged alone, in the file's order. With one, those of an instant compete.
+        # Without a queue, jobs are placed one by one in file order. With one, jobs submitted together compete.
         for _, arrivals in groupby(
             enumerate(self._jobs, 1), key=lambda each: each[1].submit if self._queue else each[0]
         ):
             for number, job in arrivals:
                 if job.submit > simulation.now or not self._queue:
-                    simulation.advance(job.submit, self._settle)
+                    simulation.advance(job.submit, self._resolve_dependencies)
                 self._submit(number, job)
                 progress(number / len(self._jobs))
-            self._settle()
+            self._resolve_dependencies()
             simulation.schedule()
-        simulation.advance(math.inf, self._settle)
+        simulation.advance(math.inf, self._resolve_dependencies)
         until = max(self._tally.last_activity, self._jobs[-1].submit if self._jobs else 0.0)
         return Comparison(
             seconds=until - self._since, changes=self._changes.sentences, simulated=self._tally.summary(until)
@@ -104,16 +111,17 @@ class Trace:
         now = self._simulation.now
         spec = ExperimentSpec(job.name, {_GROUP: job.spec}, job.project, job.deadline)
         self._simulation.record([facts.ExperimentSubmitted(now, number, job.user, spec)])
-        # Needs cross users and times of submission, which one experiment cannot, so a hold stands in for them.
+        # A trace's dependencies can span users and submission times, which one experiment's cannot. So the experiment
+        # is held until its dependencies have ended.
         if job.needs:
             self._simulation.record([facts.ExperimentHeld(now, number, "it needs other jobs")])
             for need in job.needs:
                 self._dependants.setdefault(need, []).append(number)
-            self._judge(number)
+            self._check_dependencies(number)
         else:
             self._released.append(number)
 
-    def _judge(self, number: int) -> None:
+    def _check_dependencies(self, number: int) -> None:
         experiment = self._state.experiments.get(number)
         if experiment is None or experiment.held is None:
             return
@@ -124,15 +132,18 @@ class Trace:
             self._simulation.record([facts.ExperimentReleased(self._simulation.now, number, "")])
             self._released.append(number)
 
-    def _settle(self) -> None:
-        """Release or skip what needed the jobs that have ended, and drop what cannot start if there is no queue."""
+    def _resolve_dependencies(self) -> None:
+        """Release or drop the dependants of jobs that have ended.
+
+        Without a queue, also drop jobs that cannot start now.
+        """
         simulation = self._simulation
         while self._ended or self._released:
             ended, self._ended = self._ended, []
             for number in ended:
                 simulation.record([facts.ExperimentArchived(simulation.now, number)])
                 for dependant in self._dependants.pop(self._jobs[number - 1].name, ()):
-                    self._judge(dependant)
+                    self._check_dependencies(dependant)
             released, self._released = self._released, []
             if released and not self._queue:
                 simulation.schedule()
