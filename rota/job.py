@@ -1,7 +1,7 @@
-"""What a job calls to report on itself. Outside a job, nothing happens.
+"""Functions that a running job calls to report metrics and progress. Outside a job they do nothing.
 
-This goes into users' training loops, so it needs only the standard library, and a full disk does not
-stop the training.
+Users' training loops import this module, so it needs only the standard library, and it ignores write errors
+so that a full disk does not stop the training.
 """
 
 import contextlib
@@ -11,7 +11,10 @@ from typing import SupportsFloat, SupportsInt
 
 
 def metric(name: str, value: SupportsFloat, step: SupportsInt | None = None) -> None:
-    """Report one value, such as a loss. A tensor or NumPy number with one element will do."""
+    """Report one value of a metric, such as a loss. It may be a one-element tensor or a NumPy number.
+
+    Raises ValueError if `name` is "step", which is reserved.
+    """
     if name == "step":
         raise ValueError("'step' is not a metric's name: pass it as step=N beside a metric")
     line: dict[str, float] = {name: float(value)}

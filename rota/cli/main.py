@@ -12,69 +12,69 @@ from rota.cli import errors
 
 # Section, then command: its module in this package, and its line in `rota --help`.
 SECTIONS = {
-    "Run work": {
+    "Run jobs": {
         "run": ("work.run", "Run one command on the cluster and stream its output."),
         "submit": ("work.submit", "Submit an experiment file."),
         "wait": ("work.wait", "Follow progress until the work ends."),
         "logs": ("work.logs", "Print a job's output."),
-        "results": ("work.results", "Set a grid's parameters beside its metrics."),
+        "results": ("work.results", "Compare a grid's parameters and metrics."),
         "get": ("work.files", "Fetch a job's outputs."),
         "ls-files": ("work.files", "List a job's outputs."),
         "sync": ("work.files", "Publish or remove a project's synced folders."),
         "convert": ("work.convert", "Rewrite another system's file as an experiment file."),
     },
-    "Look": {
+    "Inspect": {
         "ls": ("reports.ls", "List experiments."),
         "show": ("reports.show", "Show an experiment or a job."),
         "why": ("reports.why", "Say why a job is waiting."),
         "nodes": ("admin.nodes", "List the nodes, or remove one."),
-        "resources": ("reports.resources", "Print the readings of a job or a node."),
-        "usage": ("reports.usage", "Set hours allocated beside hours used."),
+        "resources": ("reports.resources", "Print the resource use of a job or a node."),
+        "usage": ("reports.usage", "Compare hours allocated with hours used."),
         "events": ("reports.events", "Print who did what, where and when."),
         "audit": ("reports.events", "Replay the journal and check every invariant."),
         "simulate": ("reports.simulate", "Try other hardware or policy on a past workload."),
     },
-    "Change work": {
-        "cancel": ("work.controls", "Stop jobs for good."),
-        "pause": ("work.controls", "Freeze running jobs, which keep their resources."),
-        "unpause": ("work.controls", "Let paused jobs go on."),
-        "retry": ("work.controls", "Queue again what did not succeed."),
+    "Control jobs": {
+        "cancel": ("work.controls", "Cancel waiting and running jobs."),
+        "pause": ("work.controls", "Suspend running jobs, which keep their resources."),
+        "unpause": ("work.controls", "Resume paused jobs."),
+        "retry": ("work.controls", "Requeue the jobs that did not succeed."),
         "rerun": ("work.controls", "Run an experiment again, as a new one."),
-        "set": ("work.controls", "Change the priority of jobs."),
+        "set": ("work.controls", "Change the priority or time limit of jobs."),
         "rm": ("work.controls", "Delete a finished experiment's files from the nodes."),
     },
-    "Keep a cluster": {
+    "Administer a cluster": {
         "demo": ("admin.cluster", "Start a cluster and run an example."),
         "up": ("admin.cluster", "Start a whole cluster on this machine."),
-        "down": ("admin.cluster", "Stop it."),
-        "status": ("admin.status", "Show its addresses, leader, processes and problems."),
-        "login": ("admin.access", "Use a cluster that runs elsewhere."),
+        "down": ("admin.cluster", "Stop the cluster on this machine."),
+        "status": ("admin.status", "Show the cluster's addresses, leader, processes and problems."),
+        "login": ("admin.access", "Log in to a remote cluster."),
         "join-token": ("admin.access", "Make a token with which a node joins."),
         "agent": ("admin.roles", "Make this machine a node."),
         "processor": ("admin.roles", "Run the scheduler and telemetry alone."),
         "gateway": ("admin.roles", "Run the HTTP gateway alone."),
         "provision": ("admin.roles", "Write the files of a highly available cluster."),
-        "broker": ("admin.roles", "Run one of its Kafka brokers."),
-        "drain": ("admin.nodes", "Give a node no new work."),
-        "undrain": ("admin.nodes", "Let a drained node take work again."),
+        "broker": ("admin.roles", "Run a Kafka broker of such a cluster."),
+        "drain": ("admin.nodes", "Stop placing jobs on a node."),
+        "undrain": ("admin.nodes", "Let a drained node accept jobs again."),
         "policy": ("admin.policy", "Show or set weights, quotas and limits."),
         "token": ("admin.tokens", "Create, list or revoke users' tokens."),
         "kafka-config": ("admin.access", "Print a configuration file for kcat."),
-        "backup": ("admin.backup", "Save the journal."),
+        "backup": ("admin.backup", "Save the journal and its blobs in one file."),
         "restore": ("admin.backup", "Restore a backup."),
         "completion": ("completion", "Print the script that completes commands in a shell."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
-_CLIENT_SECTIONS = ("Run work", "Look", "Change work")
+_CLIENT_SECTIONS = ("Run jobs", "Inspect", "Control jobs")
 _WAIT_FOR_THE_CLUSTER = {
     *(name for section in _CLIENT_SECTIONS for name in SECTIONS[section]),
     *("drain", "undrain", "policy", "token", "join-token"),
 } - {"convert"}
-"""These say so when a problem of the cluster delays them."""
+"""The commands that tell the user when a problem of the cluster delays them."""
 
-_OTHER_WORDS = {
+_SUGGESTIONS = {
     "list": "ls",
     "ps": "ls",
     "queue": "ls",
@@ -85,6 +85,8 @@ _OTHER_WORDS = {
 
 
 class Commands(click.Group):
+    """The `rota` command group. It imports commands on demand, and lists them by section in the help."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -103,8 +105,8 @@ class Commands(click.Group):
             from difflib import get_close_matches
 
             near = (
-                [_OTHER_WORDS[args[0]]]
-                if args[0] in _OTHER_WORDS
+                [_SUGGESTIONS[args[0]]]
+                if args[0] in _SUGGESTIONS
                 else get_close_matches(args[0], COMMANDS, 1)
             )
             fix = f"did you mean `rota {near[0]}`?" if near else "`rota --help` lists them."
@@ -126,13 +128,13 @@ class Commands(click.Group):
         return [CompletionItem(name, help=COMMANDS[name][1]) for name in names] + options
 
     def invoke(self, ctx: click.Context) -> object:
-        # Caught here, since click would print "Aborted!" for one, and exit with 1 for the other.
+        # Handled here because click would print "Aborted!" on Ctrl-C, and exit with 1 on a broken pipe.
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
             raise click.exceptions.Exit(errors.INTERRUPTED) from None
         except BrokenPipeError:
-            _leave_quietly()
+            _exit_on_broken_pipe()
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -159,7 +161,7 @@ def main() -> NoReturn:
     except click.Abort:
         status = errors.INTERRUPTED
     except BrokenPipeError:
-        _leave_quietly()
+        _exit_on_broken_pipe()
     except Exception as error:
         failure = errors.explain(error, command)
         if failure is None:
@@ -179,7 +181,10 @@ def _explaining_waits(command: str | None) -> AbstractContextManager[None]:
     return explaining_waits()
 
 
-def _leave_quietly() -> NoReturn:
-    """The reader has gone, as `head` does. Python would complain again when it flushes at exit."""
+def _exit_on_broken_pipe() -> NoReturn:
+    """Exit silently after stdout's reader, such as `head`, has closed the pipe.
+
+    Stdout is redirected first, or Python's final flush would print another error.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(errors.BROKEN_PIPE)

@@ -51,7 +51,7 @@ def seconds(_: Context, __: Parameter, typed: str | None) -> float | None:
 
 
 at_option = click.option(
-    "--at", metavar="TIME|POSITION", help="Answer as of then: a time, an age such as 1h, or a position."
+    "--at", metavar="TIME|POSITION", help="Show the state at this time, age (such as 1h) or journal position."
 )
 watch_option = click.option("--watch", "-w", is_flag=True, help="Keep it up to date until Ctrl-C.")
 since_option = click.option("--since", metavar="TIME", help="From this time, or this long ago, such as 1h.")
@@ -59,7 +59,7 @@ until_option = click.option("--until", metavar="TIME", help="Up to this time, or
 
 
 def filter_options(states: Sequence[str] = get_args(ExperimentState)) -> Callable[[F], F]:
-    """The keys of `rota.sdk.client.Filters`."""
+    """A decorator that adds an option for each key of `rota.sdk.client.Filters`."""
     options = (
         since_option,
         until_option,

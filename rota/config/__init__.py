@@ -13,6 +13,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def about(description: str, *, secret: bool = False) -> msgspec.Meta:
-    """Describe a setting, inside `Annotated`. A secret has no flag, since command lines are public."""
+    """Describe a setting, inside `Annotated`. A secret gets no flag, since other users can see command lines."""
     extra: dict[str, Any] = {"secret": secret}
     return msgspec.Meta(description=description, extra=extra)

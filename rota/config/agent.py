@@ -14,14 +14,16 @@ from rota.schemas.base.units import parse_size, quote
 from rota.schemas.spec.inventory import MAX_GPUS
 
 SUBMITTER = "submitter"
-"""As `run_as`: each job runs under the account that has its owner's name."""
+"""The value of `run_as` that runs each job under the account with its owner's name."""
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
-    """Agent"""
+    """Settings of an agent: the resources that its node offers, its folders, and how it runs jobs."""
 
-    name: Annotated[str, about("The node's name. Default: the host's.")] = ""
-    state_dir: Annotated[Path | None, about("The node's own folder. Default: ROTA_HOME/agent.")] = None
+    name: Annotated[str, about("The node's name. Default: the host name.")] = ""
+    state_dir: Annotated[
+        Path | None, about("The folder for the agent's state. Default: ROTA_HOME/agent.")
+    ] = None
     cpus: Annotated[
         Annotated[float, Meta(ge=0, le=1_000_000)] | None, about("CPUs to offer. Default: all.")
     ] = None
@@ -33,9 +35,9 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     gpu_model: Annotated[str, about("The model of the declared GPUs.")] = ""
     label: Annotated[tuple[str, ...], about("A label, as KEY=VALUE. May be repeated.")] = ()
     address: Annotated[
-        str, about("Where other nodes and users reach this one. Default: its default route's.")
+        str, about("The address at which others reach this node. Default: that of its default route.")
     ] = ""
-    outputs: Annotated[Path | None, about("Where jobs write. Default: STATE_DIR/outputs.")] = None
+    outputs: Annotated[Path | None, about("The folder for jobs' outputs. Default: STATE_DIR/outputs.")] = None
     run_as: Annotated[
         str, about("Run jobs under this account, or with `submitter` under their owner's. Needs root.")
     ] = ""
@@ -49,10 +51,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     log_cap: Annotated[
         str, about("Output kept from the start of each rank. Past it, only the last 1M is kept.")
     ] = "1G"
-    sample_seconds: Annotated[float, about("The time between readings."), Meta(ge=0.1, le=3600)] = 2.0
+    sample_seconds: Annotated[
+        float, about("The interval between resource readings."), Meta(ge=0.1, le=3600)
+    ] = 2.0
     gateway: Annotated[str, about("The gateway's URL, for code and outputs; several joined by commas.")] = ""
     gateway_authority: Annotated[Path | None, about("Trust this PEM file for the gateway's TLS.")] = None
-    agent_token: Annotated[str, about("The token that agents show to the gateway.", secret=True)] = ""
+    agent_token: Annotated[str, about("The token that agents send to the gateway.", secret=True)] = ""
 
     def __post_init__(self) -> None:
         if self.name and not is_name(self.name):

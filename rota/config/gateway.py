@@ -13,7 +13,7 @@ MAX_TOKEN_CHARACTERS = 512
 
 
 class GatewaySettings(Settings, frozen=True, kw_only=True):
-    """Gateway"""
+    """Settings of a gateway: its listener, its storage, and its initial tokens."""
 
     port: Annotated[int, about("The gateway's port."), Meta(ge=0, le=65535)] = 8642
     listen: Annotated[str, about("The address to listen on. Off loopback, TLS is needed.")] = "127.0.0.1"
@@ -29,8 +29,8 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
         ),
     ] = ""
     admin_token: Annotated[str, about("An admin's token, created unless it was revoked.", secret=True)] = ""
-    admin_user: Annotated[str, about("Whose token that is.")] = "admin"
-    agent_token: Annotated[str, about("The token with which agents move files.", secret=True)] = ""
+    admin_user: Annotated[str, about("The user name of admin_token.")] = "admin"
+    agent_token: Annotated[str, about("The token with which agents transfer files.", secret=True)] = ""
     compat: Annotated[
         tuple[Literal["jqueuer", "polyaxon"], ...], about("Also serve this system's routes and gauges.")
     ] = ()

@@ -1,4 +1,6 @@
-"""How a machine joins: an admin hands it an invitation, which it trades at a gateway for a membership."""
+"""The types of the join protocol. An admin gives a machine a join token, which it exchanges at a gateway for
+credentials.
+"""
 
 import base64
 import re
@@ -15,24 +17,26 @@ MAX_LIFETIME_SECONDS = 366 * 86_400
 
 
 class TicketRequest(Struct, forbid_unknown_fields=True):
+    """A request for the secret of a new join token."""
+
     lifetime: Annotated[float, Meta(gt=0, le=MAX_LIFETIME_SECONDS)] = 86_400
-    """In seconds."""
+    """How long the token is valid, in seconds."""
 
 
 class Ticket(Struct):
-    """What a gateway signs. It opens the join route, and nothing else, until it expires."""
+    """The signed secret of a join token. Until it expires it authorises `POST /v1/join`, and nothing else."""
 
     secret: str
     expires_at: str
 
 
 class Invitation(Struct):
-    """The inside of a join token. It holds no Kafka password."""
+    """The contents of a join token. It holds no Kafka password."""
 
     url: str
-    """Of the gateways, joined by commas."""
+    """The gateways' URLs, separated by commas."""
     authority: str | None
-    """The PEM that their certificates must lead to; None leaves that to the system's authorities."""
+    """The certificate authority to trust for the gateways, as PEM. None trusts the system's."""
     secret: Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
 
     def token(self) -> str:
@@ -40,7 +44,7 @@ class Invitation(Struct):
 
 
 class Membership(Struct):
-    """What a node needs to take part."""
+    """The Kafka settings and credentials that a gateway gives to a node that joins."""
 
     protocol: int
     kafka: str
@@ -50,12 +54,12 @@ class Membership(Struct):
     kafka_mechanism: Mechanism
     kafka_tls: bool
     kafka_authority: str | None
-    """As PEM."""
+    """The certificate authority to trust for Kafka, as PEM."""
     agent_token: str
 
 
 def read_token(token: str) -> Invitation:
-    """Raises `codec.Malformed`. Line breaks from a terminal or a mail are ignored."""
+    """Decode a join token, ignoring line breaks added by a terminal or an email. Raises `codec.Malformed`."""
     token = "".join(token[:MAX_TOKEN_CHARACTERS].split())
     if not token.startswith(TOKEN_PREFIX):
         newer = token.startswith(TOKEN_PREFIX.removesuffix("1."))
@@ -67,6 +71,6 @@ def read_token(token: str) -> Invitation:
 
 
 def certificates_in(data: bytes) -> str:
-    """The PEM certificates alone, so that a key kept in the same file is never passed on."""
+    """Extract only the PEM certificates, so that a private key in the same file is never passed on."""
     found = re.findall(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", data)
     return "".join(certificate.decode() + "\n" for certificate in found)

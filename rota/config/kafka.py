@@ -15,12 +15,12 @@ _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
 
 class KafkaSettings(Settings, frozen=True, kw_only=True):
-    """Kafka"""
+    """Settings for connecting to Kafka, and for naming and creating topics."""
 
     servers: Annotated[str, about("An existing Kafka to use, as HOST:PORT, several joined by commas.")] = (
         field(default="", name="kafka")
     )
-    prefix: Annotated[str, about("Starts the name of every topic, so that clusters can share a Kafka.")] = (
+    prefix: Annotated[str, about("The prefix of every topic's name, so that clusters can share a Kafka.")] = (
         field(default="rota", name="topic_prefix")
     )
     user: Annotated[str, about("The SASL user. Without one, SASL is off.")] = field(
@@ -32,15 +32,15 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
     mechanism: Annotated[Mechanism, about("The SASL mechanism.")] = field(
         default="PLAIN", name="kafka_mechanism"
     )
-    tls: Annotated[bool, about("Speak TLS to Kafka, trusting the system's authorities.")] = field(
+    tls: Annotated[bool, about("Use TLS for Kafka, trusting the system's authorities.")] = field(
         default=False, name="kafka_tls"
     )
-    authority: Annotated[Path | None, about("Speak TLS to Kafka, trusting this PEM file instead.")] = field(
+    authority: Annotated[Path | None, about("Use TLS for Kafka, trusting this PEM file instead.")] = field(
         default=None, name="kafka_authority"
     )
     replication: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        about("Copies of each new topic. Default: one for each broker, up to 3."),
+        about("The replication factor of new topics. Default: one for each broker, up to 3."),
     ] = None
     partitions: Annotated[int, about("Partitions of each new keyed topic."), Meta(ge=1, le=1024)] = 4
 
@@ -68,5 +68,7 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
         return f"{self.prefix}.{name}"
 
     def group(self, name: str) -> str:
-        """The full name of a consumer group. The embedded broker lets only servers join these."""
+        """The full name of a consumer group. The embedded broker's ACLs let only servers join groups with
+        this prefix.
+        """
         return f"{self.prefix}.{name}"

@@ -24,7 +24,7 @@ class SettingsError(ReportableError, ValueError):
 
 
 class Setting(NamedTuple):
-    """One field of a settings class, as users meet it."""
+    """One setting: its field in a settings class, and its key, flag and variable for users."""
 
     field: str
     key: str
@@ -100,7 +100,7 @@ def load(
 
 
 def given_value(setting: Setting, flags: Mapping[str, Any]) -> Any:
-    """What a flag, a variable or the file says of one setting, or None if none of them sets it."""
+    """The value that a flag, a variable or rota.toml gives one setting, or None if none of them sets it."""
     home = home_folder()
     return _given(setting, flags, home, read_file(home))
 

@@ -8,14 +8,14 @@ from rota.config import Settings, about
 
 
 class ProcessorSettings(Settings, frozen=True, kw_only=True):
-    """Processor"""
+    """Settings of a processor: its metrics endpoint, its node and leader timeouts, and its snapshots."""
 
     metrics_listen: Annotated[str, about("The address that serves /metrics, /healthz and /readyz.")] = (
         "127.0.0.1"
     )
-    metrics_port: Annotated[int, about("The port for those; 0 picks a free one."), Meta(ge=0, le=65535)] = (
-        8643
-    )
+    metrics_port: Annotated[
+        int, about("The port of /metrics, /healthz and /readyz; 0 picks a free one."), Meta(ge=0, le=65535)
+    ] = 8643
     unreachable_seconds: Annotated[
         int, about("A node that is silent this long gets no new work."), Meta(ge=6, le=86_400)
     ] = 15
@@ -26,7 +26,7 @@ class ProcessorSettings(Settings, frozen=True, kw_only=True):
         int, about("A leader that is silent this long is replaced by a standby."), Meta(ge=2, le=25)
     ] = 6
     snapshot_facts: Annotated[
-        int, about("Facts between snapshots, which is what a restart replays at most."), Meta(ge=1)
+        int, about("The number of facts between snapshots. A restart replays at most this many."), Meta(ge=1)
     ] = 50_000
     compat: Annotated[
         tuple[Literal["jqueuer", "polyaxon"], ...], about("Also serve this system's routes and gauges.")

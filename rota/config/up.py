@@ -1,4 +1,4 @@
-"""What `rota up` decides for the roles that it starts, and what a gateway tells a node that joins."""
+"""Settings of `rota up`, of Rota's own Kafka brokers, and of the credentials given to nodes that join."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ HeapSetting = Annotated[int, about("The most heap that a broker of Rota's own ma
 
 
 class UpSettings(Settings, frozen=True, kw_only=True):
-    """`rota up`"""
+    """Settings of `rota up` itself: its network address, its embedded broker, and whether it runs an agent."""
 
     listen: Annotated[
         str | None, about("Accept other machines on this address, such as 0.0.0.0. Turns on TLS.")
@@ -43,23 +43,25 @@ class UpSettings(Settings, frozen=True, kw_only=True):
 
 
 class BrokerSettings(Settings, frozen=True, kw_only=True):
-    """Replicated brokers"""
+    """Settings of the replicated Kafka brokers that `rota broker` runs."""
 
     own_brokers: Annotated[
-        bool, about("The servers in `kafka` run `rota broker`, so Rota keeps their users and ACLs.")
+        bool, about("The servers in `kafka` run `rota broker`, so Rota manages their users and ACLs.")
     ] = False
-    broker_dir: Annotated[Path | None, about("A broker's data. Default: broker-N in ROTA_HOME.")] = None
+    broker_dir: Annotated[
+        Path | None, about("The folder for a broker's data. Default: broker-N in ROTA_HOME.")
+    ] = None
     broker_listen: Annotated[str, about("The address that a broker binds. Default: its own in `kafka`.")] = ""
     broker_heap_mb: HeapSetting = 512
 
 
 class JoinSettings(Settings, frozen=True, kw_only=True):
-    """Joining nodes"""
+    """The Kafka settings that a gateway gives to nodes that join."""
 
     agent_kafka: Annotated[str, about("Where nodes reach Kafka, if not where the servers do.")] = ""
     agent_kafka_user: Annotated[str, about("The SASL user that nodes are given.")] = ""
-    agent_kafka_password: Annotated[str, about("That user's password.", secret=True)] = ""
-    agent_kafka_tls: Annotated[bool, about("Nodes speak TLS to Kafka, even if the servers do not.")] = False
+    agent_kafka_password: Annotated[str, about("The password of agent_kafka_user.", secret=True)] = ""
+    agent_kafka_tls: Annotated[bool, about("Nodes use TLS for Kafka, even if the servers do not.")] = False
     agent_kafka_authority: Annotated[
         Path | None, about("The authority that nodes trust for Kafka, if not kafka_authority.")
     ] = None

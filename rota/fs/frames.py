@@ -26,15 +26,18 @@ MAX_FRAME_BYTES = 1 << 16
 
 
 class Folder(Struct, tag=1, array_like=True):
-    """Begins one job's files."""
+    """The frame that starts one job's files."""
 
     job: str
 
 
 class Item(Struct, tag=2, array_like=True, gc=False):
+    """The frame for one file, folder or link. A file's content follows it."""
+
     entry: Entry
     offset: Count = 0
-    """How much of a file is left out, because the receiver has it or asked only for a listing."""
+    """The leading bytes of the file that are not sent, because the receiver has them or wants only a listing.
+    """
 
 
 class Missing(Struct, tag=3, array_like=True):
@@ -44,21 +47,26 @@ class Missing(Struct, tag=3, array_like=True):
 
 
 class Waiting(Struct, tag=4, array_like=True):
-    """Keeps the connection alive until the sender begins. It may carry the transfer's id."""
+    """A keep-alive frame, sent until the files begin. It may carry the transfer's id."""
 
     id: str = ""
 
 
-class End(Struct, tag=5, array_like=True): ...
+class End(Struct, tag=5, array_like=True):
+    """The last frame of a complete stream."""
 
 
 class Failed(Struct, tag=6, array_like=True):
+    """The last frame of a stream that the sender could not complete."""
+
     message: str
     cause: Literal["away", "interrupted", "refused"]
     """`away`: the node is not connected. `interrupted`: asking again may work. `refused`: it will not."""
 
 
 class Integrity(IntEnum):
+    """The byte after a file's content, which says whether the sender read it consistently."""
+
     INTACT = 0
     CHANGED = 1
     """The file was written to while it was read."""
@@ -88,13 +96,15 @@ def pack(frame: Frame) -> bytes:
 
 
 def file_key(job: str, path: bytes, size: int, mtime_ns: int) -> str:
-    """Names one version of a file. As in rsync, files with the same size and time count as the same."""
+    """A key for one version of a file. As in rsync, the same path, size and mtime mean the same content."""
     return hashlib.sha256(b"%s/%s %d %d" % (job.encode(), path, size, mtime_ns)).hexdigest()[:20]
 
 
 class Reader:
+    """Reads frames and file contents from a file stream."""
+
     def __init__(self, read_some: Callable[[int], bytes]) -> None:
-        """`read_some` returns what has arrived, up to the given length, and nothing at the end."""
+        """`read_some` returns the bytes that have arrived, up to the given length, and `b""` at the end."""
         self._read_some = read_some
         self._buffer = memoryview(b"")
 

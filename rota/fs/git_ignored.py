@@ -6,11 +6,11 @@ from pathlib import Path
 
 TIMEOUT_SECONDS = 120.0
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
-"""Git sets these for its hooks, where they would make it answer about another folder."""
+"""Git sets these variables for its hooks. Inherited, they would make git answer about another repository."""
 
 
 def ignored_paths(folder: Path) -> set[str] | None:
-    """The untracked paths that a rule from any source ignores. An ignored folder stands for all that is in it.
+    """The untracked paths that git ignores, by any rule. An ignored folder is listed without its contents.
 
     None when git has no useful answer: it is not installed, the folder is in no repository that it trusts, or
     the folder itself is ignored, as a build folder is.

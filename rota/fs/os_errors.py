@@ -15,17 +15,19 @@ _FIXES = {
 
 @contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Name `path` in an error that names no file, as a failed write does, or a hidden draft beside it."""
+    """Report an OSError against `path` if it names no file, as a failed write does, or a temporary file
+    beside it.
+    """
     try:
         yield
     except OSError as error:
-        if not (is_unnamed_disk_error(error) or _is_draft(error.filename, os.fspath(path))):
+        if not (is_unnamed_disk_error(error) or _is_temporary_file(error.filename, os.fspath(path))):
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def is_unnamed_disk_error(error: OSError) -> bool:
-    """A failed write, which does not say to which file."""
+    """Whether this is a disk error, such as a full disk, that does not name the file being written."""
     return error.errno in _FIXES and error.filename is None
 
 
@@ -39,7 +41,7 @@ def describe(error: OSError) -> str:
 
 
 def lost_working_folder() -> str | None:
-    """What to tell the user if the current folder has been deleted."""
+    """An error message if the current folder has been deleted, and otherwise None."""
     try:
         os.getcwd()
     except FileNotFoundError:
@@ -55,7 +57,7 @@ def _is_absolute(filename: object) -> bool:
     return isinstance(filename, str | os.PathLike) and os.path.isabs(filename)
 
 
-def _is_draft(filename: object, path: str) -> bool:
+def _is_temporary_file(filename: object, path: str) -> bool:
     if not isinstance(filename, str | os.PathLike):
         return False
     folder, name = os.path.split(os.path.abspath(filename))

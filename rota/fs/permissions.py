@@ -1,4 +1,4 @@
-"""Keep what Rota stores from the other accounts of a machine, whatever the umask.
+"""Hide the files that Rota stores from the machine's other accounts, whatever the umask.
 
 The agent's umask is inherited by jobs and must stay as the user set it, so modes are set explicitly.
 """
@@ -12,9 +12,9 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 PRIVATE = 0o700
-"""The owner alone may use it."""
+"""The mode of a folder that only its owner may use."""
 TRAVERSABLE = 0o711
-"""Others may pass through a folder, but not list it. Jobs under other accounts reach their own folders so."""
+"""The mode of a folder that others may enter but not list, so that jobs under other accounts reach theirs."""
 PRIVATE_UMASK = 0o077
 
 
@@ -27,7 +27,7 @@ def make_folder(folder: Path, mode: int = PRIVATE) -> bool:
     try:
         folder.mkdir(mode)
     except FileExistsError:
-        if folder.is_dir():  # another process or thread was quicker
+        if folder.is_dir():  # another process or thread created it first
             return False
         raise
     made = stat.S_IMODE(folder.stat().st_mode)
@@ -43,10 +43,10 @@ def private_folder(folder: Path) -> None:
 
 
 def restrict(path: Path, allowed: int = PRIVATE) -> None:
-    """Take from group and others every permission that is not in `allowed`.
+    """Remove every group and other permission that is not in `allowed`.
 
     Links, sticky folders such as /tmp, and what belongs to another account are left as they are.
-    A file system that refuses the change gets a warning, since it is no reason to stay down.
+    If the file system refuses the change, a warning is logged, since that should not prevent a start.
     """
     try:
         status = path.lstat()
@@ -61,8 +61,11 @@ def restrict(path: Path, allowed: int = PRIVATE) -> None:
 
 
 def restrict_any_folder(path: Path) -> None:
-    """Make a folder private to its owner, who may be another account and may swap it for a link meanwhile."""
-    with suppress(OSError):  # it is no folder, or not this account's to change
+    """Remove a folder's group and other permissions, whoever owns it.
+
+    It works on a descriptor, because another account that owns the folder could swap it for a link meanwhile.
+    """
+    with suppress(OSError):  # it is not a folder, or this account may not change it
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             if (mode := stat.S_IMODE(os.fstat(descriptor).st_mode)) & 0o077:

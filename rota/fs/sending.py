@@ -11,7 +11,8 @@ from rota.fs.listing import FILE_FLAGS, GONE
 from rota.schemas.http.outputs import Entry, FileRequest
 
 SendFile = Callable[[Entry, Callable[[Entry], int]], Iterable[bytes]]
-"""Gives a file's `Item`, content and `Integrity`. Its second argument says at which offset to begin."""
+"""Yields one file's `Item` frame, content and `Integrity` byte. Its second argument gives the start offset.
+"""
 
 INTACT = bytes([Integrity.INTACT])
 
@@ -33,7 +34,7 @@ def send_folder(job: str, entries: list[Entry], request: FileRequest, send_file:
 
 
 def from_disk(folder: int) -> SendFile:
-    """Reads the files of an open folder, which a job may still be changing."""
+    """Return a `SendFile` that reads from an open folder, which a running job may still be changing."""
 
     def send_file(listed: Entry, offset_of: Callable[[Entry], int]) -> Iterator[bytes]:
         try:
@@ -59,7 +60,7 @@ def from_disk(folder: int) -> SendFile:
 
 
 def _content(file: int, offset: int, size: int) -> Generator[bytes, None, Integrity]:
-    """Exactly the announced length, even if the file has shrunk or cannot be read."""
+    """Yield exactly the bytes that the frame announced, with zeros if the file has shrunk or cannot be read."""
     integrity = Integrity.INTACT
     while offset < size:
         length = min(CHUNK_BYTES, size - offset)
@@ -75,15 +76,15 @@ def _content(file: int, offset: int, size: int) -> Generator[bytes, None, Integr
 
 def batched(pieces: Iterable[bytes], least_bytes: int = CHUNK_BYTES // 8) -> Iterator[bytes]:
     """Joins small pieces, so that 10,000 small files do not take 30,000 writes."""
-    held: list[bytes] = []
-    held_bytes = 0
+    buffered: list[bytes] = []
+    buffered_bytes = 0
     for piece in pieces:
-        if len(piece) >= least_bytes and held:
-            yield b"".join(held)
-            held, held_bytes = [], 0
-        held.append(piece)
-        if (held_bytes := held_bytes + len(piece)) >= least_bytes:
-            yield b"".join(held)
-            held, held_bytes = [], 0
-    if held:
-        yield b"".join(held)
+        if len(piece) >= least_bytes and buffered:
+            yield b"".join(buffered)
+            buffered, buffered_bytes = [], 0
+        buffered.append(piece)
+        if (buffered_bytes := buffered_bytes + len(piece)) >= least_bytes:
+            yield b"".join(buffered)
+            buffered, buffered_bytes = [], 0
+    if buffered:
+        yield b"".join(buffered)

@@ -1,4 +1,4 @@
-"""A cluster in one file: the journal's accepted facts and the blobs that they need, to keep or to move.
+"""Back up a cluster to one file, and restore it: the journal's accepted facts and the blobs that they need.
 
 The file is a zip archive, whose checksums cover every member:
 
@@ -42,16 +42,21 @@ VERSION = 1
 MANIFEST, FACTS, BLOBS = "manifest.json", "facts.jsonl", "blobs/"
 _MAX_MANIFEST_BYTES = 1 << 16
 _BLOB = re.compile(BLOBS + "([0-9a-f]{64})")
-_SETTLE_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _CHUNK_BYTES = 1 << 20
-_NAMED_BLOBS = 5
-"""How many missing blobs an error names."""
+_MAX_BLOBS_SHOWN = 5
+"""How many missing blobs an error message lists."""
 _BATCH_BYTES = MAX_RECORD_BYTES // 2
 _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
-"""Where a batch is cut even though time stands still, as it does while a leader's clock is behind the journal."""
+"""The size at which a batch is split even between facts with the same time.
+
+Many decisions can share one time while a leader's clock is behind the journal.
+"""
 
 
 class BackupManifest(Struct):
+    """The `manifest.json` of a backup: its format version, and how many facts and blobs it has."""
+
     format: Literal["rota-backup"]
     version: int
     made_at: float
@@ -60,30 +65,35 @@ class BackupManifest(Struct):
 
 
 class Restored(Struct):
+    """The result of a restore."""
+
     facts: int
     blobs: int
     timeline: str
     held: list[int]
     """The unfinished experiments, which wait for an admin's `rota unpause`."""
     missing: dict[str, str]
-    """The needed blobs that could not be restored, each with what it is."""
+    """Needed blobs that could not be restored: each digest with a description of the blob."""
 
 
 class Saved(Struct):
+    """The result of a backup."""
+
     facts: int
     blobs: int
     missing: dict[str, str]
-    """The needed blobs that were left out, each with what it is."""
+    """Needed blobs that were left out: each digest with a description of the blob."""
 
 
 def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = False) -> Saved:
-    """The cluster may be running. The file appears only if it can be restored, with mode 0600."""
+    """Write a backup, with mode 0600. The cluster may be running. If this fails, no file is created."""
     with (
         replacing(path, 0o600, durable=True) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         made_at, references = time.time(), NeededBlobs()
-        # The journal first: each blob is stored before a fact names it, so none can then be missing.
+        # Read the journal before the blobs. A blob is stored before any fact refers to it, so all that these
+        # facts need are already there.
         facts = _save_facts(kafka, archive, references)
         try:
             needed = references.resolve(lambda digest: _read_stored(blobs, digest))
@@ -98,7 +108,7 @@ def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = F
                 "--blobs, or put the files back; if they are lost, add --allow-missing-blobs."
             )
         for digest in sorted(needed.keys() - missing.keys()):
-            # A bare ZipInfo is stored as it is, which suits blobs: most are compressed already.
+            # A plain ZipInfo means no compression, since most blobs are compressed already.
             member = zipfile.ZipInfo(BLOBS + digest)
             with blobs.open(digest) as source, archive.open(member, "w", force_zip64=True) as target:
                 shutil.copyfileobj(source, target, _CHUNK_BYTES)
@@ -136,7 +146,7 @@ def _refuse_incomplete_journal(admin: Admin) -> None:
 
 
 def _is_intact(blobs: Blobs, digest: str) -> bool:
-    """Whether the store has the blob, with the content that its name promises."""
+    """Whether the store has the blob, and its content matches its digest."""
     try:
         with blobs.open(digest) as blob:
             return _digest_of(blob) == digest
@@ -159,7 +169,7 @@ def _read_stored(blobs: Blobs, digest: str) -> bytes | None:
 
 
 def _unusable(blobs: Blobs, needed: dict[str, str]) -> dict[str, str]:
-    """Those of the needed blobs that the store lacks, or holds with other content."""
+    """The needed blobs that are missing from the store, or damaged."""
     return {
         digest: purpose if blobs.size(digest) is None else f"{purpose}, which is there but damaged"
         for digest, purpose in needed.items()
@@ -168,16 +178,18 @@ def _unusable(blobs: Blobs, needed: dict[str, str]) -> dict[str, str]:
 
 
 def _describe(missing: dict[str, str], needed: int) -> str:
-    named = [f"{digest} ({purpose})" for digest, purpose in itertools.islice(missing.items(), _NAMED_BLOBS)]
+    named = [
+        f"{digest} ({purpose})" for digest, purpose in itertools.islice(missing.items(), _MAX_BLOBS_SHOWN)
+    ]
     more = f", and {len(missing) - len(named)} more" if len(missing) > len(named) else ""
     return f"{len(missing)} of the {needed} blobs that the journal needs: {', '.join(named)}{more}"
 
 
 class Backup:
-    """An opened file that has been checked from end to end, and whose facts replay."""
+    """An open backup file that has been verified: all checksums match, and its facts replay."""
 
     def __init__(self, archive: zipfile.ZipFile, blobs: Blobs, allow_missing: bool) -> None:
-        """`blobs` is where it will be restored. A needed blob may be there already, instead of in the file."""
+        """`blobs` is the store to restore into. A needed blob may already be there, instead of in the file."""
         self._archive = archive
         self._blobs = blobs
         self.manifest = self._read_manifest()
@@ -203,7 +215,9 @@ class Backup:
             )
 
     def restore(self, kafka: KafkaSettings) -> Restored:
-        """Fill a new journal and start a timeline. If this is cut short, it can be run again."""
+        """Write the blobs, and the facts into an empty journal, under a new timeline id. It is safe to run
+        again if interrupted.
+        """
         admin = Admin(kafka, timeout_s=30)
         _open_empty_journal(admin)
         self._blobs.make_private()
@@ -214,7 +228,7 @@ class Backup:
                     self._blobs.store(digest, blob)
         started = TimelineStarted(max(time.time(), self._state.now), uuid.uuid4().hex, restored=True)
         append(kafka, "restore", itertools.chain(self._batches(), [[started]]))
-        _release_journal(admin)
+        _mark_restore_complete(admin)
         apply(self._state, started)
         held = [number for number, experiment in self._state.experiments.items() if experiment.held]
         return Restored(self.manifest.facts, self.manifest.blobs, started.timeline, held, self._missing)
@@ -257,7 +271,10 @@ def opened(path: Path, blobs: Blobs, allow_missing: bool = False) -> Iterator[Ba
 
 
 def _in_batches(lines: IO[bytes]) -> Iterator[list[Fact]]:
-    """Batches of whole decisions. All facts of a decision have the same time, so a cut goes where time advances."""
+    """Group facts into batches without splitting a scheduler decision.
+
+    All facts of one decision have the same time, so a batch ends only where the time advances.
+    """
     batch: list[Fact] = []
     size = 0
     while line := lines.readline(MAX_MESSAGE_BYTES):
@@ -280,23 +297,23 @@ def _open_empty_journal(admin: Admin) -> None:
             )
         with explained(admin.kafka):
             admin.client.delete_topics([name])[name].result()
-        _settle(admin, lambda: name not in admin.metadata().topics)
+        _wait_until(admin, lambda: name not in admin.metadata().topics)
     create_topics(admin, [JOURNAL], {"retention.bytes": RESTORING})
-    _settle(admin, lambda: admin.topic_config(JOURNAL)["retention.bytes"] == RESTORING)
+    _wait_until(admin, lambda: admin.topic_config(JOURNAL)["retention.bytes"] == RESTORING)
 
 
-def _release_journal(admin: Admin) -> None:
+def _mark_restore_complete(admin: Admin) -> None:
     unlimited = ConfigEntry("retention.bytes", "-1", incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource(ResourceType.TOPIC, admin.kafka.topic(JOURNAL), incremental_configs=[unlimited])
     with explained(admin.kafka):
         admin.client.incremental_alter_configs([resource])[resource].result()
-    _settle(admin, lambda: admin.topic_config(JOURNAL)["retention.bytes"] == "-1")
+    _wait_until(admin, lambda: admin.topic_config(JOURNAL)["retention.bytes"] == "-1")
 
 
-def _settle(admin: Admin, done: Callable[[], bool]) -> None:
-    """Brokers learn of a change a moment after the controller has confirmed it."""
+def _wait_until(admin: Admin, done: Callable[[], bool]) -> None:
+    """Poll until a topic change is visible. Brokers learn of it shortly after the controller confirms it."""
     deadline = time.monotonic() + admin.timeout_s
     while not done():
         if time.monotonic() > deadline:
             raise LocalError("The journal is not as this restore left it; stop all servers and run it again.")
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(_POLL_SECONDS)

@@ -36,9 +36,8 @@ from rota.streams.kafka.topics import ensure_topics
 
 log = logging.getLogger(__name__)
 
-START_TIMEOUT_SECONDS = (
-    600.0  # after a crash Kafka checks its files, and a gateway may rebuild a long history
-)
+# Long, because after a crash Kafka checks its files, and a gateway may rebuild a long history.
+START_TIMEOUT_SECONDS = 600.0
 _POLL_SECONDS = 0.05
 _SAY_WAITING_EVERY_SECONDS = 20.0
 _ROTATE_EVERY_SECONDS = 60.0
@@ -50,7 +49,8 @@ class LocalCluster:
     def __init__(self, home: Home, flags: Mapping[str, Any], say: Say) -> None:
         previous = last_start.read(home)
         self.layout = layout = plan(home, flags, previous)
-        # Written now because run.json, from which a missing one is derived, also records starts that fail.
+        # Write start.json now. If it is missing it is derived from run.json, which this start is about to
+        # overwrite even if it fails.
         last_start.write(home, previous)
         self._start = last_start.LastStart(
             last_start.locations_with(home, previous, flags),
@@ -69,12 +69,12 @@ class LocalCluster:
         )
 
     def keep_last_run(self) -> None:
-        """Record only processes, so that what the last `rota up` chose still stands afterwards."""
+        """Keep the last `rota up`'s ports and settings in run.json, and record only this run's processes."""
         if self._last_run:
             self._run = replace(self._last_run, id=self._run.id, processes={}, restarts={})
 
     def start_kafka(self) -> None:
-        """Return when Kafka answers."""
+        """Start the embedded broker, if there is one, and return when Kafka answers."""
         if self.layout.broker:
             self._start_broker(self.layout.broker)
             grant_rights(self.layout.kafka)
@@ -82,7 +82,7 @@ class LocalCluster:
             Admin(self.layout.kafka).metadata()
 
     def start_roles(self) -> None:
-        """Return when work can be submitted, and the node, if there is one, has joined."""
+        """Start the processor, gateway and agent. Returns when jobs can be submitted and the node has joined."""
         layout = self.layout
         for change in self._changes:
             self._say(change)
@@ -103,12 +103,12 @@ class LocalCluster:
         if layout.with_agent:
             self._wait_for("agent", self._readiness.agent)
         last_start.write(self._home, self._start)
-        self._point_commands_here()
+        self._save_cli_login()
         for child in self._children.values():
             child.keep_running()
 
     def serve(self) -> None:
-        """Until a signal interrupts it."""
+        """Rotate the children's logs until a signal interrupts it. Other threads restart children that exit."""
         while True:
             time.sleep(_ROTATE_EVERY_SECONDS)
             for child in self._children.values():
@@ -125,9 +125,11 @@ class LocalCluster:
         self._spawn("kafka", broker.prepare(distribution), {})
         self._wait_for("kafka", self._readiness.kafka)
 
-    def _point_commands_here(self) -> None:
-        """A login to another cluster is set aside, since its token may exist nowhere else."""
-        with contextlib.suppress(Refused):  # a damaged file
+    def _save_cli_login(self) -> None:
+        """Save the CLI's login for this cluster. A login to another is kept aside, since its token may have
+        no copy.
+        """
+        with contextlib.suppress(Refused):  # a damaged login file is simply replaced
             saved = read_login(login_file())
             if saved and saved.url != self.layout.url and saved.token != self.layout.gateway.admin_token:
                 kept = login_file().replace(login_file().with_name("client.previous.json"))
@@ -169,11 +171,11 @@ class LocalCluster:
                 log.error("The pid of the %s could not be recorded: %s", child.name, error)
 
     def _wait_for(self, name: str, ready: Callable[[], bool]) -> None:
-        started = said = time.monotonic()
+        started = reported_at = time.monotonic()
         while not ready():
             for child in self._children.values():
                 if child.ended:
-                    cause = child.last_words().removeprefix("rota: ").rstrip(".")
+                    cause = child.last_log_line().removeprefix("rota: ").rstrip(".")
                     raise LocalError(
                         f"The {child.name} process did not start: {cause} (see {child.log_file})."
                     )
@@ -181,17 +183,18 @@ class LocalCluster:
                 raise LocalError(
                     f"The {name} process was not ready in {START_TIMEOUT_SECONDS:g} s; see {self._home.log(name)}."
                 )
-            if time.monotonic() - said > _SAY_WAITING_EVERY_SECONDS:
-                said = time.monotonic()
+            if time.monotonic() - reported_at > _SAY_WAITING_EVERY_SECONDS:
+                reported_at = time.monotonic()
                 self._say(f"Still waiting for {name}; its log is {self._home.log(name)}")
             time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager
 def supervised(flags: Mapping[str, Any], say: Say) -> Iterator[LocalCluster]:
-    """A cluster with nothing started yet. Inside, SIGTERM and SIGHUP interrupt as Ctrl-C does.
+    """Lock the home, and yield a cluster with nothing started yet. SIGTERM and SIGHUP then act as Ctrl-C.
 
-    However the block ends, all that was started is stopped. Tasks and their keeper go on.
+    However the block ends, every process that it started is stopped. Jobs' tasks and their keeper keep
+    running.
     """
     home = Home()
     home.create()
@@ -200,7 +203,7 @@ def supervised(flags: Mapping[str, Any], say: Say) -> Iterator[LocalCluster]:
             pid_file.write(f"{os.getpid()}\n")
         running.stop_leftovers(home)
         cluster = LocalCluster(home, flags, say)
-        # Under nohup a hang-up is already ignored, and stays so.
+        # Under nohup, SIGHUP is already ignored, and must stay ignored.
         signals = [signal.SIGINT, signal.SIGTERM]
         signals += [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
         before = {number: signal.signal(number, signal.default_int_handler) for number in signals}
@@ -224,7 +227,10 @@ def broker_alone(kafka: KafkaSettings, say: Say) -> Iterator[KafkaSettings]:
 
 
 def _shared(layout: Layout) -> dict[str, dict[str, str]]:
-    """What a role started by hand beside `rota up` needs, and no setting that it must have for itself."""
+    """The connection settings and tokens for an extra server or agent that is started by hand in this home.
+
+    Per-process settings, such as ports and folders, are left out.
+    """
 
     def only(variables: dict[str, str], *keys: str) -> dict[str, str]:
         return {name: variables[name] for key in keys if (name := f"ROTA_{key.upper()}") in variables}

@@ -1,4 +1,4 @@
-"""`rota up --detach`: a supervisor in the background, which tells its starter how the start goes."""
+"""`rota up --detach`: a background supervisor that reports its start-up progress to the CLI over a pipe."""
 
 import contextlib
 import logging
@@ -16,11 +16,11 @@ from rota.local.kafka.java import Say
 from rota.schemas.base import codec
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable
 
-_REFUSALS = {kind.__name__: kind for kind in (KafkaUnreachable, KafkaRefused, SettingsError, LocalError)}
+_START_ERRORS = {kind.__name__: kind for kind in (KafkaUnreachable, KafkaRefused, SettingsError, LocalError)}
 
 
 def start_detached(flags: Mapping[str, Any], say: Say) -> None:
-    """Return when the cluster is ready, or raise what kept it from starting."""
+    """Start the supervisor, and return when the cluster is ready. If the start fails, raise its error here."""
     home = Home()
     home.create()
     # No flag is a secret, so they can go on the command line.
@@ -34,9 +34,9 @@ def start_detached(flags: Mapping[str, Any], say: Say) -> None:
             kind, text = codec.decode(line, tuple[str, str])
             if kind == "ready":
                 return
-            if kind in _REFUSALS:
+            if kind in _START_ERRORS:
                 process.wait()
-                raise _REFUSALS[kind](text)
+                raise _START_ERRORS[kind](text)
             say(text)
     except KeyboardInterrupt:
         process.terminate()
@@ -45,8 +45,8 @@ def start_detached(flags: Mapping[str, Any], say: Say) -> None:
     raise LocalError(f"The start was cut short; see {home.log('supervisor')}.")
 
 
-def _tell(kind: str, text: str = "") -> None:
-    with contextlib.suppress(BrokenPipeError):  # the starter may have gone
+def _report(kind: str, text: str = "") -> None:
+    with contextlib.suppress(BrokenPipeError):  # the CLI that started this process may have exited
         os.write(sys.stdout.fileno(), codec.encode((kind, text)) + b"\n")
 
 
@@ -55,18 +55,18 @@ def _main() -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        with supervised(codec.parse(sys.argv[1]), lambda text: _tell("progress", text)) as cluster:
+        with supervised(codec.parse(sys.argv[1]), lambda text: _report("progress", text)) as cluster:
             cluster.start_kafka()
             cluster.start_roles()
             os.chdir("/")
-            _tell("ready")
+            _report("ready")
             cluster.serve()
-    except tuple(_REFUSALS.values()) as error:
-        _tell(type(error).__name__, str(error))
+    except tuple(_START_ERRORS.values()) as error:
+        _report(type(error).__name__, str(error))
     except OSError as error:
         if os_errors.is_unnamed_disk_error(error):
             error.filename = str(Home().folder)
-        _tell(LocalError.__name__, os_errors.describe(error) if error.strerror else f"{error}.")
+        _report(LocalError.__name__, os_errors.describe(error) if error.strerror else f"{error}.")
     except KeyboardInterrupt:
         logging.info("Stopped")
 

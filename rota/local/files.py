@@ -1,4 +1,4 @@
-"""Files that hold secrets, and must never be seen half written."""
+"""Read and write the home's private files. Writes are atomic and durable."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +25,7 @@ def store(path: Path, value: object) -> None:
 
 
 def fetch(path: Path, kind: type[T]) -> T | None:
-    """What `store` wrote, or None if it never did."""
+    """Read a struct that `store` wrote, or None if there is no file. Raises `LocalError` if it is unusable."""
     try:
         document = codec.decode(path.read_bytes(), dict)
         if codec.from_document(document.get("version"), int) > FORMAT_VERSION:

@@ -20,16 +20,19 @@ _PRIVATE_ENTRIES = (
 
 
 class Secrets(Struct):
+    """The credentials that a home generates on first use, kept in secrets.json."""
+
     cluster_id: str
     passwords: dict[str, str]
-    """For each of Kafka's principals."""
+    """The SASL password of each Kafka principal."""
     admin_token: str
     agent_token: str
 
     @classmethod
     def generate(cls) -> "Secrets":
         return cls(
-            # Sixteen bytes in base64, as Kafka wants; its tools would take a leading dash for a flag.
+            # Kafka needs 16 bytes in base64. The "A" avoids a leading dash, which its tools would read as a
+            # flag.
             cluster_id="A" + secrets.token_urlsafe(16)[1:],
             passwords={principal: secrets.token_hex(24) for principal in PRINCIPALS},
             admin_token=secrets.token_hex(24),
@@ -38,22 +41,26 @@ class Secrets(Struct):
 
 
 class RunRecord(Struct):
-    """The latest `rota up`. It stays after `rota down`, so that the next one keeps its ports."""
+    """The record of the latest `rota up`, in run.json. It outlives `rota down`, so the next start reuses its
+    ports.
+    """
 
     id: str
-    """In the environment of each of its processes, which tells them from later owners of their pids."""
+    """A random id, put in each child's environment to tell it from a later process that reuses its pid."""
     url: str
     ports: dict[str, int]
     shared: dict[str, dict[str, str]]
-    """For servers and for agents, the variables with which one more takes part."""
+    """Under "server" and "agent", the ROTA_* variables with which another such process joins this cluster."""
     embedded: bool
-    """Whether Kafka is our own."""
+    """Whether Kafka is the embedded broker, and not an external one."""
     processes: dict[str, int] = {}
     restarts: dict[str, list[float]] = {}
-    """When each process was last started again. Gateways read this and `processes`, to report problems."""
+    """The times of each process's recent restarts. Gateways read this and `processes` to report problems."""
 
 
 class Home:
+    """The ROTA_HOME folder: the paths in it, its secrets, and the record of the last `rota up`."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or home_folder()
         self.lock_file = self.folder / "up.lock"
@@ -71,7 +78,11 @@ class Home:
             private_folder(folder)
 
     def make_private(self) -> None:
-        """Close what an earlier release, or a copy, left open. Each role does so for its own folders."""
+        """Remove other accounts' access to the home's files, which an earlier release or a copy may have
+        left.
+
+        Each role does the same for its own folders.
+        """
         if not self.folder.is_dir() or self.folder.stat().st_uid != os.geteuid():
             return
         restrict(self.folder.resolve(), TRAVERSABLE)
@@ -82,7 +93,7 @@ class Home:
         return self.logs / f"{name}.log"
 
     def secrets(self) -> Secrets:
-        """Made on first use."""
+        """Read the home's secrets, generating them on first use."""
         found = fetch(self._secrets_file, Secrets)
         if found is None:
             store(self._secrets_file, found := Secrets.generate())
@@ -98,6 +109,9 @@ class Home:
         store(self.folder / "run.json", run)
 
     def shared_with(self, side: str, servers: str) -> dict[str, str]:
-        """How a `server` or an `agent` takes part in this home's cluster, unless `servers` names another."""
+        """The variables with which a `server` or an `agent` joins this home's cluster.
+
+        Empty if no cluster has run here, or if `servers` names a different Kafka.
+        """
         run = self.last_run()
         return run.shared[side] if run and servers in ("", run.shared[side]["ROTA_KAFKA"]) else {}

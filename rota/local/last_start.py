@@ -1,7 +1,7 @@
 """What a home remembers from one `rota up` to the next: where its data is, and which flags it was given.
 
-A data location holds until a flag, a variable or rota.toml gives another. Any other flag holds for one
-start, and is remembered only so that the next start can say that it is gone.
+A data location applies until a flag, a variable or rota.toml gives another. Any other flag applies to one
+start, and is remembered only so that the next start can warn that it was dropped.
 """
 
 import shlex
@@ -22,22 +22,26 @@ DEFAULT_LOCATIONS = {
     "blobs": "blobs",
     "gateway_dir": "gateway",
     "state_dir": "agent",
-    "outputs": "",  # it follows state_dir
+    "outputs": "",  # the default depends on state_dir
 }
 """The settings that say where data is, each with its default in the form that `LastStart` stores."""
 
 
 class LastStart(Struct):
+    """The data locations and flags of the last successful `rota up`, kept in start.json."""
+
     locations: dict[str, str] = {}
-    """A folder inside the home is relative to it, so that the home can be moved. A missing key is unknown."""
+    """Data locations by setting; a missing key is unknown. Paths inside the home are relative, so it can be
+    moved.
+    """
     kafka: str = ""
     """The servers that hold the journal. Empty for the embedded broker."""
     flags: dict[str, Any] = {}
-    """By key, as rota.toml would hold them."""
+    """The flags that were given, by their key in rota.toml."""
 
 
 def read(home: Home) -> LastStart:
-    """A home from before this file existed has two of the locations in run.json."""
+    """Read start.json. A home from an older release has none, so two locations are taken from run.json."""
     if found := fetch(home.folder / FILE, LastStart):
         return found
     if (run := home.last_run()) is None:
@@ -55,7 +59,7 @@ def write(home: Home, start: LastStart) -> None:
 
 
 def variables(home: Home, start: LastStart) -> dict[str, str]:
-    """The known locations, as the `fallback` of `load`. A default one is empty."""
+    """The remembered data locations as ROTA_* variables, for the `fallback` of `load`. A default is empty."""
     return {
         by_key()[key].variable: "" if value == DEFAULT_LOCATIONS[key] else _full_form(home, key, value)
         for key, value in start.locations.items()
@@ -64,7 +68,7 @@ def variables(home: Home, start: LastStart) -> dict[str, str]:
 
 
 def locations_with(home: Home, last: LastStart, flags: Mapping[str, Any]) -> dict[str, str]:
-    """Where the data is for a command with these flags."""
+    """The data locations in effect: those set now, else those of the last start, else the defaults."""
     given = {key: given_value(by_key()[key], flags) for key in DEFAULT_LOCATIONS}
     chosen = {key: _stored_form(home, key, value) for key, value in given.items() if value is not None}
     return DEFAULT_LOCATIONS | last.locations | chosen
@@ -81,7 +85,9 @@ def plain_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changes(home: Home, last: LastStart, now: LastStart) -> Iterator[str]:
-    """Sentences on how this start differs from the last in ways that its command line does not show."""
+    """Messages about remembered locations, moved data and dropped flags, which the command line does not
+    show.
+    """
     settings = by_key()
     for key, location in now.locations.items():
         setting, before = settings[key], last.locations.get(key, location)
@@ -106,7 +112,9 @@ def changes(home: Home, last: LastStart, now: LastStart) -> Iterator[str]:
 
 
 def _is_dropped(setting: Setting, value: object, now: LastStart) -> bool:
-    """Not if a variable, rota.toml or the default gives the same value."""
+    """Whether a flag of the last start no longer applies: it is not given, and nothing else sets the same
+    value.
+    """
     if setting.key in now.flags:
         return False
     given = given_value(setting, {})

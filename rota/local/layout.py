@@ -1,4 +1,4 @@
-"""From the settings of `rota up` to those of each role: ports, secrets and certificates."""
+"""Derive each role's settings from those of `rota up`, choosing ports, secrets and certificates."""
 
 import contextlib
 import getpass
@@ -31,11 +31,13 @@ _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 @dataclass(frozen=True)
 class Layout:
+    """The resolved settings of every process that `rota up` starts."""
+
     url: str
     authority: Path | None
     ports: dict[str, int]
     broker: Broker | None
-    """None with `--kafka`."""
+    """The embedded broker, or None if `--kafka` names an external one."""
     kafka: KafkaSettings
     join: JoinSettings
     processor: ProcessorSettings
@@ -45,7 +47,7 @@ class Layout:
 
     @property
     def agent_kafka(self) -> KafkaSettings:
-        """This machine's node connects as the servers do, but as the nodes' user where there is one."""
+        """The local agent's Kafka settings: the servers', but with the agents' SASL user if there is one."""
         if not self.join.agent_kafka_user:
             return self.kafka
         return replace(self.kafka, user=self.join.agent_kafka_user, password=self.join.agent_kafka_password)
@@ -56,20 +58,20 @@ class Layout:
 
 
 class _Ports:
-    """Gives each use the port that was asked for, else the one that it had last time, else any."""
+    """Chooses each listener's port: the requested one, else a preferred one, else its last one, else any."""
 
     def __init__(self, previous: Mapping[str, int]) -> None:
         self.chosen = dict(previous)
         self._taken: set[int] = set()
 
     def choose(
-        self, use: str, host: str = LOOPBACK, *, asked: int = 0, flag: str = "", liked: int = 0
+        self, use: str, host: str = LOOPBACK, *, requested: int = 0, flag: str = "", preferred: int = 0
     ) -> int:
-        if asked and not self._is_free(asked, host):
+        if requested and not self._is_free(requested, host):
             raise LocalError(
-                f"Port {asked} on {host} is in use; stop what has it, or choose another with {flag}."
+                f"Port {requested} on {host} is in use; stop what has it, or choose another with {flag}."
             )
-        candidates = (asked, liked, self.chosen.get(use))
+        candidates = (requested, preferred, self.chosen.get(use))
         port = next((port for port in candidates if port and self._is_free(port, host)), None)
         self.chosen[use] = port or free_port(host, avoiding=self.chosen.values())
         self._taken.add(self.chosen[use])
@@ -80,7 +82,7 @@ class _Ports:
 
 
 def plan(home: Home, flags: Mapping[str, Any], previous: last_start.LastStart) -> Layout:
-    """Raises LocalError or SettingsError for whatever can be seen to be wrong before anything starts."""
+    """Resolve every role's settings. Raises LocalError or SettingsError for problems visible before a start."""
     locations = last_start.variables(home, previous)
     up, join = load(UpSettings, flags), load(JoinSettings, flags)
     gateway, agent = load(GatewaySettings, flags, locations), load(AgentSettings, flags, locations)
@@ -88,7 +90,7 @@ def plan(home: Home, flags: Mapping[str, Any], previous: last_start.LastStart) -
     _refuse_another_journal(home, kafka, previous.kafka)
     last = home.last_run()
     ports = _Ports(last.ports if last else {})
-    port = ports.choose("gateway", gateway.listen, asked=gateway.port, flag="--port")
+    port = ports.choose("gateway", gateway.listen, requested=gateway.port, flag="--port")
     processor = _with_metrics_port(load(ProcessorSettings, flags), ports, any_port=gateway.port == 0)
 
     host = up.advertise or _reachable_address(gateway.listen)
@@ -100,22 +102,25 @@ def plan(home: Home, flags: Mapping[str, Any], previous: last_start.LastStart) -
     if not kafka.servers:
         public = None
         if bundle:
-            public_port = ports.choose("broker", gateway.listen, asked=up.broker_port, flag="--broker-port")
+            public_port = ports.choose(
+                "broker", gateway.listen, requested=up.broker_port, flag="--broker-port"
+            )
             public = Listener(gateway.listen, host, public_port, bundle)
         broker = _broker(home, up, ports, public)
         kafka = replace(broker.settings(SERVER, kafka.prefix), partitions=kafka.partitions)
-        join = _joining(broker, authority)
+        join = _join_settings(broker, authority)
 
     agent = replace(agent, gateway=url, agent_token=gateway.agent_token, gateway_authority=authority)
     if bundle or kafka.servers.startswith(f"{LOOPBACK}:"):
-        # Whoever reaches the gateway reaches the node there too. Otherwise the node finds its own address.
+        # The node advertises the gateway's host, which clients can reach. In other cases the agent detects
+        # its own address.
         agent = replace(agent, address=agent.address or host)
     return Layout(
         url, authority, ports.chosen, broker, kafka, join, processor, gateway, agent, not up.no_agent
     )
 
 
-def _joining(broker: Broker, authority: Path | None) -> JoinSettings:
+def _join_settings(broker: Broker, authority: Path | None) -> JoinSettings:
     listener = broker.public or broker
     return JoinSettings(
         agent_kafka=address(listener.host, listener.port),
@@ -127,7 +132,10 @@ def _joining(broker: Broker, authority: Path | None) -> JoinSettings:
 
 
 def _refuse_another_journal(home: Home, kafka: KafkaSettings, servers: str) -> None:
-    """Forgetting `--kafka` once would start an empty cluster, whose agent ends the real one's tasks."""
+    """Fail if this home last used an external Kafka, and `--kafka` is now missing.
+
+    That would start an empty cluster, whose agent would kill the real cluster's tasks.
+    """
     if servers and not kafka.servers:
         raise LocalError(
             f"The history of {home.folder} is in the Kafka at {servers}; give --kafka again "
@@ -136,12 +144,12 @@ def _refuse_another_journal(home: Home, kafka: KafkaSettings, servers: str) -> N
 
 
 def _with_metrics_port(processor: ProcessorSettings, ports: _Ports, any_port: bool) -> ProcessorSettings:
-    """The usual port only where it is free, so that a second home needs no more than `--port`."""
+    """Use the default metrics port only if it is free, so that a second home needs only a different `--port`."""
     host, port = processor.metrics_listen, processor.metrics_port
     if port == ProcessorSettings().metrics_port:
-        port = ports.choose("metrics", host, liked=0 if any_port else port)
+        port = ports.choose("metrics", host, preferred=0 if any_port else port)
     else:
-        port = ports.choose("metrics", host, asked=port, flag="--metrics-port")
+        port = ports.choose("metrics", host, requested=port, flag="--metrics-port")
     return replace(processor, metrics_port=port)
 
 
@@ -168,9 +176,8 @@ def _identity(
         socket.getaddrinfo(host, None)
     except (socket.gaierror, UnicodeError):
         raise LocalError(f"The name {host} is not known on this machine; give --advertise another.") from None
-    from rota.local.access import (
-        certificates,  # cryptography costs 10 MB that a loopback cluster can do without
-    )
+    # Imported late: cryptography costs 10 MB of memory, and a loopback cluster does not need it.
+    from rota.local.access import certificates
 
     if gateway.tls_certificate and gateway.tls_key:
         return certificates.adopt(home.tls, gateway.tls_certificate, gateway.tls_key, up.tls_authority, host)
@@ -195,7 +202,9 @@ def _reachable_address(listen: str) -> str:
 
 
 def _own_addresses() -> list[str]:
-    """Of the interfaces that are up, in the kernel's order, which puts real cards before bridges."""
+    """This machine's IPv4 addresses on interfaces that are up, in the kernel's order: physical before
+    bridges.
+    """
     states = psutil.net_if_stats()
     return [
         found.address

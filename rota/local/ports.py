@@ -1,4 +1,4 @@
-"""Ports on this machine."""
+"""Find free TCP ports on this machine."""
 
 import errno
 import random
@@ -9,8 +9,8 @@ from rota.local.errors import LocalError
 
 LOOPBACK = "127.0.0.1"
 
-# Below the range from which the kernel serves outgoing connections, so that none of those can take
-# a port between our choosing it and binding it, or while its server restarts.
+# Ports are chosen below the kernel's ephemeral range, so that no outgoing connection can take one before it
+# is bound, or while its server restarts.
 _CHOICES = range(12_000, 20_000)
 _MAX_TRIES = 200
 

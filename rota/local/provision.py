@@ -1,4 +1,4 @@
-"""A home for several servers: replicated brokers, processors and gateways that all read the same files."""
+"""`rota provision`: write one home folder for all brokers, processors and gateways of a replicated cluster."""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +21,9 @@ MAX_SERVERS = 15
 
 
 def write_home(home: Home, brokers: str, gateways: str, blobs: str) -> str:
-    """Returns the gateways' URLs. Other keys of rota.toml are kept."""
+    """Write the settings, secrets and certificates, keeping other keys of rota.toml. Returns the gateways'
+    URLs.
+    """
     broker_list, gateway_list = _addresses(brokers, "--brokers"), _addresses(gateways, "--gateways")
     if len(broker_list) % 2 == 0:
         raise LocalError("Brokers decide by majority, so an even number gains nothing; name 1, 3 or 5.")
@@ -62,7 +64,7 @@ def write_home(home: Home, brokers: str, gateways: str, blobs: str) -> str:
 
 
 def member(home: Home, number: int, flags: Mapping[str, Any]) -> Broker:
-    """The broker that has this place in the `kafka` setting, counted from 1."""
+    """The configuration of the `number`-th broker in the `kafka` setting, counted from 1."""
     settings, kafka = load(BrokerSettings, flags), load(KafkaSettings)
     if not settings.own_brokers:
         raise LocalError(f"{home.folder} names no brokers of its own; copy in what `rota provision` wrote.")

@@ -12,6 +12,8 @@ from rota.streams.kafka.errors import KafkaUnreachable
 
 
 class Readiness:
+    """Readiness probes for the processes of a cluster that began to start at `since`."""
+
     def __init__(self, layout: Layout, since: datetime) -> None:
         self._layout = layout
         self._since = since
@@ -29,11 +31,13 @@ class Readiness:
         return _answers(self._processor, "/readyz")
 
     def gateway(self) -> bool:
-        """Raises `Refused` if it does not know the admin's token."""
+        """Whether the gateway is ready. Raises `Refused` if it rejects the admin token."""
         return _answers(self._gateway, "/readyz") and _answers(self._gateway, "/v1/status")
 
     def agent(self) -> bool:
-        """This start has joined. The node's state will not do: it is still `ready` from the last one."""
+        """Whether the agent has joined since this start began. The node's state may still be `ready` from the
+        last.
+        """
         query = {"node": self._layout.agent.node_name, "since": self._since.isoformat()}
         try:
             return bool(

@@ -14,14 +14,14 @@ from rota.local.errors import LocalError
 from rota.local.home import Home, RunRecord
 from rota.local.supervisor import STOP_GRACE_SECONDS
 
-# Long enough to tell a holder from a command that is only looking.
+# `is_up` takes the lock briefly. Waiting this long tells that from a supervisor that holds it.
 _LOCK_WAIT_SECONDS = 0.3
 _POLL_SECONDS = 0.02
 
 
 @contextlib.contextmanager
 def exclusively(home: Home) -> Iterator[None]:
-    """Be this home's one supervisor. The kernel drops the lock however its holder ends."""
+    """Hold the lock that allows one supervisor for each home. The kernel releases it if the holder dies."""
     lock = FileLock(home.lock_file, mode=0o600)
     try:
         lock.acquire(timeout=_LOCK_WAIT_SECONDS)
@@ -41,7 +41,7 @@ def is_up(home: Home) -> bool:
 
 
 def processes(run: RunRecord) -> dict[str, psutil.Process]:
-    """Those of a run's children that still live."""
+    """The child processes of a `rota up` that are still alive, by role."""
     found = {}
     for name, pid in run.processes.items():
         with contextlib.suppress(psutil.Error):
@@ -81,7 +81,7 @@ def stop_leftovers(home: Home) -> bool:
 def _supervisor_pid(home: Home) -> int:
     deadline = time.monotonic() + STOP_GRACE_SECONDS
     while time.monotonic() < deadline:
-        # One that has only just taken the lock may not have written its pid yet.
+        # A supervisor that has only just taken the lock may not have written its pid yet.
         with contextlib.suppress(psutil.Error, OSError, ValueError):
             holder = psutil.Process(int(home.pid_file.read_text()))
             if any(os.path.samefile(file.path, home.lock_file) for file in holder.open_files()):
@@ -98,17 +98,19 @@ def _unlocked_within(home: Home, timeout_s: float) -> bool:
         return False
 
 
-def _terminate(victims: list[psutil.Process]) -> None:
+def _terminate(targets: list[psutil.Process]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for victim in victims:
+        for target in targets:
             with contextlib.suppress(psutil.NoSuchProcess):
-                victim.send_signal(number)
+                target.send_signal(number)
         deadline = time.monotonic() + STOP_GRACE_SECONDS
-        while (victims := [victim for victim in victims if _lives(victim)]) and time.monotonic() < deadline:
+        while (
+            targets := [target for target in targets if _is_alive(target)]
+        ) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     """In a container an orphan may never be reaped, so a zombie counts as gone."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

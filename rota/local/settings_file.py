@@ -12,7 +12,7 @@ from rota.local.files import write_private
 
 
 def save_settings(home: Path, values: Mapping[str, Any]) -> Path:
-    """Returns the file's path. It is left private, since it may hold passwords."""
+    """Set keys in the home's rota.toml, and return its path. It gets mode 0600, since it may hold passwords."""
     path = home / "rota.toml"
     expected = read_file(home) | dict(values)
     before = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
@@ -24,7 +24,7 @@ def save_settings(home: Path, values: Mapping[str, Any]) -> Path:
 
 
 def with_keys(text: str, values: Mapping[str, Any]) -> str:
-    """A key that is there is replaced where it stands, and the others are added at the end."""
+    """Set keys in TOML text: existing ones are replaced in place, and new ones are appended."""
     newline = "\r\n" if "\r\n" in text else "\n"
     left, parts = dict(values), []
     for statement, keys in _statements(text):
@@ -46,7 +46,7 @@ def _statements(text: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _comment(statement: str) -> str:
-    """What follows an assignment's value on its last line. A `#` inside a string starts no comment."""
+    """The trailing comment of an assignment, if any. A `#` inside a string does not start one."""
     for index, character in enumerate(statement):
         if character == "#" and _parse(statement[:index]) is not None:
             return statement[len(statement[:index].rstrip()) :].rstrip()
@@ -61,5 +61,5 @@ def _parse(text: str) -> dict[str, Any] | None:
 
 
 def _as_toml(value: object) -> str:
-    """TOML writes strings, numbers, booleans and lists as JSON does, but must escape DEL too."""
+    """Format a value as TOML. For these types that is JSON's syntax, except that DEL must be escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -16,11 +16,11 @@ MAX_RESTART_DELAY_SECONDS = 10.0
 HEALTHY_AFTER_SECONDS = 10.0
 STOP_GRACE_SECONDS = 20.0
 MAX_LOG_BYTES = 16 << 20
-_LAST_WORDS_BYTES = 4096
+_LOG_TAIL_BYTES = 4096
 
 
 class Child:
-    """One process. Once `keep_running` is called, it is started again whenever it ends."""
+    """A supervised child process. After `keep_running`, it is restarted with backoff whenever it exits."""
 
     def __init__(
         self,
@@ -65,16 +65,18 @@ class Child:
             self._process.kill()
             self._process.wait()
 
-    def last_words(self) -> str:
-        """The last line that this start wrote, leaving out the frames of a stack trace."""
+    def last_log_line(self) -> str:
+        """The last line logged since the process last started, skipping the indented frames of a stack trace."""
         with self.log_file.open("rb") as file:
-            file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+            file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = file.read().decode(errors="replace").splitlines()
-        said = [line for line in lines if line[:1].strip()]
-        return said[-1] if said else f"exit status {self._process.returncode}"
+        messages = [line for line in lines if line[:1].strip()]
+        return messages[-1] if messages else f"exit status {self._process.returncode}"
 
     def rotate_log(self) -> None:
-        """The child appends, so it carries on at the start of the emptied file."""
+        """Copy and truncate a log that is too large. The child has it open for appending, so it need not
+        reopen it.
+        """
         if self.log_file.stat().st_size > MAX_LOG_BYTES:
             shutil.copyfile(self.log_file, self.log_file.with_suffix(".log.1"))
             os.truncate(self.log_file, 0)
@@ -82,7 +84,8 @@ class Child:
     def _spawn(self) -> None:
         with self.log_file.open("ab") as output:
             self._log_start = output.tell()
-            # In a session of its own, so that Ctrl-C reaches only the supervisor, which stops them in order.
+            # Each child gets its own session, so that Ctrl-C reaches only the supervisor, which stops them in
+            # order.
             self._process = subprocess.Popen(
                 self._command,
                 env=self._environment,
@@ -114,7 +117,7 @@ class Child:
                 try:
                     if not self._stopping.is_set():
                         self._spawn()
-                except OSError as error:  # such as a full disk; the next turn tries again
+                except OSError as error:  # such as a full disk; the loop tries again
                     log.error("Starting the %s failed: %s", self.name, error)
 
 

@@ -1,4 +1,4 @@
-"""References, names and times as parts of a gateway's address."""
+"""Check references, names and times, and encode them for a request's URL. Bad ones raise `Refused`."""
 
 import re
 import time
@@ -13,13 +13,13 @@ from rota.schemas.base.ids import is_name
 from rota.sdk.errors import Refused
 
 RefLike = int | str
-"""`42`, `"last"`, `"42/train"` or `"42/train.3"`."""
+"""A reference to an experiment, a grid or a job: `42`, `"last"`, `"42/train"` or `"42/train.3"`."""
 Moment = str | int | datetime | None
-"""A time, an age such as `"1h"` or, for `at`, a position."""
+"""A point in time: a date and time, an age such as `"1h"` or, for `at`, a journal position."""
 
 
 def split_ref(ref: RefLike) -> tuple[str, str | None]:
-    """The experiment, and the job or grid in it, if any."""
+    """Split a reference into the experiment and the job or grid within it, which may be None."""
     experiment, _, job = unicodedata.normalize("NFC", str(ref)).strip().partition("/")
     if not re.fullmatch("[0-9]{1,15}|last", experiment) or (job and not is_name(job)):
         raise Refused(f"{units.quote(str(ref))} is not a reference; write 42, last, 42/train or 42/train.3.")
@@ -49,7 +49,10 @@ def name_part(name: str) -> str:
 
 
 def time_query(moment: Moment) -> str | None:
-    """Local times become UTC here. An age is left to the gateway, whose clock the history goes by."""
+    """Format a time for a query string, with local times converted to UTC.
+
+    An age such as `1h` is sent unchanged, so that the gateway resolves it against the cluster's clock.
+    """
     if moment is None:
         return None
     if isinstance(moment, datetime):
@@ -61,7 +64,8 @@ def time_query(moment: Moment) -> str | None:
         raise Refused(f"{error}.") from None
     if re.fullmatch("([0-9.]+[wdhms])+", typed):
         return typed
-    # A float would lose the microsecond that tells two facts apart.
+    # UTC timestamps are sent as typed: rounding through a float could lose the microsecond that separates two
+    # journal records.
     return typed if re.fullmatch(r"[0-9-]{10}T[0-9:.]+Z", typed) else views.timestamp(seconds)
 
 

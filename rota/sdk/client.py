@@ -1,4 +1,4 @@
-"""The client: a method for each route of the gateway, answering with the structs of `rota.schemas.views`."""
+"""`Client`: one method for each gateway route, returning the structs of `rota.schemas.views`."""
 
 import os
 import time
@@ -31,10 +31,12 @@ if TYPE_CHECKING:
 
 LONG_POLL_SECONDS = 30.0
 RESULTS_PAGE = 100_000
-"""Large, because the gateway sorts anew for each page."""
+"""Rows in a page of results. It is large because the gateway sorts all rows again for each page."""
 
 
 class Filters(TypedDict, total=False):
+    """Keyword arguments that narrow `Client.experiments`, `Client.events` and `Client.usage`."""
+
     since: Moment
     until: Moment
     user: str | None
@@ -44,10 +46,14 @@ class Filters(TypedDict, total=False):
 
 
 class Client:
-    """Without arguments it finds the cluster as the commands do. It may be shared between threads.
+    """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
-    `url` may name several gateways, with commas. Once one has answered, a request is tried again for
-    `patience` seconds, under one idempotency key, so that it takes effect once.
+    A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`). `at` asks
+    for the state at an earlier time, age (`"1h"`) or journal position.
+
+    Any request raises `Unreachable` if no gateway answers, and `Refused` for a malformed argument or a token
+    that is not accepted. Each method lists its other errors, with `Refused.status` in brackets. A method that
+    returns an iterator sends its requests, and raises their errors, during iteration.
     """
 
     def __init__(
@@ -58,6 +64,17 @@ class Client:
         authority: str | None = None,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
+        """Find the cluster from the arguments, then the ROTA_* variables, then the saved login. Sends
+        nothing.
+
+        `url` may list several gateways, separated by commas. `authority` is the certificate authority to
+        trust, as PEM text or a path. `patience` is the retry timeout in seconds: once any gateway has been
+        reached, a failed request is retried for that long under one idempotency key, so it takes effect only
+        once.
+
+        Raises `Unreachable` if no cluster is configured, and `Refused` if the URL, token or saved login is
+        unusable.
+        """
         self.http = Transport(find_login(url, token, authority), patience)
 
     def __enter__(self) -> Self:
@@ -67,6 +84,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close idle connections. A later request opens a new one. Raises nothing."""
         self.http.close()
 
     # Submitting
@@ -79,9 +97,13 @@ class Client:
         overrides: Sequence[str] = (),
         key: str | None = None,
     ) -> Submission:
-        """Submit a file, or a mapping with a file's keys, whose jobs run in `folder` if that is given.
+        """Submit an experiment: the path of a file, or a mapping with the same keys.
 
-        `overrides` are those of `--set`. Submitting twice with one `key` makes one experiment.
+        The jobs of a mapping run in `folder`, if that is given. `overrides` are `KEY=VALUE` strings, as for
+        `rota submit --set`. `key` is an idempotency key: submitting twice with it creates one experiment.
+
+        Raises `Refused` if the experiment is invalid or too large, its code cannot be packed, or the token's
+        role or the cluster's policy forbids it.
         """
         from rota.specfile import Invalid, files
 
@@ -95,6 +117,10 @@ class Client:
         return self.submit_draft(draft, key)
 
     def submit_draft(self, draft: "Draft", key: str | None = None) -> Submission:
+        """Submit an experiment that `rota.specfile.files` has already loaded, uploading its code first.
+
+        Raises `Refused` as `submit` does.
+        """
         from rota.sdk.shipping import request_body
 
         headers = {"Idempotency-Key": name_part(key)} if key else None
@@ -103,10 +129,15 @@ class Client:
         return Submission(self, submitted.id, [*draft.warnings, *submitted.warnings])
 
     def rerun(self, ref: RefLike) -> Submission:
+        """Submit an experiment again as a new one, with its original code.
+
+        Raises `Refused` if `ref` is not a whole experiment or does not exist (404), unless the token is
+        the owner's or an admin's (403), and if its code is no longer stored or the policy forbids it.
+        """
         submitted = self.http.call("POST", f"/v1/{experiment_path(ref)}/rerun", views.Submitted)
         return Submission(self, submitted.id, submitted.warnings)
 
-    # Looking at work
+    # Reading experiments and jobs
 
     def experiments(
         self,
@@ -116,25 +147,40 @@ class Client:
         limit: int | None = None,
         **filters: Unpack[Filters],
     ) -> Iterator[views.ExperimentSummary]:
-        """Newest first."""
+        """Iterate over experiments, newest first. `since` and `until` apply to the submission time.
+
+        Raises TypeError for an unknown filter, and `Refused` for a malformed time or state.
+        """
         query = {"search": search, "at": at_query(at), **_filters(filters)}
         return self.http.pages("/v1/experiments", views.ExperimentSummary, limit, **query)
 
     def show(
         self, ref: RefLike, *, limit: int | None = None, at: Moment = None
     ) -> views.Experiment | views.Job:
-        """A job; or an experiment, or a grid as one, with its first `limit` jobs."""
+        """Return a job, or an experiment with its first `limit` jobs.
+
+        A grid is returned as an experiment that has only the grid's jobs. Raises `Refused` (404) if `ref`
+        does not exist.
+        """
         found = self.http.call("GET", f"/v1/{ref_path(ref)}", dict, limit=limit, at=at_query(at))
         if "attempts" in found:
             return codec.from_document(found, views.Job)
         return codec.from_document(found, views.Experiment)
 
     def experiment(self, ref: RefLike, *, limit: int | None = None, at: Moment = None) -> views.Experiment:
+        """Return an experiment with its first `limit` jobs.
+
+        Raises `Refused` if `ref` is not a whole experiment, or does not exist (404).
+        """
         return self.http.call(
             "GET", f"/v1/{experiment_path(ref)}", views.Experiment, limit=limit, at=at_query(at)
         )
 
     def job(self, ref: RefLike, *, at: Moment = None) -> views.Job:
+        """Return one job with its attempts.
+
+        Raises `Refused` if `ref` names an experiment or a grid, or does not exist (404).
+        """
         found = self.show(ref, limit=1, at=at)
         if not isinstance(found, views.Job):
             raise Refused(f"{ref} is not one job; write it like {found.jobs[0].id}.")
@@ -143,34 +189,53 @@ class Client:
     def jobs(
         self, ref: RefLike, *, state: JobState | None = None, at: Moment = None, limit: int | None = None
     ) -> Iterator[views.Job]:
-        """The jobs of an experiment or a grid, in order."""
+        """Iterate over the jobs of an experiment or a grid, in the order of the experiment file.
+
+        Raises `Refused` (404) if `ref` does not exist.
+        """
         experiment, group = split_ref(ref)
         path = f"/v1/experiments/{experiment}/jobs"
         return self.http.pages(path, views.Job, limit, group=group, state=state, at=at_query(at))
 
     def poll(self, ref: RefLike, seconds: float = 0.0) -> views.ExperimentSummary:
-        """The state and counts of what `ref` names, as soon as it has ended, or after that long."""
+        """Return the state and job counts of `ref` as soon as it ends, or after `seconds` (30 at most).
+
+        Raises `Refused` (404) if `ref` does not exist.
+        """
         timeout = f"{min(seconds, LONG_POLL_SECONDS):.3f}"
         return self.http.call("GET", f"/v1/{ref_path(ref)}/wait", views.ExperimentSummary, timeout=timeout)
 
     def wait(self, ref: RefLike, timeout: float | None = None) -> views.ExperimentSummary:
-        """Return when what `ref` names has ended, however it did. Raises `WaitTimeout`."""
+        """Block until `ref` has ended, and return its state and job counts. A failed job is not an error.
+
+        Raises `WaitTimeout` after `timeout` seconds, and `Refused` (404) if `ref` does not exist.
+        """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         job = split_ref(ref)[1]
         while True:
             summary = self.poll(ref, max(0.0, deadline - time.monotonic()))
             if summary.state in EXPERIMENT_OUTCOMES:
                 return summary
-            ref = f"{summary.id}/{job}" if job else summary.id  # `last` must not move on to a later one
+            # Pin the id, since `last` changes with each new submission.
+            ref = f"{summary.id}/{job}" if job else summary.id
             if time.monotonic() >= deadline:
                 raise WaitTimeout(f"{ref} is still {summary.state}; `rota wait {ref}` waits on.")
 
     def why(self, ref: RefLike, *, at: Moment = None) -> views.Why:
+        """Explain why `ref` is waiting, or else say what it is doing.
+
+        Raises `Refused` (404) if `ref` does not exist.
+        """
         return self.http.call("GET", f"/v1/{ref_path(ref)}/why", views.Why, at=at_query(at))
 
     def results(
         self, ref: RefLike, *, sort: str | None = None, descending: bool = False, limit: int | None = None
     ) -> list[views.Result]:
+        """Return each job's parameters and latest metrics.
+
+        `sort` names a metric; jobs that have not reported it come last. Raises `Refused` (404) if `ref` does
+        not exist.
+        """
         return list(
             self.http.pages(
                 f"/v1/{ref_path(ref)}/results", views.Result, limit, RESULTS_PAGE, sort=sort, desc=descending
@@ -178,105 +243,197 @@ class Client:
         )
 
     def curves(self, ref: RefLike) -> dict[str, list[views.CurvePoint]]:
-        """One job's metrics over time."""
+        """Return one job's metrics over time, by name. Each is thinned to at most 2,000 points.
+
+        Raises `Refused` if `ref` is not a single job, or does not exist (404).
+        """
         return self.http.call("GET", f"/v1/{ref_path(ref)}/curves", dict[str, list[views.CurvePoint]])
 
     def resources(
         self, ref: RefLike, *, since: Moment = None, until: Moment = None
     ) -> Iterator[views.RankPoint]:
+        """Iterate over the CPU, memory and GPU readings of each rank of `ref`, oldest first.
+
+        Raises `Refused` (404) if `ref` does not exist.
+        """
         path = f"/v1/{ref_path(ref)}/resources"
         return self.http.pages(path, views.RankPoint, since=time_query(since), until=time_query(until))
 
     def source(self, ref: RefLike) -> str:
-        """The file as it was submitted."""
+        """Return the text of the experiment file as it was submitted.
+
+        Raises `Refused` unless the token is the owner's or an admin's (403), or if the experiment does not
+        exist or was not submitted as a file (404).
+        """
         return b"".join(self.http.chunks(f"/v1/{experiment_path(ref)}/source")).decode()
 
     def logs(
         self, ref: RefLike, *, attempt: int | None = None, rank: int | None = None, tail: int | None = None
     ) -> Iterator[bytes]:
-        """What one job has written so far: of its last attempt and first rank, unless others are named."""
+        """Iterate over the bytes that one job has written to stdout and stderr so far.
+
+        The default is rank 0 of the last attempt. `tail` keeps only that many last lines. Raises `Refused` if
+        `ref` is not a single job, the job, attempt or rank does not exist, or the logs were removed.
+        """
         return self.http.chunks(f"/v1/{ref_path(ref)}/logs", attempt=attempt, rank=rank, tail=tail)
 
     def follow_logs(
         self, ref: RefLike, *, attempt: int | None = None, rank: int | None = None, tail: int | None = None
     ) -> Iterator[sockets.Output]:
-        """The output of a job, a grid or an experiment, until it has ended."""
+        """Stream the output of a job, a grid or an experiment until it ends, resuming after a reconnect.
+
+        Raises `Refused` if `ref` does not exist, or the token is revoked meanwhile.
+        """
         query = {"attempt": attempt, "rank": rank, "tail": tail}
         return sockets.follow_output(self.http, f"/v1/ws/{ref_path(ref)}/logs", query)
 
     def watch(self, ref: RefLike | None = None) -> Iterator[sockets.Message]:
-        """A snapshot of an experiment, or of the cluster, and then its changes. A drop brings a new snapshot."""
+        """Stream a snapshot of an experiment, or without `ref` of the cluster, followed by its changes.
+
+        A reconnect starts with a new snapshot. Raises `Refused` if `ref` is not a whole experiment or does
+        not exist, or the token is revoked meanwhile.
+        """
         return sockets.messages(
             self.http, "/v1/ws/cluster" if ref is None else f"/v1/ws/{experiment_path(ref)}", dict
         )
 
     def watch_resources(self, ref: RefLike) -> Iterator[sockets.Message]:
-        """Readings and metrics until the work has ended. A drop brings the backlog again."""
+        """Stream resource readings and metrics until `ref` ends. A reconnect sends the earlier ones again.
+
+        Raises `Refused` if `ref` does not exist, or the token is revoked meanwhile.
+        """
         return sockets.messages(self.http, f"/v1/ws/{ref_path(ref)}/resources", dict)
 
     # Changing work
 
     def cancel(self, ref: RefLike) -> views.Changed:
+        """Cancel the jobs of `ref` that have not ended. If all have ended, nothing changes.
+
+        Raises `Refused` unless the token is the owner's or an admin's (403), or if `ref` does not exist
+        (404).
+        """
         return self._change(f"{ref_path(ref)}/cancel")
 
     def pause(self, ref: RefLike) -> views.Changed:
+        """Suspend running jobs, which keep their resources, and keep waiting jobs from starting.
+
+        Raises `Refused` as `cancel` does, and if `ref` has ended (409).
+        """
         return self._change(f"{ref_path(ref)}/pause")
 
     def unpause(self, ref: RefLike) -> views.Changed:
+        """Resume paused jobs. With an admin's token, this also releases a held experiment.
+
+        Raises `Refused` as `cancel` does, if `ref` has ended (409), and if it is held and this is not an
+        admin releasing the whole experiment (403).
+        """
         return self._change(f"{ref_path(ref)}/unpause")
 
     def retry(self, ref: RefLike) -> views.Changed:
+        """Requeue the jobs that failed, were cancelled, were skipped or lost their outputs, and their
+        dependants.
+
+        If there are none, nothing is requeued. Raises `Refused` as `cancel` does.
+        """
         return self._change(f"{ref_path(ref)}/retry")
 
     def set_priority(self, ref: RefLike, priority: int) -> views.Changed:
+        """Set the priority of the unfinished jobs of `ref`. A higher priority runs first.
+
+        Raises `Refused` as `cancel` does, if `ref` has ended (409) or is one job of a grid, and if the
+        priority is above the policy's limit (403).
+        """
         return self._change(f"{ref_path(ref)}/set", {"priority": priority})
 
     def set_time_limit(
         self, ref: RefLike, seconds: float | None, *, priority: int | None = None
     ) -> views.Changed:
-        """For waiting and running jobs. None takes the limit away. A priority is set in the same step."""
+        """Set the time limit of waiting and running jobs; None removes it. `priority` is set atomically with
+        it.
+
+        Raises `Refused` as `cancel` does, if `ref` has ended (409), if the limit is above the policy's
+        `max_time_limit` (403) or not longer than the job's `warn_before`, and for a priority that
+        `set_priority` would refuse.
+        """
         return self._change(f"{ref_path(ref)}/set", {"time_limit": seconds, "priority": priority})
 
     def remove(self, ref: RefLike) -> views.Changed:
-        """Delete a finished experiment's files from the nodes. Its history stays."""
+        """Delete a finished experiment's files and logs. Its history stays.
+
+        Raises `Refused` as `cancel` does, and if `ref` is not a whole experiment or has not ended (409).
+        """
         return self.http.call("DELETE", f"/v1/{experiment_path(ref)}", views.Changed)
 
     # The cluster
 
     def status(self) -> views.Status:
+        """Return the journal position, the leader, the cluster's problems and the token's user and role.
+
+        Raises only the errors that any request can.
+        """
         return self.http.call("GET", "/v1/status", views.Status)
 
     def cluster(self, *, at: Moment = None) -> views.Cluster:
+        """Return an overview: the nodes, the queue, and the jobs of unfinished experiments by state.
+
+        Raises `Refused` if `at` is not a valid time or position.
+        """
         return self.http.call("GET", "/v1/cluster", views.Cluster, at=at_query(at))
 
     def nodes(self, *, at: Moment = None) -> list[views.Node]:
+        """Return all nodes, sorted by name, with their latest readings. Raises `Refused` for a bad `at`."""
         return list(self.http.pages("/v1/nodes", views.Node, at=at_query(at)))
 
     def node(self, name: str, *, at: Moment = None) -> views.Node:
+        """Return one node. Raises `Refused` (404) if there is none of that name."""
         return self.http.call("GET", f"/v1/nodes/{name_part(name)}", views.Node, at=at_query(at))
 
     def node_resources(
         self, name: str, *, since: Moment = None, until: Moment = None
     ) -> Iterator[views.NodePoint]:
+        """Iterate over a node's resource readings, oldest first. Raises `Refused` for a malformed name or
+        time.
+        """
         path = f"/v1/nodes/{name_part(name)}/resources"
         return self.http.pages(path, views.NodePoint, since=time_query(since), until=time_query(until))
 
     def drain(self, name: str, reason: str = "", *, evacuate: bool = False) -> views.Changed:
-        """With `evacuate`, its files are then copied to the blob store: follow that in `node(name).evacuation`."""
+        """Stop placing jobs on a node. Those that run there may finish.
+
+        `evacuate` also preempts its preemptible jobs, and then copies the files that only it has to the blob
+        store; `node(name).evacuation` shows the progress. Raises `Refused` unless the token is an admin's
+        (403), if there is no such node (404), or if its agent is too old to evacuate (409).
+        """
         body = {"reason": reason, "evacuate": True} if evacuate else {"reason": reason}
         return self._change(f"nodes/{name_part(name)}/drain", body)
 
     def undrain(self, name: str) -> views.Changed:
+        """Let a drained node accept jobs again, and stop its evacuation if there is one.
+
+        Raises `Refused` unless the token is an admin's (403), or if there is no such node (404).
+        """
         return self._change(f"nodes/{name_part(name)}/undrain")
 
     def keep_nodes(self, count: int) -> views.Changed:
-        """Drain all but that many, or take back such drains to reach it."""
+        """Scale to `count` nodes: drain the surplus, or undrain nodes that an earlier call drained.
+
+        Raises `Refused` (403) unless the token is an admin's.
+        """
         return self._change("scale", {"keep": count})
 
     def remove_node(self, name: str) -> views.Changed:
+        """Remove a node that is drained or gone. The returned message warns of outputs that only it had.
+
+        Raises `Refused` unless the token is an admin's (403), if there is no such node (404), or if it is
+        ready or still draining (409).
+        """
         return self.http.call("DELETE", f"/v1/nodes/{name_part(name)}", views.Changed)
 
     def policies(self) -> views.Policies:
+        """Return the policy keys that are set for the cluster, for users and for projects.
+
+        Raises only the errors that any request can.
+        """
         return self.http.call("GET", "/v1/policy", views.Policies)
 
     def set_policy(
@@ -286,19 +443,36 @@ class Client:
         user: str | None = None,
         project: str | None = None,
     ) -> views.Changed:
-        """For a user, a project, or else the cluster. None removes a key."""
+        """Set policy keys for a user, a project, or by default the cluster. A value of None unsets its key.
+
+        Raises `Refused` unless the token is an admin's (403), for an unknown key or a bad value, and if both
+        `user` and `project` are given.
+        """
         texts = {key: None if value is None else str(value) for key, value in changes.items()}
         scope = {"user": user and checked_name(user), "project": project and checked_name(project)}
         return self._change("policy", {**scope, "set": texts})
 
     def tokens(self) -> list[views.TokenInfo]:
+        """List the tokens that have not been revoked, without their secrets.
+
+        Raises `Refused` (403) unless the token is an admin's for all projects.
+        """
         return list(self.http.pages("/v1/tokens", views.TokenInfo))
 
     def create_token(self, user: str, role: Role = "member", projects: Sequence[str] = ()) -> views.NewToken:
+        """Create a token, limited to `projects` if any are given. Its secret is returned only this once.
+
+        Raises `Refused` unless the token in use is an admin's (403), or for a malformed name or role.
+        """
         body = {"user": checked_name(user), "role": role, "projects": list(map(checked_name, projects))}
         return self.http.call("POST", "/v1/tokens", views.NewToken, body)
 
     def revoke_token(self, id: str) -> views.Changed:
+        """Revoke a token by its id, and close its open streams.
+
+        Raises `Refused` unless the token in use is an admin's (403), if there is no such id (404), or if it
+        is the last admin token (409).
+        """
         return self.http.call("DELETE", f"/v1/tokens/{name_part(id)}", views.Changed)
 
     # History
@@ -314,7 +488,12 @@ class Client:
         newest_first: bool = False,
         **filters: Unpack[Filters],
     ) -> Iterator[views.Event]:
-        """From the position `start`, or else the first. With `follow` it goes on for ever, without a gap."""
+        """Iterate over public events from the journal position `start`, or by default from the first.
+
+        With `newest_first`, it goes backwards from `start` or from the latest. With `follow`, it ignores
+        `limit` and `newest_first`, and streams new events for ever, without gaps or repeats. Raises TypeError
+        for an unknown filter, and `Refused` for a malformed reference, type or time.
+        """
         query = {"ref": ref, "type": type, **_filters(filters)}
         if follow:
             return sockets.follow_events(self.http, start or 1, query)
@@ -324,9 +503,17 @@ class Client:
     def usage(
         self, by: Literal["user", "project"] = "user", **filters: Unpack[Filters]
     ) -> list[views.UsageRow]:
+        """Return the CPU and GPU hours allocated and used, with one row for each user or project.
+
+        Raises TypeError for an unknown filter, and `Refused` for a malformed time or state.
+        """
         return list(self.http.pages("/v1/usage", views.UsageRow, by=by, **_filters(filters)))
 
     def audit(self) -> views.Audit:
+        """Replay the whole journal, check every invariant, and compare the result with the gateway's state.
+
+        Violations are returned, not raised. Raises `Refused` (403) if the token is limited to some projects.
+        """
         return self.http.call("GET", "/v1/audit", views.Audit)
 
     def _change(self, path: str, body: object = None) -> views.Changed:

@@ -1,4 +1,4 @@
-"""Why a gateway gave no answer, as one sentence with the cause and the fix."""
+"""Turn a network error into `Unreachable`, with a message that gives the cause and the fix."""
 
 import ipaddress
 import socket
@@ -16,7 +16,10 @@ _NOT_YET_VALID, _EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 9, 10, 62, 64
 
 
 def unreachable(url: str, error: Exception, maybe_done: bool = False) -> Unreachable:
-    """`maybe_done` says that the gateway may have received a request that changes something."""
+    """Build the error for a failed connection to `url`.
+
+    `maybe_done` means that the gateway may have received a request that changes something.
+    """
     cause = describe(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return Unreachable(
@@ -46,12 +49,16 @@ def unreachable(url: str, error: Exception, maybe_done: bool = False) -> Unreach
 
 
 def needs_tls(url: str, error: BaseException) -> Unreachable | None:
-    """A TLS server hangs up on plain HTTP without a word, so only a handshake tells that from a crash."""
+    """Return an error if an http:// address turns out to be a TLS server, and otherwise None.
+
+    A TLS server closes a plain HTTP connection without a response, just as a crashed one does, so this tries
+    a handshake to tell the two apart.
+    """
     parts = urlsplit(url)
     if parts.scheme != "http" or not isinstance(error, ConnectionResetError | EOFError):
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # nothing is sent over it
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # safe: this probe sends no data
     try:
         with socket.create_connection((parts.hostname, parts.port or 80), TLS_PROBE_SECONDS) as connection:
             context.wrap_socket(connection).close()

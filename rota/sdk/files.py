@@ -25,10 +25,13 @@ __all__ = [
 
 
 class Synced(SyncProgress, kw_only=True):
+    """The result of `sync_project`: the outcome on each node, and how many published files were removed."""
+
     removed: int
 
 
 def shipped_code(client: "Client", experiment: RefLike) -> Iterator[File]:
+    """Iterate over the files of an experiment's shipped code."""
     return client.http.pages(f"/v1/{experiment_path(experiment)}/code", File)
 
 
@@ -37,17 +40,18 @@ def _text(path: str) -> str:
 
 
 def sync_project(client: "Client", project: str, remove: str | None = None) -> Synced:
-    """Bring every node's copy of a project's folders into step, or remove a path from them all."""
+    """Sync a project's folders across all nodes, or with `remove` delete that path from every node."""
     address = f"/v1/projects/{name_part(project)}/sync"
     before = client.http.call("GET", address, Current)
     synced = _sync_once(client, address, remove)
     if remove is None and client.http.call("GET", address, Current) != before:
-        return _sync_once(client, address, None)  # so that the quicker nodes get what the slower published
+        # A second pass gives the nodes that finished early the changes that slower nodes published later.
+        return _sync_once(client, address, None)
     return synced
 
 
 def _sync_once(client: "Client", address: str, remove: str | None) -> Synced:
     started = client.http.call("POST", address, SyncStarted, SyncRequest(remove and _text(remove)))
     while (now := client.http.call("GET", f"{address}/errands/{started.errand}", SyncProgress)).working:
-        pass  # the gateway waits before it answers
+        pass  # no sleep is needed: the gateway long-polls
     return Synced(done=now.done, working=[], away=now.away, failed=now.failed, removed=started.removed)

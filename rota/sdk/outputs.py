@@ -24,18 +24,18 @@ class Fetched(Struct):
     folder: str
     files: list[File] = []
     links_left_out: list[str] = []
-    """Those that lead out of the folder, and so would mean something else on this machine."""
+    """Symbolic links that were skipped because they point outside the folder."""
     missing: dict[str, str] = {}
-    """By node, why its outputs did not come."""
+    """For each node whose outputs could not be fetched, the reason."""
     notes: list[str] = []
-    """Where an older copy had to stand in."""
+    """A message for each job whose outputs came from an older copy or an earlier attempt."""
 
 
 class OutputFile(Struct, kw_only=True):
     """A file or a link among a job's outputs."""
 
     path: str
-    """As `get_outputs` would write it: within the job's folder, or below a job's name for several jobs."""
+    """The path that `get_outputs` would write: relative to the job's folder, or `JOB/…` for several jobs."""
     size: int
     job: str
     attempt: int
@@ -47,11 +47,11 @@ class OutputFile(Struct, kw_only=True):
 
 
 class Listing(Struct):
-    """What `list_outputs` found, and what it could not see."""
+    """The files that `list_outputs` found, and the nodes that it could not list."""
 
     files: list[OutputFile] = []
     missing: dict[str, str] = {}
-    """By node, why its outputs are not listed."""
+    """For each node whose outputs could not be listed, the reason."""
     notes: list[str] = []
 
 
@@ -67,7 +67,7 @@ def get_outputs(
     """Copy a job's output folder into `destination`; for a grid or an experiment, a folder for each job.
 
     The default is `42/train.3` or `42` in the current folder. `only` takes glob patterns, within each job's
-    folder. What a node cannot send is told in `missing`. If it is interrupted, the same call resumes.
+    folder. Nodes that fail to send are listed in `missing`. Repeating an interrupted call resumes it.
     Raises `Refused` if nothing has started, and OSError if the files cannot be written.
     """
     sources = OutputSources(client, ref, only, attempt)
@@ -96,6 +96,8 @@ def list_outputs(
 
 
 class _Lister:
+    """A receiver of a file stream that records the entries and writes nothing."""
+
     def __init__(self, wanted: WantedPart, prefix: str, stored: bool) -> None:
         self.files: list[OutputFile] = []
         self.is_whole = False

@@ -13,7 +13,10 @@ _FINDER_MAPPING = re.compile(r"^MAPPING\b.*$", re.MULTILINE)
 
 
 class ShippedPaths:
-    """Paths to what did not ship, such as an ignored `.venv` or data set, are left as they are."""
+    """Finds absolute paths in an experiment that point to files or folders of the shipped code.
+
+    Paths to files that were not shipped, such as an ignored `.venv` or data set, are left unchanged.
+    """
 
     def __init__(self, code: Path, shipped: Collection[str], process_env: dict[str, str]) -> None:
         """`shipped` names the files and links, relative to `code`."""
@@ -33,12 +36,12 @@ class ShippedPaths:
     def process_env(self) -> dict[str, str]:
         """The submitter's variables. An editable install of the shipped folder becomes part of PYTHONPATH."""
         env = dict(self._process_env)
-        if editable := [path for path in self._editable_folders() if self._place(path, self._folders)]:
+        if editable := [path for path in self._editable_folders() if self._shipped_path(path, self._folders)]:
             env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), *dict.fromkeys(editable)]))
         return env
 
     def find(self, spec: ExperimentSpec, process_env: dict[str, str]) -> dict[str, str]:
-        """Each path as the experiment has it, with its place in the shipped folder."""
+        """Map each absolute path in the experiment that points to shipped code to its path within that code."""
         folders = set(_search_entries(process_env))
         files: set[str] = set()
         for group in spec.groups.values():
@@ -46,21 +49,25 @@ class ShippedPaths:
             folders.update(_search_entries(launch.env), [launch.workdir or ""])
             for task in launch.tasks:
                 files.update(() if isinstance(task.command, str) else task.command)
-        places = {path: self._place(path, self._folders) for path in sorted(folders)}
-        places |= {path: place for path in sorted(files) if (place := self._place(path, self._files))}
-        return dict([(path, place) for path, place in places.items() if place][:MAX_SHIPPED_PATHS])
+        relatives = {path: self._shipped_path(path, self._folders) for path in sorted(folders)}
+        relatives |= {
+            path: relative for path in sorted(files) if (relative := self._shipped_path(path, self._files))
+        }
+        return dict(
+            [(path, relative) for path, relative in relatives.items() if relative][:MAX_SHIPPED_PATHS]
+        )
 
-    def _place(self, path: str, among: set[str]) -> str | None:
+    def _shipped_path(self, path: str, among: set[str]) -> str | None:
         if not path.startswith("/"):
             return None
-        # The last part may be a link that ships, so it is first tried unresolved.
+        # The last component may itself be a shipped link, so try the path without resolving it first.
         folder, name = os.path.split(os.path.normpath(path))
         for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
-            # An environment holds its own absolute path, and does not work from a copy.
+            # A virtual environment has its own absolute path built in, so a copy of it would not work.
             if any(Path(real).is_relative_to(each) for each in self._environments if each != self._code):
                 return None
-            if (place := os.path.relpath(real, self._code)) in among:
-                return place
+            if (relative := os.path.relpath(real, self._code)) in among:
+                return relative
         return None
 
     def _editable_folders(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""From a checked draft to the body of a submission, with its code uploaded."""
+"""Upload a validated experiment's code and environment files, and build the body of its submit request."""
 
 import hashlib
 from pathlib import Path
@@ -27,7 +27,7 @@ def request_body(http: Transport, draft: Draft) -> bytes:
 
 
 def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Document]:
-    """The keys of the submission that describe the shipped code."""
+    """Pack and upload the code folder, and return the submission's keys that describe it."""
     from rota.fs.tarball import PackingError, pack_code
     from rota.sdk.shipped_paths import ShippedPaths
 
@@ -44,10 +44,11 @@ def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Documen
 
 
 def upload(http: Transport, data: bytes) -> str:
-    """The digest of a blob, which is sent only if the gateway lacks it."""
+    """Upload a blob unless the gateway already has it, and return its digest."""
     digest = hashlib.sha256(data).hexdigest()
     try:
         http.send("HEAD", f"/v1/blobs/{digest}")
-    except Refused:  # an answer to HEAD has no body, so any refusal but "not found" is explained by the PUT
+    # A HEAD response has no body. If the cause was not 404, the PUT fails too and gives the reason.
+    except Refused:
         http.send("PUT", f"/v1/blobs/{digest}", data)
     return digest

@@ -1,4 +1,4 @@
-"""WebSocket streams, which go on where they were after a connection drops."""
+"""WebSocket streams that reconnect and resume when the connection drops."""
 
 import base64
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ Message = dict[str, Any]
 
 
 class Output(NamedTuple):
-    """Some bytes that one rank wrote, and where in its log they stand."""
+    """A chunk of one rank's output, with its byte offset in that rank's log."""
 
     job: str
     attempt: int
@@ -29,14 +29,14 @@ class Output(NamedTuple):
 
 
 def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator[Message]:
-    """Each message up to the one of type `end`. `query` is asked anew for each connection."""
+    """Yield a WebSocket's messages until one of type `end`. `query` is called again for each reconnect."""
     from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
     from websockets.sync.client import connect
 
     tries = http.tries()
     problem: RotaError = Unreachable()
     while url := next(tries, None):
-        heard = False
+        connected = False
         try:
             with connect(
                 "ws" + url.removeprefix("http") + with_query(path, query()),
@@ -48,7 +48,7 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
                 close_timeout=1,
                 max_size=MAX_MESSAGE_BYTES,
             ) as socket:
-                http.reached = heard = True
+                http.reached = connected = True
                 while (message := codec.parse(socket.recv())).get("type") != "end":
                     yield message
                 return
@@ -64,13 +64,13 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
             )
         if isinstance(problem, Refused):
             break
-        if heard:
+        if connected:
             tries = http.tries(after_pause=True)
     raise problem
 
 
 def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views.Event]:
-    """Without a gap or a repeat, from that position on."""
+    """Stream events from the journal position `first`, without gaps or repeats across reconnects."""
     query = {**filters, "from": first}
     for message in messages(http, "/v1/ws/events", lambda: query):
         event = codec.from_document(message, views.Event)
@@ -79,8 +79,12 @@ def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views
 
 
 def follow_output(http: Transport, path: str, query: Query) -> Iterator[Output]:
-    """After a drop the gateway sends each job's last attempt from its start, and what was seen is left out."""
-    seen: dict[tuple[str, int], Output] = {}  # by job and rank, the place at which its log goes on
+    """Stream jobs' output without gaps or repeats.
+
+    After a reconnect the gateway resends each job's last attempt from the start, so bytes already yielded are
+    skipped.
+    """
+    seen: dict[tuple[str, int], Output] = {}  # by job and rank, the next attempt and offset expected
     before_drop: set[tuple[str, int]] = set()
 
     def connecting() -> Query:
@@ -103,7 +107,7 @@ def follow_output(http: Transport, path: str, query: Query) -> Iterator[Output]:
 
 
 def _missed_attempts(http: Transport, last: Output, present_attempt: int) -> Iterator[Output]:
-    """What attempts wrote that ended while the connection was down."""
+    """Fetch the unseen output of attempts that ended while the connection was down."""
     for attempt in range(last.attempt, present_attempt):
         offset = last.offset if attempt == last.attempt else 0
         with suppress(Refused):  # that attempt of a gang had fewer ranks

@@ -1,8 +1,8 @@
 """From an experiment file, a mapping or posted JSON to a checked `ExperimentSpec`.
 
 Every source first becomes a *document* (`document`), in which each scalar is the text as typed. On the
-submitter's machine `files` adds what only that machine knows. `experiment` then checks the document against
-the table in `keys`: once for the user, with lines, and again in the gateway, which trusts no client.
+submitter's machine `files` adds local values, such as paths. `experiment` then checks the document against
+the table in `keys`: once in the client, with line numbers, and again in the gateway, which trusts no client.
 
 It may import `fs` and the schemas.
 """

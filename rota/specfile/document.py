@@ -17,13 +17,13 @@ MAX_VALUES = 5_000_000
 Document = Any
 KeyPath = tuple[str | int, ...]
 
-_NAMED_DEPTH = 4
+_MAX_ERROR_PATH_DEPTH = 4
 _SEQUENCES = (list, tuple, range)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class Invalid(ReportableError, ValueError):
-    """An experiment that is refused. As text it is one sentence: the place, the cause and the fix."""
+    """An experiment is invalid. As text, the error is one sentence with the location, the cause and the fix."""
 
     def __init__(self, cause: str, path: KeyPath = (), line: int | None = None) -> None:
         super().__init__(cause)
@@ -31,10 +31,10 @@ class Invalid(ReportableError, ValueError):
         self.path = path
         self.line = line
         self.source: str | None = None
-        """The file, or the flag."""
+        """The name of the file or the flag that the bad value came from."""
 
     def within(self, *keys: str | int) -> Self:
-        """The same error, seen from further up the document."""
+        """Prefix the error's path with the keys of its parents, and return the error."""
         self.path = (*keys, *self.path)
         return self
 
@@ -45,7 +45,7 @@ class Invalid(ReportableError, ValueError):
 
 
 class RepeatedKey(Invalid):
-    """JSON's parser knows no lines, so a caller with a file may look for them."""
+    """A JSON object has a key twice. It has no line number, so a caller may parse again as YAML to get one."""
 
 
 def _dotted(path: KeyPath) -> str:
@@ -59,18 +59,18 @@ def _dotted(path: KeyPath) -> str:
 
 
 def nearest(typed: str, choices: Iterable[str]) -> str | None:
-    """The choice that was probably meant."""
+    """The choice that is most like a misspelt word, or None if none is close."""
     from difflib import get_close_matches
 
     word = typed[:200]
-    # Comparing with each of 100,000 job names would take seconds, so try only those of a like length.
+    # Comparing with each of 100,000 job names would take seconds, so try only those of similar length.
     alike = sorted(choices, key=lambda choice: (abs(len(choice) - len(word)), choice[:1] != word[:1]))[:2000]
     found = get_close_matches(word, alike, 1) or get_close_matches(word.lower(), alike, 1)
     return found[0] if found else None
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, without its byte-order mark, and with every kind of line end as a newline."""
+    """Decode UTF-8, dropping a byte-order mark and converting all line ends to newlines."""
     if len(data) > MAX_BYTES:
         raise Invalid("it is larger than 32 MiB; use a grid, or split it into several experiments")
     try:
@@ -81,7 +81,9 @@ def decode(data: bytes) -> str:
 
 
 def storable(text: str) -> str:
-    """The text, unless it holds what no process or journal can carry."""
+    """Return the text, or raise `Invalid` if it has NUL or invalid UTF-8, which processes and the journal
+    cannot take.
+    """
     if found := _UNSTORABLE.search(text):
         what = "a NUL character" if found[0] == "\x00" else "bytes that are not UTF-8"
         raise Invalid(f"{quote(text)} holds {what}; use plain UTF-8 text")
@@ -118,8 +120,8 @@ def _unique(pairs: list[tuple[str, Document]]) -> dict[str, Document]:
 
 
 def from_python(value: object) -> Document:
-    """A copy in which numbers, booleans and paths are text, and tuples and ranges are lists."""
-    room = MAX_VALUES
+    """Convert Python values to a document: numbers, booleans and paths become text, tuples and ranges lists."""
+    values_left = MAX_VALUES
 
     def copy(value: object, depth: int) -> Document:
         if isinstance(value, str):
@@ -131,19 +133,19 @@ def from_python(value: object) -> Document:
         return _scalar(value)
 
     def copy_items(items: Iterable[tuple[Any, object]], depth: int) -> Iterator[tuple[Any, Document]]:
-        nonlocal room
+        nonlocal values_left
         if depth >= MAX_DEPTH:
             raise too_deep()
         for key, item in items:
-            room -= 1
-            if room < 0:
+            values_left -= 1
+            if values_left < 0:
                 raise Invalid(
                     f"it holds more than {MAX_VALUES:,} values; use a grid with a range such as 0..99"
                 )
             try:
                 yield key, copy(item, depth + 1)
             except Invalid as error:
-                raise error.within(key) if depth < _NAMED_DEPTH else error from None
+                raise error.within(key) if depth < _MAX_ERROR_PATH_DEPTH else error from None
 
     return copy(value, 0)
 

@@ -1,7 +1,7 @@
 """Find and pack all that an installer reads to build an environment, so that any node can build it.
 
 That is the named file, the files it includes, local wheels, and the source of local projects such as `-e .`.
-The archive keeps their relative places. Its digest is the environment's content hash.
+The archive keeps their relative paths. Its digest is the environment's content hash.
 """
 
 import codecs
@@ -28,8 +28,10 @@ _URL = re.compile(r"(?!file:)[a-zA-Z][\w+.-]*:|\$")
 
 
 class PackedEnvironments(NamedTuple):
+    """The archives of an experiment's environment files, ready to upload."""
+
     described: dict[str, Document]
-    """For the submission, by each file's name as typed."""
+    """The submission's `environments`: each archive's description, by the `environment` value as typed."""
     blobs: list[bytes]
     warnings: list[str]
 
@@ -60,7 +62,7 @@ def pack_environments(spec: ExperimentSpec, document: dict[str, Document], base:
 
 
 def _key_path(document: dict[str, Any], job: str, typed: str) -> tuple[str, ...]:
-    """Where the user wrote the key."""
+    """The path of the `environment` key that applies to this job, for error messages."""
     if document.get("environment") == typed:
         return ("environment",)
     if isinstance(document.get("defaults"), dict) and document["defaults"].get("environment") == typed:
@@ -69,13 +71,16 @@ def _key_path(document: dict[str, Any], job: str, typed: str) -> tuple[str, ...]
 
 
 class _Collector:
+    """Collects the files that an installer reads for one `environment` file."""
+
     def __init__(self, file: Path, base: Path) -> None:
         self.warnings: list[str] = []
         self._file = file
         self._folder = file.parent
-        """Where the installer runs. Paths of packages in a requirements file start there."""
+        """The installer's working folder. Relative paths of packages in a requirements file start there."""
         self._texts: dict[Path, str] = {}
-        """Shipped as UTF-8, however they were saved."""
+        """The text files that were read, by path. They are shipped as UTF-8, whatever their encoding on disk.
+        """
         self._files: dict[Path, os.stat_result] = {}
         self._projects: set[Path] = set()
         self._sources: set[Path] = set()
@@ -235,7 +240,7 @@ class _Collector:
                 self._files.setdefault(folder / entry.name, entry.status)
 
     def _add_links(self, path: Path) -> None:
-        """A folder of wheels ships whole, although git ignores most such folders."""
+        """Ship every package in a `--find-links` folder, even if git ignores it, as it usually does."""
         if not os.path.exists(path):
             raise Invalid(f"it takes packages from {path}, which does not exist; check the path")
         self._files[path] = path.stat()
@@ -257,7 +262,9 @@ class _Collector:
 
 
 def _references(text: str) -> Iterator[tuple[str, str]]:
-    """Each local path in a requirements file, after its option's short form or an empty string."""
+    """Yield each local path in a requirements file as (option, path), with option `-r`, `-c`, `-e`, `-f` or
+    "".
+    """
     for line in text.replace("\\\n", " ").split("\n"):
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         option, value = "", line
@@ -276,7 +283,9 @@ def _references(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _check_lock(file: Path, project: dict[str, Any], lock: dict[str, Any]) -> None:
-    """A lock is installed as it is, so a dependency that was added since would be silently missing."""
+    """Fail if uv.lock lacks a dependency of the project. It is installed as it is, so that one would be
+    missing.
+    """
     locked = {_package_name(_table(package).get("name")) for package in _list(lock.get("package"))}
     for requirement in _list(_table(project.get("project")).get("dependencies")):
         if ";" not in str(requirement) and _package_name(requirement) not in locked:
@@ -320,7 +329,7 @@ def _uv(project: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table(value: object) -> dict[str, Any]:
-    """A value of the wrong type is left for uv to refuse."""
+    """A TOML table, or an empty one for a value of another type, which uv will report itself."""
     return value if isinstance(value, dict) else {}
 
 

@@ -1,4 +1,4 @@
-"""A whole document to an `ExperimentSpec`."""
+"""Validate a whole document, and convert it to an `ExperimentSpec`."""
 
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -24,7 +24,7 @@ def _source(value: Document) -> str:
     return value
 
 
-# What a client adds under `submission`, because only it can know.
+# The keys under `submission`, which the client fills in from the submitter's machine.
 _SUBMISSION_KEYS: dict[str, values.Reader[Any]] = {
     "code": values.digest,
     "environments": environment.submitted_files,
@@ -37,7 +37,7 @@ _SUBMISSION_KEYS: dict[str, values.Reader[Any]] = {
 
 
 def from_document(document: Document) -> ExperimentSpec:
-    """Raises `Invalid`, with the path of the key at fault."""
+    """Validate a document and build its spec. Raises `Invalid`, with the path of the bad key."""
     given = values.mapping(document, EXAMPLE)
     top: dict[str, Any] = {}
     for key, value in given.items():
@@ -114,7 +114,7 @@ def _check_needs(groups: dict[str, GroupSpec]) -> None:
         for needed in needs:
             if needed not in groups:
                 raise Invalid(
-                    f"there is no job {needed!r}; {_meant(needed, groups)}", ("jobs", name, "needs")
+                    f"there is no job {needed!r}; {_suggestion(needed, groups)}", ("jobs", name, "needs")
                 )
     try:
         TopologicalSorter(graph).prepare()
@@ -125,7 +125,7 @@ def _check_needs(groups: dict[str, GroupSpec]) -> None:
         raise Invalid(cause, ("jobs", cycle[0], "needs")) from None
 
 
-def _meant(needed: str, groups: dict[str, GroupSpec]) -> str:
+def _suggestion(needed: str, groups: dict[str, GroupSpec]) -> str:
     if (grid := Ref.of(0, needed).group) in groups:
         return f"a job can wait only for a whole grid, so write `{grid}`"
     near = nearest(needed, groups)

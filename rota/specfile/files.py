@@ -19,7 +19,7 @@ from rota.specfile.readers.values import under
 
 
 class Draft(NamedTuple):
-    """An experiment that has passed the checks. Its code is still to be shipped."""
+    """A validated experiment whose code has not yet been packed or uploaded."""
 
     document: dict[str, Document]
     spec: ExperimentSpec
@@ -32,14 +32,17 @@ class Draft(NamedTuple):
 def load_mapping(
     mapping: Mapping[str, object], folder: Path | None = None, overrides: Sequence[str] = ()
 ) -> Draft:
-    """Jobs run in `folder`, from which relative paths start too; without one, in their output folders."""
+    """Validate an experiment that is given as a mapping. Raises `Invalid`.
+
+    Jobs run in `folder`, and relative paths start there. Without it, each job runs in its output folder.
+    """
     return _draft(from_python(mapping), folder, overrides, {})
 
 
 def load_file(
     path: Path, overrides: Sequence[str] = (), format_name: str | None = None, executors: Sequence[str] = ()
 ) -> Draft:
-    """A file of Rota's or of another system; `-` is standard input."""
+    """Load and validate a Rota, JQueuer or MLComp file; `-` is standard input. Raises `Invalid`."""
     folder = _absolute(path).parent
     text = local.read_text(path)
     piped = str(path) == "-" or not path.is_file()
@@ -85,7 +88,8 @@ def _parse(text: str, is_json: bool, format_name: str | None) -> tuple[Document,
     try:
         document = read_document(text, is_json)
     except Invalid:
-        if (format_name or foreign.recognise(None, text)) != "jqueuer":  # its files may be Python literals
+        # JQueuer files may be Python literals.
+        if (format_name or foreign.recognise(None, text)) != "jqueuer":
             raise
         return None, "jqueuer"
     if document is None:
@@ -94,7 +98,9 @@ def _parse(text: str, is_json: bool, format_name: str | None) -> tuple[Document,
 
 
 def read_document(text: str, is_json: bool = False) -> Document:
-    """JSON or YAML. YAML's parser gets what JSON's refuses: it allows trailing commas, and knows lines."""
+    """Parse JSON or YAML. Text that fails as JSON is tried as YAML, which allows trailing commas and gives
+    line numbers.
+    """
     json_error = None
     if is_json or text.lstrip().startswith("{"):
         try:
@@ -140,7 +146,7 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
     resolver.resolve(document)
     code = document.pop("code", None)
     if is_unset("code", code) and folder and not is_unset("sync", document.get("sync")):
-        code = "."  # synced folders are linked into shipped code
+        code = "."  # `sync` needs shipped code, since synced folders are linked into it
     code = None if is_unset("code", code) else under("code", partial(local.code_folder, base), code)
     if not is_unset("outputs", document.get("outputs")):
         document["outputs"] = str(under("outputs", partial(local.local_path, base), document["outputs"]))
@@ -148,7 +154,7 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
     if folder is not None and code is None:
         submission["folder"] = str(base)
     for key, value in (("outputs", document.get("outputs")), ("submission", submission)):
-        under(key, from_python, value)  # a folder's name need not be UTF-8
+        under(key, from_python, value)  # raises if a folder's name is not UTF-8
     document["submission"] = submission
     draft = Draft(document, from_document(document), code, [*resolver.warnings, *warnings])
     if not any(group.launch.environment for group in draft.spec.groups.values()):

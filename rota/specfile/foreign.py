@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rota.specfile.document import Document
 
-# The top-level keys by which each format is known.
+# The top-level keys by which each format is detected.
 FORMATS = {
     "mlcomp": ("executors", "pipes"),
     "jqueuer": ("container_name", "image_url", "experiment_deadline", "single_task_duration"),
@@ -16,17 +16,21 @@ FORMATS = {
 
 
 class ForeignFile(NamedTuple):
+    """Another system's experiment file, as the input of its translator."""
+
     text: str
     document: Document
-    """None when the text is neither JSON nor YAML."""
+    """The parsed file, or None if the text is neither JSON nor YAML."""
     folder: Path
     executors: Sequence[str] = ()
-    """Each `--executor TYPE=COMMAND`."""
+    """The values of the `--executor TYPE=COMMAND` flags."""
 
 
 class Translation(NamedTuple):
+    """The result of translating another system's file into a Rota experiment."""
+
     document: Mapping[str, object]
-    """With Rota's keys. Numbers and booleans may be Python's."""
+    """The experiment, with Rota's keys. Numbers and booleans may be Python values instead of text."""
     warnings: Sequence[str] = ()
     ignore_files: Sequence[str] = ()
     """More files in gitignore syntax to honour when the code is shipped."""

@@ -1,4 +1,4 @@
-"""One entry of `jobs`, with the defaults, to a `GroupSpec`."""
+"""Validate one entry of `jobs`, merge the defaults into it, and convert it to a `GroupSpec`."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,9 +11,9 @@ from rota.specfile.keys import JOB_KEYS, unknown_key
 from rota.specfile.readers import values
 
 Keys = dict[str, Any]
-"""Job keys as their readers return them. None takes a default away."""
+"""A job's keys with their parsed values. A value of None unsets the default for that key."""
 
-_RIVALS = {"command": "tasks", "tasks": "command", "image": "container", "container": "image"}
+_MUTUALLY_EXCLUSIVE = {"command": "tasks", "tasks": "command", "image": "container", "container": "image"}
 _MERGED = ("env", "labels")
 
 
@@ -27,7 +27,8 @@ def _waits(keys: Keys) -> bool:
     )
 
 
-# A key that means nothing without another. A job's own is refused; one from the defaults is left out.
+# Keys that have no effect without another, each with what it requires and a test for that. If the test fails,
+# the job's own key is an error, and one from the defaults is dropped.
 _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "max_parallel": ("`grid` or `count`", _is_grid),
     "max_failures": ("`grid` or `count`", _is_grid),
@@ -38,7 +39,7 @@ _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "mounts": ("`image`", lambda keys: "image" in keys or not keys["mounts"]),
     "shm_size": ("`image`", lambda keys: "image" in keys),
 }
-# Keys that pass into a field of the same name.
+# Keys that are copied to the spec's field of the same name.
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
 _GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid"}
 _SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
@@ -47,7 +48,9 @@ _SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
 
 
 def is_unset(key: str, value: Document) -> bool:
-    """YAML's ways to write nothing. They reach us as text, since `env` must keep them as typed."""
+    """Whether a value is one of YAML's spellings of null. They arrive as text, since `env` must keep them as
+    typed.
+    """
     return value in (None, "", "null", "~") and key != "command" and (key, value) != ("workdir", "~")
 
 
@@ -55,7 +58,7 @@ def _read(key: str, value: Document) -> Any:
     return None if is_unset(key, value) else values.under(key, JOB_KEYS[key].read, value)
 
 
-_read_short = lru_cache(maxsize=1024)(_read)  # thousands of jobs say `memory: 1G` alike
+_read_short = lru_cache(maxsize=1024)(_read)  # large files repeat short values such as `memory: 1G`
 
 
 def read_keys(value: Document) -> Keys:
@@ -65,8 +68,10 @@ def read_keys(value: Document) -> Keys:
         if key not in JOB_KEYS:
             raise unknown_key(key, in_job=True)
         keys[key] = (_read_short if isinstance(item, str) and len(item) < 16 else _read)(key, item)
-        if keys[key] is not None and keys.get(_RIVALS.get(key, "")) is not None:
-            raise Invalid(f"a job cannot have both `{_RIVALS[key]}` and `{key}`; keep one", (key,))
+        if keys[key] is not None and keys.get(_MUTUALLY_EXCLUSIVE.get(key, "")) is not None:
+            raise Invalid(
+                f"a job cannot have both `{_MUTUALLY_EXCLUSIVE[key]}` and `{key}`; keep one", (key,)
+            )
     return keys
 
 
@@ -90,13 +95,18 @@ def read_group(name: str, defaults: Keys, value: Document) -> GroupSpec:
 
 
 def _with_defaults(name: str, own: Keys, defaults: Keys) -> Keys:
-    keys = {key: value for key, value in defaults.items() if own.get(_RIVALS.get(key, "")) is None} | own
+    keys = {
+        key: value for key, value in defaults.items() if own.get(_MUTUALLY_EXCLUSIVE.get(key, "")) is None
+    } | own
     for key in _MERGED:
         if own.get(key) is not None and defaults.get(key):
             keys[key] = defaults[key] | own[key]
-    if "needs" not in own and keys.get("needs"):  # all may need one job, which cannot need itself
+    # Under `defaults`, `needs` applies to every job but the one that it names.
+    if "needs" not in own and keys.get("needs"):
         keys["needs"] = [needed for needed in keys["needs"] if needed != name]
-    if "after" not in own and keys.get("needs"):  # it waits through its needs, and its `when` is about them
+    # A job with `needs` does not inherit `after`: it already waits through those jobs, and its `when` refers
+    # to their outcome.
+    if "after" not in own and keys.get("needs"):
         keys.pop("after", None)
     return {key: value for key, value in keys.items() if value is not None}
 

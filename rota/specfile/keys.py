@@ -9,14 +9,16 @@ from rota.specfile.readers import values as v
 
 
 class Key(NamedTuple):
+    """One key of an experiment file: its parser, its documentation, and its flag in `rota run`."""
+
     name: str
     read: v.Reader[Any]
     meaning: str
     default: str = ""
-    """In words, for the manual. The values themselves stand in `schemas.experiment`."""
+    """The default in words, for the manual. The real defaults are in `rota.schemas.spec.experiment`."""
     metavar: str = "TEXT"
     flag: Literal["value", "list", "pairs", "switch", "none"] = "value"
-    """How `rota run` takes it."""
+    """The kind of flag that `rota run` has for this key."""
 
 
 def _resolved_by_client(_: Document) -> None:
@@ -40,13 +42,13 @@ def _table(*keys: Key) -> dict[str, Key]:
 
 # fmt: off
 EXPERIMENT_KEYS = _table(
-    Key("name", v.word, "What to call the experiment in lists.", "the file's name"),
+    Key("name", v.word, "The experiment's display name.", "the file's name"),
     Key("project", v.name, "The project that it counts towards.", "`default`", "NAME"),
     Key("deadline", v.positive_duration,
         "Time from submission; it drives forecasts and scaling, and stops nothing.", "", "DURATION"),
     Key("code", v.digest, "A folder to ship to the nodes and run in.", "nothing is shipped", "FOLDER"),
     Key("outputs", v.absolute_path, "The folder for outputs on each node.", "the agent's setting", "FOLDER"),
-    Key("sync", _sync, "`{folders: [...], ignore: [...]}`: per-project folders to keep alike on the nodes.",
+    Key("sync", _sync, "`{folders: [...], ignore: [...]}`: per-project folders to keep in sync across the nodes.",
         flag="none"),
     Key("defaults", dict, "Job keys for every job. A job's own win; `env` and `labels` are merged.",
         flag="none"),
@@ -67,7 +69,7 @@ JOB_KEYS = _table(
         "Run after the `success` or `failure` of what it waits for, or `always`; otherwise it is skipped.",
         "`success`", "WHEN"),
     Key("inputs", outputs.inputs,
-        "Outputs to bring to its node: `prepare`, `fit/*.json`, or `41/prepare` of another experiment.",
+        "Outputs to copy to the job's node: `prepare`, `fit/*.json`, or `41/prepare` of another experiment.",
         "all that it needs", "JOB", "list"),
     Key("persist", outputs.persist,
         "Copy its outputs to the blob store: `true` when it ends, or `10m` also that often while it runs.",
@@ -80,7 +82,7 @@ JOB_KEYS = _table(
     Key("cpus", v.cpu_millis, "CPUs for each rank, such as `4` or `0.5`.", "1", "N"),
     Key("memory", v.size, "Memory for each rank, such as `512M` or `8G`; reserved and enforced.",
         metavar="SIZE"),
-    Key("gpus", v.gpus, "GPUs for each rank: `2`, `0.25` of one, or `2..4` for what is free.", "0", "N"),
+    Key("gpus", v.gpus, "GPUs for each rank: `2`, `0.25` of one, or `2..4` for as many as are free.", "0", "N"),
     Key("gpu_model", v.listed(v.word, commas=True), "A model, or several of which any will do, such as `A100`.",
         "any", "MODEL", "list"),
     Key("ranks", v.ranks, "A gang of `4`, or `2..4`, placed all or none.", "1", "N"),
@@ -88,21 +90,22 @@ JOB_KEYS = _table(
         "Where ranks go: `pack`, `one_node`, or `spread` (one a node).", "`pack`", "HOW"),
     Key("node", v.name, "Run only on this node.", metavar="NAME"),
     Key("labels", v.pairs, "Run only on nodes with these labels.", metavar="NAME=VALUE", flag="pairs"),
-    Key("priority", v.whole(-v.MAX_WHOLE), "Higher goes first, and may evict preemptible work.", "0", "N"),
-    Key("preemptible", v.boolean, "Work of a higher priority may evict it; it is then queued again.",
+    Key("priority", v.whole(-v.MAX_WHOLE), "Higher goes first, and may preempt preemptible jobs.", "0", "N"),
+    Key("preemptible", v.boolean, "Jobs of a higher priority may preempt it; it is then requeued.",
         "`false`", flag="switch"),
     Key("time_limit", v.positive_duration, "Stop it after `90s`, `1h30m`, `2d` or `1:30:00`, not counting pauses.",
         metavar="DURATION"),
     Key("on_timeout", v.choice("fail", "succeed", "requeue"),
         "At the time limit: `fail`, `succeed` or `requeue`.", "`fail`", "WHAT"),
-    Key("stop_signal", v.signal_name, "The signal that asks it to stop.", "`TERM`", "SIGNAL"),
+    Key("stop_signal", v.signal_name, "The signal that asks the job to stop.", "`TERM`", "SIGNAL"),
     Key("stop_target", v.choice("all", "main"),
-        "Which processes get that signal: `all`, or only the `main` one. `KILL` reaches all.", "`all`", "WHICH"),
-    Key("grace", v.duration, "The time from that signal to `KILL`.", "`30s`", "DURATION"),
+        "Which processes get the stop signal: `all`, or only the `main` one. `KILL` reaches all.", "`all`", "WHICH"),
+    Key("grace", v.duration, "The time from the stop signal to `KILL`.", "`30s`", "DURATION"),
     Key("warn_signal", v.signal_name, "A signal before the time limit, to save a checkpoint.", metavar="SIGNAL"),
-    Key("warn_before", v.positive_duration, "How long before the time limit it is sent.", metavar="DURATION"),
+    Key("warn_before", v.positive_duration,
+        "How long before the time limit the warning signal is sent.", metavar="DURATION"),
     Key("retries", v.whole(0), "More attempts after a failure.", "0", "N"),
-    Key("retry_delay", v.duration, "The wait before each of them.", "`10s`", "DURATION"),
+    Key("retry_delay", v.duration, "The wait before each retry.", "`10s`", "DURATION"),
     Key("on_lost", v.choice("requeue", "fail"),
         "When its node is lost: `requeue`, or `fail` for what must never run twice.", "`requeue`", "WHAT"),
     Key("estimate", v.duration, "The expected run time, for forecasts.", metavar="DURATION"),
@@ -120,17 +123,18 @@ JOB_KEYS = _table(
     Key("ports", v.listed(v.identifier, commas=True), "Free ports: `jupyter` gives `ROTA_PORT_JUPYTER`.",
         metavar="NAME", flag="list"),
     Key("image", v.word, "Run in a new container of this image.", metavar="IMAGE"),
-    Key("mounts", v.listed(v.mount), "Folders for that container, as `HOST:CONTAINER` or `HOST:CONTAINER:ro`.",
+    Key("mounts", v.listed(v.mount),
+        "Folders to mount in the image's container, as `HOST:CONTAINER` or `HOST:CONTAINER:ro`.",
         metavar="MOUNT", flag="list"),
-    Key("shm_size", v.size, "The size of its `/dev/shm`.", metavar="SIZE"),
+    Key("shm_size", v.size, "The size of the container's `/dev/shm`.", metavar="SIZE"),
     Key("container", v.word, "Run inside this container, which is already up on a node.", metavar="NAME"),
 )
 
 TOP_LEVEL_JOB_KEYS = ("persist", "environment", "setup", "after")
-"""Job keys that may also stand at the top of a file, where they mean the same as under `defaults`."""
+"""Job keys that are also allowed at the top of a file, where they mean the same as under `defaults`."""
 
-# What other schedulers call them.
-_OTHER_WORDS = {
+# Other schedulers' names for job keys, used to suggest the right key in an error.
+_SUGGESTIONS = {
     "cmd": "command", "run": "command", "script": "command", "args": "command", "steps": "tasks",
     "depends": "needs", "depends_on": "needs", "dependencies": "needs",
     "matrix": "grid", "params": "grid", "array": "count", "cores": "cpus", "mem": "memory", "ram": "memory",
@@ -141,11 +145,11 @@ _OTHER_WORDS = {
 
 
 def unknown_key(key: str, in_job: bool) -> Invalid:
-    """The refusal of a key, with the nearest right spelling or the right place."""
+    """The error for an unknown key, which suggests the nearest spelling or the right place."""
     known = JOB_KEYS if in_job else EXPERIMENT_KEYS
     if key in (EXPERIMENT_KEYS if in_job else JOB_KEYS):
         fix = "it belongs at the top of the file" if in_job else "it belongs in a job, or under `defaults`"
         return Invalid(f"there is no such key here; {fix}", (key,))
-    near = (in_job and _OTHER_WORDS.get(key.lower())) or nearest(key, known)
+    near = (in_job and _SUGGESTIONS.get(key.lower())) or nearest(key, known)
     fix = f"did you mean `{near}`?" if near else f"the keys here are {', '.join(known)}"
     return Invalid(f"there is no such key; {fix}", (key,))

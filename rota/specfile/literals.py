@@ -1,7 +1,7 @@
-"""Warnings about text that looks as if Rota would expand it, and that it passes on exactly as typed.
+"""Warn about text such as `$HOME` or `{lr}` that looks as if Rota would expand it, but is passed on as typed.
 
-They are found in the document as the user wrote it, so a default is named once, and values that come from
-`pass_env` or from a file of lines, which are data, are never looked at. What is malformed is left for the checks.
+The checks run on the document as the user wrote it. So a default is reported only once, and data from
+`pass_env` or a file of lines is never checked. Malformed values are skipped, since validation reports them.
 """
 
 import re
@@ -156,7 +156,9 @@ def _in_list(words: list[str], parameters: Collection[str], variables: Collectio
 
 
 def _in_template(text: str, parameters: Collection[str]) -> str | None:
-    """`{lr}` and `{{ lr }}`, as other tools write a parameter. Between quotes they may be a format string."""
+    """Warn of `{lr}` or `{{ lr }}`, other tools' syntax for a parameter. Text with quotes is skipped: it may
+    be a format string.
+    """
     if parameters and "'" not in text and '"' not in text:
         for found in re.finditer(r"(?<![${])\$?\{\{ ?(\w+) ?\}\}|(?<![${])\{(\w+)\}", text):
             if (name := found[1] or found[2]) in parameters:

@@ -1,4 +1,6 @@
-"""What only the submitter's machine knows: files of lines, variables to pass, and folders."""
+"""Resolve the parts of an experiment that need the submitter's machine: `{lines: FILE}`, `pass_env` and
+paths.
+"""
 
 import os
 from collections.abc import Mapping
@@ -15,7 +17,7 @@ PROCESS_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LI
 
 
 def read_text(path: Path) -> str:
-    """A file that a user wrote; `-` is standard input. Errors name the file."""
+    """Read a user's text file; `-` is standard input. Raises `Invalid`, naming the file."""
     try:
         with open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb") as file:
             return decode(file.read(MAX_BYTES + 1))
@@ -55,7 +57,7 @@ def code_folder(folder: Path, value: Document) -> Path:
 
 
 class Resolver:
-    """Writes `{lines: FILE}` and `pass_env` out in the jobs. What is malformed is left for the checks."""
+    """Expands `{lines: FILE}` and `pass_env` into the jobs' values. Malformed keys are left for validation."""
 
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self._folder = folder
@@ -73,7 +75,7 @@ class Resolver:
         typed_env: Document = None
         if isinstance(shared, dict):
             document["defaults"] = shared = under("defaults", self._with_lines, shared)
-            passed = under("defaults", partial(self._take_passed, {}), shared)
+            passed = under("defaults", partial(self._pop_pass_env, {}), shared)
             typed_env = shared.get("env")
         if isinstance(jobs := document.get("jobs"), dict):
             read = partial(self._job, passed, typed_env if isinstance(typed_env, dict) else {})
@@ -86,14 +88,16 @@ class Resolver:
         if not isinstance(job, dict):
             return job
         job = self._with_lines(job)
-        passed = self._take_passed(shared_passed, job)
+        passed = self._pop_pass_env(shared_passed, job)
         env = {} if is_unset("env", job.get("env")) else job["env"]
-        if passed and isinstance(env, dict):  # a value that is written down wins over one that is passed
+        if passed and isinstance(env, dict):  # a value in `env` overrides one from `pass_env`
             job["env"] = {name: value for name, value in passed.items() if name not in shared_env} | env
         return job
 
     def _with_lines(self, keys: dict[str, Document]) -> dict[str, Document]:
-        """Always a copy, since an alias may share the original."""
+        """Expand `{lines: FILE}` in a copy of a job's keys. A YAML alias may share the original with other
+        jobs.
+        """
         if not isinstance(keys.get("grid"), dict):
             return dict(keys)
         return keys | {"grid": under("grid", self._axes, keys["grid"])}
@@ -106,7 +110,7 @@ class Resolver:
             return axis
         return read_lines(Path("-") if axis["lines"] == "-" else local_path(self._folder, axis["lines"]))
 
-    def _take_passed(self, inherited: dict[str, str], keys: dict[str, Document]) -> dict[str, str]:
+    def _pop_pass_env(self, inherited: dict[str, str], keys: dict[str, Document]) -> dict[str, str]:
         if "pass_env" not in keys:
             return inherited
         given = keys.pop("pass_env")
@@ -116,7 +120,9 @@ class Resolver:
         return {name: value for pattern in patterns for name, value in self._matching(pattern).items()}
 
     def _matching(self, pattern: str) -> dict[str, str]:
-        """Rota's own variables, such as the token, pass only when they are named in full."""
+        """The submitter's variables that match a pattern. Wildcards skip ROTA_*, so the token is not passed
+        by accident.
+        """
         if pattern not in self._matches:
             self._matches[pattern] = {
                 name: under(name, storable, value)

@@ -18,7 +18,10 @@ def typed_value(text: str) -> Document:
 
 
 def override(document: dict[str, Document], setting: str) -> list[KeyPath]:
-    """Make one change, and return where. KEY is `project`, `train.gpus`, `train.env.LR`, or `gpus` for all jobs."""
+    """Apply one `KEY=VALUE`, and return the paths that it changed.
+
+    KEY is like `project`, `train.gpus` or `train.env.LR`, or a bare job key such as `gpus` for all jobs.
+    """
     key, equals, text = storable(setting).partition("=")
     if not key or not equals:
         raise Invalid("write it like train.gpus=2")
@@ -50,7 +53,7 @@ def _paths(key: str, jobs: dict[str, Document]) -> list[tuple[str, ...]]:
 
 
 def _replaced(value: Document, path: tuple[str, ...], new: Document) -> Document:
-    """A copy with the change, since an alias may share the original with other jobs."""
+    """A copy of `value` with `new` at `path`. The original is not changed, since a YAML alias may share it."""
     if not path:
         return new
     if value and not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""YAML to a document, from the parser's events: they keep the text, the lines and repeated keys."""
+"""Build a document from YAML parser events, which keep scalars as typed, line numbers and repeated keys."""
 
 from typing import Any, NamedTuple
 
@@ -70,7 +70,11 @@ def _line(event: Any) -> int:
 
 
 class _Builder:
-    """Aliases share their value, but count in full, so that a small file cannot stand for a vast one."""
+    """Builds a document from parser events.
+
+    Each alias counts its anchor's full size towards the limits, so a small file cannot expand into a huge
+    one.
+    """
 
     def __init__(self, parser: Any) -> None:
         self._next = parser.get_event
@@ -114,9 +118,8 @@ class _Builder:
     def _scalar(self, event: Any) -> str:
         self._characters += len(event.value)
         try:
-            return (
-                storable(event.value) if event.style == '"' else str(event.value)
-            )  # only there are escapes read
+            # Only double-quoted scalars have escapes, which could produce NUL or a lone surrogate.
+            return storable(event.value) if event.style == '"' else str(event.value)
         except Invalid as error:
             raise Invalid(error.cause, line=_line(event)) from None
 
@@ -154,7 +157,7 @@ class _Builder:
 
 
 def _merged(mapping: dict[str, Document], line: int) -> dict[str, Document]:
-    """The mapping's own keys win, and then those of the earliest source."""
+    """Apply YAML's merge key `<<`. The mapping's own keys win, and then those of the earliest source."""
     sources = mapping.pop("<<")
     merged: dict[str, Document] = {}
     for source in sources if isinstance(sources, list) else [sources]:
@@ -165,7 +168,9 @@ def _merged(mapping: dict[str, Document], line: int) -> dict[str, Document]:
 
 
 def find_line(text: str, path: KeyPath) -> int | None:
-    """The line of the key at `path`, or of the nearest that leads to it. Only errors pay for this second parse."""
+    """The line of the key at `path`, or of its nearest parent. This parses the text again, so it is only for
+    errors.
+    """
     try:
         node = next(yaml.compose_all(text, yaml.CSafeLoader), None)
     except yaml.YAMLError:

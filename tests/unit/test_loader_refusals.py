@@ -85,7 +85,7 @@ def test_a_bad_line_is_named(refusal, line, said):
         ("", "it is empty"),
         (f"```yaml\n{JOB}```", "remove the ``` lines"),
         ("name:\xa0a\n" + JOB, "non-breaking spaces"),
-        ("- a", "a mapping is wanted"),
+        ("- a", "a mapping is expected"),
         ("name: a", "there are no jobs"),
         ("job: {}", "line 1: job: .* `jobs`"),
         ("jobs:\n  a: {cpus: 1}", "line 2: jobs.a: .* nothing to run"),

@@ -1,4 +1,4 @@
-"""Letting others in: `login`, `join-token` and `kafka-config`."""
+"""Commands for access to a cluster: `login`, `join-token` and `kafka-config`."""
 
 import sys
 from pathlib import Path
@@ -22,11 +22,19 @@ MAX_AUTHORITY_BYTES = 1 << 20
 @click.command()
 @click.argument("url")
 @click.option("--token", envvar="ROTA_TOKEN", help="Default: ROTA_TOKEN, or else it is read from stdin.")
-@click.option("--fingerprint", metavar="SHA256", help="Of the authority to trust, as `rota status` shows it.")
-@click.option("--authority", type=click.Path(dir_okay=False), help="That authority's PEM file instead.")
+@click.option(
+    "--fingerprint",
+    metavar="SHA256",
+    help="The fingerprint of the certificate authority to trust, as `rota status` shows it.",
+)
+@click.option(
+    "--authority",
+    type=click.Path(dir_okay=False),
+    help="The certificate authority's PEM file, instead of --fingerprint.",
+)
 @json_option
 def login(url: str, token: str | None, fingerprint: str | None, authority: str | None, as_json: bool) -> None:
-    """Use a cluster that runs elsewhere. URL may name several gateways, joined by commas.
+    """Log in to a remote cluster. URL may list several gateways, separated by commas.
 
     An admin makes your token with `rota token create`.
 
@@ -34,7 +42,7 @@ def login(url: str, token: str | None, fingerprint: str | None, authority: str |
     Example:
       rota login https://10.0.0.1:8642 --fingerprint 5c1e…
     """
-    url, _, linked_token = url.partition("/#token=")  # a dashboard's address will do
+    url, _, linked_token = url.partition("/#token=")  # a dashboard link is accepted too
     urls = Transport(Login(url, "")).urls
     pem = _read_authority(authority) if authority else _pinned_authority(urls[0], fingerprint)
     saved = Login(",".join(urls), (token or linked_token or _ask_for_token()).strip(), pem)
@@ -48,13 +56,13 @@ def login(url: str, token: str | None, fingerprint: str | None, authority: str |
 
 @click.command("join-token")
 @click.option(
-    "--expires", default="1d", show_default=True, metavar="DURATION", help="How long it is good for."
+    "--expires", default="1d", show_default=True, metavar="DURATION", help="How long the token is valid."
 )
 @json_option
 def join_token(expires: str, as_json: bool) -> None:
     """Print a token with which any number of nodes may join until it expires. For admins.
 
-    It names the gateways that you use, and pins their authority.
+    It contains the addresses of your gateways, and pins their certificate authority.
 
     \b
     Example:
@@ -85,7 +93,7 @@ def join_token(expires: str, as_json: bool) -> None:
 )
 @json_option
 def kafka_config(role: str, as_json: bool) -> None:
-    """Print a file for `kcat -F` and any librdkafka client. It holds a password.
+    """Print a configuration file for `kcat -F` and any librdkafka client. It holds a password.
 
     \b
     Example:
@@ -121,7 +129,11 @@ def _read_authority(path: str) -> str:
 
 
 def _pinned_authority(url: str, expected: str | None) -> str | None:
-    """The token goes only to a gateway that the system, the fingerprint or the user vouches for."""
+    """The certificate authority to save for `url`, or None if the system's are enough or it has no TLS.
+
+    An unknown authority must match the expected fingerprint or be confirmed by the user, before a token is
+    sent.
+    """
     if not url.startswith("https") or (expected is None and trust.is_trusted(url)):
         return None
     pem = trust.offered_authority(url)

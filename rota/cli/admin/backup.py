@@ -1,4 +1,4 @@
-"""`backup` and `restore`. Both speak to Kafka itself, so they run on a server, with its settings."""
+"""`backup` and `restore`. Both connect to Kafka directly, so they run on a server, with its settings."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rota.api.stores.blobs import Blobs
 
 allow_missing_option = click.option(
-    "--allow-missing-blobs", is_flag=True, help="Go on without needed blobs that are lost, and name each."
+    "--allow-missing-blobs", is_flag=True, help="Continue even if needed blobs are missing, and list them."
 )
 
 
@@ -52,7 +52,7 @@ def backup(file: Path | None, allow_missing_blobs: bool, as_json: bool, **flags:
     if home.last_run() is None and not load(KafkaSettings, flags).servers:
         raise Failure(f"No cluster has run in {home.folder}; run this on the server, or give --kafka.")
     kafka, blobs = _settings(home, flags)
-    with _reachable(home, flags, kafka) as reachable:
+    with _running_kafka(home, flags, kafka) as reachable:
         saved = save(reachable, blobs, path, allow_missing_blobs)
     _warn_of_missing(saved.missing)
     if as_json:
@@ -68,7 +68,7 @@ def backup(file: Path | None, allow_missing_blobs: bool, as_json: bool, **flags:
 @settings_options(KafkaSettings)
 @json_option
 def restore(file: Path, allow_missing_blobs: bool, as_json: bool, **flags: Any) -> None:
-    """Fill a new home, or a new Kafka, from a backup. Unfinished work is held until an admin unpauses it.
+    """Restore a backup into a new home or Kafka. Unfinished work is held until an admin unpauses it.
 
     \b
     Example:
@@ -78,10 +78,10 @@ def restore(file: Path, allow_missing_blobs: bool, as_json: bool, **flags: Any) 
 
     home = Home()
     kafka, blobs = _settings(home, flags)
-    first, beside = home.last_run() is None, _is_another_journal(home, kafka)
-    with opened(file, blobs, allow_missing_blobs) as checked, _reachable(home, flags, kafka) as reachable:
+    first, is_other_journal = home.last_run() is None, _is_another_journal(home, kafka)
+    with opened(file, blobs, allow_missing_blobs) as checked, _running_kafka(home, flags, kafka) as reachable:
         restored = checked.restore(reachable)
-    if beside:
+    if is_other_journal:
         note(f"{home.folder} keeps its own history; start servers on this one with the same flags.")
     else:
         _remember_locations(home, flags, kafka.servers if first else None)
@@ -96,7 +96,7 @@ def restore(file: Path, allow_missing_blobs: bool, as_json: bool, **flags: Any) 
 
 
 def _settings(home: Home, flags: Mapping[str, Any]) -> tuple[KafkaSettings, "Blobs"]:
-    """Where the journal and the blobs are: as given, and otherwise where this home has them."""
+    """The Kafka settings and the blob store: from the flags, and otherwise those that this home last used."""
     from rota.api.stores.blobs import Blobs
 
     refuse_unknown_keys(home.folder)
@@ -106,14 +106,14 @@ def _settings(home: Home, flags: Mapping[str, Any]) -> tuple[KafkaSettings, "Blo
 
 
 @contextmanager
-def _reachable(home: Home, flags: Mapping[str, Any], kafka: KafkaSettings) -> Iterator[KafkaSettings]:
-    """The embedded broker is started for the while, if it is not running."""
+def _running_kafka(home: Home, flags: Mapping[str, Any], kafka: KafkaSettings) -> Iterator[KafkaSettings]:
+    """Yield the settings of a running Kafka. If the embedded broker is down, it is run for the block."""
     from rota.local.cluster import broker_alone
     from rota.local.running import is_up, orphans
 
     run = home.last_run()
-    outside = load(KafkaSettings, flags).servers or (run and not run.embedded)
-    if outside or is_up(home) or "kafka" in orphans(home):
+    external = load(KafkaSettings, flags).servers or (run and not run.embedded)
+    if external or is_up(home) or "kafka" in orphans(home):
         yield kafka
     else:
         with broker_alone(kafka, note) as embedded:
@@ -121,7 +121,7 @@ def _reachable(home: Home, flags: Mapping[str, Any], kafka: KafkaSettings) -> It
 
 
 def _is_another_journal(home: Home, kafka: KafkaSettings) -> bool:
-    """Whether the home already runs a history elsewhere, from which a restore must not switch it."""
+    """Whether this home already uses a different Kafka or topic prefix. A restore must not switch it over."""
     if (run := home.last_run()) is None:
         return False
     prefix = last_start.read(home).locations.get("topic_prefix", kafka.prefix)
@@ -129,7 +129,7 @@ def _is_another_journal(home: Home, kafka: KafkaSettings) -> bool:
 
 
 def _remember_locations(home: Home, flags: Mapping[str, Any], servers: str | None) -> None:
-    """So that `rota up` finds what was restored. With None for `servers`, the home keeps its Kafka."""
+    """Record where the backup was restored, for the next `rota up`. `servers=None` keeps the home's Kafka."""
     last = last_start.read(home)
     locations = last_start.locations_with(home, last, flags)
     restored = last.locations | {key: locations[key] for key in ("topic_prefix", "blobs")}

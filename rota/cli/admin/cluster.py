@@ -1,4 +1,4 @@
-"""A whole cluster on this machine: `up`, `down`, `status` and `demo`."""
+"""Commands that run a whole cluster on this machine: `up`, `down` and `demo`."""
 
 import contextlib
 import logging
@@ -29,13 +29,13 @@ _POLL_SECONDS = 0.1
 
 @click.command(cls=Sectioned)
 @click.option("--detach", "-d", is_flag=True, help="Return when the cluster is ready, and leave it running.")
-@click.option("--save", is_flag=True, help="Once it is up, write the other flags to rota.toml, so they last.")
+@click.option("--save", is_flag=True, help="After a successful start, save the other flags in rota.toml.")
 @settings_options(*ROLES)
 @json_option
 def up(detach: bool, save: bool, as_json: bool, **flags: Any) -> None:
     """Start Kafka, a processor, a gateway and an agent, and restart any that dies.
 
-    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME. A flag holds for one start,
+    Each flag is also a ROTA_* variable, and a key in rota.toml in ROTA_HOME. A flag applies to one start,
     unless --save writes it to that file. Those that say where data is, such as --blobs, are remembered.
 
     \b
@@ -67,7 +67,7 @@ def up(detach: bool, save: bool, as_json: bool, **flags: Any) -> None:
 @click.option("--cancel", is_flag=True, help="First cancel all unfinished work, and wait for it to stop.")
 @json_option
 def down(cancel: bool, as_json: bool) -> None:
-    """Stop what `rota up` started. Running tasks go on, and the next `rota up` picks them up.
+    """Stop what `rota up` started. Running tasks continue, and the next `rota up` reattaches to them.
 
     \b
     Example:
@@ -89,7 +89,7 @@ def down(cancel: bool, as_json: bool) -> None:
 @settings_options(*ROLES)
 @json_option
 def demo(then_exit: bool, as_json: bool, **flags: Any) -> None:
-    """Start a cluster, train small networks on it, and stay up for a look at the dashboard.
+    """Start a cluster, train small networks on it, and stay up so that you can open the dashboard.
 
     A cluster that is already up in this home is used, and left running.
 
@@ -122,7 +122,7 @@ def _check_before_starting(flags: dict[str, Any]) -> None:
 
 
 def _save_flags(flags: dict[str, Any]) -> None:
-    """Called only after a start has succeeded, so that the file never gains a value that prevents one."""
+    """Write the flags to rota.toml. Call this only after a successful start, so that no bad value is saved."""
     from rota.local.last_start import plain_flags
     from rota.local.settings_file import save_settings
 
@@ -131,7 +131,7 @@ def _save_flags(flags: dict[str, Any]) -> None:
         return
     try:
         note(f"Saved {', '.join(values)} in {save_settings(Home().folder, values)}")
-    except OSError as error:  # the cluster is up, and should stay so
+    except OSError as error:  # the cluster is already up, so this is only a warning
         note(f"The flags were not saved in {Home().folder / 'rota.toml'}: {error.strerror}")
         return
     for key in values:
@@ -140,7 +140,7 @@ def _save_flags(flags: dict[str, Any]) -> None:
 
 
 def _own_client() -> Client:
-    """For this home's cluster, whatever ROTA_URL and client.json say."""
+    """A client of the cluster that runs in this home, ignoring ROTA_URL and client.json."""
     run = Home().last_run()
     if run is None:
         raise Failure("Rota is still starting; try again in a moment.", UNREACHABLE)
@@ -157,7 +157,10 @@ def _announce(as_json: bool, how_to_stop: str) -> None:
 
 
 def _require_servers(home: Home) -> None:
-    """A cancel needs the roles, which go on when their supervisor is killed, but are then not restarted."""
+    """Fail unless every process that a cancel needs is running.
+
+    They outlive a killed supervisor, but are then not restarted, so each has to be checked.
+    """
     from rota.local.running import is_up, orphans
 
     if is_up(home):

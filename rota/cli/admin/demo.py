@@ -19,7 +19,7 @@ from rota.sdk.client import Client
 
 
 def prefer_usual_port(flags: dict[str, Any]) -> dict[str, Any]:
-    """A first look should not fail because something has the default port."""
+    """Switch to any free port if the default one is taken, so that the demo still starts."""
     gateway = load(GatewaySettings, flags)
     taken = gateway.port == GatewaySettings().port and not is_free(gateway.port, gateway.listen)
     return {**flags, "port": 0} if taken else flags

@@ -1,4 +1,4 @@
-"""Before a node goes: `rota drain NODE --evacuate`, and the question that `rota nodes remove` asks."""
+"""Before a node is retired: `rota drain NODE --evacuate`, and the confirmation of `rota nodes remove`."""
 
 import time
 
@@ -17,16 +17,16 @@ POLL_SECONDS = 0.5
 
 def evacuate(client: Client, name: str, reason: str, as_json: bool) -> None:
     note(client.drain(name, reason, evacuate=True).message)
-    told = ""
+    last_text = ""
     while (node := client.node(name)).evacuation and node.evacuation.state in ("waiting", "copying"):
-        if (text := _waiting_for(node)) != told:
-            note(told := text)
+        if (text := _waiting_for(node)) != last_text:
+            note(last_text := text)
         time.sleep(POLL_SECONDS)
     if node.evacuation is None:
         raise Failure(f"The evacuation of {name} was called off by `rota undrain`.", 1)
     if node.evacuation.state == "failed":
         cause = (node.evacuation.error or "").rstrip(".")
-        raise Failure(f"{name} is not evacuated: {cause}. Mend that, and run this command again.", 1)
+        raise Failure(f"{name} is not evacuated: {cause}. Fix that, and run this command again.", 1)
     if as_json:
         print_json(node)
     else:
@@ -34,11 +34,11 @@ def evacuate(client: Client, name: str, reason: str, as_json: bool) -> None:
 
 
 def confirm_loss(client: Client, name: str) -> None:
-    """Ask before a node is removed that holds the only copy of some outputs."""
+    """Ask for confirmation if the node has the only copy of some jobs' outputs."""
     if client.node(name).state in ("ready", "draining"):
-        return  # the removal is refused, with the reason
-    held = client.http.pages(f"/v1/nodes/{name_part(name)}/outputs", NodeOutputs)
-    if jobs := [f"{each.experiment}/{each.job}" for each in held if each.job]:
+        return  # the gateway will refuse the removal, and say why
+    outputs = client.http.pages(f"/v1/nodes/{name_part(name)}/outputs", NodeOutputs)
+    if jobs := [f"{each.experiment}/{each.job}" for each in outputs if each.job]:
         note(
             f"The outputs of {words.some(jobs, 5)} are only on {name}, and would be lost. "
             f"To keep them, run `rota drain {name} --evacuate` while its agent is up."

@@ -15,7 +15,7 @@ from rota.cli.work.controls import report
 from rota.schemas.views import Node
 from rota.sdk.client import Client
 
-NOTED_BACKLOG_BYTES = 1024**2
+MIN_SHOWN_BACKLOG_BYTES = 1024**2
 
 
 @click.group(invoke_without_command=True)
@@ -24,7 +24,7 @@ NOTED_BACKLOG_BYTES = 1024**2
 @json_option
 @click.pass_context
 def nodes(context: click.Context, at: str | None, watch: bool, as_json: bool) -> None:
-    """List the nodes, with what is free on each and what it runs.
+    """List the nodes, with their free resources and running jobs.
 
     \b
     Example:
@@ -40,7 +40,7 @@ def nodes(context: click.Context, at: str | None, watch: bool, as_json: bool) ->
 @click.option("--yes", "-y", is_flag=True, help="Do not ask, even if outputs would be lost.")
 @json_option
 def remove(node: str, yes: bool, as_json: bool) -> None:
-    """Forget a node that has gone for good. For admins.
+    """Remove a node that has left the cluster permanently. For admins.
 
     On a terminal, it asks first if the node holds the only copy of some job's outputs.
 
@@ -67,7 +67,7 @@ def remove(node: str, yes: bool, as_json: bool) -> None:
 )
 @json_option
 def drain(node: str | None, reason: str, keep: int | None, evacuate: bool, as_json: bool) -> None:
-    """Give a node no new work. It is `drained` once its jobs have ended. For admins.
+    """Stop placing jobs on a node. It is `drained` once its jobs have ended. For admins.
 
     \b
     Example:
@@ -89,7 +89,7 @@ def drain(node: str | None, reason: str, keep: int | None, evacuate: bool, as_js
 @click.argument("node", shell_complete=complete_node)
 @json_option
 def undrain(node: str, as_json: bool) -> None:
-    """Let a drained node take work again. For admins.
+    """Let a drained node accept jobs again. For admins.
 
     \b
     Example:
@@ -130,6 +130,6 @@ def _note(node: Node) -> str:
     notes = [node.drain_reason or "", evacuation.progress(node)]
     notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]
     notes += [f"GPU {gpu.index} is in use outside Rota" for gpu in node.gpus if gpu.taken]
-    if (node.backlog_bytes or 0) >= NOTED_BACKLOG_BYTES:
+    if (node.backlog_bytes or 0) >= MIN_SHOWN_BACKLOG_BYTES:
         notes.append(f"{words.size(node.backlog_bytes)} not yet sent")
     return "; ".join(filter(None, notes))

@@ -31,7 +31,7 @@ def policy() -> None:
 @project_option
 @json_option
 def show(user: str | None, project: str | None, as_json: bool) -> None:
-    """Show the keys that are set. The cluster's hold for each user who has none of their own.
+    """Show the policy keys that are set. A cluster-wide key applies to each user who has no own value.
 
     \b
     Example:
@@ -74,12 +74,12 @@ def set_(changes: tuple[str, ...], user: str | None, project: str | None, as_jso
     """Set keys for a user, a project, or else the cluster. `KEY=` removes one. For admins.
 
     \b
-    weight              the share of a busy cluster, against 1 for others
-    max_gpus, max_cpus  the most to hold at once
+    weight              the fair-share weight; 1 by default
+    max_gpus, max_cpus  the most that may be allocated at once
     max_priority        the highest priority to ask for; 0 for members
-    default_time_limit  for jobs that name none
-    max_time_limit      the longest to ask for
-    default_memory      for jobs that name none
+    default_time_limit  for jobs that set no time limit
+    max_time_limit      the longest time limit to ask for
+    default_memory      for jobs that request no memory
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""One role alone, in the foreground: `agent`, `processor`, `gateway` or `broker`; and `provision` for them."""
+"""Commands that run one role in the foreground (`agent`, `processor`, `gateway`, `broker`), and `provision`."""
 
 import json
 import logging
@@ -29,13 +29,13 @@ _EXTRA_MODULES = {
 
 
 @click.command(cls=Sectioned)
-@click.option("--join", envvar="ROTA_JOIN", metavar="TOKEN", help="What `rota join-token` printed.")
+@click.option("--join", envvar="ROTA_JOIN", metavar="TOKEN", help="The token that `rota join-token` printed.")
 @settings_options(AgentSettings, KafkaSettings)
 @json_option
 def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     """Make this machine a node. Stopping the agent stops no task.
 
-    A node joins once; after that it needs no token. Beside `rota up` it needs none at all.
+    The token is needed only for the first start, and not at all in the home of a `rota up`.
 
     \b
     Example:
@@ -45,9 +45,9 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     from rota.agents.main import run
     from rota.local.access.membership import joined
 
-    home = _begin(as_json)
+    home = _set_up(as_json)
     folder = load(AgentSettings, flags).state_folder
-    shared = joined(folder, join) or _shared(home, "agent", flags)
+    shared = joined(folder, join) or _shared_settings(home, "agent", flags)
     kafka = _kafka(flags, shared, "join one with --join TOKEN, which `rota join-token` prints")
     run(kafka, load(AgentSettings, flags, shared))
 
@@ -64,10 +64,10 @@ def processor(as_json: bool, **flags: Any) -> None:
     """
     from rota.streams.processor import run
 
-    shared = _shared(_begin(as_json), "server", flags)
+    shared = _shared_settings(_set_up(as_json), "server", flags)
     kafka, settings = _kafka(flags, shared), load(ProcessorSettings, flags, shared)
-    _claim(settings.metrics_listen, settings.metrics_port, "--metrics-port")
-    _prepare(kafka)
+    _require_free_port(settings.metrics_listen, settings.metrics_port, "--metrics-port")
+    _prepare_kafka(kafka)
     run(kafka, settings)
 
 
@@ -84,10 +84,10 @@ def gateway(as_json: bool, **flags: Any) -> None:
     from rota.api.server.run import run
     from rota.api.stores.permissions import make_private
 
-    shared = _shared(_begin(as_json), "server", flags)
+    shared = _shared_settings(_set_up(as_json), "server", flags)
     kafka, settings = _kafka(flags, shared), load(GatewaySettings, flags, shared)
-    _claim(settings.listen, settings.port, "--port")
-    _prepare(kafka)
+    _require_free_port(settings.listen, settings.port, "--port")
+    _prepare_kafka(kafka)
     make_private(settings)
     run(kafka, settings, load(JoinSettings, flags, shared))
 
@@ -106,17 +106,26 @@ def broker(number: int, as_json: bool, **flags: Any) -> None:
     from rota.local.kafka.distribution import ensure_distribution
     from rota.local.provision import member
 
-    chosen = member(_begin(as_json), number, flags)
+    chosen = member(_set_up(as_json), number, flags)
     for port in (chosen.port, chosen.controller_port):
-        _claim(chosen.bind or chosen.host, port, "`kafka` in rota.toml")
+        _require_free_port(chosen.bind or chosen.host, port, "`kafka` in rota.toml")
     command = chosen.prepare(ensure_distribution(note))
     os.execv(command[0], command)
 
 
 @click.command()
-@click.option("--brokers", required=True, metavar="HOST:PORT,…", help="Each also takes the next port.")
-@click.option("--gateways", required=True, metavar="HOST:PORT,…", help="As users and nodes will reach them.")
-@click.option("--blobs", required=True, metavar="FOLDER|URL", help="A place that all gateways share.")
+@click.option(
+    "--brokers", required=True, metavar="HOST:PORT,…", help="The Kafka brokers. Each also uses the next port."
+)
+@click.option(
+    "--gateways",
+    required=True,
+    metavar="HOST:PORT,…",
+    help="The gateways, as users and nodes will reach them.",
+)
+@click.option(
+    "--blobs", required=True, metavar="FOLDER|URL", help="The blob store, which all gateways must share."
+)
 @json_option
 def provision(brokers: str, gateways: str, blobs: str, as_json: bool) -> None:
     """Write the settings, secrets and certificates of a highly available cluster into ROTA_HOME.
@@ -139,7 +148,7 @@ def provision(brokers: str, gateways: str, blobs: str, as_json: bool) -> None:
 
 
 def require_extras(*extras: str) -> None:
-    """Fail now for a module that would otherwise be missed only later, or in another process."""
+    """Raise ModuleNotFoundError now if an extra is not installed, instead of later or in a child process."""
     for extra in extras:
         for module in _EXTRA_MODULES[extra]:
             if find_spec(module) is None:
@@ -152,8 +161,8 @@ class _JsonLines(logging.Formatter):
         return json.dumps({**line, "message": super().format(record)})
 
 
-def _begin(as_json: bool) -> Home:
-    """Rota's own progress is logged, and its libraries' only when something is wrong."""
+def _set_up(as_json: bool) -> Home:
+    """Set up logging (INFO for Rota, WARNING for libraries), check the settings file, and return the home."""
     handler = logging.StreamHandler(click.get_text_stream("stdout" if as_json else "stderr"))
     plain = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_JsonLines() if as_json else plain)
@@ -165,7 +174,7 @@ def _begin(as_json: bool) -> Home:
     return home
 
 
-def _shared(home: Home, side: str, flags: Mapping[str, Any]) -> dict[str, str]:
+def _shared_settings(home: Home, side: str, flags: Mapping[str, Any]) -> dict[str, str]:
     return home.shared_with(side, load(KafkaSettings, flags).servers)
 
 
@@ -180,7 +189,7 @@ def _kafka(
     return kafka
 
 
-def _prepare(kafka: KafkaSettings) -> None:
+def _prepare_kafka(kafka: KafkaSettings) -> None:
     from rota.local.kafka.acls import grant_rights
     from rota.streams.kafka.topics import ensure_topics
 
@@ -189,6 +198,6 @@ def _prepare(kafka: KafkaSettings) -> None:
         grant_rights(kafka)
 
 
-def _claim(host: str, port: int, flag: str) -> None:
+def _require_free_port(host: str, port: int, flag: str) -> None:
     if port and not is_free(port, host):
         raise Failure(f"Port {port} on {host} is in use; stop what has it, or choose another with {flag}.")

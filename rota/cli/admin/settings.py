@@ -1,4 +1,4 @@
-"""A flag for every server setting."""
+"""Generate a command-line flag for each server setting."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Sectioned(click.Command):
-    """A command whose help lists its own options, and then the settings of each role apart."""
+    """A command whose help lists its own options first, and then each role's settings in a section."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         titles = {key: title for title, cls in reversed(CLASSES.items()) for key in by_key(cls)}
@@ -28,7 +28,7 @@ class Sectioned(click.Command):
 
 
 def settings_options(*classes: type[Settings], only: tuple[str, ...] = ()) -> Callable[[F], F]:
-    """Options whose values arrive as text, or as None when not given: `load` converts and checks them."""
+    """Add an option for each setting. Values arrive as text, or None if not given, for `load` to convert."""
 
     def decorate(command: F) -> F:
         for setting in reversed(by_key(*classes).values()):

@@ -27,7 +27,7 @@ PROCESSES = ("kafka", "processor", "gateway", "agent")
 def status(as_json: bool) -> None:
     """Show the cluster's addresses, its leader, its problems and, under `rota up`, its processes.
 
-    The exit status is 1 if there is a problem, and 3 if nothing of the cluster can be found.
+    The exit status is 1 if there is a problem, and 3 if the cluster cannot be reached at all.
 
     \b
     Example:
@@ -38,10 +38,12 @@ def status(as_json: bool) -> None:
 
 
 def print_status(client: Client, as_json: bool) -> list[ClusterProblem]:
-    """Ask every gateway, and return the problems that were printed."""
+    """Query every gateway, print the status, and return the problems that were printed."""
     login, urls = client.http.login, client.http.urls
     with ThreadPoolExecutor(len(urls)) as pool:
-        answers = dict(zip(urls, pool.map(_ask, (login._replace(url=url) for url in urls)), strict=True))
+        answers = dict(
+            zip(urls, pool.map(_query_status, (login._replace(url=url) for url in urls)), strict=True)
+        )
     statuses = {url: each for url, each in answers.items() if isinstance(each, Status)}
     failures = [each for each in answers.values() if isinstance(each, Unreachable)]
     url = next(iter(statuses), urls[0])
@@ -76,7 +78,7 @@ def print_status(client: Client, as_json: bool) -> list[ClusterProblem]:
     return problems
 
 
-def _ask(login: Login) -> Status | Unreachable:
+def _query_status(login: Login) -> Status | Unreachable:
     http = Transport(login, patience_seconds=0)
     http.answer_seconds = ANSWER_SECONDS
     try:
@@ -86,7 +88,7 @@ def _ask(login: Login) -> Status | Unreachable:
 
 
 def _local_run(url: str) -> RunRecord | None:
-    """This home's `rota up`, if that is what the address belongs to."""
+    """The record of this home's `rota up`, if `url` is its gateway."""
     run = Home().last_run()
     return run if run and run.url == url and find_spec("psutil") else None
 
@@ -98,7 +100,7 @@ def _pids(run: RunRecord) -> dict[str, int]:
 
 
 def _local_problems(run: RunRecord, failure: Unreachable) -> list[ClusterProblem]:
-    """For a cluster that is up on this machine, and whose gateway gave no status."""
+    """The problems of a cluster that runs on this machine and whose gateway returned no status."""
     from rota.api.health.roles import role_problems
 
     home = Home()

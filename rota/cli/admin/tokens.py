@@ -50,7 +50,7 @@ def create(user: str, role: Role, projects: tuple[str, ...], as_json: bool) -> N
 @token.command("list")
 @json_option
 def list_(as_json: bool) -> None:
-    """List the tokens that are in force.
+    """List the tokens that have not been revoked.
 
     \b
     Example:

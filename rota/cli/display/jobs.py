@@ -1,4 +1,4 @@
-"""Jobs for people to read: as rows of a table, or one in full."""
+"""Render jobs for a terminal: as rows of a table, or one job in detail."""
 
 from contextlib import suppress
 
@@ -13,10 +13,10 @@ from rota.sdk.errors import Refused
 ATTEMPTS_SHOWN = 20
 TASKS_SHOWN = 30
 WARNINGS_SHOWN = 16
-LAST_WORDS_BYTES = 4096
+OUTPUT_TAIL_BYTES = 4096
 
 Section = list[str]
-"""Lines that a blank one sets apart."""
+"""A block of output lines. Sections are separated by a blank line."""
 
 
 def title(text: str, state: str) -> str:
@@ -101,7 +101,7 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
     def row(attempt: views.Attempt) -> list[object]:
         start, end = attempt.started_at, attempt.ended_at
         reason = "declined" if attempt.declined else attempt.reason
-        seats = (
+        placements = (
             rank.node + (f" GPU {','.join(map(str, rank.gpus))}" if rank.gpus else "")
             for rank in attempt.ranks
         )
@@ -112,7 +112,7 @@ def _attempt_table(attempts: list[views.Attempt]) -> list[str]:
         ]
         return [
             attempt.number,
-            words.some(seats, 4),
+            words.some(placements, 4),
             words.local(start),
             _staging(attempt),
             words.duration(words.unix(end) - words.unix(start)) if start and end else "",
@@ -151,8 +151,8 @@ def _task_table(attempt: views.Attempt) -> list[str]:
     return table(("TASK", ">RANK", "STARTED", ">TIME", ">EXIT CODE"), rows)
 
 
-def last_words(client: Client, job: views.Job, lines: int) -> list[str]:
-    """The end of a failed job's output, from the rank that failed. It mostly says what went wrong."""
+def failure_output(client: Client, job: views.Job, lines: int) -> list[str]:
+    """The last lines of output of a failed job, from the rank that failed. They usually show the error."""
     if job.state != "failed" or job.reason not in ("exit", "signal"):
         return []
     ranks = job.attempts[-1].ranks
@@ -162,7 +162,7 @@ def last_words(client: Client, job: views.Job, lines: int) -> list[str]:
     end = b""
     with suppress(Refused):  # the output has expired, or was removed
         for data in client.logs(job.id, rank=rank, tail=lines + 2):
-            end = (end + data)[-LAST_WORDS_BYTES:]
+            end = (end + data)[-OUTPUT_TAIL_BYTES:]
     text = click.unstyle(end.decode(errors="replace")).expandtabs()
     written = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
     return [safe(shorten(line, 200)) for line in written[-lines:]]

@@ -1,6 +1,6 @@
-"""The output of several jobs in one stream, each line after its job's name.
+"""Merge several jobs' output into one stream, with each line prefixed by its job's name.
 
-A line is held until it is whole, so that jobs cannot break into each other's. A progress bar, which redraws
+A line is buffered until it is complete, so that jobs' lines do not mix. A progress bar, which redraws
 its line with a carriage return and may never end it, is shown at once.
 """
 
@@ -24,20 +24,24 @@ class _OpenLine:
 
     attempt: int
     text: bytes = b""
-    """Since the last carriage return."""
+    """The text since the line's last carriage return."""
     drawn: bytes | None = None
     """The last redraw that was shown. None for a line that has had no carriage return."""
 
 
 def for_file(outputs: Iterable[Output]) -> Iterator[bytes]:
-    """Every redraw gets the label. The newest one ends in a newline, so that a reader of lines sees it now."""
+    """Label output for a file or a pipe.
+
+    Each redraw of a progress bar gets the label. The newest ends in a newline, so that a program that reads
+    lines sees it at once.
+    """
     for label, lines, redraws in _split(outputs):
         lines = [*lines, redraws] if redraws else lines
         yield b"".join(b"\r".join(label + text for text in line) + b"\n" for line in lines if line)
 
 
 def for_terminal(outputs: Iterable[Output]) -> Iterator[bytes]:
-    """Each job's progress bar keeps a row of its own, below the whole lines."""
+    """Label output for a terminal. Each job's progress bar keeps its own row, below the finished lines."""
     bars: dict[bytes, bytes] = {}
     rows = 0
     for label, lines, redraws in _split(outputs):
@@ -62,9 +66,10 @@ def _row(text: bytes, columns: int) -> bytes:
 
 
 def _split(outputs: Iterable[Output]) -> Iterator[tuple[bytes, list[list[bytes]], list[bytes]]]:
-    """For each piece of output: its label, the lines that it ends, and the redraws of the line still open.
+    """For each chunk of output, yield its label, the lines that it completes, and the open line's redraws.
 
-    A line is the list of its redraws that were not given before, so a plain line is a list of one.
+    A redraw is the text between two carriage returns. A line is given as the list of its redraws that were
+    not yielded before, so a plain line is a list of one.
     """
     open_lines: dict[bytes, _OpenLine] = {}
     for output in outputs:
@@ -95,7 +100,7 @@ def _end(line: _OpenLine | None, text: bytes) -> list[bytes]:
 
 
 def _redraws(line: _OpenLine, text: bytes) -> list[bytes]:
-    """Add text that has no newline, and give the redraws that are new."""
+    """Append text without a newline to the open line, and return its redraws that were not yet shown."""
     was_shown = bool(line.text) and line.text == line.drawn
     pieces = (line.text + text).split(b"\r")
     line.text = pieces[-1]

@@ -1,4 +1,4 @@
-"""Printing: JSON, tables and CSV, in which users' text stays text."""
+"""Print JSON, tables and CSV, escaping users' text so that no terminal or spreadsheet interprets it."""
 
 import csv
 import os
@@ -15,7 +15,7 @@ from rota.schemas.base import codec
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
-# Control characters, line separators, marks that turn the writing direction, and bytes that were not UTF-8.
+# Control characters, line separators, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
@@ -28,12 +28,12 @@ class Styled(NamedTuple):
 
 
 def safe(text: str) -> str:
-    """The text on one line, with all that a terminal would obey written out as escapes."""
+    """Escape the characters that a terminal would interpret, newlines included."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def paint(text: str, colour: str | None) -> str:
-    """Safe text in a colour, or `dim` or `bold`. `click.echo` drops the colour outside a terminal."""
+    """Escape text, and style it with a colour, `dim` or `bold`. `click.echo` drops styles outside a terminal."""
     if colour is None or os.environ.get("NO_COLOR"):
         return safe(text)
     if colour in ("dim", "bold"):
@@ -42,17 +42,17 @@ def paint(text: str, colour: str | None) -> str:
 
 
 def say(text: str = "") -> None:
-    """One line of the answer."""
+    """Print one escaped line of the command's result on stdout."""
     click.echo(safe(text))
 
 
 def note(text: str = "") -> None:
-    """One line beside the answer, on stderr: a warning, or what to do next."""
+    """Print one escaped line on stderr: a warning, progress, or a hint at what to do next."""
     click.echo(safe(text), err=True)
 
 
 def print_json(value: object) -> None:
-    """One document on one line."""
+    """Print a value as one line of JSON."""
     sys.stdout.flush()
     sys.stdout.buffer.write(codec.encode(value) + b"\n")
     sys.stdout.buffer.flush()
@@ -85,8 +85,8 @@ def fields(pairs: Iterable[tuple[str, object]]) -> list[str]:
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
+    writer.writerow(map(_csv_cell, header))
+    writer.writerows(map(_csv_cell, row) for row in rows)
 
 
 def width(text: str) -> int:
@@ -108,9 +108,9 @@ def _cell(value: object) -> Styled:
     )
 
 
-def _inert(value: object) -> Any:
-    """A cell that no spreadsheet runs as a formula. Numbers stay numbers."""
+def _csv_cell(value: object) -> Any:
+    """Escape a CSV cell so that no spreadsheet runs it as a formula. Numbers are unchanged."""
     if not isinstance(value, str):
         return value
-    runs = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(_NUMBER, value)
-    return "'" * runs + safe(value)
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(_NUMBER, value)
+    return "'" * is_formula + safe(value)

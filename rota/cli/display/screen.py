@@ -1,4 +1,4 @@
-"""Lines that are drawn again in place."""
+"""Redraw lines in place in a terminal, for progress displays and `--watch`."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def is_terminal(stream: TextIO) -> bool:
 
 
 class Screen:
-    """The last lines of a terminal. They are wiped when the block ends, unless they are to be kept."""
+    """A region at the bottom of a terminal that is redrawn in place. It is erased on exit, unless `keep`."""
 
     _current: ClassVar["Screen | None"] = None
     _notices: ClassVar[list[str]] = []
@@ -37,7 +37,7 @@ class Screen:
 
     @classmethod
     def show_notices(cls, notices: list[str]) -> bool:
-        """From any thread, put these lines above what is being redrawn. False if nothing is."""
+        """Show these lines above the active screen, from any thread. Returns False if no screen is active."""
         with cls._lock:
             changed, cls._notices = notices != cls._notices, notices
             if cls._current and changed:
@@ -59,7 +59,7 @@ class Screen:
             self._write([*self._notices, *lines])
 
     def _write(self, lines: list[str]) -> None:
-        """What would wrap or scroll is cut off, because it could not be reached again."""
+        """Overwrite the last drawing. Text that would wrap or scroll is cut, since it could not be erased."""
         columns, rows = os.get_terminal_size(self._stream.fileno())
         shown = [_cut(line, (columns or 80) - 1) for line in lines[: (rows or 24) - 1]]
         up = f"\r\x1b[{self._drawn}A" if self._drawn else ""
@@ -79,7 +79,7 @@ def _cut(line: str, columns: int) -> str:
 
 
 def present(fetch: Callable[[], T], render: Callable[[T], list[str]], as_json: bool, watch: bool) -> None:
-    """Print an answer. To watch is to redraw it in a terminal, and elsewhere to print it whenever it changes."""
+    """Fetch and print a result. With `watch`, keep redrawing it, or outside a terminal print each change."""
     stream = click.get_text_stream("stdout")
     last = None
     with Screen(stream, keep=True) as screen:

@@ -1,4 +1,4 @@
-"""Tell the user what a command waits for, when the cause is the cluster and not the work."""
+"""Tell the user when a command is delayed by a problem of the cluster, such as a missing leader."""
 
 import os
 import threading
@@ -15,9 +15,9 @@ from rota.sdk.transport import Transport
 FIRST_CHECK_SECONDS = 2.0
 CHECK_SECONDS = 3.0
 ANSWER_SECONDS = 11.0
-"""Longer than a gateway that is starting holds a request, so that its own explanation arrives."""
+"""The timeout of a status request. A starting gateway delays requests for less, and then says why."""
 
-_DELAYING = ("no_leader", "role_down", "role_restarting", "lag")
+_DELAYING_PROBLEMS = ("no_leader", "role_down", "role_restarting", "lag")
 
 
 @contextmanager
@@ -38,15 +38,15 @@ def explaining_waits() -> Iterator[None]:
 
 
 def _watch(login: Login, ended: threading.Event) -> None:
-    """Each kind of problem is told once, and again only if it has gone and come back."""
+    """Poll the cluster's status until `ended`. Each kind of problem is reported once each time it appears."""
     http, pause_s = Transport(login, patience_seconds=0), FIRST_CHECK_SECONDS
     http.answer_seconds = ANSWER_SECONDS
-    told: dict[str, str] = {}
+    reported: dict[str, str] = {}
     while not ended.wait(pause_s):
         found, pause_s = dict(_delays(http)), CHECK_SECONDS
         if not ended.is_set():
-            _tell([text for kind, text in found.items() if kind not in told], found)
-        told = found
+            _report([text for kind, text in found.items() if kind not in reported], found)
+        reported = found
 
 
 def _delays(http: Transport) -> Iterator[tuple[str, str]]:
@@ -54,11 +54,11 @@ def _delays(http: Transport) -> Iterator[tuple[str, str]]:
         problems = http.call("GET", "/v1/status", views.Status).problems
     except Unreachable as error:
         yield "gateway", f"Waiting for the gateway. {error}"
-    except RotaError:  # the command's own request will say so
+    except RotaError:  # the command's own request will report this error
         return
     else:
         for problem in problems:
-            if problem.kind in _DELAYING:
+            if problem.kind in _DELAYING_PROBLEMS:
                 lead = (
                     "Waiting for the scheduler."
                     if problem.kind == "no_leader"
@@ -67,8 +67,8 @@ def _delays(http: Transport) -> Iterator[tuple[str, str]]:
                 yield problem.kind, f"{lead} {problem.message}"
 
 
-def _tell(news: list[str], current: dict[str, str]) -> None:
+def _report(new_messages: list[str], current: dict[str, str]) -> None:
     if not Screen.show_notices(list(map(safe, current.values()))):
-        for text in news:
+        for text in new_messages:
             # Not through sys.stderr, whose lock a daemon thread must not hold when the interpreter exits.
             os.write(2, f"rota: {safe(text)}\n".encode())

@@ -1,4 +1,4 @@
-"""States, counts, times and resources in a few words, the same in every command."""
+"""Format states, counts, times and resources as short text, the same in every command."""
 
 import shlex
 import signal
@@ -58,9 +58,9 @@ def local(timestamp: str | None) -> str:
 
 
 def relative(timestamp: str) -> str:
-    ahead = unix(timestamp) - time.time()
-    rounded = format_duration(round(abs(ahead)))
-    return f"in {rounded}" if ahead >= 0.5 else f"{rounded} ago" if ahead <= -0.5 else "now"
+    offset = unix(timestamp) - time.time()
+    rounded = format_duration(round(abs(offset)))
+    return f"in {rounded}" if offset >= 0.5 else f"{rounded} ago" if offset <= -0.5 else "now"
 
 
 def moment(timestamp: str | None) -> str:
@@ -105,15 +105,17 @@ def ending(reason: str | None, exit_code: int | None, message: str) -> str:
     return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
 
 
-def resources(asked: views.Resources) -> str:
-    gpus = plural(asked.gpus, "GPU") + (f" ({' or '.join(asked.gpu_models)})" if asked.gpu_models else "")
-    parts = [plural(asked.cpus, "CPU"), size(asked.memory or None), gpus if asked.gpus else ""]
+def resources(requested: views.Resources) -> str:
+    gpus = plural(requested.gpus, "GPU") + (
+        f" ({' or '.join(requested.gpu_models)})" if requested.gpu_models else ""
+    )
+    parts = [plural(requested.cpus, "CPU"), size(requested.memory or None), gpus if requested.gpus else ""]
     each = ", ".join(filter(None, parts))
-    return each if asked.ranks == 1 else f"{asked.ranks} ranks, each with {each}"
+    return each if requested.ranks == 1 else f"{requested.ranks} ranks, each with {each}"
 
 
 def deadline(experiment: views.ExperimentSummary) -> str:
-    """How far off it is; once the experiment has ended, on which side of it that was."""
+    """The deadline with the time left or, once the experiment has ended, how early or late it was."""
     if not (experiment.deadline_at and experiment.ended_at):
         return moment(experiment.deadline_at)
     spare = unix(experiment.deadline_at) - unix(experiment.ended_at)
@@ -122,7 +124,7 @@ def deadline(experiment: views.ExperimentSummary) -> str:
 
 
 def forecast(experiment: views.ExperimentSummary, past: bool = False) -> str:
-    """Empty once it has ended, or while nothing is known. One from the past is not told relative to now."""
+    """The forecast in words, or "" if the experiment has ended or there is none. `past` gives absolute times."""
     expected = experiment.forecast
     if experiment.ended_at:
         return ""

@@ -1,4 +1,4 @@
-"""Commands that only look: at experiments, resources, usage, events and simulations.
+"""Read-only commands that report on experiments, resources, usage, events and simulations.
 
 It may import `display`.
 """

@@ -1,4 +1,6 @@
-"""A job's readings as AETROS's `monitoring.csv`: percent of what it was given, one row for each sample."""
+"""Export a job's readings as AETROS's `monitoring.csv`: one row for each sample, in percent of its
+allocation.
+"""
 
 from datetime import datetime
 
@@ -38,5 +40,5 @@ def write(client: Client, ref: str) -> None:
 
 
 def _percent(used: float | None, given: float | None) -> str:
-    """Empty for what was not measured."""
+    """`used` as a percentage of `given`, or "" if it was not measured."""
     return "" if used is None or not given else f"{100 * used / given:.2f}"

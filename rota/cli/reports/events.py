@@ -14,15 +14,17 @@ from rota.schemas.base.units import plural
 from rota.schemas.views import Event
 from rota.sdk.client import Client
 
-# The columns say these already.
+# Event fields that have their own column, and are left out of the details.
 _SHOWN_ELSEWHERE = {"experiment", "job", "group", "user", "actor", "project", "indices"}
 _COUNTS = {"count", "rank_count", "group_count", "job_count", "attempt"}
 
 
 @click.command()
 @ref_argument(required=False)
-@click.option("--follow", "-f", is_flag=True, help="Go on until Ctrl-C.")
-@click.option("--from", "start", type=click.IntRange(0), metavar="POSITION", help="From this position on.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new events until Ctrl-C.")
+@click.option(
+    "--from", "start", type=click.IntRange(0), metavar="POSITION", help="Start at this journal position."
+)
 @click.option("--type", metavar="TYPE", help="Only of this type, such as attempt.started.")
 @filter_options(JOB_STATES)
 @json_option
@@ -71,7 +73,8 @@ def _details(event: Event) -> str:
 def _detail(key: str, value: Any) -> object:
     if key == "ranks":
         return ",".join(
-            seat["node"] + (str(seat["gpus"]).replace(" ", "") if seat["gpus"] else "") for seat in value
+            placement["node"] + (str(placement["gpus"]).replace(" ", "") if placement["gpus"] else "")
+            for placement in value
         )
     if key == "groups":
         return repr("; ".join(group["command"] for group in value))

@@ -34,9 +34,9 @@ def ls(limit: int | None, watch: bool, as_json: bool, **query: Any) -> None:
     """
     client = Client()
     rows = limit or TABLE_ROWS
-    asked = limit if as_json else rows + 1  # one more shows whether there are others
+    fetch_limit = limit if as_json else rows + 1  # one extra row shows whether the list was cut short
     render = partial(_lines, rows=rows, filtered=any(query.values()), past=query["at"] is not None)
-    present(lambda: list(client.experiments(limit=asked, **query)), render, as_json, watch)
+    present(lambda: list(client.experiments(limit=fetch_limit, **query)), render, as_json, watch)
 
 
 def _lines(found: list[ExperimentSummary], rows: int, filtered: bool, past: bool) -> list[str]:

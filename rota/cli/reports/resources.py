@@ -36,7 +36,7 @@ def resources(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """Print what a job, or a whole node, really used over time. An unknown reading is left empty.
+    """Print the CPU, memory and GPU use of a job or a node over time. An unknown reading is left empty.
 
     \b
     Example:

@@ -5,10 +5,10 @@ import click
 from rota.cli.display import words
 from rota.cli.display.jobs import (
     Section,
+    failure_output,
     job_row,
     job_sections,
     job_table,
-    last_words,
     next_steps,
     title,
     warning_fields,
@@ -32,7 +32,7 @@ LAST_LINES = 8
     "-n",
     type=click.IntRange(0),
     metavar="N",
-    help="The first N jobs. Default: those of note; in JSON, 1,000.",
+    help="The first N jobs. Default: up to 20, or the running and failed ones; in JSON, 1,000.",
 )
 @at_option
 @json_option
@@ -55,7 +55,7 @@ def print_ref(
         print_json(found)
         return
     if isinstance(found, views.Job):
-        sections = job_sections(found, [] if at else last_words(client, found, LAST_LINES))
+        sections = job_sections(found, [] if at else failure_output(client, found, LAST_LINES))
     else:
         grid = split_ref(ref)[1]
         sections = _experiment_sections(
@@ -67,7 +67,7 @@ def print_ref(
 def _experiment_sections(
     client: Client, experiment: views.Experiment, ref: str, limit: int | None, at: str | None
 ) -> list[Section]:
-    """All its jobs where they are few or were asked for; otherwise those that are running or have failed."""
+    """Render an experiment: all its jobs if they are few or `limit` is given, else the running and failed."""
     counts, total = experiment.counts, sum(experiment.counts.values())
     failed = list(client.jobs(ref, state="failed", at=at, limit=SAMPLE_ROWS)) if "failed" in counts else []
     sections = [_facts(experiment, ref, past=at is not None)]
@@ -86,7 +86,7 @@ def _experiment_sections(
             [_heading("Running", len(running), counts["running"]), *job_table(running)] if running else []
         )
     if failed:
-        rows = [_failure_row(job, [] if at else last_words(client, job, 1)) for job in failed]
+        rows = [_failure_row(job, [] if at else failure_output(client, job, 1)) for job in failed]
         header = ("JOB", "NODE", "PARAMETERS", "CAUSE", "LAST OUTPUT")
         sections.append([_heading("Failed", len(failed), counts["failed"]), *table(header, rows)])
     return sections if at else [*sections, _what_next(experiment, ref, failed)]

@@ -1,4 +1,4 @@
-"""`rota simulate`: the real scheduler on a virtual clock, with the cluster's past or with files."""
+"""`rota simulate`: run the real scheduler on a virtual clock, on the cluster's history or on trace files."""
 
 import sys
 import time
@@ -17,22 +17,22 @@ from rota.schemas.http.simulation import Comparison, Progress, Scenario, Summary
 
 REDRAW_SECONDS = 0.1
 LOG_SECONDS = 2.0
-"""Between lines of progress, where stderr is no terminal."""
+"""The interval between progress lines when stderr is not a terminal."""
 MAX_USERS_SHOWN = 30
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--history", is_flag=True, help="Replay this cluster's own past.")
-@click.option("--since", metavar="TIME", help="Start the replay then: a time, or an age such as 7d.")
+@click.option("--history", is_flag=True, help="Replay this cluster's history.")
+@click.option("--since", metavar="TIME", help="Start the replay at this time, or age such as 7d.")
 @click.option(
     "--add-nodes", multiple=True, metavar="NxG[:MODEL]", help="Add N nodes of G GPUs, such as 2x8:A100."
 )
 @click.option("--remove-node", multiple=True, metavar="NAME", help="Leave this node out.")
 @click.option("--policy", multiple=True, metavar="KEY=VALUE", help="Such as max_gpus=8 or user:ada:weight=2.")
-@click.option("--user", metavar="USER", help="Whose policy a bare KEY=VALUE sets.")
-@click.option("--project", metavar="PROJECT", help="The same, for a project.")
+@click.option("--user", metavar="USER", help="Apply --policy KEY=VALUE to this user.")
+@click.option("--project", metavar="PROJECT", help="Apply --policy KEY=VALUE to this project.")
 @click.option("--nodes-file", type=_FILE, help="CSV: name, cpus, memory, gpus, gpu_model.")
 @click.option("--jobs-file", type=_FILE, help="CSV: name, submit, duration, and what each job asks for.")
 @click.option("--no-queue", is_flag=True, help="Drop a job that cannot start when it arrives.")
@@ -68,9 +68,9 @@ def simulate(
         raise Failure("--since is for the cluster's past; add --history.")
     with _progress_line() as progress:
         if history:
-            comparison = _ask_gateway(scenario, progress)
+            comparison = _simulate_history(scenario, progress)
         elif nodes_file and jobs_file:
-            comparison = _play_files(nodes_file, jobs_file, scenario, not no_queue, placements, progress)
+            comparison = _simulate_files(nodes_file, jobs_file, scenario, not no_queue, placements, progress)
         else:
             raise Failure(
                 "There is nothing to simulate; give --history, or both --nodes-file and --jobs-file."
@@ -88,7 +88,7 @@ def _scoped(policy: tuple[str, ...], user: str | None, project: str | None) -> l
     return [text if ":" in text.partition("=")[0] else scope + text for text in policy]
 
 
-def _ask_gateway(scenario: Scenario, progress: Callable[[float], None]) -> Comparison:
+def _simulate_history(scenario: Scenario, progress: Callable[[float], None]) -> Comparison:
     from rota.sdk.client import Client
 
     with Client().http.open("POST", "/v1/simulations?progress=true", codec.encode(scenario)) as response:
@@ -102,7 +102,7 @@ def _ask_gateway(scenario: Scenario, progress: Callable[[float], None]) -> Compa
     raise Failure("The gateway stopped before the simulation had ended; try again.", UNREACHABLE)
 
 
-def _play_files(
+def _simulate_files(
     nodes_file: Path,
     jobs_file: Path,
     scenario: Scenario,
@@ -143,11 +143,11 @@ def _play_files(
                     rank,
                     _number(each.start),
                     _number(each.end),
-                    seat.node,
-                    "|".join(map(str, seat.gpus)),
+                    placement.node,
+                    "|".join(map(str, placement.gpus)),
                 )
                 for each in trace.placements
-                for rank, seat in enumerate(each.ranks)
+                for rank, placement in enumerate(each.ranks)
             ),
         )
     return comparison

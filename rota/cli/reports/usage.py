@@ -27,7 +27,7 @@ _COLUMNS = (
 @csv_option
 @json_option
 def usage(by: Literal["user", "project"], as_csv: bool, as_json: bool, **filters: Any) -> None:
-    """Set the CPU and GPU hours that were allocated beside those really used.
+    """Compare the CPU and GPU hours that were allocated with those really used.
 
     \b
     Example:
@@ -58,7 +58,11 @@ def _row(row: UsageRow) -> list[object]:
 
 
 def _hours(allocated: float, used: float | None, measured: float) -> list[str]:
-    """The share is of the hours whose use is known, so that running jobs do not look idle."""
+    """The cells for hours allocated and used.
+
+    The percentage is of the measured hours only, so that running jobs, whose use is not yet known, do not
+    look idle.
+    """
     if not allocated:
         return ["", ""]
     digits = 1 if allocated >= 10 else 2 if allocated >= 0.1 else 4

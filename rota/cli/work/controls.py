@@ -12,7 +12,9 @@ from rota.schemas.base.units import parse_duration
 from rota.schemas.views import Changed
 from rota.sdk.client import Client
 
-wait_option = click.option("--wait", "-w", is_flag=True, help="Then do as `rota wait`.")
+wait_option = click.option(
+    "--wait", "-w", is_flag=True, help="Then follow it to its end, as `rota wait` does."
+)
 
 
 def report(changed: Changed, as_json: bool) -> None:
@@ -26,7 +28,7 @@ def report(changed: Changed, as_json: bool) -> None:
 @ref_argument()
 @json_option
 def cancel(ref: str, as_json: bool) -> None:
-    """Stop an experiment, a grid or a job. What is running gets its stop signal, its grace, and then KILL.
+    """Cancel an experiment, a grid or a job. Running tasks get their stop signal, and KILL after the grace period.
 
     \b
     Example:
@@ -39,7 +41,7 @@ def cancel(ref: str, as_json: bool) -> None:
 @ref_argument()
 @json_option
 def pause(ref: str, as_json: bool) -> None:
-    """Freeze running jobs, which keep their resources, and hold back those that wait.
+    """Suspend running jobs, which keep their resources, and keep waiting jobs from starting.
 
     \b
     Example:
@@ -52,7 +54,7 @@ def pause(ref: str, as_json: bool) -> None:
 @ref_argument()
 @json_option
 def unpause(ref: str, as_json: bool) -> None:
-    """Let paused jobs go on. For an admin, it also releases an experiment that is held.
+    """Resume paused jobs. For an admin, it also releases an experiment that is held.
 
     \b
     Example:
@@ -66,9 +68,9 @@ def unpause(ref: str, as_json: bool) -> None:
 @wait_option
 @json_option
 def retry(ref: str, wait: bool, as_json: bool) -> None:
-    """Queue again what failed, was cancelled or was skipped, with the original code.
+    """Requeue the jobs that failed, were cancelled or were skipped, with the original code.
 
-    What depends on those jobs runs again too, as does a job whose outputs were found to be gone.
+    Jobs that depend on them run again too, as does a job whose outputs were found to be gone.
     Other successes are kept.
 
     \b
@@ -110,7 +112,7 @@ def rerun(ref: str, wait: bool, as_json: bool) -> None:
 def set_(ref: str, changes: tuple[str, ...], as_json: bool) -> None:
     """Change the `priority` or the `time_limit` of an experiment's jobs, or of one grid or job.
 
-    A higher priority goes first. A time limit also holds for running jobs, and counts from their start.
+    A higher priority goes first. A time limit also applies to running jobs, and counts from their start.
 
     \b
     Example:

@@ -17,7 +17,10 @@ from rota.specfile.foreign import FORMATS
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True, readable=False))
 @click.option(
-    "--format", "format_name", type=click.Choice(list(FORMATS)), help="Default: known from the keys."
+    "--format",
+    "format_name",
+    type=click.Choice(list(FORMATS)),
+    help="Default: detected from the file's keys.",
 )
 @executor_option
 @json_option
@@ -46,7 +49,7 @@ def convert(file: Path, format_name: str | None, executors: tuple[str, ...], as_
 
 
 class _AsTyped(yaml.SafeDumper):
-    """Rota reads every scalar as text, so numbers need no quotes."""
+    """A YAML dumper that does not quote numeric strings, since Rota reads every scalar as text anyway."""
 
     yaml_implicit_resolvers = {}
 

@@ -1,4 +1,4 @@
-"""Where the line goes in the command of `rota run --each-line`.
+"""Substitute the input line into the command of `rota run --each-line`.
 
 `{}` becomes a reference to the variable `line`, never the line's text, so no line is parsed as code.
 """
@@ -23,7 +23,7 @@ _SHELL_TOKEN = re.compile(r"\{\}|\$\{\}|\$?\(\(|\$\(|\$'|<<<?|.", re.DOTALL)
 
 
 class LineCommand:
-    """`command` is what was typed, with the line in the place of each `{}`, or else as the last argument."""
+    """The command of `--each-line`, with `$line` in place of each `{}`, or else added as the last argument."""
 
     def __init__(self, typed: str | list[str], shell: str | None = None) -> None:
         self.warnings: list[str] = []
@@ -57,7 +57,10 @@ class LineCommand:
         return filled
 
     def _foreign_code(self, code: str, program: str) -> str:
-        """In Python or awk, `{}` has a meaning of its own."""
+        """Return code for another interpreter unchanged, since in Python or awk `{}` has its own meaning.
+
+        If it contains `{}`, this adds a warning, or for a shell or `eval` raises `Invalid`.
+        """
         if "{}" in code:
             if program in SHELLS or program == "eval":
                 raise _would_run_as_code("{}", f"the text that {program} runs")
@@ -69,7 +72,9 @@ class LineCommand:
         return code
 
     def _shell_text(self, text: str) -> str:
-        """Each `{}` as `"$line"`, outside whatever quotes stand around it, so that it stays one word."""
+        """Replace each `{}` by `"$line"`, closing and reopening any quotes around it, so that it stays one
+        word.
+        """
         scanner, pieces = _ShellScanner(), []
         for token in _SHELL_TOKEN.findall(text):
             if token != "{}" or scanner.is_escaped or scanner.in_comment:
@@ -95,7 +100,7 @@ def _would_run_as_code(placeholder: str, place: str) -> Invalid:
 
 @dataclass
 class _Nesting:
-    """The top of a script, or the inside of brackets or backquotes, where quoting starts afresh."""
+    """One quoting context of a shell script: the top level, or the inside of parentheses or backquotes."""
 
     opener: str = ""
     quote: str = ""
@@ -105,7 +110,7 @@ class _Nesting:
 
 
 class _ShellScanner:
-    """Follows POSIX shell text far enough to know the quoting, and the command, at each point."""
+    """A minimal POSIX shell scanner, which tracks the quoting and the current command at each token."""
 
     def __init__(self) -> None:
         self._nestings = [_Nesting()]
@@ -119,7 +124,7 @@ class _ShellScanner:
         return self._nestings[-1].quote
 
     def evaluated_place(self) -> str | None:
-        """Where quotes do not protect a variable's value."""
+        """A phrase for the current context if quotes would not protect a variable's value in it, else None."""
         if self._after_here_document:
             return "or after a here-document"
         return "arithmetic" if self._nestings[-1].opener.endswith("((") else None

@@ -17,7 +17,7 @@ from rota.sdk.client import Client
 from rota.sdk.files import OutputFile, get_outputs, list_outputs, sync_project
 
 REDRAW_SECONDS = 0.2
-_NAMED = 5
+_MAX_SHOWN = 5
 
 only_option = click.option(
     "--only",
@@ -26,7 +26,7 @@ only_option = click.option(
     help="Only files that match, such as '*.json' or logs/. May be repeated.",
 )
 attempt_option = click.option(
-    "--attempt", type=click.IntRange(1, 2**31), metavar="N", help="Of this attempt, where it is still held."
+    "--attempt", type=click.IntRange(1, 2**31), metavar="N", help="Of this attempt, if its files still exist."
 )
 
 
@@ -116,7 +116,7 @@ def _nothing(ref: str, only: tuple[str, ...]) -> str:
 
 
 def _end(notes: list[str], missing: dict[str, str]) -> None:
-    for each in notes[:_NAMED]:
+    for each in notes[:_MAX_SHOWN]:
         note(each)
     if missing:
         first = next(iter(missing.values()))
@@ -155,5 +155,5 @@ def sync(project: str, remove: str | None, as_json: bool) -> None:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+    more = f" and {len(names) - _MAX_SHOWN} more" if len(names) > _MAX_SHOWN else ""
+    return ", ".join(names[:_MAX_SHOWN]) + more

@@ -18,7 +18,7 @@ from rota.sdk.sockets import Output
 
 @click.command()
 @ref_argument()
-@click.option("--follow", "-f", is_flag=True, help="Go on until the work has ended.")
+@click.option("--follow", "-f", is_flag=True, help="Keep streaming until the jobs have ended.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Of this attempt. Default: the last.")
 @click.option("--rank", type=click.IntRange(0), metavar="N", help="Of this rank of a gang. Default: 0.")
 @click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each job.")

@@ -16,7 +16,7 @@ from rota.sdk.client import Client
 @csv_option
 @json_option
 def results(ref: str, sort: str | None, desc: bool, limit: int | None, as_csv: bool, as_json: bool) -> None:
-    """Set each job's parameters beside the last metrics that it reported.
+    """Print each job's parameters and the last metrics that it reported.
 
     \b
     Example:

@@ -65,7 +65,7 @@ def run(
     """Run a command on the cluster, in the current folder, and stream its output.
 
     One quoted argument goes to a shell. The exit status is the command's own, or 125 for Rota's errors.
-    Ctrl-C detaches, and the job goes on.
+    Ctrl-C detaches, and the job keeps running.
 
     \b
     Example:
@@ -85,17 +85,19 @@ def run(
     try:
         warn(submission.warnings)
         cluster_warned = len(submission.warnings) > len(draft.warnings)
-        sys.exit(_attend(client, submission.id, draft, as_json, explain=not cluster_warned))
+        sys.exit(_stream_to_end(client, submission.id, draft, as_json, explain=not cluster_warned))
     except KeyboardInterrupt:
         note_detached(str(submission.id), f"rota logs {submission.id} -f")
         sys.exit(errors.INTERRUPTED)
-    except (BrokenPipeError, Unreachable):  # it must not run on unnoticed
+    except (BrokenPipeError, Unreachable):  # tell the user that the job is still running
         note_detached(str(submission.id), f"rota logs {submission.id} -f")
         raise
 
 
 def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -> Draft:
-    """Errors name the flag, where a file's would name the key."""
+    """Build the experiment from the command line. Errors and warnings name the flag instead of the file's
+    key.
+    """
     try:
         given = {
             key.name: _value(key, flags[key.name])
@@ -127,7 +129,7 @@ def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -
 
 
 def _naming_flag(warning: str) -> str:
-    """`--env PATH: ...` for a warning that starts `jobs.main.env.PATH: ...`."""
+    """Name the flag in a warning: `jobs.main.env.PATH: ...` becomes `--env PATH: ...`."""
     warning = warning.replace("jobs.main.command:", "command:", 1)
     return re.sub(r"^jobs\.main\.(\w+)(\.?)", lambda key: _flag(key[1]) + " " * len(key[2]), warning)
 
@@ -158,10 +160,10 @@ def _command(arguments: list[str]) -> str | list[str]:
     return arguments[0] if for_shell else arguments
 
 
-def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explain: bool) -> int:
+def _stream_to_end(client: Client, experiment: int, draft: Draft, as_json: bool, explain: bool) -> int:
     """Stream the output until the end, and return the exit status. With JSON, the output goes to stderr."""
     group, ref = draft.spec.groups["main"], f"{experiment}/main"
-    timer = threading.Timer(EXPLAIN_AFTER_SECONDS, _say_what_it_waits_for, (client, ref, explain))
+    timer = threading.Timer(EXPLAIN_AFTER_SECONDS, _explain_silence, (client, ref, explain))
     timer.daemon = True
     timer.start()
     labelled = bool(group.grid) or (group.shape.max_ranks or group.shape.ranks) > 1
@@ -176,9 +178,8 @@ def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explai
     if isinstance(found, views.Experiment):
         note(f"rota: {words.counts(found.counts)}; `rota show {experiment}` says why.")
         return errors.FAILED
-    if (
-        group.launch.image and found.attempts
-    ):  # that a container lacks the submitter's folder is not in its log
+    # The job's log does not show the warning that its container lacks the submitter's folder.
+    if group.launch.image and found.attempts:
         warn(found.attempts[-1].warnings)
     if found.reason != "exit" or found.message:
         cause = words.ending(found.reason, found.exit_code, found.message)
@@ -186,8 +187,8 @@ def _attend(client: Client, experiment: int, draft: Draft, as_json: bool, explai
     return found.exit_code or errors.RUN_ERROR
 
 
-def _say_what_it_waits_for(client: Client, ref: str, explain: bool) -> None:
-    """So that a job in the queue, or a server that waits for visitors, does not look like a hang."""
+def _explain_silence(client: Client, ref: str, explain: bool) -> None:
+    """Print why the job is queued, or which ports it serves, so that a silent job does not look like a hang."""
     with suppress(RotaError):
         found = client.show(ref, limit=1)
         if found.state == "queued" and explain:

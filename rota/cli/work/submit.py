@@ -32,13 +32,13 @@ executor_option = click.option(
     "executors",
     multiple=True,
     metavar="TYPE=COMMAND",
-    help="For MLComp's files: the command that stands in for a type of executor.",
+    help="For MLComp's files: the command to run for this type of executor.",
 )
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True, readable=False))
-@click.option("--wait", "-w", is_flag=True, help="Then do as `rota wait`.")
+@click.option("--wait", "-w", is_flag=True, help="Then follow it to its end, as `rota wait` does.")
 @timeout_option
 @dry_run_option
 @click.option(
@@ -50,7 +50,10 @@ executor_option = click.option(
 )
 @click.option("--after", multiple=True, metavar="REF", help="Wait for another experiment, or a job of one.")
 @click.option(
-    "--format", "format_name", type=click.Choice(["rota", *FORMATS]), help="Default: known from the keys."
+    "--format",
+    "format_name",
+    type=click.Choice(["rota", *FORMATS]),
+    help="Default: detected from the file's keys.",
 )
 @executor_option
 @json_option
@@ -72,7 +75,7 @@ def submit(
       rota submit sweep.yaml --wait
       rota submit sweep.yaml --set train.gpus=2 --dry-run
     """
-    gc.set_threshold(100_000)  # collecting would take half the time of reading 50,000 jobs
+    gc.set_threshold(100_000)  # garbage collection would take half the time of reading 50,000 jobs
     if after:
         overrides += (f"defaults.after={','.join(after)}",)
     draft = load_file(file, overrides, format_name, executors)
@@ -100,7 +103,7 @@ def warn(warnings: Sequence[str]) -> None:
 
 
 def announce(submission: Submission, as_json: bool) -> None:
-    """Only the id goes to stdout, so that a script can keep it."""
+    """Report a submission. Only the id goes to stdout, so that a script can capture it."""
     warn(submission.warnings)
     if as_json:
         print_json({"id": submission.id} | ({"warnings": submission.warnings} if submission.warnings else {}))

@@ -21,7 +21,7 @@ from rota.sdk.client import Client
 
 REDRAW_SECONDS = (0.4, 1.0)
 REPORT_SECONDS = (2.0, 30.0)
-"""Between polls: at first, and at most. A long wait needs fewer."""
+"""The first and the longest interval between polls. It grows, because a long wait needs fewer updates."""
 BAR_WIDTH = 24
 GROUPS_SHOWN = 8
 RUNNING_SHOWN = 6
@@ -46,7 +46,7 @@ def wait(ref: str, timeout: float | None, as_json: bool) -> None:
 
 
 def follow(client: Client, ref: str, timeout: float | None = None, as_json: bool = False) -> int:
-    """Progress on stderr, then what `show` prints. Returns the exit status."""
+    """Show progress on stderr until `ref` ends, then print it as `rota show` does. Returns the exit status."""
     summary = client.poll(ref)
     job = split_ref(ref)[1]
     ref = f"{summary.id}/{job}" if job else str(summary.id)
@@ -73,7 +73,7 @@ def note_detached(ref: str, follow_command: str) -> None:
 def _polls(
     client: Client, ref: str, timeout: float | None, pace: tuple[float, float]
 ) -> Iterator[views.ExperimentSummary]:
-    """The last is the one that has ended, or the one at the timeout."""
+    """Yield summaries at growing intervals. The last is yielded when `ref` ends or the timeout passes."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     every, slowest = pace
     while True:
@@ -85,17 +85,17 @@ def _polls(
 
 
 def _report(client: Client, ref: str, timeout: float | None) -> views.ExperimentSummary:
-    """For a file or a pipe: a line when the counts have changed."""
-    told = explained = None
+    """Follow progress in a file or a pipe, by printing a line whenever the job counts change."""
+    reported = explained = None
     for summary in _polls(client, ref, timeout, REPORT_SECONDS):
         if summary.state in EXPERIMENT_OUTCOMES:
             break
-        if summary.counts != told:
+        if summary.counts != reported:
             note("; ".join(filter(None, [f"{ref}: {words.counts(summary.counts)}", words.forecast(summary)])))
-        if _is_stuck(summary, told) and summary.counts != explained:
+        if _is_stuck(summary, reported) and summary.counts != explained:
             note(client.why(ref).summary)
             explained = summary.counts
-        told = summary.counts
+        reported = summary.counts
     return summary
 
 
@@ -111,7 +111,7 @@ def _draw(client: Client, ref: str, timeout: float | None) -> views.ExperimentSu
 
 
 def _is_stuck(summary: views.ExperimentSummary, counts_before: Mapping[JobState, int] | None) -> bool:
-    """Nothing runs, and what is starting or stopping has been so since the last look."""
+    """Whether no job is running, and any that are starting or stopping have not changed since the last poll."""
     moving = "starting" in summary.counts or "stopping" in summary.counts
     return "running" not in summary.counts and (not moving or summary.counts == counts_before)
 

@@ -1,4 +1,4 @@
-"""The certificate that Kafka and the gateway show off loopback: from the home's own authority, or the user's."""
+"""The TLS certificate of Kafka and the gateway: issued by the home's own authority, or supplied by the user."""
 
 import contextlib
 import ipaddress
@@ -35,14 +35,16 @@ _USAGES = (
 
 
 class Identity(NamedTuple):
-    """`bundle` holds the key and then the chain. Without an `authority`, the system's are trusted."""
+    """A server's TLS files. `bundle` has the key and then the chain. An `authority` of None means the
+    system's.
+    """
 
     bundle: Path
     authority: Path | None
 
 
 def issue(folder: Path, hosts: Iterable[str]) -> Identity:
-    """A new certificate for these names and addresses. The authority is made once, since nodes pin it."""
+    """Issue a server certificate for these hosts. The authority is created only once, since nodes pin it."""
     authority_key, authority = _authority(folder)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
@@ -59,7 +61,7 @@ def issue(folder: Path, hosts: Iterable[str]) -> Identity:
 
 
 def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None, host: str) -> Identity:
-    """The user's own certificate, checked, and put in the one form that Kafka reads."""
+    """Check the user's own certificate and key, and copy them into one PEM file, as Kafka requires."""
     try:
         private = serialization.load_pem_private_key(key.read_bytes(), password=None)
         chain = x509.load_pem_x509_certificates(certificate.read_bytes())
@@ -73,7 +75,7 @@ def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None, ho
     write_private(folder / "server.pem", _key_text(private) + "".join(map(_text, chain)))
     identity = Identity(folder / "server.pem", authority)
     try:
-        _shake_hands(identity, host)
+        _verify_by_handshake(identity, host)
     except ssl.SSLCertVerificationError as error:
         raise LocalError(
             f"Nobody would trust {certificate} for {host} ({error.verify_message.rstrip('.')}); "
@@ -82,8 +84,8 @@ def adopt(folder: Path, certificate: Path, key: Path, authority: Path | None, ho
     return identity
 
 
-def _shake_hands(identity: Identity, host: str) -> None:
-    """Meet the certificate as a client will, in memory."""
+def _verify_by_handshake(identity: Identity, host: str) -> None:
+    """Run a TLS handshake in memory, to verify the certificate exactly as a client will."""
     try:
         trusting = ssl.create_default_context(cafile=identity.authority)
     except OSError:
@@ -95,7 +97,7 @@ def _shake_hands(identity: Identity, host: str) -> None:
     to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
     client = trusting.wrap_bio(to_client, to_server, server_hostname=host)
     server = serving.wrap_bio(to_server, to_client, server_side=True)
-    for side in (client, server, client):  # a hello, the certificate, and its check
+    for side in (client, server, client):  # client hello, server certificate, client verification
         with contextlib.suppress(ssl.SSLWantReadError):
             side.do_handshake()
 
@@ -111,7 +113,8 @@ def _authority(folder: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certifica
             .add_extension(_usage("key_cert_sign", "crl_sign"), True)
             .sign(key, hashes.SHA256())
         )
-        write_private(key_path, _key_text(key))  # first, since the certificate marks the pair as complete
+        # The key is written first, since the certificate's file marks the pair as complete.
+        write_private(key_path, _key_text(key))
         write_private(path, _text(certificate))
     stored = serialization.load_pem_private_key(key_path.read_bytes(), password=None)
     return cast(ec.EllipticCurvePrivateKey, stored), x509.load_pem_x509_certificate(path.read_bytes())

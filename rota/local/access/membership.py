@@ -1,4 +1,4 @@
-"""A node's side of joining: trade a token for credentials once, and keep them."""
+"""The node's side of joining: exchange a join token for credentials once, and store them."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,9 @@ from rota.sdk.login import Login
 from rota.sdk.transport import Transport
 
 
-class _Kept(Struct):
+class _StoredMembership(Struct):
+    """The contents of membership.json."""
+
     token_digest: str
     url: str
     authority: str | None
@@ -26,18 +28,24 @@ class _Kept(Struct):
 
 
 def joined(folder: Path, token: str | None) -> dict[str, str]:
-    """The variables of the node whose state is in `folder`; none if it never joined and has no token.
+    """The ROTA_* variables for the node whose state is in `folder`, joining first if `token` is new.
 
-    A token that was traded before is not traded again, so a service may keep one that has since expired.
+    Empty if it never joined and has no token. A token that was already exchanged is not sent again, so a
+    service's command line may keep one that has since expired.
     """
     path = folder / "membership.json"
-    kept = fetch(path, _Kept)
+    stored = fetch(path, _StoredMembership)
     if token is not None:
         digest = hashlib.sha256(codec.encode(token.split())).hexdigest()
-        if kept is None or kept.token_digest != digest:
+        if stored is None or stored.token_digest != digest:
             invitation = _read(token)
-            store(path, kept := _Kept(digest, invitation.url, invitation.authority, _trade(invitation)))
-    return _variables(folder, kept) if kept else {}
+            store(
+                path,
+                stored := _StoredMembership(
+                    digest, invitation.url, invitation.authority, _exchange(invitation)
+                ),
+            )
+    return _variables(folder, stored) if stored else {}
 
 
 def _read(token: str) -> Invitation:
@@ -47,7 +55,7 @@ def _read(token: str) -> Invitation:
         raise LocalError(f"That is not a join token ({error}); make one with `rota join-token`.") from None
 
 
-def _trade(invitation: Invitation) -> Membership:
+def _exchange(invitation: Invitation) -> Membership:
     gateway = Transport(Login(invitation.url, invitation.secret, invitation.authority))
     try:
         membership = gateway.call("POST", "/v1/join", Membership)
@@ -71,14 +79,14 @@ def _trade(invitation: Invitation) -> Membership:
     return membership
 
 
-def _variables(folder: Path, kept: _Kept) -> dict[str, str]:
+def _variables(folder: Path, stored: _StoredMembership) -> dict[str, str]:
     def as_file(name: str, pem: str | None) -> str:
         path = folder / name
         if pem and not (path.exists() and path.read_text() == pem):
             write_private(path, pem)
         return str(path) if pem else ""
 
-    membership = kept.membership
+    membership = stored.membership
     return {
         "ROTA_KAFKA": membership.kafka,
         "ROTA_TOPIC_PREFIX": membership.topic_prefix,
@@ -88,7 +96,7 @@ def _variables(folder: Path, kept: _Kept) -> dict[str, str]:
         "ROTA_KAFKA_TLS": str(membership.kafka_tls).lower(),
         "ROTA_KAFKA_AUTHORITY": as_file("kafka-authority.pem", membership.kafka_authority),
         "ROTA_ADDRESS": LOOPBACK if membership.kafka.startswith(f"{LOOPBACK}:") else "",
-        "ROTA_GATEWAY": kept.url,
-        "ROTA_GATEWAY_AUTHORITY": as_file("gateway-authority.pem", kept.authority),
+        "ROTA_GATEWAY": stored.url,
+        "ROTA_GATEWAY_AUTHORITY": as_file("gateway-authority.pem", stored.authority),
         "ROTA_AGENT_TOKEN": membership.agent_token,
     }

@@ -1,4 +1,6 @@
-"""Learn a gateway's authority from the gateway itself, for a user who then checks its fingerprint."""
+"""Fetch a gateway's certificate authority from the gateway itself, so that the user can check its
+fingerprint.
+"""
 
 import hashlib
 import socket
@@ -10,13 +12,13 @@ from rota.sdk.transport import CONNECT_SECONDS
 
 
 def fingerprint(pem: str) -> str:
-    """The SHA-256 of the first certificate, as `openssl x509 -fingerprint -sha256` gives it but for colons."""
+    """The SHA-256 of the first certificate, as from `openssl x509 -fingerprint -sha256` but without colons."""
     first = pem[pem.index(ssl.PEM_HEADER) : pem.index(ssl.PEM_FOOTER)] + ssl.PEM_FOOTER
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first)).hexdigest()
 
 
 def is_trusted(url: str, authority: str | None = None) -> bool:
-    """Whether this PEM vouches for a gateway, or else the system's authorities."""
+    """Whether a gateway's certificate verifies against the PEM `authority`, or by default the system's."""
     try:
         _handshake(url, ssl.create_default_context(cadata=authority))
     except ssl.SSLCertVerificationError:
@@ -25,7 +27,7 @@ def is_trusted(url: str, authority: str | None = None) -> bool:
 
 
 def offered_authority(url: str) -> str:
-    """The last certificate of the chain that a gateway shows. Nothing is sent, and nothing is verified."""
+    """The last certificate of the chain that a gateway presents. No data is sent, and nothing is verified."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
@@ -39,7 +41,7 @@ def _handshake(url: str, context: ssl.SSLContext) -> list[str]:
             socket.create_connection((parts.hostname, parts.port or 443), CONNECT_SECONDS) as connection,
             context.wrap_socket(connection, server_hostname=parts.hostname) as secured,
         ):
-            # Public only from Python 3.13, where it gives DER.
+            # A private API. It is public only from Python 3.13, where it returns DER instead.
             chain = secured._sslobj.get_unverified_chain()  # type: ignore[attr-defined]
             return [certificate.public_bytes() for certificate in chain]
     except ssl.SSLCertVerificationError:

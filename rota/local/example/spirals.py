@@ -20,11 +20,11 @@ Network = list[list[float]]
 
 
 def prepare() -> None:
-    chance = random.Random(1)
+    rng = random.Random(1)
     points = []
     for index in range(POINTS):
-        arm, along = index % 2, chance.uniform(0.1, 1)
-        angle = 2 * math.pi * along + math.pi * arm + chance.gauss(0, 0.15)
+        arm, along = index % 2, rng.uniform(0.1, 1)
+        angle = 2 * math.pi * along + math.pi * arm + rng.gauss(0, 0.15)
         points.append((3 * along * math.cos(angle), 3 * along * math.sin(angle), arm))
     save("points.json", points)
     print(f"Drew {POINTS} points on two spirals.")
@@ -33,12 +33,12 @@ def prepare() -> None:
 def train() -> None:
     hidden, rate = int(os.environ["hidden"]), float(os.environ["rate"])  # noqa: SIM112
     points = json.loads((experiment_folder() / "prepare/points.json").read_text())
-    tests, lessons = points[:HELD_OUT], points[HELD_OUT:]
-    chance = random.Random(2)
-    network = [[chance.gauss(0, 1) for _ in range(4)] for _ in range(hidden)]
+    tests, training = points[:HELD_OUT], points[HELD_OUT:]
+    rng = random.Random(2)
+    network = [[rng.gauss(0, 1) for _ in range(4)] for _ in range(hidden)]
     for epoch in range(1, EPOCHS + 1):
-        chance.shuffle(lessons)
-        loss = sum(learn(network, point, rate) for point in lessons) / len(lessons)
+        rng.shuffle(training)
+        loss = sum(learn(network, point, rate) for point in training) / len(training)
         accuracy = sum(round(predict(network, x, y)[0]) == arm for x, y, arm in tests) / len(tests)
         if epoch % 10 == 0:
             print(f"epoch {epoch:3}  loss {loss:.3f}  accuracy {accuracy:.0%}")
@@ -52,33 +52,33 @@ def report() -> None:
     print(f"Best of {len(models)}: {best['hidden']} hidden units at rate {best['rate']}, ", end="")
     print(f"right on {best['accuracy']:.0%} of the points held out. How it divides the plane:")
     for row in range(-9, 10):
-        beliefs = (predict(best["network"], column / 8, -row / 3)[0] for column in range(-24, 25))
-        print("".join(" .:*#"[min(4, int(5 * belief))] for belief in beliefs))
+        probabilities = (predict(best["network"], column / 8, -row / 3)[0] for column in range(-24, 25))
+        print("".join(" .:*#"[min(4, int(5 * probability))] for probability in probabilities))
 
 
 def predict(network: Network, x: float, y: float) -> tuple[float, list[float]]:
-    """The chance that a point is on the second arm, and what each hidden unit made of it."""
+    """The probability that a point is on the second arm, and the hidden units' activations."""
     units = [math.tanh(for_x * x + for_y * y + bias) for for_x, for_y, bias, _ in network]
     total = sum(unit * weights[3] for unit, weights in zip(units, network, strict=True))
     return 0.5 + 0.5 * math.tanh(total / 2), units
 
 
 def learn(network: Network, point: Point, rate: float) -> float:
-    """One step down the gradient. Returns the cross-entropy before it."""
+    """One step of gradient descent. Returns the cross-entropy loss before the step."""
     x, y, arm = point
-    belief, units = predict(network, x, y)
-    step = rate * (belief - arm)
+    probability, units = predict(network, x, y)
+    step = rate * (probability - arm)
     for unit, weights in zip(units, network, strict=True):
         inner = step * weights[3] * (1 - unit * unit)
         weights[0] -= inner * x
         weights[1] -= inner * y
         weights[2] -= inner
         weights[3] -= step * unit
-    return -math.log(max(belief if arm else 1 - belief, 1e-12))
+    return -math.log(max(probability if arm else 1 - probability, 1e-12))
 
 
 def measure(**values: float) -> None:
-    """Rota shows these live, and keeps the last of each for `rota results`."""
+    """Report metrics. Rota shows them live, and keeps the last value of each for `rota results`."""
     with open(os.environ["ROTA_METRICS_FILE"], "a") as metrics:
         print(json.dumps(values), file=metrics)
 

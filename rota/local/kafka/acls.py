@@ -1,4 +1,4 @@
-"""What each principal but the server may do on the embedded broker."""
+"""The Kafka ACLs of agents, readers and operators on Rota's own brokers. The server is a super user."""
 
 from confluent_kafka.admin import (
     AclBinding,
@@ -23,7 +23,7 @@ READS = {
 
 
 def grant_rights(kafka: KafkaSettings) -> None:
-    """Create the ACLs for one prefix. Doing it again changes nothing."""
+    """Create the ACLs for one topic prefix. It is idempotent."""
     bindings = [
         _binding(principal, operation, ResourceType.TOPIC, kafka.topic(topic))
         for operation, rights in ((AclOperation.WRITE, WRITES), (AclOperation.READ, READS))
@@ -32,7 +32,8 @@ def grant_rights(kafka: KafkaSettings) -> None:
     ]
     bindings.append(_binding(AGENT, AclOperation.DESCRIBE, ResourceType.GROUP, UNJOINED_GROUP))
     for principal in (READER, OPERATOR):
-        # Outside consumers name their own groups, but one that joined ours could take the scheduler's inputs.
+        # External consumers may use any group name except Rota's own: one that joined those would be assigned
+        # the scheduler's input partitions.
         bindings.append(_binding(principal, AclOperation.READ, ResourceType.GROUP, "*"))
         bindings.append(
             _binding(

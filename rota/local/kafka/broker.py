@@ -21,10 +21,10 @@ _JVM_OPTIONS = (
     "-Xmn24m",
     "-Xss512k",
     "-XX:TieredStopAtLevel=1",
-    "-XX:CompileThresholdScaling=0.05",  # a quiet cluster would otherwise be served by the interpreter
+    "-XX:CompileThresholdScaling=0.05",  # compile early, or a quiet broker would stay in the interpreter
     "-XX:-UsePerfData",
     "-XX:+UnlockDiagnosticVMOptions",
-    "-XX:GuaranteedSafepointInterval=30000",  # an idle JVM otherwise stops for one each second
+    "-XX:GuaranteedSafepointInterval=30000",  # an idle JVM otherwise wakes for a safepoint each second
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.awt.headless=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -47,7 +47,7 @@ _TUNING = {
     "log.index.size.max.bytes": 2 << 20,
     "metric.reporters": "",
     "metadata.max.idle.interval.ms": 0,
-    # A broker that was killed cannot register again until its old session has run out.
+    # Short, because a broker that was killed cannot register again until its old session has expired.
     "broker.heartbeat.interval.ms": 2000,
     "broker.session.timeout.ms": 5000,
 }
@@ -55,7 +55,7 @@ _TUNING = {
 
 @dataclass(frozen=True)
 class Listener:
-    """Where clients on other machines connect. `key_file` holds the key and then its chain, as PEM."""
+    """A TLS listener for clients on other machines. `key_file` holds the key and then its chain, as PEM."""
 
     bind: str
     host: str
@@ -65,9 +65,10 @@ class Listener:
 
 @dataclass(frozen=True)
 class Broker:
-    """`voters` maps node ids to controller addresses; without it, this node is alone.
+    """The configuration of one Kafka node, which is both a broker and a KRaft controller.
 
-    With `key_file`, the main listener and the controller speak TLS, and trust `authority` among themselves.
+    `voters` maps node ids to controller addresses; without it, this node is the only one. With `key_file`,
+    the main and controller listeners use TLS, and the nodes verify each other against `authority`.
     """
 
     folder: Path
@@ -86,7 +87,7 @@ class Broker:
     overrides: Mapping[str, object] = field(default_factory=dict)
 
     def settings(self, principal: str = SERVER, prefix: str = "rota") -> KafkaSettings:
-        """How a role on this machine connects."""
+        """The settings with which a role on this machine connects to this broker."""
         return KafkaSettings(
             servers=address(self.host, self.port),
             prefix=prefix,
@@ -103,10 +104,10 @@ class Broker:
                 f"Kafka would take the comma in {self.folder} for a list; choose a path without one."
             )
         make_folder(self.folder)
-        private_folder(self.folder / "data")  # Kafka's files follow its umask, and hold jobs' `env` values
+        private_folder(self.folder / "data")  # Kafka's files follow its umask, and contain jobs' `env` values
         config = self.folder / "server.properties"
         lines = [f"{key}={value}".replace("\\", "\\\\") for key, value in self._properties().items()]
-        # Kafka reads this file as Latin-1, so a path in another script has to be escaped.
+        # Kafka reads this file as Latin-1, so non-ASCII characters in paths have to be escaped.
         write_private(config, "".join(map(_escaped, "\n".join(lines))) + "\n")
         java = [str(distribution.java), *_JVM_OPTIONS, f"-Xmx{self.heap_mb}m", "-cp", distribution.classpath]
         if not (self.folder / "data/meta.properties").exists():

@@ -1,4 +1,4 @@
-"""How a program outside Rota reads its topics."""
+"""Kafka connection settings for external consumers, as `rota kafka-config` prints them."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from rota.local.home import Home
 
 
 def outside_settings(home: Home, principal: str) -> KafkaSettings:
-    """Where nodes reach the embedded broker, with the password of a principal that can only read."""
+    """The address at which nodes reach Rota's own brokers, with the credentials of a read-only principal."""
     if load(BrokerSettings).own_brokers:
         return replace(load(KafkaSettings), user=principal, password=home.secrets().passwords[principal])
     run = home.last_run()

@@ -17,6 +17,8 @@ _PROGRESS_EVERY_FILES = 40
 
 
 class Distribution(NamedTuple):
+    """A Java executable, and the folder with Kafka's jars."""
+
     java: Path
     folder: Path
 
@@ -30,7 +32,7 @@ def cache_folder() -> Path:
 
 
 def ensure_distribution(say: Say = print) -> Distribution:
-    """Java and Kafka, from the cache where they are there. Several processes may ask at once."""
+    """Find or download Java and Kafka. A file lock makes it safe to call from several processes at once."""
     cache = cache_folder()
     folder = cache / f"kafka-{KAFKA_VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -76,5 +78,5 @@ def _fetch(maven: Path, java: Path, folder: Path, say: Say) -> None:
     partial.rename(folder / "libs")
 
 
-if __name__ == "__main__":  # an image's build fetches ahead of time
+if __name__ == "__main__":  # run while an image is built, to download Kafka in advance
     ensure_distribution()

@@ -1,4 +1,4 @@
-"""Find Java and Maven, or bring conda-forge's into the cache."""
+"""Find Java and Maven, or install them from conda-forge into the cache."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ Say = Callable[[str], None]
 
 
 def find_java(cache: Path, say: Say) -> Path:
-    """The first Java that is new enough: JAVA_HOME's, the one on the PATH, or our own."""
+    """The first Java that is new enough: from JAVA_HOME, from the PATH, or else one installed in the cache."""
     java_home = os.environ.get("JAVA_HOME")
     for found in (java_home and shutil.which("java", path=f"{java_home}/bin"), shutil.which("java")):
         if found and _version(found) >= MIN_JAVA_VERSION:
@@ -38,7 +38,8 @@ def maven_environment(java: Path, cache: Path) -> dict[str, str]:
     if java.parent.name == "bin":  # rather than a version manager's shim
         environment["JAVA_HOME"] = str(java.parent.parent)
     if java.is_relative_to(cache) and (store := _system_trust_store()):
-        # Our own Java comes with a fixed list, which lacks the authority of a company's proxy or mirror.
+        # The Java in the cache has its own trust store, which lacks the certificate authority of a company's
+        # proxy or mirror. Give it the system's instead.
         (cache / "authorities.p12").write_bytes(store)
         environment["JAVA_TOOL_OPTIONS"] = " ".join(
             [
@@ -53,7 +54,7 @@ def _system_trust_store() -> bytes | None:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-    with warnings.catch_warnings(action="ignore"):  # some old roots bend today's rules
+    with warnings.catch_warnings(action="ignore"):  # some old root certificates cause deprecation warnings
         trusted = ssl.create_default_context().get_ca_certs(binary_form=True)
         entries = [pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), None) for der in trusted]
     return pkcs12.serialize_java_truststore(entries, NoEncryption()) if entries else None

@@ -1,4 +1,4 @@
-"""JQueuer's experiment files, in both dialects."""
+"""Translate JQueuer's experiment files, with either `container_name` or `image_url`."""
 
 import re
 from collections.abc import Collection
@@ -23,12 +23,16 @@ _EXPERIMENT_KEYS = (
 _TASK_KEYS = ("id", "count", "command", "data", "params")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _CPUS_IN_A_CONTAINER = "0.1"
-"""The containers that are up decide how many jobs run at once, so CPUs should not."""
+"""A token CPU request, so that the number of running containers, and not CPUs, limits how many jobs run at
+once.
+"""
 
 Keys = dict[str, Document]
 
 
 class Argv(NamedTuple):
+    """A JQueuer task's command line: its `command`, and the `data` arguments that follow it."""
+
     command: list[str]
     data: list[str]
 
@@ -61,7 +65,7 @@ class _Translator:
 
     def translation(self) -> Translation:
         top = self._top
-        self._note_unused(top, _EXPERIMENT_KEYS)
+        self._warn_unused(top, _EXPERIMENT_KEYS)
         service, runtime = self._runtime()
         inherited = Argv(under("command", _words, top.get("command")), [])
         jobs = under("jobs", partial(self._jobs, inherited), top.get("jobs"))
@@ -126,7 +130,7 @@ class _Translator:
         return jobs
 
     def _job(self, inherited: Argv, entry: Keys) -> Keys:
-        self._note_unused(entry, (*_TASK_KEYS, "tasks"))
+        self._warn_unused(entry, (*_TASK_KEYS, "tasks"))
         tasks = under("tasks", partial(self._tasks, _argv(inherited, entry)), entry.get("tasks"))
         job: Keys = {"tasks": tasks}
         job["estimate"] = _duration(self._task_seconds * sum(task.get("count", 1) for task in tasks))
@@ -138,13 +142,13 @@ class _Translator:
         tasks = []
         for path, entry in _entries(value, "tasks"):
             try:
-                self._note_unused(entry, _TASK_KEYS)
+                self._warn_unused(entry, _TASK_KEYS)
                 tasks.append(_task(_argv(inherited, entry), entry))
             except Invalid as error:
                 raise error.within(*path) from None
         return tasks
 
-    def _note_unused(self, entry: Keys, known: Collection[str]) -> None:
+    def _warn_unused(self, entry: Keys, known: Collection[str]) -> None:
         for key in entry:
             if key not in known or (key == "params" and entry[key]):
                 self._warn(f"The key {quote(key)} is not used.")
@@ -154,7 +158,9 @@ class _Translator:
 
 
 def _entries(value: Document, what: str) -> list[tuple[tuple[int, ...], Keys]]:
-    """A list of objects, or one that has a `count`; each with its path."""
+    """The entries of `jobs` or `tasks`, each with its path. The value is a list, or one object with a
+    `count`.
+    """
     if not value or isinstance(value, str):
         raise Invalid(f"there are no {what}; give a list of them, or one with a `count`")
     read = partial(values.mapping, example='{"id": "first"}')
@@ -174,7 +180,7 @@ def _task(argv: Argv, entry: Keys) -> Keys:
 
 
 def _argv(inherited: Argv, entry: Keys) -> Argv:
-    """Files write an empty `command` where they mean none. Empty `data` is meant as it stands."""
+    """An entry's command line. An empty `command` inherits the parent's, but an empty `data` overrides it."""
     command = under("command", _words, entry.get("command")) or inherited.command
     return Argv(command, under("data", _words, entry["data"]) if "data" in entry else inherited.data)
 

@@ -7,18 +7,20 @@ from rota.schemas.base.units import quote
 from rota.specfile.document import MAX_DEPTH, Document, Invalid, storable, too_deep
 
 MAX_CHARACTERS = 8 * 1024 * 1024
-"""Python's syntax tree takes some hundred times the text's size."""
+"""The size limit is low because Python's syntax tree needs hundreds of times the text's size in memory."""
 
 _WORDS: dict[object, str | None] = {"true": "true", "false": "false", "null": None}
 
 
 def read_literal(text: str) -> Document:
-    """JSON's `true`, `false` and `null` may stand in it too, since such files are usually JSON with slips."""
+    """Parse a Python literal. `true`, `false` and `null` are accepted too, since such files are usually
+    near-JSON.
+    """
     if len(text) > MAX_CHARACTERS:
         raise Invalid("it is not JSON, and too large to read as a Python literal (8 MiB); save it as JSON")
-    text = f"({text}\n)"  # so that it may be indented
+    text = f"({text}\n)"  # the parentheses allow leading indentation
     try:
-        with warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
+        with warnings.catch_warnings(action="ignore"):  # Python warns of unknown escape sequences
             tree = ast.parse(storable(text), mode="eval")
     except SyntaxError as error:
         raise Invalid(f"this is neither JSON nor a Python literal ({error.msg})", line=error.lineno) from None

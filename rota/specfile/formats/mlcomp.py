@@ -1,4 +1,4 @@
-"""MLComp's DAG files: the file as a whole. Each executor becomes a job in `mlcomp_executor`."""
+"""Translate MLComp's DAG files. `mlcomp_executor` translates each executor into a job."""
 
 import math
 from functools import partial
@@ -70,7 +70,7 @@ def _graph(value: Document) -> dict[str, Keys]:
 
 
 def _cells(value: Document, executors: int) -> list[dict[str, str]]:
-    """The values of each copy of the graph."""
+    """The parameters of each cell of the file's top-level grid. Each cell gets a copy of the whole graph."""
     if not value:
         return [{}]
     found = under("grid", axes.grid, under("grid", read_grid, value))

@@ -1,4 +1,4 @@
-"""One of MLComp's executors as a job. Its own keys and its grid's values reach it as variables."""
+"""Translate one MLComp executor into a job. Its extra keys and grid values become environment variables."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,8 +33,10 @@ command.main([], name, default_map=given)
 
 
 class Executors:
+    """Translates the executors of one MLComp file into jobs, and collects the warnings."""
+
     def __init__(self, flags: Sequence[str]) -> None:
-        """Each flag is `TYPE=COMMAND`. MLComp ignores case in types."""
+        """`flags` are the values of `--executor TYPE=COMMAND`. As in MLComp, types are case-insensitive."""
         self.warnings: set[str] = set()
         self._plug_ins: dict[str, str] = {}
         for flag in flags:
@@ -47,7 +49,7 @@ class Executors:
         self.warnings.add(sentence)
 
     def require_types(self, graphs: Iterable[dict[str, Keys]]) -> None:
-        """Refuse all the types that have no command at once."""
+        """Raise one error that lists every executor type with no command."""
         kinds = [keys.get("type") for graph in graphs for keys in graph.values()]
         known = (*_BUILT_IN, *self._plug_ins)
         missing = dict.fromkeys(kind for kind in kinds if isinstance(kind, str) and kind.lower() not in known)
@@ -57,7 +59,7 @@ class Executors:
             raise Invalid(f"Rota cannot run MLComp's plug-ins ({names}); say what runs each with {flags}")
 
     def job(self, keys: Keys, names: dict[str, str]) -> Keys:
-        """`names` has the job's name for each executor of the same graph."""
+        """Translate one executor's keys. `names` maps each executor of the same graph to its job's name."""
         kind = under("type", values.word, keys.get("type")).lower()
         grid = under("grid", read_grid, keys["grid"]) if keys.get("grid") else {}
         varied = [name for key, axis in grid.items() for name in _names(key, axis)]
@@ -97,9 +99,9 @@ class Executors:
 
 
 def read_grid(value: Document) -> Keys:
-    """MLComp's list of axes as Rota's mapping of them."""
+    """Convert MLComp's list of grid axes into Rota's mapping of axes."""
     if not isinstance(value, list):
-        raise Invalid("a list of axes is wanted here; write it like [{lr: [0.1, 0.01]}, {fold: 0-4}]")
+        raise Invalid("a list of axes is expected here; write it like [{lr: [0.1, 0.01]}, {fold: 0-4}]")
     grid: Keys = {}
     for at, axis in enumerate(value):
         for name, choices in under(at, _axes, axis):
@@ -149,7 +151,9 @@ def _flatten(keys: Keys, prefix: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _with_variables(command: str, names: list[str]) -> str:
-    """MLComp pastes a value wherever `$key` stands. Here the shell supplies it, even between single quotes."""
+    """Rewrite MLComp's `$key` as a shell variable. MLComp substitutes it as text, so even within single
+    quotes.
+    """
     if not names:
         return command
     key = re.compile(rf"\$({'|'.join(sorted(names, key=len, reverse=True))})(\w?)")

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them."""
+"""Read CSV files as spreadsheets save them, with any usual delimiter, title rows and number format."""
 
 import csv
 import io
@@ -24,6 +24,8 @@ _DECIMAL_COMMA = r"(?<![0-9])0,[0-9]|[0-9],([0-9]{1,2}|[0-9]{4,})(?![0-9])"
 
 
 class Row:
+    """One data row of a CSV file, with its cells by column name. Errors name the row and the column."""
+
     def __init__(self, sheet: "Sheet", number: int, cells: dict[str, str]) -> None:
         self.sheet = sheet
         self.number = number
@@ -45,19 +47,20 @@ class Row:
 
 
 class Sheet:
-    """Its header is the first row that names two known columns. Case and spaces in it do not count."""
+    """A CSV file. Its header is the first row that names two known columns, ignoring case and spaces."""
 
     def __init__(self, path: Path, required: tuple[str, ...], optional: Collection[str]) -> None:
         self.path = path
         self.ignored: list[str] = []
-        """Columns that mean nothing here."""
+        """The names of unknown columns, which are ignored."""
         self._required = required
         self._known = (*required, *optional)
         self._text = self._read()
         self._delimiter, self._header_row = self._find_header()
-        # A number such as 0,5 shows that this file's commas are decimal, and so its points may not be.
+        # A number such as 0,5 shows that the file uses decimal commas. Then 1.234 is ambiguous, and otherwise
+        # 1,234.
         decimal_commas = self._delimiter != "," and re.search(_DECIMAL_COMMA, self._text)
-        self._doubtful_mark = r"\." if decimal_commas else ","
+        self._ambiguous_separator = r"\." if decimal_commas else ","
 
     def error(self, cause: str) -> Invalid:
         error = Invalid(cause)
@@ -84,11 +87,13 @@ class Sheet:
             raise self.error(f"row {number + 1} cannot be read ({error}); check its quotes") from None
 
     def numeric(self, read: Callable[[str], T]) -> Callable[[str], T]:
-        """A reader that also takes a decimal comma, and thousands marks where they cannot be one."""
+        """Wrap a reader to accept decimal commas and thousands separators. An ambiguous number is an error."""
 
         def read_number(text: str) -> T:
             ungrouped = re.sub(r"(?<=[0-9])[ '\u00a0\u202f\u2019](?=[0-9]{3}(?![0-9]))", "", text)
-            if re.fullmatch(rf"[1-9][0-9]{{0,2}}{self._doubtful_mark}[0-9]{{3}}(?![0-9])[^.,]*", ungrouped):
+            if re.fullmatch(
+                rf"[1-9][0-9]{{0,2}}{self._ambiguous_separator}[0-9]{{3}}(?![0-9])[^.,]*", ungrouped
+            ):
                 raise ValueError(
                     f"{quote(text)} could be thousands or a fraction; write it like 1234 or 1.2340"
                 )
@@ -126,8 +131,14 @@ class Sheet:
         raise self._no_known_header(lines)
 
     def _no_known_header(self, lines: list[str]) -> Invalid:
-        """The first line with the most cells is the header, if the file has one: titles have fewer."""
-        rows = ([cell for cell in line.split(mark) if cell.strip()] for line in lines for mark in _DELIMITERS)
+        """The error for a file without a known header. It quotes the first line with the most cells, as
+        titles have fewer.
+        """
+        rows = (
+            [cell for cell in line.split(separator) if cell.strip()]
+            for line in lines
+            for separator in _DELIMITERS
+        )
         cells = [cell.strip().strip('"') for cell in max(rows, key=len, default=[])]
         wanted = f"its first row must name the columns {', '.join(self._required)}"
         if not cells:
@@ -168,7 +179,8 @@ class Sheet:
 def _is_variant(name: str, known: str) -> bool:
     """Whether a name is a known one misspelt, shortened or qualified: `gups`, `mem` or `num_gpus`.
 
-    Ignoring such a column would change the result. A word that is only alike, as `notes` is to `needs`, is none.
+    Ignoring such a column would change the result. A word that only looks similar, as `notes` to `needs`,
+    does not count.
     """
     if name.startswith("x_"):
         return False

@@ -17,7 +17,7 @@ from rota.specfile.readers import values
 
 MAX_NODES = 100_000
 MAX_SUBMIT_SECONDS = 1e10
-"""So that `submit` may be Unix time."""
+"""The limit of the `submit` column, high enough for a Unix time."""
 
 _SPEC_COLUMNS = (
     *("cpus", "memory", "gpus", "gpu_model", "ranks", "placement"),
@@ -27,10 +27,12 @@ _TASKS = [TaskSpec("main", "")]
 
 
 class TraceJob(NamedTuple):
+    """One row of a jobs file. Times are in seconds."""
+
     name: str
     submit: float
     duration: float | None
-    """None never ends."""
+    """The job's run time, or None if it never ends."""
     spec: GroupSpec
     user: str = "user"
     project: str = "default"
@@ -68,7 +70,7 @@ def read_jobs(path: Path) -> tuple[list[TraceJob], list[str]]:
     seconds, instant = sheet.numeric(_seconds), sheet.numeric(lambda text: _seconds(text, MAX_SUBMIT_SECONDS))
     jobs: dict[str, TraceJob] = {}
     specs: dict[tuple[str | None, ...], GroupSpec] = {}
-    needy: list[Row] = []
+    rows_with_needs: list[Row] = []
     for row in sheet.rows():
         name = row.need("name", values.word)
         if name in jobs:
@@ -86,9 +88,9 @@ def read_jobs(path: Path) -> tuple[list[TraceJob], list[str]]:
             row.get("deadline", seconds, None),
             row.get("needs", _several, ()),
         )
-        needy += [row] if jobs[name].needs else []
+        rows_with_needs += [row] if jobs[name].needs else []
     _refuse_totals(sheet, list(jobs.values()))
-    _check_needs(jobs, needy)
+    _check_needs(jobs, rows_with_needs)
     return list(jobs.values()), sheet.ignored
 
 
@@ -124,8 +126,8 @@ def _refuse_totals(sheet: Sheet, jobs: list[TraceJob]) -> None:
             raise sheet.error(f"its last row, {jobs[-1].name}, adds up the others; delete it")
 
 
-def _check_needs(jobs: dict[str, TraceJob], needy: list[Row]) -> None:
-    rows = {row.cells["name"]: row for row in needy}
+def _check_needs(jobs: dict[str, TraceJob], rows_with_needs: list[Row]) -> None:
+    rows = {row.cells["name"]: row for row in rows_with_needs}
     for name, row in rows.items():
         for need in jobs[name].needs:
             if need not in jobs:

@@ -9,7 +9,7 @@ from rota.specfile.readers import values
 
 
 def _reference(value: Document) -> str:
-    """The gateway resolves `last`, and checks that the rest exist."""
+    """Check a reference's syntax. The gateway later resolves `last`, and checks that the experiment exists."""
     typed = values.word(value)
     experiment, slash, job = typed.partition("/")
     if not re.fullmatch(r"last|[1-9][0-9]{0,14}", experiment):

@@ -18,7 +18,7 @@ def command(value: Document) -> str | list[str]:
 
 def tasks(value: Document) -> list[TaskSpec]:
     if not isinstance(value, list) or not value:
-        raise Invalid("a list of tasks is wanted here; write it like [{name: first, command: ./first.sh}]")
+        raise Invalid("a list of tasks is expected here; write it like [{name: first, command: ./first.sh}]")
     found: dict[str, TaskSpec] = {}
     for at, item in enumerate(value):
         entry = item if isinstance(item, dict) else {"command": item}

@@ -49,22 +49,28 @@ def _input(value: Document) -> Input:
 
 
 def check_inputs(groups: dict[str, GroupSpec], shared: list[Input] | None) -> None:
-    """Each input must be a job that has ended first. `shared` is that of `defaults`, which applies where it can."""
+    """Check that each job's inputs come from jobs that it needs, directly or not.
+
+    `shared` is the `inputs` of `defaults`. There, an input that a job does not need is dropped instead of
+    refused.
+    """
     for name, group in groups.items():
         if not group.inputs:
             continue
         needed = _needed(groups, group, {Ref.of(0, each.job).group for each in group.inputs})
-        flaws = {each: flaw for each in group.inputs if (flaw := _flaw(groups, each, needed))}
+        errors = {each: error for each in group.inputs if (error := _input_error(groups, each, needed))}
         if group.inputs is shared:
-            unneeded = {each for each in flaws if not _flaw(groups, each, set(groups))}
+            unneeded = {each for each in errors if not _input_error(groups, each, set(groups))}
             group.inputs = [each for each in group.inputs if each not in unneeded]
-            flaws = {each: flaw for each, flaw in flaws.items() if each not in unneeded}
-        if flaws:
-            raise Invalid(next(iter(flaws.values())), ("jobs", name, "inputs"))
+            errors = {each: error for each, error in errors.items() if each not in unneeded}
+        if errors:
+            raise Invalid(next(iter(errors.values())), ("jobs", name, "inputs"))
 
 
 def _needed(groups: dict[str, GroupSpec], group: GroupSpec, sought: set[str | None]) -> set[str]:
-    """What a group needs, directly or not. The search ends early once it has found all of `sought`."""
+    """The groups that a group needs, directly or not. The search stops early once it has found all of
+    `sought`.
+    """
     found = set(group.needs)
     pending = list(found)
     missing = (sought & groups.keys()) - found
@@ -76,7 +82,7 @@ def _needed(groups: dict[str, GroupSpec], group: GroupSpec, sought: set[str | No
     return found
 
 
-def _flaw(groups: dict[str, GroupSpec], given: Input, needed: set[str]) -> str | None:
+def _input_error(groups: dict[str, GroupSpec], given: Input, needed: set[str]) -> str | None:
     if given.experiment is not None:
         if str(given.experiment) in needed:
             return f"`{given.experiment}` could be a job of this file or an experiment; rename the job"

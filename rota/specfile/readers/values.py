@@ -15,7 +15,7 @@ from rota.schemas.spec.inventory import MAX_GPUS
 from rota.specfile.document import Document, Invalid, nearest
 
 MAX_TEXT_BYTES = 128_000
-"""Linux starts no process with a longer argument or variable."""
+"""Linux refuses to start a process with an argument or a variable that is much longer than this."""
 MAX_NAME_LENGTH = 100
 MAX_CPUS = 100_000
 MAX_WHOLE = 2**31 - 1
@@ -28,7 +28,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def under(key: str | int, read: Reader[T], value: Document) -> T:
-    """Read a value, so that any error names its key."""
+    """Call `read(value)`, adding `key` to the path of any error."""
     try:
         return read(value)
     except Invalid as error:
@@ -46,16 +46,16 @@ def describe(value: Document) -> str:
 def text(value: Document) -> str:
     if not isinstance(value, str):
         fix = 'write "" for empty text' if value is None else "put quotes around text with `: ` or brackets"
-        raise Invalid(f"text is wanted here, not {describe(value)}; {fix}")
+        raise Invalid(f"text is expected here, not {describe(value)}; {fix}")
     if len(value) > MAX_TEXT_BYTES // 4 and len(value.encode()) > MAX_TEXT_BYTES:
         raise Invalid(f"it is longer than {MAX_TEXT_BYTES:,} bytes; put it in a file")
     return value
 
 
 def word(value: Document) -> str:
-    """One short line, such as a name or a number."""
+    """Read one short line of printable text, such as a name or a number."""
     if not isinstance(value, str):
-        raise Invalid(f"one value is wanted here, not {describe(value)}")
+        raise Invalid(f"one value is expected here, not {describe(value)}")
     if not value.strip() or len(value) > 1024 or _CONTROL.search(value.strip()):
         raise Invalid(f"{quote(value)} must be one printable line of 1 to 1,024 characters")
     return value.strip()
@@ -63,7 +63,7 @@ def word(value: Document) -> str:
 
 def mapping(value: Document, example: str) -> dict[str, Document]:
     if not isinstance(value, dict):
-        raise Invalid(f"a mapping is wanted here, not {describe(value)}; write it like {example}")
+        raise Invalid(f"a mapping is expected here, not {describe(value)}; write it like {example}")
     return value
 
 
@@ -76,7 +76,9 @@ def only_keys(given: Collection[str], known: Collection[str]) -> None:
 
 
 def listed(read: Reader[T], commas: bool = False) -> Reader[list[T]]:
-    """A list without repeats, or one value that stands for a list."""
+    """Make a reader of a list, which drops repeats and accepts a single value too. `commas` splits one at ,
+    or |.
+    """
 
     def read_list(value: Document) -> list[T]:
         if isinstance(value, list):
@@ -142,12 +144,12 @@ def cpu_millis(value: Document) -> int:
 
 
 def _thousandths(typed: str) -> int:
-    """Rounded down, so that three thirds fit in one. Negative for what is no number."""
+    """Parse a decimal as thousandths, rounded down so that three thirds fit in one. -1 if it is not a number."""
     return int(Decimal(typed) * WHOLE) if re.fullmatch(_DECIMAL, typed) else -1
 
 
 def _span(typed: str, most: int) -> tuple[int, int | None] | None:
-    """The least and, for a true range, the most, from `4` or `2..4`."""
+    """Parse `4` or `2..4` as (minimum, maximum), with no maximum for a single number. None if it is invalid."""
     match = re.fullmatch(r"([0-9]{1,9})(?:\.0*| ?\.\. ?([0-9]{1,9}))?", typed)
     if not match:
         return None
@@ -156,7 +158,7 @@ def _span(typed: str, most: int) -> tuple[int, int | None] | None:
 
 
 def gpus(value: Document) -> tuple[int, int | None, int]:
-    """The least, the most, and the thousandths of each device."""
+    """Read `gpus` as (minimum, maximum or None, thousandths of each device)."""
     typed = word(value)
     if re.fullmatch(r"0+(\.0*)?", typed):
         return 0, None, WHOLE
@@ -177,7 +179,7 @@ def ranks(value: Document) -> tuple[int, int | None]:
 
 
 def name(value: Document) -> str:
-    """A name that is safe in a path. Its accents are composed, however the editor saved them."""
+    """Read a name that is safe in a path. It is normalised to NFC, however the editor saved its accents."""
     typed = unicodedata.normalize("NFC", word(value))
     if not is_name(typed) or len(typed) > MAX_NAME_LENGTH or len(typed.encode()) > 2 * MAX_NAME_LENGTH:
         raise Invalid(
