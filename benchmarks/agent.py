@@ -22,7 +22,7 @@ LINE = "epoch 12 step 3456 loss 0.123456 accuracy 0.987654 rate 0.000100 elapsed
 
 
 class Meter:
-    """The agent and its keeper together, without their tasks."""
+    """Measures the CPU and memory of the agent and its keeper together, without their tasks."""
 
     def __init__(self, node: Node) -> None:
         self._processes = [psutil.Process(node.process.pid), psutil.Process(keeper_pid(node.state))]
@@ -40,14 +40,14 @@ class Meter:
 
 
 class UnreadLogs(Node):
-    """Leaves the output in Kafka, so that reading it back takes no part of the machine."""
+    """A node whose logs the benchmark does not read back, so that reading them does not compete for the CPU."""
 
     def readers(self):
-        return {topic: take for topic, take in super().readers().items() if topic != topics.LOGS}
+        return {topic: handle for topic, handle in super().readers().items() if topic != topics.LOGS}
 
 
 def ship(node: Node, meter: Meter, size: int) -> tuple[float, int]:
-    """Bytes a second, from the order until Kafka has confirmed the last one; and the peak of memory."""
+    """The shipping rate in bytes per second, from the order to Kafka's last confirmation, and the peak memory."""
     began, peak = time.monotonic(), 0
     job = node.run(f"yes '{LINE}' | head -c {size}")
     while job.key in node.wanted or any((node.state / "private" / "logs").iterdir()):

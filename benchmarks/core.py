@@ -57,6 +57,8 @@ def workload(case: str, jobs: int) -> Iterator[tuple[str, ExperimentSpec]]:
 
 
 class Cluster:
+    """The real engine with `NODES` simulated nodes, on a virtual clock."""
+
     def __init__(self) -> None:
         self.state = State()
         self.engine = Engine(self.state, epoch=0)
@@ -120,7 +122,7 @@ def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float,
 
 
 def submit_and_cancel() -> tuple[float, float]:
-    """Until the command's facts are decided; cancelling also stops the 8,000 jobs that are running."""
+    """The CPU seconds to submit a million-job grid, and to cancel it while 8,000 of its jobs run."""
     cluster = Cluster()
     began = time.process_time()
     for user, spec in workload("one grid", 1_000_000):

@@ -38,7 +38,8 @@ PARTS = ("log", "stream", "grid", "nodes")
 STREAM = """while :; do seq -f 'step %g of a steady stream of output' 200; sleep 0.1
 echo "{\\"loss\\": $RANDOM, \\"step\\": $((++step))}" >> $ROTA_METRICS_FILE; done"""
 
-# The frame after the one in which the element first exists is the first that the user can have seen it in.
+# Records the time of the frame after the one in which the element first exists: the first in which a user sees
+# it.
 WATCH_FOR = """(function look() {
   if (!document.querySelector(%r)) return requestAnimationFrame(look);
   requestAnimationFrame(() => (window.paintedAt = performance.now()));
@@ -68,7 +69,7 @@ def sample(name, timeline):
 
 
 def stand_in(kafka, count):
-    """Nodes of eight GPUs that speak the real protocol, start nothing, and make up their readings."""
+    """Run stand-in nodes of eight GPUs, which follow the real protocol, start nothing, and send synthetic samples."""
     sessions, sample_at, unpacker = {}, {}, parts.Unpacker(Dispatch)
     with Producer(kafka) as producer, Tail(kafka, ORDERS, "end") as tail:
         for name in (f"gpu-{number:04}" for number in range(count)):
@@ -103,7 +104,7 @@ def browser_cpu_seconds():
 
 
 def let_window_open():
-    """A new window loads its own address bar as a web page, for about a second of CPU that is no page's."""
+    """Wait until the browser is idle. A new window spends about a second of CPU on its own address bar."""
     for _ in range(20):
         before = browser_cpu_seconds()
         time.sleep(0.25)
@@ -112,6 +113,8 @@ def let_window_open():
 
 
 class Bench:
+    """The dashboard's measurements, on one cluster and one browser."""
+
     def __init__(self, cluster, browser, seconds, loads):
         self.loads = loads
         self.cluster, self.client, self.browser, self.seconds = cluster, cluster.client, browser, seconds
@@ -120,7 +123,9 @@ class Bench:
 
     @contextlib.contextmanager
     def opened(self, path, useful):
-        """In a new profile, so nothing is cached."""
+        """Open a page in a new profile, so that nothing is cached, and wait for the selector `useful` to be
+        painted.
+        """
         with contextlib.closing(Tab(self.browser, self.cluster.url, storage_state=self.signed_in)) as tab:
             tab.context.set_default_timeout(300_000)
             self.devtools = tab.context.new_cdp_session(tab.page)
@@ -133,7 +138,7 @@ class Bench:
                 raise RuntimeError(tab.errors[0])
 
     def cpu_seconds(self):
-        """Of the open page's main thread, which a busy machine changes less than it does the clock."""
+        """The CPU time of the open page's main thread, which a busy machine distorts less than wall time."""
         metrics = self.devtools.send("Performance.getMetrics")["metrics"]
         return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 

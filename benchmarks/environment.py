@@ -18,7 +18,7 @@ PACKAGES = 50
 
 
 def run(client, folder, keys):
-    """Milliseconds from the submission to the end, and of staging."""
+    """Run one job, and return its milliseconds from submission to end, and its milliseconds of staging."""
     started = time.monotonic()
     submission = client.submit({"jobs": {"a": {"command": ["true"], **keys}}}, folder=folder)
     client.wait(submission.id, 120)

@@ -25,11 +25,13 @@ START_SECONDS = 0.05
 
 
 class Workload(NamedTuple):
+    """A cluster size, an experiment, and a function that draws each job's run time."""
+
     nodes: int
     groups: dict[str, GroupSpec]
     seconds: Callable[[random.Random, str], float]
     rival: bool = False
-    """Another user submits the same."""
+    """Whether a second user submits the same experiment."""
 
 
 def grid(jobs: int, cpus: int = 1, gpus: int = 0, **keys: object) -> GroupSpec:
@@ -69,6 +71,8 @@ WORKLOADS = {
 
 
 class Trial:
+    """One seeded simulation of a workload, which takes a forecast once a fifth of the jobs have succeeded."""
+
     def __init__(self, workload: Workload, seed: int) -> None:
         self._workload = workload
         self._chance = random.Random(seed)
@@ -76,7 +80,7 @@ class Trial:
         self._predicted: float | None = None
 
     def error(self) -> float:
-        """As a share of the experiment's whole duration."""
+        """Run the simulation, and return the forecast's error as a share of the experiment's duration."""
         simulation, workload = Simulation(self._state, self), self._workload
         inventory = Inventory(8000, 1 << 36, [Gpu(n, f"GPU-{n}", "A100") for n in range(4)])
         simulation.record(
@@ -87,7 +91,7 @@ class Trial:
                 [facts.ExperimentSubmitted(0, number, f"user{number}", ExperimentSpec("", workload.groups))]
             )
         simulation.schedule()
-        simulation.advance(float("inf"), self._ask)
+        simulation.advance(float("inf"), self._forecast_once)
         finish = self._state.experiments[1].ended_at
         if self._predicted is None or finish is None:
             raise ValueError("there was no forecast")
@@ -104,7 +108,7 @@ class Trial:
     def observe(self, fact: facts.Fact) -> None:
         pass
 
-    def _ask(self) -> None:
+    def _forecast_once(self) -> None:
         experiment = self._state.experiments[1]
         if self._predicted is None and 5 * experiment.counts.get("succeeded", 0) >= sum(
             experiment.counts.values()

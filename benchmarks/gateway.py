@@ -35,7 +35,7 @@ def spec(**keys):
 
 
 def rounds(core):
-    """Each round's facts. It goes around `Core.settle`, whose checks would take most of the time."""
+    """Yield the facts of each round. This bypasses `Core.settle`, whose checks would take most of the time."""
     engine, state, single, grid = core.engine, core.state, spec(), spec(count=GRID_JOBS)
 
     def schedule():
@@ -52,12 +52,12 @@ def rounds(core):
         yield engine.drain().facts
         core.now += 30
         for name, node in state.nodes.items():
-            told = [report for job in node.ranks for report in life_of(job)]
-            engine.take(core.record(name, *told), core.now)
+            sent = [report for job in node.ranks for report in reports_of(job)]
+            engine.take(core.record(name, *sent), core.now)
             yield engine.drain().facts
 
 
-def life_of(job):
+def reports_of(job):
     used = reports.Usage(cpu_seconds=random.uniform(0, 30), peak_memory_bytes=random.randrange(1 << 30))
     elapsed = random.uniform(29, 30)
     yield reports.TaskStarted(job, 1, 0, 0)
@@ -151,7 +151,7 @@ def measure_queries(gateway, state):
 
 
 async def measure_sockets(gateway, journal, path, clients):
-    """From the journal's write of a submission until each client has a message that tells of it."""
+    """Measure the delay from writing a submission to the journal until each WebSocket client has received it."""
     core, url = journal.core, f"ws://127.0.0.1:{gateway.port}/v1/ws/{path}"
     options = {
         "additional_headers": {"Authorization": f"Bearer {secret('root')}"},
@@ -160,7 +160,7 @@ async def measure_sockets(gateway, journal, path, clients):
     }
     sockets = [await connect(url, **options) for _ in range(clients)]
 
-    async def heard(socket, word):
+    async def received(socket, word):
         while word not in await socket.recv(decode=False):
             pass
         return time.perf_counter()
@@ -169,7 +169,7 @@ async def measure_sockets(gateway, journal, path, clients):
     delays, before_s = [], cpu_s(process)
     for change in range(CHANGES):
         name = f"probe-{path}-{change}."
-        listening = asyncio.gather(*(heard(socket, name.encode()) for socket in sockets))
+        listening = asyncio.gather(*(received(socket, name.encode()) for socket in sockets))
         core.submit({"main": {}}, name=name)
         await asyncio.sleep(random.uniform(0.1, 0.3))
         started = time.perf_counter()

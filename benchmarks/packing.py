@@ -44,7 +44,7 @@ class Pod(NamedTuple):
 
 
 Placements = dict[int, tuple[str, list[int]]]
-"""A node and its GPUs, by the pod's place in the sequence."""
+"""Each placed pod's node and GPU indices, by its position in the arrival sequence."""
 
 
 def read_machines(folder: Path) -> dict[str, Machine]:
@@ -67,7 +67,7 @@ def read_pods(folder: Path, workload: str) -> list[Pod]:
 
 
 def arrivals(machines: dict[str, Machine], pods: list[Pod], seed: int) -> list[Pod]:
-    """Up to the last arrival at which demand rounds to 100%."""
+    """The pods in order of arrival, up to the last at which GPU demand still rounds to 100% of capacity."""
     chance = random.Random(seed)
     shuffled = chance.sample(pods, len(pods))
     capacity = 1000 * sum(machine.gpus for machine in machines.values())
@@ -81,7 +81,7 @@ def arrivals(machines: dict[str, Machine], pods: list[Pod], seed: int) -> list[P
 
 
 def score(machines: dict[str, Machine], sequence: list[Pod], placements: Placements) -> float:
-    """The percentage allocated. Raises if a placement breaks a rule."""
+    """The percentage of GPU capacity that is allocated. Raises ValueError if a placement breaks a rule."""
     free = {name: [each.cpu, each.memory, [1000] * each.gpus] for name, each in machines.items()}
     capacity = 1000 * sum(machine.gpus for machine in machines.values())
     demand, allocated, samples = 0, 0, []
@@ -108,7 +108,7 @@ def score(machines: dict[str, Machine], sequence: list[Pod], placements: Placeme
 
 
 def best_fit(machines: dict[str, Machine], sequence: list[Pod]) -> Placements:
-    """The node with the least left over, CPUs and GPUs counting alike against the largest node; its tightest GPU."""
+    """The baseline: the node with the least free, weighing CPUs and GPUs equally, and its fullest GPUs that fit."""
     free = {name: [each.cpu, each.memory, [1000] * each.gpus] for name, each in machines.items()}
     most_cpu = max(each.cpu for each in machines.values())
     most_gpu = 1000 * max(each.gpus for each in machines.values())
@@ -135,7 +135,7 @@ def best_fit(machines: dict[str, Machine], sequence: list[Pod]) -> Placements:
 
 
 def rota(machines: dict[str, Machine], sequence: list[Pod]) -> Placements:
-    """What `rota simulate --no-queue` does."""
+    """Rota's placements, as `rota simulate --no-queue` makes them."""
     nodes = {
         name: Inventory(
             each.cpu, each.memory * MIB, [Gpu(n, f"GPU-{n}", each.model) for n in range(each.gpus)]

@@ -31,7 +31,7 @@ from tests.support.waiting import until
 
 
 class Probe:
-    """Submits, and watches the journal's bytes: decoding every fact would take a core from the processor."""
+    """Submits jobs, and searches the journal's raw bytes: decoding every fact would take a core from the processor."""
 
     def __init__(self, kafka):
         self._producer, self._tail = Producer(kafka), Tail(kafka, JOURNAL)
@@ -50,7 +50,7 @@ class Probe:
         return values
 
     def wait_for(self, *texts):
-        """The record that holds the last text, once records have held each in turn."""
+        """Wait for each text in turn to appear in the journal, and return the record that holds the last."""
         wanted, deadline = list(texts), time.monotonic() + 120
         while time.monotonic() < deadline:
             for value in self.read():
@@ -59,7 +59,7 @@ class Probe:
         raise TimeoutError(f"the journal never held {wanted[0]}")
 
     def submit(self, **group):
-        """Seconds from sending to reading the outcome."""
+        """Submit an experiment, and return the seconds until its outcome is in the journal."""
         command = Command(uuid.uuid4().hex, self._timeline, time.time(), ADMIN, Submit(spec(**group)))
         began = time.perf_counter()
         self._producer.send(COMMANDS, codec.encode(command))
@@ -110,7 +110,7 @@ def measure_load(probe, parts, options):
 
 
 def work(probe, seconds, finished=0):
-    """Submit a small experiment now and then, ahead of the queue. Gives the wait for each outcome."""
+    """Keep submitting small experiments at high priority, and return the wait for each outcome."""
     deadline, waits_s = time.monotonic() + seconds, []
     while time.monotonic() < deadline or probe.ended < finished:
         waits_s.append(probe.submit(priority=1))
@@ -125,7 +125,7 @@ def cost_us(probe, processor, jobs):
 
 
 def measure_ratios(brokers, folder, options):
-    """The processor's CPU time for each job. Nodes have as many CPUs each in every run."""
+    """Measure how the processor's CPU time per job changes with ten times the nodes, queued jobs or history."""
     nodes, queued, jobs = options.nodes // 10, options.queued // 10, options.queued // 100
     costs = {}
     for name, size in {

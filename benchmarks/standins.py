@@ -22,6 +22,8 @@ from rota.streams.kafka.topics import ORDERS, REPORTS
 
 
 class StandIn:
+    """One simulated node, which answers each start order with the reports of a job that succeeded at once."""
+
     def __init__(self, name, cpus, producer):
         self._record = Reports(name, "first", "first", "", 0)
         self._record.hello = Hello("nonce", parts.PROTOCOL, 1, Inventory(cpus * 1000, 1 << 40))
@@ -30,7 +32,7 @@ class StandIn:
         self._taken = 0
         self.sent_at = 0.0
 
-    def obey(self, orders):
+    def handle_orders(self, orders):
         record = self._record
         if orders.taken > self._taken:
             del self._outbox[: orders.taken - self._taken]
@@ -66,7 +68,7 @@ def serve(kafka, count, cpus, stop: Event):
             for record in tail.read():
                 dispatch = unpacker.feed(record.value)
                 if isinstance(dispatch, Orders):
-                    nodes[record.key].obey(dispatch)
+                    nodes[record.key].handle_orders(dispatch)
                 elif isinstance(dispatch, Claimed) and record.partition == 0:
                     for node in nodes.values():
                         node.send()

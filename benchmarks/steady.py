@@ -1,4 +1,4 @@
-"""The memory of every role of `rota up` under steady work, with someone watching.
+"""The memory of every role of `rota up` under a steady workload, while a client follows the events.
 
 python -m benchmarks.steady [--minutes N]
 """
@@ -21,7 +21,10 @@ READINGS = 10
 
 
 def work(client, metrics_url, seconds):
-    """Each second an experiment, whose log is read; now and then a list and a scrape. Gives the number of jobs."""
+    """Run an experiment each second and read its log, with an occasional listing and scrape.
+
+    Return the job count.
+    """
     deadline = time.monotonic() + seconds
     number = 0
     while (began := time.monotonic()) < deadline:

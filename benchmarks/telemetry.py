@@ -25,7 +25,7 @@ SCRAPE_EVERY_SECONDS = 15.0
 
 
 def send_samples(kafka, nodes, gpus, seconds):
-    """Each node in turn, spread evenly over the interval. Half of the GPUs are idle. Gives the count."""
+    """Send each node's samples, spread evenly over the interval, and return how many. Half of the GPUs are idle."""
     loads = [0.9 * (index % 2) for index in range(gpus)]
     held = {f"1/train.{index}": [index] for index in range(gpus)}
     values = [(f"n{number}", codec.encode(sample(f"n{number}", loads, held))) for number in range(nodes)]
@@ -47,7 +47,7 @@ def keep_timing(action, every_s, stop, timings):
 
 
 def starved_seconds(pid):
-    """How long its main thread has been ready to run, without a CPU to run on."""
+    """How long a process's main thread has spent runnable but waiting for a CPU."""
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
 
 
@@ -56,11 +56,11 @@ def measure(bench, arguments):
     url = f"http://127.0.0.1:{processor.settings.metrics_port}/metrics"
     until(lambda: total(scrape(url), "rota_telemetry_partitions"))
     process, stop, scrapes, commands = psutil.Process(processor.process.pid), threading.Event(), [], []
-    chores = [
+    probes = [
         (lambda: urllib.request.urlopen(url).read(), SCRAPE_EVERY_SECONDS, stop, scrapes),
         (lambda: bench.commander.ask(SetPolicy(CLUSTER, Policy(weight=1.0))), 0.1, stop, commands),
     ]
-    threads = [threading.Thread(target=keep_timing, args=chore) for chore in chores]
+    threads = [threading.Thread(target=keep_timing, args=probe) for probe in probes]
     for thread in threads:
         thread.start()
     cpu_before, began = sum(process.cpu_times()[:2]), time.monotonic()
@@ -71,7 +71,7 @@ def measure(bench, arguments):
     stop.set()
     for thread in threads:
         thread.join()
-    time.sleep(INTERVAL_SECONDS)  # what is not folded by the time of the next sample is behind
+    time.sleep(INTERVAL_SECONDS)  # a sample that is not processed within one interval counts as missed
     shown = scrape(url)
     folded, lag_s = total(shown, "rota_telemetry_samples_total"), total(shown, "rota_telemetry_lag_seconds")
     median_ms, worst_ms = statistics.median(commands) * 1e3, max(commands) * 1e3

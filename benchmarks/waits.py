@@ -29,7 +29,7 @@ class Job(NamedTuple):
     user: str
     ranks: int
     gpus: int
-    """For each rank."""
+    """The number of GPUs of each rank."""
 
 
 def read_jobs(path: Path) -> list[Job]:
@@ -43,7 +43,7 @@ def read_jobs(path: Path) -> list[Job]:
 
 
 def first_come_first_served(jobs: list[Job], nodes: int) -> list[float]:
-    """Each job's start. None passes another, and each takes the fullest nodes that hold it."""
+    """Each job's start time under strict FIFO, where each job takes the fullest nodes that fit it."""
     free = [NODE_GPUS] * nodes
     ends: list[tuple[int, int, int]] = []
     starts, now = [], 0
@@ -86,14 +86,17 @@ def rota(jobs: list[Job], nodes: int, unit_seconds: float = 60, by_user: bool = 
 
 
 def checked_starts(jobs: list[Job], placements: list[Placement], unit_seconds: float) -> list[float]:
-    """Raises unless every job ran once, whole and after its submission, on GPUs of its own."""
+    """Each job's start time.
+
+    Raises unless every job ran once, in full, after its submission and on its own GPUs.
+    """
     if Counter(each.name for each in placements) != Counter(map(str, range(len(jobs)))):
         raise ValueError("a job did not run exactly once")
     starts = [0.0] * len(jobs)
     busy_until: dict[tuple[str, int], float] = {}
     for each in sorted(placements, key=lambda each: each.start):
         job, start = jobs[int(each.name)], each.start / unit_seconds
-        devices = {(seat.node, index) for seat in each.ranks for index in seat.gpus if index < NODE_GPUS}
+        devices = {(rank.node, index) for rank in each.ranks for index in rank.gpus if index < NODE_GPUS}
         overlap = any(busy_until.get(device, 0) > start + 1e-6 for device in devices)
         if overlap or start < job.submit or len(devices) != job.ranks * job.gpus:
             raise ValueError(f"job {job.number} was placed wrongly")
@@ -103,7 +106,7 @@ def checked_starts(jobs: list[Job], placements: list[Placement], unit_seconds: f
 
 
 def figures(jobs: list[Job], starts: list[float]) -> tuple[float, float]:
-    """The mean wait, and the worst of the jobs of 8 GPUs or more."""
+    """The mean wait of all jobs, and the worst wait among jobs of 8 GPUs or more."""
     waits = [(start - job.submit, job.ranks * job.gpus) for job, start in zip(jobs, starts, strict=True)]
     return statistics.fmean(wait for wait, _ in waits), max(wait for wait, gpus in waits if gpus >= NODE_GPUS)
 

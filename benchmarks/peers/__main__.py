@@ -19,12 +19,14 @@ from benchmarks.peers.systems import MOST_SLOTS, Celery, Dask, Rota
 CHAIN = 100
 STARTS = 40
 IDLE_SECONDS = 0.05
-"""Before each timed start, so that the system is idle."""
+"""The pause before each timed start, so that the system is idle."""
 SETTLE_SECONDS = 2.0
-"""Between systems, so that none is timed while another tidies up."""
+"""The pause between systems, so that none is timed while another is cleaning up."""
 
 
 class Row(NamedTuple):
+    """One measurement, with the required and the desired ratio of Rota's result to the best peer's."""
+
     title: str
     unit: str
     slots: int
@@ -79,7 +81,7 @@ def rows(jobs):
 
 
 def compare(row, systems, rounds):
-    """The first round warms every system up, and is not counted."""
+    """Measure one row on every system, and print the result. The first round is a warm-up, and is not counted."""
     found = defaultdict(list)
     for number in range(rounds + 1):
         turn = number % len(systems)

@@ -1,4 +1,4 @@
-"""Celery's side. Its Redis keeps nothing on disk, and its messages are acknowledged before the work."""
+"""The Celery app. Its Redis keeps nothing on disk, and its messages are acknowledged before the work."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The least that a start can cost with this design: three Kafka hops, one of them flushed, and a process."""
+"""The lower bound on a job's start latency in this design: three Kafka hops, one of them flushed, and a spawn."""
 
 import statistics
 import time

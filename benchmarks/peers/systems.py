@@ -38,7 +38,10 @@ def running(command, **options):
 
 
 class Rota:
-    """As `rota up` ships it, with its own Kafka. The node offers 16 CPUs, and a job takes 16 over the slots."""
+    """Rota with the defaults of `rota up`.
+
+    The node offers 16 CPUs, and each job asks for 16 divided by the slots.
+    """
 
     name = "Rota"
 
@@ -71,6 +74,8 @@ class Rota:
 
 
 class Celery:
+    """One Celery worker, with Redis as its broker and result store."""
+
     def __init__(self, stack, folder, slots, pool):
         import redis
 
@@ -118,7 +123,7 @@ class Celery:
         )
 
     def command_line(self):
-        # Its quickest question: one named worker answers, so it does not wait for others.
+        # Celery's fastest query: it names one worker, and so does not wait for others to answer.
         command = [*self.celery, "inspect", "active", "--destination", "worker@127.0.0.1"]
         return timed(lambda: subprocess.run(command, env=self.env, check=True, **QUIET))
 

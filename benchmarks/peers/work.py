@@ -4,7 +4,7 @@ import subprocess
 
 NOTHING = ["/bin/true"]
 CLOCK = ["/bin/date", "+%s.%N"]
-"""The process says for itself when it started."""
+"""A command that prints the time at which it started."""
 
 
 def run_nothing(_=None):

@@ -20,27 +20,31 @@ from tests.support.waiting import free_port, until
 FIRST_AFTER_SECONDS = 5
 MIN_INTERVAL_SECONDS = 20
 COMMAND_SECONDS = 600
-KAFKA_IS_AWAY = 3
-"""The exit status of a backup that met an outage, which is the one failure that a fault may cause."""
+KAFKA_UNREACHABLE_STATUS = 3
+"""The exit status of a backup during a Kafka outage, which is the only failure that a fault may cause."""
 PROJECT = "backups"
 _ADDED_KEYS = ("position", "epoch", "written")
 
 
-class Taken(NamedTuple):
+class Backup(NamedTuple):
+    """A backup that was completed."""
+
     file: Path
     facts_before: int
     """How many facts the journal was known to hold when the backup began."""
 
 
 class Backups:
-    def __init__(self, site, clients, followed):
+    """Takes backups during a fault run, and checks them afterwards."""
+
+    def __init__(self, cluster, clients, followed):
         self.taken = []
         self.met_outage = 0
         self.audited_facts = 0
-        self._site, self._clients, self._followed = site, clients, followed
+        self._cluster, self._clients, self._followed = cluster, clients, followed
         self._failures = []
         self._listed = {}
-        """By the digest of each manifest, that of the file which it lists."""
+        """For each published manifest's digest, the digest of the one file that it lists."""
 
     @contextlib.contextmanager
     def running(self, duration_s):
@@ -52,7 +56,7 @@ class Backups:
                     return
                 try:
                     self._publish_a_file(number)
-                    self._back_up(self._site.folder / f"backup-{number}.zip")
+                    self._back_up(self._cluster.folder / f"backup-{number}.zip")
                 except Exception as error:
                     self._failures.append(f"backup {number} raised {error!r}")
 
@@ -69,7 +73,9 @@ class Backups:
         }
 
     def _publish_a_file(self, number):
-        """Gives the journal two more blobs to need, and the store one that no fact names."""
+        """Publish a file and its manifest, which a backup must hold, and upload an unreferenced blob, which it must
+        not.
+        """
         content = b"version %d" % number
         file = self._upload(content)
         files = {"data/file": {"digest": file, "size": len(content)}}
@@ -82,9 +88,12 @@ class Backups:
             self._clients.request(number % 2, "POST", path, publication)
 
     def _upload(self, content):
-        """The digest, or None if no gateway is up."""
-        digest, headers = hashlib.sha256(content).hexdigest(), {"Authorization": f"Bearer {self._site.token}"}
-        for gateway in self._site.gateways:
+        """Upload a blob and return its digest, or None if no gateway is up."""
+        digest, headers = (
+            hashlib.sha256(content).hexdigest(),
+            {"Authorization": f"Bearer {self._cluster.token}"},
+        )
+        for gateway in self._cluster.gateways:
             connection = http.client.HTTPConnection(gateway.url.removeprefix("http://"), timeout=30)
             with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
                 connection.request("PUT", f"/v1/blobs/{digest}", content, headers)
@@ -95,11 +104,11 @@ class Backups:
     def _back_up(self, file):
         facts_before = len(self._followed.facts)
         done = self._rota(
-            to_environment(self._site.kafka), "backup", file, "--blobs", self._site.folder / "blobs"
+            to_environment(self._cluster.kafka), "backup", file, "--blobs", self._cluster.folder / "blobs"
         )
         if done.returncode == 0:
-            self.taken.append(Taken(file, facts_before))
-        elif done.returncode == KAFKA_IS_AWAY and not file.exists():
+            self.taken.append(Backup(file, facts_before))
+        elif done.returncode == KAFKA_UNREACHABLE_STATUS and not file.exists():
             self.met_outage += 1
         else:
             self._failures.append(f"{file.name} failed with status {done.returncode}: {done.stderr[-300:]}")
@@ -117,30 +126,30 @@ class Backups:
             if facts != [_as_written(fact) for fact in journal.facts[: len(facts)]]:
                 yield f"{file.name} is not a beginning of the journal"
             manifests = {fact["manifest"] for fact in facts if fact["type"] == "folders.published.v1"}
-            outputs = blobs_of_last_copies(facts, self._site.folder / "blobs")
+            outputs = blobs_of_last_copies(facts, self._cluster.folder / "blobs")
             if blobs != outputs | manifests | {self._listed[manifest] for manifest in manifests}:
                 yield f"{file.name} does not hold exactly the blobs that its facts name"
 
     def _restore_and_audit(self):
-        """The last backup, under a new topic prefix on the same brokers."""
+        """Restore the last backup under a new topic prefix on the same brokers, and yield what its audit finds."""
         if not self.taken:
             yield "no backup was made"
             return
-        site, file, port = self._site, self.taken[-1].file, free_port()
-        env = to_environment(site.brokers.fresh()) | {"ROTA_BLOBS": str(site.folder / "restored-blobs")}
+        cluster, file, port = self._cluster, self.taken[-1].file, free_port()
+        env = to_environment(cluster.brokers.fresh()) | {"ROTA_BLOBS": str(cluster.folder / "restored-blobs")}
         restored = self._rota(env, "restore", file, "--json")
         if restored.returncode:
             yield f"{file.name} was not restored: {restored.stderr[-300:]}"
             return
-        gateway = Role(site, "restored", ["gateway", "--port", port], env, url=f"http://127.0.0.1:{port}")
+        gateway = Role(cluster, "restored", ["gateway", "--port", port], env, url=f"http://127.0.0.1:{port}")
         gateway.start()
         try:
-            login = {"ROTA_URL": gateway.url, "ROTA_TOKEN": site.token}
+            login = {"ROTA_URL": gateway.url, "ROTA_TOKEN": cluster.token}
             answer = until(
                 lambda: self._rota(login, "audit", "--json").stdout,
                 START_SECONDS,
                 interval=1,
-                message=gateway.last_words,
+                message=gateway.last_log_line,
             )
         finally:
             gateway.end(9)
@@ -153,7 +162,7 @@ class Backups:
     def _rota(self, env, *arguments):
         return subprocess.run(
             [*ROTA, *map(str, arguments)],
-            env=clean_environment(self._site.folder / "backup-home") | env,
+            env=clean_environment(self._cluster.folder / "backup-home") | env,
             capture_output=True,
             text=True,
             timeout=COMMAND_SECONDS,

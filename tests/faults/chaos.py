@@ -26,7 +26,7 @@ from rota.streams.kafka.topics import EVENTS, JOURNAL
 from tests.faults import checker, file_jobs, patches, schedule
 from tests.faults.backups import Backups
 from tests.faults.clients import MARKS_VARIABLE, Clients
-from tests.faults.cluster import NODES, START_SECONDS, RankContext
+from tests.faults.cluster import NODES, START_SECONDS, FaultCluster
 from tests.faults.faults import Faults
 from tests.faults.hosts import enter_namespaces
 from tests.faults.journal import Journal
@@ -37,7 +37,8 @@ SETTLE_SECONDS = 240
 TARGETS_SECONDS = {"kill -9": 10, "clean stop": 3}
 
 SABOTAGE = {
-    # The patch, the fault that needs what it breaks, and the checks of which one must then fail.
+    # For each guarantee: the patch that breaks it, the fault that exposes it, and the checks of which one must
+    # fail.
     "fencing": (patches.NO_FENCING, "two_leaders", {"only_what_was_placed_ran", "attempts_start_once"}),
     "deduplication": (patches.NO_DEDUPLICATION, "kill_leader", {"one_experiment_for_each_key"}),
 }
@@ -61,22 +62,22 @@ def run(options):
     print(f"Seed {options.seed}; logs in {folder}", flush=True)
     patch, fault, expected = SABOTAGE.get(options.sabotage, ("", None, None))
     kinds = [fault] if fault else options.only
-    context = RankContext(folder, patch)
-    journal = follow(context)
+    cluster = FaultCluster(folder, patch)
+    journal = follow(cluster)
     until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_SECONDS)
 
     began = time.monotonic()
-    clients = Clients(context, options.seed, options.brief)
-    faults = Faults(context, clients, journal)
+    clients = Clients(cluster, options.seed, options.brief)
+    faults = Faults(cluster, clients, journal)
     plan = schedule.Schedule(
         faults, options.seed, 1 if fault else options.faults, kinds
-    )  # a broken cluster takes no second
-    backups, duration_s = Backups(context, clients, journal), options.faults * SECONDS_PER_FAULT
+    )  # one fault only, as a sabotaged cluster may not survive a second
+    backups, duration_s = Backups(cluster, clients, journal), options.faults * SECONDS_PER_FAULT
     with contextlib.nullcontext() if expected else backups.running(duration_s):
-        work(clients, plan, options.jobs, duration_s, patience_s=15 if expected else SETTLE_SECONDS)
-    evidence = gather(context, clients, faults, journal, patience_s=5 if expected else SETTLE_SECONDS)
+        work(clients, plan, options.jobs, duration_s, timeout_s=15 if expected else SETTLE_SECONDS)
+    evidence = gather(cluster, clients, faults, journal, timeout_s=5 if expected else SETTLE_SECONDS)
     found = checker.violations(evidence) | ({} if expected else backups.violations(evidence.journal))
-    report(context, plan, faults, backups, evidence, found, time.monotonic() - began)
+    report(cluster, plan, faults, backups, evidence, found, time.monotonic() - began)
 
     if expected:
         passed = any(found[check] for check in expected)
@@ -86,7 +87,7 @@ def run(options):
     else:
         passed = not (plan.misfires or any(found.values()))
         print("No violation." if passed else f"FAILED; the logs and the journal are in {folder}")
-    context.closed.set()
+    cluster.closed.set()
     if passed and not options.keep:
         shutil.rmtree(folder, ignore_errors=True)
     return passed
@@ -107,13 +108,15 @@ def parse_options():
     parser.add_argument(
         "--break", dest="sabotage", choices=SABOTAGE, help="succeed only if the checker then fails"
     )
-    parser.add_argument("--brief", action="store_true", help="submit grids of brief jobs, which wait in line")
+    parser.add_argument(
+        "--brief", action="store_true", help="submit grids of brief jobs, which are prefetched"
+    )
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()
 
 
-def follow(context):
-    journal, tail = Journal(), Tail(context.kafka, JOURNAL, lazy=True)
+def follow(cluster):
+    journal, tail = Journal(), Tail(cluster.kafka, JOURNAL, lazy=True)
 
     def read():
         while True:
@@ -124,8 +127,8 @@ def follow(context):
     return journal
 
 
-def work(clients, plan, jobs, duration_s, patience_s):
-    """Jobs flow for as long as faults do. Then clients get a while to hear their last answers."""
+def work(clients, plan, jobs, duration_s, timeout_s):
+    """Submit jobs for as long as faults are injected. Then give the clients time to get their last answers."""
     over = threading.Event()
 
     def enough():
@@ -136,28 +139,31 @@ def work(clients, plan, jobs, duration_s, patience_s):
     users.start()
     plan.run(duration_s)
     over.set()
-    users.join(patience_s + max(0, jobs - clients.uncancelled_jobs) / rate * 2)
+    users.join(timeout_s + max(0, jobs - clients.uncancelled_jobs) / rate * 2)
     clients.given_up.set()
 
 
-def gather(context, clients, faults, followed, patience_s):
-    """Wait for each thing that should now come about. What does not is for the checker to name."""
+def gather(cluster, clients, faults, followed, timeout_s):
+    """Wait for the cluster to finish its work, and collect the evidence.
+
+    Timeouts are left for the checker to report.
+    """
 
     def wait_for(condition):
         with contextlib.suppress(AssertionError):
-            until(condition, patience_s, interval=1)
+            until(condition, timeout_s, interval=1)
 
     wait_for(lambda: len(followed.of("experiment.ended")) >= len(followed.of("experiment.submitted")))
     wait_for(lambda: not leftovers())
-    # Read afresh, so that a record that Kafka showed once and then lost is missed.
+    # Read the journal afresh, so that the checker notices a record that Kafka delivered once and then lost.
     journal = Journal()
-    with Tail(context.kafka, JOURNAL) as tail:
+    with Tail(cluster.kafka, JOURNAL) as tail:
         for record in itertools.chain.from_iterable(tail.catch_up()):
             journal.feed(record.offset, record.value, record.time)
-    (context.folder / "facts.jsonl").write_text("".join(json.dumps(fact) + "\n" for fact in journal.facts))
+    (cluster.folder / "facts.jsonl").write_text("".join(json.dumps(fact) + "\n" for fact in journal.facts))
 
     positions = set()
-    with Tail(context.kafka, EVENTS) as tail:
+    with Tail(cluster.kafka, EVENTS) as tail:
 
         def exported():
             for record in itertools.chain.from_iterable(tail.catch_up()):
@@ -165,19 +171,19 @@ def gather(context, clients, faults, followed, patience_s):
             return len(positions) >= len(journal.facts)
 
         wait_for(exported)
-    wait_for(lambda: all(gateway.get("/readyz") for gateway in context.gateways))
+    wait_for(lambda: all(gateway.get("/readyz") for gateway in cluster.gateways))
     states = {
         gateway.name: experiment_states(clients, index, journal)
-        for index, gateway in enumerate(context.gateways)
+        for index, gateway in enumerate(cluster.gateways)
     }
-    marks = [checker.Mark.parse(line) for line in clients.marks.read_text().splitlines()]
-    notes = [checker.Note.parse(line) for line in clients.notes.read_text().splitlines()]
-    files = notes, file_jobs.stored_checkpoints(journal, context.folder / "blobs")
+    run_events = [checker.RunEvent.parse(line) for line in clients.run_events.read_text().splitlines()]
+    file_events = [checker.FileEvent.parse(line) for line in clients.file_events.read_text().splitlines()]
+    files = file_events, file_jobs.stored_checkpoints(journal, cluster.folder / "blobs")
     return checker.Evidence(
-        clients.told,
+        clients.submissions,
         journal,
-        marks,
-        faults.excuses,
+        run_events,
+        faults.fault_windows,
         leftovers(),
         states,
         positions,
@@ -202,21 +208,22 @@ def leftovers():
     ]
 
 
-def report(context, plan, faults, backups, evidence, found, elapsed_s):
+def report(cluster, plan, faults, backups, evidence, found, elapsed_s):
     journal = evidence.journal
-    starts = [mark for mark in evidence.marks if mark.what == "start"]
+    starts = [event for event in evidence.run_events if event.what == "start"]
     print(f"\n{sum(plan.fired.values())} faults in {elapsed_s:.0f} s: {dict(sorted(plan.fired.items()))}")
+    submissions = evidence.submissions
     print(
-        f"{len({mark.job for mark in starts})} jobs ran, of {sum(told.jobs for told in evidence.told)} submitted in "
-        f"{len(evidence.told)} experiments; {sum(told.cancelled_at is not None for told in evidence.told)} cancels"
+        f"{len({event.job for event in starts})} jobs ran, of {sum(each.jobs for each in submissions)} submitted in "
+        f"{len(submissions)} experiments; {sum(each.cancelled_at is not None for each in submissions)} cancels"
     )
     print(f"Attempts ended by {dict(Counter(fact['reason'] for fact in journal.of('attempt.ended')))}")
-    moved_up = sum("behind" in fact for fact in evidence.placed.values())
+    promoted = sum("behind" in fact for fact in evidence.placed.values())
     print(
-        f"{moved_up} attempts had waited in line, and {len(journal.of('job.left_line'))} jobs were given back"
+        f"{promoted} attempts had been prefetched, and {len(journal.of('job.left_line'))} jobs were returned"
     )
     print(f"{len(journal.facts)} facts, {len(journal.claims)} claims, {journal.fenced} batches fenced off")
-    if evidence.notes:
+    if evidence.file_events:
         report_files(evidence)
     if backups.taken:
         print(
@@ -227,7 +234,7 @@ def report(context, plan, faults, backups, evidence, found, elapsed_s):
         target = f" (target {TARGETS_SECONDS[cause]} s)" if cause in TARGETS_SECONDS else ""
         figures = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, of {len(times)}"
         print(f"Scheduling again after {cause}: {figures}{target}")
-    for role in context.roles:
+    for role in cluster.roles:
         for words, count in Counter(words[-160:] for words in role.unplanned_exits).most_common(5):
             print(f"{role.name} ended by itself and was started again ({count}): {words}")
     for misfire in plan.misfires:
@@ -241,10 +248,10 @@ def report(context, plan, faults, backups, evidence, found, elapsed_s):
 
 
 def report_files(evidence):
-    journal, notes = evidence.journal, evidence.notes
-    writers = {note.about: note.node for note in notes if note.what == "wrote"}
-    reads = [note.node != writers.get(note.about) for note in notes if note.what == "read"]
-    resumed = sum(note.what == "resumed" and note.attempt > 1 for note in notes)
+    journal, file_events = evidence.journal, evidence.file_events
+    writers = {event.about: event.node for event in file_events if event.what == "wrote"}
+    reads = [event.node != writers.get(event.about) for event in file_events if event.what == "read"]
+    resumed = sum(event.what == "resumed" and event.attempt > 1 for event in file_events)
     warnings = [warning for fact in journal.of("task.started") for warning in fact.get("warnings", ())]
     print(
         f"{len(reads)} inputs were read, {sum(reads)} on another node than wrote them; "

@@ -1,4 +1,4 @@
-"""Compares three records: what clients were told, the journal, and the marks that jobs wrote themselves.
+"""Compares three records: what clients were told, the journal, and the events that jobs logged themselves.
 
 It shares no code with the scheduler. Each check yields one sentence for each violation.
 """
@@ -12,19 +12,21 @@ from tests.faults.journal import Journal
 
 
 @dataclass
-class Told:
-    """All that the clients know of one idempotency key, which is also the experiment's name."""
+class Submission:
+    """What the clients know of one submission. Its idempotency key is also the experiment's name."""
 
     key: str
     jobs: int
     gpu_share: dict[str, float]
-    """Of each device that it is given, for each group."""
+    """For each group, the share that a job takes of each GPU that it is given."""
     ids: set[int] = field(default_factory=set)
     cancelled_at: float | None = None
     """When a cancel was acknowledged."""
 
 
-class Mark(NamedTuple):
+class RunEvent(NamedTuple):
+    """A line that a rank logs about itself: `what` is `start`, `alive` or `end`."""
+
     what: str
     job: str
     attempt: int
@@ -40,8 +42,8 @@ class Mark(NamedTuple):
         return cls(what, job, int(attempt), int(rank), node, devices, float(time))
 
 
-class Note(NamedTuple):
-    """What an attempt says that it did with the files of the job `about`."""
+class FileEvent(NamedTuple):
+    """A line that an attempt logs about what it did with the files of the job `about`."""
 
     what: str
     """`wrote` or `read`, with a digest as `value`; `saving`, `saved`, `resumed` or `torn`, with a step."""
@@ -58,30 +60,32 @@ class Note(NamedTuple):
         return cls(what, about, job, int(attempt), node, float(time), value)
 
 
-class Excuse(NamedTuple):
-    """A fault that may cost a node its attempts, or with `whole_node` get it declared lost."""
+class FaultWindow(NamedTuple):
+    """A period in which a fault may make a node lose attempts or, with `whole_node`, be declared lost."""
 
     node: str
     start: float
     end: float
     whole_node: bool = False
     wiped: bool = False
-    """The node's outputs were deleted."""
+    """Whether the node's outputs were deleted."""
 
 
 @dataclass
 class Evidence:
-    told: list[Told]
+    """Everything that was observed in a fault run, with indexes for the checks."""
+
+    submissions: list[Submission]
     journal: Journal
-    marks: list[Mark]
-    excuses: list[Excuse]
+    run_events: list[RunEvent]
+    fault_windows: list[FaultWindow]
     leftovers: list[str]
     """Processes of jobs that were still alive at the end."""
     gateway_states: dict[str, dict[int, str]]
     """What each gateway finally said of each experiment."""
     event_positions: set[int]
     exported_until: int
-    notes: list[Note] = field(default_factory=list)
+    file_events: list[FileEvent] = field(default_factory=list)
     stored_checkpoints: dict[str, dict[int, bool]] = field(default_factory=dict)
     """By manifest and step, whether the checkpoint in that stored copy is whole."""
 
@@ -89,25 +93,27 @@ class Evidence:
         self.submitted = defaultdict(list)
         for fact in self.journal.of("experiment.submitted"):
             self.submitted[fact["spec"]["name"]].append(fact["experiment"])
-        self.by_id = {number: told for told in self.told for number in self.submitted[told.key]}
+        self.by_id = {
+            number: submission for submission in self.submissions for number in self.submitted[submission.key]
+        }
         self.ended = {fact["experiment"]: fact for fact in self.journal.of("experiment.ended")}
         self.placed = {(fact["job"], fact["attempt"]): fact for fact in self.journal.of("attempt.placed")}
         late = [fact for fact in self.journal.of("rank.amended") if fact.get("final")]
         self.successes = [fact for fact in self.journal.of("attempt.ended") + late if _is_success(fact)]
         self.successful_attempt = {fact["job"]: fact["attempt"] for fact in self.successes}
 
-    def noted(self, what):
-        """Those notes, but for any from a node whose files were being deleted under the job."""
+    def file_events_of(self, what):
+        """The file events of one kind, except those from a node whose files were being wiped at the time."""
         return [
-            note
-            for note in self.notes
-            if note.what == what and not self.was_wiped(note.node, note.time, note.time)
+            event
+            for event in self.file_events
+            if event.what == what and not self.was_wiped(event.node, event.time, event.time)
         ]
 
     def was_wiped(self, node, start, end):
         return any(
             each.wiped and each.node == node and each.start <= end and start <= each.end
-            for each in self.excuses
+            for each in self.fault_windows
         )
 
     def failed_by_a_wipe(self):
@@ -120,7 +126,7 @@ class Evidence:
             return (
                 placed is not None
                 and attempt not in stored
-                and any(self.was_wiped(seat["node"], placed["at"], at) for seat in placed["ranks"])
+                and any(self.was_wiped(placement["node"], placed["at"], at) for placement in placed["ranks"])
             )
 
         excused = {
@@ -133,14 +139,14 @@ class Evidence:
 
     def share(self, job):
         experiment, _, name = job.partition("/")
-        told = self.by_id.get(int(experiment))
-        return told.gpu_share[name.partition(".")[0]] if told else 1.0
+        submission = self.by_id.get(int(experiment))
+        return submission.gpu_share[name.partition(".")[0]] if submission else 1.0
 
 
 def submissions_kept(evidence):
-    for told in evidence.told:
-        if missing := told.ids - set(evidence.submitted[told.key]):
-            yield f"{told.key} was acknowledged as {missing}, which the journal does not say"
+    for submission in evidence.submissions:
+        if missing := submission.ids - set(evidence.submitted[submission.key]):
+            yield f"{submission.key} was acknowledged as {missing}, which the journal does not say"
 
 
 def one_experiment_for_each_key(evidence):
@@ -153,11 +159,11 @@ def one_experiment_for_each_key(evidence):
 
 def cancels_kept(evidence):
     cancels = {fact["experiment"]: fact for fact in reversed(evidence.journal.of("experiment.cancelled"))}
-    for number, told in evidence.by_id.items():
+    for number, submission in evidence.by_id.items():
         over = cancels.get(number) or evidence.ended.get(number)
-        if told.cancelled_at is not None and (over is None or over["at"] > told.cancelled_at):
+        if submission.cancelled_at is not None and (over is None or over["at"] > submission.cancelled_at):
             yield f"experiment {number} went on after its cancel was acknowledged"
-    # A job that waited in line was sent to its node when it was lined up, not when its turn came.
+    # A prefetched job was sent to its node when it was prefetched, not when it was promoted.
     sent = [fact for fact in evidence.placed.values() if "behind" not in fact]
     for fact in sent + evidence.journal.of("job.lined_up"):
         if (cancel := cancels.get(fact["experiment"])) and cancel["position"] < fact["position"]:
@@ -165,7 +171,7 @@ def cancels_kept(evidence):
 
 
 def attempts_start_once(evidence):
-    starts = Counter(mark[1:4] for mark in evidence.marks if mark.what == "start")
+    starts = Counter(event[1:4] for event in evidence.run_events if event.what == "start")
     for (job, attempt, rank), count in starts.items():
         if count > 1:
             yield f"{job} attempt {attempt} rank {rank} started {count} times"
@@ -186,16 +192,20 @@ def attempts_start_once(evidence):
 
 
 def only_what_was_placed_ran(evidence):
-    for mark in evidence.marks:
-        if mark.what == "start":
-            placed = evidence.placed.get((mark.job, mark.attempt))
-            seat = placed and placed["ranks"][mark.rank]
-            if not seat or (seat["node"], sorted(seat.get("gpus", []))) != (mark.node, sorted(mark.gpus)):
-                yield f"{mark.job} attempt {mark.attempt} ran on {mark.node} {mark.gpus}; the journal says {seat}"
+    for event in evidence.run_events:
+        if event.what == "start":
+            placed = evidence.placed.get((event.job, event.attempt))
+            placement = placed and placed["ranks"][event.rank]
+            if not placement or (placement["node"], sorted(placement.get("gpus", []))) != (
+                event.node,
+                sorted(event.gpus),
+            ):
+                where = f"{event.node} {event.gpus}"
+                yield f"{event.job} attempt {event.attempt} ran on {where}; the journal says {placement}"
 
 
 def successes_really_ran(evidence):
-    finished = {mark[1:4] for mark in evidence.marks if mark.what == "end"}
+    finished = {event[1:4] for event in evidence.run_events if event.what == "end"}
     for fact in evidence.successes:
         attempt = fact["job"], fact["attempt"]
         if any((*attempt, rank) not in finished for rank in range(len(evidence.placed[attempt]["ranks"]))):
@@ -205,28 +215,28 @@ def successes_really_ran(evidence):
 def no_gpu_double_booked(evidence):
     ends = {(f["job"], f["attempt"], f["rank"]): f["position"] for f in evidence.journal.of("rank.ended")}
     booked = [
-        (seat["node"], gpu, fact["position"], ends.get((*attempt, rank), math.inf), fact["job"])
+        (placement["node"], gpu, fact["position"], ends.get((*attempt, rank), math.inf), fact["job"])
         for attempt, fact in evidence.placed.items()
-        for rank, seat in enumerate(fact["ranks"])
-        for gpu in seat.get("gpus", [])
+        for rank, placement in enumerate(fact["ranks"])
+        for gpu in placement.get("gpus", [])
     ]
     yield from _overcommitted(evidence, booked, "in the journal, at position")
     times = defaultdict(list)
-    for mark in evidence.marks:
-        times[mark[1:6]].append(mark.time)
+    for event in evidence.run_events:
+        times[event[1:6]].append(event.time)
     used = [
         (node, gpu, min(at), max(at), job) for (job, _, _, node, gpus), at in times.items() for gpu in gpus
     ]
-    yield from _overcommitted(evidence, used, "by the jobs' own marks, at time")
+    yield from _overcommitted(evidence, used, "by the jobs' own events, at time")
 
 
 def no_healthy_node_lost(evidence):
     def excused(fact, whole_node):
         return any(
-            excuse.node == fact["node"]
-            and excuse.start <= fact["at"] <= excuse.end
-            and excuse.whole_node >= whole_node
-            for excuse in evidence.excuses
+            window.node == fact["node"]
+            and window.start <= fact["at"] <= window.end
+            and window.whole_node >= whole_node
+            for window in evidence.fault_windows
         )
 
     for fact in evidence.journal.of("node.lost"):
@@ -234,8 +244,8 @@ def no_healthy_node_lost(evidence):
             yield f"{fact['node']} was declared lost at position {fact['position']}"
     for fact in evidence.journal.of("rank.ended", reason="node_lost"):
         with_its_gang = any(
-            excused({"node": seat["node"], "at": fact["at"]}, whole_node=False)
-            for seat in evidence.placed[fact["job"], fact["attempt"]]["ranks"]
+            excused({"node": placement["node"], "at": fact["at"]}, whole_node=False)
+            for placement in evidence.placed[fact["job"], fact["attempt"]]["ranks"]
         )
         if not with_its_gang:
             yield f"{fact['job']} was lost on healthy {fact['node']} at position {fact['position']}"
@@ -250,14 +260,20 @@ def everything_finished(evidence):
     for fact in evidence.journal.of("job.ended"):
         jobs[fact["experiment"]] += sum(stop - start for start, stop in fact["indices"])
     wiped = evidence.failed_by_a_wipe()
-    for number, told in evidence.by_id.items():
+    for number, submission in evidence.by_id.items():
         state = evidence.ended.get(number, {}).get("state", "unfinished")
-        allowed = {"succeeded": True, "cancelled": told.cancelled_at is not None, "failed": number in wiped}
+        allowed = {
+            "succeeded": True,
+            "cancelled": submission.cancelled_at is not None,
+            "failed": number in wiped,
+        }
         if not allowed.get(state):
             yield f"experiment {number} is {state}"
-        elif jobs[number] != told.jobs:
-            yield f"experiment {number} has {told.jobs} jobs, and {jobs[number]} ended"
-    yield from (f"{told.key} was never answered" for told in evidence.told if not told.ids)
+        elif jobs[number] != submission.jobs:
+            yield f"experiment {number} has {submission.jobs} jobs, and {jobs[number]} ended"
+    yield from (
+        f"{submission.key} was never answered" for submission in evidence.submissions if not submission.ids
+    )
 
 
 def views_agree(evidence):
@@ -271,23 +287,25 @@ def views_agree(evidence):
 
 def inputs_were_whole(evidence):
     """A job reads exactly what the successful attempt of its dependency wrote, and so no stale attempt's files."""
-    written = {(note.job, note.attempt): note.value for note in evidence.notes if note.what == "wrote"}
-    for note in evidence.noted("read"):
-        attempt = evidence.successful_attempt.get(note.about)
-        if note.value != written.get((note.about, attempt)):
-            yield f"{note.job} attempt {note.attempt} did not find what {note.about} attempt {attempt} wrote"
+    written = {
+        (event.job, event.attempt): event.value for event in evidence.file_events if event.what == "wrote"
+    }
+    for event in evidence.file_events_of("read"):
+        attempt = evidence.successful_attempt.get(event.about)
+        if event.value != written.get((event.about, attempt)):
+            yield f"{event.job} attempt {event.attempt} did not find what {event.about} attempt {attempt} wrote"
 
 
 def no_checkpoint_torn(evidence):
     """Only the checkpoint that an attempt was writing when it ended may be incomplete, as on a single node."""
-    last_notes = {(note.job, note.attempt): note for note in evidence.notes}
+    last_events = {(event.job, event.attempt): event for event in evidence.file_events}
     cut_short = defaultdict(list)
-    for note in last_notes.values():
-        if note.what == "saving":
-            cut_short[note.job, int(note.value)].append(note.attempt)
-    for note in evidence.noted("torn"):
-        if not any(attempt < note.attempt for attempt in cut_short[note.job, int(note.value)]):
-            yield f"{note.job} attempt {note.attempt} found the checkpoint of step {note.value} torn"
+    for event in last_events.values():
+        if event.what == "saving":
+            cut_short[event.job, int(event.value)].append(event.attempt)
+    for event in evidence.file_events_of("torn"):
+        if not any(attempt < event.attempt for attempt in cut_short[event.job, int(event.value)]):
+            yield f"{event.job} attempt {event.attempt} found the checkpoint of step {event.value} torn"
     for fact in evidence.journal.of("outputs.stored"):
         for step, is_whole in evidence.stored_checkpoints[fact["manifest"]].items():
             if not is_whole and not any(each <= fact["attempt"] for each in cut_short[fact["job"], step]):
@@ -295,9 +313,9 @@ def no_checkpoint_torn(evidence):
 
 
 def no_checkpoint_went_back(evidence):
-    """No attempt and no stored copy is behind an earlier stored copy, or an earlier attempt that exited."""
-    saved = {(note.job, note.attempt): int(note.value) for note in evidence.noted("saved")}
-    resumed = {(note.job, note.attempt): int(note.value) for note in evidence.noted("resumed")}
+    """No attempt or stored copy has an older checkpoint than an earlier copy, or an earlier attempt that exited."""
+    saved = {(event.job, event.attempt): int(event.value) for event in evidence.file_events_of("saved")}
+    resumed = {(event.job, event.attempt): int(event.value) for event in evidence.file_events_of("resumed")}
     least = Counter()
     for fact in evidence.journal.facts:
         job = fact.get("job")

@@ -23,24 +23,25 @@ LOST_SECONDS = 25
 NODES = 5
 NODE_DISK_MB = 512
 TRANSFER_BYTES_PER_SECOND = 1 << 20
-"""Slow, so that faults meet transfers under way."""
+"""The transfer rate. It is slow so that faults hit transfers in progress."""
 START_SECONDS = 240
-# Three brokers share a small machine with all the rest, and must not take each other for dead when it is busy.
-_PATIENT_BROKERS = {
+# Long timeouts: three brokers share a small, busy machine, and must not declare each other dead.
+_BROKER_TIMEOUTS = {
     "broker.session.timeout.ms": 9000,
     "controller.quorum.fetch.timeout.ms": 6000,
     "initial.broker.registration.timeout.ms": START_SECONDS * 1000,
 }
-# Linux shares the CPU among sessions, so a process that is starting is not starved by all who wait for it.
+# Linux divides the CPU among sessions, so in its own session a starting process is not starved by those that poll
+# it.
 _OWN_SESSION = "setsid"
 
 
 class Role:
-    """One process. If it ends by itself it is started again, as systemd would, and the exit is noted."""
+    """One process of the cluster. If it exits unexpectedly, that is recorded and it is restarted, as by systemd."""
 
-    def __init__(self, context, name, arguments, env, host=None, patch="", url=None):
+    def __init__(self, cluster, name, arguments, env, host=None, patch="", url=None):
         self.name, self.host, self.url = name, host, url
-        self.log = context.folder / f"{name}.log"
+        self.log = cluster.folder / f"{name}.log"
         self.unplanned_exits = []
         self.process = None
         main = f"{patch}\nfrom rota.cli.main import main; main()"
@@ -53,7 +54,7 @@ class Role:
             *map(str, arguments),
         ]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ROTA_")}
-        self._env = inherited | env | {"ROTA_HOME": str(context.folder / name)}
+        self._env = inherited | env | {"ROTA_HOME": str(cluster.folder / name)}
         self._wanted = False
         self._lock = threading.RLock()
 
@@ -65,7 +66,7 @@ class Role:
             )
 
     def end(self, signal):
-        """Send a signal that ends it, and keep it down."""
+        """End the process with this signal, and do not restart it."""
         with self._lock:
             self._wanted = False
             self.process.send_signal(signal)
@@ -74,10 +75,10 @@ class Role:
     def revive(self):
         with self._lock:
             if self._wanted and self.process.poll() is not None:
-                self.unplanned_exits.append(self.last_words())
+                self.unplanned_exits.append(self.last_log_line())
                 self.start()
 
-    def last_words(self):
+    def last_log_line(self):
         return self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
 
     def get(self, path):
@@ -104,12 +105,14 @@ class Role:
         )
 
 
-class RankContext:
+class FaultCluster:
+    """Starts the brokers, processors, gateways and agents, and restarts any role that exits unexpectedly."""
+
     def __init__(self, folder, sabotage="", broker_settings=None, prepare=None):
         """`prepare(brokers, kafka)` is called once the topics exist, before any role starts."""
         self.folder = folder
         self.token, self._agent_token = secrets.token_hex(16), secrets.token_hex(16)
-        overrides = _PATIENT_BROKERS | (broker_settings or {})
+        overrides = _BROKER_TIMEOUTS | (broker_settings or {})
         self.brokers = Brokers(
             folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=overrides
         ).__enter__()

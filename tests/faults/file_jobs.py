@@ -1,4 +1,4 @@
-"""Jobs that write outputs, read them on other nodes, and keep checkpoints. Each notes what it wrote and found."""
+"""Jobs that write outputs, read them on other nodes, and keep checkpoints. Each logs what it wrote and found."""
 
 import msgspec
 
@@ -9,7 +9,8 @@ TRANSFER_SHARE = 0.15
 TRAINING_SHARE = 0.08
 CHECKPOINT_BYTES = 1 << 16
 
-# These run between a job's `start` and `end` marks. Any write may meet a full disk, and then fails the attempt.
+# These scripts run between a job's `start` and `end` events. Any write may hit a full disk, which fails the
+# attempt.
 _FUNCTIONS = """
 note() {
     local who="$ROTA_EXPERIMENT/$ROTA_JOB|$ROTA_ATTEMPT|$ROTA_NODE"
@@ -49,18 +50,18 @@ done
 """
 
 
-def some_jobs(dice):
-    """None, in most experiments. `work` is what a job does besides marking its start and end."""
+def some_jobs(rng):
+    """The file jobs to add to one experiment, usually none. `work` is the script that each of them runs."""
     jobs = {}
-    if dice.random() < TRANSFER_SHARE:
-        count = dice.randint(2, 3)
-        size = {"SIZE": str(dice.choice((10_000, 200_000, 1_200_000))), "NAPS": f"{dice.uniform(0, 4):.2f}"}
-        jobs["make"] = {"work": _MAKE, "count": count, "env": size, "persist": dice.random() < 0.3}
+    if rng.random() < TRANSFER_SHARE:
+        count = rng.randint(2, 3)
+        size = {"SIZE": str(rng.choice((10_000, 200_000, 1_200_000))), "NAPS": f"{rng.uniform(0, 4):.2f}"}
+        jobs["make"] = {"work": _MAKE, "count": count, "env": size, "persist": rng.random() < 0.3}
         reads = {"READS": " ".join(f"make.{index}" for index in range(count))}
-        node = f"node{dice.randrange(NODES)}"
+        node = f"node{rng.randrange(NODES)}"
         jobs["use"] = {"work": _USE, "count": 2, "needs": "make", "node": node, "env": reads}
-    if dice.random() < TRAINING_SHARE:
-        jobs["train"] = {"work": _TRAIN, "persist": "1s", "env": {"STEPS": str(dice.randint(10, 40))}}
+    if rng.random() < TRAINING_SHARE:
+        jobs["train"] = {"work": _TRAIN, "persist": "1s", "env": {"STEPS": str(rng.randint(10, 40))}}
     return {name: job | {"work": _FUNCTIONS + job["work"]} for name, job in jobs.items()}
 
 

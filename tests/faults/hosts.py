@@ -7,7 +7,7 @@ import sys
 from tests.support.waiting import until
 
 HUB = "10.77.0.1"
-"""Where the brokers listen. The gateways and the clients are here too."""
+"""The address of the bridge, where the brokers listen. The gateways and the clients run in its namespace too."""
 _INSIDE = "CHAOS_IS_INSIDE"
 
 
@@ -18,7 +18,7 @@ def enter_namespaces():
         return
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     unshare = ["unshare", *user, "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    reaper = ["bash", "-c", '"$@"; exit $?', "init"]  # as process 1, it collects orphans
+    reaper = ["bash", "-c", '"$@"; exit $?', "init"]  # as process 1, it reaps orphans
     os.execvpe(
         "unshare", [*unshare, *reaper, sys.executable, *sys.orig_argv[1:]], os.environ | {_INSIDE: "1"}
     )
@@ -41,7 +41,7 @@ class Host:
         self.connect()
 
     def cut_off(self):
-        """Packets vanish both ways, and no connection is closed."""
+        """Drop all packets in both directions, without closing any connection."""
         _ip(f"link set {self._link} nomaster")
 
     def connect(self):

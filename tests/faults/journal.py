@@ -1,23 +1,25 @@
-"""The journal as an outsider reads it, from the rules in docs/architecture.md. It imports nothing of Rota's."""
+"""An independent reader of the journal, which applies the fencing rules itself and imports nothing from Rota."""
 
 import json
 from typing import NamedTuple
 
 
 class Claim(NamedTuple):
+    """A processor's claim to leadership. Its offset is the epoch of the batches that follow."""
+
     offset: int
     time: float
     metrics_url: str
 
 
 class Journal:
-    """Facts are plain dicts, with their `position`, their `epoch` and the time they were `written` added."""
+    """The accepted facts, as plain dicts with `position`, `epoch` and the time they were `written` added."""
 
     def __init__(self):
         self.facts = []
         self.claims = []
         self.fenced = 0
-        """Batches that were written, and do not count."""
+        """How many batches were written but ignored, because their epoch or sequence number was wrong."""
         self._next = None
         self._pieces = []
 

@@ -1,4 +1,4 @@
-"""Python that runs inside a processor before Rota does. The product has no switch for any of this."""
+"""Python code that is run inside a processor before Rota starts, to inject faults that it has no switch for."""
 
 POISON = """
 from rota.scheduler.commands import dispatch
@@ -15,7 +15,7 @@ OWN_GROUP = """
 from rota.config.kafka import KafkaSettings
 KafkaSettings.group = lambda self, name: f"{self.prefix}.rival-{name}"
 """
-"""Kafka gives it the input partitions too, so that two processors each believe that they lead."""
+"""Gives a processor its own consumer group, so that it gets the input partitions too and two processors lead."""
 
 NO_FENCING = """
 from rota.streams.journal.writer import JournalWriter

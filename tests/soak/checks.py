@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Usage(NamedTuple):
+    """One sample of a process's memory, open file descriptors and threads."""
+
     memory_mb: float
     """Anonymous memory, resident or swapped: mapped files come and go with the page cache."""
     descriptors: float

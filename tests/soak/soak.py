@@ -24,7 +24,7 @@ from rota.agents.keeper.launch import keeper_pid
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.topics import LOGS, REPORTS
 from tests.faults.chaos import follow
-from tests.faults.cluster import NODES, START_SECONDS, RankContext
+from tests.faults.cluster import NODES, START_SECONDS, FaultCluster
 from tests.faults.hosts import enter_namespaces
 from tests.soak import checks, timers
 from tests.support.telemetry import scrape, total
@@ -35,7 +35,7 @@ JOBS = {
     "fit": {"command": "echo $ROTA_INDEX", "count": NODES},
     "sum": {"command": "echo done", "needs": "fit"},
 }
-# Leaders then move only when the soak asks, which is at the worst time for the standby.
+# Partition leaders then move only when the soak moves them, which it does at the worst time for the standby.
 BROKER_SETTINGS = {"auto.leader.rebalance.enable": "false"}
 
 LEAKS = """
@@ -56,6 +56,8 @@ SABOTAGE = {
 
 
 class Pace(NamedTuple):
+    """How long a soak lasts, and how often it takes samples and submits experiments."""
+
     minutes: float
     sample_every_s: float
     experiment_every_s: float
@@ -104,13 +106,15 @@ def run(options):
     else:
         passed = not any(soak.failures.values())
         print("The soak passed." if passed else f"FAILED; the logs and samples.csv are in {folder}")
-    soak.context.closed.set()
+    soak.cluster.closed.set()
     if passed:
         shutil.rmtree(folder, ignore_errors=True)
     return passed
 
 
 class Soak:
+    """One soak run: its cluster, the samples of each process, and the failures of each check."""
+
     def __init__(self, folder, quick, processor_patch):
         self.quick = quick
         if quick:
@@ -122,9 +126,9 @@ class Soak:
             brokers.displace_leader(kafka, REPORTS)
 
         settings = BROKER_SETTINGS | (timers.BROKER_SETTINGS if quick else {})
-        self.context = RankContext(folder, processor_patch, settings, prepare)
-        self.journal = follow(self.context)
-        self.clients = [Client(gateway.url, self.context.token) for gateway in self.context.gateways]
+        self.cluster = FaultCluster(folder, processor_patch, settings, prepare)
+        self.journal = follow(self.cluster)
+        self.clients = [Client(gateway.url, self.cluster.token) for gateway in self.cluster.gateways]
         self.failures = defaultdict(list)
         """For each check that was made, what it found wrong."""
         self.samples = defaultdict(list)
@@ -140,14 +144,14 @@ class Soak:
 
     def stay_idle(self, pace):
         began, next_experiment_s = time.monotonic(), pace.experiment_every_s
-        with (self.context.folder / "samples.csv").open("w", buffering=1) as table:
+        with (self.cluster.folder / "samples.csv").open("w", buffering=1) as table:
             print("seconds,process", *checks.Usage._fields, sep=",", file=table)
             while (elapsed_s := time.monotonic() - began) < pace.minutes * 60:
                 for name, process in self.processes.items():
                     if _is_alive(process):
                         self.samples[name].append(usage := checks.Usage.of(process.pid))
                         print(round(elapsed_s), name, *usage, sep=",", file=table)
-                for role in (*self.context.processors, *self.context.gateways):
+                for role in (*self.cluster.processors, *self.cluster.gateways):
                     role.get("/metrics")
                 if elapsed_s >= next_experiment_s:
                     next_experiment_s += pace.experiment_every_s
@@ -160,15 +164,15 @@ class Soak:
             self.failures["one_leader_throughout"].append(f"the journal was claimed {claims} more times")
         self.failures.setdefault("one_leader_throughout", [])
         self.failures.update(checks.growth({name: self.samples[name] for name in self._measured()}))
-        self._expect("streams_flow", lambda: self._streams_flow(self.context.processors))
+        self._expect("streams_flow", lambda: self._streams_flow(self.cluster.processors))
         if self.quick:
-            admin = Admin(self.context.kafka)
+            admin = Admin(self.cluster.kafka)
             for topic in (REPORTS, LOGS):
                 self._expect("retention_took_effect", lambda t=topic: any(admin.first_offsets(t).values()))
 
     def fail_over(self):
-        """Partition leaders move, and at once the leading processor is killed and stays down."""
-        self.context.brokers.restore_leader(self.context.kafka, REPORTS)
+        """Move the partition leaders, then at once kill the leading processor and leave it down."""
+        self.cluster.brokers.restore_leader(self.cluster.kafka, REPORTS)
         since, began = len(self.journal.facts), time.time()
         self.leader.end(signal.SIGKILL)
         del self.processes[self.leader.name], self.processes["exporter"]
@@ -190,28 +194,31 @@ class Soak:
                 print(f"         {sentence}")
 
     def _measured(self):
-        """Those of Rota's processes that lived through the idle period. A broker's heap has a limit of its own."""
+        """The processes of Rota that lived through the idle period.
+
+        Brokers are left out, as their heaps are capped.
+        """
         count = max(map(len, self.samples.values()))
         return [name for name, got in self.samples.items() if len(got) == count and "broker" not in name]
 
     def _find_processes(self):
-        pids = {role.name: role.process.pid for role in self.context.roles}
+        pids = {role.name: role.process.pid for role in self.cluster.roles}
         pids["exporter"] = psutil.Process(self.leader.process.pid).children()[0].pid
-        for agent in self.context.agents:
-            pids[f"{agent.name} keeper"] = keeper_pid(self.context.state_folder(agent.name))
-        pids |= {f"broker{index}": process.pid for index, process in self.context.brokers.processes.items()}
+        for agent in self.cluster.agents:
+            pids[f"{agent.name} keeper"] = keeper_pid(self.cluster.state_folder(agent.name))
+        pids |= {f"broker{index}": process.pid for index, process in self.cluster.brokers.processes.items()}
         return {name: psutil.Process(pid) for name, pid in pids.items()}
 
     def _check_processes(self):
         self.failures["no_restart"] = [
             *(f"{name} ended" for name, process in self.processes.items() if not _is_alive(process)),
-            *(f"{role.name} said: {words}" for role in self.context.roles for words in role.unplanned_exits),
+            *(f"{role.name} said: {words}" for role in self.cluster.roles for words in role.unplanned_exits),
         ]
         self.failures["no_node_went_silent"] = [fact["node"] for fact in self.journal.of("node.unreachable")]
 
     def _leader_and_standby(self):
-        """Once both Faust apps have settled: each processor then has a part of the telemetry."""
-        processors = self.context.processors
+        """The leader and the standby, or None until both are ready and each has some telemetry partitions."""
+        processors = self.cluster.processors
         if not all(
             each.get("/readyz") and _total([each], "rota_telemetry_partitions") for each in processors
         ):
@@ -231,12 +238,12 @@ class Soak:
         )
 
     def _follow_events(self):
-        with Client(self.context.gateways[0].url, self.context.token) as client:
+        with Client(self.cluster.gateways[0].url, self.cluster.token) as client:
             for event in client.events(follow=True):
                 self.followed_position = int(event.sequence)
 
     def _streams_flow(self, processors):
-        """Readings are fresh everywhere, and every fact has reached the public stream and the open socket."""
+        """Whether all nodes' samples are fresh, and every fact has reached the events topic and the event socket."""
         if not all(each.get("/readyz") for each in processors):
             return False
         series = _series(processors)

@@ -63,7 +63,7 @@ _CONSTANTS = {
 
 
 def shorten_retention(kafka):
-    """Of every topic but the journal, which is kept for ever."""
+    """Shorten the retention of every topic but the journal, which is kept for ever."""
     entries = [
         ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
         for key, value in _TOPIC_SETTINGS.items()
@@ -78,13 +78,13 @@ def shorten_retention(kafka):
 
 
 def shorten_in_roles(folder):
-    """In every role that this process starts from now on."""
+    """Shorten the timers in every role that this process starts from now on."""
     (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (folder, Path(__file__).parents[2])))
 
 
 def shorten_in_this_process():
-    from unittest.mock import patch  # it fails on a name that no longer exists
+    from unittest.mock import patch  # patch() fails if a constant has been renamed
 
     from rota.streams.kafka import config, tail
 

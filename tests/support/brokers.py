@@ -84,7 +84,7 @@ class Brokers:
         until(all_there, 180)
 
     def displace_leader(self, kafka, topic):
-        """Restart the broker that is first in line to lead a topic, so that another leads it."""
+        """Restart the preferred broker of a topic, so that another broker leads its partition."""
         index = _first_partition(kafka, topic).replicas[0] - 1
         self.kill(index)
         until(lambda: _first_partition(kafka, topic).leader not in (-1, index + 1), 180, interval=0.5)

@@ -29,7 +29,7 @@ def chromium():
 
 
 class Tab:
-    """A page in a browser profile of its own. `errors` has all that went wrong in its console."""
+    """A page in its own browser profile. `errors` lists its uncaught exceptions and console errors."""
 
     def __init__(self, browser, url, viewport=LAPTOP, **options):
         self.url = url
@@ -41,7 +41,7 @@ class Tab:
         self.page.on("console", lambda line: line.type == "error" and self._logged.append(line.text))
 
     def allow_errors(self, pattern):
-        """For the tab's whole life, since a console line may come after the page has shown its cause."""
+        """Ignore matching errors for the tab's whole life, since one may be logged after the page shows its cause."""
         self._allowed.append(pattern)
 
     @property

@@ -128,11 +128,11 @@ class Cluster:
         return agent
 
     def pid(self, role):
-        """Of `kafka`, `processor`, `gateway` or `agent`."""
+        """The pid of the role `kafka`, `processor`, `gateway` or `agent`."""
         return Home(self.home).last_run().processes[role]
 
     def kill(self, role, number=signal.SIGKILL):
-        """End a role, and return when the supervisor has started it again, which is before it is ready."""
+        """Kill a role, and return once the supervisor has restarted it. It may not be ready yet."""
         before = self.pid(role)
         os.kill(before, number)
         until(lambda: self.pid(role) != before, message=self.logs)

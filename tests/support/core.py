@@ -1,4 +1,4 @@
-"""Drives the real engine by hand, on a clock of its own, with nodes that do only what the test says."""
+"""Drives the real scheduling engine on a virtual clock, with nodes that do only what the test says."""
 
 import itertools
 
@@ -24,7 +24,7 @@ def inventory(cpus=4, memory=64 << 30, gpus=0, model="A100", **rest):
 
 
 class Core:
-    """After each input the engine schedules until it is idle, and the state is validated."""
+    """The engine and its state. After each input it schedules until it is idle, and the state is validated."""
 
     def __init__(self, validate=True):
         self.state = State()
@@ -42,10 +42,12 @@ class Core:
         self.settle()
 
     def take(self, message):
+        """Give the engine a command, a node's record or a tick, and let it schedule."""
         self.engine.take(message, self.now)
         self.settle()
 
     def settle(self):
+        """Schedule until nothing more can be placed, and collect the resulting facts and orders."""
         while True:
             while self.engine.schedule(self.now):
                 pass
@@ -59,7 +61,7 @@ class Core:
             validate(self.state)
 
     def command(self, action, actor=ADMIN, id=None):
-        """The command's outcome."""
+        """Send a command, and return its outcome."""
         id = id or f"command-{next(self._ids)}"
         self.take(commands.Command(id, self.state.timeline, self.state.now, actor, action))
         return next(f.outcome for f in reversed(self.facts) if isinstance(f, CommandDone) and f.command == id)
@@ -76,7 +78,7 @@ class Core:
         return self.command(commands.Submit(spec), Actor(user, role))
 
     def act(self, kind, ref, actor=ADMIN, **fields):
-        """For example `act(commands.Cancel, "1/train.3")`."""
+        """Send a job action and return its outcome, for example `act(commands.Cancel, "1/train.3")`."""
         ref = Ref.parse(str(ref))
         return self.command(kind(experiment=ref.experiment, job=ref.job, **fields), actor)
 
@@ -88,7 +90,7 @@ class Core:
         self.take(reports.Reports(name, incarnation, session, "", 0, hello=hello))
 
     def record(self, name, *sent):
-        """The next record of a node that has obeyed every order."""
+        """The node's next record, with these reports. It acknowledges every order sent so far."""
         node = self.state.nodes[name]
         return reports.Reports(
             name,
@@ -101,7 +103,7 @@ class Core:
         )
 
     def end(self, job, exit_code=0, reason="exit", rank=None, **fields):
-        """The node reports the end of one rank, or the nodes of all that are left. `fields` are of the report."""
+        """Report the end of one rank, or of all that still run. `fields` are passed to `RankEnded`."""
         fields.setdefault("outputs", reports.OutputSize(0, 0))
         attempt = self.state.attempts[job]
         for number, each in enumerate(attempt.ranks):
@@ -114,13 +116,13 @@ class Core:
         self.settle()
 
     def finish_stopping(self):
-        """Every rank that was told to stop does."""
+        """Report the end of every rank that was told to stop."""
         for attempt in [each for each in self.state.attempts.values() if each.stopping]:
             reason = attempt.stopping.reason
             self.end(attempt.job, 143, reason if reason in ("preempted", "timeout") else "cancelled")
 
     def advance(self, seconds):
-        """Move the clock, without ticks: no node is judged."""
+        """Advance the clock without ticks, so that no node times out."""
         self.now += seconds
         self.settle()
 
@@ -146,6 +148,7 @@ class Core:
         return sorted(self.state.attempts)
 
     def seats(self, job):
+        """The node and GPU indices of each of the job's ranks."""
         return [(rank.node, rank.gpus) for rank in self.state.attempts[job].ranks]
 
     def start_order(self, job):

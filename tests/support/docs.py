@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 def blocks(page):
-    """Those of `docs/PAGE` that are to be saved or run."""
+    """The code blocks of `docs/PAGE` that are to be saved or run."""
     found = []
     for skipped, language, text in _BLOCK.findall((ROOT / "docs" / page).read_text()):
         named = re.match(r"# ([\w./-]+\.\w+)\n", text)

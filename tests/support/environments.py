@@ -18,7 +18,7 @@ def submit(client, folder, job, **top):
 
 
 def run(client, folder, job, state="succeeded", **top):
-    """The one job, and its log."""
+    """Run one job, check the state in which it ends, and return the job and its log."""
     (ended,) = submit(client, folder, job, **top).wait(90).jobs
     log = output(client, ended.id)
     assert ended.state == state, (ended.message, log)
@@ -26,7 +26,7 @@ def run(client, folder, job, state="succeeded", **top):
 
 
 def nap():
-    """A command that can be told from all others by its argument."""
+    """A long `sleep` command with a unique argument, by which its process can be found."""
     return f"sleep 600.{uuid.uuid4().int % 10**9}"
 
 

@@ -26,7 +26,7 @@ def contents(folder):
 
 
 def archive(*members):
-    """A member is a name and a text, or a name, a tar type and a link's target."""
+    """A tar archive of these members. Each is (name, text) or (name, tar type, link target)."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, *rest in members:

@@ -163,7 +163,7 @@ def receive(socket, timeout=30):
 
 
 def receive_until(socket, condition):
-    """The messages up to and with the first that meets the condition."""
+    """The messages up to and including the first that meets the condition."""
     messages = [receive(socket)]
     while not condition(messages[-1]):
         messages.append(receive(socket))

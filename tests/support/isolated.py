@@ -14,12 +14,12 @@ NODES = (NODE, "other")
 MEMBER = "bea"
 
 _NAMESPACES = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
-# The shell stays as process 1, where it collects orphans.
+# The shell stays as process 1, to reap orphans.
 _HIDE = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && cd / && shift 2 && "$@"; exit $?'
 
 
 class IsolatedCluster(Cluster):
-    """Each node has an empty disk of its own in place of the cluster's folder and of `examples`.
+    """A cluster in which each node sees its own empty disk in place of the cluster's folder and of `examples`.
 
     `member` is a member's client, and `member_env` makes commands that member's.
     """
@@ -44,7 +44,7 @@ class IsolatedCluster(Cluster):
         self._machines[name] = self.add_agent(name, *self._node_flags, wrapper=wrapper)
 
     def switch_off(self, name):
-        """End all of a node's processes at once. Its disk goes with them."""
+        """Kill all of a node's processes at once, and lose its disk."""
         machine = self._machines.pop(name)
         [init] = psutil.Process(machine.pid).children()
         init.kill()
@@ -52,7 +52,9 @@ class IsolatedCluster(Cluster):
 
     @contextlib.contextmanager
     def jobs_apart(self):
-        """Meanwhile, all the jobs that are ready go to one node, and those that they release to the other."""
+        """Within this block, the jobs that are ready run on one node, and the jobs that depend on them on the
+        other.
+        """
         for name in NODES:
             self.client.drain(name)
         stop = threading.Event()
@@ -77,7 +79,10 @@ class IsolatedCluster(Cluster):
                     turn += self._place_on(admin, NODES if has_gang else [NODES[turn % 2]])
 
     def _place_on(self, admin, names):
-        """Whether anything was placed. The agents are suspended, so no job ends while its node takes work."""
+        """Undrain these nodes briefly, and return whether any job was placed.
+
+        Their agents are suspended meanwhile, so no job can end and let a dependent job onto the same node.
+        """
         agents = [self._agent(name) for name in names]
         try:
             for name, agent in zip(names, agents, strict=True):

@@ -47,7 +47,7 @@ def processes_with(text):
 
 
 class Job:
-    """One rank that was ordered."""
+    """One rank that the test has ordered, with the reports and the log that the agent has sent for it."""
 
     def __init__(self, node, start):
         self.node = node
@@ -108,7 +108,9 @@ class Job:
 
 
 class Node:
-    """`rota agent FLAGS`. The stand-in takes reports in sequence, and answers every record."""
+    """Runs `rota agent FLAGS` against a stand-in scheduler, which accepts reports in order and answers every
+    record.
+    """
 
     def __init__(self, kafka, folder, *flags, env=None, wrap=()):
         self.folder = Path(folder)
@@ -131,8 +133,8 @@ class Node:
         self._producer = Producer(kafka)
         self._closed = False
         self._threads = [
-            threading.Thread(target=self._read, args=(Tail(kafka, topic, "end"), take))
-            for topic, take in self.readers().items()
+            threading.Thread(target=self._read, args=(Tail(kafka, topic, "end"), handle))
+            for topic, handle in self.readers().items()
         ]
 
     def __enter__(self):
@@ -158,9 +160,9 @@ class Node:
 
     def readers(self):
         return {
-            topics.REPORTS: self._take,
-            topics.LOGS: self._take_chunk,
-            topics.RESOURCES: self._take_sample,
+            topics.REPORTS: self._handle_record,
+            topics.LOGS: self._handle_chunk,
+            topics.RESOURCES: self._handle_sample,
         }
 
     def spawn(self, *flags, state=None):
@@ -227,14 +229,14 @@ class Node:
         for value in parts.pack(orders):
             self.send_raw(value)
 
-    def _read(self, tail, take):
+    def _read(self, tail, handle):
         with tail:
             while not self._closed:
                 for record in tail.read(0.05):
                     with self._lock:
-                        take(record.value)
+                        handle(record.value)
 
-    def _take(self, value):
+    def _handle_record(self, value):
         record = codec.decode(value, Reports)
         if record.hello:
             if record.incarnation != self.incarnation:
@@ -245,10 +247,10 @@ class Node:
         elif record.session == self._session:
             if record.first <= self.taken + 1:
                 for report in record.reports[self.taken + 1 - record.first :]:
-                    self._take_report(report)
+                    self._handle_report(report)
             self._answer()
 
-    def _take_report(self, report):
+    def _handle_report(self, report):
         self.taken += 1
         if isinstance(report, RankEnded):
             self.wanted.pop((report.job, report.attempt, report.rank), None)
@@ -256,11 +258,11 @@ class Node:
             self.inventory = report.inventory
         self.reports.append(report)
 
-    def _take_chunk(self, value):
+    def _handle_chunk(self, value):
         chunk = codec.decode(value, Chunk)
         self.chunks.setdefault((chunk.job, chunk.attempt, chunk.rank), []).append(chunk)
 
-    def _take_sample(self, value):
+    def _handle_sample(self, value):
         self.samples.append(codec.decode(value, Sample))
 
 

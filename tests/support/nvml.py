@@ -1,4 +1,4 @@
-"""Make-believe GPUs behind the real pynvml. `nvml.c` says how a field is written."""
+"""Fake GPUs behind the real pynvml. Each field is a text file, in the format that `nvml.c` describes."""
 
 import subprocess
 from pathlib import Path
@@ -17,6 +17,8 @@ def build_library(folder):
 
 
 class Cards:
+    """A folder of files that describe fake GPUs. A test changes their readings with `set`."""
+
     def __init__(self, folder, models):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
@@ -35,7 +37,7 @@ class Cards:
         return f"GPU-{index}{index}aa0000-0000-0000-0000-000000000000"
 
     def set(self, index, **fields):
-        """Of the driver itself when `index` is None."""
+        """Set fields of one GPU, or of the driver if `index` is None."""
         place = self.folder if index is None else self.folder / str(index)
         place.mkdir(exist_ok=True)
         for name, value in fields.items():

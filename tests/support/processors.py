@@ -1,4 +1,4 @@
-"""Real processors as child processes, and the parts that talk to them, played by the test."""
+"""Real processors as child processes, with stand-ins for the gateway and the nodes that talk to them."""
 
 import contextlib
 import os
@@ -32,7 +32,7 @@ _MAIN = "from rota.cli.main import main; main()"
 
 
 class Processor:
-    """`rota processor`. `patch` is Python that runs first, to break it from outside."""
+    """Runs `rota processor`. `patch` is Python code that runs before it, to inject a fault."""
 
     def __init__(self, kafka, folder, patch="", **settings):
         self.settings = ProcessorSettings(**{"metrics_port": free_port(), **settings})
@@ -80,7 +80,7 @@ class Processor:
 
 
 class Commander:
-    """A gateway's side of the protocol: send a command until its outcome is in the journal."""
+    """Stands in for a gateway: it resends a command until its outcome is in the journal."""
 
     def __init__(self, kafka):
         self.producer = Producer(kafka)
@@ -131,7 +131,7 @@ def spec(name="work", env=None, **group):
 
 
 class StandInNode:
-    """Speaks a node's protocol, and starts nothing."""
+    """A node that follows the protocol with the scheduler, but starts no process."""
 
     def __init__(self, kafka, commander, name="n1", cpus=4):
         self._commander = commander
@@ -146,7 +146,7 @@ class StandInNode:
         self._orders.close()
 
     def read(self):
-        """As a real node does, it answers each new leader, which gives no work to one that has not."""
+        """Read the new orders. Like a real node, report to each new leader, which otherwise gives it no work."""
         new = list(filter(None, (self._unpacker.feed(r.value) for r in self._orders.read(0.05))))
         self.dispatches += new
         if self.timeline and any(isinstance(dispatch, Claimed) for dispatch in new):

@@ -12,10 +12,10 @@ CHUNK_BYTES = 1 << 16
 
 
 class Proxy:
-    """`moved` counts the bytes of both directions and all connections."""
+    """A running proxy. `moved` counts the bytes passed, in both directions and over all connections."""
 
     def __init__(self, port, listen="127.0.0.1", bytes_per_s=math.inf):
-        """Passes connections on to a port of 127.0.0.1. The rate is that of each connection."""
+        """Forward connections to a port of 127.0.0.1. The rate limit applies to each connection."""
         self.moved = 0
         self._port = port
         self._bytes_per_s = bytes_per_s

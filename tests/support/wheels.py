@@ -12,7 +12,7 @@ from tests.support.files import write
 
 
 def write_wheel(folder, name, version, files):
-    """Self-contained, because `project` copies its source into a build backend."""
+    """Write a wheel. This function must stay self-contained: `project` copies its source into a build backend."""
     info = f"{name}-{version}.dist-info"
     files = files | {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
@@ -28,7 +28,7 @@ def write_wheel(folder, name, version, files):
 
 
 def wheel(folder, name, version="1.0"):
-    """A module with a `VERSION`."""
+    """Write a wheel of one module that has a `VERSION`."""
     return write_wheel(folder, name, version, {f"{name}.py": f"VERSION = {version!r}\n"})
 
 

@@ -13,7 +13,7 @@ def submit(client, **jobs):
 
 
 def finish(client, **jobs):
-    """The experiment's jobs by name, once it has ended."""
+    """Submit these jobs, wait for the experiment to end, and return its jobs by name."""
     return by_name(submit(client, **jobs).wait(90))
 
 
@@ -30,7 +30,7 @@ def output(client, ref, **which):
 
 
 def reach(client, ref, state):
-    """The job, once it is in that state."""
+    """Wait until a job is in this state, and return it."""
     return until(
         lambda: (job := client.job(ref)).state == state and job, message=lambda: str(client.job(ref))
     )
@@ -43,7 +43,7 @@ def printed(client, ref, text):
 
 
 def span(job):
-    """When its last attempt was placed and when it ended, by the scheduler's clock."""
+    """When the job's last attempt was placed and when it ended, by the scheduler's clock."""
     attempt = job.attempts[-1]
     return datetime.fromisoformat(attempt.placed_at), datetime.fromisoformat(attempt.ended_at)
 

@@ -9,7 +9,7 @@ from rota.schemas.base import codec
 from rota.schemas.journal.records import Batch, Claim
 from rota.schemas.messages import commands
 from tests.faults import checker
-from tests.faults.checker import Evidence, Excuse, Mark, Note, Told
+from tests.faults.checker import Evidence, FaultWindow, FileEvent, RunEvent, Submission
 from tests.faults.journal import Journal
 from tests.support.core import Core
 
@@ -27,7 +27,7 @@ def sound():
     journal = Journal()
     journal.feed(0, codec.encode(Claim("leader", 0.0)), 0)
     journal.feed(1, codec.encode(Batch(0, 1, core.facts)), 0)
-    told = [Told("one", 2, {"a": 1}, {1}), Told("two", 1, {"a": 1}, {2}, core.now)]
+    submissions = [Submission("one", 2, {"a": 1}, {1}), Submission("two", 1, {"a": 1}, {2}, core.now)]
     lines = [
         "start|1/a.0|1|0|n1|0|1",
         "end|1/a.0|1|0|n1|0|2",
@@ -35,8 +35,13 @@ def sound():
         "end|1/a.1|1|0|n1|0|4",
     ]
     states = {"gateway": {1: "succeeded", 2: "cancelled"}}
-    notes = [Note.parse("wrote|1/a.0|1/a.0|1|n1|1.5|abc"), Note.parse("read|1/a.0|1/a.1|1|n1|3.5|abc")]
-    return Evidence(told, journal, [Mark.parse(line) for line in lines], [], [], states, {1, 2}, 2, notes)
+    file_events = [
+        FileEvent.parse("wrote|1/a.0|1/a.0|1|n1|1.5|abc"),
+        FileEvent.parse("read|1/a.0|1/a.1|1|n1|3.5|abc"),
+    ]
+    return Evidence(
+        submissions, journal, [RunEvent.parse(line) for line in lines], [], [], states, {1, 2}, 2, file_events
+    )
 
 
 def failing(evidence):
@@ -53,8 +58,8 @@ def repeat(evidence, kind, **changes):
     evidence.journal.facts.append(evidence.journal.of(kind)[0] | changes)
 
 
-def note(evidence, what, attempt, value, job="9/train"):
-    evidence.notes.append(Note(what, job, job, attempt, "n1", 50.0, str(value)))
+def log_event(evidence, what, attempt, value, job="9/train"):
+    evidence.file_events.append(FileEvent(what, job, job, attempt, "n1", 50.0, str(value)))
 
 
 def add(evidence, kind, attempt, **fields):
@@ -70,19 +75,23 @@ def store(evidence, attempt, steps):
 
 LOST = {"type": "node.lost.v1", "node": "n1", "at": 5, "position": 99}
 DAMAGE = {
-    "submissions_kept": lambda it: it.told[0].ids.add(7),
+    "submissions_kept": lambda it: it.submissions[0].ids.add(7),
     "one_experiment_for_each_key": lambda it: repeat(it, "experiment.submitted", experiment=3),
-    "cancels_kept": lambda it: setattr(it.told[1], "cancelled_at", 1.0),
-    "attempts_start_once": lambda it: it.marks.append(it.marks[0]),
-    "only_what_was_placed_ran": lambda it: it.marks.append(it.marks[0]._replace(attempt=2, gpus=())),
-    "successes_really_ran": lambda it: it.marks.pop(),
-    "no_gpu_double_booked": lambda it: it.marks.append(it.marks[1]._replace(what="alive", time=3.5)),
+    "cancels_kept": lambda it: setattr(it.submissions[1], "cancelled_at", 1.0),
+    "attempts_start_once": lambda it: it.run_events.append(it.run_events[0]),
+    "only_what_was_placed_ran": lambda it: it.run_events.append(
+        it.run_events[0]._replace(attempt=2, gpus=())
+    ),
+    "successes_really_ran": lambda it: it.run_events.pop(),
+    "no_gpu_double_booked": lambda it: it.run_events.append(
+        it.run_events[1]._replace(what="alive", time=3.5)
+    ),
     "no_healthy_node_lost": lambda it: it.journal.facts.append(LOST),
     "no_process_left": lambda it: it.leftovers.append("123"),
     "everything_finished": lambda it: drop(it, "experiment.ended"),
     "views_agree": lambda it: it.event_positions.remove(1),
-    "inputs_were_whole": lambda it: it.notes.append(it.notes[1]._replace(value="half")),
-    "no_checkpoint_torn": lambda it: note(it, "torn", 2, 7),
+    "inputs_were_whole": lambda it: it.file_events.append(it.file_events[1]._replace(value="half")),
+    "no_checkpoint_torn": lambda it: log_event(it, "torn", 2, 7),
     "no_checkpoint_went_back": lambda it: (store(it, 1, {3: True}), store(it, 1, {})),
 }
 
@@ -101,26 +110,26 @@ def test_a_double_booking_in_the_journal_alone_is_seen(sound):
 
 def test_only_a_long_absence_excuses_a_lost_node(sound):
     sound.journal.facts.append(LOST)
-    sound.excuses += (
-        Excuse("n1", 0, 9),
-        Excuse("n1", 6, 9, whole_node=True),
-        Excuse("n2", 0, 9, whole_node=True),
+    sound.fault_windows += (
+        FaultWindow("n1", 0, 9),
+        FaultWindow("n1", 6, 9, whole_node=True),
+        FaultWindow("n2", 0, 9, whole_node=True),
     )
     assert failing(sound) == {"no_healthy_node_lost"}
-    sound.excuses.append(Excuse("n1", 0, 9, whole_node=True))
+    sound.fault_windows.append(FaultWindow("n1", 0, 9, whole_node=True))
     assert not failing(sound)
 
 
 def test_the_files_of_another_attempt_than_the_successful_one_are_not_the_inputs(sound):
-    note(sound, "wrote", 2, "stale", job="1/a.0")
-    sound.notes.append(sound.notes[1]._replace(value="stale"))
+    log_event(sound, "wrote", 2, "stale", job="1/a.0")
+    sound.file_events.append(sound.file_events[1]._replace(value="stale"))
     assert failing(sound) == {"inputs_were_whole"}
 
 
 def test_only_the_checkpoint_that_an_attempt_ended_in_may_be_torn(sound):
     for what, step in (("saving", 6), ("saved", 6), ("saving", 7)):
-        note(sound, what, 1, step)
-    note(sound, "torn", 2, 7)
+        log_event(sound, what, 1, step)
+    log_event(sound, "torn", 2, 7)
     store(sound, 1, {6: True, 7: False})
     assert not failing(sound)
     store(sound, 1, {6: False, 8: True})
@@ -134,10 +143,10 @@ def test_only_the_checkpoint_that_an_attempt_ended_in_may_be_torn(sound):
 def test_an_attempt_goes_back_only_after_a_loss_and_then_to_the_last_copy(sound, reason, step, is_allowed):
     add(sound, "attempt.placed", 1, ranks=[{"node": "n1"}])
     store(sound, 1, {3: True})
-    note(sound, "saved", 1, 5)
+    log_event(sound, "saved", 1, 5)
     add(sound, "rank.ended", 1, rank=0, node="n1", reason=reason)
     add(sound, "attempt.placed", 2, ranks=[{"node": "n1"}])
-    note(sound, "resumed", 2, step)
+    log_event(sound, "resumed", 2, step)
     assert ("no_checkpoint_went_back" not in failing(sound)) == is_allowed
 
 
@@ -147,9 +156,9 @@ def test_only_a_wipe_of_the_only_copy_excuses_missing_inputs(sound):
     sound.journal.of("job.ended", experiment=1)[-1]["state"] = "failed"
     ended = sound.journal.of("rank.ended", job="1/a.1")[0]
     ended["lost_outputs"] = ["1/a.0"]
-    sound.excuses += Excuse("n1", 0, ended["at"]), Excuse("n2", 0, ended["at"], wiped=True)
+    sound.fault_windows += FaultWindow("n1", 0, ended["at"]), FaultWindow("n2", 0, ended["at"], wiped=True)
     assert failing(sound) == {"everything_finished"}
-    sound.excuses.append(Excuse("n1", ended["at"], ended["at"], wiped=True))
+    sound.fault_windows.append(FaultWindow("n1", ended["at"], ended["at"], wiped=True))
     assert not failing(sound)
     sound.stored_checkpoints["copy"] = {}
     add(sound, "outputs.stored", 1, job="1/a.0", manifest="copy", final=True)
