@@ -1,4 +1,4 @@
-"""Whose request this is: by a bearer token, or by the cookie of a signed-in browser."""
+"""Authentication and role checks: a request is identified by a bearer token, or by a browser's session cookie."""
 
 import hashlib
 from typing import Literal
@@ -11,7 +11,7 @@ from rota.schemas.base.ids import Role
 from rota.schemas.spec.policy import Actor, Token
 
 Access = Literal["open", "agent", "viewer", "member", "admin"]
-"""The least that a route asks for. An open one wants no token."""
+"""The lowest role that a route requires. An `open` route needs no token."""
 
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
@@ -23,13 +23,16 @@ def hash_of(secret: str) -> str:
 
 
 def token_for(secret: str, actor: Actor) -> Token:
-    """What the journal keeps. Its id is public, so it is no part of the hash."""
+    """The record of a token that the journal stores. Its id is public, so the id must reveal none of the hash."""
     hashed = hash_of(secret)
     return Token(hash_of(hashed)[:12], hashed, actor)
 
 
 def cookie_name(connection: HTTPConnection) -> str:
-    """Browsers share cookies between ports, and two clusters on one host must not sign each other out."""
+    """The session cookie's name, which depends on the host and port.
+
+    Browsers share cookies between ports, and two clusters on one host must not sign each other out.
+    """
     return f"rota-{hash_of(connection.headers.get('host', ''))[:8]}"
 
 
@@ -48,12 +51,15 @@ def secret_of(connection: HTTPConnection) -> str:
 
 
 def _require_own_origin(connection: HTTPConnection) -> None:
-    """SameSite is not enough: a job's own web page, on another port of this host, is the same site."""
+    """Refuse a session cookie that a page of another origin sent.
+
+    `SameSite` is not enough: a job's own web page, on another port of this host, counts as the same site.
+    """
     headers = connection.headers
     if "origin" in headers:
         own = _host_of(headers["origin"]) == headers.get("host")
     else:
-        # Browsers name the origin of every socket, and of every request that is not a plain read.
+        # Browsers send `Origin` with every WebSocket, and with every request other than GET and HEAD.
         own = connection.scope.get("method") in ("GET", "HEAD")
     if not own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         raise Problem(403, "A page of another origin cannot use this browser's session; send a bearer token.")

@@ -1,4 +1,4 @@
-"""A gateway's parts, and the work that they do in the background."""
+"""The `Gateway` object, which holds a gateway's components and runs their background tasks."""
 
 import asyncio
 import logging
@@ -45,10 +45,12 @@ AGENT_USER = "agent"
 
 
 class Gateway:
+    """The components that routes use: the replicated state, the stores, the command sender and the workers."""
+
     def __init__(
         self, kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings, folder: Path
     ) -> None:
-        """Blocks while it loads its databases."""
+        """Blocks while it loads the history and series databases."""
         self.kafka, self.settings, self.join, self.folder = kafka, settings, join, folder
         self.changes = Signals()
         self.follower = JournalFollower(kafka, folder / "history.db", self.changes)
@@ -68,47 +70,51 @@ class Gateway:
         self.sockets = 0
         self.slow_clients = 0
         self.auditing = asyncio.Lock()
-        """Audits take turns, so that they never hold every worker."""
+        """Audits run one at a time, so that they never occupy every worker process."""
         self.ready = False
-        """It has read the journal, and the tokens of its settings are in it."""
+        """True once the journal has been read, and holds the tokens that this gateway's settings name."""
         self.stopping = False
-        self.answers: Counter[int] = Counter()
-        """How many requests were answered, by status."""
-        self.follower.listeners.append(self._note_revocations)
+        self.responses: Counter[int] = Counter()
+        """The number of HTTP responses sent, by status code."""
+        self.follower.listeners.append(self._notify_revocations)
 
     @property
     def state(self) -> State:
         return self.recorder.state
 
     def present(self) -> ClusterView:
+        """A view of the live state. It is not a copy, so do not keep it across an await."""
         recorder, now = self.recorder, max(time.time(), self.state.now)
         return ClusterView(self.state, recorder.history, recorder.store, self.readings, self.forecasts, now)
 
     def history_path(self) -> Path:
-        """For another process or thread, which will find in it all that the state now reflects."""
+        """Flush the history database, and return its path for another process or thread to read."""
         self.recorder.flush()
         return self.recorder.path
 
-    async def errand(self, errand: str, node: str, timeout_s: float) -> FileOperationDone | None:
-        """The end of an errand, or None when the time is up first."""
+    async def wait_for_file_operation(
+        self, operation_id: str, node: str, timeout_s: float
+    ) -> FileOperationDone | None:
+        """Wait until a node reports a file operation as done. Returns None after the timeout."""
         ended: asyncio.Future[FileOperationDone] = asyncio.get_running_loop().create_future()
 
-        def look(batch: list[Fact]) -> None:
+        def on_facts(batch: list[Fact]) -> None:
             for fact in batch:
                 if (
                     type(fact) is FileOperationDone
-                    and (fact.id, fact.node) == (errand, node)
+                    and (fact.id, fact.node) == (operation_id, node)
                     and not ended.done()
                 ):
                     ended.set_result(fact)
 
-        if stored := self.recorder.store().errand(errand, node):
+        if stored := self.recorder.store().file_operation(operation_id, node):
             return stored
-        with suppress(TimeoutError), notify.subscribed(self.follower.listeners, look):
+        with suppress(TimeoutError), notify.subscribed(self.follower.listeners, on_facts):
             return await asyncio.wait_for(ended, timeout_s)
         return None
 
     def own_tokens(self) -> list[Token]:
+        """The admin and agent tokens that this gateway's settings name."""
         settings = self.settings
         wanted = {
             settings.admin_token: Actor(settings.admin_user, "admin"),
@@ -117,7 +123,7 @@ class Gateway:
         return [auth.token_for(secret, actor) for secret, actor in wanted.items() if secret]
 
     async def run(self) -> None:
-        """Until it is cancelled, or one of its parts fails."""
+        """Run the background tasks until this is cancelled, or one of them fails."""
         keep_releasing_memory()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.follower.run())
@@ -136,7 +142,7 @@ class Gateway:
             self.changes.fire(notify.ANY_FACT)
 
     def _once_caught_up(self) -> list[Coroutine[Any, Any, None]]:
-        return [self.output.run(self.kafka), self.output.tidy(), self.readings.follow_samples(self.kafka)]
+        return [self.output.run(self.kafka), self.output.clean_up(), self.readings.follow_samples(self.kafka)]
 
     async def _create(self, token: Token) -> None:
         while token.hash not in self.state.tokens:
@@ -147,7 +153,7 @@ class Gateway:
             try:
                 await self.commands.send(envelope, envelope.pack(CreateToken(token)))
             except Problem as problem:
-                # A conflict means that another gateway was first.
+                # A refusal is harmless if another gateway has just created the same token.
                 if problem.status < 500 and token.hash not in self.state.tokens.keys() | self.state.revoked:
                     raise CannotStart(f"The {token.actor.role} token was refused: {problem}") from None
 
@@ -156,17 +162,17 @@ class Gateway:
             await asyncio.sleep(CHECKPOINT_SECONDS)
             self.events.drop_caches_if_idle()
             for path in (self.recorder.path, self.readings.path):
-                with suppress(sqlite3.OperationalError):  # a full disk, which the writers report
+                with suppress(sqlite3.OperationalError):  # a full disk; the writers log that themselves
                     await asyncio.to_thread(checkpoint_wal, path)
 
-    def _note_revocations(self, batch: list[Fact]) -> None:
+    def _notify_revocations(self, batch: list[Fact]) -> None:
         if self.changes:
             for fact in batch:
                 if type(fact) is TokenRevoked:
                     self.changes.fire(notify.token(fact.id))
 
     def stop(self) -> None:
-        """Let requests that only wait answer now."""
+        """Begin to shut down: long-polling requests stop waiting and answer now."""
         self.stopping = True
         self.changes.fire(notify.STOPPING)
 

@@ -13,13 +13,15 @@ from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, Reason, Role
 CONTENT_TYPE = "application/cloudevents+json"
 POSITION_DIGITS = 20
 MAX_LISTED = 100
-"""A longer list is cut here, and a count beside it gives its whole length."""
+"""Lists in events are cut to this length. A count beside each list gives its full length."""
 MAX_TEXT = 500
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
 class Acted(Struct):
+    """The base of events that a user caused. `actor` is that user."""
+
     actor: str
 
 
@@ -27,14 +29,14 @@ class Acted(Struct):
 
 
 class TimelineStarted(Struct):
-    """A journal was created or restored."""
+    """A new history began: the journal was created, or restored from a backup."""
 
     timeline: str
     restored: bool
 
 
 class CommandDone(Acted):
-    """The scheduler answered a command. Its effects are the events just before. `user` is who sent it."""
+    """The scheduler finished a command, whose effects are the events just before this one. `user` sent it."""
 
     action: str
     status: str
@@ -46,7 +48,7 @@ class CommandDone(Acted):
 
 
 class PolicySet(Acted):
-    """`scope` is `cluster`, `user:NAME` or `project:NAME`; `policy` is every key now set for it."""
+    """A policy changed. `scope` is `cluster`, `user:NAME` or `project:NAME`; `policy` has all its keys."""
 
     scope: str
     user: str | None
@@ -55,6 +57,8 @@ class PolicySet(Acted):
 
 
 class TokenCreated(Acted):
+    """A token was created for `user`. An empty `projects` allows all projects."""
+
     id: str
     user: str
     role: Role
@@ -62,22 +66,28 @@ class TokenCreated(Acted):
 
 
 class TokenRevoked(Acted):
+    """The token with this id was revoked."""
+
     id: str
 
 
 class FoldersPublished(Acted):
+    """A project's synced folders changed. `removed` is the path that `rota sync --remove` took out, if any."""
+
     project: str
     removed: str | None = None
 
 
 class Reservation(Struct):
+    """Nodes reserved for a queued job that does not fit yet. `start` is when they are expected to be free."""
+
     job: str
     node_count: int
     start: Time | None
 
 
 class ReservationsChanged(Struct):
-    """The queued jobs for which nodes are now being kept free."""
+    """The set of queued jobs for which nodes are reserved has changed."""
 
     count: int
     reservations: list[Reservation]
@@ -87,17 +97,21 @@ class ReservationsChanged(Struct):
 
 
 class OfExperiment(Struct):
+    """An event about an experiment, with its owner and project."""
+
     experiment: int
     user: str
     project: str
 
 
 class ExperimentActed(OfExperiment):
+    """An event about an experiment, caused by the user `actor`."""
+
     actor: str
 
 
 class Resources(Struct):
-    """For each rank. Of a range, the least."""
+    """The resources of each rank. Where a range was requested, this is its minimum."""
 
     cpus: float
     memory: int
@@ -105,15 +119,19 @@ class Resources(Struct):
 
 
 class Group(Resources):
+    """One entry under the experiment's `jobs`: a single job, or a grid of `job_count` jobs."""
+
     name: str
     job_count: int
     ranks: int
     command: str
-    """Of its first task."""
+    """The command of the group's first task."""
     image: str | None
 
 
 class ExperimentSubmitted(ExperimentActed):
+    """An experiment was accepted. `rerun_of` is the experiment that it repeats, if any."""
+
     name: str
     job_count: int
     group_count: int
@@ -123,20 +141,26 @@ class ExperimentSubmitted(ExperimentActed):
 
 
 class ExperimentHeld(OfExperiment):
+    """An experiment was put on hold until an admin releases it."""
+
     reason: str
 
 
 class ExperimentEnded(OfExperiment):
+    """Every job of an experiment has ended."""
+
     state: ExperimentOutcome
 
 
 class PrioritySet(ExperimentActed):
+    """The priority of a group's jobs was changed."""
+
     group: str
     priority: int
 
 
 class TimeLimitSet(ExperimentActed):
-    """For the whole group, or with an `index` for one job of it. Null is no limit."""
+    """A time limit was changed, for a whole group or, with `index`, for one of its jobs. Null means no limit."""
 
     group: str
     index: int | None
@@ -144,14 +168,14 @@ class TimeLimitSet(ExperimentActed):
 
 
 class DependencyChanged(OfExperiment):
-    """What its jobs come `after` has ended in this state, or with null has been taken up again."""
+    """Work in another experiment, which jobs here come `after`, has ended in `state`. Null means it was retried."""
 
     after: str
     state: JobOutcome | None
 
 
 class JobViewed(Acted):
-    """Someone looked at logs or resources. `user` is who looked."""
+    """The user `user` viewed a job's logs or resource usage. A null `job` stands for the whole experiment."""
 
     experiment: int
     user: str
@@ -161,11 +185,13 @@ class JobViewed(Acted):
 
 
 class OfGroup(OfExperiment):
+    """An event about one group: an entry under the experiment's `jobs`."""
+
     group: str
 
 
 class GroupDeferred(OfGroup):
-    """A node declined one of its jobs. None is placed before `until`, or while all of `nodes` are away."""
+    """A node declined a job of the group, so none is placed before `until`, or while all of `nodes` are away."""
 
     message: str
     until: Time | None
@@ -173,18 +199,20 @@ class GroupDeferred(OfGroup):
 
 
 class GroupExcluded(OfGroup):
-    """Its jobs are not placed on this node again, which lacks their working folder."""
+    """The group's jobs are no longer placed on this node, because it lacks their working folder."""
 
     node: str
     message: str
 
 
 class GroupResumed(OfGroup):
+    """A deferred group may be placed again. `actor` is set if a user's retry caused this."""
+
     actor: str | None
 
 
 class OfJobs(OfExperiment):
-    """`count` jobs of one group. Each pair in `indices` is the first and the last of a run of them."""
+    """An event about `count` jobs of one group. Each pair in `indices` is an inclusive range of job indices."""
 
     job: str
     group: str
@@ -193,28 +221,40 @@ class OfJobs(OfExperiment):
 
 
 class JobsActed(OfJobs):
+    """An event about jobs of one group, caused by the user `actor`."""
+
     actor: str
 
 
 class JobDeferred(OfJobs):
+    """The jobs wait out a retry delay, which ends at `until`."""
+
     until: Time
 
 
 class JobEnded(OfJobs):
+    """The jobs reached a final state. `actor` is set if a user caused this."""
+
     state: JobOutcome
     message: str
     actor: str | None
 
 
 class OfLine(OfJobs):
+    """An event about jobs in a node's prefetch queue, where they wait to reuse a running job's allocation."""
+
     node: str
 
 
 class JobLinedUp(OfLine):
+    """The jobs were prefetched: sent to a node early, to take over the allocation of the running job `behind`."""
+
     behind: str
 
 
 class JobSignalled(OfLine):
+    """A user's command for prefetched jobs was passed on to their node."""
+
     action: Literal["cancel", "pause", "unpause"]
     actor: str
 
@@ -223,32 +263,44 @@ class JobSignalled(OfLine):
 
 
 class OfAttempt(OfExperiment):
+    """An event about one attempt, which is one placement of a job. Attempts are numbered from 1."""
+
     job: str
     attempt: int
 
 
 class AttemptActed(OfAttempt):
+    """An event about an attempt, caused by the user `actor`."""
+
     actor: str
 
 
 class Seat(Struct):
+    """One rank's placement: its node and the indices of its GPUs."""
+
     rank: int
     node: str
     gpus: list[int]
 
 
 class AttemptPlaced(OfAttempt):
+    """The scheduler allocated resources to every rank of an attempt."""
+
     rank_count: int
     ranks: list[Seat]
 
 
 class AttemptStopping(OfAttempt):
+    """An attempt's ranks were told to stop, for this reason."""
+
     reason: Reason
     message: str
     actor: str | None
 
 
 class AttemptEnded(OfAttempt):
+    """Every rank of an attempt has ended."""
+
     reason: Reason
     exit_code: int | None
     elapsed: float
@@ -256,26 +308,34 @@ class AttemptEnded(OfAttempt):
 
 
 class OfRank(OfAttempt):
+    """An event about one rank of an attempt."""
+
     rank: int
     node: str
 
 
 class PortsChosen(OfRank):
+    """A node chose a number for each of a rank's named ports."""
+
     ports: dict[str, int]
 
 
 class TaskStarted(OfRank):
+    """A rank started one of its job's tasks."""
+
     task: int
     name: str
 
 
 class TaskEnded(TaskStarted):
+    """One task of a rank ended."""
+
     exit_code: int | None
     elapsed: float
 
 
 class RankEnded(OfRank):
-    """It held `cpus` and `gpus` for `held_seconds`. What it really used is null where nothing measured it."""
+    """A rank ended, after holding `cpus` and `gpus` for `held_seconds`. Usage that was not measured is null."""
 
     reason: Reason
     exit_code: int | None
@@ -290,7 +350,7 @@ class RankEnded(OfRank):
 
 
 class RankAmended(OfRank):
-    """How a rank that was reported as `node_lost` really ended. If `final`, that is now its attempt's ending."""
+    """The real result of a rank that was reported as `node_lost`. If `final`, it is now the attempt's result."""
 
     reason: Reason
     exit_code: int | None
@@ -312,14 +372,20 @@ class OutputsStored(OfAttempt):
 
 
 class OfNode(Struct):
+    """An event about a node."""
+
     node: str
 
 
 class NodeActed(OfNode):
+    """An event about a node, caused by the user `actor`."""
+
     actor: str
 
 
 class Gpu(Struct):
+    """One GPU of a node. `taken` means that a process outside Rota is using it."""
+
     index: int
     model: str
     healthy: bool
@@ -327,6 +393,8 @@ class Gpu(Struct):
 
 
 class NodeInventory(OfNode):
+    """The resources that a node offers, when it joins or when they change."""
+
     cpus: float
     memory: int
     gpus: list[Gpu]
@@ -335,16 +403,22 @@ class NodeInventory(OfNode):
 
 
 class NodeDraining(NodeActed):
+    """A node takes no more jobs. With `evacuate`, files that only it holds are then copied to the blob store."""
+
     reason: str
     evacuate: bool
 
 
 class ErrandSent(NodeActed):
+    """A file operation (an "errand"), such as removing or uploading outputs, was sent to a node."""
+
     id: str
     kind: str
 
 
 class ErrandDone(OfNode):
+    """A node finished a file operation (an "errand"). `error` is null if it succeeded."""
+
     id: str
     error: str | None
 

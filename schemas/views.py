@@ -22,14 +22,16 @@ def timestamp(seconds: float) -> str:
 
 
 class Forecast(Struct):
+    """When an experiment is expected to finish, and whether it will miss its deadline."""
+
     finish_at: str | None = None
     nodes_needed: int | None = None
-    """To meet the deadline. None without one, or when no number of nodes would."""
+    """The nodes needed to meet the deadline. None if there is no deadline, or no number of nodes would meet it."""
     late: bool | None = None
 
 
 class Resources(Struct):
-    """What a job asks for each rank."""
+    """The resources that a job requests for each of its ranks."""
 
     cpus: float
     memory: int | None
@@ -40,6 +42,8 @@ class Resources(Struct):
 
 
 class Task(Struct, kw_only=True):
+    """One command of a job, as one rank ran it."""
+
     name: str
     rank: int
     exit_code: int | None
@@ -49,6 +53,8 @@ class Task(Struct, kw_only=True):
 
 
 class Rank(Struct, kw_only=True):
+    """One member of an attempt: its node and GPUs, and how it ended."""
+
     rank: int
     node: str
     gpus: list[int]
@@ -60,6 +66,8 @@ class Rank(Struct, kw_only=True):
 
 
 class Attempt(Struct, kw_only=True):
+    """One placement of a job. Each retry is a new attempt, numbered from 1."""
+
     number: int
     reason: Reason | None
     exit_code: int | None
@@ -70,14 +78,16 @@ class Attempt(Struct, kw_only=True):
     tasks: list[Task]
     ranks: list[Rank]
     warnings: list[str] = []
-    """What its nodes noticed that did not stop it, such as a missing virtual environment."""
+    """Problems that did not stop the attempt, such as a missing virtual environment."""
     staging: float | None = None
-    """The seconds from its placement to its start, or to its end if it never started. None until then."""
+    """Seconds from placement to start, or to the end if the attempt never started. None until then."""
     declined: bool = False
-    """With the reason `start_error`: a node could not start it at that time, and no retry was used."""
+    """True, with the reason `start_error`, if a node could not start the job at that time. No retry was used."""
 
 
 class Job(Struct, kw_only=True):
+    """A job and all its attempts. `id` is its full reference, such as `42/train.3`."""
+
     id: str
     name: str
     group: str
@@ -93,17 +103,17 @@ class Job(Struct, kw_only=True):
     output_dir: str | None
     elapsed: float | None
     remaining: float | None
-    """From its progress or its estimate, while it runs."""
+    """Estimated seconds left while the job runs, from its reported progress or its `estimate`."""
     priority: int
     resources: Resources
     ports: dict[str, str]
     attempts: list[Attempt]
     env: dict[str, str | None] = {}
-    """Values are None for all but the owner and admins."""
+    """The job's environment variables. The values are None except for its owner and admins."""
 
 
 class Group(Struct, kw_only=True):
-    """One entry of the experiment's `jobs`: a box of the graph."""
+    """One entry under the experiment's `jobs`, and one vertex of its dependency graph: a job or a grid."""
 
     name: str
     size: int
@@ -112,10 +122,12 @@ class Group(Struct, kw_only=True):
     when: str
     counts: dict[JobState, int]
     after: list[str] = []
-    """What it waits for in other experiments, its inputs from them included."""
+    """Dependencies in other experiments, including those that supply its inputs."""
 
 
 class ExperimentSummary(Struct, kw_only=True):
+    """An experiment without its groups and jobs."""
+
     id: int
     name: str
     project: str
@@ -126,24 +138,30 @@ class ExperimentSummary(Struct, kw_only=True):
     ended_at: str | None
     deadline_at: str | None
     counts: dict[JobState, int]
-    """Only the states that some job is in."""
+    """The number of jobs in each state. States with no job are left out."""
     forecast: Forecast
     held: str | None = None
+    """Why the experiment is on hold until an admin releases it, or None."""
     removed: bool = False
+    """Whether `rota rm` has deleted its files and logs."""
 
 
 class Experiment(ExperimentSummary, kw_only=True):
+    """An experiment with its groups, and its jobs up to the request's limit."""
+
     groups: list[Group]
     jobs: list[Job]
 
 
 class Submitted(Struct):
+    """The answer to a submission: the new experiment's id, and any warnings."""
+
     id: int
     warnings: list[str] = []
 
 
 class Changed(Struct):
-    """The answer to a command that is not a submission."""
+    """The answer to any command but a submission: how many jobs or nodes changed, and at which journal position."""
 
     message: str
     changed: int
@@ -152,6 +170,8 @@ class Changed(Struct):
 
 
 class Holder(Struct):
+    """A rank that runs on a node, with the resources allocated to it."""
+
     job: str
     user: str
     project: str
@@ -163,6 +183,8 @@ class Holder(Struct):
 
 
 class NodeGpu(Struct, kw_only=True):
+    """One GPU of a node. `free` is its unallocated share, and `taken` means that a process outside Rota uses it."""
+
     index: int
     model: str
     healthy: bool
@@ -173,19 +195,23 @@ class NodeGpu(Struct, kw_only=True):
 
 
 class Free(Struct):
+    """A node's unallocated resources."""
+
     cpus: float
     memory: int
     gpus: float
 
 
 class Evacuation(Struct):
-    """How far `rota drain --evacuate` has come: `waiting` for the node's jobs to end, then `copying` its files."""
+    """The progress of `rota drain --evacuate`: `waiting` for the node's jobs to end, then `copying` its files."""
 
     state: Literal["waiting", "copying", "done", "failed"]
     error: str | None = None
 
 
 class Node(Struct, kw_only=True):
+    """A node: its capacity, its free resources, the ranks that run on it, and its latest readings."""
+
     name: str
     state: NodeState
     labels: dict[str, str]
@@ -202,7 +228,7 @@ class Node(Struct, kw_only=True):
     reading: HostReading | None = None
     sampled_at: str | None = None
     stale: bool = True
-    """The readings are old or missing, and must not be shown as live."""
+    """True if the readings are old or missing, and must not be shown as live."""
     evacuation: Evacuation | None = None
 
 
@@ -218,7 +244,7 @@ class IdleGpu(Struct):
 
 
 class Waiting(Struct):
-    """One group in the queue."""
+    """A group with `count` jobs in the queue."""
 
     id: str
     user: str
@@ -230,6 +256,8 @@ class Waiting(Struct):
 
 
 class Cluster(Struct, kw_only=True):
+    """The whole cluster at one journal position: job counts by state, nodes and the queue."""
+
     position: int
     time: str
     counts: dict[JobState, int]
@@ -240,11 +268,15 @@ class Cluster(Struct, kw_only=True):
 
 
 class NodeReason(Struct):
+    """Why a waiting job cannot start on one node."""
+
     name: str
     reason: str
 
 
 class Why(Struct, kw_only=True):
+    """Why a job or an experiment is waiting, or what it is doing."""
+
     state: JobState | ExperimentState
     summary: str
     nodes: list[NodeReason] = []
@@ -254,6 +286,8 @@ class Why(Struct, kw_only=True):
 
 
 class RankPoint(Struct, kw_only=True):
+    """One rank's resource usage at one time."""
+
     time: str
     job: str
     attempt: int
@@ -264,18 +298,24 @@ class RankPoint(Struct, kw_only=True):
 
 
 class NodePoint(HostReading, kw_only=True):
+    """One node's resource usage at one time."""
+
     time: str
     node: str
     gpus: list[GpuReading]
 
 
 class CurvePoint(Struct):
+    """One value of a metric that a job reported."""
+
     time: str
     step: int | None
     value: float
 
 
 class Result(Struct):
+    """A job's parameters and its last metrics."""
+
     id: str
     name: str
     state: JobState
@@ -284,7 +324,7 @@ class Result(Struct):
 
 
 class UsageRow(Struct, kw_only=True):
-    """Hours allocated beside hours used. Of `user` and `project`, the one not grouped by is None."""
+    """The hours allocated and used by one user or one project. The other of `user` and `project` is None."""
 
     user: str | None
     project: str | None
@@ -294,12 +334,15 @@ class UsageRow(Struct, kw_only=True):
     gpu_hours: float
     gpu_hours_used: float | None
     cpu_hours_measured: float = 0.0
-    """With the next, the hours allocated to ranks whose use is known: what the hours used are a share of."""
+    """CPU hours allocated to ranks whose usage was measured: the base for the share that `cpu_hours_used` is."""
     gpu_hours_measured: float = 0.0
+    """The same for GPUs: the base for the share that `gpu_hours_used` is."""
     idle_gpus: list[IdleGpu] = []
 
 
 class Audit(Struct):
+    """The result of replaying the journal: how many facts were checked, and each broken invariant."""
+
     facts: int
     violations: list[str]
 
@@ -313,12 +356,14 @@ class ClusterProblem(Struct):
 
 
 class Status(Struct, kw_only=True):
+    """The cluster's health as one gateway sees it, and the caller's identity."""
+
     position: int
     timeline: str
     started_at: str | None
-    """Of the first fact."""
+    """The time of the journal's first fact."""
     leader: str | None
-    """None while no leader is heard."""
+    """The leading scheduler, or None if none has shown a sign of life lately."""
     metrics_url: str | None
     version: str
     user: str
@@ -328,12 +373,16 @@ class Status(Struct, kw_only=True):
 
 
 class Policies(Struct):
+    """The policy keys that are set for the cluster, for each user and for each project."""
+
     cluster: Policy
     users: dict[str, Policy]
     projects: dict[str, Policy]
 
 
 class TokenInfo(Struct):
+    """A token without its secret. An empty `projects` allows all projects."""
+
     id: str
     user: str
     role: Role
@@ -341,6 +390,8 @@ class TokenInfo(Struct):
 
 
 class NewToken(TokenInfo):
+    """A newly created token. `token` is its secret, which is shown only this once."""
+
     token: str
 
 

@@ -1,4 +1,4 @@
-"""Record in the journal who looked at logs and resources, at a bounded rate."""
+"""The access log: record in the journal who viewed logs and resource usage, at a bounded rate."""
 
 import asyncio
 import secrets
@@ -14,19 +14,21 @@ from rota.schemas.messages.commands import View
 from rota.schemas.spec.policy import Actor
 
 WINDOW_SECONDS = 300.0
-"""A user's looks at one thing within this time are one fact."""
+"""A user's repeated views of the same thing within this time are recorded once."""
 MAX_JOBS_NAMED = 20
-"""In a window, a user's looks at more jobs of one experiment are recorded as a look at the whole of it."""
+"""After this many jobs of one experiment in a window, a user's views are recorded for the whole experiment."""
 
 
 class AccessLog:
+    """Sends a `View` command for each access, leaving out recent repeats."""
+
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
         self._recent: OrderedDict[tuple[str, int, str], tuple[float, set[str | None]]] = OrderedDict()
         self._sending: set[asyncio.Task[None]] = set()
 
     def record(self, actor: Actor, ref: Ref, project: str, what: Literal["logs", "resources"]) -> None:
-        """The reader does not wait for it, so logs can be read while no scheduler leads."""
+        """Record an access in the background, so that logs can be read even while no scheduler is running."""
         now = time.monotonic()
         while self._recent and next(iter(self._recent.values()))[0] < now - WINDOW_SECONDS:
             self._recent.popitem(last=False)
@@ -43,7 +45,7 @@ class AccessLog:
         try:
             await self._commands.send(envelope, envelope.pack(view))
         except Problem:
-            named.discard(view.job)  # so that the next look tries again
+            named.discard(view.job)  # so that the next access is recorded
 
     async def finish(self) -> None:
         for task in list(self._sending):

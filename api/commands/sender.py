@@ -1,4 +1,4 @@
-"""Send commands to the scheduler, again and again, until the journal shows their outcome."""
+"""Send commands to the scheduler, and resend them until the journal shows their outcome."""
 
 import asyncio
 import random
@@ -18,7 +18,7 @@ from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import COMMANDS
 
 TIMEOUT_SECONDS = 20.0
-"""Longer than a standby takes to lead."""
+"""How long to wait for a command's outcome. It is longer than a failover to a standby scheduler takes."""
 MAX_WAITING = 10_000
 _RESEND_BYTES_PER_SECOND = 2 << 20
 
@@ -27,7 +27,7 @@ _STATUSES = {"invalid": 422, "forbidden": 403, "not_found": 404, "conflict": 409
 
 
 class Envelope(NamedTuple):
-    """All of a command but its action."""
+    """The fields of a `Command` other than its action."""
 
     id: str
     timeline: str
@@ -40,86 +40,90 @@ class Envelope(NamedTuple):
 
 
 class Done(NamedTuple):
+    """A command's outcome, with the journal position at which it was recorded."""
+
     id: str
     position: int
     outcome: Outcome
 
 
-class _Waiter:
+class _Pending:
     def __init__(self) -> None:
         self.wake = asyncio.Event()
         self.done: Done | None = None
 
 
 class Commands:
+    """Sends commands through Kafka, and waits for each one's `CommandDone` fact in the journal."""
+
     def __init__(self, follower: JournalFollower, producer: Producer) -> None:
         self._follower = follower
         self._producer = producer
-        self._waiters: dict[str, list[_Waiter]] = {}
+        self._pending: dict[str, list[_Pending]] = {}
         self.blocked_by: Callable[[], str | None] = lambda: None
-        """Gives the reason why the scheduler does not answer, if one is known."""
-        follower.listeners.append(self._take)
+        """Returns the reason why the scheduler is not answering, if one is known."""
+        follower.listeners.append(self._on_facts)
         follower.claimed.append(self._resend_all)
 
     @property
     def waiting(self) -> int:
-        return len(self._waiters)
+        return len(self._pending)
 
     def envelope(self, command_id: str, actor: Actor, fingerprint: str = "") -> Envelope:
         state = self._follower.recorder.state
         return Envelope(command_id, state.timeline, state.now, actor, fingerprint)
 
     def recall(self, envelope: Envelope) -> Done | None:
-        """The outcome of an earlier request with the same key. Raises the Problem of a refusal."""
+        """The outcome of an earlier request with the same Idempotency-Key. Raises Problem if that was refused."""
         found = self._follower.recorder.outcome(envelope.id) if envelope.id.startswith(KEYED) else None
         return _checked(envelope, Done(envelope.id, *found)) if found else None
 
     async def send(self, envelope: Envelope, values: list[bytes]) -> Done:
-        """Return once the outcome is in this gateway's state. Raises the Problem of a refusal."""
-        # No await may come between this look and the waiter's entry, or the outcome could pass unseen.
+        """Send a packed command, and return once this gateway's state reflects it. Raises Problem if it is refused."""
+        # Do not await between this lookup and registering the request below, or its outcome could be missed.
         if done := self.recall(envelope):
             return done
-        if len(self._waiters) >= MAX_WAITING:
+        if len(self._pending) >= MAX_WAITING:
             raise Problem(
                 503, "Too many commands are waiting for the scheduler; check `rota status`, and retry."
             )
-        waiter = _Waiter()
-        self._waiters.setdefault(envelope.id, []).append(waiter)
+        pending = _Pending()
+        self._pending.setdefault(envelope.id, []).append(pending)
         try:
-            with self._follower.hurried():
+            with self._follower.without_batching():
                 async with asyncio.timeout(TIMEOUT_SECONDS):
-                    return _checked(envelope, await self._repeat(waiter, values))
+                    return _checked(envelope, await self._send_until_done(pending, values))
         except TimeoutError:
             raise Problem(
                 504,
                 f"{self.blocked_by() or _NO_ANSWER} The command's outcome is unknown: "
-                "look with `rota ls` before you send it again.",
+                "check with `rota ls` before you send it again.",
             ) from None
         finally:
-            self._waiters[envelope.id].remove(waiter)
-            if not self._waiters[envelope.id]:
-                del self._waiters[envelope.id]
+            self._pending[envelope.id].remove(pending)
+            if not self._pending[envelope.id]:
+                del self._pending[envelope.id]
 
-    async def _repeat(self, waiter: _Waiter, values: list[bytes]) -> Done:
+    async def _send_until_done(self, pending: _Pending, values: list[bytes]) -> Done:
         pause_s = RESEND_SECONDS + sum(map(len, values)) / _RESEND_BYTES_PER_SECOND
-        while waiter.done is None:
+        while pending.done is None:
             for value in values:
                 self._producer.send(COMMANDS, value)
-            await notify.changed(waiter.wake, pause_s * random.uniform(0.75, 1.25))
-        return waiter.done
+            await notify.changed(pending.wake, pause_s * random.uniform(0.75, 1.25))
+        return pending.done
 
-    def _take(self, batch: list[Fact]) -> None:
-        if not self._waiters:
+    def _on_facts(self, batch: list[Fact]) -> None:
+        if not self._pending:
             return
         for position, fact in enumerate(batch, self._follower.recorder.state.position - len(batch) + 1):
             if type(fact) is CommandDone:
-                for waiter in self._waiters.get(fact.command, ()):
-                    waiter.done = waiter.done or Done(fact.command, position, fact.outcome)
-                    waiter.wake.set()
+                for pending in self._pending.get(fact.command, ()):
+                    pending.done = pending.done or Done(fact.command, position, fact.outcome)
+                    pending.wake.set()
 
     def _resend_all(self) -> None:
-        for waiters in self._waiters.values():
-            waiters[0].wake.set()
+        for requests in self._pending.values():
+            requests[0].wake.set()
 
 
 def _checked(envelope: Envelope, done: Done) -> Done:

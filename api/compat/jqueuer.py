@@ -1,4 +1,4 @@
-"""JQueuer's three routes."""
+"""JQueuer's HTTP API: `add`, `del` and `inform`."""
 
 import base64
 from typing import Any
@@ -24,7 +24,7 @@ from rota.specfile.readers import values
 routes = Routes()
 
 MAX_DELETED = 100
-"""Of a service's experiments, `del` looks at this many of the latest."""
+"""`del` considers only this many of a service's latest experiments."""
 
 _OPTIONS: dict[str, Any] = {"access": "open", "accepts": JSON, "media": "text/plain"}
 
@@ -47,10 +47,10 @@ async def delete(context: RequestContext) -> Response:
     """Cancel the experiments of the service that `container` names, or mark its last as deleted."""
     await _sign_in(context, "member")
     service = _field(await context.body(), "container", values.word)
-    moment = context.gateway.present()
+    view = context.gateway.present()
     wanted = Filter(context.actor.projects, search=service)
-    listed = summaries(moment, wanted, MAX_DELETED, moment.state.last_experiment).items
-    found = [moment.experiment(each.id) for each in listed if each.name == service]
+    listed = summaries(view, wanted, MAX_DELETED, view.state.last_experiment).items
+    found = [view.experiment(each.id) for each in listed if each.name == service]
     found = [each for each in found if each.spec.tags.get(jqueuer.SERVICE_TAG) == service]
     own = [each for each in found if context.actor.owns(each.user, each.spec.project)]
     if not own:
@@ -93,7 +93,10 @@ def _field(body: bytes, key: str, read: values.Reader[Any]) -> Any:
 
 
 async def _sign_in(context: RequestContext, access: auth.Access) -> None:
-    """An autoscaler's settings hold only an address, so the token may be that address's password, or its user."""
+    """Authenticate by a bearer token, or by HTTP basic credentials.
+
+    An autoscaler can be given only a URL, so the token may be that URL's password, or its user name.
+    """
     scheme, _, encoded = context.request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         try:

@@ -1,4 +1,4 @@
-"""Polyaxon 0.x's sockets for resources and logs."""
+"""Polyaxon 0.x's WebSocket API for resource usage and logs."""
 
 import time
 import uuid
@@ -52,20 +52,20 @@ async def _find(socket: Socket) -> Ref:
         where = f"{experiment.user}/{experiment.spec.project}"
         raise Problem(404, f"Experiment {experiment.id} is under {where}; use that in the address.")
     if ref.group and ref.group not in experiment.groups and ref.group.isdecimal():
-        return _by_place(experiment, int(ref.group))
+        return _by_number(experiment, int(ref.group))
     select(experiment, ref)
     return ref
 
 
-def _by_place(experiment: Experiment, place: int) -> Ref:
-    """Polyaxon numbers an experiment's jobs from 1."""
-    index = place - 1
+def _by_number(experiment: Experiment, number: int) -> Ref:
+    """The job with that number. Polyaxon numbers an experiment's jobs from 1."""
+    index = number - 1
     for group in experiment.groups.values():
         if 0 <= index < group.size:
             return Ref.parse(group.ref(index))
         index -= group.size
     raise Problem(
-        404, f"Experiment {experiment.id} has no job {place}; `rota show {experiment.id}` lists them."
+        404, f"Experiment {experiment.id} has no job {number}; `rota show {experiment.id}` lists them."
     )
 
 
@@ -73,7 +73,7 @@ async def _send_logs(socket: Socket, ref: Ref) -> None:
     state = socket.gateway.state
 
     def render(reader: LogReader, offset: int, data: bytes) -> str:
-        # Whole lines where there are any. The rest is read again, with what has followed it by then.
+        # Send whole lines if there are any. The incomplete last line is read again next time.
         whole = data[: data.rfind(b"\n") + 1] or data
         reader.offset -= len(data) - len(whole)
         lines = whole.decode(errors="replace").removesuffix("\n").split("\n")

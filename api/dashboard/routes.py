@@ -1,4 +1,4 @@
-"""Serve the dashboard's files. They hold no data, so they are the one thing that needs no token."""
+"""Serve the dashboard's static files. They hold no cluster data, so they need no token."""
 
 import gzip
 import hashlib
@@ -31,7 +31,7 @@ POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # With no policy allowed to vouch for a string, the browser refuses to parse any as HTML or script.
+    # With no Trusted Types policy allowed, the browser refuses to parse any string as HTML or script.
     "require-trusted-types-for 'script'",
     "trusted-types 'none'",
 )
@@ -49,6 +49,8 @@ IMMUTABLE = "max-age=31536000, immutable"
 
 
 class File(NamedTuple):
+    """A static file, plain and gzipped, with its ETag."""
+
     plain: bytes
     compressed: bytes
     tag: str
@@ -71,7 +73,7 @@ def version() -> str:
 
 
 def _page() -> bytes:
-    """The page preloads every module, or a browser would need a round trip for each level of imports."""
+    """`index.html` with a preload link for every module, which saves a round trip for each level of imports."""
     modules = (name for name in contents() if name.endswith(".js"))
     preloads = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
     page = contents()[PAGE].decode().replace("<!-- modulepreload -->", preloads)
@@ -85,7 +87,7 @@ def load(name: str) -> File:
 
 
 async def serve(request: Request) -> Response:
-    """A file under another version is not found, so a page never runs modules of two releases together."""
+    """Serve one static file. Another version's path gets 404, so a page never mixes modules of two releases."""
     path = request.path_params.get("name", PAGE)
     name = path.removeprefix(f"{version()}/")
     if name not in contents():  # so no path in a request ever reaches the file system

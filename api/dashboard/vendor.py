@@ -23,13 +23,16 @@ PACKAGES = {
 
 
 def for_browsers(script: bytes) -> bytes:
-    """A bare import would need an inline import map, which the content security policy forbids."""
+    """Make a script's imports relative.
+
+    A bare import would need an inline import map, which the content security policy forbids.
+    """
     script = script.replace(b'from"preact"', b'from"./preact.js"')
     return re.sub(rb"//# sourceMappingURL=.*", b"", script)
 
 
 def copy(package: str, files: dict[str, str], scratch: Path) -> str:
-    """Returns the package's entry in the list of licences."""
+    """Download a package, copy its files, and return its entry for `LICENSES.txt`."""
     packed = subprocess.check_output(["npm", "pack", "--silent", package], cwd=scratch, text=True)
     with tarfile.open(scratch / packed.strip()) as archive:
         archive.extractall(scratch / package, filter="data")

@@ -1,4 +1,4 @@
-"""Certificates that have expired, or soon will."""
+"""Health check for TLS certificates that have expired, or soon will."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,8 +11,8 @@ WARNING_SECONDS = 30 * 86_400
 
 
 def first_expiry(chain: Path) -> float | None:
-    """When the first certificate of a PEM chain expires, or None if the file cannot be read."""
-    from cryptography import x509  # it costs 10 MB that a cluster without TLS can do without
+    """The earliest expiry time in a PEM certificate chain, or None if the file cannot be read."""
+    from cryptography import x509  # imported late, to save 10 MB on a cluster without TLS
 
     try:
         certificates = x509.load_pem_x509_certificates(chain.read_bytes())

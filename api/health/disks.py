@@ -1,4 +1,4 @@
-"""Disks that are full, nearly full or read-only: the gateway's own, and the nodes'."""
+"""Health check for disks that are full, nearly full or read-only: the gateway's own, and the nodes'."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +20,7 @@ def is_full(free_bytes: int, total_bytes: int) -> bool:
 
 
 def folder_problems(folders: Iterable[Path]) -> Iterator[ClusterProblem]:
-    """One for each disk, under the first of its folders. It blocks if a network disk does."""
+    """At most one problem for each disk, named by the first of its folders. A hung network disk blocks this."""
     devices = set()
     for folder in folders:
         try:

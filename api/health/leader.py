@@ -1,6 +1,7 @@
-"""Whether a leader is alive and keeps up, judged by the tick that it writes to Kafka each second.
+"""Health check for the leading scheduler, based on the tick that it writes to Kafka each second.
 
-The journal cannot tell: an idle leader writes nothing, and a dead one leaves its claim there.
+The journal cannot show whether the leader is alive: an idle leader writes nothing, and a dead one's leadership claim
+stays there.
 """
 
 import asyncio
@@ -31,16 +32,19 @@ _TICK_START = b'{"type":"tick.'
 
 
 class LeaderWatch:
-    """Time is counted in calls of `second_passed`, so a gateway that was itself paused blames no leader."""
+    """Tracks whether the leader is alive and keeps up, and whether this gateway keeps up with it.
+
+    Time is counted in calls of `second_passed`, so a pause of the gateway itself is not blamed on the leader.
+    """
 
     def __init__(self, follower: JournalFollower) -> None:
         self._follower = follower
         self._silent_seconds = 0
         self._tick: Tick | None = None
         self._positions: deque[int] = deque(maxlen=MAX_LAG_SECONDS + 1)
-        """The leader's position in each of the last seconds."""
-        follower.claimed.append(self._heard)
-        follower.listeners.append(lambda _: self._heard())
+        """The leader's journal position in each of the last few seconds."""
+        follower.claimed.append(self._reset_silence)
+        follower.listeners.append(lambda _: self._reset_silence())
 
     @property
     def alive(self) -> bool:
@@ -50,7 +54,7 @@ class LeaderWatch:
         self._silent_seconds += 1
         self._positions.append(self._tick.position if self._tick else 0)
 
-    def take(self, tick: Tick) -> None:
+    def record_tick(self, tick: Tick) -> None:
         if tick.epoch >= self._follower.recorder.acceptor.epoch:  # a deposed leader may still be ticking
             self._tick, self._silent_seconds = tick, 0
 
@@ -95,9 +99,9 @@ class LeaderWatch:
                 for record in batch:
                     if record.value.startswith(_TICK_START):
                         with suppress(codec.Malformed):
-                            self.take(codec.decode(record.value, Tick))
+                            self.record_tick(codec.decode(record.value, Tick))
         finally:
             await asyncio.to_thread(tail.close)
 
-    def _heard(self) -> None:
+    def _reset_silence(self) -> None:
         self._silent_seconds = 0

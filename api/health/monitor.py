@@ -1,4 +1,4 @@
-"""Run a gateway's health checks in the background, and hold their latest findings."""
+"""Run a gateway's health checks in the background, and keep their latest results."""
 
 import asyncio
 import os
@@ -25,6 +25,8 @@ Check = Callable[[], Iterator[ClusterProblem]]
 
 
 class Monitor:
+    """Collects the problems that `rota status` lists, from all health checks."""
+
     def __init__(
         self,
         kafka: KafkaSettings,
@@ -39,12 +41,12 @@ class Monitor:
         self._kafka_answers = True
         self._run_id = os.environ.get(roles.RUN_VARIABLE)
         self._lasting_role_problems: list[ClusterProblem] = []
-        """Seen twice, a second apart. A process that the supervisor restarts at once is no problem."""
+        """Process problems seen twice, a second apart, so that a quick restart by the supervisor is not reported."""
         home = home_folder()
         self._folders = [home, home / "kafka", folder] if self._run_id else [folder]
         if "://" not in settings.blobs:
             self._folders.append(Path(settings.blobs or home / "blobs"))
-        # Read once: a renewed file is not served until the next start.
+        # The certificate is read only once, because a renewed file is not served until the next start.
         self._chain = settings.tls_certificate
         self._expires_at = certificates.first_expiry(self._chain) if self._chain else None
         self._found: dict[Check, list[ClusterProblem]] = {self._check_kafka: [], self._check_disks: []}

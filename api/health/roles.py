@@ -1,4 +1,4 @@
-"""The processes that `rota up` supervises, from its record of them in `run.json`."""
+"""Health check for the processes that `rota up` supervises, which it lists in `run.json`."""
 
 import time
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ from rota.schemas.base import codec
 from rota.schemas.views import ClusterProblem
 
 RUN_VARIABLE = "ROTA_RUN_ID"
-"""In the environment of each supervised process: the id of its `rota up`."""
+"""The environment variable that gives each supervised process the id of its `rota up` run."""
 RESTART_LOOP_COUNT = 3
 RESTART_LOOP_SECONDS = 600.0
-"""That many restarts within this time are a loop."""
+"""`RESTART_LOOP_COUNT` restarts within this time are reported as a restart loop."""
 STABLE_SECONDS = 30.0
-"""A process that has lived this long has left the loop."""
+"""A process that has stayed up this long is no longer reported as being in a restart loop."""
 
 
 class _Run(Struct):

@@ -1,4 +1,4 @@
-"""Following Kafka's topics (the journal, logs and samples) into the stores, and notifying those who wait.
+"""Following Kafka's topics (the journal, logs and samples) into the stores, and notifying waiting requests.
 
 It may import `stores`.
 """

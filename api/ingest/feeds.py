@@ -1,4 +1,4 @@
-"""A snapshot and then changes, made and encoded once for all the clients that want the same."""
+"""Feeds for WebSockets: a snapshot followed by changes, encoded once for all clients with the same query."""
 
 import asyncio
 import time
@@ -13,17 +13,17 @@ from rota.api.ingest import notify
 
 KEPT_MESSAGES = 64
 KEPT_CHARACTERS = 16 << 20
-"""With the bound above, each client's queue: one who falls further behind is closed."""
+"""With `KEPT_MESSAGES`, this bounds a feed's buffer of changes. A client that falls further behind is closed."""
 MIN_PAUSE_SECONDS = 0.05
-REST_FACTOR = 10
-"""Changes gather for this many times what the last took to make, so a feed costs a tenth of the time at most."""
+PAUSE_FACTOR = 10
+"""After building a change, a feed pauses this many times as long, so it uses about a tenth of the CPU at most."""
 SEND_SECONDS = 0.0001
-"""They also gather this much longer for each client."""
+"""The pause between a feed's changes is also at least this long for each connected client."""
 TICK_SECONDS = 1.0
 
 
 class TooSlow(Exception):
-    """The client has fallen further behind than is kept for it."""
+    """A WebSocket client has fallen so far behind that the messages it needs are no longer buffered."""
 
 
 class _Snapshot(NamedTuple):
@@ -33,12 +33,15 @@ class _Snapshot(NamedTuple):
 
 
 class Feed(ABC):
-    """A change holds whole items, so one that repeats what the snapshot had does no harm."""
+    """A snapshot and a stream of changes, shared by all the WebSocket clients that subscribe to it.
+
+    A change holds whole items and not differences, so it is harmless if it repeats what the snapshot had.
+    """
 
     def __init__(self) -> None:
         self.clients: set[asyncio.Event] = set()
         self.touched = asyncio.Event()
-        """Set it when there may be a change."""
+        """Subclasses set this event when the data may have changed."""
         self._kept: deque[str] = deque()
         self._kept_characters = 0
         self._count = 0
@@ -48,14 +51,14 @@ class Feed(ABC):
 
     @abstractmethod
     def listening(self) -> AbstractContextManager[object]:
-        """Hear of what may change the feed, for as long as it has clients."""
+        """Subscribe to the sources that may change this feed. The context stays open while the feed has clients."""
 
     @abstractmethod
     def snapshot(self) -> str: ...
 
     @abstractmethod
     def change(self) -> str | None:
-        """What has changed since the last call, if anything. It is also called each second."""
+        """The message for what has changed since the last call, or None. Called when `touched`, and each second."""
 
     async def serve(self, send: Callable[..., Awaitable[None]]) -> None:
         woken = asyncio.Event()
@@ -90,7 +93,7 @@ class Feed(ABC):
         if kept is None or started > kept.good_until or self._count - kept.changes_before > len(self._kept):
             text = self.snapshot()
             kept = self._snapshot = _Snapshot(
-                text, self._count, started + REST_FACTOR * (time.monotonic() - started)
+                text, self._count, started + PAUSE_FACTOR * (time.monotonic() - started)
             )
         return kept
 
@@ -100,9 +103,9 @@ class Feed(ABC):
             started = time.monotonic()
             if text := self.change():
                 self._keep(text)
-                rest_s = REST_FACTOR * (time.monotonic() - started)
+                pause_s = PAUSE_FACTOR * (time.monotonic() - started)
                 self._wake_clients()
-                await asyncio.sleep(max(MIN_PAUSE_SECONDS, rest_s, SEND_SECONDS * len(self.clients)))
+                await asyncio.sleep(max(MIN_PAUSE_SECONDS, pause_s, SEND_SECONDS * len(self.clients)))
 
     def _keep(self, text: str) -> None:
         self._count += 1

@@ -1,4 +1,4 @@
-"""Follow the journal: keep the recorder up to date, and tell those who wait."""
+"""Consume the journal from Kafka: keep the gateway's state and history up to date, and notify listeners."""
 
 import asyncio
 import logging
@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1.0
 GATHER_SECONDS = 0.02
-"""Waking for a record costs more than folding it, so after each turn records gather, unless someone is in a hurry."""
+"""The pause after each batch of journal records, which is skipped while a request waits for a fact.
+
+Waking up for a record costs more than applying it, so records are left to accumulate.
+"""
 SYNC_SECONDS = 2.0
 DISK_RETRY_SECONDS = 5.0
 
@@ -35,25 +38,27 @@ DAMAGE = (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError, Br
 
 
 class JournalFollower:
+    """Reads the journal into a `Recorder`, and calls listeners with each batch of facts."""
+
     def __init__(self, kafka: KafkaSettings, path: Path, changes: Signals) -> None:
-        """Blocks while it loads the database, and checks that it was made from this journal."""
+        """Blocks while it loads the history database, and checks that the database was built from this journal."""
         self._changes = changes
         self._admin = Admin(kafka, SYNC_SECONDS)
         self._end_at_start = Admin(kafka).end_offsets(JOURNAL)[0]
         self.recorder = _open_recorder(kafka, path, self._end_at_start)
         self._tail = Tail(kafka, JOURNAL, {0: self.recorder.acceptor.offset})
         self.listeners: list[Callable[[list[Fact]], None]] = []
-        """Called with each batch, once it is applied."""
+        """Called with each batch of facts, after it has been applied to the state."""
         self.claimed: list[Callable[[], None]] = []
-        """Called at each new leader's claim."""
+        """Called whenever a new leader claims the journal."""
         self.broken: str | None = None
-        """Why it has stopped, if the journal holds a fact that cannot be."""
+        """Why the follower has stopped, such as a fact that breaks an invariant. None while it works."""
         self.lag_seconds = 0.0
-        """From Kafka's write of the last record to its fold here."""
+        """The time from Kafka's write of the latest record until it was applied here."""
         self._flush: asyncio.TimerHandle | None = None
-        self._asking: asyncio.Future[dict[int, int]] | None = None
-        self._hurrying = 0
-        self._hurry = asyncio.Event()
+        self._end_request: asyncio.Future[dict[int, int]] | None = None
+        self._urgent_requests = 0
+        self._urgent = asyncio.Event()
 
     @property
     def caught_up(self) -> bool:
@@ -62,21 +67,21 @@ class JournalFollower:
     async def run(self) -> None:
         try:
             async for batch in self._tail.batches():
-                turns = CooperativeYield()
+                yielder = CooperativeYield()
                 for record in batch:
-                    self._take(record)
-                    # While the disk is full it reads no further, so memory stays bounded.
+                    self._apply(record)
+                    # Read no further while the disk is full, so that unwritten rows cannot fill the memory.
                     while self.recorder.must_flush and not self._try_flush():
                         await asyncio.sleep(DISK_RETRY_SECONDS)
-                    await turns.share()
+                    await yielder.share()
                 self.lag_seconds = max(0.0, time.time() - batch[-1].time)
                 if self._flush is None:
                     self._flush = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_now)
-                if self.caught_up and not self._hurrying:
-                    self._hurry.clear()
-                    await notify.changed(self._hurry, GATHER_SECONDS)
+                if self.caught_up and not self._urgent_requests:
+                    self._urgent.clear()
+                    await notify.changed(self._urgent, GATHER_SECONDS)
         except BrokenInvariant as error:
-            # It stays up, refusing all else, so that `rota audit` can still show the damage.
+            # The gateway stays up and refuses other requests, so that `rota audit` can show the damage.
             self._stop(
                 f"The journal holds an impossible fact ({error}); run `rota audit`, and restore a backup."
             )
@@ -86,23 +91,24 @@ class JournalFollower:
             raise
 
     @contextmanager
-    def hurried(self) -> Iterator[None]:
-        """Meanwhile, each record is folded as soon as it comes."""
-        self._hurrying += 1
-        self._hurry.set()
+    def without_batching(self) -> Iterator[None]:
+        """Within this block, each journal record is applied as soon as it arrives, with no pause for batching."""
+        self._urgent_requests += 1
+        self._urgent.set()
         try:
             yield
         finally:
-            self._hurrying -= 1
+            self._urgent_requests -= 1
 
-    def _take(self, record: Record) -> None:
+    def _apply(self, record: Record) -> None:
         epoch = self.recorder.acceptor.epoch
         self.recorder.keeps_recent = self.caught_up
-        if batch := self.recorder.take(record.offset, record.value):
+        if batch := self.recorder.apply(record.offset, record.value):
             for listener in list(self.listeners):
                 listener(batch)
         self._changes.fire(notify.ANY_FACT)
-        if self._changes and self.caught_up:  # until then no request is served, so none watches an experiment
+        # No request is served before the gateway has caught up, so until then none watches an experiment.
+        if self._changes and self.caught_up:
             for number in {getattr(fact, "experiment", 0) for fact in batch}:
                 self._changes.fire(notify.facts_of(number))
         if self.recorder.acceptor.epoch != epoch:
@@ -128,10 +134,13 @@ class JournalFollower:
         return True
 
     async def sync(self) -> None:
-        """Read what the journal holds now, if that is quick. Another gateway may have been first to see it."""
+        """Catch up with the journal's current end, waiting at most `SYNC_SECONDS`.
+
+        A client may refer to something that it created through another gateway, which this one has not read yet.
+        """
         with (
             suppress(TimeoutError, KafkaProblem),
-            self.hurried(),
+            self.without_batching(),
             self._changes.watch(notify.ANY_FACT) as event,
         ):
             async with asyncio.timeout(SYNC_SECONDS):
@@ -140,13 +149,13 @@ class JournalFollower:
                     await notify.changed(event)
 
     async def _end_offset(self) -> int:
-        # Callers share one question to Kafka, but never one that was asked before they came.
-        if self._asking and not self._asking.done():
-            await asyncio.wait([self._asking])
-        if self._asking is None or self._asking.done():
-            self._asking = asyncio.ensure_future(asyncio.to_thread(self._admin.end_offsets, JOURNAL))
-            self._asking.add_done_callback(lambda asked: asked.cancelled() or asked.exception())
-        return (await asyncio.shield(self._asking))[0]
+        # Concurrent callers share one request to Kafka, but not one that began earlier: its answer may be stale.
+        if self._end_request and not self._end_request.done():
+            await asyncio.wait([self._end_request])
+        if self._end_request is None or self._end_request.done():
+            self._end_request = asyncio.ensure_future(asyncio.to_thread(self._admin.end_offsets, JOURNAL))
+            self._end_request.add_done_callback(lambda request: request.cancelled() or request.exception())
+        return (await asyncio.shield(self._end_request))[0]
 
     def close(self) -> None:
         self._tail.close()

@@ -1,4 +1,4 @@
-"""Copy output from `rota.logs` into files, and keep those within their limit."""
+"""Copy jobs' output from the Kafka topic `rota.logs` into files, and keep the files within a size limit."""
 
 import asyncio
 import errno
@@ -28,24 +28,26 @@ MAX_LOG_BYTES = 1 << 40
 
 
 class LogIngest:
+    """Consumes log chunks into a `LogStore`, and deletes the logs that are removed or over the limit."""
+
     def __init__(self, follower: JournalFollower, folder: Path, max_bytes: int) -> None:
         self._follower = follower
         self._store = LogStore(folder)
         self._max_bytes = max_bytes
         self._unmeasured_bytes = 0
         self._removed: list[int] = []
-        self._untidy = asyncio.Event()
+        self._needs_clean_up = asyncio.Event()
         self._offsets: dict[int, int] = {}
         self.listeners: list[Callable[[Ref], None]] = []
         """Called with each job that has new output."""
         self.malformed = 0
         self._starting = True
         self._lagged_at = 0.0
-        follower.listeners.append(self._note_removals)
+        follower.listeners.append(self._queue_removals)
 
     @property
     def behind(self) -> bool:
-        """Whether it is reading a backlog, so that output which is not here yet may well be on its way."""
+        """Whether log ingestion has a backlog, in which case missing output may still arrive."""
         return self._starting or time.time() - self._lagged_at < DISK_RETRY_SECONDS + LAG_SECONDS
 
     def file(self, record: AttemptRecord, job: str, rank: int) -> LogFile:
@@ -53,35 +55,35 @@ class LogIngest:
         return self._store.file(timeline, record.experiment, job, record.number, rank)
 
     async def run(self, kafka: KafkaSettings) -> None:
-        """Start once the journal is read, so that its timelines and removals are known."""
-        place = self._store.folder / self._follower.recorder.state.timeline / "offsets.json"
-        place.parent.mkdir(parents=True, exist_ok=True)
-        self._offsets = _read_offsets(place)
+        """Consume the log topic. Start this after the journal is read, so that timelines and removals are known."""
+        offsets_path = self._store.folder / self._follower.recorder.state.timeline / "offsets.json"
+        offsets_path.parent.mkdir(parents=True, exist_ok=True)
+        self._offsets = _read_offsets(offsets_path)
         tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self._offsets), lossy=True)
         try:
             ends = await asyncio.to_thread(tail.end_offsets)
             self._starting = not tail.reached(ends)
             save_at = time.monotonic() + SAVE_SECONDS
             async for batch in tail.batches():
-                turns = CooperativeYield()
+                yielder = CooperativeYield()
                 for record in batch:
-                    while not self._take(record.value, record.time):
+                    while not self._store_chunk(record.value, record.time):
                         self._lagged_at = time.time()
                         await asyncio.sleep(DISK_RETRY_SECONDS)
                     self._offsets[record.partition] = record.offset + 1
-                    await turns.share()
+                    await yielder.share()
                 self._starting = self._starting and not tail.reached(ends)
                 if time.time() - batch[-1].time > LAG_SECONDS:
                     self._lagged_at = time.time()
                 if time.monotonic() > save_at:
                     save_at = time.monotonic() + SAVE_SECONDS
-                    self._save(place)
+                    self._save(offsets_path)
         finally:
-            self._save(place)
+            self._save(offsets_path)
             await asyncio.to_thread(tail.close)
 
-    def _take(self, value: bytes, sent_at: float) -> bool:
-        """False when the disk would not have it."""
+    def _store_chunk(self, value: bytes, sent_at: float) -> bool:
+        """Store one chunk, or skip a malformed one. Returns False if the disk write failed and must be retried."""
         try:
             chunk = codec.decode(value, Chunk)
             ref, data = Ref.parse(chunk.job), chunk.data
@@ -105,24 +107,24 @@ class LogIngest:
             log.error("Output cannot be stored (%s); free some disk space.", error)
             return False
         if self._unmeasured_bytes > self._max_bytes // 10:
-            self._untidy.set()
+            self._needs_clean_up.set()
         for listener in self.listeners:
             listener(ref)
         return True
 
-    def _save(self, place: Path) -> None:
+    def _save(self, offsets_path: Path) -> None:
         try:
-            place.write_bytes(codec.encode(self._offsets))
+            offsets_path.write_bytes(codec.encode(self._offsets))
         except OSError as error:
-            log.error("%s cannot be written (%s); free some disk space.", place, error)
+            log.error("%s cannot be written (%s); free some disk space.", offsets_path, error)
 
-    def _note_removals(self, batch: list[Fact]) -> None:
+    def _queue_removals(self, batch: list[Fact]) -> None:
         if removed := [fact.experiment for fact in batch if type(fact) is ExperimentRemoved]:
             self._removed += removed
-            self._untidy.set()
+            self._needs_clean_up.set()
 
-    async def tidy(self) -> None:
-        """Delete what `rota rm` named, and the oldest output past the size limit."""
+    async def clean_up(self) -> None:
+        """Keep deleting the logs of experiments removed by `rota rm`, and the oldest logs beyond the size limit."""
         recorder = self._follower.recorder
         self._unmeasured_bytes = self._max_bytes
         while True:
@@ -133,12 +135,12 @@ class LogIngest:
                 self._unmeasured_bytes = 0
                 unfinished = recorder.state.experiments.keys() - recorder.state.finished.keys()
                 await asyncio.to_thread(self._store.trim, self._max_bytes * 9 // 10, unfinished)
-            await notify.changed(self._untidy)
+            await notify.changed(self._needs_clean_up)
 
 
-def _read_offsets(place: Path) -> dict[int, int]:
-    """Without them all is read again, which does no harm."""
+def _read_offsets(offsets_path: Path) -> dict[int, int]:
+    """The saved Kafka offsets. If they are lost, the whole topic is read again, which is harmless."""
     try:
-        return codec.decode(place.read_bytes(), dict[int, int])
+        return codec.decode(offsets_path.read_bytes(), dict[int, int])
     except (FileNotFoundError, codec.Malformed):
         return {}

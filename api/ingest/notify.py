@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Signals:
-    """Subscriptions by key. A change while a subscriber is busy is not missed: its event stays set."""
+    """Wake-ups by key. A signal that fires while its subscriber is busy is not missed: the event stays set."""
 
     def __init__(self) -> None:
         self._events: dict[Hashable, set[asyncio.Event]] = {}
@@ -43,7 +43,7 @@ class Signals:
 
 
 async def changed(event: asyncio.Event, timeout_s: float | None = None) -> bool:
-    """Wait for the event and clear it. False when the time was up first."""
+    """Wait for the event and clear it. Returns False if the timeout came first."""
     if timeout_s is None:
         await event.wait()
     else:
@@ -65,7 +65,7 @@ def subscribed(listeners: list[T], listener: T) -> Iterator[None]:
 
 
 class CooperativeYield:
-    """Keeps long work from holding the loop: call `share` between its steps."""
+    """Keeps a long task from blocking the event loop. Await `share` between steps; it yields every 5 ms."""
 
     SECONDS = 0.005
 

@@ -1,4 +1,4 @@
-"""Fold the journal's records into the live state and the history database."""
+"""Apply the journal's records to the live state, and write them to the history database."""
 
 import hashlib
 import zlib
@@ -25,13 +25,13 @@ from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 
 CHECKPOINT_FACTS = 50_000
-"""About the most that a start, or a look at the past, replays."""
+"""Facts between checkpoints of the state: about the most that a restart or a query of the past replays."""
 CHECKPOINT_BYTES_PER_FACT = 100
-"""A large state is saved less often, so that checkpoints stay a fixed share of the work."""
+"""A large state gets one checkpoint for each (size / this) facts, so checkpoints stay a fixed share of the work."""
 MAX_UNWRITTEN_FACTS = 4096
 RECENT_PAGES = 8
 KEYED = "key-"
-"""Starts the id of a command that a client may ask about again. Only those outcomes are indexed."""
+"""The prefix of command ids that derive from an Idempotency-Key. Only their outcomes are indexed for retries."""
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -41,11 +41,11 @@ def digest(value: bytes) -> bytes:
 
 
 def replay(state: State, history: History, store: HistoryStore, until: int) -> None:
-    """Bring a checkpoint forward over stored facts, as far as they go."""
+    """Advance a checkpointed state by applying stored facts, up to position `until` or the last one stored."""
     while state.position < until and (page := store.page(state.position + 1)):
         if not (run := page.facts[state.position + 1 - page.first : until + 1 - page.first]):
             return
-        history.advance(state, run, Finished())  # what finishes is stored already
+        history.advance(state, run, Finished())  # the finished records are already in the database
 
 
 def _attempt_row(position: int, record: AttemptRecord) -> tuple[object, ...]:
@@ -53,7 +53,10 @@ def _attempt_row(position: int, record: AttemptRecord) -> tuple[object, ...]:
 
 
 class Recorder:
-    """Rows are gathered in memory, and written with the reader's place in one transaction by `flush`."""
+    """Applies journal records to the live state, and stores their history in SQLite.
+
+    Rows are buffered in memory. `flush` writes them and the journal offset in one transaction.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -66,18 +69,18 @@ class Recorder:
         self._rows: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._outcomes: dict[str, tuple[int, Outcome]] = {}
         self._owners: dict[int, Owner] = {}
-        """Of experiments submitted or archived since the last flush."""
+        """The owners of experiments that were submitted or archived since the last flush."""
         self._last_record = b""
         self._abandoned = False
         self._recent: deque[Page] = deque(maxlen=RECENT_PAGES)
         self.keeps_recent = True
-        """Turn it off while no one reads events: facts cost less to free at once than later."""
+        """Whether to cache the latest pages of facts. Off while catching up: freeing facts at once is cheaper."""
 
     def _resume(self) -> None:
-        place = self._store.place()
-        position = place.position if place else 0
-        self.acceptor = place.acceptor if place else Acceptor()
-        self.digest = place.digest if place else b""
+        stored = self._store.read_position()
+        position = stored.position if stored else 0
+        self.acceptor = stored.acceptor if stored else Acceptor()
+        self.digest = stored.digest if stored else b""
         saved = self._store.checkpoint_position(position)
         self.state, self.history = self._store.checkpoint(saved)
         replay(self.state, self.history, self._store, position)
@@ -98,8 +101,8 @@ class Recorder:
     def must_flush(self) -> bool:
         return self.state.position - self._written[0] >= MAX_UNWRITTEN_FACTS
 
-    def take(self, offset: int, value: bytes) -> list[Fact]:
-        """Fold one record, and return its accepted facts. After an exception, call `abandon`."""
+    def apply(self, offset: int, value: bytes) -> list[Fact]:
+        """Apply one journal record, and return the facts accepted from it. If this raises, call `abandon`."""
         batch = self.acceptor.read(offset, value)
         self._last_record = value
         done = 0
@@ -115,14 +118,14 @@ class Recorder:
         self._open.add(run)
         finished = Finished()
         self.history.advance(self.state, run, finished)
-        self._note(finished)
+        self._record(finished)
         if not self._open.room:
             self._add_page()
             if self.keeps_recent:
                 self._recent.append(self._open.page)
             self._open = OpenPage(self.state.position + 1)
 
-    def _note(self, finished: Finished) -> None:
+    def _record(self, finished: Finished) -> None:
         self._rows["holdings"] += starmap(holding, finished.ranks)
         self._rows["attempts"] += starmap(_attempt_row, finished.attempts)
         for position, verdict in finished.verdicts:
@@ -131,10 +134,10 @@ class Recorder:
                     "verdicts", verdict.experiment, verdict.group, start, position, stop, verdict.message
                 )
         for position, experiment in finished.experiments:
-            self._note_archive(position, experiment)
+            self._record_archive(position, experiment)
         for position, fact in finished.notable:
             if isinstance(fact, facts.CommandDone):
-                self._note_outcome(position, fact)
+                self._record_outcome(position, fact)
             elif isinstance(fact, facts.ExperimentSubmitted):
                 self._owners[fact.experiment] = (fact.user, fact.spec.project)
                 words = words_of(fact.experiment, fact.user, fact.spec)
@@ -147,15 +150,16 @@ class Recorder:
             elif isinstance(fact, facts.ExperimentRemoved):
                 self._add("removals", fact.experiment, position)
 
-    def _note_archive(self, position: int, experiment: Experiment) -> None:
+    def _record_archive(self, position: int, experiment: Experiment) -> None:
         self._owners[experiment.id] = (experiment.user, experiment.spec.project)
         summary = views.summary(experiment, views.hindsight(experiment), False)
         nodes = f" {' '.join(experiment.nodes)} "
         self._add("summaries", experiment.id, position, experiment.outcome, nodes, _encode(summary))
         self._add("archives", position, _encode(archive(experiment)))
 
-    def _note_outcome(self, position: int, fact: facts.CommandDone) -> None:
-        # A late copy of a command that the scheduler has forgotten is refused as stale. The first outcome stands.
+    def _record_outcome(self, position: int, fact: facts.CommandDone) -> None:
+        # The scheduler refuses a late copy of a command as stale once it has forgotten the id. That refusal must not
+        # replace the original outcome.
         if fact.command.startswith(KEYED) and not (
             fact.outcome.status == "stale" and self.outcome(fact.command)
         ):
@@ -180,7 +184,7 @@ class Recorder:
         self._checkpoint_due = position + spacing
 
     def open_page(self) -> Page:
-        """The newest facts, straight from memory."""
+        """The last, incomplete page of facts, from memory."""
         page = self._open.page
         for number in self._open.unowned():
             if owner := self.owner(number):
@@ -188,7 +192,7 @@ class Recorder:
         return page
 
     def recent_page(self, position: int) -> Page | None:
-        """A full page that is still in memory, where followers who are a little behind find it."""
+        """The full page with this position if it is still cached, which serves sockets that lag a little."""
         return next((page for page in self._recent if 0 <= position - page.first < PAGE_FACTS), None)
 
     def drop_recent_pages(self) -> None:
@@ -203,7 +207,7 @@ class Recorder:
         return self._outcomes.get(command) or self._store.outcome(command)
 
     def store(self) -> HistoryStore:
-        """The database, holding all that has been folded."""
+        """The history database, flushed so that it holds every fact applied so far."""
         self.flush()
         return self._store
 
@@ -229,9 +233,9 @@ class Recorder:
         release_cache(self._store.db)
 
     def abandon(self) -> None:
-        """Write no more: a batch was folded only in part."""
+        """Stop writing to the database, because a batch was applied only in part."""
         self._abandoned = True
 
     def close(self) -> None:
-        """What was not flushed is read from the journal again at the next start."""
+        """Close without flushing. Unflushed facts are read from the journal again at the next start."""
         self._store.close()

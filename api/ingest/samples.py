@@ -1,4 +1,4 @@
-"""What nodes measure: the latest-resource table, the series, and running jobs' own metrics."""
+"""Consume the nodes' samples: each node's latest reading, the time series, and the metrics that jobs report."""
 
 import asyncio
 import logging
@@ -28,16 +28,18 @@ COMMIT_SECONDS = 5.0
 
 
 class Arrival(NamedTuple):
-    """One experiment's part of a new sample."""
+    """The part of a newly arrived sample that concerns one experiment."""
 
     time: float
     node: str
     ranks: list[RankReading]
     messages: dict[Ref, str | None]
-    """Left here by the first socket that needs each, so that it is encoded once."""
+    """A cache of encoded socket messages by reference, so that each is encoded once for all clients."""
 
 
 class Readings:
+    """The gateway's resource data: the latest sample of each node, and the stored time series."""
+
     def __init__(self, follower: JournalFollower, path: Path, max_bytes: int) -> None:
         self._follower = follower
         self._max_bytes = max_bytes
@@ -53,12 +55,12 @@ class Readings:
         self.node_listeners: list[Callable[[str], None]] = []
         """Called with each node whose latest reading has changed."""
         self._rank_listeners: dict[str, list[Callable[[Arrival], None]]] = {}
-        """By experiment: called with its part of each sample, once that is in the series."""
+        """By experiment id: callbacks for its part of each sample, called after the sample is in the series."""
         self.malformed = 0
         follower.listeners.append(self._forget_ended)
 
     def reported(self, job: str) -> Reported | None:
-        """Of a job under way. After a restart it is found again in the curves."""
+        """The metrics and progress that a running job has reported. After a restart they are read from the series."""
         if job not in self._reported and job in self._follower.recorder.state.attempts:
             self._reported[job] = self.series.reported(job, float("inf")) or Reported(0)
         return self._reported.get(job)
@@ -67,14 +69,14 @@ class Readings:
         tail = await asyncio.to_thread(Tail, kafka, RESOURCES_LATEST, lossy=True)
         try:
             async for batch in tail.batches():
-                turns = CooperativeYield()
+                yielder = CooperativeYield()
                 for key, value in {record.key: record.value for record in batch}.items():
-                    self._take_latest((key or b"").decode(errors="replace"), value)
-                    await turns.share()
+                    self._update_latest((key or b"").decode(errors="replace"), value)
+                    await yielder.share()
         finally:
             await asyncio.to_thread(tail.close)
 
-    def _take_latest(self, node: str, value: bytes) -> None:
+    def _update_latest(self, node: str, value: bytes) -> None:
         try:
             latest = codec.decode(value, Latest) if value else None
         except codec.Malformed:
@@ -88,15 +90,15 @@ class Readings:
             listener(node)
 
     async def follow_samples(self, kafka: KafkaSettings) -> None:
-        """Start once the journal is read, so that its timeline is known."""
+        """Consume the sample topic. Start this after the journal is read, so that the current timeline is known."""
         timeline = self._follower.recorder.state.timeline
-        if self.series.place.timeline not in ("", timeline):
+        if self.series.progress.timeline not in ("", timeline):
             self.series.close()
             delete_database(self.path)
             self.series = SeriesStore.writing(self.path)
         while True:
             try:
-                await self._store_samples(kafka, self.series.place.offsets)
+                await self._store_samples(kafka, self.series.progress.offsets)
             except sqlite3.OperationalError as error:
                 log.error("%s cannot be written (%s); free some disk space.", self.path, error)
                 self.series.roll_back()
@@ -107,38 +109,38 @@ class Readings:
         commit_at = 0.0
         try:
             async for batch in tail.batches():
-                turns = CooperativeYield()
+                yielder = CooperativeYield()
                 for record in batch:
-                    self._take_sample(record)
-                    await turns.share()
+                    self._store_sample(record)
+                    await yielder.share()
                 while self.series.shrink(time.time(), self._max_bytes):
-                    await turns.share()
+                    await yielder.share()
                 if time.monotonic() > commit_at:
                     self.series.commit()
                     commit_at = time.monotonic() + COMMIT_SECONDS
         finally:
             await asyncio.to_thread(tail.close)
 
-    def _take_sample(self, record: Record) -> None:
-        self.series.place.offsets[record.partition] = record.offset + 1
+    def _store_sample(self, record: Record) -> None:
+        self.series.progress.offsets[record.partition] = record.offset + 1
         try:
             sample = codec.decode(record.value, Sample)
         except codec.Malformed:
             self.malformed += 1
             return
-        self.series.place.timeline = self._follower.recorder.state.timeline
-        if sample.timeline != self.series.place.timeline:
-            sample.ranks = []  # the same names there are other jobs here
+        self.series.progress.timeline = self._follower.recorder.state.timeline
+        if sample.timeline != self.series.progress.timeline:
+            sample.ranks = []  # a sample from before a restore: its job names now mean other jobs
         self.series.add(record.time, sample)
         for rank in sample.ranks:
             if rank.points or rank.progress is not None:
-                self._take_report(record.time, sample.node, rank)
+                self._store_report(record.time, sample.node, rank)
             if rank.metrics_warning:
-                self._take_warning(rank, rank.metrics_warning)
+                self._record_warning(rank, rank.metrics_warning)
         if self._rank_listeners:
-            self._announce(record.time, sample)
+            self._notify_listeners(record.time, sample)
 
-    def _announce(self, at: float, sample: Sample) -> None:
+    def _notify_listeners(self, at: float, sample: Sample) -> None:
         for experiment in self._rank_listeners.keys() & {rank.job.partition("/")[0] for rank in sample.ranks}:
             ranks = [rank for rank in sample.ranks if rank.job.startswith(f"{experiment}/")]
             arrival = Arrival(at, sample.node, ranks, {})
@@ -155,7 +157,7 @@ class Readings:
             if not listeners:
                 del self._rank_listeners[str(experiment)]
 
-    def _take_report(self, at: float, node: str, rank: RankReading) -> None:
+    def _store_report(self, at: float, node: str, rank: RankReading) -> None:
         earlier = self.reported(rank.job)
         if (
             rank.points
@@ -167,8 +169,11 @@ class Readings:
             if earlier:
                 self._reported[rank.job] = report.added_to(earlier)
 
-    def _take_warning(self, rank: RankReading, warning: str) -> None:
-        """Not stored: each sample repeats it, and the journal gets it when the rank ends."""
+    def _record_warning(self, rank: RankReading, warning: str) -> None:
+        """Keep a rank's metrics warning in memory only.
+
+        Each sample repeats it, and the journal gets it when the rank ends.
+        """
         if earlier := self.reported(rank.job):
             if earlier.attempt < rank.attempt:
                 earlier = self._reported[rank.job] = Reported(rank.attempt)
@@ -182,7 +187,7 @@ class Readings:
                     self._reported.pop(fact.job, None)
 
     def shared_path(self) -> Path:
-        """For another process, which will find in it all that has been read."""
+        """Commit the series database, and return its path for another process to read."""
         with suppress(sqlite3.OperationalError):
             self.series.commit()
         return self.path

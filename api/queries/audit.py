@@ -1,4 +1,4 @@
-"""The audit of the journal in Kafka. It runs in a worker process, and trusts no cache."""
+"""Audit the journal by replaying it from Kafka. This runs in a worker process, and uses no cached state."""
 
 from rota.config.kafka import KafkaSettings
 from rota.projections.audit import Auditor

@@ -1,4 +1,4 @@
-"""Questions about nodes, the queue, and why something waits."""
+"""Queries about nodes, the queue, and why a job waits."""
 
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ def idle_gpus(view: ClusterView, actor: Actor) -> list[views.IdleGpu]:
 
 
 def cluster(view: ClusterView, actor: Actor, names: list[str] | None = None) -> views.Cluster:
-    """With every node, or only those named."""
+    """The cluster's overview, with every node or only those in `names`."""
     state = view.state
     return views.Cluster(
         position=state.position,
@@ -65,7 +65,10 @@ def why(view: ClusterView, actor: Actor, ref: Ref) -> views.Why:
 
 
 def _past_wait(view: ClusterView, experiment: Experiment, group: Group, index: int) -> str:
-    """The way to the cause of a wait that is over. It asks in the middle: at the end there was room."""
+    """For a job that had to wait, a sentence with the `rota why --at` command that explains the wait.
+
+    The command names the middle of the wait, because at its end the resources were already free.
+    """
     attempts = view.attempts(group, index, index + 1).get(index)
     seconds = attempts[0].placed_at - experiment.submitted_at if attempts else 0.0
     if seconds < NOTED_WAIT_SECONDS:

@@ -1,4 +1,4 @@
-"""Questions about experiments and their jobs."""
+"""Queries about experiments and their jobs."""
 
 import heapq
 import time
@@ -21,13 +21,13 @@ from rota.schemas.spec import grid
 from rota.schemas.spec.policy import Actor
 
 Span = tuple[Group, int, int]
-"""A group, and a range of its jobs."""
+"""A group, and the start and stop of a range of its job indices."""
 
 _JOBS_AT_ONCE = 4096
 
 
 def summaries(view: ClusterView, wanted: Filter, limit: int, at_most: int) -> Paged[views.ExperimentSummary]:
-    """Newest first."""
+    """A page of the experiments that match the filter, newest first, with ids up to `at_most`."""
     state = view.state
     live = (each for each in state.experiments.values() if each.id <= at_most and matches(each, wanted))
     chosen: list[Experiment | views.ExperimentSummary] = [
@@ -62,7 +62,7 @@ def matches(experiment: Experiment, wanted: Filter) -> bool:
 
 
 def summary(view: ClusterView, experiment: Experiment, ref: Ref) -> views.ExperimentSummary:
-    """With the counts and the state of the jobs that the reference names."""
+    """An experiment's summary, whose counts and state cover only the jobs that `ref` names."""
     whole = show.summary(
         experiment, view.forecasts.of(experiment, view.now), experiment.id in view.history.removed
     )
@@ -92,7 +92,7 @@ def with_jobs(
 def jobs(
     view: ClusterView, actor: Actor, ref: Ref, state: JobState | None, limit: int, start: tuple[int, int]
 ) -> Paged[views.Job]:
-    """In the file's order, from a group's place and an index in it."""
+    """A page of jobs in the order of the experiment's file. `start` is a group's number and a job's index in it."""
     experiment = view.experiment(ref.experiment)
     spans: Iterable[Span] = (
         (group, max(low, start[1]) if group.order == start[0] else low, high)
@@ -156,7 +156,7 @@ def render(
 def results(
     view: ClusterView, ref: Ref, metric: str | None, descending: bool, limit: int, skipped: int
 ) -> Paged[views.Result]:
-    """Sorted by a metric, those without it come last."""
+    """A page of jobs' parameters and metrics. When sorted by a metric, jobs that lack it come last."""
     spans = select(view.experiment(ref.experiment), ref)
     if metric is None:
         chosen = list(_results(view, first_jobs(_after(spans, skipped), limit + 1)))

@@ -1,4 +1,4 @@
-"""Forecasts, which can be slow to make, kept for as long as makes them cheap."""
+"""A cache of completion forecasts. The slower a forecast is to compute, the longer it is kept."""
 
 import time
 from collections.abc import Callable
@@ -12,16 +12,16 @@ from rota.schemas.views import Forecast
 
 T = TypeVar("T")
 
-REST_FACTOR = 20
-"""A forecast is kept for this many times what it took to make, so each costs at most 5% of the time."""
+CACHE_FACTOR = 20
+"""A forecast is cached for this many times its computing time, so each uses at most 5% of the CPU."""
 MAX_AGE_SECONDS = 1.0
-"""When no fact has come since."""
+"""A forecast is also reused for this long if the journal has not advanced."""
 LIST_SECONDS = 0.03
-"""The most that one list spends on new forecasts. Past it, older ones stand, or none."""
-MAX_KEPT = 4096
+"""The most time that one listing spends on new forecasts. After that it uses cached ones, or none."""
+MAX_CACHED = 4096
 
 
-class _Kept(NamedTuple):
+class _Cached(NamedTuple):
     value: Any
     position: int
     made_at: float
@@ -29,17 +29,19 @@ class _Kept(NamedTuple):
 
 
 class Forecasts:
+    """Computes and caches each experiment's forecast, and the number of nodes that the cluster needs."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._kept: dict[int | None, _Kept] = {}
+        self._cached: dict[int | None, _Cached] = {}
 
     def of(self, experiment: Experiment, now: float, deadline: float = float("inf")) -> Forecast:
-        """Past `deadline`, by the monotonic clock, no new one is made."""
+        """An experiment's forecast. After `deadline` (monotonic time), the cached or an empty one is returned."""
         if experiment.outcome:
-            self._kept.pop(experiment.id, None)
+            self._cached.pop(experiment.id, None)
             return views.hindsight(experiment)
         if time.monotonic() > deadline:
-            return kept.value if (kept := self._kept.get(experiment.id)) else Forecast()
+            return cached.value if (cached := self._cached.get(experiment.id)) else Forecast()
         return self._fresh(experiment.id, lambda: estimate.forecast(self._state, experiment, now))
 
     def nodes_needed(self, now: float) -> int | None:
@@ -47,16 +49,16 @@ class Forecasts:
 
     def _fresh(self, key: int | None, make: Callable[[], T]) -> T:
         started = time.monotonic()
-        kept = self._kept.pop(key, None)
-        if kept is None or self._is_old(kept, started):
-            kept = _Kept(make(), self._state.position, started, time.monotonic() - started)
-        self._kept[key] = kept
-        if len(self._kept) > MAX_KEPT:
-            del self._kept[next(iter(self._kept))]
-        value: T = kept.value
+        cached = self._cached.pop(key, None)
+        if cached is None or self._is_old(cached, started):
+            cached = _Cached(make(), self._state.position, started, time.monotonic() - started)
+        self._cached[key] = cached
+        if len(self._cached) > MAX_CACHED:
+            del self._cached[next(iter(self._cached))]
+        value: T = cached.value
         return value
 
-    def _is_old(self, kept: _Kept, now: float) -> bool:
-        age_s = now - kept.made_at
-        unchanged = kept.position == self._state.position and age_s < MAX_AGE_SECONDS
-        return not unchanged and age_s > REST_FACTOR * kept.cost_s
+    def _is_old(self, cached: _Cached, now: float) -> bool:
+        age_s = now - cached.made_at
+        unchanged = cached.position == self._state.position and age_s < MAX_AGE_SECONDS
+        return not unchanged and age_s > CACHE_FACTOR * cached.cost_s

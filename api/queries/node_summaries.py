@@ -1,6 +1,7 @@
-"""Nodes with only what an overview shows: a quarter of the bytes, since most of a node is its GPUs' field names.
+"""Compact node views for the dashboard's overview, about a quarter of the size of `views.Node`.
 
-They are made from the state and not from the full views, which would take longer than all the rest.
+Most of a full view is its GPUs' field names. These are built straight from the state, since building the full views
+first would take most of the time.
 """
 
 from collections.abc import Iterator
@@ -17,10 +18,12 @@ from rota.schemas.spec.experiment import WHOLE
 from rota.schemas.spec.policy import Actor
 
 Load = tuple[float | None, int | None, int | None]
-"""A GPU's utilization, the memory in use, and all its memory."""
+"""A GPU's utilization, its used memory and its total memory."""
 
 
 class GpuSummary(Struct, array_like=True, gc=False):
+    """One GPU of a node. It is encoded as an array, to leave out the field names."""
+
     index: int
     model: str
     healthy: bool
@@ -31,6 +34,8 @@ class GpuSummary(Struct, array_like=True, gc=False):
 
 
 class ReadingSummary(Struct, gc=False):
+    """A node's latest CPU, memory and disk usage."""
+
     cpu_cores: float | None
     memory_bytes: int | None
     disk_bytes: int | None
@@ -38,6 +43,8 @@ class ReadingSummary(Struct, gc=False):
 
 
 class HolderSummary(Struct, gc=False):
+    """A rank that runs on the node, with its allocation."""
+
     job: str
     user: str
     cpus: float
@@ -47,6 +54,8 @@ class HolderSummary(Struct, gc=False):
 
 
 class NodeSummary(Struct, gc=False, kw_only=True):
+    """A node, with only the fields that the overview shows."""
+
     name: str
     state: str
     labels: dict[str, str]

@@ -1,4 +1,4 @@
-"""Where jobs' outputs are: on which nodes, and in the blob store. All of it follows from the history of attempts."""
+"""Locate jobs' outputs, on nodes and in the blob store, from the history of their attempts."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -44,14 +44,14 @@ class Choice(NamedTuple):
 
 
 def locations(view: ClusterView, ref: Ref, choice: Choice, cursor: str | None) -> Paged[JobOutputs]:
-    """Of the jobs that a reference names. Those that have not started are left out."""
+    """Where the outputs are of the jobs that `ref` names. Jobs that have not started are left out."""
     experiment = view.experiment(ref.experiment)
     spans, following = _page([Span(experiment, *span) for span in select(experiment, ref)], cursor)
     return Paged([found for span in spans for found in _locate(view, span, choice)], following)
 
 
 def inputs(view: ClusterView, ref: Ref, cursor: str | None) -> Paged[NodeOutputs]:
-    """Of the inputs of a group's jobs."""
+    """Where the inputs are of the group that `ref` names, which are the outputs of other jobs."""
     experiment = view.experiment(ref.experiment)
     spans, following = _page(_input_spans(view, experiment, find_group(experiment, ref)), cursor)
     found = [
@@ -82,7 +82,9 @@ def only_on_node(view: ClusterView, node: str, cursor: str | None) -> Paged[Node
     return Paged(found, f"{number}-{following}" if following else str(number + 1))
 
 
-class Holdings(NamedTuple):
+class SoleCopies(NamedTuple):
+    """A summary of the outputs that exist on only one node: how many jobs, their size, and a few references."""
+
     jobs: int
     size: int
     examples: list[str]
@@ -96,8 +98,8 @@ class Holdings(NamedTuple):
         )
 
 
-def holdings(view: ClusterView, node: str) -> Holdings:
-    """A summary of `only_on_node`."""
+def sole_copies(view: ClusterView, node: str) -> SoleCopies:
+    """Summarize the outputs that would be lost with a node, over all pages of `only_on_node`."""
     jobs = size = 0
     examples: list[str] = []
     cursor: str | None = "0"
@@ -108,7 +110,7 @@ def holdings(view: ClusterView, node: str) -> Holdings:
                 jobs, size = jobs + 1, size + (outputs.parts[0].size or 0)
                 examples = [*examples, f"{outputs.experiment}/{outputs.job}"][:5]
         cursor = page.next
-    return Holdings(jobs, size, examples)
+    return SoleCopies(jobs, size, examples)
 
 
 def root_of(experiment: Experiment, loose_files: bool = False) -> OutputsRoot:
@@ -138,7 +140,7 @@ def _loose_files(state: State, experiment: Experiment, node: str) -> NodeOutputs
 
 
 def _next_experiment(view: ClusterView, node: str, first: int) -> int | None:
-    """The lowest id from `first` on that has run on the node, and whose files have not been deleted."""
+    """The lowest id, from `first` on, of an experiment that ran on the node and whose files are not deleted."""
     live = [each.id for each in view.state.experiments.values() if node in each.nodes]
     while True:
         archived = view.store().archived_on(node, first)
@@ -150,7 +152,7 @@ def _next_experiment(view: ClusterView, node: str, first: int) -> int | None:
 
 def _input_spans(view: ClusterView, experiment: Experiment, group: Group) -> list[Span]:
     patterns: dict[Ref, list[str]] = {}
-    """An empty pattern stands for the whole folder."""
+    """Glob patterns by source job. An empty pattern stands for the job's whole output folder."""
     if group.spec.takes_all_needs:
         patterns = {Ref(experiment.id, name): [""] for name in _all_needs(experiment, group)}
     for each in group.spec.inputs or ():
@@ -178,15 +180,15 @@ def _page(spans: Sequence[Span], cursor: str | None) -> tuple[list[Span], str | 
     first, _, index = (cursor or "0.0").partition(".")
     if whole_number(first) > len(spans):
         raise bad_cursor()
-    page, room, start = [], MAX_JOBS_PER_REQUEST, whole_number(index)
+    page, remaining, start = [], MAX_JOBS_PER_REQUEST, whole_number(index)
     for number in range(int(first), len(spans)):
         span = spans[number]
         start = max(start, span.start)
-        stop = min(span.stop, start + room)
+        stop = min(span.stop, start + remaining)
         page.append(span._replace(start=start, stop=stop))
         if stop < span.stop:
             return page, f"{number}.{stop}"
-        room, start = room - max(0, stop - start), 0
+        remaining, start = remaining - max(0, stop - start), 0
     return page, None
 
 
@@ -224,7 +226,7 @@ def _part(
     part = Part(node=node, ranks=list(ranks), node_state=node_state(state, node), overwritten=overwritten)
     part.lost = any(rank.reason == "node_lost" and rank.outputs is None for rank in ranks.values())
     sizes = [rank.outputs for rank in ranks.values() if rank.outputs is not None]
-    if len(sizes) == len(ranks):  # they share a folder, and each measured it when it ended
+    if len(sizes) == len(ranks):  # these ranks share one folder, and each measured it when it ended
         part.files, part.size = max((size.files, size.size) for size in sizes)
     if copy is not None:
         part.stored, part.manifest = "final" if copy.final else "periodic", copy.manifest

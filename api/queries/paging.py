@@ -1,4 +1,4 @@
-"""Lists in pages, and the parameters that many routes share."""
+"""Pagination, and the query parameters that many routes share."""
 
 from dataclasses import dataclass
 from typing import Annotated, Generic, TypeVar
@@ -21,15 +21,21 @@ Number = Annotated[int, Meta(ge=0, le=MAX_POSITION)]
 
 
 class AtQuery(Struct, kw_only=True):
+    """The query of a route that can answer for a past instant."""
+
     at: At | None = None
 
 
 class PageQuery(Struct, kw_only=True):
+    """The query of a paginated route."""
+
     limit: Limit = 1000
     cursor: Cursor | None = None
 
 
 class FilterQuery(Struct, kw_only=True):
+    """The filters that listings share."""
+
     since: Time | None = None
     until: Time | None = None
     user: Word | None = None
@@ -39,7 +45,7 @@ class FilterQuery(Struct, kw_only=True):
 
 @dataclass
 class Paged(Generic[T]):
-    """Answered as a bare array, with a `Link` header where there is more."""
+    """One page of a list. It is sent as a JSON array, with a `Link` header if there is a next page."""
 
     items: list[T]
     next: str | None = None
@@ -50,7 +56,7 @@ def bad_cursor() -> Problem:
 
 
 def whole_number(text: str) -> int:
-    """A part of a cursor."""
+    """Parse a numeric part of a cursor."""
     if not (text.isascii() and text.isdigit() and len(text) <= 16):
         raise bad_cursor()
     return int(text)

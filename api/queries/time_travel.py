@@ -1,4 +1,4 @@
-"""The cluster as it was, from a checkpoint and the facts after it. This runs in a worker process."""
+"""Run a query on a past state, rebuilt from a checkpoint and the facts after it. This runs in a worker process."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -18,18 +18,22 @@ from rota.projections.views import Reported
 from rota.schemas.messages.samples import Latest
 
 SINGLE_STEPS = 8
-"""Facts after which the invariants are checked one by one. A longer decision is applied to its end unchecked."""
+"""`_finish_decision` checks the invariants before each of this many facts, then applies the rest unchecked."""
 
 
 class Instant(NamedTuple):
+    """A point in the journal, with the databases from which a worker can rebuild the state at that point."""
+
     history_path: Path
     series_path: Path
     position: int
     time: float | None
-    """Without one, that of the fact at the position."""
+    """The time of the view. None means the time of the fact at `position`."""
 
 
 class PastReadings:
+    """Resource readings as they were at a past time, from the series database."""
+
     def __init__(self, series: SeriesStore, state: State, time: float) -> None:
         self._series, self._state, self._time = series, state, time
 
@@ -43,7 +47,7 @@ class PastReadings:
 
 
 _last: dict[Path, tuple[State, History]] = {}
-"""Where this worker stopped. Someone who scrubs forward through time replays only the difference."""
+"""The state that this worker last rebuilt, by database. A query for a later position replays only the difference."""
 
 
 def answer(instant: Instant, query_function: Callable[..., Any], *arguments: object) -> Any:

@@ -1,4 +1,4 @@
-"""The cluster at one instant, present or past. Every answer is computed from a Moment, so both agree."""
+"""The cluster at one instant, present or past. All queries read a `ClusterView`, so live and past answers agree."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,9 @@ from rota.schemas.messages.samples import Latest
 _NAMES_SHOWN = 8
 
 
-class Measured(Protocol):
+class ReadingSource(Protocol):
+    """The resource readings that a view needs, either live or from the past."""
+
     @property
     def latest(self) -> Mapping[str, Latest]: ...
 
@@ -27,25 +29,28 @@ class Measured(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ClusterView:
-    """One of the present is good only until the next await."""
+    """The cluster's state, history and readings at one instant.
+
+    A view of the live state is not a copy. Do not keep it across an await.
+    """
 
     state: State
     history: History
     store: Callable[[], HistoryStore]
-    readings: Measured
+    readings: ReadingSource
     forecasts: Forecasts
     now: float
 
     def experiment(self, number: int) -> Experiment:
-        """Live, or made again from its archive."""
+        """The live experiment, or else one rebuilt from its archive. Raises 404 if it did not exist yet."""
         if live := self.state.experiments.get(number):
             return live
-        if kept := self.store().archived(number, self.state.position):
-            return kept
+        if archived := self.store().archived(number, self.state.position):
+            return archived
         raise Problem(404, f"Experiment {number} had not been submitted by then; give a later time.")
 
     def attempts(self, group: Group, start: int, stop: int) -> dict[int, list[AttemptRecord]]:
-        """Of each job in a range that has any, oldest first."""
+        """The attempts, oldest first, of each job in an index range. Jobs without attempts are left out."""
         found: dict[int, list[AttemptRecord]] = {}
         for record in self.store().attempts(group.experiment, group.name, start, stop, self.state.position):
             found.setdefault(record.index, []).append(record)
@@ -57,7 +62,7 @@ class ClusterView:
 
 
 def find_group(experiment: Experiment, ref: Ref) -> Group:
-    """The group of a reference that names one, or one of its jobs."""
+    """The group that `ref` names, or that its job is in. Raises 404 if there is no such group or job."""
     group = experiment.groups.get(ref.group or "")
     if group is None:
         names = [name for name, _ in zip(experiment.groups, range(_NAMES_SHOWN), strict=False)]
@@ -84,7 +89,7 @@ def select(experiment: Experiment, ref: Ref) -> list[tuple[Group, int, int]]:
 
 
 def covers(ref: Ref, job: str) -> bool:
-    """Whether a reference takes in the job with that full reference."""
+    """Whether `ref` includes a job, which is given by its full reference, such as `42/train.3`."""
     own = str(ref)
     if ref.group is None:
         return job.startswith(f"{own}/")
@@ -93,7 +98,7 @@ def covers(ref: Ref, job: str) -> bool:
 
 
 def ending(experiment: Experiment, ref: Ref) -> str | None:
-    """The state in which what a reference names has ended, or None while it has not."""
+    """The final state of the experiment, grid or job that `ref` names, or None if it has not ended."""
     if ref.group is None:
         return experiment.outcome
     group = find_group(experiment, ref)
@@ -103,7 +108,7 @@ def ending(experiment: Experiment, ref: Ref) -> str | None:
 
 
 def single_job(experiment: Experiment, ref: Ref) -> tuple[Group, int] | None:
-    """None when the reference names an experiment or a whole grid."""
+    """The group and index of the job that `ref` names, or None if it names an experiment or a whole grid."""
     group = find_group(experiment, ref) if ref.group else None
     return (group, ref.cell or 0) if group and (ref.cell is not None or not group.spec.grid) else None
 

@@ -1,6 +1,6 @@
-"""Worker processes, for work that would stall the loop: replays, and very large requests.
+"""Worker processes, for work that would block the event loop: replays, and very large requests.
 
-One is started when needed and ends when idle, or as soon as its gateway has gone.
+A worker is started when needed and ends when idle, or as soon as its gateway has gone.
 """
 
 import asyncio
@@ -31,14 +31,16 @@ Worker = asyncio.subprocess.Process
 
 
 class Workers:
+    """A bounded pool of worker processes, which exchange pickled calls and results over pipes."""
+
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(MAX_WORKERS)
+        self._slots = asyncio.Semaphore(MAX_WORKERS)
         self._idle: dict[Worker, asyncio.TimerHandle] = {}
         self._waiting = 0
 
     @property
     def requests(self) -> int:
-        """Calls that are running, or waiting for a worker."""
+        """The number of calls that are running, or waiting for a worker."""
         return self._waiting
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -47,8 +49,8 @@ class Workers:
             raise Problem(503, "Too many replays are waiting; try again shortly.", {"Retry-After": "2"})
         self._waiting += 1
         try:
-            async with self._turns:
-                succeeded, value = pickle.loads(await self._ask(pickle.dumps((function, args, kwargs))))
+            async with self._slots:
+                succeeded, value = pickle.loads(await self._call(pickle.dumps((function, args, kwargs))))
         finally:
             self._waiting -= 1
         if not succeeded:
@@ -56,8 +58,8 @@ class Workers:
         result: T = value
         return result
 
-    async def _ask(self, request: bytes) -> bytes:
-        worker = await self._take()
+    async def _call(self, request: bytes) -> bytes:
+        worker = await self._acquire()
         exchange = asyncio.create_task(_exchange(worker, request))
         try:
             return await asyncio.shield(exchange)
@@ -72,7 +74,7 @@ class Workers:
             else:
                 self._idle[worker] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, worker)
 
-    async def _take(self) -> Worker:
+    async def _acquire(self) -> Worker:
         while self._idle:
             worker, timer = self._idle.popitem()
             timer.cancel()
@@ -109,7 +111,7 @@ async def _exchange(worker: Worker, request: bytes) -> bytes:
 
 
 def serve() -> None:
-    """A worker's whole life."""
+    """The main loop of a worker process: run each pickled call from stdin, and write its result to stdout."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gc.set_threshold(20_000, 20, 100)  # a replay makes many objects, and no cycles

@@ -1,6 +1,6 @@
-"""Whether the last readings and metrics of work that has ended are in.
+"""Decide whether the final readings and metrics of an ended job or experiment have arrived.
 
-They travel in each node's next sample, apart from the report of the end, and so come after it.
+They travel in each node's next sample, separately from the report of the end, so they arrive after it.
 """
 
 from typing import NamedTuple
@@ -13,12 +13,14 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.messages.samples import Latest
 
 FIRST_SAMPLE_SECONDS = 10.0
-"""How long a node that has never sent a sample is waited for."""
+"""How long to wait for a node that has never sent a sample."""
 SAMPLES_WITH_METRICS = 2
-"""The first sample to arrive after an end may have been taken before it, and lack the last metrics."""
+"""Samples to wait for if the job reports metrics: the first after the end may have been taken before it."""
 
 
 class LastSamples(NamedTuple):
+    """The samples that must still arrive before the resource data of some ended work is complete."""
+
     ended_at: float
     counts: dict[str, int]
     """By node, how many samples must arrive after the end."""
@@ -36,7 +38,7 @@ class LastSamples(NamedTuple):
         return cls(last.ended_at or view.now, {rank.node: count for rank in last.ranks})
 
     def are_in(self, readings: Readings, now: float) -> bool:
-        """Or will never be, from a node that has fallen silent."""
+        """Whether every node has sent those samples, or has gone silent and never will."""
         return all(
             readings.series.count_after(node_key(node), self.ended_at, count) == count
             or self._is_silent(readings, node, now)
@@ -44,10 +46,11 @@ class LastSamples(NamedTuple):
         )
 
     def _is_silent(self, readings: Readings, node: str, now: float) -> bool:
-        # The table knows of a node while the series is still catching up, and the series without telemetry.
-        heard = [readings.latest[node]] if node in readings.latest else []
+        # Check both sources. The latest-resource table is current while the series is still catching up, and the
+        # series is current when the telemetry processor is down.
+        samples = [readings.latest[node]] if node in readings.latest else []
         if row := readings.series.last(node_key(node), FOREVER):
-            heard.append(Latest(row.time, row.sample()))
-        if not heard:
+            samples.append(Latest(row.time, row.sample()))
+        if not samples:
             return now - self.ended_at > FIRST_SAMPLE_SECONDS
-        return all(each.is_stale(now) for each in heard)
+        return all(each.is_stale(now) for each in samples)

@@ -13,15 +13,18 @@ from rota.projections.history import AttemptRecord
 from rota.schemas.base.ids import Ref
 
 LOG_TIMEOUT_SECONDS = 10.0
-"""How long, after a rank's end or its last bytes, the rest of its output is waited for."""
+"""How long to wait for the rest of a rank's output, counted from its end or from the last bytes received."""
 BACKLOG_TIMEOUT_SECONDS = 100.0
-"""The same, while its node says that it has more to send."""
+"""Replaces `LOG_TIMEOUT_SECONDS` while the rank's node reports a backlog of unsent output."""
 RECHECK_SECONDS = 0.5
-"""While bytes are late, how often to see whether it is time to give up on them."""
+"""While output is overdue, how often to check whether its timeout has passed."""
 
 
 class LogReader:
-    """`record` may be of an attempt under way, which the fold then keeps up to date."""
+    """Reads one rank's log file from an offset.
+
+    `record` may be that of a running attempt. It is then updated in place as the journal is applied.
+    """
 
     def __init__(self, gateway: Gateway, record: AttemptRecord, job: str, rank: int, offset: int = 0) -> None:
         self.record, self.job, self.rank, self.offset = record, job, rank, offset
@@ -31,7 +34,7 @@ class LogReader:
         self._past_end: int | None = None
 
     def rewind(self, when: float) -> None:
-        """Leave out what came after a time. An attempt that had ended by then keeps its late bytes."""
+        """Leave out the output written after `when`. An attempt that had ended by then keeps all of its output."""
         if self.record.ended_at is None or when < self.record.ended_at:
             self._past_end = min(self._file.times.size_at(when), self._file.size)
 
@@ -42,8 +45,8 @@ class LogReader:
     @property
     def end(self) -> int:
         """Where the output ends, as far as is known."""
-        told = self.record.ranks[self.rank].log_bytes if self._past_end is None else self._past_end
-        return self._file.size if told is None else told
+        reported = self.record.ranks[self.rank].log_bytes if self._past_end is None else self._past_end
+        return self._file.size if reported is None else reported
 
     @property
     def finished(self) -> bool:
@@ -51,23 +54,27 @@ class LogReader:
 
     @property
     def awaits_bytes(self) -> bool:
-        """Whether some of what the node says it has sent is still to come."""
-        return self._file.size < self.end and not self._is_hopeless()
+        """Whether output that the node reports having sent has not arrived yet, and is still expected."""
+        return self._file.size < self.end and not self._has_timed_out()
 
     @contextmanager
     def listening(self) -> Iterator[asyncio.Event]:
         """An event that is set whenever some of the job's output arrives."""
         arrived, own = asyncio.Event(), Ref.of(self.record.experiment, self.job)
 
-        def note(job: Ref) -> None:
+        def on_output(job: Ref) -> None:
             if job == own:
                 arrived.set()
 
-        with notify.subscribed(self._gateway.output.listeners, note):
+        with notify.subscribed(self._gateway.output.listeners, on_output):
             yield arrived
 
     async def skip_to_last(self, lines: int) -> None:
-        """A rank's end can overtake its last bytes, and the lines are counted from those."""
+        """Move to the start of the last `lines` lines.
+
+        This first waits for the rest of the output, because the report of a rank's end can arrive before its last
+        bytes.
+        """
         with self.listening() as arrived:
             while self.awaits_bytes:
                 await notify.changed(arrived, RECHECK_SECONDS)
@@ -76,7 +83,7 @@ class LogReader:
         )
 
     def read(self, end: int | None = None) -> bytes:
-        """The next bytes, if they are here. Bytes that will never come give one line that says so."""
+        """The next bytes, or none if they have not arrived. Lost output is replaced by one line that says so."""
         piece = self._file.read(self.offset, end)
         lacking = self.end - self.offset
         if (
@@ -84,13 +91,13 @@ class LogReader:
             and self.ended
             and lacking > 0
             and self._file.size <= self.offset
-            and self._is_hopeless()
+            and self._has_timed_out()
         ):
             piece = Piece(missing(lacking), self.offset + lacking)
         self.offset = piece.next_offset
         return piece.data
 
-    def _is_hopeless(self) -> bool:
+    def _has_timed_out(self) -> bool:
         self._expected_at = self._expected_at or time.time()
         quiet_s = time.time() - max(self._expected_at, self._file.written_at)
         if quiet_s < LOG_TIMEOUT_SECONDS or self._gateway.output.behind:
@@ -109,7 +116,7 @@ def require_logs(gateway: Gateway, experiment: int) -> None:
 
 
 def choose_attempt(records: list[AttemptRecord], number: int | None) -> AttemptRecord | None:
-    """That one, or the last."""
+    """The attempt with that number, or the last one if `number` is None."""
     return next((record for record in reversed(records) if number in (None, record.number)), None)
 
 

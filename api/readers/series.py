@@ -1,4 +1,4 @@
-"""Read series and curves, as the points that users see."""
+"""Read resource time series and jobs' metric curves, as the points that the API returns."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import closing
@@ -27,20 +27,23 @@ FOREVER = 1e18
 ALL_ROWS = 2**62
 MAX_CURVE_POINTS = 2000
 INLINE_CURVE_BYTES = 128 * 1024
-"""More reports than this are read in a worker."""
+"""A job's metric reports are read in a worker process when they are larger than this."""
 SLACK_SECONDS = 600.0
-"""Around a job's run. A mean is dated by its first sample, and the broker's clock is not the scheduler's."""
+"""The margin around a job's run when its samples are searched.
+
+A mean has the time of its first sample, and samples are timed by the Kafka broker's clock, not the scheduler's.
+"""
 
 
 class TimeRange(NamedTuple):
-    """The part of a series that can hold what is wanted."""
+    """The part of one series to read: its key, its bounds in time, and its nodes (empty for all)."""
 
     key: str
     after: tuple[float, str]
     until: float
     nodes: list[str]
     newest: int = ALL_ROWS
-    """The last row that counts, in order of arrival."""
+    """The id of the last row to include. Row ids are in order of arrival."""
 
     def narrowed(self, since: float | None, until: float | None) -> "TimeRange":
         after = self.after if since is None else max(self.after, (since, ""))
@@ -60,8 +63,11 @@ def time_range_of(gateway: Gateway, experiment: Experiment, ref: Ref) -> TimeRan
 
 
 async def rows_of(gateway: Gateway, time_range: TimeRange, points: int | None) -> AsyncIterator[Row]:
-    """In order of time, leaving the loop to others in between. `points` thins each node's to about that many."""
-    after, turns = time_range.after, CooperativeYield()
+    """A range's rows in time order, yielding to the event loop between batches.
+
+    `points` downsamples each node's rows to about that many.
+    """
+    after, yielder = time_range.after, CooperativeYield()
     gap_s = (
         gateway.readings.series.extent(time_range.key, after[0], time_range.until) / points if points else 0.0
     )
@@ -74,7 +80,7 @@ async def rows_of(gateway: Gateway, time_range: TimeRange, points: int | None) -
                 due[row.node] = row.time + gap_s
                 yield row
         after = (rows[-1].time, rows[-1].node)
-        await turns.share()
+        await yielder.share()
 
 
 def rank_points(time: float, ranks: Iterable[RankReading], ref: Ref) -> list[views.RankPoint]:
@@ -101,7 +107,7 @@ def node_point(row: Row, with_processes: bool) -> views.NodePoint:
 
 
 class _Curve:
-    """Every point while they are few, then every second one, and so on; and always the last."""
+    """A downsampled curve. Each time it fills up, every second point is dropped. The last point is always kept."""
 
     def __init__(self, rank: int) -> None:
         self.rank = rank
@@ -121,7 +127,7 @@ class _Curve:
 
 
 def _curves(series: SeriesStore, job: str, since: float, newest: int) -> dict[str, list[views.CurvePoint]]:
-    """Each metric over all attempts, as the lowest rank that reports it has it."""
+    """A job's curve for each metric, over all attempts, taken from the lowest rank that reports the metric."""
     curves: dict[str, _Curve] = {}
     for row in series.reports(job, since, newest):
         report = row.report()

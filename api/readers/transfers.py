@@ -1,8 +1,9 @@
-"""Relay a file stream from a node to whoever asked for it. Nodes accept no connection, so the gateway joins two.
+"""Relay a file stream from a node to the client that asked for it.
 
-The receiver's request is put in the blob store, and the node is sent an errand that names it. The node then
-opens a request of its own, whose body is passed on through a short queue, and never touches the disk. Only if
-the node cannot reach the gateway at which the receiver waits does the stream pass through the blob store.
+Nodes accept no connections, so the gateway joins two incoming ones. The receiver's request is put in the blob store,
+and the node is sent a file operation that names it. The node then opens a request of its own, whose body is passed on
+through a short queue, and never touches the disk. The stream goes through the blob store only if the node cannot
+reach the gateway at which the receiver waits.
 """
 
 import asyncio
@@ -69,15 +70,15 @@ class Relay:
 
 
 RELAYS: dict[str, Relay] = {}
-"""By the digest of the transfer's blob."""
+"""The streams in transit through this gateway, by the digest of each one's `Transfer` blob."""
 _WATCHES: set["asyncio.Task[str | Failed]"] = set()
-"""Errands that are still watched after their receivers have gone. The loop itself holds tasks only weakly."""
+"""Tasks that still wait for a file operation after its receiver has gone. asyncio holds tasks only weakly."""
 
 
 async def from_node(
     gateway: Gateway, actor: Actor, experiment: Experiment, request: FileRequest
 ) -> AsyncIterator[bytes]:
-    """The stream that answers a request. A failure before the first file is told as a `Failed` frame."""
+    """Stream the requested files from a node. A failure before the first file is sent as a `Failed` frame."""
     if refusal := _refusal(gateway, request.node):
         yield pack(refusal)
         return
@@ -87,12 +88,12 @@ async def from_node(
     about = (experiment.id, root.outputs, root.user, root.submitted_at)
     inventory = gateway.state.nodes[request.node].inventory
     can_stream, folder = inventory.streams_files, Path(root.outputs or inventory.outputs, str(experiment.id))
-    errand: FileOperation = SendFiles(*about, transfer=digest)
+    operation: FileOperation = SendFiles(*about, transfer=digest)
     if not can_stream:
-        errand = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
+        operation = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
     relay = RELAYS[digest] = Relay()
     watch = asyncio.create_task(
-        _run_file_operation(gateway, actor, operation_id, errand, request.node, relay)
+        _run_file_operation(gateway, actor, operation_id, operation, request.node, relay)
     )
     try:
         async for chunk in _relayed(relay):
@@ -116,7 +117,7 @@ async def from_node(
 
 
 def _delete_stream(gateway: Gateway, watch: "asyncio.Task[str | Failed]") -> None:
-    """A node may finish putting a stream in the blob store after its receiver has gone."""
+    """Delete the blob of a stream, which a node may finish uploading after the receiver has gone."""
     _WATCHES.discard(watch)
     if not watch.cancelled() and isinstance(blob := watch.result(), str):
         watch.get_loop().run_in_executor(None, gateway.blobs.delete, blob)
@@ -144,15 +145,18 @@ def _refusal(gateway: Gateway, node: str) -> Failed | None:
 
 
 async def _run_file_operation(
-    gateway: Gateway, actor: Actor, operation_id: str, errand: FileOperation, node: str, relay: Relay
+    gateway: Gateway, actor: Actor, operation_id: str, operation: FileOperation, node: str, relay: Relay
 ) -> str | Failed:
-    """The blob in which the node has left the stream, or why there is none. It ends a relay that has stalled."""
+    """Send a node the file operation, and return the digest of the blob that it uploaded, or why there is none.
+
+    The relay is closed if the node has gone, or has finished without connecting to it.
+    """
     envelope = gateway.commands.envelope(operation_id, actor)
     done: FileOperationDone | None = None
     try:
-        await gateway.commands.send(envelope, envelope.pack(SendFileOperation(errand, [node])))
+        await gateway.commands.send(envelope, envelope.pack(SendFileOperation(operation, [node])))
         while done is None and node_state(gateway.state, node) == "up":
-            done = await gateway.errand(operation_id, node, CHECK_SECONDS)
+            done = await gateway.wait_for_file_operation(operation_id, node, CHECK_SECONDS)
     except Problem as problem:
         if not relay.has_sender:
             relay.close()
@@ -165,7 +169,10 @@ async def _run_file_operation(
 
 
 def _from_blob(gateway: Gateway, digest: str, transfer: Transfer, archived: Path | None) -> Iterator[bytes]:
-    """An agent that cannot stream files has left a tar archive of its folder `archived`."""
+    """Stream a blob, and then delete it.
+
+    `archived` is set for an older agent that cannot stream files. The blob is then a tar archive of that folder.
+    """
     try:
         with gateway.blobs.open(digest) as blob:
             yield from streams.from_tar(blob, transfer, archived) if archived else streams.blocks(blob)

@@ -24,12 +24,16 @@ SESSION_SECONDS = 30 * 86_400
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
+    """The token to create. An empty `projects` allows all projects."""
+
     user: Name
     role: Role
     projects: Annotated[list[Name], Meta(max_length=MAX_PROJECTS)] = []
 
 
 class PolicyChange(Struct, forbid_unknown_fields=True):
+    """Policy keys to set for a user, for a project, or with neither for the cluster."""
+
     set: dict[str, str | int | float | None]
     """Each value as it is typed, such as `2h` or `8G`. Null unsets the key."""
     user: Name | None = None
@@ -42,7 +46,7 @@ def _info(token: Token) -> tuple[str, str, Role, list[str]]:
 
 @routes.get("/v1/tokens", "admin")
 async def list_tokens(context: RequestContext) -> list[views.TokenInfo]:
-    """List the tokens that work. Their secrets are kept nowhere."""
+    """List the valid tokens. Their secrets are not stored, so they are not shown."""
     auth.require_all_projects(context.actor)
     return [views.TokenInfo(*_info(token)) for token in context.gateway.state.tokens.values()]
 
@@ -69,7 +73,7 @@ async def revoke_token(context: RequestContext) -> views.Changed:
 
 @routes.post("/v1/session", "viewer", status=204)
 async def sign_in(context: RequestContext) -> Response:
-    """Give the browser a cookie that stands for this token, on this origin only."""
+    """Sign a browser in: set a session cookie for this token, valid on this origin only."""
     response, request = Response(status_code=204), context.request
     response.set_cookie(
         auth.cookie_name(request),
@@ -85,7 +89,7 @@ async def sign_in(context: RequestContext) -> Response:
 
 @routes.delete("/v1/session", "viewer", status=204)
 async def sign_out(context: RequestContext) -> Response:
-    """Take the browser's cookie away."""
+    """Sign a browser out, by deleting its session cookie."""
     response = Response(status_code=204)
     response.delete_cookie(auth.cookie_name(context.request), path="/v1", httponly=True, samesite="strict")
     return response

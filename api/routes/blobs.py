@@ -27,7 +27,7 @@ def path_digest(context: RequestContext) -> str:
 
 @routes.put("/v1/blobs/{digest}", "agent", status=201, max_bytes=MAX_BLOB_BYTES, accepts=BYTES)
 async def put_blob(context: RequestContext) -> Response:
-    """Store a blob. Members, admins and agents may."""
+    """Store a blob under its SHA-256. Members, admins and agents may do so, but not viewers."""
     if context.actor.role == "viewer":
         raise Problem(403, "A viewer's token cannot store files; ask an admin for a member's.")
     digest, found = path_digest(context), hashlib.sha256()
@@ -50,7 +50,7 @@ async def put_blob(context: RequestContext) -> Response:
 
 @routes.get("/v1/blobs/{digest}", "agent", media=BYTES)
 async def get_blob(context: RequestContext) -> Response:
-    """Fetch a blob, or with HEAD see whether it is there. Knowing its digest is the right to read it."""
+    """Fetch a blob, or check with HEAD whether it exists. Any token that knows the digest may read it."""
     digest, blobs = path_digest(context), context.gateway.blobs
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
         raise Problem(

@@ -1,4 +1,4 @@
-"""Changing submitted work."""
+"""Routes that change submitted work: cancel, pause, retry, set and remove."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ routes = Routes()
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """At least one of the two. `time_limit` is in seconds, and null takes the limit away."""
+    """The new priority, time limit, or both. `time_limit` is in seconds, and null removes the limit."""
 
     priority: Whole | None = None
     time_limit: Seconds | UnsetType | None = UNSET
@@ -29,13 +29,14 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 async def _control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
     ref = await context.ref()
-    await context.body()  # now, so that the state cannot move between the archive and the time that dates it
+    # Read the body now, so that no await comes between taking the archive and the command's `seen` time.
+    await context.body()
     experiment = context.gateway.present().experiment(ref.experiment)
-    # One that has ended may have left the scheduler's state by the time this arrives.
-    kept = archive(experiment) if experiment.outcome else None
+    # The scheduler may have archived a finished experiment by the time the command arrives, so send it along.
+    archived = archive(experiment) if experiment.outcome else None
     if kind is commands.Retry:
         fields = _history_for_retry(context, experiment)
-    action: Any = kind(experiment=ref.experiment, job=ref.job, archive=kept, **fields)
+    action: Any = kind(experiment=ref.experiment, job=ref.job, archive=archived, **fields)
     return await context.change(action)
 
 
@@ -53,19 +54,19 @@ def _history_for_retry(context: RequestContext, experiment: Experiment) -> dict[
 
 @routes.post(f"{REF}/cancel")
 async def cancel(context: RequestContext) -> views.Changed:
-    """Cancel what has not ended."""
+    """Cancel the jobs that have not ended."""
     return await _control(context, commands.Cancel)
 
 
 @routes.post(f"{REF}/pause")
 async def pause(context: RequestContext) -> views.Changed:
-    """Pause jobs. Those that run keep their resources."""
+    """Pause jobs. Running jobs keep their resources while paused."""
     return await _control(context, commands.Pause)
 
 
 @routes.post(f"{REF}/unpause")
 async def unpause(context: RequestContext) -> views.Changed:
-    """Let paused jobs go on. From an admin, this also releases a held experiment."""
+    """Resume paused jobs. From an admin, this also releases a held experiment."""
     return await _control(context, commands.Unpause)
 
 

@@ -1,4 +1,4 @@
-"""Who did what, where and when; and whether the record of it holds."""
+"""Routes for the public event history, and for the audit of the journal."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,6 +24,8 @@ MAX_EVENTS = 10_000
 
 
 class EventFilter(FilterQuery, kw_only=True):
+    """Which events to return. `from` is a journal position."""
+
     first: Number | None = field(default=None, name="from")
     ref: Word | None = None
     type: (
@@ -34,6 +36,8 @@ class EventFilter(FilterQuery, kw_only=True):
 
 
 class EventsQuery(EventFilter, kw_only=True):
+    """The event filters, with pagination and order."""
+
     limit: Limit = 1000
     cursor: Cursor | None = None
     order: Literal["asc", "desc"] = "asc"
@@ -52,7 +56,7 @@ async def search_for(context: RequestContext, query: EventFilter) -> Search:
 @routes.get("/v1/events")
 async def list_events(context: RequestContext, query: EventsQuery) -> Paged[views.Event]:
     """List public events. `from` is the first position wanted, or with `order=desc` the last."""
-    search, events, turns = await search_for(context, query), context.gateway.events, CooperativeYield()
+    search, events, yielder = await search_for(context, query), context.gateway.events, CooperativeYield()
     cursor, limit, last = (
         context.cursor(query.cursor),
         min(query.limit, MAX_EVENTS),
@@ -70,7 +74,7 @@ async def list_events(context: RequestContext, query: EventsQuery) -> Paged[view
             if len(documents) == limit:
                 return Paged(documents, str(each.position))
             documents.append(events.document(each))
-        await turns.share()
+        await yielder.share()
     return Paged(documents)
 
 

@@ -33,16 +33,18 @@ routes = Routes()
 
 REF = "/v1/experiments/{experiment}[/jobs/{job}]"
 INLINE_JOBS = 2000
-"""More than this in one answer are rendered in a worker."""
+"""A response with more jobs than this is built in a worker process."""
 INLINE_GROUPS = 5000
 INLINE_RESULTS = 10_000
 INLINE_EXPERIMENTS = 50_000
-"""A longer history is searched in a worker."""
+"""With more experiments than this in the history, a search runs in a worker process."""
 MAX_EXPERIMENTS = 10_000
 MAX_WAIT_SECONDS = 60
 
 
 class ListQuery(FilterQuery, kw_only=True):
+    """Filters and pagination for the list of experiments."""
+
     state: ExperimentState | None = None
     search: Word | None = None
     at: At | None = None
@@ -51,24 +53,32 @@ class ListQuery(FilterQuery, kw_only=True):
 
 
 class ShowQuery(AtQuery, kw_only=True):
+    """How many jobs to include with an experiment."""
+
     limit: Annotated[int, Meta(ge=0, le=MAX_POSITION, description=f"The most jobs, up to {MAX_LIMIT:,}.")] = (
         1000
     )
 
 
 class JobsQuery(PageQuery, kw_only=True):
+    """Filters and pagination for the list of an experiment's jobs."""
+
     group: Word | None = None
     state: JobState | None = None
     at: At | None = None
 
 
 class ResultsQuery(PageQuery, kw_only=True):
+    """Order and pagination for results. `sort` is the name of a metric."""
+
     sort: Word | None = None
     desc: bool = False
     at: At | None = None
 
 
 class WaitQuery(Struct):
+    """How long to wait for the work to end."""
+
     timeout: Annotated[float, Meta(ge=0, le=1e9, description=f"Seconds, up to {MAX_WAIT_SECONDS}.")] = 30
 
 
@@ -79,7 +89,7 @@ def _more_jobs_than(context: RequestContext, ref: Ref, count: int) -> bool:
 
 @routes.get("/v1/experiments")
 async def list_experiments(context: RequestContext, query: ListQuery) -> Paged[views.ExperimentSummary]:
-    """List experiments, newest first. `since` and `until` go by the time of submission."""
+    """List experiments, newest first. `since` and `until` filter by the time of submission."""
     wanted, cursor = (
         context.filter(query, query.state, query.search and query.search.casefold()),
         context.cursor(query.cursor),
@@ -94,15 +104,15 @@ async def list_experiments(context: RequestContext, query: ListQuery) -> Paged[v
 
 @routes.get(f"{REF}/wait")
 async def wait(context: RequestContext, query: WaitQuery) -> views.ExperimentSummary:
-    """Answer as soon as it has ended, or when the time is up, with its state and counts."""
+    """Wait until the experiment, grid or job has ended or the timeout has passed, and return its summary."""
     gateway, ref = context.gateway, await context.ref()
     deadline = time.monotonic() + min(query.timeout, MAX_WAIT_SECONDS)
     with gateway.changes.watch(notify.facts_of(ref.experiment), notify.STOPPING) as event:
         while True:
-            moment = gateway.present()
-            experiment = moment.experiment(ref.experiment)
+            view = gateway.present()
+            experiment = view.experiment(ref.experiment)
             if ending(experiment, ref) or gateway.stopping or time.monotonic() >= deadline:
-                return experiments.summary(moment, experiment, ref)
+                return experiments.summary(view, experiment, ref)
             await notify.changed(event, deadline - time.monotonic())
 
 
@@ -129,7 +139,7 @@ async def list_jobs(context: RequestContext, query: JobsQuery) -> Paged[views.Jo
 
 @routes.get(f"{REF}/why")
 async def why(context: RequestContext, query: AtQuery) -> views.Why:
-    """Say why it waits, or what it is doing."""
+    """Explain why an experiment or a job is waiting, or what it is doing."""
     return await context.run_query(query.at, False, cluster.why, context.actor, await context.ref())
 
 

@@ -1,4 +1,4 @@
-"""An experiment's shipped code, and its outputs, which come from the nodes by way of a blob."""
+"""Routes for an experiment's shipped code, and for fetching its outputs as tar archives through the blob store."""
 
 import asyncio
 import tarfile
@@ -29,16 +29,18 @@ from rota.schemas.messages.file_operations import UploadOutputs
 routes = Routes()
 
 WAIT_SECONDS = 5.0
-"""For a node, within one request. The client then asks again, and hears if the node has gone."""
+"""How long one request waits for a node. The client then asks again, and is told if the node has gone."""
 KEEP_SECONDS = 3600.0
 """How long outputs that nobody fetches stay in the blob store."""
 HEAVY_JOBS = 1000
 TAR = "application/x-tar"
 
-_sweepers: set[asyncio.Task[None]] = set()
+_cleanups: set[asyncio.Task[None]] = set()
 
 
 class CodeQuery(Struct):
+    """Pagination for the list of shipped files."""
+
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
     cursor: str | None = None
 
@@ -85,26 +87,29 @@ async def collect(context: RequestContext) -> Collection:
     sources = await context.run_query(None, heavy, find_sources, ref)
     if not sources:
         raise Problem(409, f"{ref} has not started, so it has no outputs; `rota why {ref}` says why.")
-    heard = [source for source in sources if is_heard(context.gateway.state, source.node)]
-    away = [source.node for source in sources if source not in heard]
+    reachable = [source for source in sources if is_reachable(context.gateway.state, source.node)]
+    away = [source.node for source in sources if source not in reachable]
     envelope = await context.envelope()
-    # The id names the experiment, so that leave to read one experiment opens no other's errand.
+    # The id includes the experiment's, so that the right to read one experiment gives no access to another's file
+    # operation.
     envelope = envelope._replace(id=f"{envelope.id}.{ref.experiment}")
-    if heard:
-        jobs, nodes = [ref.job] if ref.job else [], [source.node for source in heard]
+    if reachable:
+        jobs, nodes = [ref.job] if ref.job else [], [source.node for source in reachable]
         workspace = experiment.spec.workspace
-        errand = UploadOutputs(
+        operation = UploadOutputs(
             ref.experiment, workspace.outputs, experiment.user, workspace.submitted_at, jobs
         )
-        await context.gateway.commands.send(envelope, envelope.pack(SendFileOperation(errand, nodes)))
-        _sweepers.add(sweeper := asyncio.create_task(_sweep(context.gateway, envelope.id, nodes)))
-        sweeper.add_done_callback(_sweepers.discard)
+        await context.gateway.commands.send(envelope, envelope.pack(SendFileOperation(operation, nodes)))
+        _cleanups.add(cleanup := asyncio.create_task(_delete_unfetched(context.gateway, envelope.id, nodes)))
+        cleanup.add_done_callback(_cleanups.discard)
     folder = ref.job if single_job(experiment, ref) else None
-    return Collection(experiment=ref.experiment, errand=envelope.id, folder=folder, sources=heard, away=away)
+    return Collection(
+        experiment=ref.experiment, errand=envelope.id, folder=folder, sources=reachable, away=away
+    )
 
 
 def find_sources(view: ClusterView, ref: Ref) -> list[Source]:
-    """A job's outputs are on the nodes of its last attempt that started."""
+    """The nodes to ask for outputs. A job's outputs are on the nodes of its last attempt that started."""
     lowest_rank: dict[str, int] = {}
     superseded: dict[str, set[str]] = {}
     for group, start, stop in select(view.experiment(ref.experiment), ref):
@@ -119,7 +124,7 @@ def find_sources(view: ClusterView, ref: Ref) -> list[Source]:
     return [Source(node, sorted(superseded.get(node, ()))) for node in nodes]
 
 
-def is_heard(state: State, name: str) -> bool:
+def is_reachable(state: State, name: str) -> bool:
     return name in state.nodes and state.nodes[name].contact == "heard"
 
 
@@ -127,18 +132,18 @@ def is_heard(state: State, name: str) -> bool:
 async def outputs(context: RequestContext) -> Response:
     """Fetch one node's outputs, once. 202 means that the node is still sending them: ask again."""
     gateway, ref = context.gateway, await context.ref()
-    errand, node = context.path("errand"), context.name("node")
+    operation_id, node = context.path("errand"), context.name("node")
     unknown = Problem(
         404, "These outputs were never asked for, or were fetched already; run `rota get` again."
     )
-    if not (errand.isascii() and errand.endswith(f".{ref.experiment}")):
+    if not (operation_id.isascii() and operation_id.endswith(f".{ref.experiment}")):
         raise unknown
     await gateway.follower.sync()
-    waiting = node in gateway.state.nodes and errand in gateway.state.nodes[node].errands
-    done = await gateway.errand(errand, node, WAIT_SECONDS if waiting else 0)
+    waiting = node in gateway.state.nodes and operation_id in gateway.state.nodes[node].errands
+    done = await gateway.wait_for_file_operation(operation_id, node, WAIT_SECONDS if waiting else 0)
     if done is None and not waiting:
         raise unknown
-    if done is None and not is_heard(gateway.state, node):
+    if done is None and not is_reachable(gateway.state, node):
         raise Problem(409, f"{node} went away while it was sending outputs; try again when it is back.")
     if done is None:
         return Response(status_code=202)
@@ -147,12 +152,15 @@ async def outputs(context: RequestContext) -> Response:
     size = await asyncio.to_thread(gateway.blobs.size, done.blob)
     if size is None:
         raise unknown
-    chunks = _hand_out(gateway.blobs, done.blob, size, once=context.request.method == "GET")
+    chunks = _stream_blob(gateway.blobs, done.blob, size, once=context.request.method == "GET")
     return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type=TAR)
 
 
-async def _hand_out(blobs: Blobs, digest: str, size: int, once: bool) -> AsyncIterator[bytes]:
-    """Deletes before the last chunk goes: a client that has it hangs up, and that cancels this."""
+async def _stream_blob(blobs: Blobs, digest: str, size: int, once: bool) -> AsyncIterator[bytes]:
+    """Stream a blob, and with `once` delete it.
+
+    It is deleted before the last chunk is sent: a client that has all the bytes disconnects, which cancels this.
+    """
     with await asyncio.to_thread(blobs.open, digest) as blob:
         while size and (chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES)):
             size -= len(chunk)
@@ -161,11 +169,11 @@ async def _hand_out(blobs: Blobs, digest: str, size: int, once: bool) -> AsyncIt
             yield chunk
 
 
-async def _sweep(gateway: Gateway, errand: str, nodes: list[str]) -> None:
-    """Delete what a client asked for and left. A large upload may be at work for hours."""
+async def _delete_unfetched(gateway: Gateway, operation_id: str, nodes: list[str]) -> None:
+    """Delete uploaded outputs that no client fetched. This loops, because a large upload may take hours."""
     while nodes:
         await asyncio.sleep(KEEP_SECONDS)
-        ended = {node: await gateway.errand(errand, node, 0) for node in nodes}
+        ended = {node: await gateway.wait_for_file_operation(operation_id, node, 0) for node in nodes}
         for done in ended.values():
             if done is not None and done.blob is not None:
                 await asyncio.sleep(max(0.0, done.at + KEEP_SECONDS - time.time()))

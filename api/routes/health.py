@@ -1,4 +1,4 @@
-"""The gateway about itself."""
+"""Routes about the gateway itself: liveness, readiness, metrics, status and the API description."""
 
 from functools import cache
 from importlib.metadata import version
@@ -22,13 +22,13 @@ def _version() -> str:
 
 @routes.get("/healthz", "open", media="text/plain")
 async def health(context: RequestContext) -> Response:
-    """Whether the process is alive."""
+    """Liveness: whether the gateway's process is running."""
     return PlainTextResponse("ok\n")
 
 
 @routes.get("/readyz", "open", media="text/plain")
 async def readiness(context: RequestContext) -> Response:
-    """Whether it has read the journal, and can answer."""
+    """Readiness: whether the gateway has read the journal, and can answer requests."""
     if why := unready(context.gateway):
         broken = "The gateway has stopped following the journal; see its log."
         raise Problem(503, broken if context.gateway.follower.broken else why)
@@ -45,7 +45,7 @@ async def metrics(context: RequestContext) -> Response:
 
 @routes.get("/openapi.json", "viewer", media=JSON)
 async def openapi(context: RequestContext) -> Response:
-    """This description."""
+    """The OpenAPI description of this API."""
     from rota.api.web.openapi import describe  # rarely asked for, and slow to import
 
     return Response(codec.encode(describe(context.request.app.state.endpoints, _version())), media_type=JSON)
@@ -53,7 +53,7 @@ async def openapi(context: RequestContext) -> Response:
 
 @routes.get("/v1/status", "agent")
 async def status(context: RequestContext) -> views.Status:
-    """Where the journal stands, who leads, what is wrong, and whose token this is."""
+    """Show the journal's position, the current leader, the cluster's problems, and the caller's identity."""
     recorder, actor = context.gateway.recorder, context.actor
     claim, monitor = recorder.acceptor.claim, context.gateway.monitor
     return views.Status(

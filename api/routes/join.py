@@ -1,6 +1,6 @@
-"""Letting nodes in: an admin gets a ticket, and a node trades it for its credentials.
+"""Routes for joining nodes: an admin gets a ticket, and a node exchanges it for its credentials.
 
-A ticket is its expiry and a signature by the gateway's own tokens. So every gateway honours it, nothing is
+A ticket is an expiry time, signed with the admin and agent tokens. So every gateway accepts it, nothing is
 stored, and changing either token voids all tickets.
 """
 
@@ -22,7 +22,7 @@ routes = Routes()
 async def create_ticket(context: RequestContext, body: TicketRequest) -> Ticket:
     """Make the secret part of a join token."""
     auth.require_all_projects(context.actor)
-    _membership(context)  # so that the admin hears of a missing setting, rather than the node
+    _membership(context)  # check the settings now, so that the admin gets any error and not the node
     expires = int(time.time() + body.lifetime)
     return Ticket(f"{expires}.{_signature(context, str(expires))}", timestamp(expires))
 

@@ -1,4 +1,4 @@
-"""A job's output, as its bytes."""
+"""The route that returns a job's output as raw bytes."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,6 +19,8 @@ routes = Routes()
 
 
 class LogsQuery(Struct):
+    """Which attempt and rank to read, and from which byte offset or how many last lines."""
+
     attempt: Annotated[int, Meta(ge=1, le=2**31, description="Without it, the last.")] | None = None
     rank: Number | None = None
     offset: Number = 0
@@ -26,6 +28,8 @@ class LogsQuery(Struct):
 
 
 class ReadQuery(LogsQuery):
+    """The log options, with a past instant at which to stop."""
+
     at: At | None = None
 
 
@@ -33,7 +37,7 @@ class ReadQuery(LogsQuery):
 async def read_logs(context: RequestContext, query: ReadQuery) -> Response:
     """Stream one rank's output so far, stdout and stderr together. Without `rank`, that of rank 0.
 
-    With `at`, as far as it had reached Kafka by then.
+    With `at`, only the output that had reached Kafka by that time.
     """
     gateway, ref = context.gateway, await context.ref()
     view = gateway.present()

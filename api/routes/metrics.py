@@ -1,4 +1,4 @@
-"""The gateway's own health and the cluster's problems, in Prometheus's format. Other gauges are the processor's."""
+"""The gateway's health and the cluster's problems as Prometheus metrics. The processor exports all others."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,15 +19,15 @@ class _Health(Collector):
     def collect(self) -> Iterator[Metric]:
         gateway = self._gateway
         gauges = [
-            ("ready", "Whether it follows the journal and answers.", unready(gateway) is None),
-            ("position", "The last fact that it has read.", gateway.state.position),
+            ("ready", "Whether the gateway follows the journal and answers.", unready(gateway) is None),
+            ("position", "The journal position that the gateway has read.", gateway.state.position),
             (
                 "lag_seconds",
-                "From Kafka's write of the last record to its fold.",
+                "Time from Kafka's write of the last journal record until the gateway applied it.",
                 gateway.follower.lag_seconds,
             ),
             ("sockets", "Open WebSockets.", gateway.sockets),
-            ("commands_waiting", "Commands sent whose outcome it has not read.", gateway.commands.waiting),
+            ("commands_waiting", "Commands that wait for their outcome.", gateway.commands.waiting),
             (
                 "worker_requests",
                 "Replays and audits that run or wait for a worker.",
@@ -46,12 +46,12 @@ class _Health(Collector):
         yield CounterMetricFamily(
             "rota_gateway_slow_clients", "Sockets closed for falling behind.", gateway.slow_clients
         )
-        answers = CounterMetricFamily("rota_gateway_requests", "HTTP requests answered.", labels=["code"])
-        for code in sorted({200, 500, 504, *gateway.answers}):
-            answers.add_metric([str(code)], gateway.answers[code])
-        yield answers
+        responses = CounterMetricFamily("rota_gateway_requests", "HTTP requests answered.", labels=["code"])
+        for code in sorted({200, 500, 504, *gateway.responses}):
+            responses.add_metric([str(code)], gateway.responses[code])
+        yield responses
         rejected = CounterMetricFamily(
-            "rota_gateway_rejected_records", "Records set aside.", labels=["topic"]
+            "rota_gateway_rejected_records", "Kafka records that were ignored.", labels=["topic"]
         )
         rejected.add_metric(["journal"], gateway.recorder.acceptor.ignored)
         rejected.add_metric(["logs"], gateway.output.malformed)

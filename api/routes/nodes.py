@@ -14,15 +14,21 @@ routes = Routes()
 
 
 class NodesQuery(PageQuery, kw_only=True):
+    """Pagination for the list of nodes."""
+
     at: At | None = None
 
 
 class Draining(Struct, forbid_unknown_fields=True):
+    """Why a node is drained, and whether to copy the files that only it holds to the blob store."""
+
     reason: Sentence | None = None
     evacuate: bool = False
 
 
 class Scaling(Struct, forbid_unknown_fields=True):
+    """How many nodes to keep undrained."""
+
     keep: Count
 
 
@@ -48,28 +54,28 @@ async def show_node(context: RequestContext, query: AtQuery) -> views.Node:
 
 @routes.delete("/v1/nodes/{node}", "admin")
 async def remove_node(context: RequestContext) -> views.Changed:
-    """Forget a node that is drained or gone. The answer warns of outputs that only it holds."""
+    """Remove a node that is drained or gone. The answer warns of outputs that exist only on that node."""
     name = context.name("node")
     changed = await context.change(commands.RemoveNode(name))
-    if (held := await context.run_query(None, True, outputs.holdings, name)).jobs:
+    if (at_risk := await context.run_query(None, True, outputs.sole_copies, name)).jobs:
         fix = f"To keep them, start its agent again and run `rota drain {name} --evacuate`."
-        changed.message += f" {held.warning(name)} {fix}"
+        changed.message += f" {at_risk.warning(name)} {fix}"
     return changed
 
 
 @routes.post("/v1/nodes/{node}/drain", "admin")
 async def drain(context: RequestContext, body: Draining) -> views.Changed:
-    """Place no more work on a node. With `evacuate`, follow the rest in the node's `evacuation`."""
+    """Place no more jobs on a node. With `evacuate`, the node's `evacuation` field shows the copying's progress."""
     return await context.change(commands.Drain(context.name("node"), body.reason or "", body.evacuate))
 
 
 @routes.post("/v1/nodes/{node}/undrain", "admin")
 async def undrain(context: RequestContext) -> views.Changed:
-    """Let a node take work again."""
+    """Let a drained node run jobs again."""
     return await context.change(commands.Undrain(context.name("node")))
 
 
 @routes.post("/v1/scale", "admin")
 async def scale(context: RequestContext, body: Scaling) -> views.Changed:
-    """Drain all but that many nodes, or take back earlier such drains."""
+    """Drain all but `keep` nodes, or undo earlier such drains to reach that number."""
     return await context.change(commands.Keep(body.keep))

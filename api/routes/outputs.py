@@ -30,25 +30,35 @@ from rota.schemas.http.outputs import LOOSE_FILES, Delivered, FileRequest, JobOu
 routes = Routes()
 
 MAX_REQUEST_BYTES = 48 << 20
-"""Enough for a receiver to list a million files that it already has."""
+"""The limit on a file request's body: enough for a receiver to list a million files that it already has."""
 
 
 class PositionQuery(Struct, kw_only=True):
+    """The journal position that the answer must reflect."""
+
     position: Annotated[Number, Meta(description="Answer only once the journal has been read this far.")] = 0
 
 
 class CursorQuery(PositionQuery, kw_only=True):
+    """A journal position to wait for, and a page's cursor."""
+
     cursor: Cursor | None = None
 
 
 class LocationsQuery(CursorQuery, kw_only=True):
+    """Which attempt to locate: number `attempt`, or the last one that started before number `before`."""
+
     attempt: Positive | None = None
     before: Positive | None = None
 
 
 @routes.get(f"{REF}/locations", "agent")
 async def locations(context: RequestContext, query: LocationsQuery) -> Paged[JobOutputs]:
-    """Say where each job's outputs are: of its last attempt that started, of `attempt`, or of the last `before`."""
+    """Locate each job's outputs.
+
+    By default these are of its last attempt that started. `attempt` names another, and `before` the last one before
+    that number.
+    """
     await _catch_up(context, query.position)
     ref = await context.ref()
     _require_kept(context, ref)
@@ -143,7 +153,7 @@ def _is_awaited(blobs: Blobs, digest: str) -> bool:
 
 
 async def _catch_up(context: RequestContext, position: int) -> None:
-    """A node may hear of a job's end from the scheduler before this gateway has read it in the journal."""
+    """Read the journal up to `position`, or raise 425. A node can learn of a job's end before this gateway does."""
     gateway = context.gateway
     if gateway.state.position < position:
         await gateway.follower.sync()

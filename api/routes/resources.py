@@ -23,6 +23,8 @@ MAX_POINTS = 10_000
 
 
 class SeriesQuery(PageQuery, kw_only=True):
+    """The time range of a series, and how far to downsample it."""
+
     since: Time | None = None
     until: Time | None = None
     points: Points | None = None
@@ -31,10 +33,10 @@ class SeriesQuery(PageQuery, kw_only=True):
 async def _page(
     context: RequestContext, query: SeriesQuery, time_range: TimeRange, read: Callable[[Row], list[T]]
 ) -> Paged[T]:
-    """A page ends with a whole sample, so it may pass the limit by the ranks of one node."""
+    """One page of a series. Samples are not split, so a page may exceed the limit by the ranks of one node."""
     time_range = time_range.narrowed(context.time("since", query.since), context.time("until", query.until))
     if cursor := context.cursor(query.cursor):
-        time_range = time_range._replace(after=_place(cursor))
+        time_range = time_range._replace(after=_parse_cursor(cursor))
     points: list[T] = []
     async for row in series.rows_of(context.gateway, time_range, query.points):
         points += read(row)
@@ -43,7 +45,7 @@ async def _page(
     return Paged(points)
 
 
-def _place(cursor: str) -> tuple[float, str]:
+def _parse_cursor(cursor: str) -> tuple[float, str]:
     time, _, node = cursor.partition("_")
     try:
         if math.isfinite(float(time)):
@@ -55,7 +57,7 @@ def _place(cursor: str) -> tuple[float, str]:
 
 @routes.get(f"{REF}/resources")
 async def rank_series(context: RequestContext, query: SeriesQuery) -> Paged[views.RankPoint]:
-    """List what its ranks used, oldest first: every sample of recent hours, and five-minute means before."""
+    """List the ranks' resource usage, oldest first: every sample of recent hours, and five-minute means before."""
     gateway, ref = context.gateway, await context.ref()
     experiment = gateway.present().experiment(ref.experiment)
     time_range = series.time_range_of(gateway, experiment, ref)

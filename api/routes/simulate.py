@@ -1,4 +1,4 @@
-"""What-if on the cluster's own history. The replay runs in a worker process, and ends when its caller leaves."""
+"""What-if simulation of the cluster's history. It runs in a worker process, and stops if the client disconnects."""
 
 import asyncio
 import time
@@ -24,11 +24,13 @@ PROGRESS_SECONDS = 0.25
 
 routes = Routes()
 
-_turns = asyncio.Semaphore(MAX_WORKERS - 1)
-"""One worker stays free for questions about the past."""
+_slots = asyncio.Semaphore(MAX_WORKERS - 1)
+"""Limits concurrent simulations, so that one worker stays free for queries about the past."""
 
 
 class Options(Struct):
+    """Whether to stream the simulation's progress."""
+
     progress: bool = False
 
 
@@ -67,28 +69,28 @@ async def _steps(
 ) -> AsyncGenerator[Progress, None]:
     gateway = context.gateway
 
-    async def work(gauge: Path) -> Comparison:
-        async with _turns:
+    async def work(progress_file: Path) -> Comparison:
+        async with _slots:
             path, length = gateway.history_path(), gateway.state.position
             now = max(time.time(), gateway.state.now)
-            return await gateway.workers.run(_replay, path, length, scenario, since, now, gauge)
+            return await gateway.workers.run(_replay, path, length, scenario, since, now, progress_file)
 
-    # The worker's pipe carries one answer, so progress comes through a file: one byte, in hundredths.
-    with NamedTemporaryFile(buffering=0) as gauge:
-        task = asyncio.create_task(work(Path(gauge.name)))
+    # The worker's pipe carries only the result, so progress comes through a file: one byte, in percent.
+    with NamedTemporaryFile(buffering=0) as progress_file:
+        task = asyncio.create_task(work(Path(progress_file.name)))
         try:
             while not (await asyncio.wait([task], timeout=PROGRESS_SECONDS))[0]:
-                gauge.seek(0)
-                yield Progress(int.from_bytes(gauge.read(1)) / 100)
+                progress_file.seek(0)
+                yield Progress(int.from_bytes(progress_file.read(1)) / 100)
             yield Progress(1.0, task.result())
         finally:
             task.cancel()
 
 
 def _replay(
-    path: Path, length: int, scenario: Scenario, since: float | None, now: float, gauge: Path
+    path: Path, length: int, scenario: Scenario, since: float | None, now: float, progress_file: Path
 ) -> Comparison:
-    with closing(HistoryStore.reading(path)) as store, gauge.open("r+b", buffering=0) as file:
+    with closing(HistoryStore.reading(path)) as store, progress_file.open("r+b", buffering=0) as file:
 
         def progress(done: float) -> None:
             file.seek(0)

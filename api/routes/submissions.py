@@ -1,4 +1,4 @@
-"""New experiments."""
+"""Routes that submit a new experiment, or rerun an old one."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,12 +22,14 @@ routes = Routes()
 
 MAX_EXPERIMENT_BYTES = 32 << 20
 INLINE_BYTES = 256 * 1024
-"""A larger document is checked in a worker, where it holds up no other request."""
+"""A larger experiment is validated in a worker process, so that it does not block other requests."""
 
 
 class Packed(NamedTuple):
+    """A validated submission, with the blobs that it needs and the warnings for its user."""
+
     values: list[bytes] | ExperimentSpec
-    """The command; or the experiment, if it refers to others, which a worker cannot look up."""
+    """The encoded command, or the spec if it refers to other experiments, which a worker cannot look up."""
     blobs: list[str]
     warnings: list[str]
 
@@ -39,7 +41,8 @@ def pack_submission(envelope: Envelope, body: bytes) -> Packed:
         require_submitted_files(spec)
     except Invalid as error:
         raise Problem(422, str(error)) from None
-    # The CLI and the SDK add `submission`. They have warned already, and know which values were typed.
+    # Documents from the CLI and the SDK have `submission`. Those clients have already shown these warnings, and know
+    # better which values the user typed.
     warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
     values = spec if dependencies.has_any(spec) else envelope.pack(Submit(spec))
     return Packed(values, spec.workspace.blobs, warnings)

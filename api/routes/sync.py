@@ -6,7 +6,7 @@ from contextlib import suppress
 from rota.api.gateway import Gateway
 from rota.api.ingest import notify
 from rota.api.problems import Problem
-from rota.api.routes.files import WAIT_SECONDS, is_heard
+from rota.api.routes.files import WAIT_SECONDS, is_reachable
 from rota.api.stores.blobs import Blobs
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
@@ -32,11 +32,10 @@ REMOVAL_TRIES = 20
 
 @routes.get("/v1/projects/{project}/sync", access="agent")
 async def current(context: RequestContext) -> Current:
-    """Name the blob that lists a project's synced files."""
+    """Get the digest of the blob that lists a project's synced files."""
     project = _project(context)
-    await (
-        context.gateway.follower.sync()
-    )  # a job must see what those before it published, through any gateway
+    # Catch up first: a job must see what earlier jobs published, through any gateway.
+    await context.gateway.follower.sync()
     return Current(context.gateway.state.manifests.get(project))
 
 
@@ -64,15 +63,18 @@ async def start(context: RequestContext, body: SyncRequest) -> SyncStarted:
             404, f"Project {project} has no synced folders; run an experiment with `sync` in it first."
         )
     removed = 0 if body.remove is None else await _remove(context, project, body.remove)
-    errand = SyncFolders(project, context.actor.user if body.remove is None else "")
-    nodes = [node.name for node in gateway.state.nodes.values() if not _will_do_on_return(node, errand)]
-    done = await context.command(SendFileOperation(errand, nodes))
+    operation = SyncFolders(project, context.actor.user if body.remove is None else "")
+    nodes = [node.name for node in gateway.state.nodes.values() if not _is_already_pending(node, operation)]
+    done = await context.command(SendFileOperation(operation, nodes))
     return SyncStarted(done.id, removed)
 
 
-def _will_do_on_return(node: Node, errand: SyncFolders) -> bool:
-    """A removal is always sent: the node may have done the earlier one, and not yet said so."""
-    return bool(errand.user) and node.contact != "heard" and errand in node.errands.values()
+def _is_already_pending(node: Node, operation: SyncFolders) -> bool:
+    """Whether an unreachable node already has this sync pending, and will run it when it returns.
+
+    A removal is always sent again: the node may have run the earlier one without having reported it yet.
+    """
+    return bool(operation.user) and node.contact != "heard" and operation in node.errands.values()
 
 
 async def _remove(context: RequestContext, project: str, text: str) -> int:
@@ -124,31 +126,33 @@ async def _require_publisher(context: RequestContext, project: str, manifest: Ma
 
 @routes.get("/v1/projects/{project}/sync/errands/{errand}")
 async def progress(context: RequestContext) -> SyncProgress:
-    """Say how far the nodes are with a sync. It waits a few seconds for them to end."""
-    gateway, errand = context.gateway, context.name("errand")
+    """Show each node's progress with a sync, after waiting a few seconds for the nodes to finish."""
+    gateway, operation_id = context.gateway, context.name("errand")
     _project(context)
     await gateway.follower.sync()
     with suppress(TimeoutError), gateway.changes.watch(notify.ANY_FACT) as event:
         async with asyncio.timeout(WAIT_SECONDS):
-            while _working(gateway, errand):
+            while _working(gateway, operation_id):
                 await notify.changed(event)
     store = gateway.recorder.store()
-    ended = {name: done for name in gateway.state.nodes if (done := store.errand(errand, name))}
+    ended = {name: done for name in gateway.state.nodes if (done := store.file_operation(operation_id, name))}
     return SyncProgress(
         done=[name for name, done in ended.items() if done.error is None],
-        working=_working(gateway, errand),
+        working=_working(gateway, operation_id),
         away=[
-            name for name in gateway.state.nodes if name not in ended and not is_heard(gateway.state, name)
+            name
+            for name in gateway.state.nodes
+            if name not in ended and not is_reachable(gateway.state, name)
         ],
         failed={name: done.error for name, done in ended.items() if done.error is not None},
     )
 
 
-def _working(gateway: Gateway, errand: str) -> list[str]:
+def _working(gateway: Gateway, operation_id: str) -> list[str]:
     return [
         node.name
         for node in gateway.state.nodes.values()
-        if node.contact == "heard" and errand in node.errands
+        if node.contact == "heard" and operation_id in node.errands
     ]
 
 

@@ -1,4 +1,4 @@
-"""Who has held and used what."""
+"""The usage report: CPU and GPU hours allocated and used, by user or project."""
 
 import asyncio
 from contextlib import closing
@@ -22,6 +22,8 @@ routes = Routes()
 
 
 class UsageQuery(FilterQuery, kw_only=True):
+    """Filters for the usage report, and what to group it by."""
+
     by: Literal["user", "project"] = "user"
     state: ExperimentState | None = None
 
@@ -33,15 +35,15 @@ def _stored(path: Path, wanted: Filter, live: dict[int, str], position: int) -> 
 
 @routes.get("/v1/usage")
 async def show_usage(context: RequestContext, query: UsageQuery) -> list[views.UsageRow]:
-    """Hours allocated and used, between two times. A run that crosses either counts in proportion."""
-    wanted, moment = context.filter(query, query.state), context.gateway.present()
-    state, owners = moment.state, wanted._replace(since=None, until=None, node=None)
-    until = moment.now if wanted.until is None else min(wanted.until, moment.now)
+    """Report hours allocated and used between two times. A run that is partly in the range counts pro rata."""
+    wanted, view = context.filter(query, query.state), context.gateway.present()
+    state, owners = view.state, wanted._replace(since=None, until=None, node=None)
+    until = view.now if wanted.until is None else min(wanted.until, view.now)
     held = usage.under_way(state, wanted.since, until, wanted.node)
     tallies = [tally for experiment, tally in held if matches(experiment, owners)]
     idle = [
         gpu
-        for gpu in cluster.idle_gpus(moment, context.actor)
+        for gpu in cluster.idle_gpus(view, context.actor)
         if wanted.node in (None, gpu.node)
         and matches(state.experiments[state.attempts[gpu.job].experiment], owners)
     ]
@@ -49,4 +51,4 @@ async def show_usage(context: RequestContext, query: UsageQuery) -> list[views.U
         {each.id: each.state for each in state.experiments.values()} if wanted.state else {}
     )
     tallies += await asyncio.to_thread(_stored, context.gateway.history_path(), wanted, live, state.position)
-    return usage.rows(tallies, idle if until == moment.now else [], query.by)
+    return usage.rows(tallies, idle if until == view.now else [], query.by)

@@ -40,7 +40,7 @@ MODULES = [
     "sockets.experiments",
     "dashboard.routes",
 ]
-"""Beneath `rota.api`. Each has a `routes`; so has `compat.NAME`, for each system that the settings name."""
+"""Modules under `rota.api` that each define `routes`. `compat.NAME` is added for each system in the settings."""
 
 
 def load_routes(compat: tuple[str, ...] = ()) -> list[Routes]:
@@ -55,7 +55,7 @@ def make_app(gateway: Gateway) -> Starlette:
     sockets: list[BaseRoute] = []
     for endpoint in endpoints:
         if endpoint.method == "SOCKET":
-            sockets.append(WebSocketRoute(endpoint.path, partial(endpoint.converse, gateway)))
+            sockets.append(WebSocketRoute(endpoint.path, partial(endpoint.handle_socket, gateway)))
         else:
             by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     routes = [
@@ -75,8 +75,8 @@ def make_app(gateway: Gateway) -> Starlette:
 
 async def _dispatch(gateway: Gateway, methods: dict[str, Endpoint], request: Request) -> Response:
     endpoint = methods["GET" if request.method == "HEAD" else request.method]
-    response = await endpoint.answer(gateway, request)
-    gateway.answers[response.status_code] += 1
+    response = await endpoint.handle(gateway, request)
+    gateway.responses[response.status_code] += 1
     return response
 
 
@@ -93,7 +93,7 @@ async def _refused(request: Request, error: Exception) -> Response:
 
 
 async def _failed(request: Request, error: Exception) -> Response:
-    request.app.state.gateway.answers[500] += 1
+    request.app.state.gateway.responses[500] += 1
     return Problem(
         500, "The gateway failed on this request, which is a bug; its log has the details."
     ).response()

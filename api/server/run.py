@@ -1,4 +1,4 @@
-"""Run a gateway: its port, its folder, and its life from start to signal."""
+"""Run a gateway: lock its folder, open its port, and serve until a signal arrives."""
 
 import asyncio
 import gc
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 75
 STOP_SECONDS = 1
-"""How long requests in hand may take to end. Clients retry the others."""
+"""At shutdown, how long requests in progress may take to finish. Clients retry those that are cut off."""
 MAX_SOCKET_MESSAGE_BYTES = 4096
 
 
@@ -40,7 +40,7 @@ def run(kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings | No
     folder = settings.gateway_dir or home_folder() / "gateway"
     _check_tls(settings)
     allow_many_files()
-    with _own(folder), _listen(settings) as listener:
+    with _locked(folder), _listen(settings) as listener:
         try:
             gateway = Gateway(kafka, settings, join or JoinSettings(), folder)
         except sqlite3.OperationalError as error:
@@ -55,7 +55,8 @@ async def _serve(gateway: Gateway, listener: socket.socket) -> None:
         if gateway.settings.blobs:
             gateway.blobs.check()
         server = _Server(gateway)
-        # Facts are acyclic and many: collecting less often, and never what start-up made, saves much of their cost.
+        # Facts are numerous and have no reference cycles. Collecting garbage less often, and never scanning the
+        # objects from start-up, saves much of the cost of applying them.
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
         log.info("The gateway listens on %s:%d.", *listener.getsockname()[:2])
@@ -83,7 +84,7 @@ async def _serve_until_stopped(gateway: Gateway, server: "_Server", listener: so
 
 
 class _Server(uvicorn.Server):
-    """Sleeps until it is stopped, where uvicorn's own wakes ten times a second to look."""
+    """A uvicorn server that sleeps until it is stopped, instead of polling ten times a second."""
 
     def __init__(self, gateway: Gateway) -> None:
         super().__init__(_config(gateway))
@@ -100,7 +101,7 @@ class _Server(uvicorn.Server):
 
 
 def _config(gateway: Gateway) -> uvicorn.Config:
-    # Below a warning it logs each socket's address, which may hold a token.
+    # At lower log levels uvicorn logs each WebSocket's URL, which may hold a token.
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     return uvicorn.Config(
         make_app(gateway),
@@ -148,14 +149,14 @@ def _is_loopback(address: str) -> bool:
 
 
 def allow_many_files() -> None:
-    """Each client is an open file, and the usual soft limit is 1,024."""
+    """Raise the limit on open files. Each client needs one, and the usual soft limit is only 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @contextmanager
-def _own(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / "lock", blocking=False)
     try:

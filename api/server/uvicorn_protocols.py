@@ -1,4 +1,4 @@
-"""uvicorn's protocols, with a bound that it lacks and fewer system calls."""
+"""uvicorn's protocols, extended with a limit on header size and with batched WebSocket writes."""
 
 from typing import Any
 
@@ -13,13 +13,13 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class BoundedHeads(HttpToolsProtocol):
-    """Bounds a request's line and headers, which the parser would gather without end.
+    """Limits the size of a request's line and headers, which uvicorn would buffer without bound.
 
-    It judges between reads, so a head may pass the limit by what one read brings.
+    The size is checked between reads, so a request may exceed the limit by one read.
     """
 
     _head_bytes: int | None = None
-    """Of the head that is being read, if one is."""
+    """The bytes received so far of a request's line and headers, or None when none are being read."""
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -54,7 +54,10 @@ class BoundedHeads(HttpToolsProtocol):
 
 
 class BundledMessages(WebSocketsSansIOProtocol):
-    """A text may name others to go `before` it in the same write, which is most of what a message costs."""
+    """Lets a message list other texts under `before`, to be sent in the same write.
+
+    The system call is most of the cost of a message.
+    """
 
     async def send(self, message: Any) -> None:
         if before := message.get("before"):

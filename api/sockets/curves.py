@@ -1,4 +1,4 @@
-"""The metrics that one job reports, live."""
+"""The WebSocket that streams the metrics of one job."""
 
 import asyncio
 from collections import deque
@@ -20,20 +20,20 @@ routes = Routes()
 async def follow_curves(socket: Socket) -> None:
     """`{type: "snapshot", curves}`, and then a `{type: "change", curves}` with the new points of each sample.
 
-    It stays open after the end, since a job's last points come after it, and a retry can follow.
+    It stays open after the job ends, since its last points arrive later, and a retry can follow.
     """
     gateway, ref = socket.gateway, await socket.ref()
     require_single_job(gateway.present().experiment(ref.experiment), ref)
     job, woken = str(ref), asyncio.Event()
     queue: deque[str] = deque(maxlen=MAX_QUEUED_SAMPLES)
 
-    def note(arrival: Arrival) -> None:
+    def on_sample(arrival: Arrival) -> None:
         if curves := _new_points(arrival, job):
             queue.append(text_of({"type": "change", "curves": curves}))
             woken.set()
 
-    with gateway.readings.listening(ref.experiment, note):
-        # What arrives from here on is in the queue, so the snapshot stops short of it.
+    with gateway.readings.listening(ref.experiment, on_sample):
+        # Samples that arrive from now on go into the queue, so the snapshot must leave them out.
         stored = await series.curves_of(gateway, job, newest=gateway.readings.series.newest("curves"))
         await socket.send(text_of({"type": "snapshot", "curves": stored}))
         while True:

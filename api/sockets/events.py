@@ -1,4 +1,4 @@
-"""The public events, live."""
+"""The WebSocket that streams the public events."""
 
 from rota.api.ingest import notify
 from rota.api.ingest.notify import CooperativeYield
@@ -16,7 +16,7 @@ async def follow_events(socket: Socket, query: EventFilter) -> None:
 
     To resume without a gap, give the last event's `sequence` plus one.
     """
-    gateway, search, turns = socket.gateway, await search_for(socket, query), CooperativeYield()
+    gateway, search, yielder = socket.gateway, await search_for(socket, query), CooperativeYield()
     position = max(query.first or 0, 1)
     if query.first is None and query.since is None:
         position = gateway.state.position + 1
@@ -33,5 +33,5 @@ async def follow_events(socket: Socket, query: EventFilter) -> None:
             if found:
                 await socket.send(*map(gateway.events.text, found))
             if position <= gateway.state.position:
-                await turns.share()
+                await yielder.share()
     raise Problem(503, gateway.follower.broken)

@@ -1,4 +1,4 @@
-"""One experiment, live."""
+"""The WebSocket that streams the state of one experiment."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,10 +27,12 @@ from rota.schemas.spec.policy import Actor
 routes = Routes()
 
 FORECAST_SECONDS = 5.0
-"""Other work can move a forecast, so it is looked at this often, when the journal has moved."""
+"""How often the forecast is rechecked while the journal advances. Other experiments can change it."""
 
 
 class FollowQuery(Struct):
+    """The job or grid to follow, and how many jobs to send at once."""
+
     limit: Annotated[int, Meta(ge=0, le=10_000, description="The most jobs in one message.")] = 1000
     job: Word | None = None
 
@@ -51,28 +53,28 @@ async def follow_experiment(socket: Socket, query: FollowQuery) -> None:
 
 
 class ExperimentFeed(Feed):
-    """Of its actor it matters only whether it may see `env` values."""
+    """One experiment's feed. The actor decides only whether `env` values are shown."""
 
     def __init__(self, gateway: Gateway, actor: Actor, ref: Ref, limit: int) -> None:
         super().__init__()
         self._gateway, self._actor, self._ref, self._limit = gateway, actor, ref, limit
         self._attempted: set[str] = set()
         self._ranges: dict[str, Ranges] = {}
-        """With the jobs above, those that have changed: by group, and perhaps overlapping."""
+        """Index ranges of changed jobs by group, which may overlap. `_attempted` has further changed jobs."""
         self._changed = False
         self._forecast = views.Forecast()
         self._forecast_due = (0.0, 0)
-        """A time and a position, both of which must have passed."""
+        """The time and the journal position that must both have passed before the forecast is rechecked."""
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         with (
-            subscribed(self._gateway.follower.listeners, self._note_facts),
-            self._gateway.readings.listening(self._ref.experiment, self._note_readings),
+            subscribed(self._gateway.follower.listeners, self._on_facts),
+            self._gateway.readings.listening(self._ref.experiment, self._on_sample),
         ):
             yield
 
-    def _note_facts(self, batch: list[facts.Fact]) -> None:
+    def _on_facts(self, batch: list[facts.Fact]) -> None:
         for fact in batch:
             if not isinstance(fact, facts.ExperimentFact) or fact.experiment != self._ref.experiment:
                 continue
@@ -87,9 +89,9 @@ class ExperimentFeed(Feed):
             self._changed = True
             self.touched.set()
 
-    def _note_readings(self, arrival: Arrival) -> None:
-        if told := [rank.job for rank in arrival.ranks if rank.points or rank.progress is not None]:
-            self._attempted.update(told)
+    def _on_sample(self, arrival: Arrival) -> None:
+        if reporting := [rank.job for rank in arrival.ranks if rank.points or rank.progress is not None]:
+            self._attempted.update(reporting)
             self.touched.set()
 
     def snapshot(self) -> str:
@@ -105,7 +107,7 @@ class ExperimentFeed(Feed):
         changed, self._changed = self._changed, False
         spans = self._changed_jobs(experiment)
         if self._ref.group and changed and not spans:
-            return None  # it was another job of the experiment
+            return None  # the change was to a job that this feed does not follow
         return self._message("change", view, experiment, spans)
 
     def _forecast_moved(self, view: ClusterView) -> bool:
@@ -141,7 +143,7 @@ class ExperimentFeed(Feed):
 
 
 def _merged(ranges: Ranges, start: int, stop: int) -> Ranges:
-    """What any of the ranges cover, from `start` up to `stop`."""
+    """The union of the ranges, clipped to `start` and `stop`."""
     merged: Ranges = []
     for low, high in sorted(ranges):
         low, high = max(low, start), min(high, stop)

@@ -1,4 +1,4 @@
-"""Output, live: of one job, or of all the jobs of a grid or an experiment."""
+"""The WebSocket that streams the output of one job, or of all the jobs of a grid or an experiment."""
 
 import asyncio
 import base64
@@ -21,11 +21,11 @@ from rota.schemas.journal.facts import AttemptPlaced, ExperimentFact, Fact, Rank
 routes = Routes()
 
 MAX_OPEN_JOBS = 100_000
-"""Jobs whose output is not yet all sent. A client that lets more pile up is closed."""
+"""The most jobs with output still to send to one client. A client that falls further behind is closed."""
 _JOBS_AT_ONCE = 256
 
 Render = Callable[[LogReader, int, bytes], str]
-"""The message for some bytes of a log, which begin at that offset."""
+"""Builds the socket message for some bytes of a log, given the offset at which they begin."""
 
 
 def _message(reader: LogReader, offset: int, data: bytes) -> str:
@@ -62,8 +62,8 @@ async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render =
     follower.check()
     gateway.access_log.record(socket.actor, ref, experiment.spec.project, "logs")
     with (
-        notify.subscribed(gateway.follower.listeners, follower.note_facts),
-        notify.subscribed(gateway.output.listeners, follower.note_output),
+        notify.subscribed(gateway.follower.listeners, follower.on_facts),
+        notify.subscribed(gateway.output.listeners, follower.on_output),
     ):
         await socket.accept()
         await follower.send_backlog()
@@ -71,32 +71,32 @@ async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render =
 
 
 class _Follower:
-    """It reads the files at its client's pace, so nothing queues up for a slow one."""
+    """Sends logs to one client. It reads the files at the client's pace, so nothing is queued for a slow one."""
 
     def __init__(self, socket: Socket, ref: Ref, query: LogsQuery, render: Render) -> None:
         self._render = render
         self._socket, self._gateway, self._ref, self._query = socket, socket.gateway, ref, query
         self._began = socket.gateway.state.position
         self._open: dict[str, list[LogReader]] = {}
-        """By the job's name."""
+        """The readers that still have output to send, by job name."""
         self._due: dict[str, None] = {}
         self._woken = asyncio.Event()
-        self._turns = CooperativeYield()
+        self._yielder = CooperativeYield()
         self._single = single_job(socket.gateway.present().experiment(ref.experiment), ref)
         self._wanted_attempt: AttemptRecord | None = None
 
     def check(self) -> None:
-        """Refuse an attempt or a rank that one job will never have."""
-        moment, query = self._gateway.present(), self._query
-        experiment = moment.experiment(self._ref.experiment)
+        """Raise 404 if the query names an attempt or a rank that the job will never have."""
+        view, query = self._gateway.present(), self._query
+        experiment = view.experiment(self._ref.experiment)
         if job := self._single:
-            records = moment.attempts(job[0], job[1], job[1] + 1).get(job[1], [])
+            records = view.attempts(job[0], job[1], job[1] + 1).get(job[1], [])
             if record := choose_attempt(records, query.attempt):
                 require_rank(str(self._ref), record, query.rank or 0)
             elif query.attempt and ending(experiment, self._ref):
                 raise Problem(404, f"{self._ref} has no attempt {query.attempt}; it has had {len(records)}.")
 
-    def note_facts(self, batch: list[Fact]) -> None:
+    def on_facts(self, batch: list[Fact]) -> None:
         ref, history = self._ref, self._gateway.recorder.history
         for fact in batch:
             if isinstance(fact, ExperimentFact) and fact.experiment == ref.experiment:
@@ -105,13 +105,13 @@ class _Follower:
                     name, record = fact.job.partition("/")[2], history.open.get(fact.job)
                     if isinstance(fact, AttemptPlaced) and record and record.number == fact.attempt:
                         self._add(record, name, 0)
-                    self._note(name)
+                    self._mark_due(name)
 
-    def note_output(self, job: Ref) -> None:
+    def on_output(self, job: Ref) -> None:
         if job.experiment == self._ref.experiment:
-            self._note(job.job or "")
+            self._mark_due(job.job or "")
 
-    def _note(self, name: str) -> None:
+    def _mark_due(self, name: str) -> None:
         if name in self._open:
             self._due[name] = None
             self._woken.set()
@@ -136,14 +136,17 @@ class _Follower:
                         await reader.skip_to_last(self._query.tail)
                 if not await self._send_job(name):
                     self._due[name] = None
-            await self._turns.share()
+            await self._yielder.share()
 
     def _earlier_attempts(self) -> Iterator[tuple[str, AttemptRecord | None]]:
-        """Of each job, the one wanted among those placed before this began. `note_facts` has the later ones."""
+        """Each job's name and requested attempt, among those placed before the socket opened.
+
+        `on_facts` adds later attempts. A pair without an attempt only lets the caller yield to the event loop.
+        """
         present, number = self._gateway.present, self._ref.experiment
         for group, start, stop in select(present().experiment(number), self._ref):
             for low in range(start, stop, _JOBS_AT_ONCE):
-                # `group` is the live one for as long as it has an attempt under way.
+                # `group` stays the live object, across awaits, for as long as one of its attempts is running.
                 attempts = present().attempts(group, low, min(stop, low + _JOBS_AT_ONCE))
                 yield "", None
                 for index, records in sorted(attempts.items()):
@@ -151,7 +154,7 @@ class _Follower:
                     yield group.spec.job_name(group.name, index), choose_attempt(earlier, self._query.attempt)
 
     async def send_until_ended(self) -> str:
-        """Returns the state in which it ended."""
+        """Send new output until the work has ended and all is sent. Returns the work's final state."""
         while True:
             due, self._due = self._due, {}
             late = [name for name in due if not await self._send_job(name)]
@@ -161,22 +164,23 @@ class _Follower:
             await notify.changed(self._woken, RECHECK_SECONDS if late else None)
 
     def _ending(self) -> str | None:
-        moment = self._gateway.present()
-        experiment = moment.experiment(self._ref.experiment)
-        if self._wanted_attempt and self._single:  # it is over, though its job may go again
-            return job_state(find_group(experiment, self._ref), self._single[1], moment.state.attempts)
+        view = self._gateway.present()
+        experiment = view.experiment(self._ref.experiment)
+        # the requested attempt is over, though its job may be retried
+        if self._wanted_attempt and self._single:
+            return job_state(find_group(experiment, self._ref), self._single[1], view.state.attempts)
         return ending(experiment, self._ref)
 
     async def _send_job(self, name: str) -> bool:
-        """Send what is here. False when bytes that should be here are late."""
+        """Send the output of a job that has arrived. Returns False if some expected bytes are still missing."""
         if len(self._open) > MAX_OPEN_JOBS:
             raise TooSlow
         on_time, readers = True, self._open.get(name, [])
         for reader in list(readers):
-            end = reader.end  # so that a job that never stops writing takes turns with the others
+            end = reader.end  # fixed now, so that a job that never stops writing cannot starve the others
             while (offset := reader.offset) < end and (data := reader.read(end)):
                 await self._socket.send(self._render(reader, offset, data))
-                await self._turns.share()
+                await self._yielder.share()
             if reader.finished:
                 readers.remove(reader)
             elif reader.offset < end:

@@ -1,4 +1,4 @@
-"""What jobs use and report, live."""
+"""The WebSocket that streams jobs' resource usage and metrics."""
 
 import time
 from collections import deque
@@ -22,17 +22,21 @@ routes = Routes()
 
 MAX_QUEUED_SAMPLES = 4096
 MAX_CURVES = 100
-POINTS_A_MESSAGE = 500
+POINTS_PER_MESSAGE = 500
 RECHECK_SECONDS = 0.25
-"""After the end, how often to see whether the nodes' last samples are in."""
+"""After the work has ended, how often to check whether the nodes' last samples have arrived."""
 
 
 class ResourcesQuery(Struct):
+    """From when to send the stored series, and how far to downsample it."""
+
     since: Time | None = None
     points: series.Points | None = None
 
 
 class Metric(Struct):
+    """One value of a metric that a job reported."""
+
     job: str
     name: str
     value: float
@@ -71,13 +75,13 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
     queue: deque[Arrival] = deque(maxlen=MAX_QUEUED_SAMPLES)
     with gateway.changes.watch(notify.facts_of(ref.experiment)) as woken:
 
-        def note(arrival: Arrival) -> None:
+        def on_sample(arrival: Arrival) -> None:
             if _live_message(arrival, ref):
                 queue.append(arrival)
                 woken.set()
 
-        with gateway.readings.listening(ref.experiment, note):
-            # What arrives from here on is in the queue, so the backlog stops short of it.
+        with gateway.readings.listening(ref.experiment, on_sample):
+            # Samples that arrive from now on go into the queue, so the backlog must leave them out.
             time_range = time_range._replace(newest=gateway.readings.series.newest("fine"))
             newest_report = gateway.readings.series.newest("curves")
             under_way = (job for job in gateway.state.attempts if covers(ref, job))
@@ -102,7 +106,7 @@ async def _send_points(
     points: list[views.RankPoint] = []
     async for row in series.rows_of(socket.gateway, time_range, thinned_to):
         points += series.rank_points(row.time, row.sample().ranks, ref)
-        if len(points) >= POINTS_A_MESSAGE:
+        if len(points) >= POINTS_PER_MESSAGE:
             await socket.send(_message(points, []))
             points = []
     await socket.send(_message(points, []))

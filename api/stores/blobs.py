@@ -23,6 +23,8 @@ _BLOB = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
 class Blobs:
+    """The blob store: a local folder, or any URL that fsspec can open."""
+
     def __init__(self, url: str) -> None:
         self.url = url
 
@@ -31,7 +33,7 @@ class Blobs:
         return cls(settings.blobs or str(home_folder() / "blobs"))
 
     @cached_property
-    def _place(self) -> tuple[Any, str]:
+    def _location(self) -> tuple[Any, str]:
         import fsspec  # a cluster that ships no files never pays for this import
 
         try:
@@ -43,18 +45,18 @@ class Blobs:
         return files, root.rstrip("/")
 
     def check(self) -> None:
-        """Raise unless the URL can be used at all."""
-        _ = self._place
+        """Raise Problem if the store's URL is unusable, or its file system's package is not installed."""
+        _ = self._location
 
     @property
     def folder(self) -> Path | None:
-        """None for a bucket."""
+        """The store's local folder, or None if it is a bucket."""
         if "://" not in self.url:
             return Path(self.url)
-        return Path(self._place[1]) if "local" in self._place[0].protocol else None
+        return Path(self._location[1]) if "local" in self._location[0].protocol else None
 
     def make_private(self) -> None:
-        """Close a folder of blobs that an earlier release left readable. Other files in it are left alone."""
+        """Restrict to their owner the blobs that an earlier release left readable. Other files are left alone."""
         if (folder := self.folder) is None or not folder.is_dir():
             return
         entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
@@ -68,10 +70,10 @@ class Blobs:
             restrict(folder.resolve())
 
     def _path(self, digest: str) -> str:
-        return f"{self._place[1]}/{digest[:2]}/{digest}"
+        return f"{self._location[1]}/{digest[:2]}/{digest}"
 
     def size(self, digest: str) -> int | None:
-        files, path = self._place[0], self._path(digest)
+        files, path = self._location[0], self._path(digest)
         files.invalidate_cache(path)  # another gateway may have written it
         try:
             return int(files.size(path))
@@ -79,18 +81,18 @@ class Blobs:
             return None
 
     def open(self, digest: str) -> IO[bytes]:
-        file: IO[bytes] = self._place[0].open(self._path(digest), "rb")
+        file: IO[bytes] = self._location[0].open(self._path(digest), "rb")
         return file
 
     def digests(self) -> list[str]:
-        """Of all whole blobs. Uploads under way and stray files are left out."""
-        files, root = self._place
+        """The digests of all complete blobs. Unfinished uploads and stray files are left out."""
+        files, root = self._location
         found = (_BLOB.fullmatch(path.removeprefix(f"{root}/")) for path in files.find(root))
         return sorted(match[2] for match in found if match)
 
     def delete(self, digest: str) -> None:
         with suppress(FileNotFoundError):
-            self._place[0].rm(self._path(digest))
+            self._location[0].rm(self._path(digest))
 
     def put(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
@@ -98,10 +100,10 @@ class Blobs:
         return digest
 
     def store(self, digest: str, content: IO[bytes]) -> None:
-        """The caller has checked the digest. A reader sees all of the blob or none."""
+        """Store a blob atomically: a reader sees all of it or nothing. The caller must have checked the digest."""
         if self.size(digest) is not None:
             return
-        files, path = self._place[0], self._path(digest)
+        files, path = self._location[0], self._path(digest)
         unfinished = f"{path}.{secrets.token_hex(8)}.part"
         if folder := self.folder:
             make_folder(folder)
@@ -116,7 +118,7 @@ class Blobs:
             ):
                 shutil.copyfileobj(content, file, 1 << 20)
                 if folder:
-                    # The journal will name it, and nothing could rebuild it.
+                    # Flush to disk: the journal will refer to this blob, and it cannot be rebuilt.
                     file.flush()
                     os.fsync(file.fileno())
             files.mv(unfinished, path)

@@ -1,4 +1,4 @@
-"""SQLite files that hold a cache: quick to write, whole after a crash, and marked with their format."""
+"""SQLite databases used as caches: fast to write, consistent after a crash, and versioned."""
 
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,16 @@ from rota.api.problems import CannotStart
 _CACHE_KIB = 4096
 _PAGE_BYTES = 4096
 _MAX_LOG_BYTES = 32 << 20
-_ROWS_A_STATEMENT = 32
+_ROWS_PER_STATEMENT = 32
 
 
 def open_database(
     path: Path, version: int, schema: str, migrations: Mapping[int, str] | None = None
 ) -> sqlite3.Connection:
-    """Create the file, or migrate it by each older version's script. Raises sqlite3.DatabaseError for damage."""
+    """Open, create or migrate a database. Raises sqlite3.DatabaseError if it is damaged.
+
+    `migrations` has, for each older version, the script that leads to the next.
+    """
     db = sqlite3.connect(path)
     try:
         found = db.execute("PRAGMA user_version").fetchone()[0]
@@ -26,7 +29,8 @@ def open_database(
                 f"{path} has format {found}, from a newer release of Rota; upgrade, or delete it to rebuild it."
             )
         db.execute("PRAGMA journal_mode=WAL")
-        # A commit then waits for no disk. `settle` does, on a thread, and leaves little for SQLite's own turn.
+        # Commits do not wait for the disk. `checkpoint_wal` does that on a thread, which leaves little work for
+        # SQLite's automatic checkpoints.
         db.execute("PRAGMA synchronous=NORMAL")
         db.execute(f"PRAGMA wal_autocheckpoint={_MAX_LOG_BYTES // _PAGE_BYTES}")
         db.execute(f"PRAGMA journal_size_limit={_MAX_LOG_BYTES}")
@@ -46,25 +50,27 @@ def open_to_read(path: Path) -> sqlite3.Connection:
 
 
 def put_rows(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]]) -> None:
-    """Insert or replace, many rows to a statement: running one costs as much as storing a row."""
+    """Insert or replace rows, many in each statement, since running a statement costs as much as storing a row."""
     if not rows:
         return
-    insert, marks = f"INSERT OR REPLACE INTO {table} VALUES ", f"({','.join('?' * len(rows[0]))})"
-    grouped = len(rows) - len(rows) % _ROWS_A_STATEMENT
+    insert, placeholders = f"INSERT OR REPLACE INTO {table} VALUES ", f"({','.join('?' * len(rows[0]))})"
+    grouped = len(rows) - len(rows) % _ROWS_PER_STATEMENT
     if grouped:
-        groups = (rows[start : start + _ROWS_A_STATEMENT] for start in range(0, grouped, _ROWS_A_STATEMENT))
+        groups = (
+            rows[start : start + _ROWS_PER_STATEMENT] for start in range(0, grouped, _ROWS_PER_STATEMENT)
+        )
         values = (list(chain.from_iterable(group)) for group in groups)
-        db.executemany(insert + ",".join([marks] * _ROWS_A_STATEMENT), values)
-    db.executemany(insert + marks, rows[grouped:])
+        db.executemany(insert + ",".join([placeholders] * _ROWS_PER_STATEMENT), values)
+    db.executemany(insert + placeholders, rows[grouped:])
 
 
 def release_cache(db: sqlite3.Connection) -> None:
-    """Drop cached pages, which the system caches too. Else the cache grows with the file, for hours, to its limit."""
+    """Drop SQLite's page cache, which duplicates the OS's. Otherwise it keeps growing for hours, up to its limit."""
     db.execute("PRAGMA shrink_memory")
 
 
 def checkpoint_wal(path: Path) -> None:
-    """Move the write-ahead log into the file. It blocks on the disk, and holds up no reader or writer."""
+    """Copy the write-ahead log into the database. This waits for the disk, but blocks no reader or writer."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as db:
         db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 

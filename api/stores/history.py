@@ -75,8 +75,8 @@ CREATE TABLE errands (id TEXT, node TEXT, fact BLOB, PRIMARY KEY (id, node)) WIT
 _decode_record = msgspec.msgpack.Decoder(AttemptRecord).decode
 
 
-class Place(NamedTuple):
-    """How far the database has read the journal, with a digest of the last record to know that journal by."""
+class ReadPosition(NamedTuple):
+    """How far the database has read the journal, with the last record's digest to recognize the same journal."""
 
     position: int
     acceptor: Acceptor
@@ -84,7 +84,7 @@ class Place(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """Which experiments are wanted. `projects` is what the token may see, and is empty for all."""
+    """A filter on experiments. `projects` lists those that the token may see, and is empty for all."""
 
     projects: Sequence[str] = ()
     since: float | None = None
@@ -94,7 +94,7 @@ class Filter(NamedTuple):
     state: str | None = None
     node: str | None = None
     search: str | None = None
-    """Case-folded."""
+    """Text to find in an experiment's id, name, user or project. It must be case-folded."""
 
     def times(self) -> tuple[float, float]:
         return self.since or 0.0, 1e18 if self.until is None else self.until
@@ -110,14 +110,16 @@ OWNER_MATCHES = """
 
 
 def words_of(number: int, user: str, spec: ExperimentSpec) -> str:
-    """What a search of experiments looks in."""
+    """The text against which `Filter.search` is matched for one experiment."""
     return f"{number} {spec.name} {user} {spec.project}".casefold()
 
 
 class HistoryStore:
+    """Read access to the history database. `Recorder` writes it."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
-        self._recall = lru_cache(MAX_KEPT_ARCHIVES)(self._read_archive)
+        self._cached_archive = lru_cache(MAX_KEPT_ARCHIVES)(self._read_archive)
 
     @classmethod
     def reading(cls, path: Path) -> "HistoryStore":
@@ -126,12 +128,12 @@ class HistoryStore:
     def close(self) -> None:
         self.db.close()
 
-    def place(self) -> Place | None:
+    def read_position(self) -> ReadPosition | None:
         row = self.db.execute("SELECT position, acceptor, digest FROM place").fetchone()
-        return Place(row[0], codec.decode(row[1], Acceptor), row[2]) if row else None
+        return ReadPosition(row[0], codec.decode(row[1], Acceptor), row[2]) if row else None
 
     def checkpoint_position(self, position: int) -> int:
-        """Of the last checkpoint at or before a position that this release can load, or 0."""
+        """The position of the last checkpoint, at or before `position`, that this release can load; or 0."""
         query = "SELECT position FROM checkpoints WHERE position <= ? AND version = ? ORDER BY position DESC"
         return self._value(query, position, snapshot.VERSION) or 0
 
@@ -143,7 +145,7 @@ class HistoryStore:
         return snapshot.load(state), msgspec.msgpack.decode(history, type=History)
 
     def page(self, position: int) -> Page | None:
-        """The one that holds this position."""
+        """The page of facts that holds this position."""
         query = "SELECT first, data FROM page_data WHERE first <= ? ORDER BY first DESC LIMIT 1"
         row = self.db.execute(query, (position,)).fetchone()
         return decode_page(*row) if row else None
@@ -155,7 +157,10 @@ class HistoryStore:
             first += len(fresh)
 
     def find_page(self, start: int, end: int, keys: Sequence[Sequence[str]], wanted: Filter) -> int | None:
-        """Where the first page from `start` to `end`, up or down, begins that has a key of each set, in time."""
+        """The first position of the nearest page that may match a search, from `start` to `end` in either direction.
+
+        The page must have a key from each list in `keys`, and overlap the filter's time range.
+        """
         clauses = ["first BETWEEN ? AND ?", "last_at >= ?", "+first_at <= ?"]
         clauses += [f"({' OR '.join(['instr(keys, ?)'] * len(choice)) or '0'})" for choice in keys]
         order = "DESC" if end < start else "ASC"
@@ -165,7 +170,7 @@ class HistoryStore:
         return found
 
     def position_at(self, time: float) -> int:
-        """Of the last fact at or before a time."""
+        """The position of the last fact at or before a time, or 0."""
         query = "SELECT first FROM pages WHERE first_at <= ? ORDER BY first_at DESC, first DESC LIMIT 1"
         page = self.page(first) if (first := self._value(query, time)) else None
         return max(position for position, fact in page.numbered() if fact.at <= time) if page else 0
@@ -187,18 +192,21 @@ class HistoryStore:
         return row[0] if row else None
 
     def archived(self, experiment: int, position: int) -> Experiment | None:
-        """As it was last archived by that position. It is shared, so it must not be changed."""
+        """An experiment as it was last archived by that position. The object is cached, so do not change it."""
         at = self._value(
             "SELECT max(position) FROM summaries WHERE id = ? AND position <= ?", experiment, position
         )
-        return self._recall(at) if at else None
+        return self._cached_archive(at) if at else None
 
     def _read_archive(self, position: int) -> Experiment:
         data = self._value("SELECT archive FROM archives WHERE position = ?", position)
         return recall(msgspec.msgpack.decode(data, type=Archive))
 
     def summaries(self, wanted: Filter, at_most: int, position: int) -> Iterator[views.ExperimentSummary]:
-        """Of experiments as they were last archived by that position, newest first. Some are live again."""
+        """Matching experiments as they were last archived by that position, newest first.
+
+        Some may have been retried since, and be in the live state again.
+        """
         query = f"""
             SELECT summary FROM summaries s JOIN experiments USING (id)
             WHERE s.id <= :id AND position <= :position AND (:state IS NULL OR state = :state)
@@ -213,18 +221,18 @@ class HistoryStore:
     def attempts(
         self, experiment: int, group: str, start: int, stop: int, position: int
     ) -> list[AttemptRecord]:
-        """Those of a range of jobs that had ended by that position, in order of job and then of time."""
+        """The attempts of a range of jobs that had ended by that position, ordered by job and then by time."""
         query = """SELECT record FROM attempts WHERE experiment = ? AND grp = ? AND idx >= ? AND idx < ?
                    AND position <= ? ORDER BY idx, position"""
         rows = self.db.execute(query, (experiment, group, start, stop, position))
-        # A result that came late has a second row, which replaces the first.
+        # An attempt whose result arrived late, from a lost node, has a second row that replaces the first.
         records = (_decode_record(data) for (data,) in rows)
         return list({(record.index, record.number): record for record in records}.values())
 
     def verdicts(
         self, experiment: int, group: str, start: int, stop: int, position: int
     ) -> dict[int, tuple[int, str]]:
-        """For the jobs of a range whose end came with an explanation: the last one's position and text."""
+        """By job index, the position and message of the latest explanation of why the job ended, if it has one."""
         query = """SELECT position, start, stop, message FROM verdicts WHERE experiment = ? AND grp = ?
                    AND stop > ? AND start < ? AND position <= ? ORDER BY position"""
         return {
@@ -239,15 +247,15 @@ class HistoryStore:
         ).fetchone()
         return (row[0], msgspec.msgpack.decode(row[1], type=Outcome)) if row else None
 
-    def errand(self, errand: str, node: str) -> FileOperationDone | None:
-        data = self._value("SELECT fact FROM errands WHERE id = ? AND node = ?", errand, node)
+    def file_operation(self, operation_id: str, node: str) -> FileOperationDone | None:
+        data = self._value("SELECT fact FROM errands WHERE id = ? AND node = ?", operation_id, node)
         return msgspec.msgpack.decode(data, type=FileOperationDone) if data else None
 
     def has_stored_outputs(self, experiment: int) -> bool:
         return bool(self._value("SELECT 1 FROM stored_outputs WHERE experiment = ? LIMIT 1", experiment))
 
     def stored_outputs(self, experiment: int, job: str, attempt: int, node: str) -> OutputsStored | None:
-        """The latest copy of what an attempt wrote on a node, unless `rota rm` has come since."""
+        """The latest stored copy of what an attempt wrote on a node, unless `rota rm` has deleted it since."""
         query = """SELECT fact FROM stored_outputs WHERE experiment = ? AND job = ? AND attempt = ? AND node = ?
                    AND position > coalesce((SELECT position FROM removals WHERE experiment = ?), 0)"""
         data = self._value(query, experiment, job, attempt, node, experiment)

@@ -1,25 +1,27 @@
-"""How far a log had got at each time: a file beside it, with one mark for each chunk that made it longer.
+"""An index of a log's size over time: a file beside the log, with one entry for each chunk that extended it.
 
-Times are the broker's, so a log that is read from Kafka again gets the same marks.
+Times are the Kafka broker's, so a log that is rebuilt from Kafka gets the same entries.
 """
 
 import os
 import struct
 from bisect import bisect_right
 
-_MARK = struct.Struct("<dQ")
-MARK_BYTES = _MARK.size
+_ENTRY = struct.Struct("<dQ")
+ENTRY_BYTES = _ENTRY.size
 
 
 class LogTimes:
+    """The timestamp index of one log file, which tells how long the log was at a past time."""
+
     def __init__(self, log_path: str) -> None:
         self._path = f"{log_path}.times"
 
-    def note(self, time: float, size: int) -> None:
+    def append(self, time: float, size: int) -> None:
         file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            # Over the part of a mark that a full disk may have left.
-            os.pwrite(file, _MARK.pack(time, size), os.fstat(file).st_size // MARK_BYTES * MARK_BYTES)
+            # Round the offset down, to overwrite any partial entry that a full disk left.
+            os.pwrite(file, _ENTRY.pack(time, size), os.fstat(file).st_size // ENTRY_BYTES * ENTRY_BYTES)
         finally:
             os.close(file)
 
@@ -27,11 +29,11 @@ class LogTimes:
         try:
             with open(self._path, "rb", buffering=0) as file:
 
-                def mark(number: int) -> tuple[float, int]:
-                    return _MARK.unpack(os.pread(file.fileno(), MARK_BYTES, number * MARK_BYTES))
+                def entry(number: int) -> tuple[float, int]:
+                    return _ENTRY.unpack(os.pread(file.fileno(), ENTRY_BYTES, number * ENTRY_BYTES))
 
-                numbers = range(os.fstat(file.fileno()).st_size // MARK_BYTES)
-                earlier = bisect_right(numbers, time, key=lambda number: mark(number)[0])
-                return mark(earlier - 1)[1] if earlier else 0
+                numbers = range(os.fstat(file.fileno()).st_size // ENTRY_BYTES)
+                earlier = bisect_right(numbers, time, key=lambda number: entry(number)[0])
+                return entry(earlier - 1)[1] if earlier else 0
         except FileNotFoundError:
             return 0

@@ -1,7 +1,7 @@
 """Jobs' output, in one file for each rank of each attempt.
 
 A chunk is written at its own offset, so repeats and overlaps do no harm. One that comes early leaves a
-*hole*, noted in a file beside it, which a later chunk may fill.
+*hole*, recorded in a file beside it, which a later chunk may fill.
 """
 
 import hashlib
@@ -11,23 +11,27 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.api.stores.log_times import MARK_BYTES, LogTimes
+from rota.api.stores.log_times import ENTRY_BYTES, LogTimes
 from rota.schemas.base import codec
 from rota.schemas.base.indices import Ranges
 
 GAP_TIMEOUT_SECONDS = 5.0
-"""How long readers wait for a hole to be filled, before they are told that it is lost."""
+"""How long readers wait for a hole in a log to be filled, before those bytes are reported as missing."""
 READ_BYTES = 256 * 1024
 _MAX_NAME_BYTES = 200
 _BLOCK_BYTES = 4096
 
 
 class Piece(NamedTuple):
+    """Bytes read from a log, and the offset at which to continue."""
+
     data: bytes
     next_offset: int
 
 
 class LogFile:
+    """One rank's log, with the side files that record its holes and timestamps."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.times = LogTimes(path)
@@ -48,7 +52,7 @@ class LogFile:
             return 0.0
 
     def write(self, offset: int, data: bytes, sent_at: float | None = None) -> int:
-        """Returns about how much more of the disk is taken."""
+        """Write a chunk at its offset, and return roughly how many more bytes of disk are in use."""
         try:
             file = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
         except FileNotFoundError:
@@ -57,29 +61,30 @@ class LogFile:
         try:
             size, end = os.fstat(file).st_size, offset + len(data)
             holes = self._holes()[0] if offset != size else []
-            # Before the bytes: once they are here, a repeat of the chunk is not taken for new output.
+            # Record the time before writing the bytes. Once they are written, a repeat of this chunk no longer
+            # extends the file, so it would add no entry.
             if end > size:
-                self.times.note(sent_at or time.time(), end)
-            # A hole is noted before it is made and unnoted after it is filled, so none is ever read as zeros.
+                self.times.append(sent_at or time.time(), end)
+            # Record a hole before making it, and clear it only after filling it, so that none is read as zeros.
             if offset > size:
-                self._note_holes([*holes, (size, offset)])
+                self._save_holes([*holes, (size, offset)])
             written = 0
             while written < len(data):
                 written += os.pwrite(file, data[written:], offset + written)
             if offset < size and (left := _without(holes, offset, end)) != holes:
-                self._note_holes(left)
+                self._save_holes(left)
         finally:
             os.close(file)
-        return min(len(data), max(0, end - size)) + (MARK_BYTES if size else 2 * _BLOCK_BYTES)
+        return min(len(data), max(0, end - size)) + (ENTRY_BYTES if size else 2 * _BLOCK_BYTES)
 
     def read(self, offset: int, end: int | None = None) -> Piece:
-        """The next bytes, none where there are none yet, or a line that stands for a hole given up on."""
-        holes, noted_at = self._holes()
+        """Read from an offset. The data is empty if it has not arrived, and a notice if a hole there has timed out."""
+        holes, saved_at = self._holes()
         count = READ_BYTES if end is None else min(READ_BYTES, end - offset)
         for start, stop in holes:
             if start <= offset < stop:
-                patient = time.time() - noted_at < GAP_TIMEOUT_SECONDS
-                return Piece(b"", offset) if patient else Piece(missing(stop - offset), stop)
+                may_arrive = time.time() - saved_at < GAP_TIMEOUT_SECONDS
+                return Piece(b"", offset) if may_arrive else Piece(missing(stop - offset), stop)
             if start > offset:
                 count = min(count, start - offset)
         try:
@@ -90,7 +95,7 @@ class LogFile:
         return Piece(data, offset + len(data))
 
     def start_of_last(self, lines: int, before: int | None = None) -> int:
-        """Where that many last lines begin. It blocks, for as long as they are."""
+        """The offset at which the last `lines` lines begin. This blocks while it reads them."""
         end = self.size if before is None else min(before, self.size)
         if not lines or not end:
             return end
@@ -111,7 +116,7 @@ class LogFile:
         except FileNotFoundError:
             return [], 0.0
 
-    def _note_holes(self, holes: Ranges) -> None:
+    def _save_holes(self, holes: Ranges) -> None:
         if holes:
             Path(f"{self._holes_path}.new").write_bytes(codec.encode(holes))
             os.replace(f"{self._holes_path}.new", self._holes_path)
@@ -129,7 +134,10 @@ def _without(holes: Ranges, start: int, stop: int) -> Ranges:
 
 
 class LogStore:
-    """`FOLDER/TIMELINE/EXPERIMENT/JOB.ATTEMPT.RANK`. Another timeline may use the same numbers for other work."""
+    """All log files, each at `FOLDER/TIMELINE/EXPERIMENT/JOB.ATTEMPT.RANK`.
+
+    The timeline is in the path because, after a restore, the same experiment ids may be given to other work.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -140,12 +148,15 @@ class LogStore:
         return LogFile(f"{self.folder}/{timeline}/{experiment}/{job}.{attempt}.{rank}")
 
     def remove(self, experiment: int) -> None:
-        """Blocks."""
+        """Delete an experiment's logs in every timeline. This blocks."""
         for folder in self.folder.glob(f"*/{experiment}"):
             shutil.rmtree(folder, ignore_errors=True)
 
     def trim(self, max_bytes: int, spared: set[int]) -> int:
-        """Delete the output of the experiments written longest ago until the rest fits, and return its size. Blocks."""
+        """Delete the least recently written experiments' logs until the rest fits, and return its size.
+
+        Experiments in `spared` are kept. This blocks.
+        """
         measured = sorted((*_measure(folder), folder) for folder in self.folder.glob("*/[0-9]*"))
         total = sum(size for _, size, _ in measured)
         for _, size, folder in measured:

@@ -11,8 +11,9 @@ _OWN_FILES = ("history.db*", "series.db*", "logs", "lock")
 
 
 def make_private(settings: GatewaySettings) -> None:
-    """Call before the gateway starts. It closes existing files, and sets this process's umask for new ones."""
-    os.umask(PRIVATE_UMASK)  # SQLite makes files of its own, and no job inherits from a gateway
+    """Restrict existing files to their owner, and set the umask for new ones. Call before the gateway starts."""
+    # SQLite creates its own files. No job inherits this umask, since a gateway starts none.
+    os.umask(PRIVATE_UMASK)
     folder = settings.gateway_dir or home_folder() / "gateway"
     if not make_folder(folder):
         # A folder that the user made may hold more than the gateway's files, such as a node's outputs.

@@ -1,7 +1,7 @@
-"""Resource series and metric curves: every sample of recent hours, means beyond, within a size limit.
+"""Resource time series and metric curves, within a size limit: all recent samples, and means of older ones.
 
 A sample is cut into one row for its node and one for each experiment on it, so a reader decodes only its own.
-Times are the broker's, since a node's clock may be off.
+Times are the Kafka broker's, since a node's clock may be off.
 """
 
 import sqlite3
@@ -26,7 +26,7 @@ Table = Literal["fine", "means", "curves"]
 FINE_SECONDS = 6 * 3600.0
 MEAN_SECONDS = 300.0
 SHARES: dict[Table, float] = {"fine": 0.5, "means": 0.2, "curves": 0.2}
-"""Of the size limit. The rest is SQLite's slack."""
+"""Each table's share of the size limit. The remainder allows for SQLite's overhead."""
 _ROW_OVERHEAD_BYTES = 96
 _RECENT_REPORTS = 200
 _ROWS_AT_ONCE = 64
@@ -39,14 +39,16 @@ SCHEMA = "CREATE TABLE place (only INTEGER PRIMARY KEY, place BLOB);" + "".join(
 )
 
 
-class Place(Struct):
+class Progress(Struct):
+    """How far the sample topic has been read into the database, and each table's size in bytes."""
+
     timeline: str = ""
     offsets: dict[int, int] = {}
     sizes: dict[Table, int] = {}
 
 
 class Report(Struct, array_like=True, gc=False):
-    """What one rank told of itself between two samples."""
+    """The progress and metric points that one rank reported between two samples."""
 
     attempt: int
     rank: int
@@ -65,6 +67,8 @@ class Report(Struct, array_like=True, gc=False):
 
 
 class Row(NamedTuple):
+    """A stored row: an encoded sample, or in the `curves` table an encoded report."""
+
     time: float
     node: str
     data: bytes
@@ -86,13 +90,14 @@ def node_key(node: str) -> str:
 
 
 def _pack(sample: Sample) -> bytes:
-    # For a row this small, clearing zlib's usual tables costs more than the compression.
+    # A small window and memory level: for rows this small, initializing zlib's default tables costs more than the
+    # compression.
     packer = zlib.compressobj(1, wbits=12, memLevel=4)
     return packer.compress(_encode(sample)) + packer.flush()
 
 
 class SeriesStore:
-    """What is added is visible to this connection at once, and stored with the place by `commit`."""
+    """The series database. Added rows are visible here at once, and `commit` saves them with the Kafka offsets."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -120,23 +125,23 @@ class SeriesStore:
         self._insert("curves", job, time, node, _encode(report))
 
     def commit(self) -> None:
-        self._db.execute("INSERT OR REPLACE INTO place VALUES (1, ?)", (codec.encode(self.place),))
+        self._db.execute("INSERT OR REPLACE INTO place VALUES (1, ?)", (codec.encode(self.progress),))
         self._db.commit()
         release_cache(self._db)
 
     def roll_back(self) -> None:
         self._db.rollback()
         row = self._db.execute("SELECT place FROM place").fetchone()
-        self.place: Place = codec.decode(row[0], Place) if row else Place()
+        self.progress: Progress = codec.decode(row[0], Progress) if row else Progress()
 
     def shrink(self, now: float, max_bytes: int) -> bool:
-        """Take one small step towards the limits. False when none is needed."""
+        """Average or delete a few of the oldest rows. Returns False if all tables are within their limits."""
         for table, share in SHARES.items():
             query = f"SELECT rowid, key, time, node, length(data) FROM {table} ORDER BY rowid LIMIT 1"
             if (oldest := self._db.execute(query).fetchone()) is None:
                 continue
             rowid, key, time, node, size = oldest
-            too_large = self.place.sizes.get(table, 0) > share * max_bytes
+            too_large = self.progress.sizes.get(table, 0) > share * max_bytes
             if table == "fine" and (too_large or time < now - FINE_SECONDS):
                 self._average(key, node, time)
                 return True
@@ -147,13 +152,13 @@ class SeriesStore:
         return False
 
     def newest(self, table: Table) -> int:
-        """The number of the row that came last."""
+        """The id of the row that was added last to a table, or 0."""
         return int(self._db.execute(f"SELECT coalesce(max(rowid), 0) FROM {table}").fetchone()[0])
 
     def rows(
         self, key: str, after: tuple[float, str], until: float, nodes: Sequence[str], newest: int
     ) -> list[Row]:
-        """A series' next rows, means and then fine ones, from after a time and node."""
+        """The next batch of a series' rows, both means and raw samples, after a given time and node."""
         select = """SELECT time, node, data FROM {} WHERE key = :key AND (time, node) > (:time, :node)
                     AND time <= :until AND (:nodes = '[]' OR node IN (SELECT value FROM json_each(:nodes)))"""
         query = f"""{select.format("means")} UNION ALL {select.format("fine")} AND rowid <= :newest
@@ -194,7 +199,7 @@ class SeriesStore:
         return int(self._db.execute(query, (job, since, at_most_rows)).fetchone()[0])
 
     def reported(self, job: str, time: float) -> Reported | None:
-        """What a job had lately told of itself by then."""
+        """A job's latest metrics and progress as of a time, merged from its most recent reports."""
         query = "SELECT data FROM curves WHERE key = ? AND time <= ? ORDER BY time DESC LIMIT ?"
         reported = None
         for (data,) in reversed(self._db.execute(query, (job, time, _RECENT_REPORTS)).fetchall()):
@@ -218,4 +223,6 @@ class SeriesStore:
         self._count(table, len(data), 1)
 
     def _count(self, table: Table, data_bytes: int, rows: int) -> None:
-        self.place.sizes[table] = self.place.sizes.get(table, 0) + data_bytes + rows * _ROW_OVERHEAD_BYTES
+        self.progress.sizes[table] = (
+            self.progress.sizes.get(table, 0) + data_bytes + rows * _ROW_OVERHEAD_BYTES
+        )

@@ -23,7 +23,7 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def from_stored(blobs: Blobs, manifests: Mapping[str, str | None], request: FileRequest) -> Iterator[bytes]:
-    """Stored copies, given the digest of each job's manifest. A copy that lacks a blob counts as missing."""
+    """Stream stored outputs, given each job's manifest digest. A copy that lacks a blob is sent as missing."""
     selection = Selection(request.only)
 
     def pieces() -> Iterator[bytes]:
@@ -60,7 +60,7 @@ def _send_stored(blobs: Blobs, entry: Entry, offset_of: Callable[[Entry], int]) 
 
 
 def from_tar(file: IO[bytes], transfer: Transfer, experiment_dir: Path) -> Iterator[bytes]:
-    """The answer of an agent of the first release, which sends the experiment's folder as a tar archive."""
+    """Convert a tar archive of an experiment's folder, as the first release's agents send it, to a file stream."""
     request, selection = transfer.request, Selection(transfer.request.only)
     with tarfile.open(fileobj=file, mode="r:") as archive:
         members: dict[str, dict[bytes, tarfile.TarInfo]] = {LOOSE_FILES: {}}

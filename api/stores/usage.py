@@ -1,7 +1,7 @@
-"""Usage in the history database: a *holding* for each rank that ended, and sums of them in *blocks*.
+"""Usage accounting in the history database.
 
-A block is what one transaction wrote. A question takes the sums of the blocks that lie within its times,
-and reads single holdings only for the rest.
+The table `holdings` has a row for each rank that ended. The rows of one transaction form a *block*, whose sums are
+stored too. A query uses the sums of blocks that lie wholly in its time range, and single rows only for the rest.
 """
 
 import sqlite3
@@ -49,7 +49,7 @@ _USAGE = f"""
 
 
 def holding(position: int, fact: RankEnded) -> tuple[object, ...]:
-    """The row for what one rank held, and really used, in seconds of a CPU or a GPU."""
+    """The `holdings` row of an ended rank: its allocated and its measured CPU-seconds and GPU-seconds."""
     seconds, used = fact.held_seconds, fact.usage
     return (
         position,
@@ -66,13 +66,19 @@ def holding(position: int, fact: RankEnded) -> tuple[object, ...]:
 
 
 def add_block(db: sqlite3.Connection, after: int) -> None:
-    """Sum the holdings past a position, in the transaction that wrote them. There must be some."""
+    """Store the sums of the `holdings` rows after a position, in the transaction that wrote them.
+
+    There must be at least one such row.
+    """
     db.execute(_ADD_BLOCK, {"after": after})
     db.execute(_ADD_TALLIES, {"after": after})
 
 
 def tallies(db: sqlite3.Connection, wanted: Filter, live: dict[int, str], position: int) -> list[Tally]:
-    """Of the ranks that had ended by a position at which a transaction did. `live` has unarchived states."""
+    """Usage by user and project, of the ranks that had ended by `position`, which must be where a flush ended.
+
+    `live` gives the states of the experiments that are not archived.
+    """
     since, until = wanted.times()
     given = {"since": since, "until": until, "position": position, "live": codec.encode(live).decode()}
     return [Tally(*row) for row in db.execute(_USAGE, wanted.parameters() | given)]

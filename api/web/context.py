@@ -1,4 +1,4 @@
-"""One request, with who made it: what every route is handed."""
+"""`RequestContext`, which every route handler receives: the request, its caller, and the gateway."""
 
 import hashlib
 import hmac
@@ -33,6 +33,8 @@ _CURSOR_PREFIX_LENGTH = 8
 
 
 class RequestContext:
+    """One request and its authenticated caller, with methods to parse it, run queries and send commands."""
+
     def __init__(self, gateway: Gateway, connection: HTTPConnection, max_bytes: int = 0) -> None:
         self.gateway = gateway
         self.connection = connection
@@ -72,13 +74,13 @@ class RequestContext:
         auth.require(token.actor, access)
         self._secret, self._token = secret, token
 
-    # What the request says
+    # Parsing the request
 
     def path(self, name: str) -> str:
         return str(self.connection.path_params[name])
 
     def name(self, parameter: str) -> str:
-        """A part of the path that names a node, a project or a token."""
+        """A path parameter that names a node, a project or a token. Raises 404 if it is not a valid name."""
         if not is_name(text := self.path(parameter)):
             raise Problem(404, f"There is no {parameter} {quote(text)}; check its spelling.")
         return text
@@ -89,7 +91,7 @@ class RequestContext:
         return self._body
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The body as it comes, refused as soon as it is known to pass the route's limit."""
+        """Stream the body. Raises 413 as soon as the body is known to exceed the route's limit."""
         size, declared = 0, int(self.request.headers.get("content-length", "0"))
         too_large = Problem(
             413, f"The body is over this route's limit of {format_size(self._max_bytes)}; send less."
@@ -112,17 +114,20 @@ class RequestContext:
         return Filter(self.actor.projects, since, until, query.user, query.project, state, query.node, search)
 
     def cursor(self, text: str | None) -> str | None:
-        """What `mark` was given. Numbers mean other things on another timeline."""
-        make_cursor = self.make_cursor("")
-        if text is not None and not text.startswith(make_cursor):
-            raise bad_cursor()
-        return None if text is None else text.removeprefix(make_cursor)
+        """The text that `make_cursor` was given. Raises 422 for a cursor from another timeline.
 
-    def make_cursor(self, place: str) -> str:
-        return f"{self.gateway.state.timeline[:_CURSOR_PREFIX_LENGTH]}.{place}"
+        After a restore, the same positions and ids mean other things.
+        """
+        prefix = self.make_cursor("")
+        if text is not None and not text.startswith(prefix):
+            raise bad_cursor()
+        return None if text is None else text.removeprefix(prefix)
+
+    def make_cursor(self, text: str) -> str:
+        return f"{self.gateway.state.timeline[:_CURSOR_PREFIX_LENGTH]}.{text}"
 
     async def ref(self) -> Ref:
-        """The path's experiment and job. An experiment that the token may not see does not exist for it."""
+        """The experiment and job named in the path. An experiment that the token may not see gives 404."""
         number = await self.experiment_number(self.path("experiment"))
         job = self.connection.path_params.get("job")
         if job is not None and not is_name(Ref.of(number, job).group or ""):
@@ -153,7 +158,7 @@ class RequestContext:
         if not self.actor.owns(experiment.user, experiment.spec.project):
             raise Problem(403, f"Experiment {experiment.id} is {experiment.user}'s; ask them, or an admin.")
 
-    # Reading
+    # Queries
 
     async def run_query(
         self,
@@ -163,7 +168,7 @@ class RequestContext:
         *args: P.args,
         **_: P.kwargs,
     ) -> T:
-        """Answer from the live state, or in a worker when the question is about the past, or is heavy."""
+        """Run a query on the live state, or in a worker process if it is about the past (`at`) or is `heavy`."""
         gateway = self.gateway
         if at is None and not heavy:
             return query_function(gateway.present(), *args, **_)
@@ -173,7 +178,7 @@ class RequestContext:
         return cast(T, answer)
 
     def instant(self, at: str | None) -> tuple[int, float | None]:
-        """The position that `at` names, and its time unless it names a position."""
+        """The journal position that `at` names, with its time. The time is None if `at` is itself a position."""
         present = self.gateway.present()
         if at is None:
             return present.state.position, present.now
@@ -189,7 +194,10 @@ class RequestContext:
     # Commands
 
     async def envelope(self, salt: str = "") -> Envelope:
-        """A request that sends several commands gives each its own salt."""
+        """A command's id and metadata. The id derives from the Idempotency-Key, if the request has one.
+
+        A request that sends several commands must give each its own `salt`, so that their ids differ.
+        """
         request = self.request
         key = request.headers.get("idempotency-key")
         if not key:
@@ -210,7 +218,7 @@ class RequestContext:
         return views.Changed(done.outcome.message, done.outcome.changed, done.position, done.outcome.nodes)
 
     def derive_secret(self, envelope: Envelope) -> str:
-        """A new secret, which is the same when the request is retried, on any gateway."""
+        """A new token secret, which comes out the same if the request is retried with its key, on any gateway."""
         key = self.request.headers.get("idempotency-key") or secrets.token_hex(32)
         return hmac.new(
             self._secret.encode(), f"{envelope.fingerprint} {key}".encode(), "sha256"

@@ -13,7 +13,7 @@ from rota.schemas.messages.commands import Submit
 from rota.schemas.spec.experiment import ExperimentSpec
 
 MAX_DEPENDENCIES = 1000
-"""Distinct references in one experiment."""
+"""The most distinct references to other experiments that one experiment may have."""
 
 
 def has_any(spec: ExperimentSpec) -> bool:
@@ -21,7 +21,7 @@ def has_any(spec: ExperimentSpec) -> bool:
 
 
 async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: int | None = None) -> Submit:
-    """The command for an experiment, with `last` resolved. Raises a Problem for a reference that is no good."""
+    """The `Submit` command for an experiment, with `last` resolved. Raises Problem for an invalid reference."""
     afters = {text: name for name, group in spec.groups.items() for text in group.after}
     inputs = {
         f"{each.experiment}/{each.job}": name
@@ -52,7 +52,10 @@ async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: in
 
 
 def ended(context: RequestContext, refs: Iterable[Ref]) -> dict[str, JobOutcome]:
-    """How these have ended, for experiments that the scheduler may have archived when a command arrives."""
+    """The outcomes of the references that have ended.
+
+    A command carries these, because the scheduler may have archived those experiments by the time it arrives.
+    """
     present, found = context.gateway.present(), {}
     for ref in sorted(refs, key=lambda ref: ref.experiment):
         if outcome := after.outcome_of(present.experiment(ref.experiment), ref):

@@ -1,4 +1,4 @@
-"""`/openapi.json`, made from the same annotations that check each request."""
+"""Generate `/openapi.json` from the same type annotations that validate each request."""
 
 import inspect
 import re
@@ -38,7 +38,7 @@ _LINK = {
 
 
 class _Schemas:
-    """msgspec must see all types at once, to give each a name of its own."""
+    """The JSON Schemas of all endpoints' types. msgspec must see all types at once, to give each a unique name."""
 
     def __init__(self, endpoints: Sequence[Endpoint]) -> None:
         hinted = [
@@ -80,13 +80,13 @@ def _unpaged(hint: Any) -> Any:
 
 
 def _not_null(schema: Schema) -> Schema:
-    """A query has no null: a parameter is left out instead."""
+    """Remove null from a query parameter's schema: a parameter is omitted, never null."""
     choices = [choice for choice in schema.get("anyOf", [schema]) if choice.get("type") != "null"]
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
 
 def _portable(part: Any) -> Any:
-    """With patterns in JSON Schema's dialect, not Python's."""
+    """Convert a schema's regular expressions from Python's dialect to JSON Schema's."""
     if isinstance(part, list):
         return [_portable(each) for each in part]
     if not isinstance(part, dict):
@@ -120,13 +120,13 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> Schema:
             "sockets" if endpoint.method == "SOCKET" else endpoint.handler.__module__.rpartition(".")[2]
         ],
         "summary": summary,
-        "description": f"{more.strip()}\n\nThe least role: {endpoint.access}.".strip(),
+        "description": f"{more.strip()}\n\nMinimum role: {endpoint.access}.".strip(),
         "parameters": [
             *map(_path_parameter, names),
             *(schemas.parameters(hints["query"]) if "query" in hints else ()),
         ],
         "responses": _success(endpoint, schemas)
-        | {"default": {"description": "A refusal.", "content": refusal}},
+        | {"default": {"description": "An error.", "content": refusal}},
     }
     if endpoint.access == "open":
         operation |= {"security": [], "description": more.strip()}

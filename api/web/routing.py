@@ -42,8 +42,10 @@ _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 @dataclass
 class Endpoint:
+    """One route: its handler, the role that it requires, and its limits."""
+
     method: str
-    """`SOCKET` for a WebSocket."""
+    """The HTTP method, or `SOCKET` for a WebSocket."""
     path: str
     handler: Callable[..., Awaitable[Any]]
     access: Access
@@ -52,21 +54,21 @@ class Endpoint:
     accepts: str | None = None
     """The media type of a body that the handler reads itself."""
     media: str = JSON
-    """Of a Response that the handler makes itself."""
+    """The media type of a Response that the handler builds itself."""
     when_broken: bool = False
-    """Whether it still answers once the gateway has met an impossible fact."""
+    """Whether the route still answers after the gateway has stopped at a fact that breaks an invariant."""
     hints: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
         self.hints = get_type_hints(self.handler, include_extras=True)
 
-    async def answer(self, gateway: Gateway, request: Request) -> Response:
+    async def handle(self, gateway: Gateway, request: Request) -> Response:
         context = RequestContext(gateway, request, self.max_bytes)
         try:
-            arguments = await self._admit(context)
+            arguments = await self._authorize_and_parse(context)
             if "body" in self.hints:
                 arguments["body"] = _parse_body(await context.body(), self.hints["body"])
-            # A read is worthless without its client. A write runs to its end.
+            # Cancel a GET if its client disconnects. Other requests may write, so they run to their end.
             async with disconnects.cancelling(request.scope) if self.method == "GET" else nullcontext():
                 result = await self.handler(context, **arguments)
             response = self._respond(context, result)
@@ -80,7 +82,7 @@ class Endpoint:
             response.headers.setdefault(name, value)
         return response
 
-    async def converse(self, gateway: Gateway, websocket: WebSocket) -> None:
+    async def handle_socket(self, gateway: Gateway, websocket: WebSocket) -> None:
         socket = Socket(gateway, websocket)
         gateway.sockets += 1
         try:
@@ -88,14 +90,14 @@ class Endpoint:
                 raise Problem(
                     503, f"This gateway has its limit of {MAX_SOCKETS:,} sockets open; use another."
                 )
-            arguments = await self._admit(socket)
+            arguments = await self._authorize_and_parse(socket)
             await socket.serve(lambda: self.handler(socket, **arguments))
         except Problem as problem:
             await socket.refuse(problem)
         finally:
             gateway.sockets -= 1
 
-    async def _admit(self, context: RequestContext) -> dict[str, Any]:
+    async def _authorize_and_parse(self, context: RequestContext) -> dict[str, Any]:
         if self.access != "open":
             secret = auth.secret_of(context.connection)
             if not context.gateway.ready or context.gateway.follower.broken:
@@ -135,10 +137,13 @@ def unready(gateway: Gateway) -> str | None:
 
 
 def _storage_problem(gateway: Gateway, error: Exception) -> Problem:
-    """SQLite's errors, and those of unnamed temporary files, are about the gateway's own folder."""
-    place = getattr(error, "filename", None) or gateway.folder
+    """A 503 for a storage error.
+
+    An error without a file name, such as SQLite's, is put down to the gateway's folder.
+    """
+    path = getattr(error, "filename", None) or gateway.folder
     cause = getattr(error, "strerror", None) or error
-    return Problem(503, f"The gateway's storage failed at {place} ({cause}); an admin must check that disk.")
+    return Problem(503, f"The gateway's storage failed at {path} ({cause}); an admin must check that disk.")
 
 
 def _parse_query(connection: HTTPConnection, kind: type) -> Any:
@@ -174,7 +179,7 @@ class Routes:
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
         self.mounts: list[BaseRoute] = []
-        """Starlette's own routes, for what is no part of the API."""
+        """Plain Starlette routes, for paths that are not part of the API, such as the dashboard's."""
 
     def get(self, path: str, access: Access = "viewer", **options: Any) -> Callable[[H], H]:
         return self._add("GET", path, access, options)

@@ -1,4 +1,4 @@
-"""One WebSocket: a Call that can send, and that closes when its client falls behind or loses its token."""
+"""WebSocket connections, which are closed when the client falls behind or its token is revoked."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
@@ -14,8 +14,8 @@ from rota.api.web.context import RequestContext
 from rota.schemas.base import codec
 
 REF = "/v1/ws/experiments/{experiment}[/jobs/{job}]"
-STALL_SECONDS = 10.0
-"""How long a client may leave its messages unread once the buffers between are full."""
+SEND_TIMEOUT_SECONDS = 10.0
+"""How long a send may block on a client that is not reading, before the socket is closed."""
 
 NORMAL = 1000
 REVOKED = 1008
@@ -40,13 +40,15 @@ def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 class Socket(RequestContext):
+    """The `RequestContext` of a WebSocket route, which can send messages."""
+
     def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
         super().__init__(gateway, websocket)
         self.websocket = websocket
         self._accepted = asyncio.Event()
 
     async def accept(self) -> None:
-        """Until this, or the first `send`, a Problem is answered as an HTTP refusal."""
+        """Complete the handshake. Before this, or the first `send`, a Problem becomes an HTTP error response."""
         if not self._accepted.is_set():
             await self.websocket.accept()
             self._accepted.set()
@@ -54,14 +56,14 @@ class Socket(RequestContext):
     async def send(self, *texts: str) -> None:
         await self.accept()
         try:
-            async with asyncio.timeout(STALL_SECONDS):
+            async with asyncio.timeout(SEND_TIMEOUT_SECONDS):
                 for *before, last in _bundles(texts):
                     await self.websocket.send({"type": "websocket.send", "text": last, "before": before})
         except TimeoutError:
             raise TooSlow from None
 
     async def follow(self, key: Hashable, make: Callable[[], Feed]) -> None:
-        """Send a feed's snapshot and then its changes, sharing it with the others who want the same."""
+        """Send a feed's snapshot and then its changes. Clients with the same `key` share one feed."""
         feeds = self.gateway.feeds
         feed = feeds.get(key) or feeds.setdefault(key, make())
         try:
@@ -110,7 +112,7 @@ class Socket(RequestContext):
     async def _close(self, code: int, reason: str) -> None:
         if WebSocketState.DISCONNECTED not in (self.websocket.client_state, self.websocket.application_state):
             with suppress(TimeoutError, WebSocketDisconnect):
-                async with asyncio.timeout(STALL_SECONDS):
+                async with asyncio.timeout(SEND_TIMEOUT_SECONDS):
                     await self.websocket.close(
                         code, reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
                     )

@@ -1,4 +1,4 @@
-"""Numbers and texts with limits, so that what is taken in can be summed and encoded again."""
+"""Number and string types with limits, so that accepted input can always be summed and encoded again."""
 
 from typing import Annotated
 

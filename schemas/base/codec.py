@@ -46,12 +46,12 @@ def encode(value: object) -> bytes:
 
 
 def dump(document: object) -> bytes:
-    """Quicker than `encode`, for what is plain lists and dicts already."""
+    """Encode plain lists and dicts. This is faster than `encode`, which first converts structs."""
     return orjson.dumps(document)
 
 
 def parse(data: bytes | str) -> Any:
-    """Plain lists and dicts. NaN and lone surrogates are refused; an integer past 64 bits becomes a float."""
+    """Decode JSON to lists and dicts. NaN and lone surrogates are refused; an integer past 64 bits becomes a float."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -63,7 +63,7 @@ def decode(data: bytes | str, kind: type[T]) -> T:
 
 
 def decoder(kind: type[T]) -> Callable[[bytes | str], T]:
-    """Quicker than `decode`, for what Rota wrote itself: it lets an integer past 64 bits through."""
+    """A decoder that is faster than `decode`. Use it only on Rota's own output: it accepts integers past 64 bits."""
     typed = msgspec.json.Decoder(kind).decode
 
     def read(data: bytes | str) -> T:

@@ -31,7 +31,7 @@ EXPERIMENT_OUTCOMES: tuple[ExperimentOutcome, ...] = get_args(ExperimentOutcome)
 NODE_STATES: tuple[NodeState, ...] = get_args(NodeState)
 
 NAME_PATTERN = r"\A\w[\w.@+-]{0,127}\Z"
-"""Users, projects, nodes and groups. Such a name is safe as one part of a path or an address."""
+"""Valid names of users, projects, nodes and groups. Such a name is safe as one segment of a path or a URL."""
 
 _INDEX = re.compile(r"(.+)\.([0-9]{1,9})")
 
@@ -69,5 +69,5 @@ def is_name(text: str) -> bool:
 
 
 def is_group_name(text: str) -> bool:
-    """A name that cannot be mistaken for one job of a grid."""
+    """Whether this is a valid name that cannot be mistaken for one job of a grid, as `train.3` would be."""
     return is_name(text) and _INDEX.fullmatch(text) is None

@@ -1,4 +1,4 @@
-"""Sets of job indices as ranges, so that a million untouched jobs take no room."""
+"""Sets of job indices stored as ranges, so that a million unstarted jobs take almost no memory."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 Ranges = list[tuple[int, int]]
-"""Half-open, ascending and disjoint: `[(0, 3), (7, 8)]` is 0, 1, 2 and 7."""
+"""Half-open ranges of indices, ascending and disjoint: `[(0, 3), (7, 8)]` is 0, 1, 2 and 7."""
 
 
 def count(ranges: Ranges) -> int:
@@ -14,6 +14,8 @@ def count(ranges: Ranges) -> int:
 
 
 class Indices(Struct, array_like=True, gc=False):
+    """A set of job indices, stored as the bounds of its ranges."""
+
     bounds: list[int] = []
     """Start, stop, start, stop and so on, strictly ascending."""
     size: int = 0
@@ -72,7 +74,7 @@ class Indices(Struct, array_like=True, gc=False):
             self.take(*span)
 
     def take(self, start: int, stop: int) -> int:
-        """Remove the unbroken run of members from `start` on, but not past `stop`. Returns how many they were."""
+        """Remove the consecutive members from `start` up to at most `stop`, and return how many were removed."""
         bounds = self.bounds
         at = bisect_right(bounds, start)
         if not at % 2 or stop <= start:

@@ -7,7 +7,7 @@ MAX_NAME_BYTES = 255
 
 
 def is_inside(path: str) -> bool:
-    """Whether it is a plain relative path, which a file system can hold."""
+    """Whether a path is relative, has no empty, `.` or `..` segment, and is within file systems' length limits."""
     try:
         raw = os.fsencode(path)
     except UnicodeEncodeError:

@@ -1,6 +1,6 @@
 """Counts, sizes, durations and times, as people type and read them.
 
-Each parser raises ValueError with a phrase that shows the right forms; the caller says where the text stood.
+Each parser raises ValueError with a phrase that shows the right forms; the caller says where the text came from.
 """
 
 import re
@@ -19,7 +19,7 @@ _SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.00
 
 
 def quote(text: str) -> str:
-    """A user's text for a message: quoted, on one line and short."""
+    """A user's text, quoted, escaped and shortened for use in a message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
@@ -89,7 +89,7 @@ def plural(count: float, noun: str) -> str:
 
 
 def format_size(size: float) -> str:
-    """Rounded for reading, such as `512M` or `1.5G`."""
+    """A size rounded for display, such as `512M` or `1.5G`."""
     unit = "B"
     for letter in _SIZE_LETTERS:
         if abs(size) < 1023.5:
@@ -99,7 +99,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """Rounded to its two largest units, such as `0.4s`, `45s`, `1h30m` or `2d`."""
+    """A duration rounded to its two largest units, such as `0.4s`, `45s`, `1h30m` or `2d`."""
     seconds = max(0.0, seconds)
     if 0.0005 < seconds < 0.1:
         return f"{seconds * 1000:.0f}ms"
@@ -115,7 +115,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_time(seconds: float) -> str:
-    """In this machine's zone, to the second."""
+    """A time in this machine's zone, to the second."""
     return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
 
 

@@ -14,7 +14,7 @@ MAX_FOLDERS = 100
 
 
 class Version(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a file holds. The digest names its blob."""
+    """One version of a synced file. `digest` names the blob with its content."""
 
     digest: Digest
     size: Count
@@ -29,13 +29,15 @@ class Shipped(Struct, gc=False):
 
 
 class Manifest(Struct, tag="manifest.v1"):
+    """The published state of a project's synced folders."""
+
     files: dict[str, Version] = {}
-    """By path, such as `data/train.csv`."""
+    """The current version of each file, by path, such as `data/train.csv`."""
     folders: dict[str, list[str]] = {}
-    """Each synced folder with the patterns that it ignores, as the last job to publish gave them."""
+    """Each synced folder with its ignore patterns, as given by the last job that published it."""
     shipped: dict[str, Shipped] = {}
     removals: dict[str, str] = {}
-    """The id of each path's last removal, oldest first. A node carries out those that it has not yet seen."""
+    """The id of each path's last removal, oldest first. A node carries out the removals that it has not yet seen."""
     publishers: dict[str, str] = {}
     """By path, the user who published each file's present version. Older agents drop this when they publish."""
 
@@ -56,7 +58,7 @@ class Manifest(Struct, tag="manifest.v1"):
         self.put(to, self.files.pop(path), self.publishers.pop(path, None))
 
     def remove(self, path: str, removal: str) -> int:
-        """Take out a file or a whole folder, and say how many files that was."""
+        """Remove a file or a whole folder, and return the number of files removed."""
         before = len(self.files)
         self.files = {name: version for name, version in self.files.items() if not is_under(name, path)}
         self.shipped = {name: last for name, last in self.shipped.items() if not is_under(name, path)}
@@ -67,13 +69,15 @@ class Manifest(Struct, tag="manifest.v1"):
 
 
 class Publication(Struct):
-    """Makes a manifest the current one, unless the current one is no longer `base`."""
+    """A compare-and-swap: make `manifest` the current one, provided that the current one is still `base`."""
 
     base: Digest | None
     manifest: Digest
 
 
 class Current(Struct):
+    """The digest of a project's current manifest, or None if nothing has been published."""
+
     manifest: Digest | None
 
 
@@ -82,7 +86,7 @@ def is_under(path: str, folder: str) -> bool:
 
 
 def check_path(text: str) -> str:
-    """A path as a user may type it, such as `./data/`, in its plain form."""
+    """Normalize a path that a user typed, such as `./data/`. Raises ValueError if it leaves the project."""
     path = posixpath.normpath(text)
     if ".." in text.split("/") or not is_inside(path):
         raise ValueError(f"{text!r} is not a path inside the project; write it like data or data/old.csv")

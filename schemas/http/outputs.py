@@ -60,11 +60,11 @@ class Part(Struct, kw_only=True):
     ranks: list[int]
     node_state: Literal["up", "unreachable", "lost", "removed"]
     lost: bool = False
-    """The ranks were lost with their node, so the files are whatever they had written by then."""
+    """True if the ranks were lost with their node. The files are then whatever they had written so far."""
     overwritten: bool = False
-    """A later attempt ran on this node, in the same folder."""
+    """True if a later attempt ran on this node, in the same folder."""
     files: int | None = None
-    """Unknown, like `size`, until the node has reported the end of the ranks."""
+    """The number of files. Like `size`, it is None until the node has reported the end of the ranks."""
     size: int | None = None
     stored: Stored | None = None
     manifest: str | None = None
@@ -80,7 +80,7 @@ class JobOutputs(Struct, kw_only=True):
     attempt: int
     running: bool
     parts: list[Part]
-    """In the order of their lowest ranks."""
+    """One part for each node, ordered by the lowest rank on it."""
 
 
 class OutputsRoot(Struct, frozen=True):
@@ -91,7 +91,7 @@ class OutputsRoot(Struct, frozen=True):
     """The experiment's `outputs` key."""
     submitted_at: float | None
     groups: tuple[str, ...] = ()
-    """For loose files, the names under the experiment's `jobs`."""
+    """When loose files are wanted, the experiment's group names, which tell jobs' folders from loose files."""
 
 
 class NodeOutputs(JobOutputs, kw_only=True):
@@ -103,6 +103,8 @@ class NodeOutputs(JobOutputs, kw_only=True):
 
 
 class JobAttempt(Struct, array_like=True, frozen=True):
+    """One attempt of one job."""
+
     job: Name
     attempt: Positive
 
@@ -126,18 +128,18 @@ class FileRequest(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
 
 
 class Transfer(Struct):
-    """A request as the gateway hands it to the sending node. The id makes its blob unique."""
+    """A `FileRequest` as the gateway passes it to the sending node, in a blob. `id` makes that blob unique."""
 
     id: str
     request: FileRequest
     expires_at: float
-    """By the gateway's clock. A node that answers later finds no receiver."""
+    """When the receiver stops waiting, by the gateway's clock."""
     groups: list[str] = []
-    """With `loose_files`, the experiment's entries under `jobs`."""
+    """With `loose_files`, the experiment's group names, which tell jobs' folders from loose files."""
 
 
 class Delivered(Struct):
     """The gateway's answer to a node that has sent a file stream."""
 
     blob: Digest | None = None
-    """Where the stream was put, if its receiver waits at another gateway."""
+    """The blob that holds the stream, if its receiver waits at another gateway."""

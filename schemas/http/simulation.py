@@ -1,4 +1,4 @@
-"""What a simulation is asked, and what it answers. Durations are seconds, and shares run from 0 to 1."""
+"""The request and the result of a simulation. Durations are seconds, and shares run from 0 to 1."""
 
 from typing import Annotated
 
@@ -8,18 +8,18 @@ Words = Annotated[list[Annotated[str, Meta(max_length=512)]], Meta(max_length=10
 
 
 class Scenario(Struct, forbid_unknown_fields=True):
-    """What to change about the past, each as it is typed after its flag."""
+    """What to change in the replayed history. Each value is written as for the flag of `rota simulate`."""
 
     since: str | None = None
     add_nodes: Words = []
-    """Such as `2x8:A100`."""
+    """Nodes to add, such as `2x8:A100`."""
     remove_nodes: Words = []
     policy: Words = []
-    """Such as `max_gpus=8`, `user:ada:weight=2` or `project:vision:weight=2`."""
+    """Policy keys to change, such as `max_gpus=8`, `user:ada:weight=2` or `project:vision:weight=2`."""
 
 
 class Waits(Struct):
-    """Of the jobs that started: from being ready to run until first being placed."""
+    """Queue waits of the jobs that started: the time from being ready to run until the first placement."""
 
     jobs: int
     mean: float | None
@@ -29,7 +29,7 @@ class Waits(Struct):
 
 
 class Utilisation(Struct):
-    """Allocated time over the ready nodes' time. None without any such hardware."""
+    """Allocated time as a share of the ready nodes' capacity. None if the cluster has no such hardware."""
 
     cpus: float | None
     gpus: float | None
@@ -49,9 +49,11 @@ class Point(Struct):
 
 
 class Summary(Struct, kw_only=True):
+    """The statistics of one run, actual or simulated."""
+
     jobs: int
     never_started: int
-    """Still waiting at the end, or dropped, cancelled or skipped before they started."""
+    """Jobs that were still waiting at the end, or were dropped, cancelled or skipped before they started."""
     waits: Waits
     users: dict[str, Waits]
     utilisation: Utilisation
@@ -59,12 +61,12 @@ class Summary(Struct, kw_only=True):
     missed_deadlines: int
     preemptions: int
     makespan: float
-    """From the start until the last job was placed or ended."""
+    """Seconds from the start until the last job was placed or ended."""
     series: list[Point]
 
 
 class Comparison(Struct, kw_only=True):
-    """Both runs cover the same time, in the same slices. Files have no `actual` and no `since`."""
+    """The actual and the simulated run, over the same time slices. A simulation of files has no `actual` or `since`."""
 
     since: str | None = None
     seconds: float
@@ -74,7 +76,7 @@ class Comparison(Struct, kw_only=True):
 
 
 class Progress(Struct, omit_defaults=True):
-    """One line of a streamed answer. The last has a result or an error."""
+    """One line of a streamed simulation. The last line has a result or an error."""
 
     progress: float
     result: Comparison | None = None

@@ -1,4 +1,7 @@
-"""Errands: work on a node's files. One stays wanted, through any absence, until it is reported done."""
+"""File operations: work on a node's files. Each stays pending, even while its node is away, until reported done.
+
+Stored tags and fields call a file operation an "errand".
+"""
 
 from msgspec import Struct
 
@@ -6,10 +9,12 @@ from rota.schemas.base.bounds import Digest, Name, Positive
 
 
 class ExperimentFileOperation(Struct, omit_defaults=True):
+    """The base of operations on one experiment's files, with what a node needs to find them."""
+
     experiment: Positive
     outputs: str | None = None
     user: str = ""
-    """The experiment's owner. `outputs` is their text, so it is touched only with their rights."""
+    """The experiment's owner. They chose the path `outputs`, so a node accesses it only with their rights."""
     submitted_at: float | None = None
     """The experiment's `Workspace.submitted_at`."""
 
@@ -19,7 +24,7 @@ class RemoveFiles(ExperimentFileOperation, tag="remove_files"):
 
 
 class UploadOutputs(ExperimentFileOperation, tag="upload_outputs"):
-    """Send the output folders of these jobs to the gateway as one blob; of all, when none is named."""
+    """Upload the output folders of these jobs to the gateway as one blob. An empty `jobs` means all of them."""
 
     jobs: list[str] = []
 
@@ -40,7 +45,7 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
 
     project: Name
     user: str = ""
-    """Who asked. A node with no copy makes one for that user; without a user it only carries out removals."""
+    """The requesting user, for whom a node without a copy makes one. If empty, the node only applies removals."""
 
 
 FileOperation = RemoveFiles | UploadOutputs | SyncFolders | SendFiles | Evacuate

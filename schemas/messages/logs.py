@@ -5,7 +5,7 @@ import base64
 from msgspec import Struct
 
 MAX_CHUNK_BYTES = 64 * 1024
-"""Even as escaped control characters, this much fits a record."""
+"""The most output in one chunk. It fits a Kafka record even if every byte is escaped in JSON."""
 
 
 class Chunk(Struct, tag="log.v1", omit_defaults=True, gc=False):

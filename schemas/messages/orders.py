@@ -1,4 +1,4 @@
-"""Orders: what nodes are told on `rota.orders`, keyed by the node's name."""
+"""Orders: the scheduler's messages to nodes on `rota.orders`, keyed by the node's name."""
 
 from msgspec import Struct
 
@@ -8,6 +8,8 @@ from rota.schemas.spec.experiment import Launch, Shape, Workspace
 
 
 class RankOrder(Struct, omit_defaults=True, gc=False):
+    """The base of orders about one rank of one attempt."""
+
     job: str
     """The job's reference, such as `42/train.3`."""
     attempt: int
@@ -15,6 +17,8 @@ class RankOrder(Struct, omit_defaults=True, gc=False):
 
 
 class Start(RankOrder, tag="start.v1"):
+    """Start a rank, with all that the node needs to run it."""
+
     index: int
     user: str
     project: str
@@ -29,41 +33,45 @@ class Start(RankOrder, tag="start.v1"):
     master_port: int | None = None
     previous_node: str | None = None
     line: str | None = None
-    """Set for a job that waits in line: it starts when no other rank of that line is left."""
+    """For a prefetched job, the name of its prefetch queue. It starts when no rank ahead of it there is left."""
     inputs_revision: int = 0
     """0 when there are no inputs to stage. Otherwise a node stages a group's inputs once for each value."""
     resume: bool = False
-    """An earlier attempt may have left outputs, which this one must find in its output folder."""
+    """True if an earlier attempt may have left outputs, which the node must restore to the output folder."""
     retried_at: float | None = None
     """When a job of the experiment was last retried. A node remembers a failed setup until this changes."""
     without_folder: bool = False
-    """No node has the submitter's folder, so this job, which runs in an image, starts without it."""
+    """True if no node has the submitter's folder. The job runs in an image, so it starts without that folder."""
 
 
 def prefetch_queue_name(job: str, attempt: int) -> str:
-    """A line is named after the first attempt that had its room."""
+    """The name of a prefetch queue: the first attempt that held the allocation which the queue's jobs reuse."""
     return f"{job} {attempt}"
 
 
 class Stop(RankOrder, tag="stop.v1"):
-    """The rank ends with this reason, whatever its exit code, unless it has ended already."""
+    """Stop a rank. Unless it has already ended, it ends with this reason, whatever its exit code."""
 
     reason: Reason
 
 
-class Pause(RankOrder, tag="pause.v1"): ...
+class Pause(RankOrder, tag="pause.v1"):
+    """Suspend a rank's processes."""
 
 
-class Unpause(RankOrder, tag="unpause.v1"): ...
+class Unpause(RankOrder, tag="unpause.v1"):
+    """Resume a paused rank."""
 
 
 class SetTimeLimit(RankOrder, tag="set_time_limit.v1"):
-    """Only for an agent whose inventory has `streams_files`. An older one could not read it."""
+    """Change a rank's time limit. Sent only to agents with `streams_files`, since older ones cannot decode it."""
 
     time_limit: float | None
 
 
 class RunFileOperation(Struct, tag="run_errand.v1"):
+    """Run a file operation, and report its end under this id."""
+
     id: str
     errand: FileOperation
 
@@ -72,47 +80,55 @@ Order = Start | Stop | Pause | Unpause | SetTimeLimit | RunFileOperation
 
 
 class Wanted(Struct, omit_defaults=True):
+    """The desired state of one rank, in a `Sync`."""
+
     start: Start
     stop: Reason | None = None
-    """A rank that must stop and was never started is reported as ended, without starting it."""
+    """Why the rank must stop, if it must. One that was never started is reported as ended, without starting it."""
     paused: bool = False
     started: bool = False
-    """The journal says that it has run here. A node with no record of it reports it lost, and never starts it."""
+    """True if the journal says that the rank started here.
+
+    A node with no record of it then reports it lost, and never starts it.
+    """
 
 
 class Sync(Struct, omit_defaults=True):
-    """A node's whole wanted state. A rank that is not listed has lost its authority and is killed."""
+    """A node's whole desired state. The node kills any rank that is not listed."""
 
     nonce: str | None
     ranks: list[Wanted] = []
-    """Those that have room, and then those in line, in their order."""
+    """First the ranks that have an allocation, then the prefetched ones in queue order."""
     errands: list[RunFileOperation] = []
 
 
 class Orders(Struct, tag="orders.v1", omit_defaults=True):
-    """One record for one session of a node. All that it reflects is in the journal."""
+    """One record of orders for one session of a node. It is sent only after the journal holds all that it reflects."""
 
     session: str
     timeline: str
     position: int
-    """A node ignores a sync from before a position that it has seen."""
+    """The journal position that this reflects. A node ignores a sync older than a position that it has seen."""
     taken: int
-    """The number of the last report in the journal."""
+    """Acknowledges reports: the number of the node's last report that the journal holds."""
     number: int
-    """The number of the node's last order. Those here are the ones that lead up to it, with no gap."""
+    """The number of the node's last order. `orders` holds consecutive orders that end with that one."""
     orders: list[Order] = []
     sync: Sync | None = None
 
 
 class Refused(Struct, tag="refused.v1"):
-    """This session may not be the node. It says why and exits, and leaves its tasks alone."""
+    """The scheduler refuses this session as the node's agent.
+
+    The agent prints why and exits, leaving its tasks running.
+    """
 
     session: str
     reason: str
 
 
 class Claimed(Struct, tag="claimed.v1"):
-    """There is a new leader: send again what is unconfirmed. Keyed `EVERY_NODE`, on each partition."""
+    """A new leader tells nodes to resend unacknowledged reports. Keyed `EVERY_NODE`, and sent to each partition."""
 
     epoch: int
 

@@ -10,7 +10,7 @@ from rota.schemas.base import codec
 T = TypeVar("T")
 
 PROTOCOL = 1
-"""The version of commands, reports and orders. Peers refuse each other clearly when it differs."""
+"""The protocol version of commands, reports and orders. Peers of different versions refuse each other."""
 
 MAX_RECORD_BYTES = 512 * 1024
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
@@ -20,6 +20,8 @@ _PART_BYTES = MAX_RECORD_BYTES // 2 - 1024
 
 
 class Part(Struct, tag="part.v1"):
+    """One piece of a message that is too large for a record. `message` is a digest of the whole."""
+
     message: str
     index: int
     count: int

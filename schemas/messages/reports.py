@@ -16,14 +16,14 @@ MAX_WARNINGS = 16
 MAX_LOST_OUTPUTS = 1000
 
 MASTER_PORT = ""
-"""The rendezvous port's name among an attempt's ports. No port of a user's can have it."""
+"""The key of the rendezvous port among an attempt's ports. It is empty, so no user's port can have it."""
 
 Metrics = Annotated[dict[str, float], Meta(max_length=MAX_METRICS)]
 Warnings = Annotated[list[Sentence], Meta(max_length=MAX_WARNINGS)]
 
 
 class Usage(Struct, omit_defaults=True, gc=False):
-    """What one rank really used. An unknown reading is None."""
+    """What one rank was measured to use. An unknown reading is None."""
 
     cpu_seconds: Amount | None = None
     gpu_seconds: Amount | None = None
@@ -35,7 +35,11 @@ class Declined(Struct, omit_defaults=True):
     """Why a node did not start a rank that could start later, or on another node."""
 
     cause: Literal["no_folder", "inputs_away", "try_again"]
-    """`no_folder`: this node lacks the working folder. `try_again`: a transfer failed for a passing reason."""
+    """`no_folder`: this node lacks the working folder.
+
+    `inputs_away`: the nodes that hold the inputs are unreachable. `try_again`: a transfer failed for a transient
+    reason.
+    """
     nodes: list[Name] = []
     """For `inputs_away`, the nodes that hold the inputs."""
 
@@ -49,6 +53,8 @@ class OutputSize(Struct, array_like=True, frozen=True, gc=False):
 
 
 class RankReport(Struct, omit_defaults=True, gc=False):
+    """The base of reports about one rank of one attempt."""
+
     job: str
     """The job's reference, such as `42/train.3`."""
     attempt: Positive
@@ -56,18 +62,25 @@ class RankReport(Struct, omit_defaults=True, gc=False):
 
 
 class PortsChosen(RankReport, tag="ports_chosen.v1"):
-    """Sent as soon as the order is taken. A gang's other ranks are ordered only once rank 0 has sent it."""
+    """A rank's ports, sent as soon as its order arrives.
+
+    A gang's other ranks are ordered only after rank 0 sends this.
+    """
 
     ports: Annotated[dict[str, Count], Meta(max_length=256)]
 
 
 class TaskStarted(RankReport, tag="task_started.v1"):
+    """A rank started its task with this number."""
+
     task: Count
     warnings: Warnings = []
-    """With the first task: what the user should know about how the rank was prepared."""
+    """Sent with the first task: what the user should know about how the rank was prepared."""
 
 
 class TaskEnded(RankReport, tag="task_ended.v1"):
+    """A rank's task with this number ended."""
+
     task: Count
     exit_code: Whole | None
     """128 plus the signal's number for a task that a signal ended, as in a shell."""
@@ -75,19 +88,19 @@ class TaskEnded(RankReport, tag="task_ended.v1"):
 
 
 class RankEnded(RankReport, tag="rank_ended.v1"):
-    """Sent once for each rank that was ordered, when its last descendant has gone."""
+    """A rank ended. Sent once for each rank that was ordered, when its last descendant process has exited."""
 
     reason: Reason
     exit_code: Whole | None = None
     message: Sentence = ""
     elapsed: Amount = 0.0
-    """By the node's own clock, without paused time."""
+    """Seconds that the rank ran, by the node's clock, without paused time."""
     log_bytes: Count = 0
     """The offset at which its output ends, so that readers know when they have it all."""
     usage: Usage = field(default_factory=Usage)
     metrics: Metrics = {}
     line_length: Count = 0
-    """After a streak of brief jobs, how many the node would like to have waiting behind each."""
+    """After a streak of short jobs, how many jobs the node asks to have prefetched behind each running one."""
     warnings: Warnings = []
     """All of the rank's warnings, including those sent with its first task."""
     outputs: OutputSize | None = None
@@ -95,7 +108,7 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     declined: Declined | None = None
     """Set with the reason `declined`."""
     lost_outputs: Annotated[list[Sentence], Meta(max_length=MAX_LOST_OUTPUTS)] = []
-    """With the reason `start_error`: references of the jobs whose outputs it needs, which no longer exist."""
+    """With the reason `start_error`: the jobs whose outputs this rank needs as inputs, but which no longer exist."""
 
 
 class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):
@@ -108,21 +121,25 @@ class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):
     final: bool
     """Whether the attempt's ranks on this node had ended."""
     errand: str | None = None
-    """The evacuation that made the copy. Without one, the report counts only while the attempt is under way."""
+    """The id of the evacuation that made the copy. Without one, the report counts only while the attempt runs."""
 
 
 class PrefetchReturned(Struct, tag="left_line.v1"):
-    """The node gives back a job that waited in line. It has not started it, and will not."""
+    """The node returns a prefetched job to the scheduler. It has not started the job, and will not."""
 
     job: str
     attempt: Positive
 
 
 class InventoryChanged(Struct, tag="inventory_changed.v1"):
+    """The node's inventory changed, as when a GPU becomes unhealthy."""
+
     inventory: Inventory
 
 
 class FileOperationDone(Struct, tag="errand_done.v1", omit_defaults=True):
+    """The file operation with the id `errand` has ended, with the blob that it uploaded or an error."""
+
     errand: str
     blob: Digest | None = None
     error: Sentence | None = None
@@ -141,12 +158,12 @@ Report = (
 
 
 class Hello(Struct):
-    """Asks for a sync. It rides on every record until a sync echoes its nonce."""
+    """A node's request for a sync. It is attached to every record until a sync echoes its nonce."""
 
     nonce: str
     protocol: Count
     starts: Count
-    """How often an agent has started on this state folder, which tells a restart from a rival."""
+    """How many times an agent has started on this state folder. It tells a restart from a second, rival agent."""
     inventory: Inventory
     replaces: str | None = None
     """The session that this same process had before it began a new incarnation."""
@@ -159,9 +176,9 @@ class Reports(Struct, tag="reports.v1", omit_defaults=True):
     incarnation: Name
     session: Name
     timeline: str
-    """Of the last sync that this incarnation took; empty before the first."""
+    """The timeline of the last sync that this incarnation accepted. Empty before the first."""
     obeyed: Count
-    """The number of the last order that the node has taken in."""
+    """Acknowledges orders: the number of the last order that the node has accepted."""
     first: Positive = 1
     """The number of the first report here. Each incarnation counts from 1."""
     reports: list[Report] = []
@@ -169,16 +186,19 @@ class Reports(Struct, tag="reports.v1", omit_defaults=True):
 
 
 class Tick(Struct, tag="tick.v1"):
-    """Sent by the leader to itself, each second. Silence is counted in these, so an outage blames no node."""
+    """Sent by the leader to itself through Kafka, each second.
+
+    A node's silence is measured in ticks, so an outage of Kafka or of the leader is not blamed on the node.
+    """
 
     epoch: Count
     number: Count
     position: Count = 0
-    """The last accepted fact. This and the next two are for gateways, which judge the leader's health by ticks."""
+    """The position of the last accepted fact. Gateways judge the leader's health by this and the next two fields."""
     backlog_seconds: Count = 0
     """How far the leader is behind its inputs."""
     unexported: Count = 0
-    """Facts that are not yet public events."""
+    """The number of facts that have not yet been exported as public events."""
 
 
 TICK_SECONDS = 1.0

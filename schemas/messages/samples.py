@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class HostReading(Struct, gc=False):
+    """A node's CPU, memory, disk and network usage."""
+
     cpu_cores: float | None = None
     memory_bytes: int | None = None
     memory_total_bytes: int | None = None
@@ -14,12 +16,16 @@ class HostReading(Struct, gc=False):
 
 
 class GpuProcess(Struct, gc=False):
+    """A process that uses a GPU, and the job that it belongs to, if any."""
+
     pid: int
     memory_bytes: int | None = None
     job: str | None = None
 
 
 class GpuReading(Struct, gc=False):
+    """One GPU's identity and its current usage."""
+
     index: int
     uuid: str
     model: str
@@ -48,12 +54,16 @@ class RankGpuReading(Struct, gc=False):
 
 
 class MetricPoint(Struct, gc=False):
+    """One value of a metric that a job reported."""
+
     name: str
     value: float
     step: int | None = None
 
 
 class RankReading(Struct, gc=False):
+    """One rank's resource usage, and the progress and metrics that it has reported."""
+
     job: str
     attempt: int
     rank: int
@@ -65,22 +75,24 @@ class RankReading(Struct, gc=False):
     points: list[MetricPoint] = []
     """What the job has reported since the last sample."""
     ended: bool = False
-    """The rank has gone, and this carries only its last points."""
+    """True if the rank has ended, and this reading carries only its last metric points."""
     metrics_warning: str | None = None
-    """What has been dropped from its metrics file so far, and why."""
+    """What has been dropped from the rank's metrics file so far, and why."""
 
 
 class Sample(Struct, tag="sample.v1", gc=False):
+    """All readings of one node at one time. `interval` is the seconds between its samples."""
+
     node: str
     timeline: str
     time: float
-    """By the node's clock, which may be off. Staleness goes by the record's time, which is the broker's."""
+    """The time by the node's clock, which may be wrong. Staleness is judged by the Kafka record's time instead."""
     interval: float
     host: HostReading
     gpus: list[GpuReading] = []
     ranks: list[RankReading] = []
     backlog_bytes: int = 0
-    """Output and reports that the node has not yet sent."""
+    """The size of the output and reports that the node has not yet sent."""
 
 
 class Latest(Struct, tag="latest.v1", gc=False):
@@ -89,7 +101,7 @@ class Latest(Struct, tag="latest.v1", gc=False):
     received_at: float
     sample: Sample
     gpu_idle_since: dict[int, float] = {}
-    """By index, for the devices whose load is known and next to nothing."""
+    """By GPU index, since when each idle GPU has had a measured utilization near zero."""
 
     def is_stale(self, now: float) -> bool:
         return now - self.received_at > 3 * self.sample.interval + 4

@@ -1,4 +1,4 @@
-"""What is kept of a finished experiment outside the live state: enough to take it up again."""
+"""The archive of a finished experiment: what is kept outside the live state so that it can be retried."""
 
 from msgspec import Struct
 
@@ -9,21 +9,24 @@ from rota.schemas.spec.experiment import ExperimentSpec
 
 
 class Tries(Struct, omit_defaults=True, gc=False):
-    """The past of a job that has been placed and has not succeeded."""
+    """The attempt counts of a job that has been placed and has not succeeded."""
 
     attempts: Count = 0
     failures: Count = 0
     """Attempts that count against `retries`."""
     losses: Count = 0
+    """Attempts that ended because their node was lost."""
     node: str | None = None
     """Where the first rank of the last attempt ran."""
     left_outputs: bool = True
-    """Whether some attempt may have left outputs. An archive that does not say is taken to mean yes."""
+    """Whether some attempt may have left outputs. Older archives lack the field, so it defaults to True."""
     output_bytes: Count = 0
     """What the first rank of the last attempt left on `node`."""
 
 
 class ArchivedGroup(Struct, omit_defaults=True):
+    """One group of an archived experiment: its jobs by outcome, and their attempt counts."""
+
     priority: Whole
     jobs: dict[JobOutcome, Ranges]
     tried: dict[int, Tries] = {}
@@ -32,6 +35,8 @@ class ArchivedGroup(Struct, omit_defaults=True):
 
 
 class Archive(Struct):
+    """A finished experiment, with all that is needed to bring it back into the live state."""
+
     id: Positive
     user: Name
     spec: ExperimentSpec

@@ -28,17 +28,17 @@ Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 
 
 class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
-    """All that decides where a job fits. Amounts are for each rank."""
+    """A job's resource requirements and placement constraints. Amounts are for each rank."""
 
     cpu_millis: Count = WHOLE
     memory_bytes: Count = 0
     gpus: Count = 0
     max_gpus: Count | None = None
-    """Set for a range: the job takes what is free at its start, from `gpus` up to this."""
+    """Set for a range of GPUs: the job takes those free at its start, from `gpus` up to this."""
     gpu_millis: Annotated[int, Meta(ge=1, le=WHOLE)] = WHOLE
-    """The share of each device. Below a whole one, `gpus` is 1."""
+    """The share of each GPU, in thousandths. If it is less than a whole GPU, `gpus` is 1."""
     gpu_models: tuple[str, ...] = ()
-    """Any of these."""
+    """The acceptable GPU models. Empty accepts any."""
     ranks: Ranks = 1
     max_ranks: Ranks | None = None
     placement: Literal["pack", "one_node", "spread"] = "pack"
@@ -47,12 +47,14 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     runtime: Runtime = "process"
     container: str | None = None
     needs_hooks: bool = False
-    """It has an `environment` or a `setup`, which an older agent would silently leave out."""
+    """True if the job has an `environment` or a `setup`, which an older agent would silently ignore."""
     excluded_nodes: frozenset[str] = frozenset()
-    """Only the scheduler sets this, in its own copy: the nodes that have declined the group."""
+    """The nodes that have declined the group. Only the scheduler sets this, in its own copy of the shape."""
 
 
 class TaskSpec(Struct, omit_defaults=True):
+    """One command of a job. A job's tasks run one after another, in the same allocation."""
+
     name: str
     command: str | list[str]
     count: Positive = 1
@@ -86,7 +88,7 @@ class Launch(Struct, omit_defaults=True):
     """A command that runs once for each experiment and node, before the first job that has it."""
 
     def task_name(self, number: int) -> str:
-        """The name of the task that runs in that place, counting from 0 with counts written out."""
+        """The name of a job's task by number. Tasks are numbered from 0, with each repeat of a `count` numbered too."""
         task, copy = self.task_at(number)
         return task.name if task.count == 1 else f"{task.name}.{copy}"
 
@@ -114,6 +116,8 @@ class Input(Struct, frozen=True, omit_defaults=True):
 
 
 class GroupSpec(Struct, omit_defaults=True):
+    """One entry under `jobs`: how its jobs run, what they depend on, and how they are scheduled and retried."""
+
     launch: Launch
     shape: Shape = Shape()
     needs: list[str] = []
@@ -134,7 +138,7 @@ class GroupSpec(Struct, omit_defaults=True):
 
     @property
     def awaited(self) -> list[str]:
-        """All that it comes after: `after`, and the jobs of other experiments among its inputs."""
+        """All its dependencies in other experiments: `after`, and the jobs there that supply its inputs."""
         if not self.inputs:
             return self.after
         others = (Ref.of(each.experiment, each.job) for each in self.inputs if each.experiment)
@@ -142,7 +146,10 @@ class GroupSpec(Struct, omit_defaults=True):
 
     @property
     def takes_all_needs(self) -> bool:
-        """Whether its inputs include the outputs of all that it needs. Other experiments' jobs only add to them."""
+        """Whether its inputs include the outputs of all its `needs`.
+
+        That holds if `inputs` is unset, or names only jobs of other experiments, which add to the default.
+        """
         return self.inputs is None or (bool(self.inputs) and all(each.experiment for each in self.inputs))
 
     @property
@@ -154,6 +161,8 @@ class GroupSpec(Struct, omit_defaults=True):
 
 
 class SyncSpec(Struct, omit_defaults=True):
+    """The folders that are kept in sync across the project's nodes, and the patterns to leave out."""
+
     folders: list[str]
     ignore: list[str] = []
 
@@ -162,13 +171,13 @@ class EnvironmentFiles(Struct, omit_defaults=True):
     """All that an installer reads to build one environment."""
 
     blob: Digest
-    """An archive like that of shipped code."""
+    """The blob with these files, as an archive in the format of shipped code."""
     file: str
     """The requirements or project file, within the archive."""
     folder: str = "."
     """Where in the archive the installer runs."""
     variables: list[str] = []
-    """Those that the files mention as `${NAME}`."""
+    """The environment variables that the files mention as `${NAME}`."""
 
 
 class Workspace(Struct, omit_defaults=True):
@@ -186,7 +195,7 @@ class Workspace(Struct, omit_defaults=True):
     """Set by the scheduler. Nodes use it to tell apart two experiments that have one id, as after a restore."""
     environments: dict[str, EnvironmentFiles] = {}
     shipped_paths: dict[str, str] = {}
-    """The submitter's absolute paths into the shipped folder, each with its place in the code."""
+    """The submitter's absolute paths that point into the shipped folder, each with its path within the code."""
 
     @property
     def blobs(self) -> list[str]:
@@ -195,6 +204,8 @@ class Workspace(Struct, omit_defaults=True):
 
 
 class ExperimentSpec(Struct, omit_defaults=True):
+    """A whole experiment: its groups by name, and the settings that they share."""
+
     name: str
     groups: dict[str, GroupSpec]
     project: Name = "default"
@@ -203,4 +214,4 @@ class ExperimentSpec(Struct, omit_defaults=True):
     source: str | None = None
     """The file as it was submitted. It may hold `env` values, so only the owner and admins see it."""
     tags: dict[str, str] = {}
-    """Notes from the edge, such as the file's format. The scheduler does not read them."""
+    """Annotations from the submitting client, such as the file's format. The scheduler does not read them."""

@@ -11,6 +11,8 @@ from rota.schemas.spec.inline_code import shell_text_position
 
 
 class Values(Struct, tag="values"):
+    """A grid axis: one parameter with a list of values."""
+
     name: str
     values: list[str]
 
@@ -22,7 +24,7 @@ class Values(Struct, tag="values"):
 
 
 class Span(Struct, tag="span"):
-    """Whole numbers from `first` to `last`, inclusive, padded with zeros to `width`."""
+    """A grid axis: the integers from `first` to `last`, inclusive, padded with zeros to `width`."""
 
     name: str
     first: Whole
@@ -37,7 +39,7 @@ class Span(Struct, tag="span"):
 
 
 class Rows(Struct, tag="rows"):
-    """Parameters that vary together."""
+    """A grid axis: several parameters that vary together, one row for each step."""
 
     rows: list[dict[str, str]]
 
@@ -49,6 +51,8 @@ class Rows(Struct, tag="rows"):
 
 
 class Copies(Struct, tag="copies"):
+    """A grid axis without parameters, which repeats each job `count` times."""
+
     count: Positive
 
     def __len__(self) -> int:

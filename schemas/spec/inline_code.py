@@ -52,7 +52,7 @@ def interpreter_of_next(before: Sequence[str]) -> str | None:
 
 
 def shell_text_position(command: Sequence[str]) -> int | None:
-    """Where TEXT stands in `[bash, -ec, TEXT]` or `[nice, sh, -c, TEXT]`, if that shell gets the job's variables."""
+    """The index of TEXT in `[bash, -ec, TEXT]` or `[nice, sh, -c, TEXT]`, if that shell gets the job's variables."""
     is_wrapped = program_name(command[0]) in _WRAPPERS
     for at, word in enumerate(command[: _MAX_WORDS_SEARCHED if is_wrapped else 1]):
         if program_name(word) in SHELLS:
@@ -64,7 +64,7 @@ def shell_text_position(command: Sequence[str]) -> int | None:
 
 
 def _shell_text_position(arguments: Sequence[str]) -> int | None:
-    """The first operand is the text, if `-c` is among the options before it."""
+    """The index of the script among a shell's arguments: its first operand, if `-c` is among the options."""
     at, has_text = 0, False
     while at < len(arguments) and arguments[at].startswith(("-", "+")):
         has_text |= re.fullmatch("-[a-zA-Z]*c[a-zA-Z]*", arguments[at]) is not None

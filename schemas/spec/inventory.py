@@ -10,23 +10,27 @@ MAX_GPUS = 256
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
+    """One GPU that a node offers."""
+
     index: Count
-    """The node's own number for it, in PCI bus order. The offered indices need not be consecutive."""
+    """The node's own number for the GPU, in PCI bus order. The offered indices need not be consecutive."""
     uuid: str
     model: str
     memory_bytes: Count | None = None
     healthy: bool = True
     taken: bool = False
-    """Something outside Rota is using it."""
+    """True if a process outside Rota is using the GPU."""
 
 
 class Inventory(Struct, omit_defaults=True):
+    """The resources and capabilities that a node offers."""
+
     cpu_millis: Count
     memory_bytes: Count
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []
     labels: dict[str, str] = {}
     address: str = "127.0.0.1"
-    """Where other ranks, and users of `ports`, reach it."""
+    """The node's address for other ranks, and for users of a job's `ports`."""
     docker: bool = False
     containers: list[str] = []
     """Running containers that jobs may name. Replicas of one service repeat its name; each takes one job."""
@@ -34,9 +38,9 @@ class Inventory(Struct, omit_defaults=True):
     """The folder for outputs of experiments that name none."""
     version: str = ""
     streams_files: bool = False
-    """Whether its agent knows the errands `SendFiles` and `Evacuate`. An older one could not read them."""
+    """Whether the agent knows the file operations `SendFiles` and `Evacuate`. An older one cannot decode them."""
 
     @property
     def lacks_hooks(self) -> bool:
-        """Whether its agent is from before `environment` and `setup`. A simulated node has no version."""
+        """Whether the node's agent predates `environment` and `setup`. A simulated node has no version."""
         return bool(self.version) and not self.streams_files

@@ -11,7 +11,7 @@ CLUSTER = "cluster"
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
-    """The keys set for one scope. The cluster's stand for each user who has none of their own."""
+    """The policy keys set for one scope. The cluster's values apply to each user who has not got their own."""
 
     weight: Annotated[float, Meta(ge=1e-6, le=1e6)] | None = None
     max_gpus: Amount | None = None
@@ -31,20 +31,24 @@ def project_scope(project: str) -> str:
 
 
 class Actor(Struct, frozen=True, omit_defaults=True):
+    """Who makes a request: a user, their role, and the projects to which their token is limited."""
+
     user: Name
     role: Role
     projects: tuple[Name, ...] = ()
-    """Empty means all."""
+    """The projects that the actor may see. Empty means all."""
 
     def sees(self, project: str) -> bool:
         return not self.projects or project in self.projects
 
     def owns(self, user: str, project: str) -> bool:
-        """Whether it may change that user's work, and see its `env` values."""
+        """Whether this actor may change that user's work in that project, and see its `env` values."""
         return self.sees(project) and (self.role == "admin" or (self.role == "member" and self.user == user))
 
 
 class Token(Struct, frozen=True):
+    """An access token as the journal stores it: a public id and the hash of its secret."""
+
     id: Name
     hash: Digest
     actor: Actor

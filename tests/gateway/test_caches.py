@@ -1,4 +1,4 @@
-"""A gateway's caches serve busy times, and hold no memory through quiet ones."""
+"""A gateway's caches are used while it is busy, and released while it is idle."""
 
 import _sqlite3
 import ctypes
@@ -27,7 +27,7 @@ def test_events_stay_cached_while_facts_come_and_are_read_the_same_afterwards(tm
             return events.text(events.forwards(Search(Filter(), None, None), 1).found[0])
 
         for offset, record in enumerate(records):
-            recorder.take(offset, record)
+            recorder.apply(offset, record)
         text = first_text()
         events.drop_caches_if_idle()
         assert recorder.recent_page(1) and first_text() is text

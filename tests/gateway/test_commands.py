@@ -1,4 +1,4 @@
-"""Commands: decided once whatever is repeated, by one gateway or by two."""
+"""A command is decided once, however often it is repeated, through one gateway or two."""
 
 import asyncio
 import uuid
@@ -57,7 +57,7 @@ def test_one_key_makes_one_experiment_through_any_gateway(both):
     assert (reused.status_code, "another request" in reused.text) == (422, True)
 
 
-def test_what_one_gateway_takes_the_other_serves_at_once(both, tmp_path):
+def test_what_one_gateway_accepts_the_other_serves_at_once(both, tmp_path):
     first, second = both
     (tmp_path / "hello.txt").write_text("from shipped code\n")
     digest, data, _ = pack_code(tmp_path)
@@ -82,7 +82,7 @@ def test_a_retried_token_request_gives_the_same_token(both):
     until(lambda: both[1].get("/v1/status", headers=as_grace).status_code == 401)
 
 
-def test_looks_are_recorded_at_a_bounded_rate(both):
+def test_the_access_log_is_written_at_a_bounded_rate(both):
     http = both[0]
     jobs = {"jobs": {"main": {"command": "true", "count": 30, "gpus": 99}}}
     number = http.post("/v1/experiments", json=jobs).json()["id"]
@@ -90,19 +90,19 @@ def test_looks_are_recorded_at_a_bounded_rate(both):
         http.get(f"/v1/experiments/{number}/jobs/main.{index}/logs").raise_for_status()
     http.get(f"/v1/experiments/{number}/resources").raise_for_status()
 
-    def looks():
+    def accesses():
         return [
             event["data"]
             for event in http.get("/v1/events", params={"ref": number, "type": "job.viewed"}).json()
         ]
 
-    until(lambda: any(look["what"] == "resources" for look in looks()))
+    until(lambda: any(access["what"] == "resources" for access in accesses()))
     assert http.post(f"/v1/experiments/{number}/cancel").json()["changed"] == 30
-    jobs_seen = [look["job"] for look in looks() if look["what"] == "logs"]
+    jobs_seen = [access["job"] for access in accesses() if access["what"] == "logs"]
     assert jobs_seen == [*(f"{number}/main.{index}" for index in range(20)), None]
 
 
-def test_a_submission_larger_than_a_record_is_taken_whole(both):
+def test_a_submission_larger_than_a_record_is_accepted_whole(both):
     jobs = {f"job-{index}": {"command": f"echo {'x' * 200}", "gpus": 99} for index in range(3000)}
     answer = both[0].post("/v1/experiments", json={"jobs": jobs}).json()
     assert "No present node" in answer["warnings"][0]
@@ -111,12 +111,12 @@ def test_a_submission_larger_than_a_record_is_taken_whole(both):
     assert [job["name"] for job in shown["jobs"]] == list(jobs)
 
 
-@pytest.mark.parametrize("spur", ["time", "claim"])
-def test_a_command_is_sent_again_until_its_outcome_is_read(kafka, tmp_path, monkeypatch, spur):
-    monkeypatch.setattr(sending, "RESEND_SECONDS", 0.05 if spur == "time" else 3600)
+@pytest.mark.parametrize("trigger", ["time", "claim"])
+def test_a_command_is_sent_again_until_its_outcome_is_read(kafka, tmp_path, monkeypatch, trigger):
+    monkeypatch.setattr(sending, "RESEND_SECONDS", 0.05 if trigger == "time" else 3600)
     core = core_with_tokens()
 
-    async def converse(journal, tail, sender):
+    async def exchange(journal, tail, sender):
         async def next_sent():
             return codec.decode((await asyncio.to_thread(tail.read, 30, 1))[0].value, commands.Command)
 
@@ -128,7 +128,7 @@ def test_a_command_is_sent_again_until_its_outcome_is_read(kafka, tmp_path, monk
         await next_sent()
         waiting = asyncio.create_task(sender.send(envelope, values))
         first = await next_sent()
-        if spur == "claim":
+        if trigger == "claim":
             journal.claim()
         assert await next_sent() == first
         assert not waiting.done()
@@ -142,7 +142,7 @@ def test_a_command_is_sent_again_until_its_outcome_is_read(kafka, tmp_path, monk
         following = asyncio.create_task(follower.run())
         try:
             await follower.sync()
-            await converse(journal, tail, sending.Commands(follower, producer))
+            await exchange(journal, tail, sending.Commands(follower, producer))
         finally:
             following.cancel()
             follower.close()

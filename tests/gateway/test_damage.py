@@ -1,4 +1,4 @@
-"""A journal that is wrong, replaced or from the future is never served as if it were right."""
+"""A journal that is inconsistent, replaced or from a newer release is never served as if it were sound."""
 
 import sqlite3
 from contextlib import closing

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hypothesis.errors.HypothesisWar
 
 @pytest.fixture(scope="module")
 def fuzzed(broker, tmp_path_factory):
-    """A cluster of its own, since the requests change policy and tokens. It has no node, so none runs a command."""
+    """A separate cluster, since the requests change policy and tokens. It has no node, so no job runs."""
     with Cluster(tmp_path_factory.mktemp("fuzzed"), "--no-agent", broker=broker) as cluster:
         cluster.client.submit(
             {"jobs": {"main": {"command": "true"}, "grid": {"command": "true", "count": 3}}}

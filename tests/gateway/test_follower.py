@@ -1,4 +1,4 @@
-"""Records may gather before they are folded, but never while someone waits for one."""
+"""The gateway batches journal records, but not while a request waits for one."""
 
 import asyncio
 from contextlib import closing
@@ -15,7 +15,7 @@ from tests.support.gateway import Journal
 NEVER_SECONDS = 3600
 
 
-def test_a_sync_and_a_command_end_the_gathering(kafka, tmp_path, monkeypatch):
+def test_a_sync_and_a_command_end_the_batching_pause(kafka, tmp_path, monkeypatch):
     monkeypatch.setattr(follower, "GATHER_SECONDS", NEVER_SECONDS)
     monkeypatch.setattr(follower, "SYNC_SECONDS", 60)
     core, changes = Core(), Signals()

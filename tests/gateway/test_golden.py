@@ -32,19 +32,19 @@ def test_the_first_format_is_still_read(tmp_path):
         (tally,) = usage.tallies(store.db, Filter(), {}, state.position)
         assert (tally.user, tally.attempts, tally.gpu, tally.cpu_used) == ("ada", 2, 120, 60)
 
-    def ask(question, *arguments, at=state.position):
+    def query(query_function, *arguments, at=state.position):
         instant = time_travel.Instant(tmp_path / "history.db", tmp_path / "series.db", at, None)
-        return time_travel.answer(instant, question, *arguments)
+        return time_travel.answer(instant, query_function, *arguments)
 
-    listed = ask(experiments.summaries, Filter(search="golden"), 10, 10).items
+    listed = query(experiments.summaries, Filter(search="golden"), 10, 10).items
     assert [(each.id, each.state) for each in listed] == [(2, "running"), (1, "failed")]
-    first, second, report = ask(experiments.describe, ADMIN, Ref(1), 10).jobs
+    first, second, report = query(experiments.describe, ADMIN, Ref(1), 10).jobs
     assert (first.params, first.metrics, first.elapsed) == ({"lr": "0.1"}, {"loss": 0.5}, 60)
     assert (second.exit_code, second.attempts[0].ranks[0].gpus) == (3, [1])
     assert (report.state, "train" in report.message) == ("skipped", True)
-    assert ask(experiments.describe, ADMIN, Ref(2, "main"), 1).progress == 0.25
-    assert ask(cluster.node, ADMIN, "n1").reading.cpu_cores == 1.5
-    assert ask(cluster.cluster, ADMIN, at=2).nodes[0].jobs == []
+    assert query(experiments.describe, ADMIN, Ref(2, "main"), 1).progress == 0.25
+    assert query(cluster.node, ADMIN, "n1").reading.cpu_cores == 1.5
+    assert query(cluster.cluster, ADMIN, at=2).nodes[0].jobs == []
     curves = series.read_curves(tmp_path / "series.db", "2/main", 0, series.ALL_ROWS)
     assert codec.to_document(curves)["loss"][0]["value"] == 0.7
     assert LogStore(tmp_path / "logs").file("timeline", 1, "train.0", 1, 0).read(0).data == b"golden\n"

@@ -1,4 +1,4 @@
-"""Jobs' output: exact bytes, however the chunks come and however the readers behave."""
+"""Jobs' logs come back byte for byte, however the chunks arrive and however the readers behave."""
 
 import base64
 import hashlib
@@ -64,7 +64,7 @@ def test_the_same_bytes_come_back(journal, gateway, start, end, data):
     number = start()
     end(f"{number}/main", len(data))
     with ThreadPoolExecutor(1) as pool:
-        early = pool.submit(read, gateway, number)  # the end is known before any of the output
+        early = pool.submit(read, gateway, number)  # the rank's end is known before any of its output arrives
         journal.log(f"{number}/main", data)
         assert early.result() == data
     with gateway.socket(f"experiments/{number}/jobs/main/logs") as socket:
@@ -87,7 +87,7 @@ def test_chunks_may_repeat_overlap_and_come_early(journal, gateway, start, end):
     assert read(gateway, number, offset=8) == data[8:]
 
 
-def test_a_tail_counts_from_last_bytes_that_the_end_overtook(journal, gateway, start, end):
+def test_a_tail_waits_for_bytes_that_arrive_after_the_ranks_end(journal, gateway, start, end):
     number, data = start(), b"one\ntwo\nthree\n"
     journal.log(f"{number}/main", data[:8])
     until(lambda: read(gateway, number) == data[:8])
@@ -113,7 +113,7 @@ def test_each_attempt_and_rank_has_its_own_log(journal, gateway, start, end):
 
 def test_output_is_read_as_far_as_it_had_got_at_a_past_instant(journal, core, gateway, start, end):
     def instant():
-        """Times have whole milliseconds, so it keeps clear of what comes before and after."""
+        """A time that is 5 ms from anything before or after it, since Kafka's times are in whole milliseconds."""
         began = time.time()
         until(lambda: time.time() > began + 0.01, interval=0.01)
         return views.timestamp(began + 0.005)
@@ -177,14 +177,14 @@ def test_a_malformed_chunk_is_counted_and_writes_nothing(journal, gateway):
     assert not list(gateway.home.rglob("escape*"))
 
 
-def test_a_large_log_is_streamed_and_a_stalled_follower_troubles_no_one(journal, gateway, start, end):
+def test_a_large_log_is_streamed_and_a_stalled_client_blocks_no_other(journal, gateway, start, end):
     number, block, blocks = start(), bytes(range(32, 127)) * 11_000 + b"\n", 150
     path, size = f"experiments/{number}/jobs/main/logs", len(block) * blocks
     process = psutil.Process(gateway.process.pid)
     narrow = sockets.create_connection(("127.0.0.1", gateway.port))
     narrow.setsockopt(sockets.SOL_SOCKET, sockets.SO_RCVBUF, 65536)
     with gateway.socket(path, sock=narrow, max_queue=1, ping_interval=None) as stalled:
-        # Straight into its file: Kafka's part is shown above, and this is about the reading.
+        # Write straight to the log file: the tests above cover Kafka, and this one is about reading.
         file = gateway.home / "gateway" / "logs" / "timeline" / str(number) / "main.1.0"
         file.parent.mkdir(parents=True)
         file.write_bytes(block * blocks)

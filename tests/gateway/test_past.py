@@ -119,7 +119,7 @@ def test_a_position_inside_a_decision_shows_its_result(journal, core, gateway):
 
 
 @pytest.mark.parametrize("path", ["/v1/cluster?at=1", "/v1/audit"])
-def test_abandoned_requests_give_up_their_workers_and_their_places(gateway, path):
+def test_abandoned_requests_free_their_workers_and_queue_slots(gateway, path):
     """The workers are frozen, so only a gateway that drops the requests can answer another."""
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: gateway.get("/v1/cluster", at=1), range(3)))

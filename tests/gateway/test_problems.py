@@ -27,12 +27,16 @@ DAY = 86_400
 def problems_while_ticking(journal, gateway, wanted, epoch=0, **figures):
     numbers = itertools.count(1)
 
-    def look():
+    def tick_and_get_problems():
         journal.producer.send(REPORTS, codec.encode(Tick(epoch, next(numbers), **figures)))
         return gateway.get("/v1/status")["problems"]
 
-    until(lambda: [problem["kind"] for problem in look()] == wanted, interval=0.2, message=look)
-    return " ".join(problem["message"] for problem in look())
+    until(
+        lambda: [problem["kind"] for problem in tick_and_get_problems()] == wanted,
+        interval=0.2,
+        message=tick_and_get_problems,
+    )
+    return " ".join(problem["message"] for problem in tick_and_get_problems())
 
 
 @pytest.mark.parametrize(
@@ -61,7 +65,7 @@ def test_the_ticks_of_a_deposed_leader_do_not_count_and_a_command_is_told_why_it
     assert gateway.get("/v1/status")["leader"] == "test"
 
 
-def test_a_certificate_near_its_end_is_a_problem(journal, tmp_path, monkeypatch):
+def test_a_certificate_near_its_expiry_is_a_problem(journal, tmp_path, monkeypatch):
     lasting = issuing.issue(tmp_path / "lasting", ["127.0.0.1"]).bundle
     expires_at = certificates.first_expiry(lasting)
     assert not list(certificates.certificate_problems(lasting, expires_at, expires_at - 31 * DAY))

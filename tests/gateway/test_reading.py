@@ -1,4 +1,4 @@
-"""What the gateway says of a known history: now, at past instants, and to each kind of token."""
+"""The gateway's answers about a known history: now, at past instants, and for each kind of token."""
 
 from contextlib import closing
 
@@ -32,9 +32,13 @@ def end(core, job, exit_code=0, **fields):
 
 
 @pytest.fixture(scope="module")
-def marks(journal, core, gateway):
-    """1: ada's, 600 jobs, archived. 2: ada's, failed, archived, retried. 3: bob's, waiting for 2. 4: cancelled."""
-    marks = {}
+def milestones(journal, core, gateway):
+    """Write a history, and return its notable times and positions.
+
+    Experiment 1 is ada's, with 600 jobs, and archived. 2 is ada's, and failed, was archived and was retried. 3 is
+    bob's, and waited for the GPUs of 2. 4 was cancelled.
+    """
+    milestones = {}
     core.submit({"many": {"count": 600}}, name="Größe sweep")
     while core.running():
         core.end(core.running()[0])
@@ -44,27 +48,27 @@ def marks(journal, core, gateway):
     }
     core.advance(5)
     core.submit(jobs, project="vision")
-    marks["started"] = core.now
+    milestones["started"] = core.now
     core.submit({"big": {"gpus": 4}}, user="bob", project="speech")
-    marks["waiting"] = core.state.position
+    milestones["waiting"] = core.state.position
     core.advance(900)
     for index, loss in enumerate((0.5, None, 0.1, 0.3)):
         used = reports.Usage(cpu_seconds=90, gpu_seconds=450)
         end(core, f"2/train.{index}", int(loss is None), usage=used, metrics={"loss": loss} if loss else {})
     core.end("3/big")
     core.advance(700)
-    marks["archived"] = core.state.position
+    milestones["archived"] = core.state.position
     gateway.reach(journal)
-    marks["answers"] = {path: gateway.get(path) for path in PATHS[:-1]}
-    kept = gateway_archive(gateway, 2)
-    core.act(commands.Retry, "2", Actor("ada", "member"), archive=kept)
+    milestones["answers"] = {path: gateway.get(path) for path in PATHS[:-1]}
+    archived = gateway_archive(gateway, 2)
+    core.act(commands.Retry, "2", Actor("ada", "member"), archive=archived)
     core.advance(100)
     core.end("2/train.1")
     core.end("2/report")
     core.submit({"never": {"gpus": 9}}, user="bob")
     core.act(commands.Cancel, "4")
     gateway.reach(journal)
-    return marks
+    return milestones
 
 
 def gateway_archive(gateway, experiment):
@@ -76,7 +80,7 @@ def ids(found):
     return [each["id"] for each in found]
 
 
-def test_a_job_shows_every_attempt(gateway, marks):
+def test_a_job_shows_every_attempt(gateway, milestones):
     job = gateway.get("/v1/experiments/2/jobs/train.1")
     assert (job["state"], job["params"], job["output_dir"]) == ("succeeded", {"lr": "2"}, "/out/2/train.1")
     assert [(each["number"], each["exit_code"]) for each in job["attempts"]] == [(1, 1), (2, 0)]
@@ -85,16 +89,16 @@ def test_a_job_shows_every_attempt(gateway, marks):
     assert (grid["counts"], len(grid["jobs"])) == ({"succeeded": 4}, 4)
 
 
-def test_the_past_is_answered_as_it_was_then(gateway, marks):
-    for path, answer in marks["answers"].items():
-        assert gateway.get(path, at=marks["archived"]) == answer
-    assert marks["answers"]["/v1/experiments/2"]["counts"] == {"succeeded": 3, "failed": 1, "skipped": 1}
-    assert "train" in marks["answers"]["/v1/experiments/2"]["jobs"][-1]["message"]
+def test_the_past_is_answered_as_it_was_then(gateway, milestones):
+    for path, answer in milestones["answers"].items():
+        assert gateway.get(path, at=milestones["archived"]) == answer
+    assert milestones["answers"]["/v1/experiments/2"]["counts"] == {"succeeded": 3, "failed": 1, "skipped": 1}
+    assert "train" in milestones["answers"]["/v1/experiments/2"]["jobs"][-1]["message"]
 
 
 @pytest.mark.parametrize("by_time", [False, True])
-def test_why_a_job_waited_then(gateway, marks, by_time):
-    at = timestamp(marks["started"] + 60) if by_time else marks["waiting"]
+def test_why_a_job_waited_then(gateway, milestones, by_time):
+    at = timestamp(milestones["started"] + 60) if by_time else milestones["waiting"]
     why = gateway.get("/v1/experiments/3/jobs/big/why", at=at)
     assert why["state"] == "queued"
     assert "GPU" in why["summary"]
@@ -106,7 +110,7 @@ def test_why_a_job_waited_then(gateway, marks, by_time):
     assert gateway.fetch("/v1/experiments/4", at=at).status_code == 404
 
 
-def test_a_wait_that_is_over_leads_to_its_cause(gateway, marks):
+def test_a_wait_that_is_over_leads_to_its_cause(gateway, milestones):
     for path in ("3", "3/jobs/big"):
         summary = gateway.get(f"/v1/experiments/{path}/why")["summary"]
         assert "placed 15m after its submission: `rota why 3/big --at " in summary
@@ -115,14 +119,14 @@ def test_a_wait_that_is_over_leads_to_its_cause(gateway, marks):
     assert "--at" not in gateway.get("/v1/experiments/2/jobs/train.0/why")["summary"]
 
 
-def test_the_edges_of_time(gateway, core, marks):
+def test_at_accepts_the_earliest_and_latest_times(gateway, core, milestones):
     assert gateway.get("/v1/experiments", at=0) == gateway.get("/v1/nodes", at="1970-01-01T00:00:01Z") == []
     assert ids(gateway.get("/v1/experiments", at="2999-01-01T00:00:00Z")) == [4, 3, 2, 1]
     assert gateway.fetch("/v1/nodes", at=core.state.position + 1).status_code == 422
     assert "not a time" in gateway.fetch("/v1/nodes", at="soon").json()["detail"]
 
 
-def test_lists_are_filtered(gateway, marks):
+def test_lists_are_filtered(gateway, milestones):
     def listed(**query):
         return ids(gateway.get("/v1/experiments", **query))
 
@@ -130,11 +134,14 @@ def test_lists_are_filtered(gateway, marks):
     assert listed(project="vision") == [2]
     assert listed(state="succeeded") == [3, 2, 1]
     assert listed(state="failed") == []
-    assert listed(state="failed", at=marks["archived"]) == [2]
+    assert listed(state="failed", at=milestones["archived"]) == [2]
     assert listed(node="n1") == [3, 2, 1]
     assert listed(node="n") == []
     assert listed(search="GRÖSSE") == [1]
-    assert listed(since=timestamp(marks["started"] - 1), until=timestamp(marks["started"] + 1)) == [3, 2]
+    assert listed(since=timestamp(milestones["started"] - 1), until=timestamp(milestones["started"] + 1)) == [
+        3,
+        2,
+    ]
     assert gateway.get("/v1/experiments/last", "bob")["id"] == 4
     assert gateway.fetch("/v1/experiments/last", "vera").status_code == 404
 
@@ -151,17 +158,17 @@ def test_lists_are_filtered(gateway, marks):
         ("/v1/events", {"limit": 3, "order": "desc", "ref": "1/many.77"}),
     ],
 )
-def test_pages_add_up_to_the_whole(gateway, marks, path, query):
+def test_pages_add_up_to_the_whole(gateway, milestones, path, query):
     pages = gateway.pages(path, **query)
     assert len(pages) > 1
     assert [item for page in pages for item in page] == gateway.get(path, **query | {"limit": 10_000})
 
 
-def test_a_cursor_of_another_timeline_is_refused(gateway, marks):
+def test_a_cursor_of_another_timeline_is_refused(gateway, milestones):
     assert gateway.fetch("/v1/events", cursor="12345678.5").status_code == 422
 
 
-def test_results_sort_those_without_the_metric_last(gateway, marks):
+def test_results_sort_those_without_the_metric_last(gateway, milestones):
     def order(**query):
         return [each["name"] for each in gateway.get("/v1/experiments/2/jobs/train/results", **query)]
 
@@ -170,7 +177,7 @@ def test_results_sort_those_without_the_metric_last(gateway, marks):
     assert "one of loss" in gateway.fetch("/v1/experiments/2/results", sort="los").json()["detail"]
 
 
-def test_events_are_those_that_the_exporter_makes(gateway, core, marks):
+def test_events_are_those_that_the_exporter_makes(gateway, core, milestones):
     state, expected = State(), []
     for fact in core.facts:
         expected.append(codec.parse(codec.encode(to_event(fact, state))))
@@ -178,7 +185,7 @@ def test_events_are_those_that_the_exporter_makes(gateway, core, marks):
     assert gateway.get("/v1/events", limit=10_000) == expected
 
 
-def test_events_are_filtered(gateway, marks):
+def test_events_are_filtered(gateway, milestones):
     everything = gateway.get("/v1/events", limit=10_000)
 
     def check(condition, **query):
@@ -195,20 +202,23 @@ def test_events_are_filtered(gateway, marks):
     check(
         lambda event, _: event["type"] == "rota.attempt.placed.v1", node="n1", type="rota.attempt.placed.v1"
     )
-    since = timestamp(marks["started"] + 1)
+    since = timestamp(milestones["started"] + 1)
     check(lambda event, _: event["time"] >= since, since=since)
     check(lambda event, _: int(event["sequence"]) >= 257, **{"from": 257})
     assert gateway.get("/v1/events", node="n2") == gateway.get("/v1/events", node="n2", order="desc") == []
     assert gateway.fetch("/v1/events", type="job.exploded").status_code == 422
 
 
-def test_usage_sets_hours_allocated_beside_hours_used(gateway, marks):
+def test_usage_sets_hours_allocated_beside_hours_used(gateway, milestones):
     (vision,) = gateway.get("/v1/usage", by="project", project="vision")
     assert vision["gpu_hours"] == pytest.approx(1 + 100 / 3600)
     assert (vision["gpu_hours_used"], vision["cpu_hours_used"], vision["attempts"]) == (0.5, 0.1, 6)
     assert vision["gpu_hours_measured"] == pytest.approx(1)
     assert gateway.get("/v1/usage", by="project", project="vision", node="n1") == [vision]
-    window = {"since": timestamp(marks["started"] + 225), "until": timestamp(marks["started"] + 675)}
+    window = {
+        "since": timestamp(milestones["started"] + 225),
+        "until": timestamp(milestones["started"] + 675),
+    }
     (ada,) = gateway.get("/v1/usage", **window)
     assert (ada["user"], ada["gpu_hours"], ada["gpu_hours_used"]) == (
         "ada",
@@ -220,16 +230,16 @@ def test_usage_sets_hours_allocated_beside_hours_used(gateway, marks):
     assert gateway.get("/v1/usage", state="failed") == gateway.get("/v1/usage", node="n2") == []
 
 
-def test_only_the_owner_and_admins_see_env_values(gateway, marks):
+def test_only_the_owner_and_admins_see_env_values(gateway, milestones):
     for user, value in (("root", "hunter2"), ("ada", "hunter2"), ("bob", None), ("vera", None)):
-        for query in ({}, {"at": marks["waiting"]}):
+        for query in ({}, {"at": milestones["waiting"]}):
             assert gateway.get("/v1/experiments/2/jobs/train.0", user, **query)["env"] == {"KEY": value}
     assert all("hunter2" not in gateway.fetch(path, "bob", limit=10_000).text for path in PATHS)
     assert gateway.fetch("/v1/experiments/2/source", "bob").status_code == 403
 
 
-def test_a_limited_token_learns_nothing_of_other_projects(gateway, marks):
-    for query in ({}, {"at": marks["waiting"]}):
+def test_a_limited_token_learns_nothing_of_other_projects(gateway, milestones):
+    for query in ({}, {"at": milestones["waiting"]}):
         assert ids(gateway.get("/v1/experiments", "lim", **query)) == [3]
         for path in ("/v1/cluster", "/v1/nodes", "/v1/usage", "/v1/events", "/v1/experiments/3/why"):
             text = gateway.fetch(path, "lim", limit=10_000, **query).text
@@ -248,14 +258,14 @@ def test_a_limited_token_learns_nothing_of_other_projects(gateway, marks):
     assert gateway.fetch("/v1/audit", "lim").status_code == 403
 
 
-def test_the_audit_replays_everything(gateway, core, marks):
+def test_the_audit_replays_everything(gateway, core, milestones):
     assert gateway.get("/v1/audit", "vera") == {"facts": len(core.facts), "violations": []}
 
 
-def test_no_history_is_lost_with_the_database(journal, gateway, marks, tmp_path):
+def test_no_history_is_lost_with_the_database(journal, gateway, milestones, tmp_path):
     def answers(other):
         now = [other.get(path, limit=10_000) for path in (*PATHS, "/v1/usage")]
-        return now, other.get("/v1/experiments/2/jobs/train.1", at=marks["waiting"])
+        return now, other.get("/v1/experiments/2/jobs/train.1", at=milestones["waiting"])
 
     database = tmp_path / "gateway" / "history.db"
     with Gateway(journal.kafka, tmp_path) as other:

@@ -1,4 +1,4 @@
-"""Who is let in, and what a bad request gets."""
+"""Authentication and roles, and the error that each kind of bad request gets."""
 
 import hashlib
 import re
@@ -25,7 +25,7 @@ def assert_problem(response, status):
     assert response.json()["detail"].endswith((".", "?"))
 
 
-def test_every_route_but_health_wants_a_token(gateway):
+def test_every_route_but_health_requires_a_token(gateway):
     for each in ENDPOINTS:
         if each.path not in OPEN:
             assert_problem(gateway.http.request(each.method, filled(each.path)), 401)

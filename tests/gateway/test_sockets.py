@@ -1,4 +1,4 @@
-"""Sockets: a snapshot or a backlog first, then each change, for as long as the token holds."""
+"""WebSockets send a snapshot or a backlog, and then each change, for as long as the token is valid."""
 
 import time
 from contextlib import ExitStack
@@ -103,11 +103,11 @@ def test_the_cluster_is_pushed_to_each_as_their_token_allows(journal, core, gate
 
 
 def test_a_reading_is_live_until_it_is_stale_and_names_who_holds_an_idle_gpu(journal, core, gateway):
-    holder, waiter = core.submit({"main": {"gpus": 4}}), core.submit({"main": {"gpus": 1}}, user="bob")
+    holder, queued = core.submit({"main": {"gpus": 4}}), core.submit({"main": {"gpus": 1}}, user="bob")
     gateway.reach(journal)
     now = time.time()
     send(journal, RESOURCES_LATEST, Latest(now + 600, sample_of(f"{holder}/main"), {0: now - 3000}))
-    (idle,) = until(lambda: gateway.get(f"/v1/experiments/{waiter}/why")["idle_gpus"])
+    (idle,) = until(lambda: gateway.get(f"/v1/experiments/{queued}/why")["idle_gpus"])
     assert (idle["user"], idle["job"], idle["index"]) == ("ada", f"{holder}/main", 0)
     assert gateway.get("/v1/usage", user="ada")[0]["idle_gpus"] == [idle]
     assert gateway.get("/v1/cluster", "lim")["idle_gpus"] == []
@@ -117,7 +117,7 @@ def test_a_reading_is_live_until_it_is_stale_and_names_who_holds_an_idle_gpu(jou
         (node,) = receive_until(socket, lambda change: change["nodes"][0]["stale"])[-1]["nodes"]
     assert node["reading"]["cpu_cores"] == 7
     core.end(f"{holder}/main")
-    core.end(f"{waiter}/main")
+    core.end(f"{queued}/main")
 
 
 @pytest.mark.parametrize("user", ["root", "lim"])
@@ -175,7 +175,7 @@ def test_resources_and_metrics_come_as_a_backlog_then_live_then_an_end(journal, 
 
 def test_the_last_metrics_reach_sockets_opened_before_and_after_the_end(journal, core, gateway):
     def sample(*ranks):
-        """Of a node that will not count as silent, however slowly the test runs."""
+        """A sample whose long interval keeps its node from going stale, however slowly the test runs."""
         return Sample("n1", "timeline", 0.0, 600.0, HostReading(), [], list(ranks))
 
     send(journal, RESOURCES, sample())
@@ -194,7 +194,7 @@ def test_the_last_metrics_reach_sockets_opened_before_and_after_the_end(journal,
         curves = stack.enter_context(gateway.socket(f"{path}/curves"))
         assert receive(curves) == {"type": "snapshot", "curves": {}}
 
-        send(journal, RESOURCES, sample())  # taken before the end, and overtaken by it
+        send(journal, RESOURCES, sample())  # taken before the end, but arriving after it
         until(lambda: len(gateway.get("/v1/nodes/n1/resources")) > stored)
         send(
             journal,

@@ -125,7 +125,7 @@ def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends(tmp_path):
 
 
 @pytest.mark.parametrize("count", [0, 1, 32, 33, 100])
-def test_every_row_is_put_and_the_last_with_a_key_stands(tmp_path, count):
+def test_every_row_is_put_and_the_last_with_a_key_wins(tmp_path, count):
     rows = [(number % 30, number) for number in range(count)]
     schema = "CREATE TABLE pairs (key INTEGER PRIMARY KEY, value INTEGER);"
     with closing(open_database(tmp_path / "pairs.db", 1, schema)) as db:
@@ -149,11 +149,11 @@ def test_a_restart_and_any_past_position_give_the_state_of_a_full_replay(tmp_pat
         with closing(Recorder(path)) as each:
             assert each.acceptor.offset == reached
             for offset in range(reached, min(reached + 5, len(records))):
-                each.take(offset, records[offset])
+                each.apply(offset, records[offset])
             each.flush()
             reached = each.acceptor.offset
             if reached < len(records):
-                each.take(reached, records[reached])  # and then it dies, with that unwritten
+                each.apply(reached, records[reached])  # lost, as in a crash before the next flush
     SeriesStore.writing(tmp_path / "series.db").close()
     with closing(Recorder(path)) as each:
         assert [fact for _, fact in each.store().facts()] == core.facts
@@ -164,4 +164,4 @@ def test_a_restart_and_any_past_position_give_the_state_of_a_full_replay(tmp_pat
         dumps[state.position] = snapshot.dump(state)
     for position in (1, 184, 185, 186, 256, 257, 700, 300, len(core.facts)):
         instant = time_travel.Instant(path, tmp_path / "series.db", position, None)
-        assert time_travel.answer(instant, lambda moment: snapshot.dump(moment.state)) == dumps[position]
+        assert time_travel.answer(instant, lambda view: snapshot.dump(view.state)) == dumps[position]

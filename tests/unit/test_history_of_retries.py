@@ -14,7 +14,7 @@ def recorded(core, folder):
     recorder = Recorder(folder / f"{len(core.facts)}.sqlite")
     records = [codec.encode(journal.Claim("leader", 0.0)), *journal.pack(0, 1, core.facts)]
     for offset, record in enumerate(records):
-        recorder.take(offset, record)
+        recorder.apply(offset, record)
     return closing(recorder)
 
 
