@@ -16,7 +16,7 @@ MAX_TRIES_WITHOUT_PROGRESS = 5
 RETRY_SECONDS = 0.25
 
 OpenStream = Callable[[FileRequest], AbstractContextManager[Callable[[int], bytes]]]
-"""Sends a request, and gives the `read1` of its answer. A broken connection must raise `StreamCutShort`."""
+"""Sends a request, and yields the response's `read1`. A broken connection must raise `StreamCutShort`."""
 
 
 def response_reader(response: http.client.HTTPResponse) -> Callable[[int], bytes]:
@@ -32,14 +32,20 @@ def response_reader(response: http.client.HTTPResponse) -> Callable[[int], bytes
 
 
 class Receiver(Protocol):
+    """The consumer of one job's files in a file stream.
+
+    `have` gives the bytes already received of each file by `file_key`, so that a transfer resumes. For each
+    try, `begin` is called, then `receive` for each entry, and `finish` once the last entry has arrived.
+    """
+
     def have(self) -> dict[str, int]: ...
     def begin(self) -> None: ...
-    def take(self, item: Item, reader: Reader) -> None: ...
+    def receive(self, item: Item, reader: Reader) -> None: ...
     def finish(self) -> None: ...
 
 
 class DownloadFailed(Exception):
-    """Some jobs' files did not arrive. The message is a sentence, and `cause` is as in `Failed`."""
+    """Some jobs' files did not arrive. `cause` is as in the `Failed` frame: only `refused` is permanent."""
 
     def __init__(self, message: str, cause: Literal["away", "interrupted", "refused"]) -> None:
         super().__init__(message)
@@ -47,6 +53,8 @@ class DownloadFailed(Exception):
 
 
 class Download:
+    """Downloads some jobs' files from one node, and resumes when the stream breaks."""
+
     def __init__(self, request: FileRequest, receivers: Mapping[str, Receiver]) -> None:
         """`receivers` has one for each job of the request, by name."""
         self._request = request
@@ -56,7 +64,11 @@ class Download:
         """Jobs whose files the sender does not have."""
 
     def run(self, open_stream: OpenStream) -> None:
-        """Raises `DownloadFailed`, or OSError if the files cannot be written. `arrived` is right either way."""
+        """Download until all jobs are done.
+
+        Raises `DownloadFailed`, or OSError if the files cannot be written. Even then, `arrived` lists the
+        jobs that are complete.
+        """
         tries, best = 0, (0, 0)
         while self._pending:
             request = self._remaining()
@@ -91,7 +103,7 @@ class Download:
             if type(frame) is Item:
                 if job is None:
                     raise BadStream("a file belongs to no job")
-                self._pending[job].take(frame, reader)
+                self._pending[job].receive(frame, reader)
                 continue
             if isinstance(frame, Failed):
                 if frame.cause == "interrupted":

@@ -16,12 +16,12 @@ from rota.schemas.http.outputs import MAX_OUTPUT_FILES, Entry
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-"""What opening gives when a running job has removed the thing, or put a link in its place."""
+"""The errors of opening a path that a running job has removed, or replaced with a link."""
 
 
 @contextmanager
 def opened_folder(path: Path | bytes, parent: int | None = None) -> Iterator[int | None]:
-    """A descriptor, which stays valid if the folder is renamed. None if it is missing, or is a link."""
+    """Open a folder, and yield a descriptor that survives a rename. None if it is missing, or is a link."""
     try:
         descriptor = os.open(path, FOLDER_FLAGS, dir_fd=parent)
     except OSError as error:
@@ -36,7 +36,10 @@ def opened_folder(path: Path | bytes, parent: int | None = None) -> Iterator[int
 
 
 def list_folder(top: int, skip: Callable[[str], bool] | None = None) -> list[Entry]:
-    """Files, folders and links, parents first. `skip` leaves out names at the top. Raises ValueError past the limit."""
+    """List the files, folders and links below an open folder, parents first.
+
+    `skip` leaves out top-level names. Raises ValueError for more than `MAX_OUTPUT_FILES` entries.
+    """
     entries: list[Entry] = []
     pending = [b""]
     while pending:
@@ -70,7 +73,7 @@ def _children(folder: int, prefix: bytes, skip: Callable[[str], bool] | None) ->
 
 
 def make_links_relative(entries: list[Entry], experiment_dir: Path, job: str) -> None:
-    """An absolute link into the experiment's folder would mean nothing on another machine."""
+    """Make absolute links into the experiment's folder relative, so that they work on another machine."""
     links = [entry for entry in entries if entry.target.startswith(b"/")]
     for root in map(os.fsencode, {experiment_dir, experiment_dir.resolve()} if links else ()):
         for link in links:
@@ -80,10 +83,12 @@ def make_links_relative(entries: list[Entry], experiment_dir: Path, job: str) ->
 
 
 class Selection:
-    """Glob patterns, read as in `.gitignore`: `*.json` matches at any depth, and a folder brings all that is in it."""
+    """A filter of glob patterns, as in `.gitignore`: `*.json` matches at any depth, and a folder includes its
+    contents.
+    """
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        """No patterns select everything. Raises ValueError for a malformed one."""
+        """An empty list selects everything. Raises ValueError for a malformed pattern."""
         self._spec = GitIgnoreSpec.from_lines(patterns) if patterns else None
 
     def narrow(self, entries: list[Entry]) -> list[Entry]:

@@ -1,8 +1,8 @@
-"""Writing the files of a stream into a folder, and nowhere but there.
+"""Write the files of a file stream into a folder, and never outside it.
 
-Links are created but never followed: neither one from the stream, nor one that was there before. A file has
-its name, and its sender's modification time, only once it is whole. Until then a large one is a hidden
-partial file, from which a later transfer resumes.
+Links are created but never followed, whether they came from the stream or were there before. A large file is
+written to a hidden partial file, from which a later transfer can resume, and is renamed when complete. Every
+file gets the sender's modification time only once it is complete.
 """
 
 import os
@@ -30,7 +30,7 @@ class FolderReceiver:
     """Whether to keep a file that was written to while it was read, as a running job's log is."""
 
     def __init__(self, job: str, top: Path, progress: Callable[[int], None] | None = None) -> None:
-        """`progress` is told of the bytes as they arrive, and may raise to give up."""
+        """`progress` is called with the size of each piece received, and may raise to abort the transfer."""
         self.job = job
         self.top = top
         self._top = os.fsencode(top) + b"/"
@@ -43,7 +43,7 @@ class FolderReceiver:
         return entry.path
 
     def have(self) -> dict[str, int]:
-        """What an earlier transfer has left here, for `FileRequest.have`."""
+        """The bytes already here of each file, complete or partial, by `file_key`. The sender skips them."""
         names = _partial_files(self.top)
         partial = {name.removeprefix(PARTIAL_PREFIX): (self.top / name).lstat().st_size for name in names}
         return partial | self.whole_files()
@@ -58,7 +58,7 @@ class FolderReceiver:
         self.top.mkdir(parents=True, exist_ok=True)
         self._folders = {b""}
 
-    def take(self, item: Item, reader: Reader) -> None:
+    def receive(self, item: Item, reader: Reader) -> None:
         """Write one entry, and consume its content. Raises `BadStream`, `StreamCutShort` or OSError."""
         entry = item.entry
         self._check(entry.path)
@@ -66,7 +66,7 @@ class FolderReceiver:
         if item.offset > entry.size:
             raise BadStream(f"{_shown(entry.path)} begins past its end")
         if entry.kind == "file":
-            self._take_file(item, path, reader)
+            self._receive_file(item, path, reader)
         elif path is not None and entry.kind == "folder":
             self._make_folder(path, entry.mode)
         elif path is not None:
@@ -99,14 +99,14 @@ class FolderReceiver:
                 ) from None
         self._folders.add(path)
 
-    def _take_file(self, item: Item, path: bytes | None, reader: Reader) -> None:
+    def _receive_file(self, item: Item, path: bytes | None, reader: Reader) -> None:
         entry, length = item.entry, item.entry.size - item.offset
         if path is None:
             for _ in reader.pieces(length + 1):
                 pass
         elif not item.offset and length < CHUNK_BYTES:
             data = reader.exactly(length + 1)
-            self._require_whole(entry, data[-1])
+            self._require_intact(entry, data[-1])
             self._write_small(entry, path, data[:-1])
             self._progress(length)
         elif length or os.path.lexists(self._partial(entry)):
@@ -118,7 +118,7 @@ class FolderReceiver:
             self._progress(entry.size)
 
     def _write_small(self, entry: Entry, path: bytes, data: memoryview | bytes) -> None:
-        """A new file is written under its own name, in one call, which saves renaming it."""
+        """Write a small file. A new one is written directly under its final name, which saves a rename."""
         target = written = self._top + path
         try:
             file = os.open(target, _CREATE | os.O_EXCL, entry.mode | 0o600)
@@ -152,7 +152,7 @@ class FolderReceiver:
                 self._progress(len(piece))
             integrity = reader.exactly(1)[0]
             try:
-                self._require_whole(entry, integrity)
+                self._require_intact(entry, integrity)
             except (StreamCutShort, BadStream):
                 os.unlink(partial)
                 raise
@@ -161,7 +161,7 @@ class FolderReceiver:
             os.close(file)
         os.replace(partial, self._top + path)
 
-    def _require_whole(self, entry: Entry, integrity: int) -> None:
+    def _require_intact(self, entry: Entry, integrity: int) -> None:
         if integrity == Integrity.UNREADABLE:
             raise BadStream(f"the sender's disk could not read {_shown(entry.path)}")
         if integrity != Integrity.INTACT and not (integrity == Integrity.CHANGED and self.accepts_changed):

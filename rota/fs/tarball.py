@@ -1,4 +1,4 @@
-"""Shipped code: a folder as a tar.gz whose bytes depend only on what the files hold."""
+"""Pack a code folder for shipping, as a reproducible tar.gz: the same contents always give the same bytes."""
 
 import codecs
 import gzip
@@ -21,38 +21,42 @@ from rota.schemas.base.errors import ReportableError
 MAX_CODE_BYTES = 100 * 1024**2
 MAX_CODE_FILES = 100_000
 _NEVER_SHIPPED = {".git", "__pycache__"}
-_LARGEST_NAMED = 5
+_LARGEST_FILES_SHOWN = 5
 _FILE_TIME = 946_684_800
-"""Every file's, so that touching one changes nothing. It is in 2000, because zip tools refuse 1970."""
+"""The mtime given to every file, so that `touch` does not change the digest. Zip tools would refuse 1970."""
 
 
 class PackingError(ReportableError, ValueError):
-    """One sentence with the cause and the fix."""
+    """The code folder cannot be packed. The message is one sentence with the cause and the fix."""
 
 
 class Packed(NamedTuple):
+    """A code archive, with its SHA-256 digest."""
+
     digest: str
     data: bytes
     files: int
     names: list[str]
-    """Of its files and links."""
+    """The relative paths of the archive's files and links."""
 
 
 class Found(NamedTuple):
+    """A file, folder or link to ship: its path within the code folder, and its `lstat`."""
+
     name: str
     status: os.stat_result
 
 
 _Rules = list[tuple[str, Patterns]]
-"""Each folder's patterns, from the outermost in, beside that folder's path within the code."""
+"""The ignore patterns of each enclosing folder, outermost first, each with that folder's relative path."""
 
 
 class _Ignores(NamedTuple):
     rota: _Rules
-    """These come last, so `!name` in .rotaignore ships what git ignores."""
+    """Patterns from .rotaignore. They override git's, so `!name` ships a file that git ignores."""
     gitignore: _Rules
     by_git: set[str] | None
-    """Git's own list of ignored paths. Where there is one, it takes the place of `gitignore`."""
+    """The paths that git itself reports as ignored. If not None, it is used instead of `gitignore`."""
 
 
 def pack_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> Packed:
@@ -62,17 +66,17 @@ def pack_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> Packed:
 
 
 def list_code(folder: Path, extra_ignore_files: Sequence[str] = ()) -> list[Found]:
-    """What ships: in a repository, what git tracks or would add, and then `.rotaignore` applies."""
-    with _explained(folder):
+    """List the files to ship: those that git tracks or would add, adjusted by `.rotaignore`."""
+    with _as_packing_error(folder):
         walk = _walk(folder, "", _Ignores([], [], ignored_paths(folder)), extra_ignore_files)
         return _within_limits(folder, walk)
 
 
 def pack(folder: Path, found: Iterable[Found], texts: Mapping[str, str]) -> Packed:
-    """`texts` stand in for the content of the files that they name."""
+    """Pack the given entries. `texts` maps file names to content that replaces what is on disk."""
     entries, buffer = _within_limits(folder, iter(found)), io.BytesIO()
     with (
-        _explained(folder),
+        _as_packing_error(folder),
         gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=3, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w") as archive,
     ):
@@ -84,7 +88,7 @@ def pack(folder: Path, found: Iterable[Found], texts: Mapping[str, str]) -> Pack
 
 
 @contextmanager
-def _explained(folder: Path) -> Iterator[None]:
+def _as_packing_error(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -95,7 +99,7 @@ def _explained(folder: Path) -> Iterator[None]:
 
 
 def _walk(folder: Path, prefix: str, outer: _Ignores, extra_ignore_files: Sequence[str]) -> Iterator[Found]:
-    """As git does it: the innermost rule wins, and nothing comes back from a folder that is ignored."""
+    """Yield the entries to ship. As in git, the innermost rule wins, and an ignored folder is not entered."""
     by_git = outer.by_git
     if prefix and os.path.lexists(folder / ".git") and (nested := ignored_paths(folder)) is not None:
         by_git = {prefix + path for path in nested}  # a submodule, or another repository
@@ -114,9 +118,10 @@ def _walk(folder: Path, prefix: str, outer: _Ignores, extra_ignore_files: Sequen
         if is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             yield Found(path, status)
         if is_folder:
-            # Git does not look into a folder that it ignores, so it cannot judge what `!folder/` brings back.
-            is_back = rota_ignores is False and (git_ignores or _verdict(path, True, ignores.gitignore))
-            inner = ignores._replace(by_git=None) if is_back else ignores
+            # Git does not look inside a folder that it ignores. If `!folder/` in .rotaignore includes one
+            # again, its contents are tested against the .gitignore patterns instead of git's own list.
+            is_reincluded = rota_ignores is False and (git_ignores or _verdict(path, True, ignores.gitignore))
+            inner = ignores._replace(by_git=None) if is_reincluded else ignores
             yield from _walk(folder / name, f"{path}/", inner, extra_ignore_files)
 
 
@@ -124,9 +129,8 @@ def _read_rules(folder: Path, ignore_files: Sequence[str]) -> Patterns:
     lines = []
     for path in (folder / name for name in ignore_files):
         if path.is_file():
-            text = os.fsdecode(
-                path.read_bytes().removeprefix(codecs.BOM_UTF8)
-            )  # as the names that it must match
+            # Decoded in the same way as the file names that the patterns must match.
+            text = os.fsdecode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
             if "\0" in text:
                 raise PackingError(f"{path} is not UTF-8 text: save it as UTF-8.")
             lines += text.splitlines()
@@ -147,7 +151,7 @@ def _within_limits(folder: Path, walk: Iterator[Found]) -> list[Found]:
     files = [entry for entry in found if stat.S_ISREG(entry.status.st_mode)]
     total_bytes = sum(entry.status.st_size for entry in files)
     if total_bytes > MAX_CODE_BYTES:
-        largest = sorted(files, key=lambda entry: -entry.status.st_size)[:_LARGEST_NAMED]
+        largest = sorted(files, key=lambda entry: -entry.status.st_size)[:_LARGEST_FILES_SHOWN]
         names = ", ".join(f"{entry.name} ({_megabytes(entry.status.st_size)})" for entry in largest)
         raise PackingError(
             f"The code in {folder} is {_megabytes(total_bytes)}, over the limit of 100 MB; its largest files "
@@ -186,7 +190,7 @@ def _add(archive: tarfile.TarFile, folder: Path, entry: Found, text: str | None)
 
 
 def _link_target(folder: Path, link: Path) -> str:
-    """A link within the code is made relative, and one that leaves it absolute, as to a shared data set."""
+    """A link's target in the archive: relative if it is within the code, and otherwise absolute."""
     place = link.parent.resolve()
     target = Path(os.path.normpath(place / os.readlink(link)))
     return os.path.relpath(target, place) if target.is_relative_to(folder.resolve()) else str(target)

@@ -1,6 +1,6 @@
-"""Writing files that came from elsewhere into a folder, and nowhere but there.
+"""Unpack archives and replace files atomically, without ever writing outside the target folder.
 
-Links may be made, but none is ever followed: not one from the archive, nor one that was there before.
+Links may be created but are never followed, whether they came from the archive or were there before.
 """
 
 import shutil
@@ -17,16 +17,18 @@ CHUNK_BYTES = 1024**2
 
 
 class UnsafeArchive(ValueError):
-    """A phrase that says what is wrong with it."""
+    """An archive is damaged or too large, or would write outside its folder. The message is a phrase."""
 
 
 class Limits(NamedTuple):
+    """The most that an archive may unpack to."""
+
     size_bytes: int
     entries: int
 
 
 def obstacle(top: Path, path: str) -> Path | None:
-    """The file or link that stands where one of a path's folders should be."""
+    """The first parent of `path` below `top` that is a file or a link instead of a folder, if any."""
     place = top
     for name in path.split("/")[:-1]:
         place /= name
@@ -58,7 +60,7 @@ def unpack(
                 member.name = member.name.removeprefix("./")
                 if member.name == "." or (path := rename(member)) is None:
                     continue
-                _write(archive, member, _place(top, path))
+                _write(archive, member, _safe_target(top, path))
                 if not member.isdir():
                     sizes[path] = member.size
     except (tarfile.TarError, zlib.error, EOFError) as error:
@@ -66,7 +68,7 @@ def unpack(
     return sizes
 
 
-def _place(top: Path, path: str) -> Path:
+def _safe_target(top: Path, path: str) -> Path:
     if not is_inside(path):
         raise UnsafeArchive(f"{path!r} would land outside its folder")
     if found := obstacle(top, path):

@@ -1,7 +1,9 @@
-"""The one error of this package."""
+"""The exception that `rota.local` raises."""
 
 from rota.schemas.base.errors import ReportableError
 
 
 class LocalError(ReportableError):
-    """Something on this machine is in the way. The message is one sentence, with the cause and the fix."""
+    """A problem with this machine or its home folder. The message is one sentence, with the cause and the
+    fix.
+    """

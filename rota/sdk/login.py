@@ -1,4 +1,4 @@
-"""Where the cluster is and who we are: `client.json`, or ROTA_URL and ROTA_TOKEN."""
+"""Find and save the cluster's address and the user's token: `client.json`, or ROTA_URL and ROTA_TOKEN."""
 
 import json
 import os
@@ -11,6 +11,8 @@ from rota.sdk.errors import Refused, Unreachable
 
 
 class Login(NamedTuple):
+    """The address and credentials with which a client connects to a cluster."""
+
     url: str
     """One gateway, or several with commas between them."""
     token: str
@@ -19,7 +21,7 @@ class Login(NamedTuple):
 
 
 def login_file() -> Path:
-    if home := os.environ.get("ROTA_HOME"):  # spares each command the import below
+    if home := os.environ.get("ROTA_HOME"):  # avoids the slow import below
         return Path(home).expanduser() / "client.json"
     from rota.config.load import home_folder
 
@@ -27,11 +29,14 @@ def login_file() -> Path:
 
 
 def find_login(url: str | None = None, token: str | None = None, authority: str | None = None) -> Login:
-    """Arguments win over variables, and those over the file. The saved token goes only to the saved gateways."""
+    """Resolve the login from the arguments, then the environment, then `client.json`.
+
+    The saved token is used only for the gateways that it was saved with, so it is never sent to another host.
+    """
     url = url or os.environ.get("ROTA_URL")
     token = token or os.environ.get("ROTA_TOKEN")
     authority = authority or os.environ.get("ROTA_AUTHORITY")
-    if url:  # a dashboard's address will do
+    if url:  # a dashboard link, which carries the token, is accepted too
         token = token or url.partition("#token=")[2]
         url = ",".join(split_urls(url)) or url
     saved = read_login(login_file())
@@ -50,7 +55,7 @@ def find_login(url: str | None = None, token: str | None = None, authority: str 
 
 
 def split_urls(text: str) -> list[str]:
-    """Without a query or a fragment, such as the dashboard's `#token=…` or `#/experiments`."""
+    """Split comma-separated URLs, dropping any query or fragment, such as the dashboard's `#token=…`."""
     addresses = re.split("[?#]", text)[0]
     return [url.strip().rstrip("/") for url in addresses.split(",") if url.strip()]
 
@@ -71,7 +76,7 @@ def read_login(path: Path) -> Login | None:
 
 
 def save_login(login: Login, path: Path | None = None) -> None:
-    """Replace the file in one step, readable by its owner alone."""
+    """Write the login file atomically, readable only by its owner."""
     path = path or login_file()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with replacing(path, 0o600) as file:

@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     pass
 
 Progress = Callable[[int, int | None], None]
-"""Told the bytes that have arrived, and how many there are in all if that is known."""
+"""A callback that gets the bytes received so far, and the total if that is known."""
 
 
 class Destination:
-    """The folder of one `get_outputs`. A hidden file lists what has arrived until all has, so a second call resumes."""
+    """The local folder into which one `get_outputs` call writes.
+
+    If the download is incomplete, a hidden file records which files have arrived, so that the next call
+    resumes.
+    """
 
     def __init__(self, top: Path, sources: OutputSources, progress: Progress | None) -> None:
         self.top = top
@@ -33,9 +37,10 @@ class Destination:
         """The node that each path came from."""
         self.links_left_out: list[str] = []
         self.arrived: dict[str, dict[str, int]] = defaultdict(dict)
-        """The sizes of whole files by `file_key`, for each part."""
+        """For each part (one attempt's outputs on one node), the sizes of its complete files by `file_key`.
+        """
         self.unfinished: set[str] = set()
-        """The parts that have begun to arrive, and not ended."""
+        """The parts whose download has started and not finished."""
         self._sources = sources
         self._progress = progress
         self._received_bytes, self._total_bytes = 0, sources.total_bytes
@@ -64,7 +69,11 @@ class Destination:
 
 
 class JobReceiver(FolderReceiver):
-    """Where two nodes of a gang hold different files at one path, both are kept."""
+    """Writes one attempt's outputs from one node into the destination folder.
+
+    If two nodes of a gang have different files at the same path, the later one is kept as
+    `NAME.from-NODE.EXT`.
+    """
 
     accepts_changed = True
 
@@ -75,7 +84,7 @@ class JobReceiver(FolderReceiver):
         self._node = wanted.part.node
         self._part = f"{wanted.job} {wanted.attempt} {self._node}"
         self._arrived = destination.arrived[self._part]
-        self._doubles: dict[str, str] = {}
+        self._duplicates: dict[str, str] = {}
         self._placed: str | None = None
         self._counted = 0
 
@@ -85,55 +94,58 @@ class JobReceiver(FolderReceiver):
     def begin(self) -> None:
         if self._prefix and self.top.is_symlink():
             raise BadStream(f"the folder {self.job!r} would take the place of a link")
-        self._count(-self._counted)  # a stream that resumes counts what has arrived again
+        self._count(-self._counted)  # a resumed stream counts the bytes already received again
         self._destination.unfinished.add(self._part)
         super().begin()
 
     def place(self, entry: Entry) -> bytes | None:
         path, destination = self._prefix + os.fsdecode(entry.path), self._destination
-        if entry.kind == "link" and _leaves(path, os.fsdecode(entry.target)):
+        if entry.kind == "link" and _escapes_folder(path, os.fsdecode(entry.target)):
             destination.links_left_out.append(path)
             return None
         if entry.kind != "folder":
             if destination.writers.setdefault(path, self._node) != self._node:
                 name = PurePosixPath(path)
-                self._doubles[path] = str(name.with_stem(f"{name.stem}.from-{self._node}"))
-                path = self._doubles[path]
+                self._duplicates[path] = str(name.with_stem(f"{name.stem}.from-{self._node}"))
+                path = self._duplicates[path]
             self._placed = path
         return os.fsencode(path.removeprefix(self._prefix))
 
-    def take(self, item: Item, reader: Reader) -> None:
+    def receive(self, item: Item, reader: Reader) -> None:
         entry, self._placed = item.entry, None
         key = file_key(self.job, entry.path, entry.size, entry.mtime_ns)
         self._arrived.pop(key, None)
-        super().take(item, reader)
+        super().receive(item, reader)
         if self._placed is not None:
             self._destination.sizes[self._placed] = entry.size
-            if self._placed not in self._doubles.values():
+            if self._placed not in self._duplicates.values():
                 self._arrived[key] = entry.size
 
     def finish(self) -> None:
         super().finish()
         self._destination.unfinished.discard(self._part)
         top = self._destination.top
-        for path, double in self._doubles.items():
-            if _same(top / path, top / double):
-                (top / double).unlink()
-                del self._destination.sizes[double]
+        for path, duplicate in self._duplicates.items():
+            if _same_content(top / path, top / duplicate):
+                (top / duplicate).unlink()
+                del self._destination.sizes[duplicate]
 
     def _count(self, size: int) -> None:
         self._counted += size
         self._destination.count(size)
 
 
-def _leaves(path: str, target: str) -> bool:
-    """A link may climb only at its start: after another link, `..` could lead anywhere."""
+def _escapes_folder(path: str, target: str) -> bool:
+    """Whether a symbolic link at `path` could point outside the destination folder.
+
+    `..` is allowed only at the start of the target, because after another link it could lead anywhere.
+    """
     parts = PurePosixPath(target).parts
     climbs = parts.count("..")
     return target.startswith("/") or climbs > path.count("/") or parts[:climbs] != ("..",) * climbs
 
 
-def _same(one: Path, other: Path) -> bool:
+def _same_content(one: Path, other: Path) -> bool:
     if one.is_symlink() or other.is_symlink():
         return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
     return one.exists() and filecmp.cmp(one, other, shallow=False)

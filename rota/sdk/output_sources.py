@@ -1,4 +1,4 @@
-"""Finding where outputs are, and reading each part from the best place that has it."""
+"""Locate jobs' outputs, and download each from the blob store or from the node that has it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,7 @@ class WantedPart(NamedTuple):
 
 
 class OutputSources:
-    """The outputs of one reference. Raises `Refused` if none of its jobs has started."""
+    """The locations of the outputs of a job, grid or experiment. Raises `Refused` if no job has started."""
 
     def __init__(
         self, client: "Client", ref: RefLike, only: str | Sequence[str], attempt: int | None
@@ -65,7 +65,7 @@ class OutputSources:
         return None if None in sizes or self.only else sum(filter(None, sizes))
 
     def read(self, receiver: Callable[[WantedPart, bool], Receiver], content: bool) -> None:
-        """A gang's parts are read in the order of their ranks."""
+        """Download every part into the receiver made for it. A gang's parts are read in rank order."""
         pull = partial(self._pull, receiver, content)
         for number in range(max(len(job.parts) for job in self.jobs)):
             wanted = [
@@ -104,7 +104,7 @@ class OutputSources:
                 )
                 self._read_parts([earlier], pull)
             else:
-                self.missing.setdefault(part.node, causes.get(part.node) or self._why_missing(each))
+                self.missing.setdefault(part.node, causes.get(part.node) or self._missing_reason(each))
 
     def _is_overwritten(self, wanted: WantedPart) -> bool:
         return self._attempt is not None and wanted.part.overwritten
@@ -117,7 +117,7 @@ class OutputSources:
                     return WantedPart(later.job, found.attempt, part)
         return None
 
-    def _why_missing(self, wanted: WantedPart) -> str:
+    def _missing_reason(self, wanted: WantedPart) -> str:
         job, part = f"{self.experiment}/{wanted.job}", wanted.part
         if self._is_overwritten(wanted):
             return f"A later attempt of {job} went on in the folder of attempt {wanted.attempt}; `persist` keeps each."
@@ -135,7 +135,7 @@ class OutputSources:
         stored: bool,
         causes: dict[str, str],
     ) -> list[WantedPart]:
-        """Returns those that did not arrive, and notes by node why a transfer failed."""
+        """Download parts, and return those that did not arrive. `causes` gets each failed node's error."""
         by_node, left = defaultdict(list), []
         for each in wanted:
             by_node[each.part.node].append(each)

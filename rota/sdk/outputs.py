@@ -111,7 +111,7 @@ class _Lister:
     def begin(self) -> None:
         self.files = []
 
-    def take(self, item: Item, reader: Reader) -> None:
+    def receive(self, item: Item, reader: Reader) -> None:
         entry, wanted = item.entry, self._wanted
         if entry.kind == "file":
             reader.exactly(1)

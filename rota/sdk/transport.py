@@ -1,6 +1,6 @@
 """HTTP to the gateways: kept-alive connections, fail-over, and retries under one idempotency key.
 
-It stands on `http.client`, because importing a larger client would double the time of every command.
+It uses `http.client`, because importing a larger client would double the time of every command.
 """
 
 import http.client
@@ -34,7 +34,7 @@ Body = bytes | IO[bytes] | Generator[bytes, None, None] | None
 
 
 def with_query(path: str, query: Query | None) -> str:
-    """The path with those parameters that are not None or False."""
+    """Add a query string to the path, leaving out parameters that are None or False."""
     given = {
         key: "true" if value is True else value
         for key, value in (query or {}).items()
@@ -44,7 +44,7 @@ def with_query(path: str, query: Query | None) -> str:
 
 
 def refusal(status: int, body: bytes, url: str) -> RotaError:
-    """The error that a problem document stands for."""
+    """Turn an error response, normally an RFC 9457 problem document, into the exception to raise."""
     try:
         detail = str(codec.parse(body)["detail"])
     except (codec.Malformed, KeyError, TypeError):
@@ -59,18 +59,21 @@ def refusal(status: int, body: bytes, url: str) -> RotaError:
 
 
 class Transport:
-    """Safe to share between threads: each request has a connection to itself."""
+    """Sends authenticated HTTP requests to a cluster's gateways, with retries and failover.
+
+    It may be shared between threads, since each request has its own connection.
+    """
 
     on_request: ClassVar[Callable[[Login], None] | None] = None
     """Called before each request of any transport. The CLI sets it, to explain long waits."""
 
     def __init__(self, login: Login, patience_seconds: float = PATIENCE_SECONDS) -> None:
         self.login = login
-        self.urls = [_checked(url) for url in split_urls(login.url) or [login.url]]
+        self.urls = [_checked_url(url) for url in split_urls(login.url) or [login.url]]
         self.patience_seconds = patience_seconds
-        """How long to keep trying, once a gateway has been reached."""
+        """The retry timeout: how long a failed request is retried, once any gateway has been reached."""
         self.answer_seconds = ANSWER_SECONDS
-        """How long a gateway may stay silent on one try."""
+        """The socket's read timeout for one try."""
         self.reached = False
         self._idle: list[tuple[str, http.client.HTTPConnection]] = []
         if not (login.token.isascii() and login.token.isprintable()):
@@ -105,14 +108,14 @@ class Transport:
             return self.decode(response, kind)
 
     def send(self, method: str, path: str, body: Body = None) -> None:
-        """A request whose answer does not matter, as long as it is no refusal."""
+        """Send a request and discard the response's body. An error response still raises."""
         with self.open(method, path, body) as response:
             response.read()
 
     def pages(
         self, path: str, kind: type[T], most: int | None = None, page: int = 1000, **query: object
     ) -> Iterator[T]:
-        """The items of a list, following its pages; `most` stops it early."""
+        """Iterate over a paginated list by following its `Link` headers, up to `most` items."""
         target: str | None = with_query(path, {**query, "limit": min(most or page, page)})
         while target and most != 0:
             with self.open("GET", target) as response:
@@ -132,7 +135,7 @@ class Transport:
             ) from None
 
     def chunks(self, path: str, **query: object) -> Iterator[bytes]:
-        """A body as it arrives."""
+        """GET a path, and yield the response's body in chunks as it arrives."""
         with self.open("GET", with_query(path, query)) as response:
             while chunk := response.read1(CHUNK_BYTES):
                 yield chunk
@@ -159,7 +162,9 @@ class Transport:
         if body is not None and not isinstance(body, bytes | Generator):
             sent["Content-Length"] = str(body.seek(0, os.SEEK_END))
         urls = iter([only]) if only else self.tries()
-        url, connection, response = self._persist(urls, method, target, body, {**sent, **(headers or {})})
+        url, connection, response = self._send_with_retries(
+            urls, method, target, body, {**sent, **(headers or {})}
+        )
         try:
             yield response
         except (http.client.HTTPException, ConnectionResetError, TimeoutError, ssl.SSLError) as error:
@@ -174,9 +179,9 @@ class Transport:
                 connection.close()
 
     def tries(self, after_pause: bool = False) -> Iterator[str]:
-        """The gateways to try in turn, until patience runs out.
+        """Yield the gateway URLs to try in turn, with backoff, until `patience_seconds` have passed.
 
-        A cluster that was never reached gets one try for each gateway, so that a wrong address fails at once.
+        If no gateway has ever been reached, each is tried only once, so that a wrong address fails at once.
         """
         give_up_at, pause = time.monotonic() + self.patience_seconds, 0.05
         if Transport.on_request:
@@ -192,7 +197,7 @@ class Transport:
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
 
-    def _persist(
+    def _send_with_retries(
         self, urls: Iterator[str], method: str, target: str, body: Body, headers: dict[str, str]
     ) -> tuple[str, http.client.HTTPConnection, http.client.HTTPResponse]:
         problem: RotaError = Unreachable()
@@ -214,7 +219,8 @@ class Transport:
                 if not self.reached and (wrong_scheme := needs_tls(url, error)):
                     problem, maybe_done = wrong_scheme, False
                 else:
-                    self.reached |= maybe_done  # it may have taken the request: ask again under the same key
+                    # The gateway may have received the request, so retry it under the same idempotency key.
+                    self.reached |= maybe_done
                     problem = unreachable(url, error, maybe_done)
                     problem.cause = error
             finally:
@@ -226,9 +232,9 @@ class Transport:
         while self._idle:
             try:
                 its_url, connection = self._idle.pop()
-            except IndexError:  # another thread took the last
+            except IndexError:  # another thread took the last idle connection
                 break
-            if its_url == url and _is_quiet(connection):
+            if its_url == url and _is_open(connection):
                 return connection
             connection.close()
         parts = urlsplit(url)
@@ -242,7 +248,7 @@ class Transport:
         return connection
 
 
-def _checked(url: str) -> str:
+def _checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         (parts.hostname or "").encode("idna")
@@ -255,8 +261,8 @@ def _checked(url: str) -> str:
     raise Refused(f"{shown!r} is not a gateway's address; write it like http://127.0.0.1:8642.")
 
 
-def _is_quiet(connection: http.client.HTTPConnection) -> bool:
-    """Whether it is still open. An idle connection becomes readable only when the other end closes it."""
+def _is_open(connection: http.client.HTTPConnection) -> bool:
+    """Whether an idle connection is still open. It becomes readable only when the server closes it."""
     if connection.sock is None:
         return False
     poll = select.poll()
@@ -269,7 +275,7 @@ def _exchange(
 ) -> http.client.HTTPResponse:
     if body is not None and not isinstance(body, bytes | Generator):
         body.seek(0)
-    # A gateway that refuses a large body closes early, and its answer is still there to read.
+    # A gateway that refuses a large body closes the connection early, but its response can still be read.
     with suppress(BrokenPipeError, ConnectionResetError):
         connection.request(method, target, body, headers)
     return connection.getresponse()
