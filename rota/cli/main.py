@@ -10,7 +10,7 @@ import click
 
 from rota.cli import errors
 
-# Section, then command: its module in this package, and its line in `rota --help`.
+# For each section of `rota --help`, its commands: each with its module in this package and its summary.
 SECTIONS = {
     "Run jobs": {
         "run": ("work.run", "Run one command on the cluster and stream its output."),

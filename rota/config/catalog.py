@@ -23,7 +23,7 @@ CLASSES: dict[str, type[Settings]] = {
 
 
 def by_key(*classes: type[Settings]) -> dict[str, Setting]:
-    """The settings of these classes, or of all. Where two share a key, the first describes it."""
+    """The settings of these classes, or of all, by key. If two classes share a key, the first one's is used."""
     found: dict[str, Setting] = {}
     for cls in classes or CLASSES.values():
         for setting in describe(cls):

@@ -9,7 +9,7 @@ from typing import IO
 from rota.fs.os_errors import writing
 
 DRAFT_PREFIX = ".rota-draft-"
-"""How temporary names begin. Listings of a folder leave such files out, as a killed writer can leave one."""
+"""The prefix of temporary files' names. Folder listings skip them, since a killed writer can leave one."""
 
 
 @contextmanager
@@ -52,7 +52,10 @@ def _draft_beside(target: Path) -> Path:
 
 
 def _flush_folder(folder: Path) -> None:
-    """Errors are ignored: some file systems cannot flush a folder, and some folders cannot be read."""
+    """Fsync a folder, so that a rename in it survives a power cut.
+
+    Errors are ignored: some file systems cannot do this, and some folders cannot be read.
+    """
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -68,7 +68,7 @@ def _children(folder: int, prefix: bytes, skip: Callable[[str], bool] | None) ->
                 yield Entry(path, "folder", mode=status.st_mode & 0o777)
             elif stat.S_ISLNK(status.st_mode):
                 yield Entry(path, "link", target=os.fsencode(os.readlink(name, dir_fd=folder)))
-        except FileNotFoundError:  # a running job has just removed it
+        except FileNotFoundError:  # a running job has just removed the file
             pass
 
 

@@ -147,7 +147,7 @@ class LocalCluster:
             ) from None
 
     def _spawn(self, name: str, command: list[str], variables: Mapping[str, str]) -> None:
-        # Each role gets only its own secrets.
+        # ROTA_* settings are not inherited, so that each role gets only its own secrets.
         withheld = {"ROTA_TOKEN", *(setting.variable for setting in by_key().values())}
         inherited = {key: value for key, value in os.environ.items() if key not in withheld}
         environment = {

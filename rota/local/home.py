@@ -71,7 +71,8 @@ class Home:
         self._secrets_file = self.folder / "secrets.json"
 
     def create(self) -> None:
-        # Not private: a task that runs as its submitter has to reach its output folder.
+        # The home is traversable, not private: a task that runs under its submitter's account has to reach
+        # its output folder.
         make_folder(self.folder, TRAVERSABLE)
         self.make_private()
         for folder in (self.kafka, self.logs):

@@ -111,7 +111,7 @@ def _terminate(targets: list[psutil.Process]) -> None:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """In a container an orphan may never be reaped, so a zombie counts as gone."""
+    """Whether a process still runs. A zombie does not count, since in a container it may never be reaped."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -147,9 +147,11 @@ class Client:
         limit: int | None = None,
         **filters: Unpack[Filters],
     ) -> Iterator[views.ExperimentSummary]:
-        """Iterate over experiments, newest first. `since` and `until` apply to the submission time.
+        """Iterate over experiments, newest first.
 
-        Raises TypeError for an unknown filter, and `Refused` for a malformed time or state.
+        `search` is text to find in the id, name, user or project, ignoring case. `since` and `until` apply to
+        the submission time. Raises TypeError for an unknown filter, and `Refused` for a malformed time or
+        state.
         """
         query = {"search": search, "at": at_query(at), **_filters(filters)}
         return self.http.pages("/v1/experiments", views.ExperimentSummary, limit, **query)
@@ -391,9 +393,7 @@ class Client:
     def node_resources(
         self, name: str, *, since: Moment = None, until: Moment = None
     ) -> Iterator[views.NodePoint]:
-        """Iterate over a node's resource readings, oldest first. Raises `Refused` for a malformed name or
-        time.
-        """
+        """Iterate over a node's resource readings, oldest first. Raises `Refused` (404) for an unknown node."""
         path = f"/v1/nodes/{name_part(name)}/resources"
         return self.http.pages(path, views.NodePoint, since=time_query(since), until=time_query(until))
 

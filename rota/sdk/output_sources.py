@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class WantedPart(NamedTuple):
-    """What one attempt of a job wrote on one node."""
+    """A part to download: the outputs that one attempt of a job wrote on one node."""
 
     job: str
     attempt: int

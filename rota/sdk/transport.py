@@ -30,7 +30,8 @@ _NO_ROUTE = ("There is no route", "There is no such socket")
 T = TypeVar("T")
 Query = Mapping[str, object]
 Body = bytes | IO[bytes] | Generator[bytes, None, None] | None
-"""A generator can be sent only once, so it needs `only`, and a header that gives its length or encoding."""
+"""A request body. A generator cannot be replayed, so it needs `open(only=…)` and a length or encoding header.
+"""
 
 
 def with_query(path: str, query: Query | None) -> str:
@@ -152,9 +153,9 @@ class Transport:
         *,
         only: str | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        """A successful response, whose body is still to be read.
+        """Send a request with retries, and yield the successful response with its body unread.
 
-        With `only`, the request is sent once, to the gateway at that address.
+        If `only` gives a gateway's address, the request is sent there just once.
         """
         sent = {"Authorization": f"Bearer {self.login.token}"}
         if method in ("POST", "DELETE"):
@@ -210,7 +211,7 @@ class Transport:
                 response = _exchange(connection, method, urlsplit(url).path + target, body, headers)
                 self.reached = True
                 if response.status < 300:
-                    answered, connection = connection, None  # the caller closes it
+                    answered, connection = connection, None  # the caller closes the connection
                     return url, answered, response
                 problem = refusal(response.status, response.read(), url)
                 if response.status not in _TRY_AGAIN:
@@ -257,7 +258,7 @@ def _checked_url(url: str) -> str:
             return parts.scheme + url[len(parts.scheme) :]
     except ValueError:
         pass
-    shown = re.sub(r"[^/]*@", "…@", url)  # it may hold a password
+    shown = re.sub(r"[^/]*@", "…@", url)  # the URL may contain a password
     raise Refused(f"{shown!r} is not a gateway's address; write it like http://127.0.0.1:8642.")
 
 

@@ -51,7 +51,7 @@ def read_yaml(text: str) -> Document:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     problem = error.problem or ""
-    if "nesting depth" in problem:  # the scanner reads ahead, and has a limit of its own
+    if "nesting depth" in problem:  # libyaml reads ahead, and may hit its own depth limit first
         return too_deep()
     fix = next(
         (fix for sign, fix in _FIXES.items() if sign in problem), "check the indentation and the quotes"

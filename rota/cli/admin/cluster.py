@@ -190,7 +190,7 @@ def _cancel_everything(home: Home) -> list[int]:
 
     cancelled = unfinished()
     for number in cancelled:
-        with contextlib.suppress(Refused):  # it has ended meanwhile
+        with contextlib.suppress(Refused):  # the experiment has ended meanwhile
             http.call("POST", f"/v1/experiments/{number}/cancel", Changed)
     if cancelled:
         note(f"Waiting for {len(cancelled)} cancelled experiments to stop")

@@ -31,7 +31,7 @@ def run_example(client: Client, as_json: bool) -> int:
     folder.mkdir(exist_ok=True)
     for source in Path(example.__file__).parent.glob("spirals.*"):
         shutil.copyfile(source, folder / source.name)
-    # Jobs get the submitter's PATH, on which there may be no other Python.
+    # Jobs inherit the submitter's PATH, which may have no Python, so put this one first.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     dashboard = f"{client.http.urls[0]}/#token={client.http.login.token}"
     note(f"Watch it at {dashboard}")

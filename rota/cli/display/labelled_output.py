@@ -20,7 +20,7 @@ _CURSOR_CONTROL = re.compile(rb"\x1b\[[0-9;]*[A-K]")
 
 @dataclass
 class _OpenLine:
-    """What a job has written since its last newline."""
+    """A job's unfinished line: its output since its last newline."""
 
     attempt: int
     text: bytes = b""

@@ -70,5 +70,5 @@ def _delays(http: Transport) -> Iterator[tuple[str, str]]:
 def _report(new_messages: list[str], current: dict[str, str]) -> None:
     if not Screen.show_notices(list(map(safe, current.values()))):
         for text in new_messages:
-            # Not through sys.stderr, whose lock a daemon thread must not hold when the interpreter exits.
+            # Bypass sys.stderr: a daemon thread must not hold its lock when the interpreter exits.
             os.write(2, f"rota: {safe(text)}\n".encode())

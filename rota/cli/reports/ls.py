@@ -18,7 +18,7 @@ TABLE_ROWS = 30
 
 @click.command()
 @filter_options()
-@click.option("--search", metavar="TEXT", help="Only with this in the name.")
+@click.option("--search", metavar="TEXT", help="Only with this text in the id, name, user or project.")
 @click.option(
     "--limit", "-n", type=click.IntRange(1), metavar="N", help="The newest N. Default: 30; in JSON, all."
 )

@@ -152,7 +152,7 @@ def _time_limit(text: str) -> float | None:
 @ref_argument()
 @json_option
 def rm(ref: str, as_json: bool) -> None:
-    """Delete a finished experiment's outputs and code from the nodes. Its history stays.
+    """Delete a finished experiment's logs, and its outputs and code on the nodes. Its history stays.
 
     \b
     Example:

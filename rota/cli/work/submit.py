@@ -115,7 +115,7 @@ def announce(submission: Submission, as_json: bool) -> None:
 def print_plan(draft: Draft, as_json: bool) -> None:
     warn(draft.warnings)
     jobs = _planned(draft.spec)
-    if as_json:  # written job by job, since a grid may have millions
+    if as_json:  # the JSON is written job by job, since a grid may have millions
         write = sys.stdout.buffer.write
         write(b'{"jobs":[')
         for count, job in enumerate(jobs):

@@ -18,7 +18,7 @@ from rota.local.errors import LocalError
 from rota.local.files import write_private
 
 AUTHORITY_LIFETIME = timedelta(days=20 * 365)
-SERVER_LIFETIME = timedelta(days=825)  # the longest that Apple's systems trust
+SERVER_LIFETIME = timedelta(days=825)  # the longest lifetime that Apple's systems accept
 CLOCK_ALLOWANCE = timedelta(days=1)
 
 _USAGES = (

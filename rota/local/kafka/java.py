@@ -35,7 +35,7 @@ def find_maven(cache: Path, say: Say) -> Path:
 def maven_environment(java: Path, cache: Path) -> dict[str, str]:
     """Variables that make Maven run on this Java."""
     environment = dict(os.environ)
-    if java.parent.name == "bin":  # rather than a version manager's shim
+    if java.parent.name == "bin":  # a real JDK folder, not a version manager's shim
         environment["JAVA_HOME"] = str(java.parent.parent)
     if java.is_relative_to(cache) and (store := _system_trust_store()):
         # The Java in the cache has its own trust store, which lacks the certificate authority of a company's
@@ -73,7 +73,7 @@ def _tools(cache: Path, say: Say) -> Path:
         say(f"Installing Java and Maven from conda-forge into {prefix} (once, about 600 MB)")
         try:
             asyncio.run(_install(prefix, cache / "packages"))
-        except Exception as error:  # rattler's errors share no base
+        except Exception as error:  # rattler's exceptions have no common base class
             reason = str(error).strip().partition("\n")[0]
             raise LocalError(
                 f"Kafka needs Java {MIN_JAVA_VERSION} or later and Maven, and fetching them failed "

@@ -15,7 +15,8 @@ _BUILT_IN = ("bash", "click")
 _PLACING_KEYS = ("gpu", "cpu", "memory", "distr", "single_node", "computer")
 _STRUCTURE_KEYS = ("type", "depends", "env", "grid")
 
-# Arguments: the module, the command, and the names of the variables that are its options.
+# The script that runs a `click` executor. Its arguments are the module, the command's name, and the names of
+# the environment variables to pass as options.
 _RUN_CLICK = """\
 import importlib, json, os, sys
 module, name, *keys = sys.argv[1:]

@@ -104,7 +104,7 @@ class Sheet:
             try:
                 return read(ungrouped.replace(",", "."))
             except ValueError:
-                return read(text)  # so that the message shows what was typed
+                return read(text)  # fail again, so that the error quotes the cell as typed
 
         return lambda text: read(text) if text.isdigit() else read_number(text)
 

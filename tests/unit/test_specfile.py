@@ -1,4 +1,4 @@
-"""What an experiment file means. Refusals are in test_loader_refusals.py."""
+"""What an experiment file means. Refusals are in test_specfile_refusals.py."""
 
 import json
 import unicodedata
