@@ -1,9 +1,9 @@
-// The instant that the page shows, by the gateway's clock: now, or where the time slider stands.
+// The time that the page shows, by the gateway's clock: now, or the position of the time slider.
 
 import { route } from "./route.js";
 import { observable } from "./ui.js";
 
-/** The `Date` header counts whole seconds, so a smaller difference says nothing. */
+/** The `Date` header has whole seconds only, so a clock difference smaller than this is ignored. */
 const TOLERANCE_MS = 3000;
 
 let skew = 0;
@@ -23,12 +23,12 @@ export function useNow() {
   return now();
 }
 
-/** The time of the position that `?at=` names, once it has been looked up. */
+/** The time of the journal position that `?at=` names, once it has been looked up. */
 export const timeOfPosition = observable(null);
 
 export const isPosition = (at) => /^\d+$/.test(at ?? "");
 
-/** The past instant in the address; null for the present. */
+/** The past time in the URL's `at` parameter, or null for the present. */
 export function usePast() {
   const { at } = route.use().query;
   const looked = timeOfPosition.use();

@@ -1,4 +1,4 @@
-// Numbers, sizes and times as people read them. What is unknown is a dash, never a zero.
+// Formatting of numbers, sizes and times. An unknown value is shown as a dash, never as zero.
 
 export const UNKNOWN = "–";
 
@@ -35,7 +35,7 @@ export const duration = known((seconds) => {
   return `${Math.floor(whole / size)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
 });
 
-/** From `earlier` to `later`, in its largest unit alone. */
+/** The duration from `earlier` to `later`, in its largest unit only, such as `3h`. */
 export function roughly(earlier, later) {
   return duration(Math.round((new Date(later) - new Date(earlier)) / 1000)).split(" ")[0];
 }
@@ -45,20 +45,20 @@ const day = dates({ month: "short", day: "numeric" });
 
 export const dateTime = known((time) => `${day(new Date(time))}, ${timeOfDay(new Date(time))}`);
 
-/** With the date only when it is not today's. */
+/** A time of day, with the date too if it is not today. */
 export const clockTime = known((time) => {
   const date = new Date(time);
   return date.toDateString() === new Date().toDateString() ? timeOfDay(date) : dateTime(date);
 });
 
-/** What a job asks for. */
+/** A job's requested resources as text, such as `2 × (1 GPU, 4 CPUs)`. */
 export function request({ cpus, memory, gpus, gpu_models, ranks }) {
   const devices = gpu_models.length ? `${number(gpus)} ${gpu_models.join(" or ")}` : plural(gpus, "GPU");
   const each = [gpus && devices, plural(cpus, "CPU"), memory && bytes(memory)].filter(Boolean).join(", ");
   return ranks > 1 ? `${ranks} × (${each})` : each;
 }
 
-/** Control characters, and those that reorder the text around them, made visible. */
+/** A user's text with control characters and bidirectional overrides replaced by visible symbols. */
 export function plain(text) {
   return String(text)
     .replace(/[\x00-\x08\x0b-\x1f]/g, (code) => String.fromCharCode(0x2400 + code.charCodeAt(0)))

@@ -9,7 +9,7 @@ const COMMAND_TRIES = 3;
 /** Why the gateway no longer accepts this browser's session, if it does not. */
 export const signedOut = observable(null);
 
-/** A refusal in the gateway's own sentence. The status is 0 when it could not be reached. */
+/** An error response, with the gateway's message. The status is 0 if the gateway could not be reached. */
 export class Problem extends Error {
   constructor(status, detail) {
     super(detail);
@@ -31,7 +31,7 @@ export async function request(path, query, options) {
   });
   if (response.ok) return response;
   const { detail = `The gateway answered ${response.status}.` } = await response.json().catch(() => ({}));
-  // One that was dropped has lost its sentence, and must not replace another's.
+  // An aborted request has lost the gateway's message, so it must not replace that of another request.
   if (response.status === 401 && !options?.signal?.aborted) signedOut.set(detail);
   throw new Problem(response.status, detail);
 }
@@ -45,7 +45,7 @@ export async function page(path, query, signal) {
   return { items: await response.json(), cursor: new URLSearchParams(next).get("cursor") };
 }
 
-/** Every try carries one key, so a command takes effect once. */
+/** Sends a command, and retries if its outcome is unknown. All tries share one Idempotency-Key, so it runs once. */
 export async function post(path, body = {}, signal) {
   const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
   const headers = { "Content-Type": "application/json", "Idempotency-Key": key };

@@ -1,4 +1,4 @@
-// Signs in, and shows the page that the address names.
+// The entry point: signs in, and shows the page that the URL names.
 
 import { signedOut } from "./http.js";
 import { ClusterPage } from "./pages/cluster.js";
@@ -27,7 +27,7 @@ const SECTIONS = new Map([
 
 const firstToken = takeToken();
 
-/** What to say while the gateway is waited for, or null. */
+/** The message to show while waiting for the gateway, or null when not waiting. */
 const waiting = observable(firstToken ? "" : null);
 
 function pageFor([section, id, , job]) {

@@ -1,4 +1,4 @@
-// The address after `#`: a page's path, and a query that holds everything needed to share what is shown.
+// The URL's fragment, after `#`: a page's path, and a query with all that is needed to share the view.
 
 import { observable } from "./ui.js";
 
@@ -28,13 +28,13 @@ export function searchOf(query) {
   return given.length ? `?${new URLSearchParams(given)}`.replaceAll("%3A", ":") : "";
 }
 
-/** A link to another page, at the same instant as this one. */
+/** A link to another page, which keeps the past time (`at`) that this page shows. */
 export function link(parts, query = {}) {
   const at = hasPast(parts) ? route.get().query.at : null;
   return `#/${parts.map(encodeURIComponent).join("/")}${searchOf({ at, ...query })}`;
 }
 
-/** Of `42` or `42/train.3`. Pages and routes of the API share it. */
+/** The path segments for a reference such as `42` or `42/train.3`. Pages and API routes use the same ones. */
 export function partsOf(ref) {
   const [experiment, job] = String(ref).split("/");
   return job ? ["experiments", experiment, "jobs", job] : ["experiments", experiment];
@@ -43,9 +43,9 @@ export function partsOf(ref) {
 export const refLink = (ref, query) => link(partsOf(ref), query);
 export const nodeLink = (name) => link(["nodes", name]);
 
-/** Changes part of the query in place, so that Back leaves the page and does not undo each keystroke. */
+/** Changes part of the query without a new history entry, so that Back leaves the page and does not undo typing. */
 export function setQuery(changes) {
-  // The event of a link that was just followed may not have come yet.
+  // Read the URL itself: the `hashchange` event of a link that was just followed may not have fired yet.
   const { parts, query } = read();
   history.replaceState(null, "", link(parts, { ...query, ...changes }));
   route.set(read());

@@ -1,16 +1,16 @@
-// Who is signed in. The token is traded for an HttpOnly cookie, and kept nowhere that a script can read.
+// The signed-in user. The token is exchanged for an HttpOnly cookie, and is stored nowhere that a script can read.
 
 import { setClock } from "./clock.js";
 import { Problem, request, signedOut } from "./http.js";
 import { observable } from "./ui.js";
 
 /**
- * Scripts cannot see the cookie. This says that there should be one, which saves a refused request; and whose
- * it is, so that a page need not wait to be told.
+ * The localStorage key for the signed-in user, since scripts cannot see the cookie. Without it the page skips a
+ * request that would be refused; with it the page can render before the gateway has answered.
  */
 const HINT = "rota.session";
 
-/** Of the gateway's `/v1/status`: `{user, role, projects, started_at}`, or null. */
+/** The signed-in user, from `/v1/status`: `{user, role, projects, started_at}`, or null. */
 export const session = observable(JSON.parse(localStorage.getItem(HINT)));
 
 async function identify() {
@@ -37,14 +37,14 @@ export async function signOut() {
   session.set(null);
 }
 
-/** The token of a sign-in address, which is taken out of the address bar and the history. */
+/** The token in a sign-in URL, if any. It is removed from the address bar and the browser's history. */
 export function takeToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token) location.replace("#/");
   return token;
 }
 
-// These only decide which buttons to show. The scheduler checks every command itself.
+// `isAdmin` and `owns` only decide which buttons to show. The scheduler checks every command itself.
 
 export function isAdmin() {
   const { role, projects } = session.get();

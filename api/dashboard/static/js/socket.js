@@ -1,4 +1,4 @@
-// WebSockets that come back by themselves, and the state of the connection that they add up to.
+// WebSockets that reconnect by themselves, and their combined connection state.
 
 import { address, request } from "./http.js";
 import { observable } from "./ui.js";
@@ -9,10 +9,10 @@ const PROBLEM_CODES = 4000;
 
 const sockets = new Map();
 
-/** "live", "lost", or null on a page without a socket. */
+/** The state of the page's sockets: "live", "lost", or null on a page without any. */
 export const connection = observable(null);
 
-/** Counts the times that a lost connection came back, which is when what was fetched may be out of date. */
+/** The number of reconnections so far. After each one, data that was fetched earlier may be out of date. */
 export const recoveries = observable(0);
 
 function report(socket, state) {
@@ -29,10 +29,9 @@ export function retryDelay(failures) {
 }
 
 /**
- * Listens until the returned function is called, or a message of type `end` comes.
- *
- * `query` is asked again for each connection, so that it can say where to resume. A browser hides why a
- * socket was refused, so after a failure `probe`, a route with the same access, is asked instead.
+ * Listens on a socket until the returned function is called, or a message of type `end` arrives. `query` is called
+ * for each connection, so that it can say where to resume. Browsers hide why a socket was refused, so after a
+ * failure this requests `probe`, an HTTP route with the same access rules, to find out.
  */
 export function listen(path, { query = () => ({}), probe = "status", onMessage, onProblem }) {
   const self = {};
@@ -78,7 +77,7 @@ export function listen(path, { query = () => ({}), probe = "status", onMessage, 
     const old = socket;
     clearTimeout(timer);
     old.onmessage = old.onclose = null;
-    // Closing one that is still connecting is logged as a failure.
+    // Browsers log an error when a socket is closed while connecting, so wait until it opens.
     if (old.readyState === WebSocket.CONNECTING) old.onopen = () => old.close();
     else old.close();
   }

@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, until the user makes their own.
+// The light or dark theme, which follows the system until the user chooses; and the colours of users.
 
 import { media, observable } from "./ui.js";
 
@@ -17,7 +17,7 @@ export function chooseTheme(theme) {
   chosen.set(theme);
 }
 
-/** A canvas cannot read CSS variables, nor resolve `light-dark()`, so an element does it. */
+/** The value of a CSS colour variable for a canvas, which cannot resolve variables or `light-dark()` itself. */
 export function colourOf(variable) {
   const probe = document.body.appendChild(document.createElement("i"));
   probe.style.color = `var(--${variable})`;
@@ -32,7 +32,7 @@ const USERS_KEY = "rota.users";
 const USERS_REMEMBERED = 500;
 const users = new Map(localStorage.getItem(USERS_KEY)?.split(" ").map((name, place) => [name, place]));
 
-/** Users take the colours in turn, since a hash would give two of a small team the same. The browser remembers. */
+/** A user's colour. Colours are given out in turn and kept in localStorage, since a hash would often collide. */
 export function seriesOf(name) {
   if (!users.has(name)) {
     users.set(name, users.size);

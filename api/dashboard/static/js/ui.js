@@ -9,7 +9,7 @@ export { useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef, useState
 
 export const html = htm.bind(h);
 
-/** A value outside the tree of components. `use` reads it, and renders again when it is set. */
+/** A value that lives outside the component tree. `use` reads it, and re-renders the component when it is set. */
 export function observable(value) {
   const listeners = new Set();
   return {
@@ -32,7 +32,7 @@ export function observable(value) {
   };
 }
 
-/** Renders at most once a frame, and not at all in a hidden tab, however fast messages come. */
+/** A function that re-renders the component at most once a frame, and not at all in a hidden tab. */
 export function useRedraw() {
   const [, redraw] = useReducer((count) => count + 1, 0);
   const frame = useRef(0);
@@ -45,7 +45,7 @@ export function useRedraw() {
   };
 }
 
-/** A ref for an element that is always rendered, and its inner size. It is `full` when its content overflows. */
+/** A ref to put on an always rendered element, and that element's inner size. `full` means that it overflows. */
 export function useSize() {
   const ref = useRef();
   const [size, setSize] = useState({ width: 0, height: 0 });
@@ -57,7 +57,7 @@ export function useSize() {
       const full = scrollHeight > height;
       setSize((old) => (old.width === width && old.height === height && old.full === full ? old : { width, height, full }));
     };
-    // A layout changed from within the observer's own callback is reported as an error.
+    // Measure in the next frame: browsers report an error if the observer's own callback changes the layout.
     const observer = new ResizeObserver(() => (frame = requestAnimationFrame(measure)));
     observer.observe(element);
     measure();

@@ -4,11 +4,11 @@ import { get } from "../http.js";
 import { listen } from "../socket.js";
 import { persist, throttled, useFeed } from "./feed.js";
 
-/** Redrawing a larger cluster at every message would take frames from scrolling. */
+/** A cluster with more nodes is redrawn only every `LARGE_GAP_MS`, so that scrolling stays smooth. */
 const LARGE_NODES = 100;
 const LARGE_GAP_MS = 2000;
 
-/** With numbers by their value. Starting an `Intl.Collator` would cost each page more than this does. */
+/** A key that sorts `node2` before `node10`. Creating an `Intl.Collator` would slow each page load more. */
 const sortKey = (name) => name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(20, "0"));
 
 function sorted(nodes) {
@@ -18,7 +18,7 @@ function sorted(nodes) {
 
 export const isUnfinished = ({ state }) => state === "queued" || state === "running";
 
-/** A brief node's GPUs come as rows. */
+/** Expands the GPUs of a node from the `brief` socket, which sends them as arrays, into objects. */
 function unpack(node) {
   node.gpus = node.gpus.map(([index, model, healthy, taken, free, idle_seconds, load]) => (
     { index, model, healthy, taken, free, idle_seconds, reading: load && { utilization: load[0], memory_bytes: load[1], memory_total_bytes: load[2] } }));
@@ -35,7 +35,7 @@ function withNodes(nodes, changed, removed) {
   return fresh.size ? sorted([...kept, ...fresh.values()]) : kept;
 }
 
-/** Newest first. */
+/** The experiments with the changed ones merged in, newest first. */
 export function withExperiments(experiments, changed) {
   const all = new Map([...experiments, ...changed].map((each) => [each.id, each]));
   return [...all.values()].sort((a, b) => b.id - a.id);
@@ -60,7 +60,7 @@ async function past(at, signal) {
   return fold(null, { type: "snapshot", cluster, experiments: [...running, ...queued] });
 }
 
-/** With its unfinished experiments. `node` gives that one in full; without it, all are brief. */
+/** The cluster and its unfinished experiments. With `node`, that node in full; otherwise all nodes in brief. */
 export function useCluster(at, node) {
   return useFeed((feed) => {
     if (at) return void persist(async () => feed.publish(await past(at, feed.signal)), feed);
@@ -76,7 +76,7 @@ export function useCluster(at, node) {
   }, [at, node]);
 }
 
-/** Every message of the cluster's socket, without the nodes. */
+/** Calls `onMessage` with every message of the cluster's socket, which is asked to leave out the nodes. */
 export function listenToQueue(onMessage) {
   return listen("cluster", { query: () => ({ nodes: false }), onMessage });
 }

@@ -5,7 +5,7 @@ import { listen } from "../socket.js";
 import { persist, throttled, useFeed } from "./feed.js";
 
 const PAGE = 300;
-/** As new events come the oldest go, so the list holds this many, or as many as were scrolled to. */
+/** The list drops its oldest events beyond this many, unless the user has scrolled further back. */
 const KEPT = 2000;
 
 export const positionOf = (event) => Number(event.sequence);
@@ -19,7 +19,7 @@ export function useEvents(filters) {
 
     const more = throttled(() => cursor && persist(async () => {
       const oldest = items.at(-1);
-      // After a trim the cursor is too far back, and the list goes on from the time of its last event.
+      // `cursor === true` means that old events were dropped, so continue from the oldest remaining one's time.
       const found = await older(cursor === true ? { until: oldest.time, limit: KEPT } : { cursor });
       items.push(...found.items.filter((event) => positionOf(event) < positionOf(oldest)));
       [kept, cursor] = [Math.max(kept, items.length + KEPT), found.cursor];

@@ -6,7 +6,7 @@ import { listen } from "../socket.js";
 import { listenToQueue } from "./cluster.js";
 import { persist, throttled, useFeed } from "./feed.js";
 
-/** Jobs held with their attempts: the first, and after that those that changed last. */
+/** How many jobs are kept with their attempts: at first the first ones, later those that changed last. */
 const DETAILED_JOBS = 1000;
 const FIRST_JOBS = 300;
 export const MAX_ROWS = 200_000;
@@ -21,7 +21,7 @@ const sizeOf = (experiment) => experiment.groups.reduce((total, group) => total 
 class Jobs {
   rows = [];
   detailed = new Map();
-  /** Counts changes, since a copy of 100,000 rows for each would cost too much. */
+  /** A counter of changes. `rows` is changed in place, since copying 100,000 rows each time would be too slow. */
   version = 0;
   #places = new Map();
 
@@ -46,7 +46,7 @@ class Jobs {
   }
 }
 
-/** The experiment, whose `jobs` is a Jobs. Its first jobs come at once, and the rest of a large grid follows. */
+/** The experiment, with a `Jobs` as its `jobs`. The first jobs arrive at once, and the rest load afterwards. */
 export function useExperiment(id, at) {
   return useFeed((feed) => {
     const jobs = new Jobs();
@@ -90,7 +90,7 @@ function follow(id, at, query, onMessage, feed) {
   return void persist(load, feed);
 }
 
-/** `{experiment, job}`. For the name of a whole grid there is no job. */
+/** `{experiment, job}` for one job. `job` is null if `name` is that of a whole grid. */
 export function useJob(id, name, at) {
   return useFeed((feed) => {
     let stop;
@@ -111,7 +111,7 @@ export function useJob(id, name, at) {
   }, [id, name, at]);
 }
 
-/** Why a job waits. That depends on the whole cluster, so it is asked again when the cluster has changed. */
+/** Why a job waits. The answer depends on the whole cluster, so it is fetched again when the cluster changes. */
 export function useWhy(ref, at, state) {
   return useFeed((feed) => {
     const load = async () => feed.publish(await get(`${pathOf(ref)}/why`, { at }, feed.signal));

@@ -1,4 +1,4 @@
-// The list of experiments: pages of history, with the cluster's changes laid over them.
+// The list of experiments: pages from the history, updated by the cluster's live changes.
 
 import { page } from "../http.js";
 import { recoveries } from "../socket.js";
@@ -14,7 +14,7 @@ export function useExperiments(filters) {
     let [items, cursor, changedSince] = [[], null, new Map()];
     const publish = () => feed.publish({ items, more: cursor && more });
 
-    // A change that came while a page was on its way is newer than that page.
+    // A live change that arrived while a page was loading overrides that page's version of the experiment.
     const load = (query, before) => persist(async () => {
       changedSince = new Map();
       const found = await page("experiments", { ...filters, ...query }, feed.signal);
@@ -30,7 +30,7 @@ export function useExperiments(filters) {
     reload();
     if (filters.at) return undefined;
 
-    // Only the gateway knows what the filters match, so it is asked whenever an experiment may have come or gone.
+    // Only the gateway can apply the filters, so reload whenever an experiment is new or changes its state.
     const states = new Map();
     return listenToQueue(({ type, experiments }) => {
       if (type === "snapshot" || experiments.some(({ id, state }) => states.get(id) !== state)) reload();

@@ -1,12 +1,12 @@
-// Hooks that tie a request or a socket to a component's life. Each gives `{data, problem}`.
+// Hooks that tie a request or a socket to a component's lifetime. Each returns `{data, problem}`.
 
 import { get } from "../http.js";
 import { recoveries, retryDelay } from "../socket.js";
 import { useLayoutEffect, useRedraw, useRef } from "../ui.js";
 
 /**
- * Runs `open({publish, fail, signal})` whenever `keys` change. It may return a function that closes it.
- * The last data stays until the next comes, so that moving the time slider does not blank the page.
+ * Calls `open({publish, fail, signal})` whenever `keys` change. `open` may return a function that cleans up. The
+ * last data stays until new data arrives, so that moving the time slider does not blank the page.
  */
 export function useFeed(open, keys) {
   const state = useRef({});
@@ -28,7 +28,7 @@ export function useFeed(open, keys) {
   return state.current;
 }
 
-/** Runs `load`, and again while the gateway is away. */
+/** Runs `load`, and retries with backoff while the gateway is unavailable. */
 export async function persist(load, { fail, signal }) {
   for (let failures = 0; !signal.aborted; failures++) {
     try {
@@ -40,7 +40,7 @@ export async function persist(load, { fail, signal }) {
   }
 }
 
-/** One answer, asked for again when the question or `version` changes, or a lost connection comes back. */
+/** The response to one request, fetched again when the path, query or `version` changes, or after a reconnection. */
 export function useAnswer(path, query = {}, version = null, load = get) {
   const keys = [path, JSON.stringify(query), version, recoveries.use()];
   return useFeed((feed) => {
@@ -49,7 +49,7 @@ export function useAnswer(path, query = {}, version = null, load = get) {
   }, keys);
 }
 
-/** `action`, run soon after it is asked for, but never twice within `gapMs` nor while it is still running. */
+/** A function that runs `action` soon, but never twice within `gapMs`, nor while it is still running. */
 export function throttled(action, gapMs, signal) {
   let [wanted, busy] = [false, false];
   return async () => {

@@ -23,12 +23,12 @@ async function readPast(path, query, whole, { publish, signal }) {
     if (whole) publish({ lines, whole, ended: false });
     else breaks += read.value.split("\n").length - 1;
   }
-  // The last line may have no break yet.
+  // A full tail means that earlier lines were left out. Its last line may not have its newline yet.
   lines.partial ||= breaks >= TAIL_LINES - 1;
   publish({ lines, whole, ended: true });
 }
 
-/** `{lines, ended}`: the last few thousand lines, or with `whole` as many as a browser holds with ease. */
+/** `{lines, ended}` for a log: its last few thousand lines, or with `whole` up to the limits in `WHOLE`. */
 export function useLog(ref, attempt, rank, whole, at) {
   return useFeed((feed) => {
     const path = `${pathOf(ref)}/logs`;

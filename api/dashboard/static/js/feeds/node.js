@@ -1,4 +1,4 @@
-// A node's readings over a window of time that slides.
+// A node's readings over a sliding time window.
 
 import { now } from "../clock.js";
 import { page } from "../http.js";
@@ -8,11 +8,11 @@ import { iso } from "./series.js";
 
 const POINTS = 500;
 
-/** The stored readings, and after them each one that comes with the live `node`. */
+/** A node's stored readings, extended with each new reading of the live `node`. */
 export function useNodePoints(node, seconds, until) {
   const spanMs = seconds * 1000;
 
-  // The last point is always the newest; those before it are evenly spaced.
+  // Downsample as points arrive: the last point is always the newest, and those before it are evenly spaced.
   function add(points, point) {
     const time = Date.parse(point.time);
     if (time <= points.at(-1)?.time) return;

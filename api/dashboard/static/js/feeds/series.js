@@ -1,4 +1,4 @@
-// Readings and metrics over time, in series that never grow past a bound.
+// Resource readings and metrics over time, in series of bounded size.
 
 import { get, pathOf } from "../http.js";
 import { listen } from "../socket.js";
@@ -7,12 +7,12 @@ import { persist, useFeed } from "./feed.js";
 const MAX_POINTS = 1200;
 const BACKLOG_POINTS = 600;
 const MAX_METRICS = 24;
-/** A socket resumes a little early, since a series drops what it already has. */
+/** A socket resumes this much before its last point. That is harmless, since a `Series` ignores repeats. */
 const OVERLAP_MS = 10_000;
 
 export const iso = (time) => new Date(time).toISOString();
 
-/** Points in order of their `time`. When it is full it drops every other one, and takes half as many from then on. */
+/** Points ordered by `time`. When the series is full, it drops every other point and halves its sampling rate. */
 export class Series {
   points = [];
   #stride = 1;
@@ -20,7 +20,7 @@ export class Series {
 
   add(point) {
     const last = this.points.at(-1);
-    // One sample can bring many steps of a metric, all with the same time. Without steps, the last stands.
+    // One sample can bring many steps of a metric with the same time. Without steps, keep only the last value.
     if (point.time === last?.time && point.step == null) return void (this.points[this.points.length - 1] = point);
     if (last && !(point.time > last.time || (point.time === last.time && point.step > last.step))) return;
     if (this.#seen++ % this.#stride) this.points.pop();
@@ -57,7 +57,7 @@ export function useRankSeries(ref, attempt, until) {
   }, [ref, since, until]);
 }
 
-/** For each job, a Map of a Series for each metric. One that has ended is followed too: its last points come later. */
+/** For each job, a Map from metric name to Series. Ended jobs are followed too, since their last points arrive late. */
 export function useCurves(jobs, until) {
   const refs = jobs.map(({ id }) => id).sort();
   return useFeed((feed) => {

@@ -1,4 +1,4 @@
-// A what-if run, which reports its progress a line at a time. Leaving the page stops it.
+// A what-if simulation, which streams its progress as JSON lines. Leaving the page stops it.
 
 import { post } from "../http.js";
 import { useFeed } from "./feed.js";
@@ -13,7 +13,7 @@ async function* documents(response) {
   }
 }
 
-/** `{progress}`, and at last `{result}`. Each new `question` object is one run. */
+/** `{progress}` while a simulation runs, and then `{result}`. Each new `question` object starts a new run. */
 export function useSimulation(question) {
   return useFeed((feed) => {
     async function run() {

@@ -1,4 +1,4 @@
-// A line's escape codes: colours become styled spans of text, and all others are dropped.
+// ANSI escape codes in a log line: colours become styled spans of text, and all other codes are dropped.
 
 import { AnsiUp } from "../../vendor/ansi_up.js";
 import { plain } from "../format.js";
@@ -8,7 +8,7 @@ const COLOUR = /^\x1b\[[0-9;]*m$/;
 
 export const withoutCodes = (text) => (text.includes("\x1b") ? text.replace(SEQUENCE, "") : text);
 
-/** Takes ansi_up's fragments before it makes HTML of them. */
+/** Collects ansi_up's text fragments instead of letting it build HTML from them. */
 class Fragments extends AnsiUp {
   of(line) {
     this.found = [];
@@ -24,14 +24,14 @@ class Fragments extends AnsiUp {
 
 const fragments = new Fragments();
 
-/** The sixteen named colours follow the theme. */
+/** The CSS for an ANSI colour. The sixteen named colours map to the theme's variables. */
 function css(colour) {
   if (!colour) return undefined;
   const { class_name: name, rgb } = colour;
   return name === "truecolor" ? `rgb(${rgb})` : `var(--${name.replace("bright-", "")})`;
 }
 
-/** `[{text, style}]` */
+/** A log line as `[{text, style}]`. */
 export function spansOf(line) {
   if (!line.includes("\x1b")) return [{ text: plain(line) }];
   const coloured = line.replace(new RegExp(`${SEQUENCE.source}|\x1b`, "g"), (code) => (COLOUR.test(code) ? code : ""));

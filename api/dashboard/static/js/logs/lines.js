@@ -1,11 +1,11 @@
-// Output as a terminal would leave it, in blocks of lines, the oldest of which go when there are too many.
+// A log's lines as a terminal would show them. They are stored in blocks, and the oldest are dropped at a limit.
 
 import { withoutCodes } from "./ansi.js";
 
 const BLOCK_LINES = 512;
-/** The last lines stay open to change, because nested progress bars move the cursor up to redraw. */
+/** This many last lines stay editable, because nested progress bars move the cursor up to redraw. */
 const OPEN_LINES = 64;
-/** A longer line goes on in the next row. */
+/** A line with more characters than this continues in the next row. */
 const MAX_LINE = 4000;
 const MAX_COLOUR_CODES = 120;
 
@@ -41,8 +41,8 @@ export class Lines {
   }
 
   /**
-   * By its number in the whole output; empty if it has been dropped since the caller counted.
-   * Each line starts with the colours in force, so it can be drawn without those before it.
+   * The line with that number in the whole output, or "" if it has been dropped. Each line starts with the colour
+   * codes in force, so it can be drawn without the lines before it.
    */
   at(number) {
     const index = number - this.dropped;
@@ -67,7 +67,7 @@ export class Lines {
     });
   }
 
-  /** The numbers of the lines that hold `words`, whatever their case, counting those dropped too. */
+  /** The numbers of the lines that contain `words`, ignoring case. Numbering includes the dropped lines. */
   find(words) {
     const wanted = words.toLowerCase();
     const within = (text) => {
@@ -89,7 +89,7 @@ export class Lines {
 
   #print(text) {
     const before = this.#returned ? "" : this.#open[this.#row];
-    // Codes alone, such as the erase after a return, do not yet begin a line.
+    // Escape codes alone, such as the erase after a carriage return, do not start a line.
     if (text && (before || !ONLY_CODES.test(text))) this.#put((before || this.#colours) + text);
     this.#noteColours(text);
   }

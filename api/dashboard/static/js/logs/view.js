@@ -11,7 +11,7 @@ import { spansOf } from "./ansi.js";
 
 const LINE_PX = 19;
 
-/** The spans, cut where the words begin and end, which may be across a change of colour. */
+/** The spans, split where matches of the search `words` begin and end. A match may cross a change of colour. */
 function marked(spans, words) {
   const text = spans.map((span) => span.text).join("").toLowerCase();
   const hit = new Uint8Array(text.length);

@@ -1,4 +1,4 @@
-// The cluster at a glance: what it has, who holds it, how busy it really is, and who waits.
+// The cluster page: its capacity, what is allocated and to whom, what is really used, and the queue.
 
 import { useInstant } from "../clock.js";
 import { useCluster } from "../feeds/cluster.js";

@@ -1,4 +1,4 @@
-// The audit trail, with the filters in the address.
+// The events page: the audit trail, with its filters in the URL.
 
 import { EventTable, MAIN_TYPES, NODE_TYPES } from "../parts/events.js";
 import { ANY_AGE, pick, SelectFilter, TextFilter } from "../parts/fields.js";

@@ -1,4 +1,4 @@
-// One experiment: its graph, and then its jobs, their timeline, what was submitted, or its events.
+// The page of one experiment: its dependency graph, and tabs for its jobs, timeline, files and events.
 
 import { useInstant, usePast } from "../clock.js";
 import { useExperiment } from "../feeds/experiment.js";

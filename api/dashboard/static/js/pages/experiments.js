@@ -1,4 +1,4 @@
-// All experiments, newest first, with the filters in the address.
+// The list of experiments, newest first, with its filters in the URL.
 
 import { useInstant } from "../clock.js";
 import { useExperiments } from "../feeds/experiments.js";

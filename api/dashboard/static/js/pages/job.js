@@ -1,4 +1,4 @@
-// One job: why it waits, its output, what it uses against what it asked for, and its attempts.
+// The page of one job: why it waits, its log, its resource usage against its request, and its attempts.
 
 import { useInstant, usePast } from "../clock.js";
 import { useJob } from "../feeds/experiment.js";
@@ -23,7 +23,7 @@ const PARTS_SHOWN = 8;
 function Summary({ experiment, job }) {
   const [last, now] = [job.attempts.at(-1), useInstant()];
   const nodes = [...new Set(last?.ranks.map(({ node }) => node))].map((name) => ({ name }));
-  // The gateway leaves out paused time, so its figure goes on from when it was given.
+  // `elapsed` excludes paused time, so add the time since it was received, rather than count from the start.
   const elapsed = job.state === "running" && job.elapsed != null ? job.elapsed + Math.max(0, now - job.seenAt) / 1000 : job.elapsed;
   const left = job.remaining != null && `, ${duration(Math.round(job.remaining))} left`;
   return html`<${Facts} items=${[
@@ -41,7 +41,7 @@ function Summary({ experiment, job }) {
   ]} />`;
 }
 
-/** The size of an attempt's outputs on one node, and whether they would outlive that node. */
+/** The size of an attempt's outputs on one node, and whether the blob store has a copy. */
 function held({ node, node_state, files, size, stored }) {
   const amount = files == null ? "Written" : files ? bytes(size) : "Nothing";
   const copy = { final: ", and in the blob store", periodic: ", with an earlier copy in the blob store" }[stored] ?? "";
@@ -61,7 +61,7 @@ function Details({ job, attempt, removed }) {
     ["Environment", code(pairs(job.env))],
     ["Ports", code(pairs(job.ports))],
     ["Outputs", code(job.output_dir)],
-    parts && ["Held", parts.slice(0, PARTS_SHOWN).map(held)],
+    parts && ["Stored", parts.slice(0, PARTS_SHOWN).map(held)],
   ]} /></div><//>`;
 }
 
@@ -84,7 +84,7 @@ function Use({ job, attempt }) {
     label: `GPU ${index}`, colour: seriesColour(at), filled: devices.length === 1,
     ...overTime(points, (point) => point.gpus.find((gpu) => gpu.index === index)?.[field]),
   }));
-  // A line for each device of a gang would be a tangle. Each node's own page has those.
+  // For a gang, draw one line for each rank: one for each GPU would be unreadable. The node pages have those.
   const perGpu = (field) => (several ? perRank((point) => mean(point.gpus.map((gpu) => gpu[field]))) : perDevice(field));
   const share = Math.min(1, gpus);
   const capacity = points.at(-1)?.gpus[0]?.memory_total_bytes;

@@ -75,7 +75,7 @@ function Gpus({ node, idle }) {
     { label: "Held by", px: 170, grow: 2, wide: true, cell: (gpu) => holdersOf(node, gpu).map(({ job, user }) => html`<a href=${refLink(job)}>${job}</a><span class="quiet">${user}</span>`) },
     { label: "Load", px: 130, grow: 1, cell: read(({ utilization }) => amount(utilization, 1, percent(utilization))) },
     { label: "Memory", px: 200, grow: 1, wide: true, cell: read(({ memory_bytes: used, memory_total_bytes: whole }) => amount(used, whole, `${bytes(used)} of ${bytes(whole)}`)) },
-    { label: "Heat", px: 70, right: true, wide: true, cell: read((reading) => unit(reading.temperature_celsius, "°C")) },
+    { label: "Temp.", px: 70, right: true, wide: true, cell: read((reading) => unit(reading.temperature_celsius, "°C")) },
     { label: "Power", px: 76, right: true, wide: true, cell: read((reading) => unit(reading.power_watts, "W")) },
   ];
   return html`<${Card} title="GPUs" flush><${Table} label="GPUs" columns=${columns} items=${node.gpus} rowHeight=${32} /><//>`;

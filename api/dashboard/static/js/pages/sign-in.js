@@ -1,4 +1,4 @@
-// For a browser that came without a sign-in address.
+// The sign-in page, for a browser that has no session and no token in its URL.
 
 import { Command } from "../parts/layout.js";
 import { signIn } from "../session.js";

@@ -14,10 +14,13 @@ const REFRESH_GAP_MS = 15_000;
 const PERIODS = [["all", "All time"], ...ANY_AGE.slice(1)];
 const KINDS = ["GPU", "CPU"].map((label) => [label, ...["", "_used", "_measured"].map((end) => `${label.toLowerCase()}_hours${end}`)]);
 
-/** Use is known once a rank has ended, so it is set against the hours of those ranks alone. */
+/** Used hours as a share of the allocated hours of ended ranks, since usage is known only once a rank ends. */
 const share = (used, held) => percent(used == null || !held ? null : used / held);
 
-/** A value that changes, at a calm rate, while the cluster does. It has none until every change will be heard of. */
+/**
+ * A value that changes, at most every `REFRESH_GAP_MS`, when the cluster does. It is undefined until the socket is
+ * open, so that no change is missed between fetching and listening.
+ */
 function useActivity() {
   return useFeed((feed) => {
     const note = throttled(() => feed.publish(Date.now()), REFRESH_GAP_MS, feed.signal);

@@ -1,4 +1,4 @@
-// The cluster's own past, run again with other hardware or policy, beside what really happened.
+// The what-if page: the cluster's history replayed with other hardware or policy, beside what really happened.
 
 import { useSimulation } from "../feeds/simulation.js";
 import { dateTime, duration, number, percent, plain, plural, tenths } from "../format.js";
@@ -16,7 +16,7 @@ const FIELDS = [
   ["policy", "Change policy", "project:vision:weight=2"],
 ];
 
-/** Lower is better for all but those marked, for which neither is. */
+/** The figures that are compared. Lower is better, except for those marked "neutral". */
 const FIGURES = [
   ["Median wait", ({ waits }) => waits.median, duration],
   ["95th percentile wait", ({ waits }) => waits.p95, duration],

@@ -1,4 +1,4 @@
-// The buttons that change things, for those who may, and only in the present.
+// The action buttons. They are shown only to users who may use them, and never for a past time.
 
 import { plural, sum } from "../format.js";
 import { pathOf, post } from "../http.js";
@@ -33,7 +33,7 @@ function openRerun({ id }) {
   location.hash = refLink(id);
 }
 
-/** For an experiment, or with `job` for one of its jobs. */
+/** The buttons for an experiment, or with `job` for one of its jobs. */
 export function WorkActions({ experiment, job }) {
   if (route.use().query.at || !owns(experiment) || experiment.removed) return null;
   const counts = job ? { [job.state]: 1 } : experiment.counts;

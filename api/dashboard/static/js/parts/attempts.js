@@ -1,4 +1,4 @@
-// A job's attempts, the last first, each with its tasks.
+// The table of a job's attempts, newest first, each with its tasks.
 
 import { clockTime, duration, plain } from "../format.js";
 import { html } from "../ui.js";

@@ -1,4 +1,4 @@
-// A line chart on uPlot, with a legend that reads out the last values, or those under the pointer.
+// A line chart on uPlot, whose legend shows the last values, or those under the pointer.
 
 import uPlot from "../../vendor/uplot.js";
 import { bytes, clockTime, number, plain } from "../format.js";
@@ -12,7 +12,7 @@ const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
 export const seriesColour = (index) => `series-${index % SERIES}`;
 
-/** A line through the `value` of each point that has a time in milliseconds. */
+/** A line's `{xs, ys}`, from points with a `time` in milliseconds and a function that gives each one's value. */
 export function overTime(points, value) {
   return { xs: points.map(({ time }) => time / 1000), ys: points.map((point) => value(point) ?? null) };
 }
@@ -56,7 +56,7 @@ function options({ lines, format, steps, max, free }, onCursor) {
   };
 }
 
-/** The lines on one axis. One with a `level` runs flat from end to end. */
+/** The lines' data on one shared x axis, as uPlot needs it. A line with a `level` is horizontal. */
 function aligned(lines) {
   if (!lines.length) return [[]];
   const [xs, ...columns] = uPlot.join(lines.map(({ xs = [], ys = [] }) => [xs, ys]));

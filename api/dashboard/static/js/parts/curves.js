@@ -6,7 +6,7 @@ import { metric } from "../format.js";
 import { html } from "../ui.js";
 import { Chart, overTime, seriesColour } from "./chart.js";
 
-/** By step where every point has one. Steps that begin again, as after a retry, replace the earlier ones. */
+/** A metric's line, by step or by time. Steps that repeat, as after a retry, replace the earlier ones. */
 function line(points, bySteps) {
   if (!bySteps) return overTime(points, ({ value }) => value);
   const values = new Map(points.map(({ step, value }) => [step, value]));

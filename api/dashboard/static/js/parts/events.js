@@ -1,4 +1,4 @@
-// Events as a table of sentences.
+// The table of events, each with a short description.
 
 import { positionOf, useEvents } from "../feeds/events.js";
 import { bytes, clockTime, dateTime, duration, number, plain, plural } from "../format.js";
@@ -12,7 +12,7 @@ const ending = ({ reason, exit_code: code }) => (reason && reason !== "exit" ? r
 const jobs = ({ count }) => count > 1 && plural(count, "job");
 const hardware = ({ cpus, gpus }) => [plural(cpus, "CPU"), plural(gpus.length, "GPU"), gpus.some((gpu) => !gpu.healthy) && "some unhealthy"];
 
-/** What is worth saying of each type. One that is not here shows only its name. */
+/** The details to show for each event type. A type that is not listed shows only its name. */
 const DETAILS = {
   "experiment.submitted": (data) => [data.name, plural(data.job_count, "job")],
   "experiment.ended": (data) => [data.state],
@@ -33,8 +33,8 @@ const DETAILS = {
   "job.retried": (data) => [jobs(data)],
   "job.deferred": (data) => [`until ${dateTime(data.until)}`],
   "job.lined_up": (data) => [jobs(data), `on ${data.node}, behind ${data.behind}`],
-  "job.signalled": (data) => [data.action, jobs(data), `in line on ${data.node}`],
-  "job.left_line": (data) => [`given back by ${data.node}`],
+  "job.signalled": (data) => [data.action, jobs(data), `prefetched on ${data.node}`],
+  "job.left_line": (data) => [`returned by ${data.node}`],
   "job.ended": (data) => [data.state, jobs(data), data.message],
   "attempt.placed": (data) => [`attempt ${data.attempt} on ${[...new Set(data.ranks.map(({ node }) => node))].join(", ")}`],
   "attempt.started": (data) => [`attempt ${data.attempt}`],
@@ -55,10 +55,10 @@ const ICONS = {
   "node.returned": "ready", "node.unreachable": "unreachable", "node.lost": "lost", "node.draining": "draining", "node.drained": "drained",
 };
 
-/** Without `reported`, which is the scheduler's own bookkeeping, and far outnumbers the rest. */
+/** The node event types, without `node.reported`, which is bookkeeping and far outnumbers the rest. */
 export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed"].map((kind) => `node.${kind}`).join();
 
-/** What a person reads first: no tasks, ranks, looks at logs or bookkeeping. */
+/** The event types shown by default: no tasks, ranks, access log entries or bookkeeping. */
 export const MAIN_TYPES = [
   "experiment.submitted", "experiment.cancelled", "experiment.held", "experiment.released", "experiment.ended", "experiment.removed",
   "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",

@@ -1,4 +1,4 @@
-// Inputs for filters. Most are bound to a key of the address's query.
+// Inputs for filters. Most are bound to a parameter of the URL's query.
 
 import { route, setQuery } from "../route.js";
 import { html, useEffect, useRef, useState } from "../ui.js";
@@ -6,7 +6,7 @@ import { Icon } from "./icon.js";
 
 const TYPING_MS = 200;
 
-/** Calls `onChange` once typing has paused. `/` puts the focus in a page's first box with an `icon`. */
+/** A search box that calls `onChange` when typing pauses. The `/` key focuses a page's first box with an `icon`. */
 export function SearchBox({ label, value = "", onChange, onEnter, icon = true }) {
   const [typed, setTyped] = useState(null);
   const timer = useRef();
@@ -42,7 +42,7 @@ export function TextFilter({ name, label, icon = false }) {
   return html`<${SearchBox} label=${label} icon=${icon} value=${value} onChange=${(text) => setQuery({ [name]: text })} />`;
 }
 
-/** `options` are `[value, label]`. A value typed into the address is shown as it is. */
+/** A dropdown of `[value, label]` options. A value that is not among them, as from an edited URL, is added. */
 export function Select({ label, options, value, onChange }) {
   const all = options.some(([each]) => String(each) === String(value)) ? options : [...options, [value, value]];
   return html`<select aria-label=${label} value=${value} onChange=${({ target }) => onChange(target.value)}>

@@ -8,14 +8,17 @@ import { Icon } from "./icon.js";
 
 export const isUp = (node) => node.state !== "unreachable" && node.state !== "lost";
 
-/** Old readings are not shown as if they were live. */
+/** A GPU's reading, or null if its node's readings are stale and must not be shown as live. */
 export const readingOf = (node, gpu) => (node.stale ? null : gpu.reading);
 
 export const holdersOf = (node, gpu) => node.jobs.filter(({ gpus }) => gpus.includes(gpu.index));
 
 export const idleKeys = (idleGpus) => new Set(idleGpus.map(({ node, index }) => `${node}/${index}`));
 
-/** "unhealthy", "outside", "idle", "held", "free", or "off" when it is free but its node takes no work. */
+/**
+ * A GPU's condition: "unhealthy", "outside" (used outside Rota), "idle" (allocated but unused), "held" (allocated),
+ * "free", or "off" (free, but its node takes no jobs).
+ */
 export function conditionOf(node, gpu, idle) {
   if (!gpu.healthy) return "unhealthy";
   if (gpu.free < 1 && !gpu.taken) return idle.size && idle.has(`${node.name}/${gpu.index}`) ? "idle" : "held";

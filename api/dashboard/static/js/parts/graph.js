@@ -1,4 +1,4 @@
-// An experiment's graph. A grid is one box of counts, however many jobs it has.
+// An experiment's dependency graph. A grid is one box with counts, however many jobs it has.
 
 import { Graph as Layout, layout } from "../../vendor/dagre.js";
 import { number } from "../format.js";
@@ -8,9 +8,9 @@ import { Counts, Progress, StateIcon } from "./state.js";
 
 const BOX_WIDTH_PX = { across: 184, downwards: 156 };
 const MAX_BOXES = 100;
-/** Laying out more takes long enough to freeze the page. */
+/** A graph with more edges is not laid out, since that would freeze the page. */
 const MAX_EDGES = 400;
-/** A box shows the first of these that any of its jobs is in. */
+/** A box shows the first of these states that any of its jobs is in. */
 const TELLING = ["running", "starting", "stopping", "paused", "queued", "blocked", "failed", "cancelled", "succeeded", "skipped"];
 
 function arrange(groups, downwards) {
@@ -26,7 +26,7 @@ function arrange(groups, downwards) {
   return { ...graph.graph(), boxes: groups.map((_, place) => graph.node(String(place))), edges };
 }
 
-/** From side to side of two boxes, through the points that dagre keeps clear of the boxes between. */
+/** The SVG path of an edge between two boxes, through dagre's points, which avoid the boxes in between. */
 function curve({ from, to, points }, downwards) {
   const side = (box, sign) => (downwards ? { x: box.x, y: box.y + (sign * box.height) / 2 } : { x: box.x + (sign * box.width) / 2, y: box.y });
   const stops = [side(from, 1), ...points.slice(2, -2), side(to, -1)];

@@ -1,4 +1,4 @@
-// What each user holds, beside how much of it they use.
+// The table of each user's allocated resources, and how much of them is really used.
 
 import { number, percent, tenths } from "../format.js";
 import { link } from "../route.js";

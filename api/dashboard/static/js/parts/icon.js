@@ -1,4 +1,4 @@
-// Line icons on a grid of 16. Each state has a shape of its own, so that none is told by colour alone.
+// Line icons on a 16 by 16 grid. Each state has its own shape, so that colour is never the only cue.
 
 import { html } from "../ui.js";
 

@@ -61,7 +61,7 @@ export function Callout({ tone = "warn", icon = "warning", children }) {
   return html`<div class="callout" data-tone=${tone}><${Icon} name=${icon} /><div>${children}</div></div>`;
 }
 
-/** In place of what has not come yet, or was refused. */
+/** A placeholder for data that is still loading, or the error if loading failed. */
 export function Pending({ problem }) {
   if (!problem) return html`<div class="loading" role="status">Loading…</div>`;
   return html`<div role="alert"><${Empty} title="Nothing to show">${plain(problem.message)}<//></div>`;

@@ -21,7 +21,7 @@ function cross(pen, x, y, width, height) {
 
 const outline = (pen, x, y, width, height) => pen.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
 
-/** Cells go straight into pixels: for thousands of them, a canvas's own rectangles take several frames. */
+/** The map's image. Cells are written straight to pixels: drawing thousands of rectangles would take several frames. */
 class Picture {
   #image;
   #pixels;
@@ -37,7 +37,7 @@ class Picture {
     this.#packed = Object.fromEntries(COLOURS.map((name) => [name, packed(colours[name])]));
   }
 
-  /** From the bottom as far as it is busy, under a tint that says it is held. */
+  /** Tints a cell, and fills it with solid colour from the bottom up to the ratio `busy`. */
   fill(colour, busy, x, y, width, height) {
     const [pixels, across, rgb, scale] = [this.#pixels, this.#image.width, this.#packed[colour], devicePixelRatio];
     const [left, right] = [Math.round(x * scale), Math.round((x + width) * scale)];

@@ -12,7 +12,7 @@ import { Meter, StateIcon } from "./state.js";
 import { Virtual } from "./virtual.js";
 import { groupBy } from "./why.js";
 
-/** With more nodes than fit on a screen, a map of them all comes first. */
+/** From this many nodes on, which no longer fit on a screen, a map of all nodes is shown above the list. */
 const MAP_FROM = 16;
 
 const SHOWN = {
@@ -40,7 +40,7 @@ function Load({ label, whole, free, used, format }) {
   </span>`;
 }
 
-/** A node without GPUs shows who holds its CPUs in their place. */
+/** For a node without GPUs: each user's share of its CPUs, in place of the GPU tiles. */
 function CpuShares({ node }) {
   const shares = groupBy(node.jobs, ({ user }) => user).map(([user, jobs]) => {
     const cpus = sum(jobs, (job) => job.cpus);

@@ -1,4 +1,4 @@
-// What comes over the page: a passing message, and a question that must be answered.
+// Overlays: toast messages, and confirmation dialogs.
 
 import { plain } from "../format.js";
 import { html, observable, useLayoutEffect, useRef } from "../ui.js";

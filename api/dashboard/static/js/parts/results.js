@@ -14,13 +14,13 @@ import { Table } from "./virtual.js";
 
 const MAX_COLUMNS = 40;
 const CURVES = 5;
-/** A longer table is sorted and filtered again as it loads, and then every few seconds, not at each change. */
+/** A table with more rows is re-sorted and re-filtered only as rows load and every `RESORT_MS`, not at each change. */
 const EAGER_ROWS = 5000;
 const RESORT_MS = 3000;
 
 const own = (values, name) => (Object.hasOwn(values, name) ? values[name] : null);
 
-/** Keys are `state`, `param:NAME` and `metric:NAME`. Parameters are text, but most are numbers at heart. */
+/** The sort value for a column key: `state`, `param:NAME` or `metric:NAME`. Numeric parameters sort as numbers. */
 function sortValue(key) {
   const [, kind, name] = key.match(/^(\w*):?(.*)$/s);
   if (kind === "state") return (row) => JOB_STATES.indexOf(row.state);
@@ -32,7 +32,7 @@ function sortValue(key) {
   };
 }
 
-/** The places of the rows to show, in order. Those without the sorted value come last either way. */
+/** The indices of the rows to show, in order. Rows without the sorted value come last in both directions. */
 function arrange(rows, { sort, desc, state, group, find }) {
   const words = (find ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const text = (row) => [row.name, ...Object.entries(row.params).map((pair) => pair.join("="))].join(" ").toLowerCase();

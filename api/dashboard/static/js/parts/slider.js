@@ -1,4 +1,4 @@
-// The time slider. It only writes `?at=` into the address, which is why any instant can be shared.
+// The time slider. It only sets `?at=` in the URL, so a link to any past time can be shared.
 
 import { isPosition, timeOfPosition, useNow, usePast } from "../clock.js";
 import { useAnswer } from "../feeds/feed.js";
@@ -12,7 +12,7 @@ import { Icon } from "./icon.js";
 import { copy } from "./notices.js";
 
 const SPANS = [[900, "15 min"], [3600, "Hour"], [86400, "Day"], [604800, "Week"], [Infinity, "All"]];
-/** Each instant costs the gateway a replay, so a drag asks for a few a second. */
+/** While dragging, the URL is updated at most this often, since each new time costs the gateway a replay. */
 const SETTLE_MS = 150;
 const KEY_STEPS = 200;
 
@@ -65,7 +65,7 @@ export function TimeSlider() {
     <input type="range" aria-label="Time" min=${start} max=${end} value=${value} style=${{ "--done": `${done}%` }}
       aria-valuetext=${at ? dateTime(value * 1000) : "now"}
       onInput=${({ target }) => move(Number(target.value))} onKeyDown=${onKeyDown} />
-    <span class="wide"><${Select} label="Reach of the slider" options=${SPANS} value=${span} onChange=${(to) => setWanted(Number(to))} /></span>
+    <span class="wide"><${Select} label="Range of the slider" options=${SPANS} value=${span} onChange=${(to) => setWanted(Number(to))} /></span>
     <input class="wide" type="datetime-local" step="1" aria-label="Exact time" value=${typing ?? inLocalTime(value * 1000)}
       onFocus=${({ target }) => setTyping(target.value)} onBlur=${() => setTyping(null)} onInput=${onTyped} />
     <button class="square" aria-label="Copy a link to this instant" title="Copy a link to this instant"

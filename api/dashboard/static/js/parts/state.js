@@ -1,11 +1,11 @@
-// How states and amounts look, the same on every page.
+// The icons, bars and meters that show states and amounts on every page.
 
 import { clockTime, duration, number, plain, plural, roughly, sum } from "../format.js";
 import { seriesOf } from "../theme.js";
 import { html } from "../ui.js";
 import { Icon } from "./icon.js";
 
-/** In the order of a progress bar: what is over, what is under way, what is to come. */
+/** Job states in the order of a progress bar: ended, then in progress, then waiting. */
 export const JOB_STATES = [
   "succeeded", "failed", "cancelled", "skipped", "stopping", "running", "paused", "starting", "queued", "blocked",
 ];
@@ -42,7 +42,7 @@ export function Counts({ counts, brief }) {
   </span>`;
 }
 
-/** Of `whole`: what is held, in a light tint, and what is really used, in a solid one. */
+/** A bar that shows, out of `whole`, the allocated amount (`held`) in a light tint and the `used` amount in solid. */
 export function Meter({ held, used, whole, colour = "accent" }) {
   const width = (amount) => ({ width: `${Math.min(100, (100 * (amount ?? 0)) / (whole || 1))}%` });
   return html`<span class="meter" aria-hidden="true" style=${{ color: `var(--${colour})` }}>
@@ -53,7 +53,7 @@ export function Meter({ held, used, whole, colour = "accent" }) {
 export const MeterKey = () =>
   html`<span class="key"><span><i class="swatch held" />allocated</span><span><i class="swatch" />really used</span></span>`;
 
-/** When an experiment ends, or ended, and how that stands to its deadline. */
+/** When an experiment is forecast to end, or how long it took, and whether it meets its deadline. */
 export function Outlook({ experiment, now }) {
   const { forecast, deadline_at: deadline, ended_at: endedAt, started_at: startedAt, held } = experiment;
   const finish = endedAt ?? forecast.finish_at;

@@ -10,7 +10,7 @@ import { Empty } from "./layout.js";
 const MAX_BARS = 600;
 const ROOMY_LANES = 24;
 
-/** As a job's state. An attempt that Rota ended is not the job's failure. */
+/** An attempt's outcome as a job state. One that Rota stopped or lost shows as cancelled, not as failed. */
 export function outcomeOf({ reason, declined, exit_code: exitCode, ended_at: endedAt }, job) {
   if (!endedAt) return job.state;
   if (reason === "exit" && exitCode === 0) return "succeeded";
@@ -25,7 +25,7 @@ function barsOf(jobs, now) {
   return bars.sort((a, b) => a.start - b.start).slice(-MAX_BARS);
 }
 
-/** For each node, its bars, each in the first lane that is free when it starts. */
+/** The bars by node, each put in the first row (`lane`) of its node that is free when it starts. */
 function byNode(bars) {
   const nodes = new Map();
   for (const bar of bars) {

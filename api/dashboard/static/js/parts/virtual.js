@@ -1,19 +1,20 @@
-// A scrolling list of rows of one height, of which only those in view exist; and a table made of one.
+// A virtual list, which renders only the rows in view, all of one height; and a table built on it.
 
 import { html, narrow, useEffect, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
 import { Icon } from "./icon.js";
 
-/** Browsers cut taller elements short, so past this one pixel of scrolling stands for several. */
+/** Browsers limit an element's height. For a taller list, one pixel of scrolling stands for several. */
 const MAX_HEIGHT_PX = 8e6;
 const SPARE_PX = 100;
-/** Rows are placed from an origin that moves in steps of this many, since huge offsets lose precision. */
+/** Rows are positioned from an origin that moves in steps of this many rows, since huge offsets lose precision. */
 const ORIGIN_ROWS = 8192;
 const NEAR_END_ROWS = 30;
 const HEADER_PX = 32;
 
 /**
- * `shifted` counts rows removed from the top, less those added there, so that the view can stay on its rows.
- * While `following` it stays at the end; `onFollow` hears when the user scrolls away from there, or back.
+ * A virtual list. `shifted` is the number of rows removed from the top minus those added there, so that the view
+ * can stay on the same rows. While `following` it stays at the end; `onFollow` is called when the user scrolls away
+ * from the end, or back to it.
  */
 export function Virtual(props) {
   const { count, rowHeight, row, header, empty, minWidth, shifted = 0, handle, following, onFollow, onEnd, ...rest } = props;
@@ -28,7 +29,8 @@ export function Virtual(props) {
   const moved = last.top ? ((shifted - last.shifted) * rowHeight) / scale : 0;
   const top = following ? bottom : Math.min(bottom, Math.max(0, last.top - moved));
   const first = Math.max(0, Math.floor((top * scale - SPARE_PX) / rowHeight));
-  // A list that is not full may be about to grow. One that is not yet measured will be, before it is painted.
+  // A list that does not overflow yet may grow, so render a window's height of rows. One that has not been measured
+  // renders none; it is measured before it is painted.
   const room = size.full ? size.height : innerHeight;
   const end = size.width ? Math.min(count, Math.ceil((top * scale + room + SPARE_PX) / rowHeight)) : first;
 
@@ -58,14 +60,14 @@ export function Virtual(props) {
     setScrolled((last.top = target.scrollTop));
   }
 
-  // A row keeps its place while others come and go, so the browser lays out and paints only the new ones.
+  // A row's position stays the same while others come and go, so the browser lays out and paints only new rows.
   const origin = first - (first % ORIGIN_ROWS);
   function placed(index) {
     const content = row(index);
     return html`<div key=${content.key ?? index} style=${{ top: `${(index - origin) * rowHeight}px` }}>${content}</div>`;
   }
 
-  // Preact skips a row that is the very one it has drawn.
+  // Reuse the previous render's rows: Preact skips a virtual node that is the same object as before.
   const drawn = last.row === row && last.origin === origin ? (index) => last.rows[index - last.first] : () => null;
   const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => drawn(first + index) ?? placed(first + index));
   Object.assign(last, { row, rows, first, origin });

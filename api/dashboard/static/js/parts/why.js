@@ -9,7 +9,7 @@ import { Callout } from "./layout.js";
 const NAMES_SHOWN = 4;
 const REASONS_SHOWN = 8;
 
-/** The first few of some links, and how many more there are. */
+/** The first few items, each rendered by `show`, followed by "and N more". */
 export function some(items, show) {
   const links = items.slice(0, NAMES_SHOWN).map((item, at) => html`${at > 0 && ", "}${show(item)}`);
   return html`${links}${items.length > NAMES_SHOWN && ` and ${number(items.length - NAMES_SHOWN)} more`}`;
