@@ -2,11 +2,12 @@ PYTHON ?= python3
 SEED ?= 1
 BIN := .venv/bin
 
-# These install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home leader lines node_survival transfer_faults up uptime)
-# This one fetches PyTorch, about 1 GB once unpacked.
+# The slow tests: they install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home leader node_survival prefetch transfer_faults up uptime)
+# This test fetches PyTorch, about 1 GB once unpacked.
 PYTORCH_TESTS := tests/integration/test_pytorch.py
-LINE_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
+# The faults that are run again on short jobs, which nodes prefetch.
+PREFETCH_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
 .PHONY: install demo test test-long test-pytorch lint chaos chaos-short soak soak-short bench constraints
 
@@ -35,9 +36,9 @@ lint: .venv/installed-dev
 chaos: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
-	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 10 --jobs 5000 --brief $(addprefix --only=,$(LINE_FAULTS))
+	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 10 --jobs 5000 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
 
-# Each kind of fault once; then proof that the checker notices when a guarantee is broken on purpose.
+# Injects each kind of fault once, then checks that the checker notices a guarantee that is broken on purpose.
 chaos-short: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300
@@ -48,7 +49,7 @@ soak: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.soak.soak
 
-# Two minutes, with timers and retention shortened.
+# A two-minute soak, with timers and retention shortened.
 soak-short: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/python -m tests.soak.soak --quick

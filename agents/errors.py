@@ -13,7 +13,7 @@ class StartError(Exception):
 
 
 class DeclinedError(StartError):
-    """A rank cannot start here and now. The job is queued again, and uses no retry."""
+    """A rank cannot start on this node at present. The job is requeued without using up a retry."""
 
     def __init__(self, message: str, declined: Declined) -> None:
         super().__init__(message)

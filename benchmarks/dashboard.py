@@ -123,9 +123,7 @@ class Bench:
 
     @contextlib.contextmanager
     def opened(self, path, useful):
-        """Open a page in a new profile, so that nothing is cached, and wait for the selector `useful` to be
-        painted.
-        """
+        """Open a page in a new profile, with nothing cached, and wait until the selector `useful` is painted."""
         with contextlib.closing(Tab(self.browser, self.cluster.url, storage_state=self.signed_in)) as tab:
             tab.context.set_default_timeout(300_000)
             self.devtools = tab.context.new_cdp_session(tab.page)

@@ -44,8 +44,7 @@ def handlers(rank_id: int, root: int | None, number: int) -> list[int]:
 
 
 def main_processes(rank_id: int, root: int | None, number: int) -> list[int]:
-    """The pids to stop: the main process and the shells that wait for it. Empty if none handles or ignores the
-    signal.
+    """The main process and the shells that wait for it, or nothing if none handles or ignores the signal.
 
     The main process is the task's first. A shell does not forward signals, so its foreground commands count
     instead, or its background ones if it only waits for those and has no trap. The shell gets the signal too,

@@ -73,9 +73,7 @@ class Backups:
         }
 
     def _publish_a_file(self, number):
-        """Publish a file and its manifest, which a backup must hold, and upload an unreferenced blob, which it must
-        not.
-        """
+        """Add a file and its manifest, which a backup must hold, and an unreferenced blob, which it must not."""
         content = b"version %d" % number
         file = self._upload(content)
         files = {"data/file": {"digest": file, "size": len(content)}}

@@ -69,7 +69,7 @@ def test_a_restarted_processor_takes_its_dead_self_out_of_the_group(kafka, tmp_p
             for member in admin.client.describe_consumer_groups([group])[group].result().members
         }
 
-    # Its old session would last for longer than this test may take.
+    # The old consumer session would last longer than this test may take.
     endless = (
         "from rota.streams.apps import adapter as a; make = a.App; a.App = lambda *x, **k: make(*x, **k | {})"
     )

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(scope="module")
 def quiet(tmp_path_factory):
-    """With its own Kafka, whose readers Rota keeps, and no other test's job under way when hours are compared."""
+    """A cluster with its own Kafka, whose readers Rota manages. No other test's jobs affect its usage figures."""
     flags = "--cpus", "8", "--gpus", "2", "--gpu-model", "A100"
     with Cluster(tmp_path_factory.mktemp("analytics"), *flags) as cluster:
         yield cluster

@@ -67,7 +67,7 @@ PAGES = [path for path in found("docs/*.md") if blocks(path.removeprefix("docs/"
 
 @pytest.fixture(scope="module")
 def isolated(tmp_path_factory):
-    """With its own Kafka, which some pages read."""
+    """A cluster with its own Kafka, which some pages read."""
     timeouts = {"ROTA_UNREACHABLE_SECONDS": "10", "ROTA_LOST_SECONDS": "15"}
     flags = ("--cpus", "16", "--gpus", "2", "--gpu-model", "A100")
     with IsolatedCluster(tmp_path_factory.mktemp("isolated"), *flags, env=timeouts) as cluster:
@@ -144,7 +144,7 @@ def test_an_example(isolated, path):
 
 @pytest.mark.parametrize("path", PAGES)
 def test_a_page(isolated, path, tmp_path):
-    """`rota run` works in the reader's folder, which no node has here. It must then name the flag that mends it."""
+    """`rota run` works in the reader's folder, which no node has here. It must then name the flag that fixes it."""
     page = path.removeprefix("docs/")
     wheel(tmp_path, "humanize")
     env = isolated.member_env | {

@@ -164,7 +164,7 @@ def test_micados_queries_before_during_and_after_a_run_with_a_failure_and_a_scal
     cluster.rota("drain", "spare")
 
 
-def test_jqueuers_routes_want_a_token_and_a_sound_body(cluster):
+def test_jqueuers_routes_need_a_token_and_a_valid_body(cluster):
     member = cluster.client.create_token("mia").token
     keep = {"event_type": "nodes_required", "num_nodes": 1}
     assert post(cluster, "add", "{}", auth=None).status_code == 401

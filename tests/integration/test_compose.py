@@ -79,7 +79,7 @@ class Processes:
         process.wait()
 
     def wait_for(self, question):
-        """Its first true answer. No service may end meanwhile."""
+        """Wait for the condition's first true value, and fail if any service exits meanwhile."""
 
         def answer():
             assert not any(process.poll() for process in self.running.values()), self.logs()

@@ -15,7 +15,7 @@ MB = 1 << 20
 
 @pytest.fixture(scope="module")
 def container(docker_engine):
-    """It holds 40 MB, and spins within a quota of a tenth of a core."""
+    """A container that holds 40 MB, and spins within a quota of a tenth of a core."""
     client, container = (
         docker_engine.client,
         docker_engine.up("measured", cpu_quota=10_000, cpu_period=100_000),

@@ -146,12 +146,12 @@ def test_cancelling_the_job_that_builds_hands_the_build_to_the_next(cluster, tmp
     job = {"command": version_of("mine"), "environment": "pyproject.toml", "env": {"UV_OFFLINE": "1"}}
     builder = submit(client, folder, job)
     until(lambda: is_running(sleep))
-    waiter = submit(client, folder, job)
-    printed(client, f"{waiter}/a", "waiting for")
+    waiting_run = submit(client, folder, job)
+    printed(client, f"{waiting_run}/a", "waiting for")
     builder.cancel()
     reach(client, f"{builder}/a", "cancelled")
     assert not is_running(sleep)
-    assert waiter.wait(90).state == "succeeded", waiter.logs("a")
+    assert waiting_run.wait(90).state == "succeeded", waiting_run.logs("a")
 
 
 def test_the_submitters_paths_lead_to_the_shipped_copy(cluster, tmp_path):

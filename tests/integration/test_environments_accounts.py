@@ -122,9 +122,9 @@ def test_a_full_disk_fails_the_job_and_a_retry_mends_it(guarded, top, tmp_path):
     wheel(tmp_path / "wheels", "alpha")
     write(tmp_path, {"requirements.txt": f"{LOCAL}alpha\n"})
     job = {"command": version_of("alpha"), "environment": "requirements.txt"}
-    for room in (0, 32 * 1024):  # too little for the agent, and too little for uv
+    for free_bytes in (0, 32 * 1024):  # too little for the agent, and too little for uv
         subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=64k"], capture_output=True)
-        os.truncate(filler, filler.stat().st_size - room)
+        os.truncate(filler, filler.stat().st_size - free_bytes)
         ended, _ = run(client, tmp_path, job, "failed", code=".")
         assert "No space left" in ended.message
     filler.unlink()

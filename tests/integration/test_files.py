@@ -354,7 +354,7 @@ def test_a_node_that_is_away_is_named_and_catches_up_when_it_is_back(pair, proje
     pair.other.wait()
     write(copy_on(pair, B, project), {"data/old/unpublished": ""})
 
-    # First while the scheduler still takes the node to be there, and then when it knows better.
+    # Once while the scheduler still counts the node as ready, and again after it has noticed its absence.
     for folder in (tmp_path / "early", tmp_path / "late"):
         failure = pair.rota("get", number, folder, status=3)
         assert f"outputs on {B} are missing" in failure.stderr and "away" in failure.stderr

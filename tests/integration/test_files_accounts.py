@@ -22,7 +22,7 @@ SYNC = {"project": "shared", "sync": {"folders": ["data"]}}
 
 @pytest.fixture(scope="module")
 def top():
-    """Other accounts cannot enter pytest's folders."""
+    """A temporary folder that other accounts can enter, unlike pytest's."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         yield Path(folder)

@@ -31,7 +31,7 @@ def pair(broker, tmp_path_factory):
 
 @pytest.fixture
 def client(pair):
-    """A member's, as most users have."""
+    """A client with the member role, which most users have."""
     with Client(pair.url, pair.client.create_token("ada").token) as member:
         yield member
     cancel_all(pair.client)

@@ -166,7 +166,7 @@ def test_each_principal_has_its_rights_and_no_others(broker, kafka, principal, w
 
 
 def may_write(kafka, topic):
-    """Without idempotence, which Kafka would refuse first, and for another reason, to one who cannot write."""
+    """Whether the ACLs allow a write. Idempotence is off, or Kafka would refuse that first, with another error."""
     errors = []
     producer = PlainProducer({**connection(kafka), "log_level": 0, "topic.metadata.propagation.max.ms": 0})
     producer.produce(kafka.topic(topic), b"{}", b"k", on_delivery=lambda error, _: errors.append(error))

@@ -53,7 +53,7 @@ def run(request, run_in, node):
 
 @pytest.fixture
 def nap():
-    """Seconds to sleep, by which the sleeper can be found."""
+    """A unique number of seconds to sleep, by which the sleeping process can be found."""
     return f"300.{uuid.uuid4().int % 10**9}"
 
 
@@ -217,7 +217,7 @@ def is_frozen(process):
     return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
 
 
-def test_a_pause_holds_every_descendant_and_a_paused_rank_can_be_cancelled(run, node, nap):
+def test_a_pause_stops_every_descendant_and_a_paused_rank_can_be_cancelled(run, node, nap):
     job = run(f"setsid sleep {nap} & wait", grace=300.0)
     (sleeper,) = node.until(lambda: sleepers(nap))
     job.pause()

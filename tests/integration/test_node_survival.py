@@ -35,7 +35,7 @@ def nap():
 
 
 def reboot(node):
-    """With the agent down: every process goes, and the ledger is of an earlier boot."""
+    """Simulate a reboot while the agent is down: kill every task, and give the state store an older boot id."""
     end_keeper(node.state)
     state_store = node.state / "private" / "ledger"
     header, rest = state_store.read_text().split("\n", 1)
@@ -66,7 +66,7 @@ def test_after_a_clean_stop_and_a_reboot_new_ranks_start(node):
     assert cancelled.outcome == ("cancelled", None) and not cancelled.reports(TaskStarted)
 
 
-def test_a_stranger_with_a_lost_tasks_pid_is_left_alone(node):
+def test_an_unrelated_process_with_a_lost_tasks_pid_is_left_alone(node):
     job = node.run("echo $$; exec sleep 300").printed("\n")
     pid = int(job.log_so_far())
     node.kill()
@@ -82,14 +82,14 @@ def test_a_stranger_with_a_lost_tasks_pid_is_left_alone(node):
         process.wait()
         return None
 
-    stranger = until(start_with_that_pid)
+    unrelated = until(start_with_that_pid)
     try:
         node.start()
         assert job.outcome == ("node_lost", None)
-        assert stranger.poll() is None
+        assert unrelated.poll() is None
     finally:
-        stranger.kill()
-        stranger.wait()
+        unrelated.kill()
+        unrelated.wait()
 
 
 def test_a_pause_and_a_time_limit_outlast_the_agent_and_paused_time_is_not_counted(node, nap):
@@ -130,15 +130,16 @@ def test_a_task_that_ended_in_time_is_no_timeout_because_the_agent_came_back_lat
 
 
 def test_killing_the_agent_in_a_burst_starts_no_task_twice_and_loses_no_exit(node, tmp_path):
-    rank_ids = tmp_path / "marks"
-    rank_ids.touch()
-    command = f"echo $ROTA_EXPERIMENT/$ROTA_TASK | tee -a {rank_ids}"
+    started_tasks = tmp_path / "marks"
+    started_tasks.touch()
+    command = f"echo $ROTA_EXPERIMENT/$ROTA_TASK | tee -a {started_tasks}"
     jobs = []
     for burst in range(3):
-        before = len(rank_ids.read_text().split())
+        before = len(started_tasks.read_text().split())
         jobs += [node.run(command, command) for _ in range(40)]
         until(
-            lambda wanted=before + 1 + 20 * burst: len(rank_ids.read_text().split()) >= wanted, interval=0.001
+            lambda wanted=before + 1 + 20 * burst: len(started_tasks.read_text().split()) >= wanted,
+            interval=0.001,
         )
         node.kill()
         node.start()
@@ -148,7 +149,7 @@ def test_killing_the_agent_in_a_burst_starts_no_task_twice_and_loses_no_exit(nod
     assert {job.outcome for job in jobs} <= {("exit", 0), ("node_lost", None)}
     told = [f"{job.start.job[:-5]}/t{report.task}" for job in jobs for report in job.reports(TaskEnded)]
     assert (
-        sorted(rank_ids.read_text().split())
+        sorted(started_tasks.read_text().split())
         == sorted(told)
         == sorted(b"".join(job.log for job in jobs).decode().split())
     )

@@ -118,7 +118,7 @@ def test_whole_shared_and_ranges_of_gpus(client):
         {"labels": {"a": "b"}},
     ],
 )
-def test_what_can_never_fit_is_said_at_once_and_holds_nobody_up(client, keys):
+def test_what_can_never_fit_is_reported_at_once_and_blocks_nobody(client, keys):
     impossible = submit(client, j={"command": "true", **keys})
     assert impossible.warnings
     assert client.why(f"{impossible}/j").can_ever_fit is False
@@ -205,7 +205,7 @@ def test_priority_orders_the_queue_and_can_be_changed(client):
     assert [job.name for job in sorted(waiting.wait(60).jobs, key=span)] == ["raised", "high", "early"]
 
 
-def test_a_quota_holds_its_user_and_nobody_else(client, cluster):
+def test_a_quota_limits_its_user_and_nobody_else(client, cluster):
     ada = Client(cluster.url, client.create_token("quota-ada").token)
     client.set_policy({"max_gpus": 1}, user="quota-ada")
     try:

@@ -29,7 +29,7 @@ def past(tmp_path_factory, broker):
         yield c
 
 
-def test_an_unchanged_replay_gives_back_the_real_waits(past):
+def test_an_unchanged_replay_reproduces_the_real_waits(past):
     answer = past.json("simulate", "--history")
     actual, simulated = answer["actual"], answer["simulated"]
     assert actual["waits"]["jobs"] == 10

@@ -28,7 +28,7 @@ def refusal(client, project, path):
 
 
 def forget_publishers(admin, project):
-    """As an agent of the first release does whenever it publishes."""
+    """Publish the manifest again without its `publishers`, as an agent of the first release does."""
     address = f"/v1/projects/{project}/sync"
     base = admin.http.call("GET", address, Current).manifest
     manifest = codec.decode(b"".join(admin.http.chunks(f"/v1/blobs/{base}")), Manifest)

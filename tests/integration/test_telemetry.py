@@ -58,7 +58,7 @@ def test_the_table_is_recovered_after_each_rebalance_and_a_restart_and_counted_o
     until(lambda: len(table(bench)) == len(NODES))
     bench.node()
 
-    # No node speaks from here on, so all that a processor shows has come from the changelog.
+    # No node sends samples from here on, so all that a processor shows has come from the changelog.
     second = holding(bench.processor(failover_seconds=2), 1)
     holding(first, 1)
     until(lambda: total(series(first, second), "rota_nodes") == 1)

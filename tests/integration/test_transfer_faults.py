@@ -58,7 +58,7 @@ class Node:
 
 
 @pytest.fixture(scope="module")
-def site(broker, tmp_path_factory):
+def two_nodes(broker, tmp_path_factory):
     with (
         Cluster(tmp_path_factory.mktemp("faults"), "--cpus", "4", broker=broker, env=TIMEOUTS) as cluster,
         contextlib.closing(Node(cluster, SOURCE, "--label", "train=yes")) as cluster.source,
@@ -68,18 +68,18 @@ def site(broker, tmp_path_factory):
 
 
 @pytest.fixture
-def client(site):
-    yield site.client
-    for node in (site.source, site.receiver):
+def client(two_nodes):
+    yield two_nodes.client
+    for node in (two_nodes.source, two_nodes.receiver):
         node.proxy.release()
-    cancel_all(site.client)
+    cancel_all(two_nodes.client)
 
 
 @pytest.fixture
-def add_node(site):
+def add_node(two_nodes):
     with contextlib.ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(
-            contextlib.closing(Node(site, *arguments, **options))
+            contextlib.closing(Node(two_nodes, *arguments, **options))
         )
 
 
@@ -107,17 +107,17 @@ def events(client, kind, **filters):
 
 
 def transfers(client, kind="send_files"):
-    return sum(errand["kind"] == kind for errand in events(client, "errand.sent"))
+    return sum(operation["kind"] == kind for operation in events(client, "errand.sent"))
 
 
-def hold_in_the_middle(site, client):
+def hold_in_the_middle(two_nodes, client):
     """Submits `make` and `use`, and returns when a part of the large file is on the receiver's disk."""
-    site.source.proxy.hold_after(SIZE // 3)
-    site.receiver.proxy.moved = 0
+    two_nodes.source.proxy.hold_after(SIZE // 3)
+    two_nodes.receiver.proxy.moved = 0
     number = make_and_use(client)
-    site.source.proxy.wait_until_held()
-    until(lambda: bytes_in(*site.receiver.drafts(number)) > SIZE // 4)
-    assert not (site.receiver.outputs / str(number) / "make").exists()
+    two_nodes.source.proxy.wait_until_held()
+    until(lambda: bytes_in(*two_nodes.receiver.drafts(number)) > SIZE // 4)
+    assert not (two_nodes.receiver.outputs / str(number) / "make").exists()
     return number
 
 
@@ -125,65 +125,65 @@ def bytes_in(*folders):
     return sum(bytes_of(path) for folder in folders for path in folder.rglob("*"))
 
 
-def kill_and_restart(site, victim):
-    """The source's bytes flow again once the victim is dead."""
+def kill_and_restart(two_nodes, victim):
+    """Kill and restart the victim. The source's proxy is released once the victim is dead."""
     if victim in (SOURCE, RECEIVER):
-        getattr(site, victim).kill()
-        site.source.proxy.release()
-        getattr(site, victim).start()
+        getattr(two_nodes, victim).kill()
+        two_nodes.source.proxy.release()
+        getattr(two_nodes, victim).start()
     else:
-        site.kill(victim)
-        site.source.proxy.release()
+        two_nodes.kill(victim)
+        two_nodes.source.proxy.release()
 
 
 @pytest.mark.parametrize("victim", [RECEIVER, "gateway", SOURCE])
-def test_a_transfer_resumes_after_a_kill(site, client, victim):
+def test_a_transfer_resumes_after_a_kill(two_nodes, client, victim):
     before = transfers(client)
-    number = hold_in_the_middle(site, client)
-    kill_and_restart(site, victim)
+    number = hold_in_the_middle(two_nodes, client)
+    kill_and_restart(two_nodes, victim)
     assert_ran_on_whole_inputs(client, number)
     assert transfers(client) >= before + 2, "the kill did not break the stream"
-    assert SIZE < site.receiver.proxy.moved < 1.2 * SIZE
-    assert site.receiver.drafts(number) == []
+    assert SIZE < two_nodes.receiver.proxy.moved < 1.2 * SIZE
+    assert two_nodes.receiver.drafts(number) == []
 
 
-def test_a_transfer_resumes_after_its_source_was_away(site, client):
-    number = hold_in_the_middle(site, client)
-    site.source.kill()
-    site.source.proxy.release()
+def test_a_transfer_resumes_after_its_source_was_away(two_nodes, client):
+    number = hold_in_the_middle(two_nodes, client)
+    two_nodes.source.kill()
+    two_nodes.source.proxy.release()
     reach(client, f"{number}/use", "queued")
-    assert SOURCE in site.rota("why", f"{number}/use").stdout
-    site.source.start()
+    assert SOURCE in two_nodes.rota("why", f"{number}/use").stdout
+    two_nodes.source.start()
     assert_ran_on_whole_inputs(client, number)
-    assert site.receiver.proxy.moved < 1.2 * SIZE
+    assert two_nodes.receiver.proxy.moved < 1.2 * SIZE
 
 
 @pytest.mark.parametrize("breaks", [False, True], ids=["unbroken", "broken meanwhile"])
-def test_a_transfer_outlasts_the_leader(site, client, breaks):
+def test_a_transfer_outlasts_the_leader(two_nodes, client, breaks):
     before = transfers(client)
-    number = hold_in_the_middle(site, client)
-    site.kill("processor")
+    number = hold_in_the_middle(two_nodes, client)
+    two_nodes.kill("processor")
     if breaks:
-        site.source.proxy.disconnect()
+        two_nodes.source.proxy.disconnect()
     else:
         succeed(client, client.submit({"jobs": {"probe": on(NODE, "true")}}).id)
-    site.source.proxy.release()
+    two_nodes.source.proxy.release()
     assert_ran_on_whole_inputs(client, number)
     assert (transfers(client) > before + 1) == breaks
-    assert site.receiver.proxy.moved < 1.2 * SIZE
+    assert two_nodes.receiver.proxy.moved < 1.2 * SIZE
 
 
 @pytest.mark.parametrize("victim", [SOURCE, "gateway"])
-def test_storing_resumes_after_a_kill(site, client, victim):
+def test_storing_resumes_after_a_kill(two_nodes, client, victim):
     before = transfers(client)
-    site.source.proxy.hold_after(2 * BLOCK_BYTES + BLOCK_BYTES // 2)
+    two_nodes.source.proxy.hold_after(2 * BLOCK_BYTES + BLOCK_BYTES // 2)
     number = make_and_use(client, persist=True)
-    site.source.proxy.wait_until_held()
+    two_nodes.source.proxy.wait_until_held()
     assert events(client, "outputs.stored", ref=number) == []
-    kill_and_restart(site, victim)
+    kill_and_restart(two_nodes, victim)
     assert_ran_on_whole_inputs(client, number)
     assert transfers(client) == before, "the inputs did not come from the blob store"
-    assert SIZE < site.source.proxy.moved < SIZE + BLOCK_BYTES + MB
+    assert SIZE < two_nodes.source.proxy.moved < SIZE + BLOCK_BYTES + MB
 
 
 def stored_files(client, job, attempt):
@@ -193,7 +193,7 @@ def stored_files(client, job, attempt):
 
 
 @pytest.mark.parametrize("begun_by", ["a restarted agent", "the next attempt"])
-def test_a_checkpoint_that_is_being_rewritten_stays_in_the_copies(site, client, tmp_path, begun_by):
+def test_a_checkpoint_that_is_being_rewritten_stays_in_the_copies(two_nodes, client, tmp_path, begun_by):
     rewrite = f"exec 3> last.pt; echo ha >&3; touch {tmp_path}/open"
     script = f"cd {OUT}; if [ $ROTA_ATTEMPT = 1 ]; then echo whole > last.pt; {gate(tmp_path / 'go')}; "
     script += "exit 1; fi; " if begun_by == "the next attempt" else "fi; "
@@ -201,18 +201,18 @@ def test_a_checkpoint_that_is_being_rewritten_stays_in_the_copies(site, client, 
     job = f"{client.submit({'jobs': {'train': on(SOURCE, script, persist='1s', retries=1, retry_delay=0)}})}/train"
     until(lambda: stored_files(client, job, 1) == [(1, 6)])
     if begun_by == "a restarted agent":
-        site.source.kill()
+        two_nodes.source.kill()
     (tmp_path / "go").touch()
     until((tmp_path / "open").exists)
     if begun_by == "a restarted agent":
-        site.source.start()
+        two_nodes.source.start()
     attempt = len(client.job(job).attempts)
     copy = until(lambda: [each for each in stored_files(client, job, attempt) if each != (1, 6)])
     assert copy == [(2, 6)]  # the marker, and the checkpoint as it was
 
 
-def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(site, client, add_node):
-    disk = site.folder / "small"
+def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(two_nodes, client, add_node):
+    disk = two_nodes.folder / "small"
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", disk], check=True)
     try:
@@ -244,16 +244,16 @@ def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(site, clien
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_cancelled_transfer_leaves_nothing_on_the_receiver(site, client):
-    number = hold_in_the_middle(site, client)
+def test_a_cancelled_transfer_leaves_nothing_on_the_receiver(two_nodes, client):
+    number = hold_in_the_middle(two_nodes, client)
     client.cancel(number)
     reach(client, f"{number}/use", "cancelled")
-    site.source.proxy.release()
-    until(lambda: site.receiver.drafts(number) == [])
-    assert not (site.receiver.outputs / str(number) / "make").exists()
+    two_nodes.source.proxy.release()
+    until(lambda: two_nodes.receiver.drafts(number) == [])
+    assert not (two_nodes.receiver.outputs / str(number) / "make").exists()
 
 
-def test_the_files_of_a_stale_attempt_never_win(site, client, tmp_path):
+def test_the_files_of_a_stale_attempt_never_win(two_nodes, client, tmp_path):
     """A stopped agent is cut off, and its tasks run on. `ends` finishes there meanwhile, and `hangs` does not."""
     script = f"""cd {OUT}
         case $ROTA_ATTEMPT in
@@ -271,16 +271,16 @@ def test_the_files_of_a_stale_attempt_never_win(site, client, tmp_path):
         number = client.submit({"jobs": jobs}).id
         until(lambda: len(events(client, "outputs.stored", ref=number)) == 2)
         reach(client, f"{number}/hangs", "running")
-    site.source.agent.send_signal(signal.SIGSTOP)
+    two_nodes.source.agent.send_signal(signal.SIGSTOP)
     try:
         reach(client, f"{number}/hold", "running")
         reach(client, f"{number}/again", "failed")
         (tmp_path / "stale").touch()  # so the stale files are also the newest
         until(lambda: all((tmp_path / job).exists() for job in ("ends", "hangs", "again")))
     finally:
-        site.source.agent.send_signal(signal.SIGCONT)
+        two_nodes.source.agent.send_signal(signal.SIGCONT)
     until(lambda: events(client, "node.returned", node=SOURCE))
-    assert contents(site.source.outputs / str(number) / "ends") == {"state": "stale\n", "only-stale": ""}
+    assert contents(two_nodes.source.outputs / str(number) / "ends") == {"state": "stale\n", "only-stale": ""}
 
     for job in ("ends", "hangs", "again"):
         assert get_outputs(client, f"{number}/{job}", tmp_path / "got" / job).missing == {}
@@ -307,8 +307,8 @@ def drained(client, node):
         client.undrain(node)
 
 
-def large_blobs(site):
-    return {path for path in (site.home / "blobs").glob("*/*") if bytes_of(path) > BLOCK_BYTES}
+def large_blobs(two_nodes):
+    return {path for path in (two_nodes.home / "blobs").glob("*/*") if bytes_of(path) > BLOCK_BYTES}
 
 
 def bytes_of(path):
@@ -317,9 +317,9 @@ def bytes_of(path):
     return 0
 
 
-def test_the_source_and_the_receiver_reach_different_gateways(site, client, add_node, tmp_path):
+def test_the_source_and_the_receiver_reach_different_gateways(two_nodes, client, add_node, tmp_path):
     url = f"http://127.0.0.1:{free_port()}"
-    second = site.spawn("gateway", "--port", urlsplit(url).port, "--gateway-dir", tmp_path / "gateway")
+    second = two_nodes.spawn("gateway", "--port", urlsplit(url).port, "--gateway-dir", tmp_path / "gateway")
 
     def is_ready():
         with contextlib.suppress(httpx.TransportError):
@@ -334,24 +334,24 @@ def test_the_source_and_the_receiver_reach_different_gateways(site, client, add_
         get_outputs(client, f"{number}/make", tmp_path / "got")
         digest = hashlib.sha256((tmp_path / "got" / "large").read_bytes()).hexdigest()
         assert digest in output(client, f"{number}/make")
-        until(lambda: not large_blobs(site), message="a stream was left in the blob store")
+        until(lambda: not large_blobs(two_nodes), message="a stream was left in the blob store")
 
         # The receiver leaves while the stream is on its way to the blob store.
         before = len(events(client, "errand.done", node="far"))
         far.proxy.hold_after(SIZE // 3)
-        getter = site.spawn("get", f"{number}/make", tmp_path / "left")
+        getter = two_nodes.spawn("get", f"{number}/make", tmp_path / "left")
         far.proxy.wait_until_held()
         getter.kill()
         getter.wait()
         far.proxy.release()
         until(lambda: len(events(client, "errand.done", node="far")) > before)
-        until(lambda: not large_blobs(site), 20, message="a stream was left in the blob store")
+        until(lambda: not large_blobs(two_nodes), 20, message="a stream was left in the blob store")
     finally:
         second.kill()
         second.wait()
 
 
-def test_an_agent_of_the_first_release_serves_inputs_and_get(site, client, add_node, tmp_path):
+def test_an_agent_of_the_first_release_serves_inputs_and_get(two_nodes, client, add_node, tmp_path):
     release = tmp_path / "release"
     release.mkdir()
     subprocess.run(["tar", "-xf", FIRST_RELEASE, "-C", release], check=True)
@@ -373,7 +373,7 @@ def test_an_agent_of_the_first_release_serves_inputs_and_get(site, client, add_n
     seen = "make.0 make.1 d/x make.0/best make.0/d make.0/empty silent"
     assert output(client, f"{number}/use").split() == seen.split()
     assert output(client, f"{number}/some").split() == ["./make.1/d/x"]
-    site.rota("get", number, tmp_path / "got")
+    two_nodes.rota("get", number, tmp_path / "got")
     links = {f"make.{index}/best": "-> d/x" for index in (0, 1)}
     files = {f"make.{index}/d/x": f"make.{index}\n" for index in (0, 1)}
     assert contents(tmp_path / "got") == links | files | {"y": "loose\n"}

@@ -15,7 +15,7 @@ from tests.support.work import FOR_EVER, cancel_all, finish, gate, output, print
 
 @pytest.fixture(scope="module")
 def pair(broker, tmp_path_factory):
-    """Behind TLS, so that the client's requests and streams are tried over that too."""
+    """A cluster behind TLS, so that the client's requests and streams are tested over TLS too."""
     folder = tmp_path_factory.mktemp("pair")
     own = own_certificate(folder / "tls", "IP:127.0.0.1")
     tls = ("--tls-certificate", own.certificate, "--tls-key", own.key, "--tls-authority", own.authority)

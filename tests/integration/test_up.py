@@ -20,7 +20,7 @@ HELD = 'echo started >> "$ROTA_OUTPUT_DIR/marks"; echo before; until [ -e "$GO" 
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    # A home as people name them: with a space, and not in ASCII.
+    # The home's path has a space and a non-ASCII character, as real ones do.
     with Cluster(tmp_path_factory.mktemp("up") / "my café", "--cpus", "8") as started:
         yield started
 

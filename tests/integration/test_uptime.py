@@ -64,7 +64,7 @@ def telemetry_partitions(processor):
 
 
 def assert_takes_over(bench, standby):
-    """Nothing starts a processor again here, so this is the same process."""
+    """Check that the standby leads. Nothing restarts a processor here, so it is still the same process."""
     standby.wait_until_leading()
     bench.commander.submit()
     assert len(bench.commander.of(facts.ExperimentSubmitted)) == 1

@@ -52,9 +52,7 @@ class IsolatedCluster(Cluster):
 
     @contextlib.contextmanager
     def jobs_apart(self):
-        """Within this block, the jobs that are ready run on one node, and the jobs that depend on them on the
-        other.
-        """
+        """Within this block, the jobs that are ready run on one node, and their dependants on the other."""
         for name in NODES:
             self.client.drain(name)
         stop = threading.Event()

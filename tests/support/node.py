@@ -108,9 +108,7 @@ class Job:
 
 
 class Node:
-    """Runs `rota agent FLAGS` against a stand-in scheduler, which accepts reports in order and answers every
-    record.
-    """
+    """Runs `rota agent FLAGS` against a stand-in scheduler that accepts reports in order and always answers."""
 
     def __init__(self, kafka, folder, *flags, env=None, wrap=()):
         self.folder = Path(folder)

@@ -94,7 +94,7 @@ def test_the_series_return_to_where_they_were_after_a_thousand_jobs():
     assert shown(core) == before | {("rota_jobs", "succeeded"): 1000}
 
 
-def test_the_queue_counts_what_could_start_given_room():
+def test_the_queue_counts_what_could_start_given_free_resources():
     core = Core()
     core.add_node("n", cpus=2)
     core.submit({"a": {"count": 10, "max_parallel": 5}, "b": {"needs": "a"}, "c": {"gpus": 2, "ranks": 3}})

@@ -82,7 +82,7 @@ def test_what_admins_set_stands(first):
     assert state.manifests == {"vision": "c" * 64}
 
 
-def test_jobs_wait_in_line_as_they_did():
+def test_jobs_are_prefetched_as_they_were():
     state = replay(GOLDEN / "journal-v1-lines.jsonl")[1]
     assert list(state.attempts) == ["1/brief.2"]
     assert [prefetched.job for prefetched in state.nodes["n"].prefetched_jobs()] == ["1/brief.4", "1/brief.5"]

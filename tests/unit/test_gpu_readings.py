@@ -21,7 +21,7 @@ UNSEEN_PID = 2**22 + 5
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    """Once it is loaded, pynvml finds it by name."""
+    """Build and load the fake NVML library, so that pynvml finds it by name."""
     return ctypes.CDLL(build_library(tmp_path_factory.mktemp("nvml")))
 
 
@@ -193,7 +193,7 @@ def test_a_gpu_in_use_outside_rota_is_taken_until_it_is_free(cards, sampler):
     assert taken(sampler, times=1) == [1]
 
 
-def test_a_strangers_load_on_a_held_gpu_is_not_the_holders(cards, sampler, run):
+def test_a_foreign_process_on_an_allocated_gpu_is_not_attributed_to_its_job(cards, sampler, run):
     _, pid = run("1/a", [0])
     cards.set(0, utilization=100, processes=f"{pid} {GIB} 10\n{os.getpid()} {GIB} 90")
     assert take(sampler).ranks[0].gpus[0].utilization == 0.1

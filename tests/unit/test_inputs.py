@@ -1,4 +1,4 @@
-"""The order in which the leader is handed what has arrived."""
+"""The order in which the leader processes the commands and reports that have arrived."""
 
 from rota.schemas.base import codec
 from rota.schemas.messages.commands import Command, Undrain
@@ -9,7 +9,7 @@ from rota.streams.leadership.inputs import Inputs
 from tests.support.core import ADMIN
 
 
-def test_commands_and_reports_take_turns_and_each_keep_their_order():
+def test_commands_and_reports_alternate_and_each_keep_their_order():
     inputs = Inputs(Health())
     inputs.assign(True)
     ticks = [Tick(0, number) for number in range(4)]

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-# In a process of its own, whose heap no other test has shaped.
+# This script runs in a process of its own, whose heap no other test has affected.
 SCRIPT = """
 import gc, os
 from rota.streams.memory import release_unused_memory

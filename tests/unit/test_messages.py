@@ -25,7 +25,7 @@ JOB = {"jobs": {"a": {"command": "true"}}}
 
 class NodesOnly(BaseHTTPRequestHandler):
     def handle(self):
-        """As the gateway does, it refuses a TLS hello without waiting for the end of a line."""
+        """A server that, like the gateway, refuses a TLS hello without waiting for the end of a line."""
         if self.rfile.peek(1)[:1] == b"\x16":
             self.wfile.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
         else:

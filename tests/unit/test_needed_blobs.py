@@ -35,7 +35,7 @@ class Store(dict):
         return references.resolve(self.get)
 
 
-def test_code_is_needed_even_after_rm_and_an_errands_blob_never():
+def test_code_is_needed_even_after_rm_and_a_file_operations_blob_never():
     submitted = facts.ExperimentSubmitted(0, 1, "ann", ExperimentSpec("x", {}, workspace=Workspace(code=A)))
     history = [
         submitted,

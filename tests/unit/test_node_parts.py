@@ -1,4 +1,4 @@
-"""Parts of the node whose hardware, or whose kernel, a test machine may not have."""
+"""Parts of the agent that need hardware or kernel features which a test machine may not have."""
 
 import os
 import socket

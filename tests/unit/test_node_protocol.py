@@ -44,7 +44,7 @@ def test_nothing_is_obeyed_until_a_sync_echoes_the_nonce():
     assert session.record(3.0).hello.nonce == nonce
 
 
-def test_repeated_orders_are_taken_once():
+def test_repeated_orders_are_carried_out_once():
     session = synced()
     assert session.receive(answer(session, number=2, orders=pauses(1, 2)), 1) == pauses(1, 2)
     assert session.receive(answer(session, number=2, orders=pauses(1, 2)), 1) == []
@@ -102,12 +102,12 @@ def test_a_refusal_gives_its_reason():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_every_report_is_taken_once_and_in_order_over_a_bad_network(seed):
+def test_every_report_is_accepted_once_and_in_order_over_a_bad_network(seed):
     chance = random.Random(seed)
     session, made, taken, up, down = new_session(), [], [], [], []
 
     def carry(queue):
-        """Drops, repeats and reorders."""
+        """A simulated network that drops, repeats and reorders messages."""
         message = queue[index := chance.randrange(len(queue))]
         if chance.random() < 0.8:
             del queue[index]

@@ -77,7 +77,7 @@ def test_forks_share_their_memory_and_one_busy_child_is_one_core(sampler, run):
     def clocks():
         return time.monotonic(), sum(sum(member.cpu_times()[:2]) for member in family)
 
-    # On a busy machine the child gets less than a core, so the reading is held against the kernel's count.
+    # On a busy machine the child gets less than a core, so the reading is compared with the kernel's count.
     early = clocks()
     rank(sampler)
     began = clocks()

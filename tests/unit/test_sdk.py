@@ -58,7 +58,7 @@ def test_an_unknown_outcome_is_asked_again_under_the_same_key(server, client):
     assert server.requests[2][2] == server.requests[3][2]  # one connection
 
 
-def test_a_refusal_is_final_and_patience_ends(server, client):
+def test_a_refusal_is_final_and_retries_time_out(server, client):
     server.script = [(409, b'{"detail": "It has ended."}'), (503, b'{"detail": "Starting."}')]
     with pytest.raises(Refused, match="It has ended") as refused:
         client.pause(1)

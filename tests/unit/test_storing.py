@@ -13,7 +13,7 @@ GOLDEN = Path(__file__).parents[1] / "golden" / "output-manifest-v1.msgpack"
 
 
 class Store:
-    """Stands in the place of a node's connection to the gateway, and keeps what is uploaded."""
+    """Stands in for a node's connection to the gateway, and keeps what is uploaded."""
 
     def __init__(self, folder):
         self.folder = folder

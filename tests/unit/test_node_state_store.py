@@ -1,4 +1,4 @@
-"""The ledger's file, and the state folder of the first release."""
+"""The state store's file, and the state folder of the first release."""
 
 import shutil
 from pathlib import Path
@@ -24,7 +24,7 @@ def state_store(tmp_path):
 
 
 def live_one_rank(state_store, rank_id):
-    """Yields after each save."""
+    """Add, end and forget one rank, and yield the result of each save."""
     rank_state = state_store.add(rank_id, start_order(f"{rank_id}/main", "true"))
     yield state_store.save()
     rank_state.phase = "ended"
@@ -40,17 +40,17 @@ def contents(state_store):
     return repr((state_store.starts, state_store.rank_states, state_store.outbox))
 
 
-def test_a_file_cut_anywhere_gives_the_last_whole_turn(state_store, tmp_path):
+def test_a_file_cut_anywhere_gives_the_last_complete_save(state_store, tmp_path):
     path, cut = tmp_path / "ledger", tmp_path / "cut"
-    turns = {path.stat().st_size: contents(state_store)}
+    saves = {path.stat().st_size: contents(state_store)}
     for rank_id in (1, 2):
         for saved in live_one_rank(state_store, rank_id):
             assert saved
-            turns[path.stat().st_size] = contents(state_store)
+            saves[path.stat().st_size] = contents(state_store)
     data = path.read_bytes()
-    for size in range(min(turns), len(data) + 1, 7):
+    for size in range(min(saves), len(data) + 1, 7):
         cut.write_bytes(data[:size])
-        assert contents(StateStore.load(cut)) == turns[max(end for end in turns if end - 1 <= size)]
+        assert contents(StateStore.load(cut)) == saves[max(end for end in saves if end - 1 <= size)]
 
 
 def test_the_file_stays_small(state_store, tmp_path, monkeypatch):
@@ -62,7 +62,7 @@ def test_the_file_stays_small(state_store, tmp_path, monkeypatch):
     assert contents(StateStore.load(tmp_path / "ledger")) == contents(state_store)
 
 
-def test_a_newer_ledger_is_refused_and_an_unreadable_one_is_none(tmp_path):
+def test_a_newer_state_store_is_refused_and_an_unreadable_one_is_none(tmp_path):
     path = tmp_path / "ledger"
     path.write_text('{"version": 2}\n')
     with pytest.raises(AgentError, match="newer release"):

@@ -1,4 +1,4 @@
-"""Thousands of brief jobs on a real node, where they wait in line."""
+"""Thousands of short jobs on a real node, which prefetches them."""
 
 import os
 import signal
@@ -12,13 +12,17 @@ from tests.support.waiting import until
 from tests.support.work import gate, output, reach
 
 SLOTS = 2
-MARK = 'echo "start $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"; {work}; echo "end $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"'
+SCRIPT = 'echo "start $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"; {work}; echo "end $ROTA_INDEX $ROTA_ATTEMPT" >> "$MARKS"'
 
 
 @pytest.fixture(scope="module")
 def small(broker, tmp_path_factory):
     with Cluster(
-        tmp_path_factory.mktemp("lines"), "--cpus", str(SLOTS), broker=broker, env={"ROTA_LOST_SECONDS": "18"}
+        tmp_path_factory.mktemp("prefetch"),
+        "--cpus",
+        str(SLOTS),
+        broker=broker,
+        env={"ROTA_LOST_SECONDS": "18"},
     ) as cluster:
         yield cluster
 
@@ -28,18 +32,18 @@ class Grid:
         self.client, self._file = cluster.client, folder / "marks"
         self._file.touch()
         job = {
-            "command": MARK.format(work=work),
+            "command": SCRIPT.format(work=work),
             "shell": "sh",
             "count": count,
             "env": {"MARKS": str(self._file)},
         }
         self.id = self.client.submit({"jobs": {"a": job}}).id
 
-    def marks(self):
+    def logged(self):
         return [line.split() for line in self._file.read_text().splitlines()]
 
     def starts(self):
-        return Counter(int(index) for what, index, _ in self.marks() if what == "start")
+        return Counter(int(index) for what, index, _ in self.logged() if what == "start")
 
     def events(self, name):
         return self.client.events(self.id, type=name)
@@ -51,7 +55,7 @@ class Grid:
         return self.client.show(self.id, limit=1).counts
 
 
-def test_each_job_runs_once_and_within_the_room_though_the_agent_and_the_processor_are_killed(
+def test_each_job_runs_once_and_within_the_slots_though_the_agent_and_the_processor_are_killed(
     small, tmp_path
 ):
     grid = Grid(small, tmp_path, 2000)
@@ -62,11 +66,11 @@ def test_each_job_runs_once_and_within_the_room_though_the_agent_and_the_process
     assert small.client.wait(grid.id, 240).counts == {"succeeded": 2000}
     assert grid.has("job.lined_up")
     assert grid.starts() == Counter(range(2000))
-    assert max(accumulate(1 if what == "start" else -1 for what, *_ in grid.marks())) <= SLOTS
+    assert max(accumulate(1 if what == "start" else -1 for what, *_ in grid.logged())) <= SLOTS
     assert small.json("audit")["violations"] == []
 
 
-def test_a_line_behind_a_long_job_is_given_back_and_costs_no_attempt(small, tmp_path):
+def test_jobs_prefetched_behind_a_long_job_are_returned_and_cost_no_attempt(small, tmp_path):
     slow = f"[ $((ROTA_INDEX % 100)) != 50 ] || [ -e {tmp_path / 'hurry'} ] || sleep 2"
     grid = Grid(small, tmp_path, 1000, slow)
     until(lambda: grid.has("job.left_line"), 120)
@@ -76,7 +80,7 @@ def test_a_line_behind_a_long_job_is_given_back_and_costs_no_attempt(small, tmp_
     assert grid.starts() == Counter(range(1000))
 
 
-def test_pause_and_cancel_reach_the_jobs_in_line_and_the_journal_knows_all_that_ran(small, tmp_path):
+def test_pause_and_cancel_reach_prefetched_jobs_and_the_journal_knows_all_that_ran(small, tmp_path):
     grid = Grid(small, tmp_path, 100_000)
     until(lambda: grid.has("job.lined_up"))
     small.client.pause(grid.id)
@@ -93,7 +97,7 @@ def test_pause_and_cancel_reach_the_jobs_in_line_and_the_journal_knows_all_that_
 
 
 def test_a_node_that_returns_from_being_lost_starts_no_attempt_twice(small, tmp_path):
-    """It has been silent for so long that it asks for a sync before it gives its old lines back."""
+    """The node has been silent for so long that it asks for a sync before it returns its prefetched jobs."""
     agent = small.json("status")["processes"]["agent"]
     grid = Grid(small, tmp_path, 1500)
     until(lambda: grid.has("job.lined_up"))
@@ -103,7 +107,7 @@ def test_a_node_that_returns_from_being_lost_starts_no_attempt_twice(small, tmp_
     finally:
         os.kill(agent, signal.SIGCONT)
     assert small.client.wait(grid.id, 120).counts == {"succeeded": 1500}
-    assert set(Counter(tuple(mark) for mark in grid.marks()).values()) == {1}
+    assert set(Counter(tuple(line) for line in grid.logged()).values()) == {1}
 
 
 def test_a_job_that_finished_while_its_node_was_lost_does_not_run_again(small, tmp_path):
