@@ -1,12 +1,16 @@
 """What the SDK raises. Each message is one sentence, with the cause and the fix."""
 
+from rota.schemas.base.errors import TIMED_OUT, UNREACHABLE, ReportableError
 
-class RotaError(Exception):
+
+class RotaError(ReportableError):
     """The base of every error of the SDK."""
 
 
 class Unreachable(RotaError):
     """No gateway gave an answer."""
+
+    exit_status = UNREACHABLE
 
     status: int | None = None
     """The HTTP status, such as 503, if something did answer but could not serve the request."""
@@ -25,3 +29,5 @@ class Refused(RotaError):
 
 class WaitTimeout(RotaError, TimeoutError):
     """The work had not ended when the time was up. It goes on."""
+
+    exit_status = TIMED_OUT
