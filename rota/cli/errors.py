@@ -7,32 +7,16 @@ from contextlib import suppress
 import click
 
 from rota.fs import os_errors
+from rota.schemas.base import errors
 
-FAILED = 1
-BAD_INPUT = 2
-UNREACHABLE = 3
-TIMED_OUT = 124
+FAILED = errors.FAILED
+BAD_INPUT = errors.BAD_INPUT
+UNREACHABLE = errors.UNREACHABLE
+TIMED_OUT = errors.TIMED_OUT
 RUN_ERROR = 125
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
-# By name, because importing a class would load its package, and an extra may not be installed.
-_STATUSES = {
-    "rota.sdk.errors.WaitTimeout": TIMED_OUT,
-    "rota.sdk.errors.Unreachable": UNREACHABLE,
-    "rota.sdk.errors.RotaError": BAD_INPUT,
-    "rota.specfile.document.Invalid": BAD_INPUT,
-    "rota.config.load.SettingsError": BAD_INPUT,
-    "rota.local.errors.LocalError": BAD_INPUT,
-    "rota.agents.errors.AgentError": BAD_INPUT,
-    "rota.api.problems.CannotStart": BAD_INPUT,
-    "rota.api.problems.Problem": BAD_INPUT,
-    "rota.streams.journal.writer.Deposed": FAILED,
-    "rota.fs.tarball.PackingError": BAD_INPUT,
-    "rota.streams.watchdog.ProcessorFailed": FAILED,
-    "rota.projections.journal.DamagedJournal": FAILED,
-    "rota.streams.kafka.errors.KafkaProblem": UNREACHABLE,
-}
 _AGENT_MODULES = {"docker", "pynvml"}
 _SHARED_MODULES = {"confluent_kafka", "filelock", "psutil"}
 _SERVER_MODULES = {
@@ -62,9 +46,8 @@ def explain(error: Exception, command: str | None) -> Failure | None:
         return Failure(error.format_message(), error.exit_code)
     if isinstance(error, ModuleNotFoundError) and (extra := _extra(error.name or "", command)):
         return Failure(f"This needs more of Rota than is installed; run: pip install 'rota[{extra}]'")
-    for kind in type(error).__mro__:
-        if status := _STATUSES.get(f"{kind.__module__}.{kind.__qualname__}"):
-            return Failure(str(error), status)
+    if isinstance(error, errors.ReportableError):
+        return Failure(str(error), error.exit_status)
     if isinstance(error, OSError) and error.strerror:
         if os_errors.is_unnamed_disk_error(error):
             error.filename = _unwritable_output() or _full_folder()
