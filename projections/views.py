@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from rota.projections.history import AttemptRecord, RankRecord
 from rota.projections.live.experiment import Attempt, Experiment, Group, group_counts, shown_as
 from rota.projections.live.node import Node
-from rota.projections.live.state import WHOLE_GROUP, State
+from rota.projections.live.state import State
+from rota.projections.live.timers import GroupDeferral
 from rota.projections.resources import idle_seconds
 from rota.schemas import views
 from rota.schemas.base.ids import JOB_OUTCOMES, JOB_STATES, ExperimentState, JobState, Reason
@@ -302,7 +303,7 @@ def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiti
 
 def _held_back(state: State, projects: Sequence[str]) -> Iterator[Group]:
     under_way = {(attempt.experiment, attempt.group) for attempt in state.attempts.values()}
-    delayed = {(number, name) for _, number, name, index in state.timers if index == WHOLE_GROUP}
+    delayed = {(timer.experiment, timer.group) for timer in state.timers if isinstance(timer, GroupDeferral)}
     for number, name in sorted(under_way | delayed | state.awaiting_nodes.keys()):
         experiment = state.experiments[number]
         found = experiment.groups[name]

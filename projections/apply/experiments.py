@@ -7,6 +7,7 @@ from rota.projections.live import archive, followers, orders
 from rota.projections.live.account import Account, scopes
 from rota.projections.live.experiment import Experiment, Group, Phase
 from rota.projections.live.state import REMEMBERED_SHAPES, BrokenInvariant, State
+from rota.projections.live.timers import JobDelay
 from rota.projections.live.transitions import move, set_deferral, set_outcome
 from rota.schemas.base.indices import Indices
 from rota.schemas.journal import facts
@@ -138,7 +139,7 @@ def job_deferred(state: State, fact: facts.JobDeferred) -> None:
     for start, stop in fact.indices:
         for index in range(start, stop):
             group.deferred_until[index] = fact.until
-            state.timers.add((fact.until, fact.experiment, fact.group, index))
+            state.timers.add(JobDelay(fact.until, fact.experiment, fact.group, index))
 
 
 @effect

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from rota.projections.live.experiment import PREFETCHED, Experiment, Group, group_counts
 from rota.projections.live.node import Node
-from rota.projections.live.state import WHOLE_GROUP, BrokenInvariant, State
+from rota.projections.live.state import BrokenInvariant, State
+from rota.projections.live.timers import GroupDeferral, JobDelay, Timer
 from rota.schemas.base.ids import JOB_OUTCOMES, JobState
 from rota.schemas.spec.experiment import WHOLE
 from rota.schemas.spec.policy import project_scope, user_scope
@@ -140,16 +141,16 @@ def _indexes(state: State) -> Iterator[str]:
     }
     if placeable != queued:
         yield f"the queue disagrees with the groups about {sorted(placeable ^ queued)[:3]}"
-    timers = [
-        (until, group.experiment, group.name, index)
+    timers: list[Timer] = [
+        JobDelay(until, group.experiment, group.name, index)
         for _, group in groups
         for index, until in group.deferred_until.items()
     ]
     deferrals = {(each.id, group.name): group.deferral for each, group in groups if group.deferral}
-    timers += [(each.until, *key, WHOLE_GROUP) for key, each in deferrals.items() if each.until is not None]
+    timers += [GroupDeferral(each.until, *key) for key, each in deferrals.items() if each.until is not None]
     if state.awaiting_nodes.keys() != {key for key, each in deferrals.items() if each.until is None}:
         yield "the list of groups that wait for a node is wrong"
-    if sorted(timers) != list(state.timers):
+    if sorted(timers, key=lambda timer: timer.sort_key) != list(state.timers):
         yield "the timers disagree with the deferred jobs"
     following = {
         (ref, each.id) for each in state.experiments.values() if not each.outcome for ref in each.after

@@ -10,6 +10,7 @@ from rota.projections.live.account import Account
 from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
+from rota.projections.live.timers import JobDelay
 from rota.projections.live.transitions import set_deferral
 from rota.schemas.base import codec
 from rota.schemas.journal.facts import Reservation
@@ -92,5 +93,5 @@ def load(data: bytes) -> State:
             if group.deferral is not None:
                 set_deferral(state, group, group.deferral)
             for index, until in group.deferred_until.items():
-                state.timers.add((until, experiment.id, group.name, index))
+                state.timers.add(JobDelay(until, experiment.id, group.name, index))
     return state

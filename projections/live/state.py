@@ -2,12 +2,11 @@
 
 from collections import OrderedDict
 
-from sortedcontainers import SortedList
-
 from rota.projections.live.account import Account
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.node import Node
 from rota.projections.live.queue import Queue
+from rota.projections.live.timers import TimerQueue
 from rota.schemas.base.ids import Ref
 from rota.schemas.journal.facts import Reservation
 from rota.schemas.messages.orders import Order
@@ -16,8 +15,6 @@ from rota.schemas.spec.policy import Policy, Token
 
 REMEMBERED_COMMANDS = 50_000
 REMEMBERED_SHAPES = 1024
-WHOLE_GROUP = -1
-"""In a timer, the index that stands for a deferred group."""
 
 
 class BrokenInvariant(Exception):
@@ -58,8 +55,7 @@ class State:
 
         # Indexes, which a snapshot leaves out.
         self.queue = Queue()
-        self.timers: SortedList[tuple[float, int, str, int]] = SortedList()
-        """Deferred jobs: until when, the experiment, the group and the index."""
+        self.timers = TimerQueue()
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
         """The groups that are deferred until a node is back."""
         self.followers: dict[int, dict[Ref, dict[int, None]]] = {}

@@ -1,7 +1,8 @@
 """The legal moves of a job, and the functions that make them."""
 
 from rota.projections.live.experiment import PREFETCHED, Deferral, Experiment, Group, Phase, shown_as
-from rota.projections.live.state import WHOLE_GROUP, BrokenInvariant, State
+from rota.projections.live.state import BrokenInvariant, State
+from rota.projections.live.timers import GroupDeferral, JobDelay
 from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, JobState
 from rota.schemas.base.indices import Indices, Ranges
 
@@ -43,11 +44,11 @@ def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:
     """Take a whole group out of the queue, or with None put it back."""
     key = (group.experiment, group.name)
     if group.deferral is not None and group.deferral.until is not None:
-        state.timers.discard((group.deferral.until, *key, WHOLE_GROUP))
+        state.timers.discard(GroupDeferral(group.deferral.until, *key))
     state.awaiting_nodes.pop(key, None)
     group.deferral = deferral
     if deferral is not None and deferral.until is not None:
-        state.timers.add((deferral.until, *key, WHOLE_GROUP))
+        state.timers.add(GroupDeferral(deferral.until, *key))
     elif deferral is not None:
         state.awaiting_nodes[key] = group
     state.queue.update(state.experiments[group.experiment], group)
@@ -81,7 +82,9 @@ def _move_run(
         raise BrokenInvariant(f"{group.ref(start)} cannot become {target} while its attempt is under way")
     if source == "deferred":
         for index in range(start, start + moved):
-            state.timers.remove((group.deferred_until.pop(index), group.experiment, group.name, index))
+            state.timers.remove(
+                JobDelay(group.deferred_until.pop(index), group.experiment, group.name, index)
+            )
 
     recount(experiment, shown_as(source), shown_as(target), moved)
     if target in JOB_OUTCOMES:

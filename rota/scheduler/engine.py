@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rota.projections.apply import apply
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
-from rota.scheduler.lifecycle import prefetch
+from rota.scheduler.lifecycle import prefetch, timers
 from rota.scheduler.nodes.liveness import Liveness, Timeouts
 from rota.scheduler.nodes.sessions import Sessions
 from rota.scheduler.planning.planner import Planner
@@ -79,7 +79,7 @@ class Engine:
         """Run the timers and one bounded step of placement. True when there is more to do."""
         now = self._clock(now)
         try:
-            self._record(dispatch.timers(self.state, now))
+            self._record(timers.run_due(self.state, now))
             if not self._liveness.calling_roll:
                 self._record(self._planner.step(now))
                 if not self._planner.more:
@@ -92,7 +92,7 @@ class Engine:
     @property
     def due_at(self) -> float | None:
         """When `schedule` has work even if no input comes."""
-        return self.state.timers[0][0] if self.state.timers else None
+        return self.state.timers.next_due_at
 
     @property
     def undrained_facts(self) -> int:

@@ -56,7 +56,7 @@ _CONSTANTS = {
     "rota.api.queries.workers.IDLE_SECONDS": 1.0,
     "rota.projections.apply.cluster.REMEMBERED_COMMANDS": 16,
     "rota.projections.resources.EXPIRY_SECONDS": 36.0,
-    "rota.scheduler.commands.dispatch.KEEP_FINISHED_SECONDS": 6.0,
+    "rota.scheduler.lifecycle.timers.KEEP_FINISHED_SECONDS": 6.0,
     "rota.streams.apps.telemetry.SWEEP_SECONDS": 3.0,
     "rota.streams.memory.RELEASE_EVERY_SECONDS": 5.0,
 }

@@ -7,16 +7,11 @@ from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import admin, files, jobs, submit  # noqa: F401  (they register their handlers)
 from rota.scheduler.commands.registry import HANDLERS
-from rota.scheduler.lifecycle import after, attempts, prefetch
+from rota.scheduler.lifecycle import attempts, prefetch
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import reports
 from rota.schemas.messages.commands import Command
-
-KEEP_FINISHED_SECONDS = 600.0
-KEEP_FINISHED_COUNT = 256
-KEEP_FINISHED_AT_LEAST_SECONDS = 10.0
-MAX_TIMERS_A_STEP = 2000
 
 
 def command(state: State, command: Command, now: float) -> Iterator[Fact]:
@@ -56,25 +51,3 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
         ended = facts.FileOperationDone(now, node.name, report.errand, report.blob, report.error)
         return [ended] if report.errand in node.errands else []
     assert_never(report)
-
-
-def timers(state: State, now: float) -> Iterator[Fact]:
-    """What needs no input: `after` is followed, delays end, and finished experiments leave the live state."""
-    if state.changed_dependencies:
-        yield from after.follow_changes(state, now)
-    for _ in range(MAX_TIMERS_A_STEP):
-        if state.timers and state.timers[0][0] <= now:
-            yield attempts.end_first_delay(state, now)
-        elif (stale := _stale_experiment(state, now)) is not None:
-            yield facts.ExperimentArchived(now, stale)
-        else:
-            return
-
-
-def _stale_experiment(state: State, now: float) -> int | None:
-    if not state.finished:
-        return None
-    experiment, ended_at = next(iter(state.finished.items()))
-    crowded = len(state.finished) > KEEP_FINISHED_COUNT
-    keep = KEEP_FINISHED_AT_LEAST_SECONDS if crowded else KEEP_FINISHED_SECONDS
-    return experiment if now - ended_at >= keep else None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rota.projections.live.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.live.node import Node
-from rota.projections.live.state import WHOLE_GROUP, State
+from rota.projections.live.state import State
 from rota.scheduler.lifecycle import declines, dependencies, prefetch
 from rota.schemas.base.ids import JobOutcome, Ref
 from rota.schemas.journal import facts
@@ -105,14 +105,6 @@ def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[F
     while node.ranks:
         job, numbers = next(iter(node.ranks.items()))
         yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
-
-
-def end_first_delay(state: State, now: float) -> Fact:
-    """The first of the state's timers is due."""
-    _, experiment, group, index = state.timers[0]
-    if index == WHOLE_GROUP:
-        return facts.GroupResumed(now, experiment, group)
-    return facts.JobQueued(now, experiment, group, [(index, index + 1)])
 
 
 def finish_drain(state: State, node: Node, now: float) -> Iterator[Fact]:

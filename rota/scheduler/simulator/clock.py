@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from rota.projections.apply import apply
 from rota.projections.live.experiment import Attempt
 from rota.projections.live.state import State
-from rota.scheduler.lifecycle import after, attempts
+from rota.scheduler.lifecycle import after, attempts, timers
 from rota.scheduler.planning.packing import Packing
 from rota.scheduler.planning.planner import Planner
 from rota.schemas.base.ids import Reason
@@ -106,10 +106,10 @@ class Simulation:
         self._review_at = math.inf if reviews or not self.state.queue.job_classes else self._planner.review_at
 
     def _next_event(self) -> float:
-        timers = self.state.timers
+        due_at = self.state.timers.next_due_at
         return min(
             self._ends[0].at if self._ends else math.inf,
-            timers[0][0] if timers else math.inf,
+            math.inf if due_at is None else due_at,
             self._review_at,
         )
 
@@ -130,8 +130,8 @@ class Simulation:
                         ),
                     )
             self._execute_orders()
-        while state.timers and state.timers[0][0] <= self.now:
-            self.record([attempts.end_first_delay(state, self.now)])
+        while (timer := state.timers.first_due(self.now)) is not None:
+            self.record([timers.fire(timer, self.now)])
 
     def _execute_orders(self) -> None:
         """Carry out the pending start and stop orders, as the nodes would."""
