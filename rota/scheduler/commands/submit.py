@@ -19,8 +19,13 @@ from rota.schemas.spec.policy import Actor
 
 
 @for_members(to="submit to the project")
-def submit(state: State, command: Command, action: Submit, now: float) -> Decision:
-    actor, spec = command.actor, action.spec
+def handle_submit(state: State, command: Command, action: Submit, now: float) -> Decision:
+    return submit(state, command.actor, action, now)
+
+
+def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
+    """Check an experiment and record it. The simulator calls this too, to replay past submissions."""
+    spec = action.spec
     if flaw := _flaw(spec):
         return Outcome("invalid", flaw)
     for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
