@@ -1,4 +1,4 @@
-"""Refusals, as RFC 9457 problem documents."""
+"""HTTP errors, as RFC 9457 problem documents."""
 
 from http import HTTPStatus
 
@@ -17,6 +17,8 @@ class CannotStart(ReportableError):
 
 
 class ProblemDocument(Struct):
+    """The body of every error response (RFC 9457). `detail` gives the cause and the fix."""
+
     type: str
     title: str
     status: int
@@ -24,7 +26,7 @@ class ProblemDocument(Struct):
 
 
 class Problem(ReportableError):
-    """Raised anywhere beneath a route, it becomes the answer. `detail` is one sentence: the cause and the fix."""
+    """An error that becomes the HTTP response when a route raises it. `detail` gives the cause and the fix."""
 
     def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(status, detail, headers)

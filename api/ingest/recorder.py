@@ -107,7 +107,7 @@ class Recorder:
         self._last_record = value
         done = 0
         while done < len(batch):
-            run = batch[done : done + self._open.room]
+            run = batch[done : done + self._open.free_slots]
             self._fold(run)
             done += len(run)
         if self.state.position >= self._checkpoint_due:
@@ -119,7 +119,7 @@ class Recorder:
         finished = Finished()
         self.history.advance(self.state, run, finished)
         self._record(finished)
-        if not self._open.room:
+        if not self._open.free_slots:
             self._add_page()
             if self.keeps_recent:
                 self._recent.append(self._open.page)

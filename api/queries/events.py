@@ -17,12 +17,15 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import quote
 from rota.schemas.journal.facts import Fact
 
-MAX_KEPT_TEXTS = 2048
-PAGES_A_STEP = 1024
+MAX_CACHED_TEXTS = 2048
+PAGES_PER_STEP = 1024
 
 
 def kinds_named(text: str) -> set[type[Fact]]:
-    """Types joined by commas. `rota.` and the version may be left out, and `node` stands for all `node.*`."""
+    """The fact types for a comma-separated list of event types.
+
+    The `rota.` prefix and the version may be left out, and `node` stands for all `node.*`.
+    """
     found = set()
     for name in text.split(","):
         start = name.strip().removeprefix("rota.").removesuffix("*").removesuffix(".") + "."
@@ -34,7 +37,7 @@ def kinds_named(text: str) -> set[type[Fact]]:
 
 
 class Search:
-    """What is wanted of events. `keys` rules pages out, and `matches` judges each fact of the others."""
+    """A filter on events. `keys` rules out pages by their index, and `matches` tests each fact of the other pages."""
 
     def __init__(self, wanted: Filter, ref: Ref | None, types: str | None) -> None:
         self.wanted, self._ref = wanted, ref
@@ -95,25 +98,32 @@ def _is_about(fact: Fact, ref: Ref) -> bool:
 
 
 class Found(NamedTuple):
+    """A fact that matched a search, with its journal position."""
+
     position: int
     fact: Fact
 
 
 class Step(NamedTuple):
-    """What one page held, and the position from which to look on."""
+    """The matches in one page, and the position at which the search continues."""
 
     found: list[Found]
     next: int
 
 
 class Events:
+    """Searches the stored facts one page at a time, and renders them as CloudEvents."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._texts: OrderedDict[int, str] = OrderedDict()
         self._position_at_last_check = 0
 
     def drop_caches_if_idle(self) -> None:
-        """Call this every few seconds. With no fact since the last call, no follower is a little behind."""
+        """Drop the caches if no fact has come since the last call, as sockets have then caught up.
+
+        Call every few seconds.
+        """
         position = self._recorder.state.position
         if position == self._position_at_last_check:
             self._texts.clear()
@@ -121,26 +131,26 @@ class Events:
         self._position_at_last_check = position
 
     def forwards(self, search: Search, first: int) -> Step:
-        """The first step from a position, which must not be past the last."""
+        """Search the next page from position `first` on, which must not be past the journal's end."""
         page = self._page(search, first, 1)
         first = max(first, page.first)
-        found = _sift(search, page, enumerate(page.facts[first - page.first :], first))
+        found = _matching(search, page, enumerate(page.facts[first - page.first :], first))
         return Step(found, page.first + len(page.facts))
 
     def backwards(self, search: Search, last: int) -> Step:
         page = self._page(search, last, -1)
-        found = _sift(search, page, enumerate(page.facts[: last - page.first + 1], page.first))
+        found = _matching(search, page, enumerate(page.facts[: last - page.first + 1], page.first))
         return Step(found[::-1], page.first - 1)
 
     def _page(self, search: Search, position: int, direction: Literal[1, -1]) -> Page:
-        """The nearest that may match; or, where none is near, an empty one at which to look on."""
+        """The nearest page that may match. If none is within one step, an empty page at which to continue."""
         newest = self._recorder.open_page()
         if position >= newest.first:
             return newest
         if recent := self._recorder.recent_page(position):
             return recent
         store, start = self._recorder.store(), position - (position - 1) % PAGE_FACTS
-        end = max(1, min(start + direction * PAGES_A_STEP * PAGE_FACTS, newest.first - PAGE_FACTS))
+        end = max(1, min(start + direction * PAGES_PER_STEP * PAGE_FACTS, newest.first - PAGE_FACTS))
         first = store.find_page(start, end, search.keys, search.wanted)
         return (store.page(first) if first else None) or Page(
             end + PAGE_FACTS if direction > 0 else end, [], {}
@@ -157,16 +167,16 @@ class Events:
         )
 
     def text(self, found: Found) -> str:
-        """Encoded once, however many sockets send it."""
+        """A fact's event as JSON. It is cached, so that it is encoded once for all sockets."""
         text = self._texts.get(found.position)
         if text is None:
             text = self._texts[found.position] = codec.dump(self.document(found)).decode()
-            if len(self._texts) > MAX_KEPT_TEXTS:
+            if len(self._texts) > MAX_CACHED_TEXTS:
                 self._texts.popitem(last=False)
         return text
 
 
-def _sift(search: Search, page: Page, numbered: Iterator[tuple[int, Fact]]) -> list[Found]:
+def _matching(search: Search, page: Page, numbered: Iterator[tuple[int, Fact]]) -> list[Found]:
     return [
         Found(position, fact)
         for position, fact in numbered

@@ -1,4 +1,4 @@
-"""The whole cluster, live."""
+"""The WebSocket that streams the state of the whole cluster."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -29,19 +29,27 @@ routes = Routes()
 
 NEWEST_SHOWN = 100
 UNFINISHED_SHOWN = 1000
-"""Of those that run, and as many of those that are queued."""
-PROMPT_NODES = 100
-"""In a larger cluster, readings wait for the feed's next tick, and do not each make a change."""
+"""A snapshot has at most this many running experiments, and as many queued ones."""
+MAX_UNBATCHED_NODES = 100
+"""With more nodes than this, `brief` feeds batch new readings until the next tick, instead of sending each."""
 
-_SILENT = (facts.NodeReported, facts.JobViewed, facts.ExperimentArchived, facts.TaskStarted, facts.TaskEnded)
+_IGNORED_FACTS = (
+    facts.NodeReported,
+    facts.JobViewed,
+    facts.ExperimentArchived,
+    facts.TaskStarted,
+    facts.TaskEnded,
+)
 
 
 def _text_of(message: object) -> str:
-    """Straight from the structs: the codec's plain copy of a thousand nodes takes longer than making them."""
+    """Encode structs directly. `codec.encode` first copies them to dicts, which is slow for a thousand nodes."""
     return msgspec.json.encode(message).decode()
 
 
 class ClusterQuery(Struct, frozen=True):
+    """Which nodes to send, and whether in the compact form (`brief`)."""
+
     nodes: bool = True
     node: Word | None = None
     brief: bool = False
@@ -62,7 +70,7 @@ async def follow_cluster(socket: Socket, query: ClusterQuery) -> None:
 
 
 class ClusterFeed(Feed):
-    """Of its actor only the projects matter."""
+    """The cluster's feed. Only the actor's projects affect it, so actors with the same projects share one."""
 
     def __init__(self, gateway: Gateway, actor: Actor, query: ClusterQuery) -> None:
         super().__init__()
@@ -74,24 +82,24 @@ class ClusterFeed(Feed):
     @contextmanager
     def listening(self) -> Iterator[None]:
         with (
-            subscribed(self._gateway.follower.listeners, self._note_facts),
-            subscribed(self._gateway.readings.node_listeners, self._note_reading),
+            subscribed(self._gateway.follower.listeners, self._on_facts),
+            subscribed(self._gateway.readings.node_listeners, self._on_reading),
         ):
             yield
 
-    def _note_facts(self, batch: list[facts.Fact]) -> None:
+    def _on_facts(self, batch: list[facts.Fact]) -> None:
         for fact in batch:
-            if type(fact) not in _SILENT:
+            if type(fact) not in _IGNORED_FACTS:
                 self._nodes.update(nodes_of(fact))
                 if isinstance(fact, facts.ExperimentFact):
                     self._experiments.add(fact.experiment)
         if self._nodes or self._experiments:
             self.touched.set()
 
-    def _note_reading(self, node: str) -> None:
+    def _on_reading(self, node: str) -> None:
         if node in self._gateway.state.nodes and self._query.wants(node):
             self._nodes.add(node)
-            if not self._query.brief or len(self._gateway.state.nodes) <= PROMPT_NODES:
+            if not self._query.brief or len(self._gateway.state.nodes) <= MAX_UNBATCHED_NODES:
                 self.touched.set()
 
     def snapshot(self) -> str:
@@ -140,6 +148,6 @@ class ClusterFeed(Feed):
 
     @staticmethod
     def _stale_nodes(view: ClusterView) -> set[str]:
-        """No record tells that a reading has grown old, so it is looked for."""
+        """The nodes whose latest reading is too old. No message announces that, so each change checks for it."""
         readings = view.readings.latest.items()
         return {name for name, latest in readings if latest.is_stale(view.now) and name in view.state.nodes}

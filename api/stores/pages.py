@@ -1,6 +1,6 @@
 """The gateway's copy of the facts, in pages: cheap to write, and turned into events only when read.
 
-Each page carries *keys*, words for what it mentions, so that a search decodes only pages that can match.
+Each page carries index *keys* for what its facts mention, so that a search decodes only the pages that can match.
 """
 
 import zlib
@@ -22,6 +22,8 @@ Owner = tuple[str, str]
 
 
 class Page(NamedTuple):
+    """Consecutive facts from position `first` on, with the owners of the experiments that they mention."""
+
     first: int
     facts: list[Fact]
     owners: dict[int, Owner]
@@ -44,16 +46,22 @@ class OpenPage:
         self._keyed = 0
 
     @property
-    def room(self) -> int:
+    def free_slots(self) -> int:
         return PAGE_FACTS - len(self.page.facts)
 
     def add(self, run: list[Fact]) -> None:
-        """Call before the facts are applied: the state may take parts of them for its own, and change those."""
+        """Encode and append facts.
+
+        Call this before applying them: the state may keep parts of them, and change those.
+        """
         self._runs.append(msgspec.Raw(_encode(run)))
         self.page.facts.extend(run)
 
     def unowned(self) -> set[int]:
-        """The experiments whose owners must be put in `page.owners` before it is read or stored."""
+        """Index the facts added since the last call, and return the experiments that `page.owners` still lacks.
+
+        The caller must fill those owners in before the page is read or stored.
+        """
         if not (fresh := self.page.facts[self._keyed :]):
             return set()
         experiments, keys = _mentions(fresh)
@@ -80,7 +88,10 @@ def experiment_key(experiment: int) -> str:
 
 
 def ranges_key(experiment: int) -> str:
-    """The page has facts that name jobs by index. A fact about an attempt has the job's reference as its key."""
+    """The key of a page with facts that name an experiment's jobs by group and index.
+
+    A fact about an attempt is indexed under the job's full reference instead.
+    """
     return f"r:{experiment}"
 
 
@@ -101,14 +112,14 @@ def type_key(kind: type[Fact]) -> str:
 
 
 def _mentions(run: list[Any]) -> tuple[set[int], set[str]]:
-    """The experiments that some facts are about, and their other keys."""
+    """The ids of the experiments that these facts are about, and the facts' other index keys."""
     by_kind: defaultdict[type[Fact], list[Fact]] = defaultdict(list)
     about_groups, ranged = subjects.GROUP, set[int]()
     before = None
     for fact in run:
         kind = type(fact)
         by_kind[kind].append(fact)
-        # The fact after an attempt's end is about that attempt's job, whose key is there already.
+        # The fact after `AttemptEnded` is about the same job, which is already indexed by its reference.
         if kind in about_groups and before is not facts.AttemptEnded:
             ranged.add(fact.experiment)
         before = kind

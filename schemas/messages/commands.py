@@ -14,10 +14,12 @@ from rota.schemas.spec.policy import Actor, Policy, Token
 
 
 class Submit(Struct, tag="submit.v1", omit_defaults=True):
+    """Submit an experiment."""
+
     spec: ExperimentSpec
     rerun_of: Positive | None = None
     ended: dict[str, JobOutcome] = {}
-    """Of the references that its jobs come after, how those have ended whose experiments may be archived."""
+    """Outcomes of its finished dependencies in other experiments, which the scheduler may have archived."""
 
     @property
     def project(self) -> str:
@@ -25,42 +27,48 @@ class Submit(Struct, tag="submit.v1", omit_defaults=True):
 
 
 class JobsAction(Struct, omit_defaults=True, kw_only=True):
-    """Something to do to an experiment, or to the jobs in it that `job` names (`train`, `train.3`)."""
+    """The base of actions on an experiment, or on the jobs in it that `job` names (`train`, `train.3`)."""
 
     experiment: Positive
     job: Name | None = None
     archive: Archive | None = None
-    """Supplied by the gateway when the experiment has left the live state."""
+    """A finished experiment's archive, sent by the gateway in case it has left the scheduler's live state."""
 
 
-class Cancel(JobsAction, tag="cancel.v1"): ...
+class Cancel(JobsAction, tag="cancel.v1"):
+    """Cancel the jobs that have not ended."""
 
 
-class Pause(JobsAction, tag="pause.v1"): ...
+class Pause(JobsAction, tag="pause.v1"):
+    """Pause jobs. Running jobs keep their resources."""
 
 
 class Unpause(JobsAction, tag="unpause.v1"):
-    """Also releases an experiment that is held, when an admin asks."""
+    """Resume paused jobs. From an admin, this also releases a held experiment."""
 
 
 class Retry(JobsAction, tag="retry.v1"):
-    """The fields are what only the gateway's history knows."""
+    """Queue ended jobs again. The fields carry what only the gateway's history database knows."""
 
     lost_outputs: dict[str, Ranges] = {}
-    """By group, the jobs whose outputs some job has found to be gone. They run again though they succeeded."""
+    """By group, the jobs whose outputs were found to be gone. They run again although they succeeded."""
     attempts: dict[str, dict[int, Ranges]] = {}
-    """For an archive without attempt numbers: by group and by number, the jobs that had more than one."""
+    """For an archive without attempt numbers: by group and last attempt number, the jobs that had several."""
     ended: dict[str, JobOutcome] = {}
-    """As in `Submit`."""
+    """Outcomes of its finished dependencies in other experiments, which the scheduler may have archived."""
 
 
 class SetTimeLimit(JobsAction, tag="set_time_limit.v1"):
+    """Change the time limit of waiting and running jobs. None removes the limit."""
+
     time_limit: Seconds | None
     priority: Whole | None = None
-    """To be set in the same step."""
+    """A new priority, to be set by the same command."""
 
 
 class SetPriority(JobsAction, tag="set_priority.v1"):
+    """Change the priority of jobs."""
+
     priority: Whole
 
 
@@ -69,7 +77,7 @@ class Remove(JobsAction, tag="remove.v1"):
 
 
 class View(Struct, tag="view.v1"):
-    """Record that someone looked."""
+    """Record in the access log that a user viewed logs or resource usage."""
 
     experiment: Positive
     job: Name | None
@@ -78,41 +86,53 @@ class View(Struct, tag="view.v1"):
 
 
 class Drain(Struct, tag="drain.v1"):
+    """Place no more jobs on a node. With `evacuate`, then copy the files that only it holds to the blob store."""
+
     node: Name
     reason: Sentence = ""
     evacuate: bool = False
 
 
 class Undrain(Struct, tag="undrain.v1"):
+    """Let a drained node run jobs again."""
+
     node: Name
 
 
 class Keep(Struct, tag="keep.v1"):
-    """Drain all but this many nodes, or take back earlier such drains to reach it."""
+    """Drain all but this many nodes, or undo earlier such drains to reach that number."""
 
     nodes: Count
 
 
 class RemoveNode(Struct, tag="remove_node.v1"):
+    """Remove a node that is drained or gone."""
+
     node: Name
 
 
 class SetPolicy(Struct, tag="set_policy.v1"):
+    """Set and unset policy keys for one scope: `cluster`, `user:NAME` or `project:NAME`."""
+
     scope: Sentence
     changes: Policy
     unset: list[str] = []
 
 
 class CreateToken(Struct, tag="create_token.v1"):
+    """Add a token. Only the hash of its secret is sent."""
+
     token: Token
 
 
 class RevokeToken(Struct, tag="revoke_token.v1"):
+    """Revoke the token with this id."""
+
     id: Name
 
 
 class SendFileOperation(Struct, tag="send_errand.v1"):
-    """The gateway has checked that the actor may. The errand's id is the command's."""
+    """Send a file operation to nodes, under this command's id. The gateway has already checked the actor's rights."""
 
     errand: FileOperation
     nodes: list[Name]
@@ -151,12 +171,17 @@ Action = (
 
 
 class Command(Struct, tag="command.v1", omit_defaults=True):
+    """An action, with who asks for it and what is needed to decide it only once."""
+
     id: Annotated[str, Meta(min_length=1, max_length=128)]
-    """The same id is decided once, however often it is sent."""
+    """The scheduler decides each id once, however often the command is sent."""
     timeline: str
     seen: Amount
-    """The time of the last fact that the gateway had read when it found no outcome for this id."""
+    """The time of the last fact that the gateway had read when it found no outcome for this id.
+
+    The scheduler refuses the command as stale if it has forgotten ids that recent.
+    """
     actor: Actor
     action: Action
     fingerprint: Annotated[str, Meta(max_length=64)] = ""
-    """Kept with the outcome, so that a gateway can tell a key that was reused for another request."""
+    """A hash of the HTTP request, kept with the outcome, so that a gateway can detect a reused Idempotency-Key."""
