@@ -12,11 +12,14 @@ from rota.schemas.journal.facts import Fact
 MAX_VIOLATIONS = 100
 MIN_FACTS_BETWEEN_CHECKS = 1000
 CHECK_SPACING = 20
-"""Facts between full checks, for each thing in the state. So the checks cost less than the replay."""
+"""Facts between full invariant checks, per attempt, node and group, so that checks cost less than the replay."""
 
 
 class Auditor:
-    """`live` is a position and the snapshot of a state there, which the replay must arrive at."""
+    """Replays facts on an empty state, and collects violations.
+
+    `live` is a journal position and a snapshot of the live state there, which the replay must reproduce.
+    """
 
     def __init__(self, live: tuple[int, bytes] | None = None) -> None:
         self.facts = 0
@@ -26,10 +29,10 @@ class Auditor:
         self._check_due = MIN_FACTS_BETWEEN_CHECKS
 
     def take(self, batches: list[Fact]) -> None:
-        """The next facts, cut anywhere.
+        """Replay the next facts. The list may end anywhere, even inside a decision.
 
-        Within a decision the state need not be sound, and a restored journal may have batches that end inside
-        one. All facts of a decision have the same time, so the state is checked only where time advances.
+        Invariants need not hold within a decision, and a restored journal may have batches that end inside one. All
+        facts of a decision have the same time, so the state is checked only where time advances.
         """
         self.facts += len(batches)
         if self.violations:

@@ -1,7 +1,7 @@
-"""Which blobs a journal needs. A backup copies exactly these, and any other blob may be deleted.
+"""Which blobs a journal refers to. A backup copies exactly these, and any other blob may be deleted.
 
-Blobs that travel in errands, such as the outputs of `rota get`, are transient and never needed. A blob is
-stored before a fact names it, so whoever deletes the others must spare those that are new.
+Blobs that only carry a file operation's data, such as the outputs of `rota get`, are transient and never needed. A
+blob is stored before a fact names it, so garbage collection must spare recent blobs.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -21,11 +21,11 @@ class NeededBlobs:
 
     def __init__(self) -> None:
         self._shipped: dict[str, str] = {}
-        """What each archive that came with a submission is. It stays needed after `rota rm`, for a rerun."""
+        """A description of each archive shipped with a submission, by digest. They outlive `rota rm`, for reruns."""
         self._sync_manifests: dict[str, str] = {}
-        """The project of each."""
+        """The project of each manifest of synced folders, by digest."""
         self._output_manifests: dict[int, dict[tuple[str, int, str], str]] = {}
-        """By experiment, the latest of each job, attempt and node since the experiment's last `rota rm`."""
+        """By experiment, the latest output manifest of each job, attempt and node since the last `rota rm`."""
 
     def take(self, batch: Iterable[Fact]) -> None:
         for fact in batch:
@@ -45,7 +45,7 @@ class NeededBlobs:
                 self._output_manifests.pop(fact.experiment, None)
 
     def resolve(self, read: ReadManifest) -> dict[str, str]:
-        """Each needed digest, with words for what it is. A manifest that cannot be read is listed alone.
+        """Each needed digest, with a description. A manifest that cannot be read is listed without its files.
 
         Raises `codec.Malformed` for a manifest that does not decode, since its files are then unknown.
         """

@@ -1,7 +1,7 @@
-"""Facts as public events: one structured CloudEvent for each, so that positions have no gaps.
+"""Facts as public events: exactly one structured CloudEvent per fact, so that positions have no gaps.
 
-Only the fields that `rota.schemas.events` names get out. A field of the same name is copied from the fact,
-and the functions here work out the rest.
+Only the fields that `rota.schemas.events` declares are published. A field that the fact has under the same name is
+copied, and the functions here compute the rest.
 """
 
 import shlex
@@ -31,7 +31,7 @@ _LAST_TIME = 253_402_300_799.0  # the end of the year 9999
 
 
 class Owner(Struct, gc=False):
-    """Of the experiment that a fact is about."""
+    """The user and the spec of the experiment that a fact is about."""
 
     user: str
     spec: ExperimentSpec
@@ -44,7 +44,7 @@ def to_event(fact: Fact, state: State) -> dict[str, Any]:
 
 
 def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict[str, Any]:
-    """The same for a reader without a state. `owner` is that of `experiment_of(fact)`."""
+    """Like `to_event`, for a reader that has no state. `owner` describes the experiment `experiment_of(fact)`."""
     recipe = _RECIPES[type(fact)]
     data = {}
     for field in recipe.copied:
@@ -76,14 +76,14 @@ def event_type(fact: Fact) -> str:
 
 
 def partition_key(event: dict[str, Any]) -> str:
-    """An experiment's events stay in order, as do a node's and the cluster's."""
+    """The event's Kafka key: its experiment, else its node, else `cluster`. Events with one key stay in order."""
     data = event["data"]
     return str(data.get("experiment") or data.get("node") or "cluster")
 
 
 @lru_cache(maxsize=16)
 def _time(at: float) -> str:
-    """Cached, because the facts of one decision share their time."""
+    """Format a time. Cached, because all facts of one decision have the same time."""
     return timestamp(min(at, _LAST_TIME))
 
 
@@ -95,7 +95,7 @@ def _command_done(fact: facts.CommandDone, _: Owner | None) -> Data:
     outcome = fact.outcome
     return {
         "status": outcome.status,
-        # An exception's text may quote the input.
+        # Publish no message for an internal error, since an exception's text may quote private input.
         "message": "" if outcome.status == "failed" else outcome.message[:MAX_TEXT],
         "changed": outcome.changed,
         "experiment": outcome.experiment,
@@ -201,7 +201,7 @@ def _task(fact: facts.TaskStarted | facts.TaskEnded, owner: Owner | None) -> Dat
     group = groups.get(job) or groups.get(job.rpartition(".")[0])
     try:
         return {"name": group.launch.task_name(fact.task)[:MAX_TEXT] if group else ""}
-    except IndexError:  # judging a fact is for `apply`
+    except IndexError:  # rejecting an invalid fact is left to `apply`
         return {"name": ""}
 
 

@@ -1,7 +1,7 @@
-"""What Prometheus is told about the state and about the readings.
+"""The Prometheus gauges about the state and about the nodes' resource samples.
 
-Every value is worked out afresh for each scrape, so a series goes when its subject does. No label names a
-job, and none is called `job` or `instance`, which Prometheus keeps for itself.
+Every value is computed afresh for each scrape, so a series disappears with its subject. No label names a job, and
+none is called `job` or `instance`, which Prometheus reserves.
 """
 
 from collections import Counter
@@ -17,16 +17,18 @@ from rota.schemas.spec.experiment import WHOLE
 
 
 class Gauge(NamedTuple):
+    """A gauge's name, help text and label names."""
+
     name: str
     description: str
     labels: tuple[str, ...] = ()
 
 
 Point = tuple[Gauge, tuple[str, ...], float | None]
-"""A gauge, its labels' values, and its value. One that is unknown is left out of the scrape."""
+"""A gauge, its label values, and its value. A value of None is unknown, and is left out of the scrape."""
 
 PAUSE: Point = (Gauge("", ""), (), None)
-"""Says nothing. Like any point, it lets whoever walks the state give way to the scheduler."""
+"""An empty point, yielded during long walks of the state so that the caller can yield to the event loop."""
 
 
 def _node(name: str, description: str, *labels: str) -> Gauge:
@@ -40,7 +42,7 @@ def _gpu(name: str, description: str) -> Gauge:
 JOBS = Gauge("rota_jobs", "Jobs of experiments that are unfinished or ended lately.", ("state",))
 EXPERIMENTS = Gauge("rota_experiments", "Unfinished experiments.", ("state",))
 HELD_EXPERIMENTS = Gauge("rota_held_experiments", "Experiments that wait for an admin to unpause them.")
-QUEUE_JOBS = Gauge("rota_queue_jobs", "Jobs that wait only for room or quota.")
+QUEUE_JOBS = Gauge("rota_queue_jobs", "Jobs that wait only for resources or quota.")
 QUEUE_CPUS = Gauge("rota_queue_cpus", "CPUs that the queue asks for.")
 QUEUE_GPUS = Gauge("rota_queue_gpus", "GPUs that the queue asks for.")
 QUEUE_WAIT = Gauge("rota_queue_longest_wait_seconds", "The wait so far of the queue's oldest entry.")
@@ -49,38 +51,40 @@ USER_CPUS = Gauge("rota_user_allocated_cpus", "CPUs that a user's jobs hold.", (
 USER_GPUS = Gauge("rota_user_allocated_gpus", "GPUs that a user's jobs hold.", ("user",))
 
 NODE_STATE = _node("state", "1 for the state that the node is in; a drained one is safe to remove.", "state")
-CPUS = _node("cpus", "CPUs that it offers.")
-MEMORY = _node("memory_bytes", "Memory that it offers.")
-GPUS = _node("gpus", "GPUs that it offers, healthy or not.")
+CPUS = _node("cpus", "CPUs that the node offers.")
+MEMORY = _node("memory_bytes", "Memory that the node offers.")
+GPUS = _node("gpus", "GPUs that the node offers, healthy or not.")
 ALLOCATED_CPUS = _node("allocated_cpus", "CPUs that jobs hold.")
 ALLOCATED_MEMORY = _node("allocated_memory_bytes", "Memory that jobs have reserved.")
 ALLOCATED_GPUS = _node("allocated_gpus", "GPUs that jobs hold.")
 GPU_HEALTHY = _gpu("healthy", "0 for a device that is lost or hangs.")
-GPU_TAKEN = _gpu("taken", "1 while something outside Rota uses it.")
+GPU_TAKEN = _gpu("taken", "1 while a process outside Rota uses the GPU.")
 
-STALE = _node("reading_stale", "1 when its readings have stopped. They are then left out.")
-SAMPLED = _node("reading_timestamp_seconds", "When Kafka took its last sample.")
+STALE = _node("reading_stale", "1 when the node's readings have stopped. They are then left out.")
+SAMPLED = _node("reading_timestamp_seconds", "When Kafka received the node's last sample.")
 USED_CPUS = _node("used_cpus", "Cores in use on the whole machine.")
 USED_MEMORY = _node("used_memory_bytes", "Memory in use on the whole machine.")
-USED_GPUS = _node("used_gpus", "The sum of its GPUs' utilisation.")
+USED_GPUS = _node("used_gpus", "The sum of the node's GPUs' utilisation.")
 JOB_CPUS = _node("job_used_cpus", "Cores that jobs use.")
 JOB_MEMORY = _node("job_used_memory_bytes", "Memory that jobs use.")
-DISK = _node("disk_bytes", "The size of the disk that holds its state folder.")
-USED_DISK = _node("used_disk_bytes", "What is in use on that disk.")
-NETWORK_IN = _node("network_in_bytes_per_second", "Received.")
-NETWORK_OUT = _node("network_out_bytes_per_second", "Sent.")
-BACKLOG = _node("backlog_bytes", "Output and reports that it has not yet sent.")
+DISK = _node("disk_bytes", "The size of the disk that holds the node's state folder.")
+USED_DISK = _node("used_disk_bytes", "Space in use on the disk that holds the node's state folder.")
+NETWORK_IN = _node("network_in_bytes_per_second", "Network traffic received.")
+NETWORK_OUT = _node("network_out_bytes_per_second", "Network traffic sent.")
+BACKLOG = _node("backlog_bytes", "Output and reports that the node has not yet sent.")
 HELD_IDLE_GPUS = _node("held_idle_gpus", "GPUs that a job has held for a minute without using them.")
-GPU_UTILIZATION = _gpu("utilization_ratio", "The share of time that it computes.")
-GPU_MEMORY = _gpu("memory_bytes", "Its memory.")
-GPU_USED_MEMORY = _gpu("used_memory_bytes", "Its memory in use.")
-GPU_TEMPERATURE = _gpu("temperature_celsius", "Its temperature.")
-GPU_POWER = _gpu("power_watts", "The power that it draws.")
-GPU_HELD_IDLE = _gpu("held_idle_seconds", "How long a job has held it without using it; 0 while it is used.")
+GPU_UTILIZATION = _gpu("utilization_ratio", "The share of time that the GPU is busy.")
+GPU_MEMORY = _gpu("memory_bytes", "The GPU's total memory.")
+GPU_USED_MEMORY = _gpu("used_memory_bytes", "GPU memory in use.")
+GPU_TEMPERATURE = _gpu("temperature_celsius", "The GPU's temperature.")
+GPU_POWER = _gpu("power_watts", "The power that the GPU draws.")
+GPU_HELD_IDLE = _gpu(
+    "held_idle_seconds", "How long a job has held the GPU without using it; 0 while it is used."
+)
 
 
 def state_points(state: State, now: float) -> Iterator[Point]:
-    """The state may change between any two points, so each walk is over a copy of its list."""
+    """Yield the gauges about the state. It may change between any two points, so each loop iterates over a copy."""
     yield from _job_points(state)
     yield from _queue_points(state, now)
     yield from _user_points(state)

@@ -1,6 +1,7 @@
-"""What the live state forgets: each attempt's story, why jobs ended unrun, and what was used.
+"""What the live state forgets: each attempt's record, why jobs ended without running, and resource usage.
 
-`History` folds facts beside the state. It keeps the attempts under way, and hands on all that is finished.
+`History` folds facts alongside the state. It keeps the attempts that are running, and passes finished records to the
+caller to store.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,6 +21,8 @@ from rota.schemas.spec.experiment import MAX_JOBS
 
 
 class TaskRecord(Struct, array_like=True, gc=False):
+    """One task's run within a rank."""
+
     task: int
     started_at: float | None
     ended_at: float | None = None
@@ -28,13 +31,15 @@ class TaskRecord(Struct, array_like=True, gc=False):
 
 
 class RankRecord(Struct, array_like=True, gc=False):
+    """One rank of an attempt: where it ran, its tasks, and how it ended."""
+
     node: str
     gpus: list[int]
     address: str
     tasks: list[TaskRecord]
     ports: dict[str, int] | None = None
     reason: Reason | None = None
-    """Set once it has ended."""
+    """Why the rank ended. None while it runs."""
     exit_code: int | None = None
     log_bytes: int | None = None
     usage: Usage | None = None
@@ -44,12 +49,14 @@ class RankRecord(Struct, array_like=True, gc=False):
 
 
 class AttemptRecord(Struct, array_like=True, gc=False):
+    """The full record of one attempt, running or ended."""
+
     experiment: int
     group: str
     index: int
     number: int
     position: int
-    """Of its placement."""
+    """The journal position of the attempt's placement."""
     placed_at: float
     outputs: str
     """The folder for outputs on its first node."""
@@ -63,12 +70,12 @@ class AttemptRecord(Struct, array_like=True, gc=False):
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last values that its ranks reported. The lowest rank has the say."""
+        """The last metric values that the ranks reported. Where ranks share a name, the lowest rank's value wins."""
         return {name: value for rank in reversed(self.ranks) for name, value in (rank.metrics or {}).items()}
 
 
 class Finished:
-    """What has left `History` and is not yet stored. Most of it comes with its position."""
+    """Finished records that `History` has passed on and the caller has yet to store, each with its journal position."""
 
     def __init__(self) -> None:
         self.attempts: list[tuple[int, AttemptRecord]] = []
@@ -76,23 +83,25 @@ class Finished:
         self.verdicts: list[tuple[int, facts.JobEnded]] = []
         """Ends of jobs that come with an explanation, such as a skip."""
         self.experiments: list[tuple[int, Experiment]] = []
-        """As they were when they left the live state."""
+        """Archived experiments, as they were when they left the live state."""
         self.notable: list[tuple[int, facts.Fact]] = []
-        """Facts that are looked up by what they are about."""
+        """Facts that the gateway stores for direct look-up, such as submissions and commands' outcomes."""
 
 
 class History(Struct):
+    """The part of history that later facts may still change."""
+
     open: dict[str, AttemptRecord] = {}
     """The attempts under way, by the job's reference."""
     removed: set[int] = set()
     """Experiments whose files were deleted."""
     timelines: list[tuple[int, str]] = []
-    """Each with the position at which it began."""
+    """Each timeline's first journal position and its id. A restore from a backup begins a new timeline."""
     started_at: float | None = None
     lost_outputs: dict[int, dict[str, Indices]] = {}
     """By experiment and group, the jobs whose outputs another job found to be gone, until they succeed again."""
     given_up: dict[str, AttemptRecord] = {}
-    """Lost attempts whose result may still come."""
+    """Attempts that ended as `node_lost`, by job. Their nodes may yet return and report the real result."""
 
     def advance(self, state: State, run: Iterable[facts.Fact], finished: Finished) -> None:
         """Apply facts to `state`, and fold them here."""
@@ -184,14 +193,14 @@ def _rank_ended(history: History, state: State, fact: facts.RankEnded, finished:
     if fact.warnings:
         rank.warnings = fact.warnings
     for text in fact.lost_outputs:
-        _note_lost_outputs(history, text)
+        _record_lost_outputs(history, text)
     finished.ranks.append((state.position, fact))
 
 
-def _note_lost_outputs(history: History, text: str) -> None:
+def _record_lost_outputs(history: History, text: str) -> None:
     try:
         ref = Ref.parse(text)
-    except ValueError:  # it is a node's word
+    except ValueError:  # the text comes from a node, and may be invalid
         return
     if ref.group is not None:
         jobs = history.lost_outputs.setdefault(ref.experiment, {}).setdefault(ref.group, Indices())
@@ -201,7 +210,7 @@ def _note_lost_outputs(history: History, text: str) -> None:
 
 
 def _rank_amended(history: History, state: State, fact: facts.RankAmended, finished: Finished) -> None:
-    record = deepcopy(history.given_up.pop(fact.job))  # the first may not be stored yet
+    record = deepcopy(history.given_up.pop(fact.job))  # the original may still await storing
     rank = record.ranks[fact.rank]
     rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
     rank.usage, rank.metrics, rank.outputs = fact.usage, fact.metrics or None, fact.outputs

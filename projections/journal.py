@@ -1,4 +1,9 @@
-"""Which journal records count. Every reader uses this, so all agree without talking to each other."""
+"""Fencing: the rule for which journal records count. Every reader applies it, so all agree without coordination.
+
+A leader begins by appending a claim, whose offset is its epoch. Its batches carry that epoch and consecutive sequence
+numbers. A batch counts only under the latest claim and in sequence, so a deposed leader's writes and duplicates are
+ignored. A gap in the sequence voids the rest of the epoch.
+"""
 
 from typing import cast
 
@@ -14,27 +19,27 @@ _decode_facts = codec.decoder(list[Fact])
 
 
 class DamagedJournal(ReportableError):
-    """History cannot be read whole. A reader stops: skipping would give it a past of its own."""
+    """Part of the journal is missing or unreadable. The reader must stop: skipping would make its state diverge."""
 
     exit_status = FAILED
 
 
 class Acceptor(Struct):
-    """A reader's place in the journal. It can be stored with whatever was built from it."""
+    """Applies the fencing rule to records in order. It is serialisable, to be stored with what was built from them."""
 
     offset: int = 0
-    """Of the next record."""
+    """The offset of the next record."""
     epoch: int = -1
     sequence: int = 0
     void: bool = False
-    """A gap was seen, so the rest of this epoch does not count."""
+    """Whether a sequence number was skipped, so that the rest of this epoch does not count."""
     claim: Claim | None = None
     parts: list[str] = []
     ignored: int = 0
-    """Records that were repeated, fenced off or not Rota's."""
+    """How many records were duplicates, fenced, or not Rota's."""
 
     def read(self, offset: int, value: bytes | None) -> list[Fact]:
-        """The facts that this record makes true."""
+        """The facts that this record commits. Empty for a claim, an ignored record, or a split batch's early parts."""
         if offset < self.offset:
             return []
         if offset > self.offset:
@@ -51,7 +56,7 @@ class Acceptor(Struct):
         self.sequence += count
 
     def _decode(self, value: bytes | None) -> Record | None:
-        """None for a stray record. One that says it is Rota's and cannot be read stops the reader."""
+        """Decode a record, or return None for a foreign one. A damaged record of Rota's raises DamagedJournal."""
         try:
             return _decode_record(value or b"")
         except codec.Malformed as error:

@@ -1,4 +1,4 @@
-"""The latest-resource table's fold, and which held GPUs it shows to be idle."""
+"""The fold of samples into each node's latest entry, and the detection of GPUs that are allocated but idle."""
 
 from collections.abc import Mapping
 
@@ -9,11 +9,11 @@ from rota.schemas.messages.samples import Latest, Sample
 from rota.schemas.views import IdleGpu
 
 IDLE_RATIO = 0.02
-"""A device that is busy for no more than this share of the time is idle."""
+"""A GPU whose utilisation is at most this is idle."""
 IDLE_SECONDS = 60.0
-"""A held device counts as idle after this long, which lets a job load its data."""
+"""An allocated GPU is reported as idle only after this long, which gives a job time to load its data."""
 MAX_GAP_SECONDS = 60.0
-"""Idleness is not taken to have lasted through a longer silence."""
+"""A GPU's idle time starts again from zero after a longer gap between samples."""
 EXPIRY_SECONDS = 3600.0
 
 
@@ -35,14 +35,14 @@ def fold(previous: Latest | None, sample: Sample, received_at: float) -> Latest 
 
 
 def _still_idle(previous: Latest, sample: Sample, received_at: float) -> dict[int, float]:
-    """The time that a device was free, or another's, is not held against a new holder."""
+    """The idle-since times that carry over to a new sample. A GPU's idle time restarts when a new job gets it."""
     if not previous.gpu_idle_since or received_at - previous.received_at > sample.interval + MAX_GAP_SECONDS:
         return {}
-    newly_held = {index for index, _, _ in _holds(sample) - _holds(previous.sample)}
+    newly_held = {index for index, _, _ in _gpu_allocations(sample) - _gpu_allocations(previous.sample)}
     return {index: since for index, since in previous.gpu_idle_since.items() if index not in newly_held}
 
 
-def _holds(sample: Sample) -> set[tuple[int, str, int]]:
+def _gpu_allocations(sample: Sample) -> set[tuple[int, str, int]]:
     return {(gpu.index, rank.job, rank.attempt) for rank in sample.ranks for gpu in rank.gpus}
 
 
@@ -57,10 +57,10 @@ def idle_seconds(latest: Latest, index: int, now: float) -> float | None:
 
 
 def held_idle_seconds(latest: Latest, now: float) -> dict[int, float]:
-    """By index, for each device that a rank holds and whose load is known: 0 while it is busy."""
+    """Idle seconds by index, for each allocated GPU whose utilisation is known. A busy GPU has 0."""
     if latest.is_stale(now):
         return {}
-    held = {index for index, _, _ in _holds(latest.sample)}
+    held = {index for index, _, _ in _gpu_allocations(latest.sample)}
     return {
         gpu.index: idle_seconds(latest, gpu.index, now) or 0.0
         for gpu in latest.sample.gpus
@@ -69,7 +69,7 @@ def held_idle_seconds(latest: Latest, now: float) -> dict[int, float]:
 
 
 def idle_gpus(state: State, latest: Mapping[str, Latest], now: float) -> list[IdleGpu]:
-    """Who holds a GPU and does not use it, the longest idle first. `latest` is by node."""
+    """The GPUs that are allocated but idle, with their jobs, longest idle first. `latest` is keyed by node."""
     found = []
     for name, entry in latest.items():
         idle = {
@@ -79,7 +79,7 @@ def idle_gpus(state: State, latest: Mapping[str, Latest], now: float) -> list[Id
         }
         if not idle or entry.sample.timeline != state.timeline:
             continue
-        for index, job, number in _holds(entry.sample):
+        for index, job, number in _gpu_allocations(entry.sample):
             attempt = state.attempts.get(job)
             if index in idle and attempt is not None and attempt.number == number:
                 experiment = state.experiments[attempt.experiment]

@@ -1,4 +1,4 @@
-"""Readings over time: their means, once fine detail is no longer kept."""
+"""Downsampling: the mean of a node's resource samples over an interval."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ _SIZES = {"memory_bytes", "disk_bytes"}
 
 
 def mean_sample(samples: Sequence[Sample], seconds: float) -> Sample:
-    """One node's samples over that many seconds, as one. A reading that was never known stays unknown."""
+    """Merge one node's samples over that many seconds into one. A reading that was never known stays unknown."""
     gpus = _grouped((gpu for sample in samples for gpu in sample.gpus), lambda gpu: gpu.uuid)
     ranks = _grouped(
         (rank for sample in samples for rank in sample.ranks),
@@ -39,7 +39,7 @@ def _mean_rank(readings: Sequence[RankReading]) -> RankReading:
 
 
 def _mean(readings: Sequence[S]) -> S:
-    """What is not a measure, such as a name or a capacity, is that of the last."""
+    """Average the measured fields. Other fields, such as names and capacities, come from the last reading."""
     means: dict[str, Any] = {}
     for name in (_LEVELS | _SIZES).intersection(readings[0].__struct_fields__):
         if known := [value for reading in readings if (value := getattr(reading, name)) is not None]:

@@ -1,4 +1,4 @@
-"""Hours allocated, beside hours really used."""
+"""Usage accounting: CPU and GPU hours allocated, compared with the hours actually used."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ HOUR_SECONDS = 3600
 
 
 class Tally(NamedTuple):
-    """Seconds of a CPU or a GPU. What was used is None until some rank has reported it."""
+    """CPU and GPU seconds allocated to one user in one project. The used seconds are None until a rank reports them."""
 
     user: str
     project: str
@@ -22,14 +22,14 @@ class Tally(NamedTuple):
     cpu_used: float | None = None
     gpu_used: float | None = None
     cpu_measured: float = 0.0
-    """With the next, what was held by the ranks whose use is known."""
+    """`cpu_measured` and `gpu_measured` are the seconds allocated to just those ranks whose use is known."""
     gpu_measured: float = 0.0
 
 
 def under_way(
     state: State, since: float | None, until: float, node: str | None
 ) -> Iterator[tuple[Experiment, Tally]]:
-    """What ranks that have not ended have held between two times. What they use is known only at their end."""
+    """The seconds allocated to still-running ranks between two times. Their actual use is known only at their end."""
     for attempt in state.attempts.values():
         seconds = until - max(attempt.placed_at, since or 0.0)
         experiment, shape = state.experiments[attempt.experiment], attempt.shape
@@ -46,7 +46,7 @@ def under_way(
 def rows(
     tallies: Iterable[Tally], idle: list[views.IdleGpu], by: Literal["user", "project"]
 ) -> list[views.UsageRow]:
-    """The largest holder of GPUs first, and then of CPUs."""
+    """Usage rows by user or project, sorted by GPU hours and then CPU hours, largest first."""
     groups: dict[str, list[Tally]] = {}
     for tally in tallies:
         groups.setdefault(getattr(tally, by), []).append(tally)

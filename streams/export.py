@@ -1,7 +1,7 @@
-"""The exporter: follows the journal, publishes each fact on `rota.events`, and takes the snapshots.
+"""The exporter: follows the journal, publishes each fact on `rota.events`, and saves the snapshots.
 
-Events are delivered at least once. The export mark is saved only after all earlier deliveries succeeded, and
-a snapshot only after the mark, so starting again from any snapshot misses no event.
+Events are delivered at least once. The export checkpoint is saved only after all earlier deliveries succeeded, and a
+snapshot only after the checkpoint, so a restart from any snapshot misses no event.
 """
 
 import logging
@@ -41,12 +41,12 @@ log = logging.getLogger(__name__)
 CHECKPOINT_EVERY_SECONDS = 5.0
 DELIVERY_TIMEOUT_SECONDS = 60
 SNAPSHOT_BYTES_PER_FACT = 100
-"""A large state is saved less often, so that snapshots never cost more than the facts between them."""
+"""Snapshots are at least one fact apart per this many bytes, so that saving a large state never dominates the work."""
 _HEADERS: Any = [("content-type", CONTENT_TYPE.encode())]
 
 
 class Publisher:
-    """Sends events in large, compressed batches, and hears only of failures."""
+    """Produces public events in large, compressed batches. Only failed deliveries are reported back."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self._kafka = kafka
@@ -71,7 +71,7 @@ class Publisher:
             self._client.produce(self._topic, value, key, headers=_HEADERS)
 
     def flush(self) -> None:
-        """Return only if every event so far was delivered."""
+        """Wait until every event so far is delivered. Raises KafkaProblem if any was not."""
         if self._client.flush(DELIVERY_TIMEOUT_SECONDS + 5):
             raise KafkaUnreachable(f"Kafka at {self._kafka.servers} did not take the events in time.")
         if self._errors:
@@ -79,6 +79,8 @@ class Publisher:
 
 
 class Exporter:
+    """Follows the journal on its own copy of the state, publishing events and saving checkpoints and snapshots."""
+
     def __init__(self, kafka: KafkaSettings, snapshot_facts: int) -> None:
         self._publisher = Publisher(kafka)
         self._producer = Producer(kafka)
@@ -87,8 +89,8 @@ class Exporter:
         self._replica = Replica.restore(kafka, snapshots, lazy=True)
         self._slot = self._replica.slot or 0
         self._next_snapshot = self._replica.state.position + snapshot_facts
-        self._marked_at = 0.0
-        self.exported = max(self._replica.state.position, _marked_position(kafka, snapshots))
+        self._checkpoint_at = 0.0
+        self.exported = max(self._replica.state.position, _checkpoint_position(kafka, snapshots))
 
     def step(self) -> None:
         replica, state = self._replica, self._replica.state
@@ -99,33 +101,33 @@ class Exporter:
                 self._publisher.publish(event)
         snapshot_due = state.position >= self._next_snapshot
         if state.position > self.exported and (
-            snapshot_due or time.monotonic() > self._marked_at + CHECKPOINT_EVERY_SECONDS
+            snapshot_due or time.monotonic() > self._checkpoint_at + CHECKPOINT_EVERY_SECONDS
         ):
-            self._mark()
+            self._checkpoint()
         if snapshot_due:
             self._snapshot()
 
-    def _mark(self) -> None:
+    def _checkpoint(self) -> None:
         self._publisher.flush()
         position = self._replica.state.position
         save_export_checkpoint(self._producer, ExportCheckpoint(position, self._replica.reader.bookmark()))
-        self.exported, self._marked_at = position, time.monotonic()
+        self.exported, self._checkpoint_at = position, time.monotonic()
 
     def _snapshot(self) -> None:
         state = self._replica.state
-        self._slot = (self._slot + 1) % len(SLOTS)  # never the last good one
+        self._slot = (self._slot + 1) % len(SLOTS)  # never overwrite the latest snapshot
         size = save_snapshot(self._producer, self._slot, state, self._replica.reader.bookmark())
         self._next_snapshot = state.position + max(self._snapshot_facts, size // SNAPSHOT_BYTES_PER_FACT)
 
 
-def _marked_position(kafka: KafkaSettings, snapshots: Snapshots) -> int:
-    if (mark := snapshots.export_checkpoint()) is None:
+def _checkpoint_position(kafka: KafkaSettings, snapshots: Snapshots) -> int:
+    if (checkpoint := snapshots.export_checkpoint()) is None:
         return 0
     try:
-        JournalReader(kafka, mark.bookmark).close()
+        JournalReader(kafka, checkpoint.bookmark).close()
     except StaleBookmark:
         return 0
-    return mark.position
+    return checkpoint.position
 
 
 def _exit_with_parent() -> None:
@@ -139,8 +141,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if sys.platform == "linux":
-        # It never takes a core from the leader on waking. A lower priority would starve it on a busy machine,
-        # and the snapshots that bound a restart with it.
+        # With SCHED_BATCH, the exporter never preempts the leader when it wakes. A lower priority would instead
+        # starve it on a busy machine, and with it the snapshots that keep restarts short.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     collect_garbage_rarely()
     keep_releasing_memory()

@@ -1,6 +1,6 @@
-"""Keep the exporter running while this processor leads.
+"""Keeps the exporter running while this processor leads.
 
-It is a process of its own, with its own state, so that neither events nor snapshots take the leader's time.
+The exporter is a separate process with its own state, so that events and snapshots cost the leader no time.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 1.0
 GRACE_CHECKS = 3
-"""A rebalance takes the lead away for a moment, which should not cost a new process."""
+"""The exporter survives this many checks without leadership, so that a brief rebalance does not restart it."""
 RESTART_SECONDS = 5.0
 
 
@@ -36,11 +36,11 @@ async def keep_exporting(kafka: KafkaSettings, settings: ProcessorSettings, heal
 async def _export_while_leading(
     kafka: KafkaSettings, settings: ProcessorSettings, health: Health
 ) -> int | None:
-    """The exporter's status, if it ended by itself."""
+    """Run the exporter until leadership is lost. Returns its exit status if it exited first, or else None."""
     command = (sys.executable, "-P", "-m", "rota.streams.export")
     environment = os.environ | to_environment(kafka, settings)
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, env=environment)
-    progress = asyncio.create_task(_note_progress(process, health))
+    progress = asyncio.create_task(_read_progress(process, health))
     try:
         missed = 0
         while process.returncode is None and missed < GRACE_CHECKS:
@@ -50,11 +50,11 @@ async def _export_while_leading(
     finally:
         progress.cancel()
         if process.returncode is None:
-            process.kill()  # it may stop anywhere: what it has not marked is exported again
+            process.kill()  # safe: events after its checkpoint are exported again
         await process.wait()
 
 
-async def _note_progress(process: asyncio.subprocess.Process, health: Health) -> None:
+async def _read_progress(process: asyncio.subprocess.Process, health: Health) -> None:
     if process.stdout is not None:
         async for line in process.stdout:
             health.exported = int(line)

@@ -1,4 +1,4 @@
-"""The processor's own figures, for Prometheus."""
+"""The processor's readiness, and its metrics about itself."""
 
 from collections.abc import Iterator
 
@@ -12,16 +12,18 @@ _BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0
 
 
 class Health(Collector):
+    """Status that the processor's components update, and that `/readyz`, `/metrics` and the watchdog read."""
+
     def __init__(self) -> None:
         self.leading = False
         self.caught_up = False
         self.assigned: bool | None = None
-        """Whether Faust has given it the inputs; None during a rebalance."""
+        """Whether Faust has assigned the input partitions to this processor. None during a rebalance."""
         self.position = 0
         self.exported: int | None = None
         self.input_lag_s = 0.0
         self.unheard_ticks = 0
-        """Ticks that Kafka has taken since one last came back."""
+        """Ticks delivered to Kafka since the leader last read one back. A rising count means a stalled consumer."""
         self.claims = 0
         self.rebuilds = 0
         self.rejected = dict.fromkeys((COMMANDS, REPORTS, JOURNAL, SNAPSHOTS), 0)
@@ -29,7 +31,7 @@ class Health(Collector):
         self.write_seconds = _histogram("write", "Time from sending a batch to its acceptance.")
 
     def unready(self) -> str | None:
-        """Why it neither leads nor stands by."""
+        """Why the processor is not ready, or None if it is the leader or a caught-up standby."""
         if self.leading:
             return None
         if not self.caught_up:
@@ -49,7 +51,7 @@ class Health(Collector):
         yield CounterMetricFamily("rota_processor_claims", "Terms begun as leader.", self.claims)
         yield CounterMetricFamily("rota_processor_rebuilds", "Times the state was dropped.", self.rebuilds)
         rejected = CounterMetricFamily(
-            "rota_processor_rejected_records", "Records set aside as malformed or fenced.", labels=["topic"]
+            "rota_processor_rejected_records", "Records discarded as malformed or fenced.", labels=["topic"]
         )
         for topic, count in self.rejected.items():
             rejected.add_metric([topic], count)

@@ -13,7 +13,7 @@ import time
 
 RELEASE_EVERY_SECONDS = 60.0
 MAX_BLOCKS_TO_COLLECT = 600_000
-"""A collection pauses the process for longer the more objects it has. A larger heap is left to Python's own."""
+"""The largest heap, in blocks, that is collected periodically. Collecting more would pause the process for too long."""
 
 
 def collect_garbage_rarely() -> None:

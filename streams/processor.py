@@ -43,7 +43,7 @@ def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises ProcessorFailed, DamagedJournal or KafkaProblem."""
     collect_garbage_rarely()
     keep_releasing_memory()
-    sys.setswitchinterval(0.001)  # a delivery report waits this long for a busy loop
+    sys.setswitchinterval(0.001)  # bounds a delivery callback's wait for the GIL
     with contextlib.ExitStack() as resources:
         uvloop.run(_serve(kafka, settings, resources))
 
@@ -53,7 +53,7 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     registry.register(health)
     ProcessCollector(registry=registry)
     port = resources.enter_context(_listen(settings, registry, health)).port
-    # No other live process on this host has the port, and a restart gets the same one.
+    # The name must be unique and survive a restart. The metrics port makes it so on this host.
     name = f"{socket.gethostname()}:{port}"
     folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="rota-faust-"))
     host = Host(name, Path(folder), settings.failover_seconds)
@@ -77,22 +77,22 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
 
         resources.enter_context(JQueuerGauges(kafka, registry, leads=lambda: health.leading))
 
-    chores = [watch(apps, health, context.admin), keep_exporting(kafka, settings, health), _stop_signal()]
-    await _run_until_one_ends(election, apps, chores)
+    background = [watch(apps, health, context.admin), keep_exporting(kafka, settings, health), _stop_signal()]
+    await _run_until_one_ends(election, apps, background)
 
 
 async def _run_until_one_ends(
-    election: LeaderElection, apps: list[App], chores: list[Coroutine[Any, Any, None]]
+    election: LeaderElection, apps: list[App], background: list[Coroutine[Any, Any, None]]
 ) -> None:
     scheduling = asyncio.create_task(election.run())
-    tasks = [scheduling, *map(asyncio.create_task, chores)]
+    tasks = [scheduling, *map(asyncio.create_task, background)]
     starts = [asyncio.create_task(_start(app)) for app in apps]
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in ended:
             task.result()
     finally:
-        # The last batch is accepted before the partitions go, so the successor has nothing to redo.
+        # Commit the last batch before giving up the partitions, so that the next leader has nothing to redo.
         election.retire()
         if election.leading_state is not None:
             await asyncio.wait([scheduling], timeout=HAND_OVER_SECONDS)
@@ -119,7 +119,7 @@ async def _cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
 
 
 async def _leave(app: App) -> None:
-    with contextlib.suppress(Exception):  # then its session runs out instead
+    with contextlib.suppress(Exception):  # on failure, its group session times out instead
         await asyncio.wait_for(app.stop(), LEAVE_SECONDS)
 
 

@@ -1,4 +1,4 @@
-"""End a processor that has gone deaf, so that whatever runs it starts a sound one.
+"""Ends a processor that has stopped receiving its inputs, so that its supervisor restarts it.
 
 Faust can crash without ending the process, or stay in a rebalance for ever without crashing.
 """
@@ -14,7 +14,7 @@ from rota.streams.kafka.errors import KafkaUnreachable
 from rota.streams.kafka.topics import REPORTS
 
 STALL_TIMEOUT_SECONDS = 30
-_SUSPICION_SECONDS = 10
+_PROBE_KAFKA_AFTER_SECONDS = 10
 _AGAIN = "start the processor again"
 
 
@@ -24,13 +24,17 @@ class ProcessorFailed(ReportableError):
     exit_status = FAILED
 
 
-def is_settled(app: App) -> bool:
+def has_assignment(app: App) -> bool:
     return app.rebalancing_count > 0 and not app.rebalancing
 
 
 async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
-    """Time counts in turns of this loop, and only while Kafka answers: a pause or an outage is no fault."""
-    unsettled_s = 0
+    """Raise ProcessorFailed when a Faust app crashes or stalls.
+
+    Stalls are timed in iterations of this loop, and only while Kafka answers, so that a suspended process or a Kafka
+    outage does not count as one.
+    """
+    rebalancing_s = 0
     while True:
         await asyncio.sleep(1)
         for app in apps:
@@ -42,16 +46,16 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
             raise ProcessorFailed(
                 f"The leader has not read its own ticks for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
             )
-        unsettled_s = 0 if all(map(is_settled, apps)) else unsettled_s + 1
-        if unsettled_s > _SUSPICION_SECONDS and not await asyncio.to_thread(_answers, admin):
-            unsettled_s = 0
-        if unsettled_s > STALL_TIMEOUT_SECONDS:
+        rebalancing_s = 0 if all(map(has_assignment, apps)) else rebalancing_s + 1
+        if rebalancing_s > _PROBE_KAFKA_AFTER_SECONDS and not await asyncio.to_thread(_kafka_answers, admin):
+            rebalancing_s = 0
+        if rebalancing_s > STALL_TIMEOUT_SECONDS:
             raise ProcessorFailed(
                 f"Faust has not got its partitions for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
             )
 
 
-def _answers(admin: Admin) -> bool:
+def _kafka_answers(admin: Admin) -> bool:
     try:
         admin.end_offsets(REPORTS)
     except KafkaUnreachable:

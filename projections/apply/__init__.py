@@ -9,7 +9,7 @@ __all__ = ["apply", "attempts", "cluster", "experiments", "groups", "nodes", "pr
 
 
 def apply(state: State, fact: Fact) -> None:
-    """Raises `BrokenInvariant` for a fact that cannot follow, after which the state must be dropped."""
+    """Apply one fact. Raises `BrokenInvariant` if it cannot follow from the state, which must then be discarded."""
     state.position += 1
     state.now = fact.at
     try:

@@ -19,7 +19,10 @@ from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.spec.inventory import Inventory
 
 USUAL_START_SECONDS = 5.0
-"""A job holds its room while it starts, so forecasts count that. A longer start, such as a pull, won't recur."""
+"""The most start-up time that counts towards a job's measured run time, which forecasts use.
+
+A job occupies its resources while it starts. A longer start, such as an image pull, is unlikely to recur.
+"""
 
 _INDEX = attrgetter("index")
 
@@ -56,9 +59,9 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
         elif node.incarnation != experiment.only_incarnation or seat.node not in experiment.nodes:
             experiment.only_incarnation = None
         experiment.nodes[seat.node] = None
-        _hold(state, experiment, node, shape, seat.gpus, 1)
+        _allocate(state, experiment, node, shape, seat.gpus, 1)
         if fact.behind is not None:
-            prefetch.move_up(node, attempt, fact.behind)
+            prefetch.promote(node, attempt, fact.behind)
             return
         if short := _overcommitted(node, shape, seat.gpus):
             raise BrokenInvariant(f"{short} of {node.name} is double-booked by {job}")
@@ -81,7 +84,7 @@ def task_started(state: State, fact: facts.TaskStarted) -> None:
 
 @effect
 def task_ended(state: State, fact: facts.TaskEnded) -> None:
-    """Only history cares: the end of the rank is what counts."""
+    """No effect on the live state, which tracks only the end of the whole rank. History records it."""
 
 
 @effect
@@ -136,9 +139,9 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
     attempt = _attempt(state, fact)
     rank = attempt.ranks[fact.rank]
     node = state.nodes[rank.node]
-    seated = node.ranks[fact.job]
-    seated.remove(fact.rank)
-    if not seated:
+    ranks_here = node.ranks[fact.job]
+    ranks_here.remove(fact.rank)
+    if not ranks_here:
         del node.ranks[fact.job]
     rank.ended = True
     if fact.elapsed > attempt.elapsed:
@@ -148,8 +151,8 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
         attempt.lost = True
     if (rank.started or lost) if fact.outputs is None else fact.outputs.files:
         experiment.left_outputs = True
-        _note_outputs(experiment.groups[attempt.group], attempt.index, fact)
-    _hold(state, experiment, node, attempt.shape, rank.gpus, -1)
+        _record_outputs(experiment.groups[attempt.group], attempt.index, fact)
+    _allocate(state, experiment, node, attempt.shape, rank.gpus, -1)
     if fact.lost_outputs:
         attempt.lost_inputs = True
     if lost and fact.log_bytes is None:
@@ -158,7 +161,8 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
     elif fact.exit_code != 0 or fact.reason != "exit":
         attempt.failed = True
     if rank.ordered and fact.log_bytes is None:
-        # The node has not said that it ended. If it comes back, its order number lags until it has heard.
+        # The scheduler ended this rank without a report, so it may still be running. Issue a stop order: if the node
+        # returns, its order number lags until it has received this order or a sync.
         orders.issue(state, rank.node, Stop(fact.job, fact.attempt, fact.rank, "node_lost"))
 
 
@@ -178,7 +182,7 @@ def rank_amended(state: State, fact: facts.RankAmended) -> None:
 
 @effect
 def outputs_stored(state: State, fact: facts.OutputsStored) -> None:
-    """Only the history records where outputs are."""
+    """No effect on the live state. History records where outputs are."""
 
 
 @effect
@@ -206,7 +210,7 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
         group.run_squares += seconds**2
 
 
-def _note_outputs(group: Group, index: int, fact: facts.RankEnded) -> None:
+def _record_outputs(group: Group, index: int, fact: facts.RankEnded) -> None:
     tries, size = group.tried[index], fact.outputs.size if fact.outputs else 0
     tries.left_outputs = True
     if fact.rank == 0 and fact.outputs is not None:
@@ -216,7 +220,7 @@ def _note_outputs(group: Group, index: int, fact: facts.RankEnded) -> None:
 
 
 def _begin_tries(group: Group, index: int) -> Tries:
-    """A job that has succeeded before goes on with its attempt numbers, and with its outputs."""
+    """Start counting a job's attempts. A job that succeeded earlier continues its numbering and keeps its outputs."""
     tries = group.tried[index] = Tries(left_outputs=False)
     for attempts, members in group.past_attempts.items():
         if members.take(index, index + 1):
@@ -231,7 +235,7 @@ def _attempt(state: State, fact: facts.AttemptFact) -> Attempt:
     return attempt
 
 
-def _hold(
+def _allocate(
     state: State, experiment: Experiment, node: Node, shape: Shape, gpus: list[int], sign: Literal[1, -1]
 ) -> None:
     node.hold(shape, gpus, sign)
@@ -243,7 +247,10 @@ def _hold(
 
 
 def _overcommitted(node: Node, shape: Shape, gpus: list[int]) -> str | None:
-    """What this rank took too much of. A node that has shrunk may be over in what the rank does not ask for."""
+    """The resource that this rank overcommits, if any.
+
+    Only resources that the rank requests are checked, since a node that has shrunk may be overcommitted in others.
+    """
     inventory = node.inventory
     if shape.cpu_millis and node.cpu_millis > inventory.cpu_millis:
         return "the CPU"

@@ -29,8 +29,8 @@ def input_rejected(state: State, fact: facts.InputRejected) -> None:
         for number in state.nodes[fact.node].ranks.get(fact.job, ()):
             rank = state.attempts[fact.job].ranks[number]
             rank.started = rank.ordered
-        if line := state.nodes[fact.node].lines.get(fact.job):
-            for prefetched in line.prefetched_jobs:
+        if queue := state.nodes[fact.node].lines.get(fact.job):
+            for prefetched in queue.prefetched_jobs:
                 prefetched.started = True
 
 

@@ -30,7 +30,7 @@ def resumed(state: State, fact: facts.GroupResumed) -> None:
 
 
 def resume_groups_awaiting(state: State, node: str) -> None:
-    """The node's outputs can be fetched again, or are known to be gone."""
+    """Requeue the groups that wait for inputs on this node, now that those can be fetched or are known to be gone."""
     for group in list(state.awaiting_nodes.values()):
         if group.deferral is not None and node in group.deferral.nodes:
             set_deferral(state, group, None)

@@ -1,4 +1,4 @@
-"""The effects of facts about jobs that wait in line on a node."""
+"""The effects of facts about prefetched jobs, which wait on a node to take over a running job's allocation."""
 
 from rota.projections.apply.table import effect
 from rota.projections.live import orders
@@ -13,13 +13,15 @@ _PHASES: dict[str, Phase] = {"cancel": "lined_cancelled", "pause": "lined_paused
 
 
 @effect
-def lined_up(state: State, fact: facts.JobPrefetched) -> None:
+def job_prefetched(state: State, fact: facts.JobPrefetched) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
     group, holder = experiment.groups[fact.group], state.attempts[fact.behind]
     if fact.behind not in node.ranks or holder.shape != group.spec.shape:
-        raise BrokenInvariant(f"{fact.behind} holds no room on {node.name} that {fact.group} could take over")
+        raise BrokenInvariant(
+            f"{fact.behind} has no allocation on {node.name} that {fact.group} could take over"
+        )
     move(state, experiment, group, fact.indices, "lined")
-    line = node.lines.setdefault(
+    queue = node.lines.setdefault(
         fact.behind, PrefetchQueue(holder.line or prefetch_queue_name(holder.job, holder.number), [])
     )
     for start, stop in fact.indices:
@@ -27,8 +29,8 @@ def lined_up(state: State, fact: facts.JobPrefetched) -> None:
             prefetched = PrefetchedJob(
                 group.ref(index), group.next_attempt(index), experiment.id, group.name, index
             )
-            line.prefetched_jobs.append(prefetched)
-            orders.issue_prefetched(state, node, line, prefetched)
+            queue.prefetched_jobs.append(prefetched)
+            orders.issue_prefetched(state, node, queue, prefetched)
 
 
 @effect
@@ -44,7 +46,7 @@ def signalled(state: State, fact: facts.JobSignalled) -> None:
 
 
 @effect
-def left_line(state: State, fact: facts.JobReturned) -> None:
+def job_returned(state: State, fact: facts.JobReturned) -> None:
     experiment, node = state.experiments[fact.experiment], state.nodes[fact.node]
     for holder, prefetched in node.find_prefetched(fact.experiment, fact.group, fact.indices):
         node.lines[holder].prefetched_jobs.remove(prefetched)
@@ -53,11 +55,14 @@ def left_line(state: State, fact: facts.JobReturned) -> None:
     move(state, experiment, experiment.groups[fact.group], fact.indices, "queued")
 
 
-def move_up(node: Node, attempt: Attempt, behind: str) -> None:
-    """The first in a line takes over the room. Its node has had the order since it was lined up."""
-    line = node.lines.pop(behind)
-    if behind in node.ranks or line.prefetched_jobs.pop(0).job != attempt.job:
-        raise BrokenInvariant(f"the room of {behind} on {node.name} is double-booked by {attempt.job}")
-    attempt.line, attempt.ranks[0].ordered = line.name, True
-    if line.prefetched_jobs:
-        node.lines[attempt.job] = line
+def promote(node: Node, attempt: Attempt, behind: str) -> None:
+    """Give the ended job `behind`'s allocation to the first job of its prefetch queue.
+
+    No start order is issued: the node got one when the job was prefetched.
+    """
+    queue = node.lines.pop(behind)
+    if behind in node.ranks or queue.prefetched_jobs.pop(0).job != attempt.job:
+        raise BrokenInvariant(f"the allocation of {behind} on {node.name} is double-booked by {attempt.job}")
+    attempt.line, attempt.ranks[0].ordered = queue.name, True
+    if queue.prefetched_jobs:
+        node.lines[attempt.job] = queue

@@ -1,4 +1,4 @@
-"""Which function applies which fact."""
+"""The registry of effects: for each type of fact, the function that applies it to the state."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, get_type_hints

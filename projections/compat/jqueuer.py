@@ -1,7 +1,7 @@
-"""JQueuer's gauges, folded from the facts about experiments that came in its form.
+"""JQueuer's gauges, folded from the facts about experiments that were submitted in JQueuer's format.
 
-Its users' queries count series. So each job has one series of a kind, which a later attempt replaces; finished
-jobs keep theirs; and failed, deleted and idle are never zero, but absent.
+JQueuer's users write queries that count series. So each job has one series per gauge, which a later attempt replaces,
+and finished jobs keep theirs. The gauges for failed, deleted and idle are absent rather than zero.
 """
 
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from rota.schemas.spec.inventory import Inventory
 from rota.specfile.formats.jqueuer import SERVICE_TAG, TASK_SECONDS_TAG
 
 KEEP_SECONDS = 7 * 86_400.0
-"""From an experiment's end until its series go."""
+"""How long an experiment's series are kept after it ends."""
 MAX_TASKS = 100_000
-"""A larger experiment has only its own gauges, and none for each job and task: a scrape could not carry them."""
+"""An experiment with more tasks gets no per-job or per-task series, which would make a scrape too large."""
 
 _NAMES = {
     "E": "experiment_id",
@@ -41,25 +41,27 @@ _GAUGES = {
 LABELS = {
     gauge: [_NAMES[each] for each in letters] for letters, names in _GAUGES.items() for gauge in names.split()
 }
-"""By each gauge's name, without `jqueuer_`."""
+"""Each gauge's label names, keyed by the gauge's name without `jqueuer_`."""
 
 Point = tuple[str, dict[str, str], float]
-"""A gauge, labels of which it takes those that it has, and a value."""
+"""A gauge's name, labels (of which only those in `LABELS` are used), and a value."""
 
 
 @dataclass(slots=True)
 class Run:
-    """The last go of a job or a task."""
+    """The latest run of a job or a task."""
 
     started_at: float
     ended_at: float | None = None
     elapsed: float = 0.0
     outcome: str | None = None
-    """`accomplished` or `failed`. A job that will go again, or was cancelled, has none."""
+    """`accomplished` or `failed`. None for a job that was cancelled or will be retried."""
 
 
 @dataclass(slots=True)
 class Job:
+    """A job's latest attempt: its first node, and its runs."""
+
     node: str
     address: str
     run: Run | None = None
@@ -68,6 +70,8 @@ class Job:
 
 @dataclass(slots=True)
 class Experiment:
+    """An experiment in JQueuer's format, with those of its jobs that have been placed."""
+
     spec: ExperimentSpec
     submitted_at: float
     ended_at: float | None = None
@@ -76,15 +80,17 @@ class Experiment:
 
 
 class JQueuerView:
+    """The fold of the journal from which JQueuer's gauges are computed."""
+
     def __init__(self) -> None:
         self._experiments: dict[int, Experiment] = {}
         self._nodes: dict[str, Inventory] = {}
-        self._away: set[str] = set()
+        self._unreachable: set[str] = set()
         self._drained: set[str] = set()
 
     def take(self, fact: facts.Fact) -> None:
         if isinstance(fact, facts.NodeFact):
-            self._take_node_fact(fact)
+            self._handle_node_fact(fact)
         elif isinstance(fact, facts.ExperimentSubmitted):
             self._expire(fact.at)
             if fact.spec.tags.get("format") == "jqueuer":
@@ -92,7 +98,7 @@ class JQueuerView:
         elif isinstance(fact, facts.ExperimentFact) and (
             experiment := self._experiments.get(fact.experiment)
         ):
-            self._take_experiment_fact(experiment, fact)
+            self._handle_experiment_fact(experiment, fact)
         elif isinstance(fact, facts.CommandDone) and fact.action == "cancel":
             # Deleting an experiment that has ended cancels nothing, and leaves only this fact.
             ended = self._experiments.get(fact.outcome.experiment or 0)
@@ -117,15 +123,15 @@ class JQueuerView:
                     yield from _group_points(id, experiment, name, group, labels)
         yield from self._worker_points()
 
-    def _take_node_fact(self, fact: facts.NodeFact) -> None:
+    def _handle_node_fact(self, fact: facts.NodeFact) -> None:
         match fact:
             case facts.NodeJoined() | facts.NodeChanged():
                 self._nodes[fact.node] = fact.inventory
-                self._away.discard(fact.node)
+                self._unreachable.discard(fact.node)
             case facts.NodeUnreachable():
-                self._away.add(fact.node)
+                self._unreachable.add(fact.node)
             case facts.NodeReturned():
-                self._away.discard(fact.node)
+                self._unreachable.discard(fact.node)
             case facts.NodeDrained():
                 self._drained.add(fact.node)
             case facts.NodeUndrained():
@@ -134,13 +140,13 @@ class JQueuerView:
                 del self._nodes[fact.node]
                 self._drained.discard(fact.node)
 
-    def _take_experiment_fact(self, experiment: Experiment, fact: facts.ExperimentFact) -> None:
+    def _handle_experiment_fact(self, experiment: Experiment, fact: facts.ExperimentFact) -> None:
         match fact:
             case facts.AttemptPlaced():
                 node = fact.ranks[0].node
                 experiment.jobs[fact.job] = Job(node, self._nodes[node].address)
             case facts.AttemptFact():
-                _take_attempt_fact(experiment.jobs[fact.job], fact)
+                _handle_attempt_fact(experiment.jobs[fact.job], fact)
             case facts.JobEnded(state="succeeded" | "failed"):
                 name = experiment.spec.groups[fact.group].job_name(fact.group, fact.indices[0][0])
                 # Jobs that fail with their whole group have never been placed.
@@ -160,7 +166,7 @@ class JQueuerView:
 
     def _idle_addresses(self) -> set[str]:
         """The autoscaler removes a whole host, so one with several nodes is idle only when all of them are."""
-        present = {name: each.address for name, each in self._nodes.items() if name not in self._away}
+        present = {name: each.address for name, each in self._nodes.items() if name not in self._unreachable}
         return set(present.values()) - {
             address for name, address in present.items() if name not in self._drained
         }
@@ -173,12 +179,12 @@ class JQueuerView:
             in_containers = any(group.shape.container for group in spec.groups.values())
             for name, inventory in self._nodes.items():
                 workers = inventory.containers.count(service) if in_containers else int(inventory.docker)
-                if workers and name not in self._away and name not in self._drained:
+                if workers and name not in self._unreachable and name not in self._drained:
                     labels = {"node_id": inventory.address, "service_name": service, "qworker_id": name}
                     yield "worker_count", labels, workers
 
 
-def _take_attempt_fact(job: Job, fact: facts.AttemptFact) -> None:
+def _handle_attempt_fact(job: Job, fact: facts.AttemptFact) -> None:
     match fact:
         case facts.AttemptStarted():
             job.run = Run(fact.at)

@@ -1,4 +1,4 @@
-"""What a user or a project holds now, and has held lately. Quotas and fair share read this."""
+"""A user's or project's current allocation and recent usage, for quotas and fair share."""
 
 import math
 from functools import lru_cache
@@ -10,27 +10,29 @@ from rota.schemas.spec.policy import project_scope, user_scope
 
 HALF_LIFE_SECONDS = 24 * 3600.0
 CPUS_PER_GPU = 16
-"""Holding one GPU costs as much as holding this many CPUs."""
+"""In fair share, one GPU costs as much as this many CPUs."""
 
 _DECAY = math.log(2) / HALF_LIFE_SECONDS
 
 
 def cost(cpu_millis: int, gpu_millis: int) -> float:
-    """In CPUs."""
+    """The fair-share cost of an allocation, in CPUs."""
     return (cpu_millis + CPUS_PER_GPU * gpu_millis) / WHOLE
 
 
 @lru_cache(maxsize=16_384)
 def scopes(user: str, project: str) -> tuple[str, str]:
-    """Of the two accounts that an experiment is charged to."""
+    """The scopes of the two accounts that an experiment is charged to: its user's and its project's."""
     return user_scope(user), project_scope(project)
 
 
 class Account(Struct, gc=False):
+    """What one user's or project's jobs are allocated now, and their past usage with exponential decay."""
+
     cpu_millis: int = 0
     gpu_millis: int = 0
     used: float = 0.0
-    """Cost times seconds, decayed, as it stood at `at`."""
+    """Decayed usage in cost-seconds, as of the time `at`."""
     at: float = 0.0
 
     def usage(self, now: float) -> float:
@@ -38,7 +40,7 @@ class Account(Struct, gc=False):
         return self.used * (1 - lost) + cost(self.cpu_millis, self.gpu_millis) * lost / _DECAY
 
     def hold(self, now: float, cpu_millis: int, gpu_millis: int) -> None:
-        """Take more from now on, or with negative amounts give some back."""
+        """Add to the allocation from `now` on. Negative amounts release resources."""
         if now != self.at:
             self.used, self.at = self.usage(now), now
         self.cpu_millis += cpu_millis

@@ -34,7 +34,8 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
     for group in groups.values():
         for need in group.spec.needs:
             groups[need].dependants.append(group.name)
-    spec = replace(spec, groups=dict(spec.groups))  # a new time limit must not change the fact that holds it
+    # Copy the spec, so that a later change of time limit does not alter the submission's fact.
+    spec = replace(spec, groups=dict(spec.groups))
     return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
 
 
@@ -68,10 +69,10 @@ def archive(experiment: Experiment) -> Archive:
     )
 
 
-def recall(kept: Archive) -> Experiment:
-    experiment = submitted(kept.id, kept.user, kept.spec, kept.submitted_at)
+def recall(stored: Archive) -> Experiment:
+    experiment = submitted(stored.id, stored.user, stored.spec, stored.submitted_at)
     for name, group in experiment.groups.items():
-        archived = kept.groups[name]
+        archived = stored.groups[name]
         group.priority, group.unfinished, group.unfinished_needs = archived.priority, 0, 0
         # Copies, because the fact that holds the archive may be encoded after the state has moved on.
         group.tried = {index: replace(tries) for index, tries in archived.tried.items()}
@@ -80,19 +81,19 @@ def recall(kept: Archive) -> Experiment:
             number: Indices.of(ranges) for number, ranges in archived.past_attempts.items()
         }
         group.time_limits = dict(archived.time_limits)
-    for ref, outcome in kept.after.items():
+    for ref, outcome in stored.after.items():
         set_outcome(experiment, ref, outcome)
     return replace(
         experiment,
         counts=_count(experiment.groups),
         unfinished=0,
-        started_at=kept.started_at,
-        ended_at=kept.ended_at,
-        outcome=kept.outcome,
-        nodes=dict.fromkeys(kept.nodes),
-        left_outputs=kept.left_outputs,
-        only_incarnation=kept.only_incarnation,
-        knows_attempts=kept.knows_attempts,
+        started_at=stored.started_at,
+        ended_at=stored.ended_at,
+        outcome=stored.outcome,
+        nodes=dict.fromkeys(stored.nodes),
+        left_outputs=stored.left_outputs,
+        only_incarnation=stored.only_incarnation,
+        knows_attempts=stored.knows_attempts,
     )
 
 

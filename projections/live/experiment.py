@@ -25,15 +25,21 @@ Phase = Literal[
     "cancelled",
     "skipped",
 ]
-"""Where a job is kept. A deferred job waits out its retry delay; a placed one has an attempt."""
+"""A job's internal state, finer than the one that users see.
+
+`blocked` waits for dependencies, `deferred` waits out a retry delay, `lined` is prefetched to a node, and `placed`
+has an attempt.
+"""
 
 WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
 RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 PREFETCHED: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
-"""Sent to a node ahead of time. The last two wait for the node's word on whether they had started."""
+"""The phases of a prefetched job. In the last two, the node has yet to report whether the job had already started."""
 
 
 class Rank(Struct, omit_defaults=True, gc=False):
+    """One rank of a running attempt: its node, its GPUs and its progress."""
+
     node: str
     gpus: list[int]
     ordered: bool
@@ -44,12 +50,16 @@ class Rank(Struct, omit_defaults=True, gc=False):
 
 
 class Ending(Struct, gc=False):
+    """Why an attempt ends."""
+
     reason: Reason
     exit_code: int | None
     message: str
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
+    """One placement of a job, from its placement until all its ranks have ended."""
+
     job: str
     experiment: int
     group: str
@@ -62,21 +72,21 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     started_at: float | None = None
     paused_at: float | None = None
     paused_seconds: float = 0.0
-    """Of pauses that are over."""
+    """The total length of the pauses that have ended."""
     elapsed: float = 0.0
-    """The longest of its ranks that have ended."""
+    """The longest run time among the ranks that have ended."""
     stopping: Ending | None = None
     lost: bool = False
-    """Some rank was lost, and so may still be running."""
+    """Whether a rank was lost with its node, and so may still be running."""
     line: str | None = None
-    """The line in which it waited."""
+    """The name of the prefetch queue that the job waited in, if it was prefetched."""
     outdated: bool = False
-    """A job that it depends on was retried, so its result does not count."""
+    """Whether a dependency was retried after this attempt was placed, so that its result does not count."""
     lost_inputs: bool = False
     failed: bool = False
-    """Some rank has reported an end other than success."""
+    """Whether a rank has reported an end other than success."""
     unreported: dict[int, str] | None = None
-    """The ranks that were given up without their node's word, each with that node."""
+    """The node of each rank that was declared lost without a report from that node."""
 
     @property
     def state(self) -> JobState:
@@ -87,7 +97,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
         return "starting" if self.started_at is None else "running"
 
     def run_seconds(self, now: float) -> float:
-        """How long it has run, without paused time."""
+        """How long the attempt has run, not counting pauses."""
         if self.started_at is None:
             return 0.0
         until = now if self.paused_at is None else self.paused_at
@@ -103,7 +113,7 @@ class Deferral(Struct, omit_defaults=True, gc=False):
 
 
 class GivenUp(Struct, gc=False):
-    """A job's last attempt, which ended as lost. Its nodes may yet report that it had finished."""
+    """A job's last attempt, which ended as `node_lost`. Its nodes may yet return and report that it had finished."""
 
     position: int
     ranks: dict[int, str]
@@ -111,7 +121,7 @@ class GivenUp(Struct, gc=False):
 
 
 class Dependency(Struct, gc=False):
-    """Something in another experiment that these groups come after."""
+    """An `after` dependency on another experiment or its jobs: the groups that wait for it, and its outcome."""
 
     groups: list[str]
     outcome: JobOutcome | None = None
@@ -123,38 +133,38 @@ class Group(Struct, omit_defaults=True, gc=False):
     experiment: int
     name: str
     order: int
-    """Its place in the file."""
+    """The group's position in the experiment's file."""
     spec: GroupSpec
     size: int
     priority: int
     jobs: dict[Phase, Indices]
-    """Every index is in exactly one set, and no set is empty."""
+    """The jobs' indices by phase. Every index is in exactly one set, and no set is empty."""
     unfinished: int
     unfinished_needs: int
     queued_at: float
-    """Since when it has had queued jobs without a break."""
+    """Since when the group has had queued jobs without a break."""
     dependants: list[str] = []
     tried: dict[int, Tries] = {}
     deferred_until: dict[int, float] = {}
     runs: int = 0
     run_seconds: float = 0.0
     run_squares: float = 0.0
-    """With the two before it, the count, sum and sum of squares of its successful run times."""
+    """`runs`, `run_seconds` and `run_squares` are the count, sum and sum of squares of the successful run times."""
     deferral: Deferral | None = None
     excluded: dict[str, str] = {}
-    """The nodes that lack its working folder, each with its own words."""
+    """The nodes that lack the group's working folder, each with the error that it reported."""
     without_folder: bool = False
     unfinished_after: int = 0
-    """How many of the references that it comes after have not ended."""
+    """How many of the group's `after` dependencies have not ended."""
     indirect_needs: list[str] = []
-    """Groups that it needs only through others, and waits for because they were run again. They count as needs."""
+    """Transitive dependencies that were retried, so that this group waits for them directly, as if in `needs`."""
     past_attempts: dict[int, Indices] = {}
-    """Jobs that have run and are not in `tried`, by their last attempt. One that succeeded at its first is left out."""
+    """Jobs that ran and left `tried`, keyed by last attempt number. Those that succeeded first time are left out."""
     time_limits: dict[int, float | None] = {}
-    """Of the jobs of a grid that were given their own."""
+    """Time limits that were set for single jobs of a grid, by index."""
     given_up: dict[int, GivenUp] = {}
     output_bytes: dict[str, int] = {}
-    """By node, what its successful ranks wrote there. Only placement reads this, so it may be out of date."""
+    """Bytes of output on each node from successful ranks. It is only a hint for placement, and may be out of date."""
 
     @property
     def awaits_dependencies(self) -> bool:
@@ -162,7 +172,10 @@ class Group(Struct, omit_defaults=True, gc=False):
 
     @property
     def longest_time_limit(self) -> float | None:
-        """What backfill must assume of its next job."""
+        """The longest time limit of any of the group's jobs, which backfill must assume for the next.
+
+        None if unlimited.
+        """
         limit = self.spec.launch.time_limit
         if not self.time_limits or limit is None:
             return limit
@@ -185,7 +198,7 @@ class Group(Struct, omit_defaults=True, gc=False):
 
     @property
     def shape(self) -> Shape:
-        """Where its next job fits."""
+        """The next job's requirements: the spec's shape, with the nodes that lack its working folder excluded."""
         shape = self.spec.shape
         return replace(shape, excluded_nodes=frozenset(self.excluded)) if self.excluded else shape
 
@@ -218,33 +231,38 @@ class Group(Struct, omit_defaults=True, gc=False):
 
 
 class Experiment(Struct, omit_defaults=True, gc=False):
+    """A submitted experiment in the live state, with its groups of jobs."""
+
     id: int
     user: str
     spec: ExperimentSpec
     submitted_at: float
     groups: dict[str, Group]
     counts: dict[JobState, int]
-    """Its jobs by the state that users see. A state that none is in may be there as 0."""
+    """Job counts by the state that users see. A state with no jobs may be missing or 0."""
     unfinished: int
-    """Groups, not jobs."""
+    """How many groups have unfinished jobs."""
     started_at: float | None = None
     ended_at: float | None = None
     outcome: ExperimentOutcome | None = None
     cancelled: bool = False
     held: str | None = None
     nodes: dict[str, None] = {}
-    """Every node that it has been placed on."""
+    """Every node that any of its jobs has been placed on."""
     only_incarnation: str | None = None
-    """Set while all its placements have been on one incarnation of one node, which so has all its outputs."""
+    """Set while every placement was on this one incarnation of one node.
+
+    All outputs are then there: none need staging.
+    """
     left_outputs: bool = False
-    """Whether some rank of it may have left outputs."""
+    """Whether any rank may have written outputs."""
     revision: int = 1
-    """The position of the last retry of one of its jobs, after which staged inputs may be out of date."""
+    """The journal position of the last retry of a job. Inputs that were staged before it may be out of date."""
     retried_at: float | None = None
     after: dict[str, Dependency] = {}
-    """By reference."""
+    """The `after` dependencies, keyed by the reference that names each."""
     knows_attempts: bool = True
-    """False once it has come from an archive that did not keep `past_attempts`."""
+    """False if it was recalled from an archive of an older format, which lacks `past_attempts`."""
 
     @property
     def state(self) -> ExperimentState:
@@ -268,7 +286,10 @@ _SHOWN_AS: dict[Phase, JobState] = {
 
 
 def shown_as(phase: Phase) -> JobState:
-    """The state that users see. A placed job is without an attempt only between its end and the verdict."""
+    """The state that users see for a job with no attempt.
+
+    A `placed` job has none only briefly, between its attempt's end and the decision to end or retry the job.
+    """
     return _SHOWN_AS[phase]
 
 

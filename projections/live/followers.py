@@ -1,4 +1,4 @@
-"""The index of experiments that come `after` a part of another, so that an end finds them without a search."""
+"""The reverse index of `after` dependencies, so that an experiment's or job's end finds those that wait for it."""
 
 from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State

@@ -12,14 +12,18 @@ from rota.schemas.spec.inventory import Inventory
 
 
 class Evacuation(Struct):
+    """The progress of copying a drained node's outputs off it, so that it can be removed."""
+
     actor: str
     errand: str | None = None
-    """Set once the node has been told to copy its files."""
+    """The id of the file operation that copies the files, once it has been sent to the node."""
     ended: bool = False
     error: str | None = None
 
 
 class Drain(Struct):
+    """A request that a node take no new jobs. `surplus` marks a drain by scale-down, and `done` that its jobs ended."""
+
     reason: str
     surplus: bool
     done: bool = False
@@ -27,7 +31,7 @@ class Drain(Struct):
 
 
 class PrefetchedJob(Struct, array_like=True, gc=False):
-    """A job in line."""
+    """A job that was sent to a node ahead of time, to start as soon as a running job there ends."""
 
     job: str
     attempt: int
@@ -35,17 +39,21 @@ class PrefetchedJob(Struct, array_like=True, gc=False):
     group: str
     index: int
     actor: str = ""
-    """Who has cancelled or paused it."""
+    """The user who cancelled or paused the job, if any."""
     started: bool = False
-    """It may have run, though no report of that could be taken."""
+    """Whether the job may have run although no report says so, because the node's report was rejected."""
 
 
 class PrefetchQueue(Struct, gc=False):
+    """The prefetched jobs that will take over one running job's allocation, one after another."""
+
     name: str
     prefetched_jobs: list[PrefetchedJob]
 
 
 class Node(Struct, gc=False):
+    """A node's identity, inventory, liveness and current allocations."""
+
     name: str
     incarnation: str
     session: str
@@ -54,21 +62,22 @@ class Node(Struct, gc=False):
     contact: Literal["heard", "unreachable", "lost"] = "heard"
     drain: Drain | None = None
     taken: int = 0
-    """The number of its last report in the journal."""
+    """The sequence number of the node's last report that is in the journal."""
     ordered: int = 0
-    """The number of its last order."""
+    """The sequence number of the last order issued to the node."""
     errands: dict[str, FileOperation] = {}
+    """The file operations that the node has yet to finish, by id."""
     ranks: dict[str, list[int]] = {}
-    """The ranks that hold room here, by their job's reference."""
+    """The numbers of the ranks that are allocated here, by their job's reference."""
     cpu_millis: int = 0
-    """In use, as are the next three."""
+    """Allocated CPU. `memory_bytes`, `gpu_millis` and `containers` are allocated amounts too."""
     memory_bytes: int = 0
     gpu_millis: dict[int, int] = {}
     containers: dict[str, int] = {}
     lines: dict[str, PrefetchQueue] = {}
-    """By the job that has the room. No line is empty."""
+    """The prefetch queues, keyed by the running job whose allocation each waits for. None of them is empty."""
     has_unreported: bool = False
-    """Ranks were given up without its word since it was last given work."""
+    """Whether ranks here were declared lost without the node's report, since a job was last placed on it."""
 
     @property
     def evacuation(self) -> Evacuation | None:
@@ -79,7 +88,7 @@ class Node(Struct, gc=False):
         return self.evacuation is not None and self.evacuation.ended and self.evacuation.error is None
 
     def prefetched_jobs(self) -> list[PrefetchedJob]:
-        return [prefetched for line in self.lines.values() for prefetched in line.prefetched_jobs]
+        return [prefetched for queue in self.lines.values() for prefetched in queue.prefetched_jobs]
 
     def find_prefetched(
         self, experiment: int, group: str, indices: Ranges
@@ -110,7 +119,7 @@ class Node(Struct, gc=False):
         return max(0, self.inventory.memory_bytes - self.memory_bytes)
 
     def free_gpu_millis(self) -> dict[int, int]:
-        """By index, for the devices that can take work."""
+        """Free thousandths by GPU index, for the GPUs that are healthy and not in use outside Rota."""
         return {
             gpu.index: WHOLE - self.gpu_millis.get(gpu.index, 0)
             for gpu in self.inventory.gpus
@@ -118,7 +127,7 @@ class Node(Struct, gc=False):
         }
 
     def hold(self, shape: Shape, gpus: list[int], sign: Literal[1, -1]) -> None:
-        """Take one rank's room, or give it back."""
+        """Allocate one rank's resources, or with a `sign` of -1 release them."""
         self.cpu_millis += sign * shape.cpu_millis
         self.memory_bytes += sign * shape.memory_bytes
         for index in gpus:

@@ -1,4 +1,4 @@
-"""Orders follow from facts. Every reader counts them alike, so a new leader goes on with the same numbers."""
+"""Orders to nodes, derived from facts. Every reader numbers them alike, so a new leader continues the sequence."""
 
 from collections.abc import Iterator
 
@@ -34,18 +34,19 @@ def issue_start(state: State, attempt: Attempt, number: int) -> None:
     rank = attempt.ranks[number]
     rank.ordered = True
     if state.issued is None:
-        state.nodes[rank.node].ordered += 1  # spares readers the building of an order that nobody sends
+        # Only the leader sends orders, so other readers count this one without building it.
+        state.nodes[rank.node].ordered += 1
     else:
         issue(state, rank.node, _start(state, attempt, number))
     if attempt.paused_at is not None:
         issue(state, rank.node, Pause(attempt.job, attempt.number, number))
 
 
-def issue_prefetched(state: State, node: Node, line: PrefetchQueue, prefetched: PrefetchedJob) -> None:
+def issue_prefetched(state: State, node: Node, queue: PrefetchQueue, prefetched: PrefetchedJob) -> None:
     if state.issued is None:
         node.ordered += 1
     else:
-        issue(state, node.name, _prefetched_start(state, line, prefetched))
+        issue(state, node.name, _prefetched_start(state, queue, prefetched))
 
 
 def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unpause]) -> None:
@@ -63,14 +64,14 @@ def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unp
 
 
 def issue_time_limit(state: State, group: Group, index: int | None) -> None:
-    """To each rank of these jobs that a node has been sent, if its agent can read the order."""
+    """Send the new time limit to these jobs' running and prefetched ranks, where the agent is new enough."""
     for node, job, attempt, rank, cell in ranks_sent(state, group, index):
         if node.inventory.streams_files:
             issue(state, node.name, SetTimeLimit(job, attempt, rank, group.time_limit(cell)))
 
 
 def ranks_sent(state: State, group: Group, index: int | None) -> Iterator[tuple[Node, str, int, int, int]]:
-    """Of a group or one job of it: the node, job, attempt, rank and index of all that runs or is in line."""
+    """The node, job, attempt, rank and index of each running or prefetched rank of a group, or of one of its jobs."""
     for start, stop in group.select(("placed",), index):
         for attempt in (state.attempts[group.ref(cell)] for cell in range(start, stop)):
             for number, rank in enumerate(attempt.ranks):
@@ -86,7 +87,7 @@ def ranks_sent(state: State, group: Group, index: int | None) -> Iterator[tuple[
 
 
 def sync(state: State, node: Node, nonce: str | None) -> Sync:
-    """All that the node should be doing."""
+    """The node's whole desired state: its ranks, its prefetched jobs and its file operations."""
     ranks = []
     for job, numbers in node.ranks.items():
         attempt = state.attempts[job]
@@ -100,23 +101,23 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
             for number in numbers
             if attempt.ranks[number].ordered
         ]
-    for line in node.lines.values():
-        for prefetched in line.prefetched_jobs:
+    for queue in node.lines.values():
+        for prefetched in queue.prefetched_jobs:
             phase = state.experiments[prefetched.experiment].groups[prefetched.group].phase(prefetched.index)
             stop: Reason | None = "cancelled" if phase == "lined_cancelled" else None
             ranks.append(
                 Wanted(
-                    _prefetched_start(state, line, prefetched),
+                    _prefetched_start(state, queue, prefetched),
                     stop,
                     phase == "lined_paused",
                     prefetched.started,
                 )
             )
-    return Sync(nonce, ranks, [RunFileOperation(id, errand) for id, errand in node.errands.items()])
+    return Sync(nonce, ranks, [RunFileOperation(id, operation) for id, operation in node.errands.items()])
 
 
 def _stop_reason(attempt: Attempt) -> Reason | None:
-    """A rank that is stopped because another failed did not fail itself."""
+    """The reason to give in a stop order. A rank that is stopped because another rank failed counts as cancelled."""
     if attempt.stopping is None:
         return None
     reason = attempt.stopping.reason
@@ -134,10 +135,10 @@ def _start(state: State, attempt: Attempt, number: int) -> Start:
     return start
 
 
-def _prefetched_start(state: State, line: PrefetchQueue, prefetched: PrefetchedJob) -> Start:
+def _prefetched_start(state: State, queue: PrefetchQueue, prefetched: PrefetchedJob) -> Start:
     start = _plain_start(state, prefetched, prefetched.attempt, 0)
     tries = state.experiments[prefetched.experiment].groups[prefetched.group].tried.get(prefetched.index)
-    start.previous_node, start.line = tries.node if tries else None, line.name
+    start.previous_node, start.line = tries.node if tries else None, queue.name
     return start
 
 

@@ -1,4 +1,4 @@
-"""The groups that have a job to place, kept so that a pass never walks the whole queue."""
+"""An index of the groups that have a job to place, by job class, so that a pass never scans the whole queue."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ from rota.schemas.spec.experiment import Shape
 
 
 class JobClass(Struct, frozen=True, cache_hash=True, gc=False):
-    """Jobs that only their submission tells apart: if the first cannot start, none can."""
+    """Queued jobs with the same owner, priority and requirements. They run in order, so only the first is tested."""
 
     priority: int
     user: str
@@ -22,11 +22,13 @@ class JobClass(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Queue:
+    """The placeable groups by job class. The order among job classes is the planner's concern."""
+
     def __init__(self) -> None:
         self.job_classes: dict[JobClass, SortedDict[tuple[int, int], Group]] = {}
-        """No lane is empty. Its groups are keyed by experiment and place in the file."""
+        """Each job class's groups, keyed by experiment id and position in the file. No job class is empty."""
         self.changed_job_classes: dict[JobClass, None] = {}
-        """Existing lanes that gained or lost a group since the planner last emptied this."""
+        """The job classes that still exist and gained or lost a group since the planner last cleared this."""
         self._members: dict[tuple[int, int], tuple[JobClass, Group]] = {}
 
     def first(self, job_class: JobClass) -> Group:
@@ -37,11 +39,14 @@ class Queue:
         return None if member is None else member[0]
 
     def members(self) -> Collection[tuple[JobClass, Group]]:
-        """Every group with its lane, in no set order."""
+        """Every queued group with its job class, in no particular order."""
         return self._members.values()
 
     def update(self, experiment: Experiment, group: Group) -> None:
-        """Call after any change to what a group has queued or placed, or to its experiment's hold."""
+        """Add or remove a group.
+
+        Call this when its queued or placed jobs change, or its experiment is held or released.
+        """
         wanted = experiment.held is None and group.is_placeable
         key = (group.experiment, group.order)
         if wanted == (key in self._members):
@@ -63,7 +68,7 @@ class Queue:
             self.job_classes[job_class] = SortedDict()
         self.job_classes[job_class][key] = group
         self._members[key] = job_class, group
-        self._note(job_class)
+        self._record_change(job_class)
 
     def remove(self, group: Group) -> None:
         key = (group.experiment, group.order)
@@ -73,10 +78,11 @@ class Queue:
         del self.job_classes[job_class][key]
         if not self.job_classes[job_class]:
             del self.job_classes[job_class]
-        self._note(job_class)
+        self._record_change(job_class)
 
-    def _note(self, job_class: JobClass) -> None:
-        # A reader has no planner to empty it, so lanes that have gone must not pile up here.
+    def _record_change(self, job_class: JobClass) -> None:
+        # Only the planner clears the change set, so drop emptied job classes here or they would pile up in other
+        # readers.
         if job_class in self.job_classes:
             self.changed_job_classes[job_class] = None
         else:

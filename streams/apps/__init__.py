@@ -1,4 +1,4 @@
-"""The Faust apps: one elects the leader and brings it its inputs, and one folds the nodes' readings.
+"""The Faust apps: one elects the leader and delivers its inputs, and one folds the nodes' resource samples.
 
 No other package imports Faust. It may import `leadership` and `kafka`.
 """

@@ -1,6 +1,6 @@
-"""Faust, made fit for a scheduler. Every use of its private parts, and of aiokafka's, is here.
+"""Adapts Faust for low latency and fast failover. Every use of its private API, and of aiokafka's, is here.
 
-Both are pinned, and `test_adapter.py` and `test_uptime.py` in `tests/integration/` cover each change.
+Both libraries are pinned. `test_adapter.py` and `test_uptime.py` in `tests/integration/` cover each override.
 """
 
 import asyncio
@@ -28,9 +28,9 @@ from rota.config.kafka import KafkaSettings
 FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_SECONDS = 30.0
 METADATA_MAX_AGE_MS = 10_000
-"""A standby fetches nothing, so only this refresh tells it that a broker has gone."""
+"""A standby processor fetches nothing, so only this metadata refresh tells it that a broker has gone."""
 _NO_POLL_LIMIT_SECONDS = 100 * 365 * 86_400.0
-"""A standby has no partition to poll. Past this limit aiokafka would leave the group, and never rejoin."""
+"""No poll limit in effect. A standby never polls, and past the limit aiokafka would leave the group for good."""
 _IDLE_SECONDS = 1.0
 
 
@@ -38,15 +38,17 @@ class Host(NamedTuple):
     """The process that an app is embedded in."""
 
     name: str
-    """The same after a restart, and different from that of any other live processor."""
+    """The Kafka client id. It must be the same after a restart, and differ from any other live processor's."""
     folder: Path
-    """Faust insists on one, though it stores nothing there."""
+    """Faust requires a data directory, though it stores nothing there."""
     session_timeout_s: int = 6
 
 
 class App(faust.App):
+    """A Faust app that reports changes to its partition assignment."""
+
     on_assignment: Callable[[set[str] | None], None] | None = None
-    """Told which topics are being read, and None as soon as a rebalance begins."""
+    """Called with the assigned topics when a rebalance ends, and with None as soon as one begins."""
 
     def on_rebalance_start(self) -> None:
         super().on_rebalance_start()
@@ -63,14 +65,15 @@ class App(faust.App):
 
 
 def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) -> App:
-    """An app of raw records that declares no topic and serves no web page. Call this in the running loop.
+    """A Faust app that reads raw records, creates no topic and runs no web server. Call this in the running loop.
 
-    One without tables reads from the end of its topics after each rebalance, whatever was committed.
+    An app without tables reads from the end of its topics after each rebalance, ignoring committed offsets.
     """
-    # They log each routine retry as an error. What matters reaches us as a crash, or through the watchdog.
+    # These libraries log each routine retry as an error. Real failures surface as a crash, or through the watchdog.
     for library in ("faust", "mode", "aiokafka"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    logging.getLogger(__package__).setLevel(logging.WARNING)  # subclasses of theirs log as ours
+    # Our subclasses of Faust's services log under this package's name.
+    logging.getLogger(__package__).setLevel(logging.WARNING)
     settings = {
         "broker": [f"kafka://{server}" for server in kafka.server_list],
         "broker_credentials": _credentials(kafka),
@@ -89,7 +92,8 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
         "store": "memory://",
         "stream_buffer_maxsize": 100_000,  # a full buffer makes Faust sleep for a second
         "stream_wait_empty": False,
-        "table_standby_replicas": 1,  # with none, topics of one partition each go to different workers
+        # With no standby replicas, Faust would assign the single-partition input topics to different workers.
+        "table_standby_replicas": 1,
         "topic_allow_declare": False,
         "topic_disable_leader": True,
         "web_enabled": False,
@@ -109,13 +113,13 @@ def _credentials(kafka: KafkaSettings) -> Any:
 
 
 class _Unmonitored(faust.Monitor):
-    """Nothing reads Faust's own figures, so it need not wake each second to sample them."""
+    """A monitor that does nothing. Faust's would wake each second to sample metrics that nobody reads."""
 
     async def start(self) -> None: ...
 
 
 class _Recovery(recovery.Recovery):
-    """Positions the consumer after each rebalance. Faust's own stops for good when one step times out."""
+    """Faust's post-rebalance recovery, but retried when a step times out. The original would stop for good."""
 
     logger = logging.getLogger(recovery.__name__)
 
@@ -135,15 +139,16 @@ class _TableManager(TableManager):
         self._recovery = _Recovery(self.app, self, beacon=self.beacon, loop=self.loop)
 
     async def on_start(self) -> None:
-        """As Faust's, without its second of sleep: our tables are all declared before the start."""
+        """Faust's start-up without its one-second sleep, which is needless since all tables are declared beforehand."""
         await self._update_channels()
         await self.recovery.start()
 
 
 class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
-    """Runs aiokafka on the app's own loop instead of a thread.
+    """Runs aiokafka on the app's own event loop instead of on a thread.
 
-    That saves each record two hops, and a stuck processor stops its heartbeats, so a standby takes over.
+    That saves two thread handoffs per record. It also stops the group heartbeats when the loop is stuck, so that a
+    standby takes over.
     """
 
     async def maybe_start(self) -> bool:
@@ -153,9 +158,9 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         fetcher._fetcher_timeout = _IDLE_SECONDS
         _refresh_metadata_on_offset_errors(fetcher)
         if not self.app.tables:
-            # Fetching for an idle partition alone would keep the busy one beside it waiting.
+            # A fetch for only the idle partition would block in the broker and delay the busy one's next fetch.
             fetcher._prefetch_backoff = PREFETCH_WAIT_SECONDS
-        with contextlib.suppress(KafkaError):  # then its session just runs out
+        with contextlib.suppress(KafkaError):  # on failure, the old session times out instead
             await self._evict_predecessor()
         return True
 
@@ -173,7 +178,7 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         return {}
 
     async def _evict_predecessor(self) -> None:
-        """Leave the group in the name of this processor's last life, so that nobody waits for it."""
+        """Remove this processor's previous process from the consumer group, so that no rebalance waits for it."""
         client, group = self._ensure_consumer()._client, self.app.conf.id
         coordinator = await client.coordinator_lookup(CoordinationType.GROUP, group)
         described = await client.send(coordinator, DescribeGroupsRequest([group]))
@@ -183,7 +188,7 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 def _refresh_metadata_on_offset_errors(fetcher: Any) -> None:
-    """When a partition's leader has moved, aiokafka would keep asking the old one where the partition ends."""
+    """Refresh metadata when an offset request fails, or aiokafka would keep asking a partition's former leader."""
     request_offsets = fetcher._proc_offset_request
 
     async def request_or_refresh(node_id: int, partitions: Any) -> Any:
@@ -209,11 +214,11 @@ class _Consumer(driver.Consumer):
         self._resumed.set()
 
     async def seek_wait(self, partitions: Mapping[TP, int | None]) -> None:
-        """A rebalance during a table's recovery adds partitions with no offset, which would crash it."""
+        """Skip partitions with no offset. A rebalance during a table's recovery adds them, and Faust would crash."""
         await super().seek_wait({tp: offset for tp, offset in partitions.items() if offset is not None})
 
     async def _drain_messages(self, fetcher: ServiceT) -> None:
-        """Faust's own makes three tasks for each record, and tracks offsets that only tables need."""
+        """A cheaper fetch loop. Faust's creates three tasks per record, and tracks offsets that only tables need."""
         if self.app.tables:
             await super()._drain_messages(fetcher)
             return
@@ -223,7 +228,7 @@ class _Consumer(driver.Consumer):
             await asyncio.sleep(0)
 
     async def _wait_next_records(self, timeout: float) -> Any:
-        """With nothing to read Faust sleeps a second at a time, which would delay a takeover."""
+        """Wake as soon as partitions resume. With none active, Faust sleeps a second at a time, delaying a failover."""
         if self._get_active_partitions():
             return await super()._wait_next_records(timeout)
         self._resumed.clear()

@@ -1,4 +1,4 @@
-"""The Faust app whose partitions elect the leader, and which brings it its inputs."""
+"""The Faust app that delivers commands and reports. The processor that is assigned both partitions is the leader."""
 
 from typing import Any
 
@@ -8,21 +8,23 @@ from rota.streams.kafka.topics import COMMANDS, REPORTS
 from rota.streams.leadership.inputs import Inputs
 
 FETCH_BYTES = 32 * 1024
-"""Of each topic at a time, so that a command never waits behind a backlog of reports."""
+"""The most fetched from each topic at a time. It is small, so that no command waits behind a backlog of reports."""
 
 
 def scheduler_app(kafka: KafkaSettings, host: Host, inputs: Inputs) -> App:
     app = create_app(kafka, "scheduler", host, consumer_max_fetch_size=FETCH_BYTES)
-    app.boot_strategy.enable_kafka_producer = False  # all writing is confluent-kafka's
+    app.boot_strategy.enable_kafka_producer = False  # confluent-kafka does all the producing
     topics = {kafka.topic(topic): topic for topic in (COMMANDS, REPORTS)}
-    app.on_assignment = lambda held: inputs.assign(None if held is None else held >= topics.keys())
+    app.on_assignment = lambda assigned: inputs.assign(
+        None if assigned is None else assigned >= topics.keys()
+    )
 
     async def receive(stream: Any) -> None:
         async for event in stream.events():
             record = event.message
             inputs.put(topics[record.topic], record.value or b"", record.timestamp)
 
-    # An agent for each, or commands would share one queue with a backlog of reports.
+    # One Faust agent per topic, or commands would share a queue with a backlog of reports.
     for name, topic in topics.items():
         app.agent(app.topic(name, acks=False), name=topic)(receive)
     return app

@@ -1,7 +1,7 @@
-"""The Faust app that folds `rota.resources` into the latest-resource table.
+"""The Faust app that folds the samples on `rota.resources` into a table of each node's latest sample.
 
-Processors share its partitions. Each recovers its part of the table from `rota.resources.latest`, and
-then reads samples from the end: those that it missed are older than the next.
+Processors share the topic's partitions. Each recovers its part of the table from the changelog
+`rota.resources.latest`, and then reads samples from the end: any that it missed are superseded by the next.
 """
 
 import contextlib
@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 300.0
 LINGER_SECONDS = 0.05
-"""Lets many nodes' entries share one request to Kafka."""
+"""The producer's linger, which lets many nodes' table updates share one request to Kafka."""
 
 
 class _Store(memory.Store[bytes, bytes]):
     async def on_recovery_completed(self, active_tps: set[TP], standby_tps: set[TP]) -> None:
-        """Faust would drop other partitions' entries, yet keep its place in their changelog."""
+        """Keep other partitions' entries. Faust would drop them but keep their changelog offsets, and so lose them."""
 
 
 class _Table(faust.Table[bytes, bytes]):
@@ -38,17 +38,19 @@ class _Table(faust.Table[bytes, bytes]):
 
 
 class Telemetry:
+    """Maintains this processor's partitions of the latest-resource table."""
+
     def __init__(self, app: App, kafka: KafkaSettings) -> None:
         self.samples = 0
         self.rejected = 0
         self.lag_s = 0.0
         """How long the last sample waited in Kafka."""
         self.partitions: set[int] = set()
-        """Those whose nodes this processor speaks for. None during a rebalance."""
+        """The partitions assigned to this processor, whose nodes' gauges it reports. Empty during a rebalance."""
         self._app = app
         self._topic = kafka.topic(RESOURCES)
         self._nodes: dict[int, set[bytes]] = {}
-        """By partition."""
+        """The table's keys (node names) in each partition."""
         self._swept_at: dict[int, float] = {}
         changelog = app.topic(kafka.topic(RESOURCES_LATEST), key_type=bytes, value_type=bytes, acks=False)
         self._table = _Table(
@@ -71,8 +73,8 @@ class Telemetry:
         return [value for key in keys if (value := self._table.data.get(key))]
 
     def _assigned(self, topics: set[str] | None) -> None:
-        held = self._app.consumer.assignment() if topics else ()
-        self.partitions = {partition.partition for partition in held if partition.topic == self._topic}
+        assigned = self._app.consumer.assignment() if topics else ()
+        self.partitions = {partition.partition for partition in assigned if partition.topic == self._topic}
 
     async def _recovered(self, event: EventT[Any]) -> None:
         if event.message.key:
@@ -81,13 +83,13 @@ class Telemetry:
     async def _receive(self, stream: Any) -> None:
         async for event in stream.events():
             try:
-                self._take(event.message)
-            except Exception as error:  # Faust would drop it without a word
+                self._handle(event.message)
+            except Exception as error:  # Faust would drop the record silently
                 self.rejected += 1
                 if self.rejected & (self.rejected - 1) == 0:
-                    log.warning("Set aside %d records of %s. The last: %s", self.rejected, self._topic, error)
+                    log.warning("Discarded %d records of %s. The last: %s", self.rejected, self._topic, error)
 
-    def _take(self, record: Message) -> None:
+    def _handle(self, record: Message) -> None:
         sample = codec.decode(record.value or b"", Sample)
         key = sample.node.encode()
         if record.key != key:
@@ -101,7 +103,7 @@ class Telemetry:
         self._sweep(record.partition, record.timestamp)
 
     def _sweep(self, partition: int, now: float) -> None:
-        """Forget nodes that are long silent. Faust lets a table be written only for the record in hand."""
+        """Delete the entries of long-silent nodes. Faust allows writes only to the partition of the current record."""
         if now - self._swept_at.get(partition, 0.0) < SWEEP_SECONDS:
             return
         self._swept_at[partition] = now
@@ -115,7 +117,7 @@ class Telemetry:
 
 
 def read_entry(value: bytes | None) -> Latest | None:
-    """An entry that cannot be read is as good as none: the node's next sample replaces it."""
+    """Decode a table entry. A malformed one counts as missing, and the node's next sample replaces it."""
     try:
         return codec.decode(value, Latest) if value else None
     except codec.Malformed:

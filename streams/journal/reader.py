@@ -19,15 +19,15 @@ _BOOKMARK_WAIT_SECONDS = 10.0
 
 
 class Bookmark(Struct):
-    """A place in one particular journal. Store it with whatever was built from the facts before it."""
+    """A position in one particular journal. Store it with whatever was built from the facts before it."""
 
     acceptor: Acceptor
     last_record: str
-    """The digest of the record before that place, which tells this journal from any other."""
+    """The digest of the record just before this position, which distinguishes this journal from any other."""
 
 
 class StaleBookmark(Exception):
-    """The bookmark is of another journal, so what was stored with it must be built again."""
+    """The bookmark belongs to another journal, so whatever was stored with it must be rebuilt."""
 
 
 def digest(record: bytes) -> str:
@@ -39,11 +39,11 @@ def copy_of(acceptor: Acceptor) -> Acceptor:
 
 
 class JournalReader:
-    """For one thread or task at a time. Making one blocks, and raises KafkaUnreachable or StaleBookmark.
+    """Reads the facts that pass the fencing rule, in order. For one thread or task at a time.
 
-    Reading outlasts any absence of Kafka, and raises DamagedJournal rather than skip history. Facts come
-    in whole batches, and `bookmark()` is always the place just after the last facts handed out.
-    A `lazy` reader gets them half a second late, and costs the broker far less.
+    The constructor blocks, and raises KafkaUnreachable or StaleBookmark. Reading survives Kafka outages, and raises
+    DamagedJournal rather than skip history. Facts come in whole batches, and `bookmark()` is always the position just
+    after the last facts returned. A `lazy` reader gets them half a second late, and costs the broker far less.
     """
 
     def __init__(self, kafka: KafkaSettings, bookmark: Bookmark | None = None, *, lazy: bool = False) -> None:
@@ -61,28 +61,28 @@ class JournalReader:
         return Bookmark(copy_of(self.acceptor), digest(self._last_record))
 
     def end_offset(self) -> int:
-        """Ask where the journal ends now. The reader is there once `acceptor.offset` is."""
+        """Ask Kafka for the journal's end offset. The reader has caught up when `acceptor.offset` reaches it."""
         return self._tail.end_offsets()[0]
 
     def read(self, timeout_s: float = _WAIT_SECONDS) -> list[Fact]:
-        """Wait for records. Empty when the time is up, and for records without facts, such as a claim."""
+        """Wait for records and return their facts. Empty on timeout, and for records without facts, such as a claim."""
         try:
             return self._accept(self._tail.read(timeout_s))
         except OffsetMissing as error:
             raise DamagedJournal(str(error)) from None
 
     def catch_up(self) -> Iterator[list[Fact]]:
-        """Facts, until all that the journal held at this call is read. The last lists may run past that."""
+        """Yield facts up to the journal's end as of this call. The last lists may go past that end."""
         try:
             for records in self._tail.catch_up():
-                # A record at a time, so that its facts are used while they are in the processor's cache.
+                # Decode one record at a time, so that its facts are used while they are still in the CPU's cache.
                 for record in records:
                     yield self._accept([record])
         except OffsetMissing as error:
             raise DamagedJournal(str(error)) from None
 
     async def batches(self) -> AsyncIterator[list[Fact]]:
-        """Facts as they come, until `close`. A list may be empty: see whether `acceptor.epoch` has moved."""
+        """Yield facts as they arrive, until `close`. An empty list may mean a new claim: check `acceptor.epoch`."""
         try:
             async for records in self._tail.batches():
                 yield self._accept(records)

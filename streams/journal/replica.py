@@ -1,4 +1,4 @@
-"""A state that follows the journal, begun from the newest snapshot that fits it."""
+"""A copy of the state that follows the journal, starting from the newest snapshot of that journal."""
 
 import logging
 from typing import Self
@@ -15,15 +15,17 @@ log = logging.getLogger(__name__)
 
 
 class Replica:
+    """A state, and the reader positioned just after the last fact applied to it."""
+
     def __init__(self, state: State, reader: JournalReader, slot: int | None = None) -> None:
         self.state = state
         self.reader = reader
         self.slot = slot
-        """Of the snapshot that it began from."""
+        """The slot of the snapshot that this replica started from, if any."""
 
     @classmethod
     def restore(cls, kafka: KafkaSettings, snapshots: Snapshots, *, lazy: bool = False) -> Self:
-        """Blocks. The caller then reads on, to the journal's end."""
+        """Load the newest usable snapshot, or start empty. Blocks. The caller then applies the rest of the journal."""
         for slot, state, bookmark in snapshots.newest_first():
             try:
                 reader = JournalReader(kafka, bookmark, lazy=lazy)

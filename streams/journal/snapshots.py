@@ -1,7 +1,7 @@
-"""`rota.snapshots`: the last two snapshots of the state, and how far the export has got.
+"""The topic `rota.snapshots`: the last two snapshots of the state, and the export checkpoint.
 
-All of it is a cache. What is damaged, unfinished, of another version or of another journal is ignored.
-The keys are `snapshot.S.N` for the parts in slot S, `snapshot.S` for their manifest, and `export`.
+All of it is a cache. Anything damaged, unfinished, of another version or of another journal is ignored. The keys are
+`snapshot.S.N` for the parts in slot S, `snapshot.S` for their manifest, and `export` for the checkpoint.
 """
 
 import logging
@@ -29,35 +29,39 @@ EXPORT_KEY = "export"
 
 
 class SnapshotPart(Struct, tag="snapshot_part.v1"):
+    """One piece of an encoded state, small enough for a Kafka record."""
+
     text: str
 
 
 class SnapshotManifest(Struct, tag="snapshot_manifest.v1"):
-    """Written after its parts are delivered."""
+    """Describes the snapshot in one slot. It is written only after all the parts are delivered."""
 
     version: int
     position: int
     parts: int
     digest: str
-    """Of the bookmark and the state together."""
+    """The digest of the bookmark and the encoded state together."""
     bookmark: Bookmark
 
 
 class ExportCheckpoint(Struct, tag="export_mark.v1"):
-    """Every fact up to here has been delivered to `rota.events`."""
+    """The journal position up to which every fact has been delivered to `rota.events`."""
 
     position: int
     bookmark: Bookmark
 
 
 class Snapshot(NamedTuple):
+    """A loaded state, with the slot that it came from and its position in the journal."""
+
     slot: int
     state: State
     bookmark: Bookmark
 
 
 class Snapshots:
-    """What the topic held when this was made. Making one blocks."""
+    """The contents of `rota.snapshots`, read once by the constructor, which blocks."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self.rejected = 0
@@ -113,8 +117,8 @@ def save_snapshot(producer: Producer, slot: int, state: State, bookmark: Bookmar
     return len(data)
 
 
-def save_export_checkpoint(producer: Producer, mark: ExportCheckpoint) -> None:
-    producer.submit(SNAPSHOTS, codec.encode(mark), key=EXPORT_KEY).result()
+def save_export_checkpoint(producer: Producer, checkpoint: ExportCheckpoint) -> None:
+    producer.submit(SNAPSHOTS, codec.encode(checkpoint), key=EXPORT_KEY).result()
 
 
 def _key(*numbers: int) -> str:

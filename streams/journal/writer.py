@@ -1,7 +1,8 @@
-"""Append to the journal as its one writer.
+"""The journal's single writer, and its side of fencing.
 
-Kafka acknowledges a deposed leader's records too, so a delivery proves nothing by itself. A batch is
-accepted when it lands directly after the last accepted record, or when reading back shows that it counts.
+Kafka acknowledges a deposed leader's records too, so a delivery proves nothing by itself. A batch is accepted when it
+lands directly after the last accepted record, since no other claim can then lie between them. Otherwise the writer
+reads the journal back and applies the readers' fencing rule, from `rota.projections.journal`.
 """
 
 import asyncio
@@ -25,13 +26,13 @@ _read_batch, _read_facts = codec.decoder(journal.Batch), codec.decoder(list[Fact
 
 
 class Deposed(ReportableError):
-    """Another claim has ended this epoch, or a lost record has voided it."""
+    """This writer is fenced: another leader's claim has ended its epoch, or a lost record has voided the epoch."""
 
     exit_status = FAILED
 
 
 class JournalWriter:
-    """One epoch's writer. It has one batch in flight at a time, and is of no use after any exception."""
+    """The writer for one epoch. It has one batch in flight at a time, and must be discarded after any exception."""
 
     def __init__(self, kafka: KafkaSettings, producer: Producer, after_claim: Bookmark) -> None:
         self._kafka = kafka
@@ -43,7 +44,7 @@ class JournalWriter:
 
     @property
     def offset(self) -> int:
-        """Where the next record goes, unless someone else has written."""
+        """The offset that the next record will get, unless another writer has appended."""
         return self._acceptor.offset
 
     def bookmark(self) -> Bookmark:
@@ -53,7 +54,7 @@ class JournalWriter:
     def send(self, facts: list[Fact]) -> Deliveries:
         """Start writing a batch. Nothing may act on it until `confirm` has returned."""
         records = journal.pack(self.epoch, self._acceptor.sequence + 1, facts)
-        # A batch that cannot be read would stop every reader for good, so it must never get in.
+        # Check that the batch decodes. One that does not would stop every reader for good.
         if len(records) == 1:
             _read_batch(records[0])
         else:
@@ -62,14 +63,14 @@ class JournalWriter:
         deliveries: Deliveries = loop.create_future()
         outcomes: list[int | KafkaProblem] = []
 
-        def note(outcome: int | KafkaProblem) -> None:
+        def on_delivery(outcome: int | KafkaProblem) -> None:
             outcomes.append(outcome)
             if len(outcomes) == len(records) and not loop.is_closed():
                 loop.call_soon_threadsafe(deliveries.set_result, outcomes)
 
         self._in_flight = records
         for record in records:
-            self._producer.send(JOURNAL, record, on_delivery=note)
+            self._producer.send(JOURNAL, record, on_delivery=on_delivery)
         return deliveries
 
     async def confirm(self, deliveries: Deliveries) -> None:
@@ -85,7 +86,10 @@ class JournalWriter:
             await self.read_back()
 
     async def read_back(self) -> None:
-        """Read all that follows the last accepted record, and see that this epoch still stands."""
+        """Read everything after the last accepted record.
+
+        Raises Deposed unless this epoch and its batch still count.
+        """
         sequence = self._acceptor.sequence + len(self._in_flight)
         end = await asyncio.to_thread(_read_to_end, self._kafka, self.bookmark())
         found = end.acceptor

@@ -1,4 +1,4 @@
-"""Questions to Kafka about itself: is it there, does it know us, where do its partitions end."""
+"""Kafka metadata requests: brokers, partitions, topic settings and offsets."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @contextmanager
 def explained(kafka: KafkaSettings) -> Iterator[None]:
-    """Raise confluent-kafka's exceptions as ours."""
+    """Convert confluent-kafka's exceptions to KafkaProblem, whose message gives the cause and the fix."""
     try:
         yield
     except KafkaException as failure:
@@ -31,14 +31,14 @@ def explained(kafka: KafkaSettings) -> Iterator[None]:
 class Admin:
     """A connection for metadata. Every call blocks for at most `timeout_s`, and may be made from any thread.
 
-    It is apart from any reader's connection, where a request would queue behind the waiting fetch.
+    It is separate from any consumer's connection, where a request would queue behind a long-polling fetch.
     """
 
     def __init__(self, kafka: KafkaSettings, timeout_s: float = TIMEOUT_SECONDS) -> None:
         self.kafka = kafka
         self.timeout_s = timeout_s
         self._errors: list[KafkaError] = []
-        self._was_answered = False
+        self._has_connected = False
         with explained(kafka):
             self.client = AdminClient(client_config(kafka, self._errors.append))
 
@@ -46,9 +46,10 @@ class Admin:
         """The brokers and topics. Wrong credentials raise at once, an absent broker after the timeout."""
         deadline = time.monotonic() + self.timeout_s
         try_s = _TRY_SECONDS
-        if self._was_answered:
-            # Errors queue up between calls, perhaps for weeks. A login that failed then says nothing of now.
-            self._take_errors()
+        if self._has_connected:
+            # Discard errors that queued up since the last call, perhaps weeks ago. An old failed login may not apply
+            # now.
+            self._drain_errors()
         while True:
             try:
                 found: ClusterMetadata = self.client.list_topics(topic, timeout=try_s)
@@ -58,7 +59,7 @@ class Admin:
                     raise explain(self.kafka, failure.args[0]) from None
                 try_s = min(try_s * 1.5, left_s + _PAUSE_SECONDS)
             else:
-                self._was_answered = True
+                self._has_connected = True
                 return found
 
     def partitions(self, topic: str) -> list[int]:
@@ -81,11 +82,11 @@ class Admin:
     def topic_config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, self.kafka.topic(topic))
 
-        def ask() -> dict[str, str]:
+        def request() -> dict[str, str]:
             answer = self.client.describe_configs([resource], request_timeout=self.timeout_s)[resource]
             return {key: entry.value for key, entry in answer.result().items()}
 
-        return self._persist(ask)
+        return self._retry(request)
 
     def first_offsets(self, topic: str) -> dict[int, int]:
         """For each partition, the offset of its oldest record."""
@@ -102,32 +103,32 @@ class Admin:
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def _offsets(self, topic: str, spec: Any) -> dict[int, int]:
-        def ask() -> dict[int, int]:
+        def request() -> dict[int, int]:
             asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
             answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
             return {part.partition: answer.result().offset for part, answer in answers.items()}
 
-        return self._persist(ask)
+        return self._retry(request)
 
-    def _persist(self, ask: Callable[[], T]) -> T:
-        """A topic that is new, or changing leaders, refuses for a moment."""
+    def _retry(self, request: Callable[[], T]) -> T:
+        """Retry a request until the timeout. A topic that is new, or is changing leaders, fails requests briefly."""
         deadline = time.monotonic() + self.timeout_s
         while True:
             try:
                 with explained(self.kafka):
-                    return ask()
+                    return request()
             except KafkaUnreachable:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
-    def _take_errors(self) -> list[KafkaError]:
+    def _drain_errors(self) -> list[KafkaError]:
         self.client.poll(0)
         errors = self._errors.copy()
         self._errors.clear()
         return errors
 
     def _raise_refusal(self) -> None:
-        for error in self._take_errors():
+        for error in self._drain_errors():
             if isinstance(problem := explain(self.kafka, error), KafkaRefused):
                 raise problem from None

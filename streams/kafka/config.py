@@ -1,4 +1,4 @@
-"""librdkafka's settings, tuned for a short hop and an idle process that sleeps."""
+"""librdkafka's settings, tuned for low latency and for little CPU use when idle."""
 
 import logging
 import time
@@ -16,7 +16,7 @@ MAX_REQUEST_BYTES = 1_000_000
 LAZY_MS = 250
 LOG_EVERY_SECONDS = 30.0
 
-# librdkafka wants a group even of a consumer that never joins one, and asks the broker about it.
+# librdkafka requires a group id even of a consumer that never joins a group, and looks it up on the broker.
 UNJOINED_GROUP = "rota-tail"
 
 _quiet_until: dict[int, float] = {}
@@ -28,7 +28,7 @@ def security_protocol(kafka: KafkaSettings) -> str:
 
 
 def connection(kafka: KafkaSettings) -> dict[str, str]:
-    """Where Kafka is and who we are: all that kcat or another librdkafka client needs."""
+    """The brokers' addresses and the credentials: all that kcat or another librdkafka client needs."""
     config = {"bootstrap.servers": kafka.servers, "security.protocol": security_protocol(kafka)}
     if kafka.user:
         config["sasl.mechanisms"] = kafka.mechanism
@@ -78,10 +78,10 @@ def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
 
 
 def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy: bool) -> dict[str, Any]:
-    # The broker answers as soon as it has a record, so a long wait costs a lone partition no latency.
-    # Among several, one that has just become ready stays out until the waiting fetch has returned.
+    # The broker answers as soon as it has a record, so a long fetch wait adds no latency for a single partition. With
+    # several, a partition that becomes fetchable must wait until the pending fetch has returned.
     wait_ms = 5000 if partitions == 1 else 1000 if lazy else 2000
-    # A lazy reader rests after each fetch that brought something, and so takes more in each.
+    # A lazy reader pauses after each fetch that returned records, so it makes fewer, larger fetches.
     pace = {"queued.min.messages": 1, "fetch.queue.backoff.ms": LAZY_MS, "fetch.message.max.bytes": 4 << 20}
     return {
         **client_config(kafka),
@@ -101,7 +101,7 @@ def consumer_config(kafka: KafkaSettings, *, partitions: int, lossy: bool, lazy:
 
 
 def _log_error(error: KafkaError) -> None:
-    """While Kafka is away, every client of a process fails at every broker, several times a second."""
+    """Log an error, rate-limited. In an outage every client fails at every broker, several times a second."""
     now = time.monotonic()
     if error.code() != KafkaError._ALL_BROKERS_DOWN and now >= _quiet_until.get(error.code(), 0):
         _quiet_until[error.code()] = now + LOG_EVERY_SECONDS

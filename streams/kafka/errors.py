@@ -1,4 +1,4 @@
-"""What can go wrong with Kafka, each as one sentence with the cause and the fix."""
+"""Kafka errors, each with a one-sentence message that gives the cause and the fix."""
 
 from confluent_kafka import KafkaError
 
@@ -19,7 +19,7 @@ class KafkaProblem(ReportableError):
 
 
 class KafkaUnreachable(KafkaProblem):
-    """No answer in time. Trying again may help."""
+    """Kafka did not answer in time. A retry may succeed."""
 
 
 class KafkaRefused(KafkaProblem):
@@ -31,7 +31,7 @@ class OffsetMissing(KafkaProblem):
 
 
 def explain(kafka: KafkaSettings, error: KafkaError) -> KafkaProblem:
-    """Turn one of librdkafka's errors into ours."""
+    """Convert a librdkafka error to a KafkaProblem."""
     where = f"Kafka at {kafka.servers}"
     if error.code() == KafkaError._AUTHENTICATION:
         return KafkaRefused(

@@ -1,4 +1,4 @@
-"""An idempotent producer whose delivery reports arrive without anyone polling."""
+"""An idempotent Kafka producer, with a background thread that serves its delivery callbacks."""
 
 import asyncio
 import contextlib
@@ -22,11 +22,11 @@ OnDelivery = Callable[[int | KafkaProblem], None]
 
 _POLL_SECONDS = 0.2
 _IDLE_SECONDS = 5.0
-"""With nothing to report on, only errors are left to hear of."""
+"""How often an idle producer is polled. With no record in flight, polling only collects errors."""
 
 
 class Producer:
-    """Sends records in order for each key. Safe to use from any thread; making one never blocks."""
+    """Sends records, in order for each key. It is thread-safe, and its constructor never blocks."""
 
     def __init__(self, kafka: KafkaSettings, *, delivery_timeout_s: float = 30.0) -> None:
         self._kafka = kafka
@@ -84,13 +84,13 @@ class Producer:
         future: Future[int] = Future()
         future.set_running_or_notify_cancel()
 
-        def settle(outcome: int | KafkaProblem) -> None:
+        def resolve(outcome: int | KafkaProblem) -> None:
             if isinstance(outcome, KafkaProblem):
                 future.set_exception(outcome)
             else:
                 future.set_result(outcome)
 
-        self.send(topic, value, key=key, on_delivery=settle)
+        self.send(topic, value, key=key, on_delivery=resolve)
         return future
 
     async def deliver(self, topic: str, value: bytes | None, *, key: str | bytes | None = None) -> int:
@@ -103,11 +103,11 @@ class Producer:
         return len(self._client)
 
     def flush(self, timeout_s: float = 10.0) -> bool:
-        """Block until every record is reported on, or the time is up. True if none is left."""
+        """Block until every record has its delivery report, or until the timeout. True if none is left."""
         return self._client.flush(timeout_s) == 0
 
     def close(self, timeout_s: float = 2.0) -> None:
-        """Flush, then fail what is left. With 0, nothing that is still queued will be sent."""
+        """Flush, then fail the records that remain. With a timeout of 0, nothing that is still queued is sent."""
         self._closed = True
         self._needed.set()
         if timeout_s == 0 or not self.flush(timeout_s):
@@ -134,7 +134,7 @@ class Producer:
             log.exception("A delivery callback failed")
 
     def _serve_reports(self) -> None:
-        # Left to itself, librdkafka connects for its producer id only on a timer, half a second later.
+        # Connect now. Otherwise librdkafka fetches its producer id only on a timer, half a second later.
         with contextlib.suppress(KafkaException):
             self._client.list_topics(timeout=_POLL_SECONDS)
         while not self._closed:
@@ -150,7 +150,10 @@ class Producer:
                 self._replace(client)
 
     def _replace(self, failed: confluent_kafka.Producer) -> None:
-        """An idempotent producer that lost its sequence, as after a broker's data loss, never recovers."""
+        """Replace a failed client.
+
+        An idempotent producer that lost its sequence, as after data loss, never recovers.
+        """
         with self._replacing:
             if self._client is not failed:
                 return

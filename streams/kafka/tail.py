@@ -1,4 +1,4 @@
-"""Read a topic from a known place, without a consumer group."""
+"""Reads a topic from given offsets, without a consumer group."""
 
 import asyncio
 import logging
@@ -18,11 +18,13 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH_RECORDS = 500
 LONG_WAIT_SECONDS = 2.0
-"""For a reader that only `close` need interrupt."""
+"""The read timeout for a reader that has nothing else to do between records. `close` still interrupts it."""
 _POLL_SECONDS = 0.2
 
 
 class Record(NamedTuple):
+    """One Kafka record."""
+
     partition: int
     offset: int
     key: bytes | None
@@ -42,14 +44,13 @@ Start = Literal["start", "end"] | Since | Mapping[int, int]
 class Tail:
     """A reader of one topic, for one thread or one task at a time.
 
-    Making one blocks until its starting offsets are known, so that "end" misses nothing sent afterwards.
-    From then on it outlasts any absence of Kafka.
+    The constructor blocks until the starting offsets are known, so that "end" misses nothing sent afterwards. From
+    then on the reader survives Kafka outages.
 
-    `start` may map partitions to the next offset wanted; those left out begin at their first record.
-    With `key`, only that key's partition is read, and keys other than it and `also_key` are dropped.
-    A record that is wanted but gone raises OffsetMissing, unless `lossy` lets the reader go on from the
-    oldest one. A `lazy` reader may be a second late, and costs the broker only four
-    fetches a second however busy the topic is.
+    `start` may map partitions to the next offset wanted; those left out begin at their first record. With `key`, only
+    that key's partition is read, and records with keys other than it and `also_key` are dropped. A wanted record that
+    is gone raises OffsetMissing, unless `lossy` lets the reader continue from the oldest one. A `lazy` reader may be
+    a second late, and costs the broker only four fetches a second however busy the topic is.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Tail:
             self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
 
     def read(self, timeout_s: float = _POLL_SECONDS, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
-        """Wait for a record, and return it at once with those behind it. Empty when the time is up."""
+        """Wait for one record, and return it at once with any others already fetched. Empty on timeout."""
         with self._reading, explained(self._kafka):
             # consume() alone would wait out the whole timeout for a partial batch.
             if (first := self._wait_for_first(timeout_s)) is None:
@@ -99,7 +100,7 @@ class Tail:
         return all(offset >= ends[partition] for partition, offset in self.offsets.items())
 
     def catch_up(self) -> Iterator[list[Record]]:
-        """Batches, until all that the topic held at this call is read. The last may run past that."""
+        """Yield batches up to the topic's end as of this call. The last may go past that end."""
         ends = self.end_offsets()
         while not self.reached(ends):
             before = dict(self.offsets)
@@ -117,13 +118,13 @@ class Tail:
         """
         loop = asyncio.get_running_loop()
         stop = threading.Event()
-        waiter = ThreadPoolExecutor(1, thread_name_prefix=f"tail-{self._topic}")
+        executor = ThreadPoolExecutor(1, thread_name_prefix=f"tail-{self._topic}")
         try:
-            while batch := await loop.run_in_executor(waiter, self._wait_for_batch, stop):
+            while batch := await loop.run_in_executor(executor, self._wait_for_batch, stop):
                 yield batch
         finally:
             stop.set()
-            waiter.shutdown(wait=False)
+            executor.shutdown(wait=False)
 
     def close(self) -> None:
         """May be called from any thread. Waits for a read in progress."""
@@ -139,7 +140,7 @@ class Tail:
         self.close()
 
     def _wait_for_first(self, timeout_s: float) -> Message | None:
-        """In short waits, so that `close` need not sit out a long one."""
+        """Poll for one message in short waits, so that `close` is not blocked by a long one."""
         while not self._closed:
             first = self._consumer.poll(min(timeout_s, _POLL_SECONDS))
             timeout_s -= _POLL_SECONDS
@@ -156,7 +157,7 @@ class Tail:
     def _accept(self, message: Message) -> Record | None:
         partition, offset = message.partition() or 0, message.offset() or 0
         if error := message.error():
-            self._raise_if_lasting(error, partition)
+            self._raise_if_permanent(error, partition)
             return None
         self.offsets[partition] = offset + 1
         key = message.key()
@@ -164,7 +165,7 @@ class Tail:
             return None
         return Record(partition, offset, key, message.value() or b"", message.timestamp()[1] / 1000)
 
-    def _raise_if_lasting(self, error: KafkaError, partition: int) -> None:
+    def _raise_if_permanent(self, error: KafkaError, partition: int) -> None:
         where = f"Offset {self.offsets.get(partition)} of {self._kafka.topic(self._topic)}"
         if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
             raise OffsetMissing(f"{where} is not in Kafka: the topic was cut short or replaced.")
@@ -187,6 +188,7 @@ def _starting_offsets(admin: Admin, topic: str, start: Start, lossy: bool) -> di
         return first
     wanted = {partition: start.get(partition, offset) for partition, offset in first.items()}
     if lossy:
-        # Retention may have emptied a partition. No record would then come to move the reader to its end.
+        # Skip offsets that retention has deleted. In an emptied partition, no record would come to advance the
+        # reader.
         return {partition: max(offset, first[partition]) for partition, offset in wanted.items()}
     return wanted

@@ -1,4 +1,4 @@
-"""Rota's topics: what each keeps, their creation, and the refusal of settings that would lose the journal."""
+"""Rota's topics: their retention, their creation, and checks that refuse settings which could lose the journal."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,8 +21,8 @@ EVENTS = "events"
 SNAPSHOTS = "snapshots"
 
 MAX_REPLICATION = 3
-# The journal's retention.bytes while a restore fills it. No server starts on such a journal, so none
-# can take half a history for the whole.
+# The journal's retention.bytes has this value while a restore fills it. No server starts on such a journal, so none
+# can mistake a partial history for the whole.
 RESTORING = str(2**63 - 1)
 _HOUR_MS = 3_600_000
 _DAY_MS = 24 * _HOUR_MS
@@ -31,7 +31,7 @@ _GIB = 1 << 30
 
 
 class Plan(NamedTuple):
-    """How a topic is made. `size_bytes` is for all its partitions together."""
+    """A topic's partitioning and retention. `size_bytes` is for all its partitions together."""
 
     keyed: bool
     kept_ms: int = -1

@@ -1,6 +1,6 @@
-"""What the leader sends without journalling it: orders to nodes, and ticks to itself.
+"""What the leader sends outside the journal: orders to nodes, and clock ticks to itself.
 
-Any of it may be lost. A node that misses an order is sent a sync.
+Any of it may be lost. A node that misses an order is sent a sync, which is its whole desired state.
 """
 
 from collections.abc import Iterable
@@ -15,16 +15,16 @@ from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import ORDERS, REPORTS
 
-Parcel = tuple[str, bytes]
-"""A node's name, and a record for it."""
+NodeRecord = tuple[str, bytes]
+"""A node's name, and an encoded record for it on the orders topic."""
 
 
-def pack(dispatches: Iterable[tuple[str, Orders | Refused]]) -> list[Parcel]:
+def pack(dispatches: Iterable[tuple[str, Orders | Refused]]) -> list[NodeRecord]:
     return [(node, value) for node, message in dispatches for value in parts.pack(message)]
 
 
 class Dispatcher:
-    """Its producer is not the journal's, so that no order queues behind a flush to disk."""
+    """Sends orders and ticks. It has its own producer, so that no order waits for the journal's flush to disk."""
 
     def __init__(self, producer: Producer, health: Health) -> None:
         self._producer = producer
@@ -33,19 +33,26 @@ class Dispatcher:
         self._ticks = count(1)
         self._epoch: int | None = None
         self.last_handled_tick = 0
-        """The number of the last tick that came back. Ticks queue behind reports, so they measure the backlog."""
+        """The number of the last tick read back.
 
-    def send(self, parcels: list[Parcel]) -> None:
-        """Only once all that they reflect is accepted."""
-        for node, value in parcels:
+        Ticks queue behind reports, so their lag measures the input backlog.
+        """
+
+    def send(self, records: list[NodeRecord]) -> None:
+        """Send orders. Call this only after the facts that caused them are accepted in the journal."""
+        for node, value in records:
             self._producer.send(ORDERS, value, key=node)
 
     def announce(self, epoch: int, partitions: list[int]) -> None:
+        """Tell every node that there is a new leader, so that they resend their unconfirmed reports at once."""
         for partition in partitions:
             self._producer.send(ORDERS, codec.encode(Claimed(epoch)), key=EVERY_NODE, partition=partition)
 
     def tick(self, epoch: int) -> None:
-        """Ticks saved up during an outage would arrive together, and make every node look silent."""
+        """Send a tick, unless one is in flight.
+
+        Ticks queued in an outage would arrive together and time out every node.
+        """
         if not self._tick_in_flight:
             self._tick_in_flight = True
             health, number = self._health, next(self._ticks)

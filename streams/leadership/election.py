@@ -1,4 +1,4 @@
-"""A processor's life: stand by, claim the journal, lead, and after any failure rebuild."""
+"""Leader election: follow the journal as a standby, and claim it and lead when assigned the input partitions."""
 
 import asyncio
 import contextlib
@@ -22,13 +22,15 @@ from rota.streams.leadership.leader import Leader, LeaderContext
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE_SECONDS = 0.05
-MAX_PAUSE_SECONDS = 3.0
-CALM_SECONDS = 10.0
-"""After this long without a failure, the next is retried at once."""
+MIN_BACKOFF_SECONDS = 0.05
+MAX_BACKOFF_SECONDS = 3.0
+BACKOFF_RESET_SECONDS = 10.0
+"""After this long without a failure, the backoff before a rebuild returns to its minimum."""
 
 
 class LeaderElection:
+    """Moves a processor between standby and leader. After any failure it rebuilds the state from the journal."""
+
     def __init__(
         self, kafka: KafkaSettings, producer: Producer, context: LeaderContext, name: str, metrics_url: str
     ) -> None:
@@ -43,8 +45,8 @@ class LeaderElection:
         self.leading_state: State | None = None
 
     async def run(self) -> None:
-        """Until `retire`. Raises only what no rebuild can mend."""
-        pause_s = FIRST_PAUSE_SECONDS
+        """Run until `retire`. Raises only errors that a rebuild cannot fix: DamagedJournal and KafkaRefused."""
+        backoff_s = MIN_BACKOFF_SECONDS
         while not self._retiring:
             began = time.monotonic()
             try:
@@ -57,16 +59,16 @@ class LeaderElection:
             except Exception:
                 log.exception("The scheduler failed; rebuilding its state from the journal")
             self._health.rebuilds += 1
-            pause_s = (
-                FIRST_PAUSE_SECONDS
-                if time.monotonic() - began > CALM_SECONDS
-                else min(pause_s * 2, MAX_PAUSE_SECONDS)
+            backoff_s = (
+                MIN_BACKOFF_SECONDS
+                if time.monotonic() - began > BACKOFF_RESET_SECONDS
+                else min(backoff_s * 2, MAX_BACKOFF_SECONDS)
             )
-            await asyncio.sleep(pause_s)
+            await asyncio.sleep(backoff_s)
             gc.collect()
 
     def retire(self) -> None:
-        """A leader writes and dispatches what it has decided, and then `run` returns."""
+        """Step down for shutdown. A leader first commits and dispatches what it has decided, and then `run` returns."""
         self._retiring = True
         self._inputs.assign(None)
 
@@ -79,7 +81,7 @@ class LeaderElection:
                 if not self._inputs.assigned:
                     await self._follow(replica)
                 elif writer := await self._lead(replica):
-                    # The state is all accepted, so a rebalance costs no replay.
+                    # The journal has accepted every fact in the state, so follow on from here with no replay.
                     replica.reader = await asyncio.to_thread(JournalReader, self._kafka, writer.bookmark())
         finally:
             self._health.caught_up = False
@@ -94,11 +96,14 @@ class LeaderElection:
         return replica
 
     async def _lead(self, replica: Replica) -> JournalWriter | None:
-        """One term. None if it never began, or the processor is stopping."""
+        """Claim the journal and lead for one term.
+
+        Returns the term's writer, or None if it never began or on shutdown.
+        """
         assignment = self._inputs.assignments
         partitions = await asyncio.to_thread(self._context.admin.partitions, ORDERS)
         if self._inputs.assignments != assignment:
-            return None  # a late claim would depose the rightful leader
+            return None  # the partitions have moved: a claim now would depose the new leader
         claim = Claim(self._name, time.time(), self._metrics_url)
         epoch = await self._producer.deliver(JOURNAL, codec.encode(claim))
         await self._follow_to(replica, epoch + 1)
@@ -134,6 +139,6 @@ class LeaderElection:
 
 
 def _close_soon(reader: JournalReader) -> None:
-    """Closing waits for the broker, which the leader must not."""
+    """Close a reader on another thread. Closing waits for the broker, and must not block the event loop."""
     with contextlib.suppress(RuntimeError):  # the loop is shutting down
         asyncio.get_running_loop().run_in_executor(None, reader.close)

@@ -1,7 +1,7 @@
-"""One term as leader: inputs in, facts to the journal, and only then orders out.
+"""One term as leader: read inputs, write their facts to the journal, and only then send orders.
 
-One batch is in flight at a time. On an idle cluster an input is decided and written at once; under load,
-all that arrives during a write goes into the next batch.
+One batch is in flight at a time. On an idle cluster an input is decided and written at once. Under load, everything
+that arrives during a write goes into the next batch.
 """
 
 import asyncio
@@ -27,16 +27,16 @@ from rota.streams.leadership.inputs import Inputs
 from rota.streams.leadership.poison import Poison
 
 SLICE_SECONDS = 0.01
-"""How long taking inputs, or placing, may go on before the other gets its turn."""
+"""The time slice for handling inputs, and for scheduling, so that neither starves the other."""
 FULL_BATCH_FACTS = 1000
-"""Then reports wait for the next. A large batch is slow to write, which would make the next larger still."""
-FETCH_TURNS = 12
-"""About how many turns of the loop lie between one fetch of Faust's and the next."""
+"""Once a batch has this many facts, reports wait for the next. Large batches write slowly, and so grow ever larger."""
+LOOP_ITERATIONS_PER_FETCH = 12
+"""About how many iterations of the event loop Faust needs to get from one fetch to the next."""
 JOURNAL_CHECK_SECONDS = 5.0
 
 
 class LeaderContext(NamedTuple):
-    """What outlasts a term."""
+    """Dependencies shared by all of this processor's terms as leader."""
 
     inputs: Inputs
     dispatcher: Dispatcher
@@ -48,6 +48,8 @@ class LeaderContext(NamedTuple):
 
 
 class Leader:
+    """Drives the engine for one epoch. Its state runs ahead of the journal by the facts that are not yet accepted."""
+
     def __init__(self, context: LeaderContext, state: State, writer: JournalWriter, assignment: int) -> None:
         self._context = context
         self._inputs = context.inputs
@@ -59,19 +61,23 @@ class Leader:
         self._suspect: Input | None = None
 
     async def run(self) -> None:
-        """Lead until the partitions go. The state is then all accepted; after an exception, drop it."""
-        chores = [asyncio.create_task(self._send_ticks()), asyncio.create_task(self._watch_journal())]
+        """Lead until the partition assignment changes.
+
+        On return, the journal has accepted every fact in the state. After an exception it may not have, so the caller
+        must discard the state.
+        """
+        tasks = [asyncio.create_task(self._send_ticks()), asyncio.create_task(self._watch_journal())]
         try:
             if not self._state.timeline:
                 self._engine.start_timeline(uuid.uuid4().hex[:16], time.time())
-            self._context.poison.remedy(self._engine, time.time())
+            self._context.poison.record_failure(self._engine, time.time())
             await self._commit()
             while self._inputs.assignments == self._assignment:
                 await self._step()
             await self._commit(last=True)
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             self._state.issued = None  # a standby issues no orders
 
     async def _step(self) -> None:
@@ -79,31 +85,34 @@ class Leader:
         if self._journal_end > self._writer.offset:
             await self._commit(last=True)
             await self._writer.read_back()
-        if self._context.poison.careful:
-            await self._take_singly()
+        if self._context.poison.isolating:
+            await self._handle_one_per_batch()
         else:
-            self._take_inputs()
+            self._handle_inputs()
         started = time.perf_counter()
         more = self._schedule(started + SLICE_SECONDS)
         wrote = await self._commit(started)
         if more or len(self._inputs):
-            await _give_way()
+            await _yield_to_fetcher()
         elif not wrote:
             await self._wait_for_work()
 
     async def _commit(self, started: float | None = None, last: bool = False) -> bool:
-        """Write what is decided, and dispatch it. True after a write, during which inputs may be taken."""
+        """Write the pending facts, and send their orders once the journal accepts them. True if anything was written.
+
+        Unless `last` is set, further inputs are handled while the write is in flight.
+        """
         facts, dispatches = self._engine.drain()
         health, position = self._context.health, self._state.position
         deliveries = self._send(facts) if facts else None
-        parcels = dispatch.pack(dispatches)
+        records = dispatch.pack(dispatches)
         if deliveries is not None:
             sent = time.perf_counter()
             health.decision_seconds.observe(sent - (started or sent))
-            if not (last or self._context.poison.careful):
-                await self._take_inputs_until(deliveries)
+            if not (last or self._context.poison.isolating):
+                await self._handle_inputs_until(deliveries)
             await self._writer.confirm(deliveries)
-        self._context.dispatcher.send(parcels)
+        self._context.dispatcher.send(records)
         if deliveries is not None:
             health.write_seconds.observe(time.perf_counter() - sent)
             health.position = position
@@ -117,43 +126,43 @@ class Leader:
             poison = self._context.poison
             if self._suspect is not None:
                 poison.blame_input(self._suspect, error)
-            elif poison.careful:
+            elif poison.isolating:
                 placed = (fact.experiment for fact in facts if isinstance(fact, ExperimentFact))
                 poison.blame_experiment(next(placed, None), error)
-            poison.blame_nothing()
+            poison.start_isolating()
             raise
 
-    async def _take_inputs_until(self, deliveries: Deliveries) -> None:
+    async def _handle_inputs_until(self, deliveries: Deliveries) -> None:
         changed = self._inputs.changed
         deliveries.add_done_callback(lambda _: changed.set())
         while not deliveries.done():
             changed.clear()
-            await (_give_way() if self._take_inputs() else changed.wait())
+            await (_yield_to_fetcher() if self._handle_inputs() else changed.wait())
 
-    def _take_inputs(self) -> bool:
-        """True if its time ran out."""
+    def _handle_inputs(self) -> bool:
+        """Handle buffered inputs for one time slice. True if the slice ran out."""
         deadline = time.perf_counter() + SLICE_SECONDS
         while time.perf_counter() < deadline:
             full = self._engine.undrained_facts >= FULL_BATCH_FACTS
             if (message := self._inputs.take_command() if full else self._inputs.take()) is None:
                 return False
-            self._take(message)
+            self._handle(message)
         return True
 
-    async def _take_singly(self) -> None:
-        """A batch for each input, so that one whose facts cannot be written is known."""
+    async def _handle_one_per_batch(self) -> None:
+        """Commit each input in its own batch, to identify one whose facts cannot be written."""
         for message in list(iter(self._inputs.take, None)):
             self._suspect = message
-            self._take(message)
+            self._handle(message)
             await self._commit(last=True)
         self._suspect = None
 
-    def _take(self, message: Input) -> None:
+    def _handle(self, message: Input) -> None:
         if isinstance(message, Tick):
             self._context.health.unheard_ticks = 0
             if message.epoch == self._writer.epoch:
                 self._context.dispatcher.last_handled_tick = message.number
-        elif self._context.poison.bars(message):
+        elif self._context.poison.blocks(message):
             self._context.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
             return
         try:
@@ -188,7 +197,7 @@ class Leader:
             self._context.dispatcher.tick(self._writer.epoch)
 
     async def _watch_journal(self) -> None:
-        """A leader with nothing to write would otherwise never learn of a foreign claim."""
+        """Poll the journal's end offset. An idle leader would otherwise never notice another processor's claim."""
         while True:
             await asyncio.sleep(JOURNAL_CHECK_SECONDS)
             with contextlib.suppress(KafkaProblem):
@@ -196,7 +205,10 @@ class Leader:
                 self._inputs.changed.set()
 
 
-async def _give_way() -> None:
-    """With a slice in each of those turns, a command would wait in Kafka for all of them."""
-    for _ in range(FETCH_TURNS):
+async def _yield_to_fetcher() -> None:
+    """Let the event loop run long enough for Faust to fetch.
+
+    Yielding only once would put a time slice between each of a fetch's steps, and commands would wait for them all.
+    """
+    for _ in range(LOOP_ITERATIONS_PER_FETCH):
         await asyncio.sleep(0)

@@ -1,4 +1,8 @@
-"""No input stops the cluster twice: what the leader remembers of its failures, across a rebuild."""
+"""Poison-message handling, so that no input can crash the leader over and over.
+
+When the leader fails, it records the input or experiment to blame. After the state is rebuilt, that input is
+journalled as rejected, or that experiment is held for an admin.
+"""
 
 import logging
 import time
@@ -11,17 +15,19 @@ from rota.streams.journal.reader import digest
 
 log = logging.getLogger(__name__)
 
-CAREFUL_SECONDS = 60.0
+ISOLATION_SECONDS = 60.0
 MAX_REMEMBERED = 1024
 MAX_ERROR_CHARS = 300
 
 
 class Poison:
+    """What the leader knows about the causes of its failures. It is kept across rebuilds of the state."""
+
     def __init__(self) -> None:
         self._blamed: tuple[Input | int, str] | None = None
         self._failed_once: deque[str] = deque(maxlen=MAX_REMEMBERED)
         self._failed_twice: deque[str] = deque(maxlen=MAX_REMEMBERED)
-        self._careful_until = 0.0
+        self._isolating_until = 0.0
 
     def blame_input(self, message: Input, error: Exception) -> None:
         if isinstance(message, Tick):
@@ -34,27 +40,31 @@ class Poison:
         if experiment is not None:
             self._blamed = experiment, _describe(error)
 
-    def blame_nothing(self) -> None:
-        """For a while each input and pass gets a batch of its own, so that a repeat shows the cause."""
-        self._careful_until = time.monotonic() + CAREFUL_SECONDS
+    def start_isolating(self) -> None:
+        """For a while, give each input and each pass its own batch, so that a repeat of the failure shows its cause."""
+        self._isolating_until = time.monotonic() + ISOLATION_SECONDS
 
     @property
-    def careful(self) -> bool:
-        return time.monotonic() < self._careful_until
+    def isolating(self) -> bool:
+        return time.monotonic() < self._isolating_until
 
-    def bars(self, message: Input) -> bool:
-        """Whether it failed again after its rejection, as one that a node keeps sending may."""
+    def blocks(self, message: Input) -> bool:
+        """Whether to drop this input: it has crashed the leader twice, as a report that a node keeps resending can."""
         return bool(self._failed_twice) and digest(codec.encode(message)) in self._failed_twice
 
-    def remedy(self, engine: Engine, now: float) -> None:
-        """Journal the last failure, before any input is taken. Tried once, since it may fail too."""
+    def record_failure(self, engine: Engine, now: float) -> None:
+        """Reject the blamed input or hold the blamed experiment. Call this at the start of a term, before any input.
+
+        It is tried only once, since it may fail too.
+        """
         if self._blamed is None:
             return
         (culprit, error), self._blamed = self._blamed, None
         if isinstance(culprit, int) and culprit not in engine.state.experiments:
-            self.blame_nothing()  # it was lost with the batch, and must be journalled before it can be held
+            # The experiment's submission was lost with the failed batch. It must be journalled before it can be held.
+            self.start_isolating()
             return
-        self._careful_until = 0.0
+        self._isolating_until = 0.0
         if isinstance(culprit, int):
             log.warning("Holding experiment %d, whose placement failed: %s", culprit, error)
             engine.hold(culprit, error, now)

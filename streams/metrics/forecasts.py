@@ -15,18 +15,20 @@ from rota.scheduler.forecast.estimate import (
 )
 
 MAX_EXPERIMENTS = 500
-"""With series of their own: those with a deadline first, and then the oldest."""
+"""The most experiments that get their own series. Those with a deadline come first, and then the oldest."""
 
 
 def _experiment(name: str, description: str) -> Gauge:
     return Gauge(f"rota_experiment_{name}", description, ("experiment", "project", "user"))
 
 
-NODES_NEEDED = Gauge("rota_nodes_needed", "Nodes that meet every deadline, beside other work under way.")
-FINISH = _experiment("finish_timestamp_seconds", "When it is forecast to finish.")
-DEADLINE = _experiment("deadline_timestamp_seconds", "When it should have finished.")
-LATE = _experiment("late", "1 when it is forecast to miss its deadline.")
-NEEDED = _experiment("nodes_needed", "Nodes that would meet its deadline.")
+NODES_NEEDED = Gauge(
+    "rota_nodes_needed", "Nodes that meet every deadline, plus those that other running work uses."
+)
+FINISH = _experiment("finish_timestamp_seconds", "When the experiment is forecast to finish.")
+DEADLINE = _experiment("deadline_timestamp_seconds", "The experiment's deadline.")
+LATE = _experiment("late", "1 when the experiment is forecast to miss its deadline.")
+NEEDED = _experiment("nodes_needed", "Nodes that would meet the experiment's deadline.")
 
 
 def forecast_points(state: State, now: float) -> Iterator[Point]:
@@ -36,23 +38,23 @@ def forecast_points(state: State, now: float) -> Iterator[Point]:
         if experiment.outcome is None:
             (without if experiment.spec.deadline is None else with_deadline).append(experiment)
         yield PAUSE
-    survey = forecast_cache_of(state, now)
+    cache = forecast_cache_of(state, now)
     for experiment in (with_deadline + without)[:MAX_EXPERIMENTS]:
-        if experiment.outcome is None:  # it may have ended during a pause
-            yield from _experiment_points(state, experiment, now, survey)
+        if experiment.outcome is None:  # it may have ended while the walk was paused
+            yield from _experiment_points(state, experiment, now, cache)
     shares = 0.0
     for experiment in with_deadline + without:
         if experiment.outcome is None:
-            shares += node_share(state, experiment, survey)
+            shares += node_share(state, experiment, cache)
         yield PAUSE
     yield NODES_NEEDED, (), whole_nodes(shares)
 
 
 def _experiment_points(
-    state: State, experiment: Experiment, now: float, survey: ForecastCache
+    state: State, experiment: Experiment, now: float, cache: ForecastCache
 ) -> Iterator[Point]:
     labels = (str(experiment.id), experiment.spec.project, experiment.user)
-    expected, deadline = forecast(state, experiment, now, survey), experiment.spec.deadline
+    expected, deadline = forecast(state, experiment, now, cache), experiment.spec.deadline
     finish = expected.finish_at
     yield FINISH, labels, None if finish is None else datetime.fromisoformat(finish).timestamp()
     yield DEADLINE, labels, None if deadline is None else experiment.submitted_at + deadline

@@ -1,8 +1,8 @@
-"""The processor's collector of cluster gauges.
+"""The processor's Prometheus collector for cluster gauges.
 
-Only the leader reports the state, and each processor reports the readings of its own partitions, so a sum
-over all processors counts nothing twice. A scrape runs on the metrics server's thread. It reads the state
-on the scheduler's loop, a few milliseconds at a time, and does all else on its own.
+Only the leader reports the state, and each processor reports the samples of its own partitions, so a sum over all
+processors counts nothing twice. A scrape runs on the metrics server's thread. It reads the state on the scheduler's
+event loop, a few milliseconds at a time, and does all other work on its own thread.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ SCRAPE_SECONDS = 20.0
 
 
 class Gauges(Collector):
+    """Computes the cluster's gauges at each scrape, and counts the jobs and attempts that ended under this leader."""
+
     def __init__(
         self, registry: CollectorRegistry, state: Callable[[], State | None], telemetry: Telemetry
     ) -> None:
@@ -41,7 +43,7 @@ class Gauges(Collector):
         registry.register(self)
 
     def observe(self, state: State, facts: list[Fact]) -> None:
-        """For each batch that this processor wrote as leader, once it is accepted."""
+        """Count the ends in a batch. The leader calls this for each batch that it wrote, once it is accepted."""
         for fact in facts:
             if type(fact) is JobEnded:
                 self._jobs_ended[fact.state] += indices.count(fact.indices)
@@ -49,7 +51,7 @@ class Gauges(Collector):
                 self._attempts_ended[fact.reason] += 1
 
     def describe(self) -> list[Metric]:
-        """Without this a registry would collect at once, and wait on the loop for the loop."""
+        """Describe nothing. Otherwise registering would call `collect` on the event loop, which would deadlock."""
         return []
 
     def collect(self) -> Iterator[Metric]:
@@ -61,7 +63,9 @@ class Gauges(Collector):
             reading.cancel()
         yield from _families(chain(points, _reading_points(entries, time.time())))
         yield _counter("rota_jobs_ended", "Jobs that ended under this leader.", "state", self._jobs_ended)
-        yield _counter("rota_attempts_ended", "Attempts likewise.", "reason", self._attempts_ended)
+        yield _counter(
+            "rota_attempts_ended", "Attempts that ended under this leader.", "reason", self._attempts_ended
+        )
         yield from _telemetry_health(self._telemetry)
 
     async def _read(self) -> tuple[list[Point], list[bytes]]:
@@ -77,7 +81,7 @@ class Gauges(Collector):
                 points.append(point)
             if time.perf_counter() > pause_at:
                 await asyncio.sleep(0)
-                if self._state() is not state:  # deposed: the next leader speaks now
+                if self._state() is not state:  # no longer the leader, so report nothing
                     return []
                 pause_at = time.perf_counter() + SLICE_SECONDS
         return points
@@ -110,7 +114,7 @@ def _counter(name: str, description: str, label: str, counts: dict[str, int]) ->
 def _telemetry_health(telemetry: Telemetry) -> Iterator[Metric]:
     name = "rota_telemetry"
     yield CounterMetricFamily(f"{name}_samples", "Samples folded into the table.", telemetry.samples)
-    yield CounterMetricFamily(f"{name}_rejected_records", "Records that were no sample.", telemetry.rejected)
-    yield GaugeMetricFamily(f"{name}_partitions", "Partitions held.", len(telemetry.partitions))
+    yield CounterMetricFamily(f"{name}_rejected_records", "Malformed samples.", telemetry.rejected)
+    yield GaugeMetricFamily(f"{name}_partitions", "Partitions assigned.", len(telemetry.partitions))
     lag_s = telemetry.lag_s if telemetry.partitions else 0.0
     yield GaugeMetricFamily(f"{name}_lag_seconds", "How long the last sample waited in Kafka.", lag_s)

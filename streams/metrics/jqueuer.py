@@ -1,7 +1,7 @@
 """JQueuer's gauges on the processor's metrics port.
 
-They keep finished jobs, which the live state forgets, so they follow the journal from its start on a thread of
-their own. Each processor does, and only the leader shows them.
+They include finished jobs, which the live state forgets, so they are folded from the start of the journal on a
+separate thread. Every processor does that, but only the leader reports them.
 """
 
 import logging
@@ -24,13 +24,15 @@ READ_SECONDS = 0.5
 
 
 class JQueuerGauges(Collector):
+    """The collector of the `jqueuer_*` gauges. As a context manager, it runs the thread that follows the journal."""
+
     def __init__(self, kafka: KafkaSettings, registry: CollectorRegistry, leads: Callable[[], bool]) -> None:
         self._reader = JournalReader(kafka)
         self._leads = leads
         self._view = JQueuerView()
         self._lock = threading.Lock()
-        self._whole = False
-        """An autoscaler must not act on part of the history."""
+        self._caught_up = False
+        """Nothing is reported until this is set, so that an autoscaler never acts on a partial history."""
         self._closing = False
         self._thread = threading.Thread(target=self._follow, name="jqueuer", daemon=True)
         registry.register(self)
@@ -45,7 +47,7 @@ class JQueuerGauges(Collector):
         self._reader.close()
 
     def collect(self) -> list[Metric]:
-        if not (self._whole and self._leads()):
+        if not (self._caught_up and self._leads()):
             return []
         families = {
             gauge: GaugeMetricFamily(f"jqueuer_{gauge}", "As in JQueuer.", labels=names)
@@ -64,7 +66,7 @@ class JQueuerGauges(Collector):
                 with self._lock:
                     for fact in facts:
                         self._view.take(fact)
-                self._whole = self._reader.acceptor.offset >= end
+                self._caught_up = self._reader.acceptor.offset >= end
         except Exception:
-            self._whole = False
+            self._caught_up = False
             log.exception("JQueuer's gauges have stopped, until the processor is restarted")

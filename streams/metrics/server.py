@@ -17,6 +17,8 @@ _TEXT = "text/plain; charset=utf-8"
 
 
 class MetricsServer:
+    """An HTTP server for health checks and Prometheus scrapes, running on background threads."""
+
     def __init__(
         self, listen: str, port: int, registry: CollectorRegistry, unready: Callable[[], str | None]
     ) -> None:
@@ -46,7 +48,7 @@ class _Server(ThreadingHTTPServer):
         super().__init__((listen, port), _Handler)
 
     def server_bind(self) -> None:
-        """Without the parent's look-up of the host's name, which can take seconds."""
+        """Bind without HTTPServer's reverse DNS look-up, which can take seconds."""
         TCPServer.server_bind(self)
 
 
@@ -85,4 +87,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """A line for each scrape would bury the rest of the log."""
+        """Log no requests: a line for each scrape would bury the rest of the log."""

@@ -100,7 +100,7 @@ def test_queued_jobs_wait_while_their_input_is_made_again(core):
     assert core.start_order("2/next.1").inputs_revision != first
 
 
-def test_the_gateway_speaks_for_an_archived_experiment(core):
+def test_the_gateway_supplies_the_outcome_of_an_archived_experiment(core):
     core.act(commands.Cancel, 1)
     core.finish_stopping()
     core.advance(700)

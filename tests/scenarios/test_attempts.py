@@ -46,7 +46,7 @@ def test_on_timeout(core, on_timeout, state):
 def test_a_cancel_that_races_a_clean_exit_still_cancels(core):
     core.submit({"a": {"retries": 3}, "b": {}})
     core.act(commands.Cancel, "1/a")
-    assert core.running() == ["1/a"], "its room is held until the node says that it has gone"
+    assert core.running() == ["1/a"], "its resources stay allocated until the node reports its end"
     core.end("1/a", 0)
     assert core.job_state("1/a") == "cancelled"
     assert core.running() == ["1/b"]
@@ -67,7 +67,7 @@ def test_a_job_that_finished_before_its_eviction_arrived_has_succeeded(core):
     assert core.job_state("1/low") == "succeeded"
 
 
-def test_pause_keeps_the_room_and_holds_what_is_queued(core):
+def test_pause_keeps_the_allocation_and_stops_queued_jobs_from_starting(core):
     core.submit({"a": {"count": 2}, "b": {"needs": "a"}})
     core.act(commands.Pause, 1)
     core.submit({"other": {}})

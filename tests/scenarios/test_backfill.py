@@ -1,4 +1,4 @@
-"""Large jobs are not starved, and small ones use what they leave."""
+"""Reservations and backfill: large jobs are not starved, and small ones use the resources that they leave."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def core():
 
 
 def churn(core, until, spare=(), user="ada", **keys):
-    """End the oldest small job and submit another, until that job starts. Gives the number of rounds."""
+    """End the oldest small job and submit another, until the given job starts. Returns the number of rounds."""
     for rounds in range(1, 50):
         core.submit({"small": {"gpus": 1} | keys}, user)
         core.advance(10)
@@ -90,7 +90,7 @@ def test_higher_priority_passes_a_reservation(core):
 
 
 @pytest.mark.parametrize("action", [commands.Cancel, commands.Pause])
-def test_the_room_is_given_back_when_the_job_leaves_the_queue(core, action):
+def test_reserved_resources_are_released_when_the_job_leaves_the_queue(core, action):
     core.add_node("a", cpus=16, gpus=4)
     core.submit({"holder": {"gpus": 2}, "large": {"gpus": 4}, "small": {"gpus": 1}})
     core.act(action, "1/large")
@@ -130,7 +130,7 @@ def test_a_queue_of_like_jobs_needs_no_reservation(core):
 
 
 def turn_over(core, experiment, rounds, until):
-    """End the experiment's oldest jobs one by one. Gives how many ended before that job started, or None."""
+    """End the experiment's oldest jobs one by one. Returns how many ended before the given job started, or None."""
     for ended in range(1, rounds + 1):
         core.advance(10)
         core.end(

@@ -25,7 +25,7 @@ def core():
 
 
 def rebuild(core):
-    """What a leader does after a failure: only drained facts survive."""
+    """Rebuild the state as a leader does after a failure: only facts already drained to the journal survive."""
     core.state = type(core.state)()
     for fact in core.facts:
         apply(core.state, fact)
@@ -145,7 +145,7 @@ def test_a_command_that_raised_is_journalled_as_failed(core, monkeypatch):
     assert core.command(SUBMIT, id="poison").status == "failed"
 
 
-def test_only_the_report_that_raised_is_set_aside(core, monkeypatch):
+def test_only_the_report_that_raised_is_rejected(core, monkeypatch):
     core.add_node("n2", cpus=2)
     core.submit({"good": {"node": "n2"}, "bad": {"node": "n2"}})
     verdict = attempts._verdict

@@ -39,7 +39,7 @@ def silence(core, name):
     assert core.state.nodes[name].state == "unreachable"
 
 
-def test_try_again_holds_the_whole_grid_for_ten_seconds():
+def test_try_again_defers_the_whole_grid_for_ten_seconds():
     core = cluster("a", cpus=2)
     core.submit({"fit": {"count": 100_000}})
     decline(core, "1/fit.0", "try_again")

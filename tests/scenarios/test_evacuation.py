@@ -18,8 +18,8 @@ def core():
 
 
 def finish(core, error=None):
-    (errand,) = core.state.nodes["a"].errands
-    core.take(core.record("a", reports.FileOperationDone(errand, error=error)))
+    (operation,) = core.state.nodes["a"].errands
+    core.take(core.record("a", reports.FileOperationDone(operation, error=error)))
 
 
 def test_preemptible_jobs_move_the_others_finish_and_then_the_files_are_copied(core):

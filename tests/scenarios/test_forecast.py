@@ -150,7 +150,7 @@ def test_halves_of_two_nodes_are_no_whole_node(core):
 
 
 def written_out(shape):
-    """600 jobs of several sizes and lengths, in a pattern that a regular sample would fall for."""
+    """600 jobs of several sizes and lengths, in a periodic pattern that would bias a sample of every nth job."""
     jobs = {f"j{n}": {"cpus": 1 + n % 2, "estimate": f"{20 + 20 * (n % 3) + n % 7}s"} for n in range(600)}
     if shape == "chains":
         for n in range(2, 600):
@@ -181,7 +181,7 @@ def test_a_sample_of_many_groups_forecasts_as_all_of_them_do(shape, monkeypatch)
     assert sampled == pytest.approx(exact, rel=0.1)
 
 
-def test_some_nodes_stand_for_a_large_pool(monkeypatch):
+def test_a_large_pool_is_estimated_from_a_sample_of_nodes(monkeypatch):
     monkeypatch.setattr("rota.scheduler.forecast.capacity_model.SAMPLED_NODES", 5)
     core = Core(validate=False)
     for number in range(20):

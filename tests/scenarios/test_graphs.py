@@ -57,7 +57,7 @@ def test_a_skip_runs_down_a_chain_deeper_than_the_stack(core):
     assert core.counts(1) == {"failed": 1, "skipped": 2999}
 
 
-def test_max_parallel_holds_a_grid_back(core):
+def test_max_parallel_limits_a_grid(core):
     core.submit({"a": {"count": 5, "max_parallel": 2}})
     assert core.running() == ["1/a.0", "1/a.1"]
     core.end("1/a.1")

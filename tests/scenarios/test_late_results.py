@@ -1,4 +1,4 @@
-"""A job finishes while its node is away for so long that it is given up as lost."""
+"""Late results: a job finishes while its node is unreachable for so long that the job is declared lost."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""Who may be a node, which of its reports count, and when it is given up."""
+"""Node sessions and liveness: which agent may use a name, which reports count, and when a node is declared lost."""
 
 import pytest
 from msgspec.structs import replace
@@ -40,7 +40,7 @@ def test_a_node_cannot_end_the_rank_of_another(core):
     assert core.state.nodes["n2"].taken == 1
 
 
-def test_a_node_that_lags_for_two_heartbeats_is_sent_all_that_is_wanted(core):
+def test_a_node_that_lags_for_two_heartbeats_is_sent_a_sync(core):
     behind = core.record("n1")
     core.act(commands.Pause, "1/a")
     core.silent = {"n1"}
@@ -104,7 +104,7 @@ def test_a_restart_is_accepted_at_once_and_keeps_its_job(core):
     assert core.state.attempts["1/a"].number == 1
 
 
-def test_a_rival_is_refused_while_the_first_is_heard(core):
+def test_a_second_agent_with_the_same_name_is_refused_while_the_first_is_alive(core):
     core.add_node("n1", incarnation="other", session="rival")
     core.tick()
     assert [refusal.session for refusal in refusals(core)] == ["rival"]

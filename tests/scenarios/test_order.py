@@ -75,7 +75,7 @@ def test_a_newcomer_goes_first_until_usage_is_even(core):
     assert started_in_turn(core, 8) == [1, 2, 2, 2, 1, 2, 1, 2]
 
 
-def test_usage_fades(core):
+def test_usage_decays(core):
     core.add_node("a", cpus=1)
     for user, seconds, pause in [("ada", 3600, 7 * 86_400), ("bob", 600, 0)]:
         job = f"{core.submit({'job': {}}, user)}/job"
@@ -89,7 +89,7 @@ def test_usage_fades(core):
 
 
 @pytest.mark.parametrize("scope", ["user:ada", "project:vision", "cluster"])
-def test_a_quota_holds_only_its_owner_and_lets_go(core, scope):
+def test_a_quota_blocks_only_its_owner_and_only_while_it_is_used_up(core, scope):
     core.add_node("a", cpus=32, gpus=8)
     core.set_policy(scope, max_gpus=2)
     core.submit({"grid": {"count": 9, "gpus": 1}, "cpu": {}}, "ada", project="vision")

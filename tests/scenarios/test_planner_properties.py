@@ -1,4 +1,4 @@
-"""The planner's caches against a plain reading of its rules, on random work."""
+"""Checks the planner, with its indexes and caches, against a naive version of its rules, on random workloads."""
 
 import os
 import random
@@ -79,12 +79,12 @@ def could_start(state, job_class, now):
     active, group = backfill.active_reservations(state), state.queue.first(job_class)
     ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
     bound = backfill.binding(active, group, job_class.priority, backfill.end_of(job_class.time_limit, now))
-    rooms = [
+    free = [
         (name, backfill.left_by(bound, name, fit.free_resources_of(node))) for name, node in ready.items()
     ]
     covers = partial(backfill.covers, {name: fit.capacity_of(node) for name, node in ready.items()})
     return (
-        fit.fits_among(rooms, job_class.shape)
+        fit.fits_among(free, job_class.shape)
         and quota.headroom(state, job_class.user, job_class.project).admits(job_class.shape)
         and not any(aging.blocks(state, reservation, job_class, now, covers) for reservation in bound)
     )

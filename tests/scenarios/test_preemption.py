@@ -1,4 +1,4 @@
-"""The least work is evicted, only when that helps, and for the job that needs it."""
+"""Preemption evicts the least work, only when that helps, and for the job that needs it."""
 
 import pytest
 
@@ -75,7 +75,7 @@ def test_nothing_is_evicted_beyond_a_quota_or_max_parallel(core):
     assert len(stopping(core)) == 2
 
 
-def test_no_second_eviction_while_victims_stop_and_the_room_is_kept(core):
+def test_no_second_eviction_while_victims_stop_and_their_resources_are_reserved(core):
     core.submit({"spot": SPOT | {"count": 9}})
     core.submit({"urgent": {"gpus": 2, "priority": 1}})
     first, second = stopping(core)
@@ -109,7 +109,7 @@ def test_a_gang_evicts_on_every_node_that_it_needs(core):
     assert core.job_state("2/gang") == "running"
 
 
-def test_room_that_is_coming_anyway_is_waited_for(core):
+def test_nothing_is_evicted_when_stopping_jobs_will_free_enough(core):
     core.submit({"firm": {"gpus": 2}, "spot": SPOT | {"count": 2}})
     core.act(commands.Cancel, "1/firm")
     core.submit({"urgent": {"gpus": 2, "priority": 1}})

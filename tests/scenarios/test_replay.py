@@ -1,4 +1,4 @@
-"""History played again: unchanged it is the same, and changes have the effect that they would have had."""
+"""`rota simulate --history`: an unchanged replay matches the real run, and what-if changes have their effect."""
 
 import random
 

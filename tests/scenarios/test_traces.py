@@ -58,7 +58,7 @@ def test_without_a_queue_a_job_is_dropped_with_all_that_needs_it(simulate):
     assert (placed, summary["never_started"]) == (PLACED[:3], 2)
 
 
-def test_room_freed_at_an_instant_serves_that_instants_arrivals(simulate):
+def test_resources_freed_at_an_instant_serve_that_instants_arrivals(simulate):
     jobs = "name,submit,duration,gpus\nlate,10,0,2\nearly,0,10,2\nlater,10,5,2\n"
     assert [row[0] for row in simulate(jobs, "--no-queue")[1][1:]] == ["early", "late", "later"]
 

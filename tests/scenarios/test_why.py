@@ -1,4 +1,4 @@
-"""Every kind of wait has its own words."""
+"""`rota why` has its own explanation for each kind of wait."""
 
 import pytest
 
@@ -86,7 +86,7 @@ def test_jobs_ahead_and_the_start_that_follows(core):
     assert why(core, "2/job").estimated_start == timestamp(core.now + 600)
 
 
-def test_a_place_by_fair_share_is_not_told_as_final(core):
+def test_a_position_by_fair_share_is_said_to_be_provisional(core):
     core.submit({"grid": {"gpus": 4, "count": 3}})
     assert why(core, "1/grid.2").summary.endswith("1 job is ahead of it in the queue: 1 submitted earlier.")
     core.submit({"grid": {"gpus": 4, "count": 20}}, "bob")
