@@ -96,7 +96,7 @@ class Job(Struct, kw_only=True):
     exit_code: int | None
     message: str
     command: str | list[str] | None
-    """None for a job of several tasks."""
+    """The job's command, or None if it has several tasks."""
     params: dict[str, str]
     metrics: dict[str, float]
     progress: float | None

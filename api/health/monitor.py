@@ -86,7 +86,7 @@ class Monitor:
         of_leader, of_kafka = list(self.leader.problems()), self._found[self._check_kafka]
         if self._kafka_answers:
             return [*of_leader, *of_kafka]
-        # Starting a processor would not help, so do not advise it.
+        # While Kafka is down, starting a processor would not help, so replace that advice.
         waiting = ClusterProblem(NO_LEADER, "No scheduler can lead until Kafka answers.")
         return [*of_kafka, *(waiting if each.kind == NO_LEADER else each for each in of_leader)]
 

@@ -21,7 +21,7 @@ STABLE_SECONDS = 30.0
 
 
 class _Run(Struct):
-    """The part of `rota.local.home.Run` that is needed here."""
+    """The part of `rota.local.home.RunRecord` that is needed here."""
 
     id: str
     processes: dict[str, int] = {}

@@ -176,7 +176,7 @@ def _all_needs(experiment: Experiment, group: Group) -> list[str]:
 
 
 def _page(spans: Sequence[Span], cursor: str | None) -> tuple[list[Span], str | None]:
-    """The spans of one page, and the next page's cursor: a span's number and a job's index."""
+    """The job ranges of one page, and the next page's cursor, which is a range's number and a job's index."""
     first, _, index = (cursor or "0.0").partition(".")
     if whole_number(first) > len(spans):
         raise bad_cursor()

@@ -34,16 +34,16 @@ MAX_QUEUED_CHUNKS = 4
 CHECK_SECONDS = 2.0
 """How often a waiting receiver is sent a `Waiting` frame, and the sending node's connection is checked."""
 ANSWER_SECONDS = 300.0
-"""How long after a request a node may still begin to send."""
+"""How long after a request for files the node may still begin to send them."""
 
 
 class Relay:
-    """One stream in transit."""
+    """One file stream in transit: a short queue between the node's request and the receiver's."""
 
     def __init__(self) -> None:
         self.has_sender = False
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue(MAX_QUEUED_CHUNKS)
-        """An empty chunk ends the stream."""
+        """The chunks not yet passed to the receiver. An empty chunk ends the stream."""
         self._is_closed = False
 
     async def send(self, chunks: AsyncIterator[bytes]) -> None:

@@ -35,7 +35,7 @@ class PolicyChange(Struct, forbid_unknown_fields=True):
     """Policy keys to set for a user, for a project, or with neither for the cluster."""
 
     set: dict[str, str | int | float | None]
-    """Each value as it is typed, such as `2h` or `8G`. Null unsets the key."""
+    """The policy values by key, each as a user types it, such as `2h` or `8G`. Null unsets the key."""
     user: Name | None = None
     project: Name | None = None
 

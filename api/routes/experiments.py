@@ -155,7 +155,7 @@ async def results(context: RequestContext, query: ResultsQuery) -> Paged[views.R
 
 @routes.get("/v1/experiments/{experiment}/source", media="text/plain")
 async def source(context: RequestContext) -> Response:
-    """The file as it was submitted. It may hold `env` values, so only its owner and admins get it."""
+    """Get the experiment's file as submitted. It may hold `env` values, so only its owner and admins may."""
     number = (await context.ref()).experiment
     experiment = context.gateway.present().experiment(number)
     context.require_owner(experiment)

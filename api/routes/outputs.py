@@ -77,7 +77,7 @@ async def inputs(context: RequestContext, query: CursorQuery) -> Paged[NodeOutpu
 
 @routes.get("/v1/nodes/{node}/outputs", "agent")
 async def only_on_node(context: RequestContext, query: CursorQuery) -> Paged[NodeOutputs]:
-    """List the outputs that only this node holds. For nodes and admins. A page may be empty and still have a next."""
+    """List the outputs that only this node holds. For nodes and admins. An empty page may not be the last."""
     _require_node(context)
     await _catch_up(context, query.position)
     return outputs.only_on_node(context.gateway.present(), context.name("node"), context.cursor(query.cursor))

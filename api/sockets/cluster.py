@@ -60,7 +60,7 @@ class ClusterQuery(Struct, frozen=True):
 
 @routes.socket("/v1/ws/cluster")
 async def follow_cluster(socket: Socket, query: ClusterQuery) -> None:
-    """`{type: "snapshot", cluster, experiments}`, and then a `{type: "change"}` for each change.
+    """Follow the cluster: `{type: "snapshot", cluster, experiments}`, then a `{type: "change"}` for each change.
 
     A change has the fields of a cluster, with only the nodes that changed; and `removed_nodes` and `experiments`.
     `nodes=false` leaves the nodes out, and `node` all but one. `brief` keeps only what an overview shows.

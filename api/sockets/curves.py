@@ -18,7 +18,7 @@ routes = Routes()
 
 @routes.socket("/v1/ws/experiments/{experiment}/jobs/{job}/curves")
 async def follow_curves(socket: Socket) -> None:
-    """`{type: "snapshot", curves}`, and then a `{type: "change", curves}` with the new points of each sample.
+    """Follow a job's metrics: `{type: "snapshot", curves}`, then `{type: "change", curves}` with new points.
 
     It stays open after the job ends, since its last points arrive later, and a retry can follow.
     """

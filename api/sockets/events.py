@@ -12,7 +12,7 @@ routes = Routes()
 
 @routes.socket("/v1/ws/events")
 async def follow_events(socket: Socket, query: EventFilter) -> None:
-    """One event a message, from the position `from` or the time `since`; without either, from now.
+    """Follow the public events, one per message, from the position `from`, the time `since`, or now.
 
     To resume without a gap, give the last event's `sequence` plus one.
     """

@@ -39,7 +39,7 @@ class FollowQuery(Struct):
 
 @routes.socket("/v1/ws/experiments/{experiment}")
 async def follow_experiment(socket: Socket, query: FollowQuery) -> None:
-    """`{type: "snapshot", position, experiment}`, and then a `{type: "change"}` for each change.
+    """Follow an experiment: `{type: "snapshot", position, experiment}`, then a `{type: "change"}` for each change.
 
     A change is the same, but its `jobs` are those that changed, and `more` is true when the limit left some out.
     With `job`, only that job or grid is followed. It stays open after the end, since a retry can follow.

@@ -44,7 +44,7 @@ def _message(reader: LogReader, offset: int, data: bytes) -> str:
 
 @routes.socket(f"{REF}/logs")
 async def follow_logs(socket: Socket, query: LogsQuery) -> None:
-    """The output so far, then live, then `{type: "end", state}`.
+    """Follow logs: the output so far, then live output, then `{type: "end", state}`.
 
     Each message is `{type: "log", job, attempt, rank, offset, next, text | base64}`. To resume one rank,
     give its `attempt`, its `rank`, and the last `next` as `offset`.

@@ -63,7 +63,7 @@ def _live_message(arrival: Arrival, ref: Ref) -> str | None:
 
 @routes.socket(f"{REF}/resources")
 async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
-    """The series since a time, then each new sample, then `{type: "end", state}`.
+    """Follow resource usage: the series since a time, then each new sample, then `{type: "end", state}`.
 
     Each message is `{type: "resources", points, metrics}`. The backlog has the metrics of the one job
     that is named, or else of the first 100 under way. The end waits for the nodes' last samples of the work.

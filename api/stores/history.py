@@ -37,7 +37,7 @@ CREATE TABLE stored_outputs (
 CREATE TABLE removals (experiment INTEGER PRIMARY KEY, position INTEGER);
 """
 MIGRATIONS = {1: _STORED_OUTPUTS}
-"""For each older version, the script that leads to the next."""
+"""For each older version of the database, the SQL script that migrates it to the next."""
 SCHEMA = f"""{_STORED_OUTPUTS}
 CREATE TABLE place (only INTEGER PRIMARY KEY, position INTEGER, acceptor BLOB, digest BLOB);
 CREATE TABLE pages (first INTEGER PRIMARY KEY, first_at REAL, last_at REAL, keys TEXT);

@@ -37,7 +37,7 @@ _decode = msgspec.msgpack.Decoder(tuple[list[list[Fact]], dict[int, Owner]]).dec
 
 
 class OpenPage:
-    """The last page, which is still growing."""
+    """The last page of facts, which is still growing, with the index keys gathered for it so far."""
 
     def __init__(self, first: int) -> None:
         self.page = Page(first, [], {})

@@ -149,7 +149,7 @@ def _storage_problem(gateway: Gateway, error: Exception) -> Problem:
 def _parse_query(connection: HTTPConnection, kind: type) -> Any:
     if len(connection.scope["query_string"]) > MAX_QUERY_BYTES:
         raise Problem(414, f"The query is over {MAX_QUERY_BYTES} bytes; shorten it.")
-    # A form sends its blank fields too.
+    # Ignore empty parameters, since an HTML form sends its blank fields too.
     given = {name: value for name, value in connection.query_params.items() if value}
     try:
         return msgspec.convert(given, kind, strict=False)
@@ -197,7 +197,7 @@ class Routes:
         return self._add("SOCKET", path, access, {})
 
     def _add(self, method: str, path: str, access: Access, options: dict[str, Any]) -> Callable[[H], H]:
-        """A part of the path in square brackets is optional."""
+        """A decorator that registers a handler. A part of the path in square brackets is optional."""
 
         def register(handler: H) -> H:
             for each in dict.fromkeys((re.sub(r"\[.*\]", "", path), re.sub(r"[\[\]]", "", path))):

@@ -17,7 +17,7 @@ class Indices(Struct, array_like=True, gc=False):
     """A set of job indices, stored as the bounds of its ranges."""
 
     bounds: list[int] = []
-    """Start, stop, start, stop and so on, strictly ascending."""
+    """The ranges' bounds, strictly ascending: start, stop, start, stop and so on."""
     size: int = 0
 
     @classmethod

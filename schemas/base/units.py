@@ -84,7 +84,7 @@ def _last_time_of_day(clock: str, now: float) -> float:
 
 
 def plural(count: float, noun: str) -> str:
-    """Such as `1 job`, `1,200 jobs` or `0.25 GPUs`."""
+    """A count with its noun, such as `1 job`, `1,200 jobs` or `0.25 GPUs`."""
     return f"{count:,.3f}".rstrip("0").rstrip(".") + f" {noun}{'' if count == 1 else 's'}"
 
 

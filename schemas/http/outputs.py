@@ -88,7 +88,7 @@ class OutputsRoot(Struct, frozen=True):
 
     user: str
     outputs: str | None
-    """The experiment's `outputs` key."""
+    """The folder that the experiment's `outputs` key names, or None for the node's default."""
     submitted_at: float | None
     groups: tuple[str, ...] = ()
     """When loose files are wanted, the experiment's group names, which tell jobs' folders from loose files."""
@@ -115,14 +115,14 @@ class FileRequest(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
     node: Name
     jobs: Annotated[list[JobAttempt], Meta(max_length=MAX_JOBS_PER_REQUEST)]
     stored: bool = False
-    """Read the copies in the blob store, and not the node's disk."""
+    """If true, read the copies in the blob store instead of the node's disk."""
     exact: bool = False
-    """Answer "missing" for a folder in which a later attempt has run."""
+    """If true, a job's folder is sent as missing when a later attempt has run in it."""
     only: Annotated[list[Pattern], Meta(max_length=MAX_PATTERNS)] = []
     content: bool = True
-    """False lists the files without their content."""
+    """If false, the files are only listed, without their content."""
     loose_files: bool = False
-    """Also send `LOOSE_FILES`."""
+    """If true, also send the files that are in the experiment's folder, but in no job's."""
     have: dict[str, Count] = {}
     """How many bytes the receiver already has of each file, by `rota.fs.frames.file_key`."""
 

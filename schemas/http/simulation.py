@@ -36,7 +36,7 @@ class Utilisation(Struct):
 
 
 class Point(Struct):
-    """Means over one slice of time."""
+    """The mean queue length, running jobs, allocation and capacity over one slice of time."""
 
     time: float
     """The slice's start, in seconds from the comparison's `since`."""

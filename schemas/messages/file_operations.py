@@ -16,7 +16,7 @@ class ExperimentFileOperation(Struct, omit_defaults=True):
     user: str = ""
     """The experiment's owner. They chose the path `outputs`, so a node accesses it only with their rights."""
     submitted_at: float | None = None
-    """The experiment's `Workspace.submitted_at`."""
+    """The experiment's submission time, which tells it from an earlier one with the same id, as after a restore."""
 
 
 class RemoveFiles(ExperimentFileOperation, tag="remove_files"):

@@ -71,7 +71,7 @@ class Unpacker(Generic[T]):
         texts = self._unfinished.setdefault(part.message, {})
         texts[part.index] = part.text
         if len(self._unfinished) > MAX_UNFINISHED_MESSAGES:
-            del self._unfinished[next(iter(self._unfinished))]  # its sender will send it again
+            del self._unfinished[next(iter(self._unfinished))]  # drop the oldest; it will be resent
         if len(texts) < part.count:
             return None
         del self._unfinished[part.message]

@@ -27,7 +27,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
 
     cpu_seconds: Amount | None = None
     gpu_seconds: Amount | None = None
-    """Device time, weighted by utilisation."""
+    """Seconds of GPU time, weighted by the GPU's utilisation."""
     peak_memory_bytes: Count | None = None
 
 
@@ -48,7 +48,7 @@ class OutputSize(Struct, array_like=True, frozen=True, gc=False):
     """What a rank left in its output folder."""
 
     files: Count
-    """Folders and links count too."""
+    """The number of files, including folders and links."""
     size: Count
 
 
@@ -83,7 +83,7 @@ class TaskEnded(RankReport, tag="task_ended.v1"):
 
     task: Count
     exit_code: Whole | None
-    """128 plus the signal's number for a task that a signal ended, as in a shell."""
+    """The task's exit code. If a signal ended it, this is 128 plus the signal's number, as in a shell."""
     elapsed: Amount
 
 
@@ -96,7 +96,7 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     elapsed: Amount = 0.0
     """Seconds that the rank ran, by the node's clock, without paused time."""
     log_bytes: Count = 0
-    """The offset at which its output ends, so that readers know when they have it all."""
+    """The offset at which the rank's log ends, so that readers know when they have it all."""
     usage: Usage = field(default_factory=Usage)
     metrics: Metrics = {}
     line_length: Count = 0
@@ -104,9 +104,9 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     warnings: Warnings = []
     """All of the rank's warnings, including those sent with its first task."""
     outputs: OutputSize | None = None
-    """None when no task started, or the agent does not measure outputs."""
+    """The size of the rank's outputs. None if no task started, or the agent does not measure outputs."""
     declined: Declined | None = None
-    """Set with the reason `declined`."""
+    """With the reason `declined`: why the node could not start the rank."""
     lost_outputs: Annotated[list[Sentence], Meta(max_length=MAX_LOST_OUTPUTS)] = []
     """With the reason `start_error`: the jobs whose outputs this rank needs as inputs, but which no longer exist."""
 
@@ -166,7 +166,7 @@ class Hello(Struct):
     """How many times an agent has started on this state folder. It tells a restart from a second, rival agent."""
     inventory: Inventory
     replaces: str | None = None
-    """The session that this same process had before it began a new incarnation."""
+    """This process's previous session, if it has reset its state store and so begun a new incarnation."""
 
 
 class Reports(Struct, tag="reports.v1", omit_defaults=True):

@@ -45,7 +45,7 @@ class GpuReading(Struct, gc=False):
 
 
 class RankGpuReading(Struct, gc=False):
-    """One rank's own use of a device."""
+    """One rank's own use of a GPU."""
 
     index: int
     utilization: float | None = None
@@ -73,7 +73,7 @@ class RankReading(Struct, gc=False):
     container_id: str | None = None
     progress: float | None = None
     points: list[MetricPoint] = []
-    """What the job has reported since the last sample."""
+    """The metric points that the job has reported since the last sample."""
     ended: bool = False
     """True if the rank has ended, and this reading carries only its last metric points."""
     metrics_warning: str | None = None
@@ -96,7 +96,7 @@ class Sample(Struct, tag="sample.v1", gc=False):
 
 
 class Latest(Struct, tag="latest.v1", gc=False):
-    """A value of the latest-resource table, and of its changelog `rota.resources.latest`."""
+    """A node's latest sample: a value of the latest-resource table, and of its changelog `rota.resources.latest`."""
 
     received_at: float
     sample: Sample

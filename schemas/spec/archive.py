@@ -21,7 +21,7 @@ class Tries(Struct, omit_defaults=True, gc=False):
     left_outputs: bool = True
     """Whether some attempt may have left outputs. Older archives lack the field, so it defaults to True."""
     output_bytes: Count = 0
-    """What the first rank of the last attempt left on `node`."""
+    """The size of the outputs that the first rank of the last attempt left on `node`."""
 
 
 class ArchivedGroup(Struct, omit_defaults=True):

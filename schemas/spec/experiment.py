@@ -21,7 +21,7 @@ WHOLE = 1000
 """CPUs and GPUs are counted in thousandths, so that shares add up exactly."""
 
 SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
-"""The variables whose entries follow the code to where it is shipped."""
+"""Search-path variables whose entries inside the shipped folder are rewritten to the code's place on a node."""
 
 Runtime = Literal["process", "image", "container"]
 Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
@@ -78,10 +78,10 @@ class Launch(Struct, omit_defaults=True):
     warn_before: Seconds | None = None
     image: str | None = None
     mounts: list[str] = []
-    """Each is `HOST:CONTAINER` or `HOST:CONTAINER:ro`."""
+    """The container's bind mounts, each `HOST:CONTAINER` or `HOST:CONTAINER:ro`."""
     shm_size: Count | None = None
     persist: Seconds | None = None
-    """Copy the outputs to the blob store when an attempt ends, and above 0 also this often while it runs."""
+    """If set, outputs are copied to the blob store when an attempt ends; if above 0, also this often as it runs."""
     environment: str | None = None
     """The name of a requirements or project file, as typed. It is a key of `Workspace.environments`."""
     setup: str | list[str] | None = None
@@ -108,11 +108,11 @@ class Input(Struct, frozen=True, omit_defaults=True):
     """One entry of a job's `inputs`."""
 
     job: Name
-    """A job, a grid, or one job of a grid."""
+    """The job, grid, or single job of a grid whose outputs are the input."""
     only: str = ""
     """A glob pattern within that job's output folder. Empty for all of it."""
     experiment: Positive | None = None
-    """Set for a job of another experiment."""
+    """The source job's experiment, if it is another one."""
 
 
 class GroupSpec(Struct, omit_defaults=True):
@@ -134,7 +134,7 @@ class GroupSpec(Struct, omit_defaults=True):
     estimate: Seconds | None = None
     inputs: list[Input] | None = None
     after: list[str] = []
-    """References into other experiments, such as `41` or `41/train`."""
+    """Dependencies in other experiments, such as `41` or `41/train`."""
 
     @property
     def awaited(self) -> list[str]:
@@ -192,7 +192,7 @@ class Workspace(Struct, omit_defaults=True):
     process_env: dict[str, str] = {}
     """The submitter's `PATH` and the like, which containers do not get."""
     submitted_at: float | None = None
-    """Set by the scheduler. Nodes use it to tell apart two experiments that have one id, as after a restore."""
+    """The submission time, set by the scheduler. It tells apart two experiments with one id, as after a restore."""
     environments: dict[str, EnvironmentFiles] = {}
     shipped_paths: dict[str, str] = {}
     """The submitter's absolute paths that point into the shipped folder, each with its path within the code."""

@@ -31,7 +31,7 @@ _MAX_WORDS_SEARCHED = 64
 
 
 def program_name(word: str) -> str:
-    """`python` for `/usr/bin/python3.12`."""
+    """A program's name without its folder and version: `python` for `/usr/bin/python3.12`."""
     return word.rpartition("/")[2].rstrip("0123456789.")
 
 
