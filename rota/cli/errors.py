@@ -34,7 +34,7 @@ class Failure(Exception):
 
 
 def explain(error: Exception, command: str | None) -> Failure | None:
-    """What to tell the user; None for a bug, which keeps its traceback."""
+    """Turn an expected error into a message and an exit status. None for a bug, which keeps its traceback."""
     if isinstance(error, Failure):
         return error
     if isinstance(error, click.UsageError):
@@ -56,7 +56,7 @@ def explain(error: Exception, command: str | None) -> Failure | None:
 
 
 def _unwritable_output() -> str | None:
-    """The file that stdout goes to, if it takes no more. What is still buffered for it is then dropped."""
+    """The name of the file that stdout goes to, if writing to it fails. Buffered output is then discarded."""
     try:
         sys.stdout.flush()
         os.write(1, b"")

@@ -1,4 +1,4 @@
-"""What the SDK raises. Each message is one sentence, with the cause and the fix."""
+"""The SDK's exceptions. Each message is one sentence, with the cause and the fix."""
 
 from rota.schemas.base.errors import TIMED_OUT, UNREACHABLE, ReportableError
 
@@ -19,7 +19,7 @@ class Unreachable(RotaError):
 
 
 class Refused(RotaError):
-    """The request was wrong, or is not allowed. Nothing has changed."""
+    """The request is invalid or not permitted. Nothing was changed."""
 
     def __init__(self, message: str, status: int = 422) -> None:
         super().__init__(message)
@@ -28,6 +28,6 @@ class Refused(RotaError):
 
 
 class WaitTimeout(RotaError, TimeoutError):
-    """The work had not ended when the time was up. It goes on."""
+    """The timeout passed before the jobs ended. They are not cancelled."""
 
     exit_status = TIMED_OUT
