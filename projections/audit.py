@@ -1,4 +1,4 @@
-"""Check a history: that each fact can follow those before it, and that the state it builds is sound."""
+"""`rota audit`: checks that each fact can follow those before it, and that the state's invariants hold."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -28,18 +28,18 @@ class Auditor:
         self._state = State()
         self._check_due = MIN_FACTS_BETWEEN_CHECKS
 
-    def take(self, batches: list[Fact]) -> None:
+    def observe(self, facts: list[Fact]) -> None:
         """Replay the next facts. The list may end anywhere, even inside a decision.
 
         Invariants need not hold within a decision, and a restored journal may have batches that end inside one. All
         facts of a decision have the same time, so the state is checked only where time advances.
         """
-        self.facts += len(batches)
+        self.facts += len(facts)
         if self.violations:
             return  # all that follows an impossible fact would seem wrong too
         state, compared_at = self._state, self._live[0] if self._live else None
         try:
-            for fact in batches:
+            for fact in facts:
                 if fact.at < state.now:
                     raise BrokenInvariant("its time is before that of the fact before it")
                 if state.position >= self._check_due and fact.at > state.now:

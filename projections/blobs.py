@@ -17,7 +17,7 @@ ReadManifest = Callable[[str], bytes | None]
 
 
 class NeededBlobs:
-    """A fold of the journal. Give `take` every fact, and then ask `resolve`."""
+    """Collects the blobs that facts refer to. Pass every fact to `observe`, and then call `resolve`."""
 
     def __init__(self) -> None:
         self._shipped: dict[str, str] = {}
@@ -27,7 +27,7 @@ class NeededBlobs:
         self._output_manifests: dict[int, dict[tuple[str, int, str], str]] = {}
         """By experiment, the latest output manifest of each job, attempt and node since the last `rota rm`."""
 
-    def take(self, batch: Iterable[Fact]) -> None:
+    def observe(self, batch: Iterable[Fact]) -> None:
         for fact in batch:
             if type(fact) is facts.ExperimentSubmitted:
                 workspace = fact.spec.workspace

@@ -59,7 +59,7 @@ class AttemptRecord(Struct, array_like=True, gc=False):
     """The journal position of the attempt's placement."""
     placed_at: float
     outputs: str
-    """The folder for outputs on its first node."""
+    """The outputs folder on the attempt's first node."""
     ranks: list[RankRecord]
     started_at: float | None = None
     ended_at: float | None = None
@@ -215,7 +215,7 @@ def _rank_amended(history: History, state: State, fact: facts.RankAmended, finis
     rank.reason, rank.exit_code, rank.log_bytes = fact.reason, fact.exit_code, fact.log_bytes
     rank.usage, rank.metrics, rank.outputs = fact.usage, fact.metrics or None, fact.outputs
     rank.warnings = fact.warnings or rank.warnings
-    # Reports about single tasks were not kept, so only what the rank's own ending implies is filled in.
+    # A late result has no per-task reports, so fill in only what the rank's own end implies about its last task.
     tasks = state.experiments[record.experiment].groups[record.group].spec.launch.task_count
     if rank.tasks and rank.tasks[-1].exit_code is None and (tasks == 1 or fact.exit_code == 0):
         last = rank.tasks[-1]

@@ -1,4 +1,4 @@
-"""The state and history, as the documents that users see."""
+"""Builds the API's views of experiments, jobs and nodes from the state and history."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,17 +22,17 @@ from rota.schemas.spec import grid
 from rota.schemas.spec.experiment import WHOLE, GroupSpec, Launch
 
 timestamp = lru_cache(maxsize=256)(views.timestamp)
-"""Cached, because all that one decision did shares its time."""
+"""Formats a time. Cached, because all facts of one decision have the same time."""
 
 
 class Reported(Struct, gc=False):
-    """What an attempt has told of itself so far."""
+    """The metrics and progress that a running attempt has reported so far."""
 
     attempt: int
     metrics: dict[str, float] = {}
     progress: float | None = None
     warnings: dict[int, str] = {}
-    """By rank, what was dropped from its metrics."""
+    """By rank, a warning about metric points that were dropped."""
 
 
 def optional_timestamp(seconds: float | None) -> str | None:
@@ -70,7 +70,7 @@ def hindsight(experiment: Experiment) -> views.Forecast:
 
 
 def combined_state(counts: Mapping[JobState, int]) -> ExperimentState:
-    """Of some of an experiment's jobs, taken together. It is `succeeded` only if they all did."""
+    """The overall state of a set of jobs. It is `succeeded` only if they all succeeded."""
     states = {state for state, count in counts.items() if count}
     if not states.issubset(JOB_OUTCOMES):
         return "queued" if states <= {"blocked", "queued"} else "running"
@@ -116,7 +116,7 @@ def job(
     with_env: bool,
     now: float,
 ) -> views.Job:
-    """One job. `records` are all its attempts, oldest first; `verdict` explains an end after the last."""
+    """A job's view. `records` are its attempts, oldest first. `verdict` explains an end not caused by an attempt."""
     spec, launch = group.spec, group.spec.launch
     name = spec.job_name(group.name, index)
     state = under_way.state if under_way else shown_as(group.phase(index))
@@ -132,7 +132,7 @@ def job(
     elapsed = under_way.run_seconds(now) if under_way else last.elapsed if last else None
     progress = 1.0 if state == "succeeded" else reported.progress if reported else None
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
-    # A job that is waiting to go again has not ended, whatever its last attempt did.
+    # A job that is waiting for a retry has not ended, however its last attempt did.
     ending = last if state in JOB_OUTCOMES and state != "skipped" else None
     reason = "cancelled" if state == "cancelled" else _reason(ending.reason) if ending else None
     if state == "failed" and verdict:  # it failed while it waited, because its group cannot start
@@ -161,7 +161,7 @@ def job(
 
 
 def metrics(last: AttemptRecord | None, reported: Reported | None) -> dict[str, float]:
-    """Those of a job's last attempt: from the journal where its ranks have ended, and otherwise as sampled."""
+    """The metrics of a job's last attempt: from the journal for ranks that have ended, and otherwise as sampled."""
     if last is None:
         return {}
     return (reported.metrics if reported and reported.attempt == last.number else {}) | last.metrics
@@ -221,7 +221,7 @@ def _rank(number: int, rank: RankRecord) -> views.Rank:
 
 
 def node(state: State, found: Node, latest: Latest | None, projects: Sequence[str], now: float) -> views.Node:
-    """A node, with only the jobs of `projects` where that names any."""
+    """A node's view. If `projects` is not empty, only those projects' jobs are shown."""
     inventory, free = found.inventory, found.free_gpu_millis()
     holders = [holder for holder in _holders(state, found) if not projects or holder.project in projects]
     stale = latest is None or latest.is_stale(now)
@@ -268,16 +268,16 @@ def _evacuation(found: Node) -> views.Evacuation | None:
 
 
 def without_processes(reading: GpuReading) -> GpuReading:
-    """Processes name their jobs, which a token limited to projects may not see."""
+    """A GPU reading without its processes. They name their jobs, which a token limited to projects may not see."""
     return replace(reading, processes=[])
 
 
 def _holders(state: State, found: Node) -> Iterable[views.Holder]:
     for ref, ranks in found.ranks.items():
-        held = state.attempts[ref]
-        experiment, shape = state.experiments[held.experiment], held.shape
+        running = state.attempts[ref]
+        experiment, shape = state.experiments[running.experiment], running.shape
         for rank in ranks:
-            gpus = held.ranks[rank].gpus
+            gpus = running.ranks[rank].gpus
             yield views.Holder(
                 job=ref,
                 user=experiment.user,
@@ -291,17 +291,17 @@ def _holders(state: State, found: Node) -> Iterable[views.Holder]:
 
 
 def queue(state: State, projects: Sequence[str], limit: int) -> list[views.Waiting]:
-    """The first groups that wait, by priority and then by submission; last, those that are held back."""
+    """The first queued groups, by priority and then submission. Those deferred or at `max_parallel` come last."""
     job_classes = [
         [(-job_class.priority, *key, found) for key, found in islice(groups.items(), limit)]
         for job_class, groups in state.queue.job_classes.items()
         if not projects or job_class.project in projects
     ]
     ready = (entry[-1] for entry in heapq.merge(*job_classes))
-    return [_waiting(state, found) for found in islice(chain(ready, _held_back(state, projects)), limit)]
+    return [_waiting(state, found) for found in islice(chain(ready, _unplaceable(state, projects)), limit)]
 
 
-def _held_back(state: State, projects: Sequence[str]) -> Iterator[Group]:
+def _unplaceable(state: State, projects: Sequence[str]) -> Iterator[Group]:
     under_way = {(attempt.experiment, attempt.group) for attempt in state.attempts.values()}
     delayed = {(timer.experiment, timer.group) for timer in state.timers if isinstance(timer, GroupDeferral)}
     for number, name in sorted(under_way | delayed | state.awaiting_nodes.keys()):
@@ -329,7 +329,7 @@ def _waiting(state: State, found: Group) -> views.Waiting:
 
 
 def cluster_counts(state: State, projects: Sequence[str]) -> dict[JobState, int]:
-    """The jobs of the experiments that have not ended."""
+    """Job counts by state, over the unfinished experiments."""
     counts = dict.fromkeys(JOB_STATES, 0)
     for experiment in state.experiments.values():
         if experiment.outcome is None and (not projects or experiment.spec.project in projects):

@@ -12,7 +12,7 @@ def audit_journal(kafka: KafkaSettings, live: tuple[int, bytes] | None) -> views
     try:
         with JournalReader(kafka) as reader:
             for facts in reader.catch_up():
-                auditor.take(facts)
+                auditor.observe(facts)
     except DamagedJournal as error:
         auditor.violations.append(str(error))
     auditor.finish()

@@ -238,11 +238,11 @@ def _attempt(state: State, fact: facts.AttemptFact) -> Attempt:
 def _allocate(
     state: State, experiment: Experiment, node: Node, shape: Shape, gpus: list[int], sign: Literal[1, -1]
 ) -> None:
-    node.hold(shape, gpus, sign)
+    node.allocate(shape, gpus, sign)
     state.changed_nodes[node.name] = None
     cpu_millis, gpu_millis = sign * shape.cpu_millis, sign * shape.gpu_millis * len(gpus)
     for scope in scopes(experiment.user, experiment.spec.project):
-        state.accounts[scope].hold(state.now, cpu_millis, gpu_millis)
+        state.accounts[scope].allocate(state.now, cpu_millis, gpu_millis)
         state.changed_accounts[scope] = None
 
 
@@ -266,5 +266,5 @@ def _overcommitted(node: Node, shape: Shape, gpus: list[int]) -> str | None:
 
 def _has_gpu(inventory: Inventory, index: int) -> bool:
     gpus = inventory.gpus
-    # Devices are nearly always listed by their index.
+    # Fast path: a GPU's position in the inventory nearly always equals its index.
     return (0 <= index < len(gpus) and gpus[index].index == index) or index in map(_INDEX, gpus)

@@ -14,6 +14,7 @@ from rota.schemas.journal import facts
 
 
 def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:
+    """Keep an experiment's jobs out of the queue until an admin releases it, or with None put them back."""
     experiment.held = reason
     for group in experiment.groups.values():
         state.queue.update(experiment, group)
@@ -61,7 +62,7 @@ def ended(state: State, fact: facts.ExperimentEnded) -> None:
     experiment.outcome, experiment.ended_at, experiment.held = fact.state, fact.at, None
     state.finished[experiment.id] = fact.at
     followers.remove(state, experiment)
-    followers.note_change(state, experiment.id)
+    followers.record_change(state, experiment.id)
 
 
 @effect
@@ -80,12 +81,12 @@ def recalled(state: State, fact: facts.ExperimentRecalled) -> None:
 
 @effect
 def removed(state: State, fact: facts.ExperimentRemoved) -> None:
-    """Only history cares: the errands that follow do the work."""
+    """No effect on the live state. The file operations that follow delete the files."""
 
 
 @effect
 def viewed(state: State, fact: facts.JobViewed) -> None:
-    """Only history cares."""
+    """No effect on the live state. The fact exists for the access log."""
 
 
 @effect
@@ -170,7 +171,7 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
         later.unfinished_needs += 1
     if experiment.outcome is not None:
         followers.add(state, experiment)
-    followers.note_change(state, experiment.id)
+    followers.record_change(state, experiment.id)
     experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
     experiment.revision, experiment.retried_at = state.position, fact.at
     state.finished.pop(experiment.id, None)
@@ -180,11 +181,11 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
 def job_ended(state: State, fact: facts.JobEnded) -> None:
     group = _move(state, fact, fact.state)
     if fact.state == "succeeded":
-        for start, _ in fact.indices:  # a job succeeds alone
+        for start, _ in fact.indices:  # a success always names a single job
             if (attempts := group.tried.pop(start).attempts) > 1:
                 group.past_attempts.setdefault(attempts, Indices()).add(start, start + 1)
     if state.followers:
-        followers.note_ended_jobs(state, group, fact.indices)
+        followers.record_ended_jobs(state, group, fact.indices)
     if group.deferral is not None and not group.unfinished:
         set_deferral(state, group, None)
 

@@ -88,7 +88,7 @@ class JQueuerView:
         self._unreachable: set[str] = set()
         self._drained: set[str] = set()
 
-    def take(self, fact: facts.Fact) -> None:
+    def observe(self, fact: facts.Fact) -> None:
         if isinstance(fact, facts.NodeFact):
             self._handle_node_fact(fact)
         elif isinstance(fact, facts.ExperimentSubmitted):

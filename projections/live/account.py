@@ -39,7 +39,7 @@ class Account(Struct, gc=False):
         lost = -math.expm1(_DECAY * (self.at - now))
         return self.used * (1 - lost) + cost(self.cpu_millis, self.gpu_millis) * lost / _DECAY
 
-    def hold(self, now: float, cpu_millis: int, gpu_millis: int) -> None:
+    def allocate(self, now: float, cpu_millis: int, gpu_millis: int) -> None:
         """Add to the allocation from `now` on. Negative amounts release resources."""
         if now != self.at:
             self.used, self.at = self.usage(now), now

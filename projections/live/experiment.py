@@ -43,7 +43,10 @@ class Rank(Struct, omit_defaults=True, gc=False):
     node: str
     gpus: list[int]
     ordered: bool
-    """Whether its node was told to start it. A gang's later ranks wait for the rendezvous port."""
+    """Whether the rank's start order was issued.
+
+    A gang's other ranks wait until rank 0 has chosen the rendezvous port.
+    """
     started: bool = False
     ended: bool = False
     ports: dict[str, int] = {}

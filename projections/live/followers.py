@@ -23,12 +23,12 @@ def remove(state: State, experiment: Experiment) -> None:
             del state.followers[ref.experiment]
 
 
-def note_change(state: State, experiment: int) -> None:
+def record_change(state: State, experiment: int) -> None:
     for ref in state.followers.get(experiment, ()):
         state.changed_dependencies[ref] = None
 
 
-def note_ended_jobs(state: State, group: Group, indices: Ranges) -> None:
+def record_ended_jobs(state: State, group: Group, indices: Ranges) -> None:
     for ref in state.followers.get(group.experiment, ()):
         if ref.group == group.name and (
             not group.unfinished if ref.cell is None else any(a <= ref.cell < b for a, b in indices)

@@ -1,4 +1,4 @@
-"""What must be true of the state between batches, each worked out again from the ground up."""
+"""The invariants that hold between batches. Each check recomputes an index or count from scratch and compares."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from rota.schemas.spec.policy import project_scope, user_scope
 
 
 def validate(state: State) -> None:
-    """Cross-check every index and invariant, between batches. It costs as much as the state is large."""
+    """Raise BrokenInvariant if any invariant fails. Call it between batches. Its cost is linear in the state's size."""
     if found := list(violations(state)):
         raise BrokenInvariant("; ".join(found[:10]))
 
@@ -23,7 +23,7 @@ def violations(state: State) -> Iterator[str]:
         yield from _experiment(state, experiment)
     yield from _attempts(state)
     yield from _nodes(state)
-    yield from _lines(state)
+    yield from _prefetch_queues(state)
     yield from _accounts(state)
     yield from _indexes(state)
 
@@ -83,7 +83,7 @@ def _nodes(state: State) -> Iterator[str]:
     for attempt in state.attempts.values():
         for number, rank in enumerate(attempt.ranks):
             if not rank.ended:
-                expected[rank.node].hold(attempt.shape, rank.gpus, 1)
+                expected[rank.node].allocate(attempt.shape, rank.gpus, 1)
                 expected[rank.node].ranks.setdefault(attempt.job, []).append(number)
     for name, node in state.nodes.items():
         for field in ("ranks", "cpu_millis", "memory_bytes", "gpu_millis", "containers"):
@@ -95,22 +95,22 @@ def _nodes(state: State) -> Iterator[str]:
             yield f"{name} is {node.state} and has ranks"
 
 
-def _lines(state: State) -> Iterator[str]:
+def _prefetch_queues(state: State) -> Iterator[str]:
     for node in state.nodes.values():
-        for holder, line in node.lines.items():
-            if holder not in node.ranks or not line.prefetched_jobs:
-                yield f"the line behind {holder} on {node.name} is empty, or waits for nothing"
-    lined = [
+        for holder, queue in node.lines.items():
+            if holder not in node.ranks or not queue.prefetched_jobs:
+                yield f"the prefetch queue behind {holder} on {node.name} is empty, or waits for nothing"
+    in_phase = [
         group.ref(index)
         for experiment in state.experiments.values()
         for group in experiment.groups.values()
         for phase in PREFETCHED
         for index in group.jobs.get(phase, ())
     ]
-    if sorted(lined) != sorted(
+    if sorted(in_phase) != sorted(
         prefetched.job for node in state.nodes.values() for prefetched in node.prefetched_jobs()
     ):
-        yield "the nodes' lines disagree with the jobs that are in line"
+        yield "the nodes' prefetch queues disagree with the jobs that are prefetched"
 
 
 def _accounts(state: State) -> Iterator[str]:

@@ -126,7 +126,7 @@ class Node(Struct, gc=False):
             if gpu.healthy and not gpu.taken
         }
 
-    def hold(self, shape: Shape, gpus: list[int], sign: Literal[1, -1]) -> None:
+    def allocate(self, shape: Shape, gpus: list[int], sign: Literal[1, -1]) -> None:
         """Allocate one rank's resources, or with a `sign` of -1 release them."""
         self.cpu_millis += sign * shape.cpu_millis
         self.memory_bytes += sign * shape.memory_bytes

@@ -21,6 +21,8 @@ VERSION = 4
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):
+    """The encoded form of `State`, without the indexes that `load` rebuilds."""
+
     timeline: str
     position: int
     now: float
@@ -42,7 +44,7 @@ class Snapshot(Struct, tag=f"state.v{VERSION}"):
 
 
 def dump(state: State) -> bytes:
-    """The same facts give the same bytes."""
+    """Encode the state. The same facts always give the same bytes, which `rota audit` relies on."""
     return codec.encode(
         Snapshot(
             state.timeline,
@@ -69,7 +71,7 @@ def dump(state: State) -> bytes:
 
 
 def load(data: bytes) -> State:
-    """Raises `codec.Malformed` for one that is damaged or of another version."""
+    """Decode a state and rebuild its indexes. Raises `codec.Malformed` if it is damaged or of another version."""
     saved = codec.decode(data, Snapshot)
     state = State()
     state.timeline, state.position, state.now = saved.timeline, saved.position, saved.now

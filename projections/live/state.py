@@ -22,6 +22,8 @@ class BrokenInvariant(Exception):
 
 
 class State:
+    """The cluster as of one journal position: experiments, attempts, nodes, accounts, policies and tokens."""
+
     def __init__(self) -> None:
         self.timeline = ""
         self.position = 0
@@ -30,13 +32,13 @@ class State:
         self.last_experiment = 0
         self.experiments: dict[int, Experiment] = {}
         self.attempts: dict[str, Attempt] = {}
-        """Those under way, by the job's reference. So a job has at most one."""
+        """The running attempts, keyed by the job's reference, so a job has at most one."""
         self.nodes: dict[str, Node] = {}
         self.accounts: dict[str, Account] = {}
-        """By policy scope, for each user and project that has submitted."""
+        """An account for each user and project that has submitted, keyed by policy scope, such as `user:ada`."""
         self.policies: dict[str, Policy] = {}
         self.tokens: dict[str, Token] = {}
-        """By hash."""
+        """The valid access tokens, by hash."""
         self.revoked: dict[str, float] = {}
         """When each revoked token's hash was revoked. It can never be created again."""
         self.manifests: dict[str, str] = {}
@@ -45,13 +47,13 @@ class State:
         self.shapes: dict[Shape, int] = {}
         """How many jobs of each shape were submitted; the shape seen longest ago is first."""
         self.commands: OrderedDict[str, float] = OrderedDict()
-        """When each remembered command was decided, oldest first."""
+        """When each recent command was decided, by id and oldest first. It lets a resent command be recognised."""
         self.forgotten_until = -1.0
-        """The time of the last command that is no longer remembered."""
+        """When the newest command dropped from `commands` was decided. A command as old as that may be a duplicate."""
         self.finished: OrderedDict[int, float] = OrderedDict()
         """When each finished experiment ended or was recalled, oldest first."""
         self.recalled: dict[int, float] = {}
-        """When each experiment that came back from the archive last did so."""
+        """When each experiment was last recalled from the archive."""
 
         # Indexes, which a snapshot leaves out.
         self.queue = Queue()
@@ -59,13 +61,13 @@ class State:
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
         """The groups that are deferred until a node is back."""
         self.followers: dict[int, dict[Ref, dict[int, None]]] = {}
-        """By experiment and reference into it, the unfinished experiments that come after that."""
+        """The unfinished experiments that wait `after` each reference, keyed by the experiment referred to."""
         self.changed_dependencies: dict[Ref, None] = {}
-        """Those references that may have ended, or been retried, since the scheduler last emptied this."""
+        """The `after` references that may have ended or been retried since the scheduler last cleared this."""
         self.changed_nodes: dict[str, None] = {}
-        """Nodes whose room, state or existence changed since the planner last emptied this."""
+        """Nodes whose free resources, state or existence changed since the planner last cleared this."""
         self.changed_accounts: dict[str, None] = {}
-        """The same for the scopes whose holdings changed."""
+        """Scopes whose allocation changed since the planner last cleared this."""
         self.unheard: set[str] = set()
         """Nodes that have not yet answered this leader, or were lost and have not yet sent all their reports.
 

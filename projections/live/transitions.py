@@ -1,4 +1,4 @@
-"""The legal moves of a job, and the functions that make them."""
+"""A job's legal phase transitions, and the functions that make them and keep the counts and indexes in step."""
 
 from rota.projections.live.experiment import PREFETCHED, Deferral, Experiment, Group, Phase, shown_as
 from rota.projections.live.state import BrokenInvariant, State
@@ -19,11 +19,11 @@ SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
     "skipped": ("blocked", "queued", "deferred", "paused"),
 }
-"""For each phase, those that a job may come from. Only `place` leads to `placed`."""
+"""For each phase, the phases that a job may enter it from. Only the function `place` leads to `placed`."""
 
 
 def place(state: State, experiment: Experiment, group: Group, index: int, source: Phase) -> None:
-    """Move a job from the queue, or from a line, to `placed`, where it counts as starting."""
+    """Move a queued or prefetched job to `placed`, where it counts as starting."""
     if not _shift(group.jobs, source, "placed", index, index + 1):
         raise BrokenInvariant(f"{group.ref(index)} cannot become placed")
     recount(experiment, shown_as(source), "starting")
@@ -55,7 +55,7 @@ def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:
 
 
 def set_outcome(experiment: Experiment, ref: str, outcome: JobOutcome | None) -> None:
-    """Record how a reference that some of its groups come after has ended, or with None that it has not."""
+    """Record the outcome of one of an experiment's `after` dependencies, or with None that it is unfinished again."""
     dependency = experiment.after[ref]
     step = (outcome is None) - (dependency.outcome is None)
     dependency.outcome = outcome
@@ -95,7 +95,7 @@ def _move_run(
 
 
 def _shift(jobs: dict[Phase, Indices], source: Phase, target: Phase, start: int, stop: int) -> int:
-    """Pass the run that begins at `start` from one set to another. Returns its length, which may be 0."""
+    """Move the consecutive indices from `start` on between two phases' sets. Returns how many, which may be 0."""
     members = jobs.get(source)
     if members is None or not (moved := members.take(start, stop)):
         return 0

@@ -130,7 +130,7 @@ def _save_facts(kafka: KafkaSettings, archive: zipfile.ZipFile, references: Need
                     f"No backup was made, since it could not be restored: the journal is damaged ({error}); "
                     "run `rota audit`, and keep your earlier backups."
                 ) from None
-            references.take(facts)
+            references.observe(facts)
             lines.write(b"".join(codec.encode(fact) + b"\n" for fact in facts))
     return state.position
 
@@ -199,7 +199,7 @@ class Backup:
         for batch in self._batches():
             for fact in batch:
                 apply(self._state, fact)
-            references.take(batch)
+            references.observe(batch)
         if (self._state.position, len(self._digests)) != (self.manifest.facts, self.manifest.blobs):
             raise codec.Malformed("it does not hold all that its manifest lists")
         for digest in self._digests:

@@ -82,7 +82,7 @@ def free_resources_after(node: Node, leaving: Iterable[Attempt]) -> FreeResource
     vacated = structs.replace(node, gpu_millis=dict(node.gpu_millis), containers=dict(node.containers))
     for attempt in leaving:
         for rank in node.ranks[attempt.job]:
-            vacated.hold(attempt.shape, attempt.ranks[rank].gpus, -1)
+            vacated.allocate(attempt.shape, attempt.ranks[rank].gpus, -1)
     return free_resources_of(vacated)
 
 

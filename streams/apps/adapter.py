@@ -35,7 +35,7 @@ _IDLE_SECONDS = 1.0
 
 
 class Host(NamedTuple):
-    """The process that an app is embedded in."""
+    """The processor that a Faust app runs in."""
 
     name: str
     """The Kafka client id. It must be the same after a restart, and differ from any other live processor's."""

@@ -90,7 +90,7 @@ class JournalReader:
             raise DamagedJournal(str(error)) from None
 
     def close(self) -> None:
-        """May be called from any thread."""
+        """Close the reader. This may be called from any thread."""
         self._tail.close()
 
     def __enter__(self) -> Self:

@@ -127,7 +127,7 @@ class Tail:
             executor.shutdown(wait=False)
 
     def close(self) -> None:
-        """May be called from any thread. Waits for a read in progress."""
+        """Close the reader, after any read in progress. This may be called from any thread."""
         if not self._closed:
             self._closed = True
             with self._reading:

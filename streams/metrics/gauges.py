@@ -55,7 +55,7 @@ class Gauges(Collector):
         return []
 
     def collect(self) -> Iterator[Metric]:
-        """Raises TimeoutError when the loop is stuck."""
+        """Compute the gauges for one scrape. Raises TimeoutError if the scheduler's event loop is stuck."""
         reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
         try:
             points, entries = reading.result(SCRAPE_SECONDS)

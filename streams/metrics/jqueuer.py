@@ -65,7 +65,7 @@ class JQueuerGauges(Collector):
                 facts = self._reader.read(READ_SECONDS)
                 with self._lock:
                     for fact in facts:
-                        self._view.take(fact)
+                        self._view.observe(fact)
                 self._caught_up = self._reader.acceptor.offset >= end
         except Exception:
             self._caught_up = False

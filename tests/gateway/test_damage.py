@@ -53,7 +53,7 @@ def test_the_audit_finds_a_job_on_a_gpu_that_its_node_lacks(listed, sound):
     changed = replace(inventory, gpus=[replace(inventory.gpus[0], index=index) for index in listed])
     placed = replace(double_booking(core), ranks=[facts.Seat("n1", [1])])
     auditor = Auditor()
-    auditor.take([*core.facts, facts.NodeChanged(placed.at, "n1", changed), placed])
+    auditor.observe([*core.facts, facts.NodeChanged(placed.at, "n1", changed), placed])
     assert ["GPU 1 of n1" in violation for violation in auditor.violations] == ([] if sound else [True])
 
 
@@ -61,7 +61,7 @@ def test_the_audit_finds_a_live_state_that_differs():
     core = crowded_core()
     core.state.nodes["n1"].taken += 1
     auditor = Auditor((core.state.position, snapshot.dump(core.state)))
-    auditor.take(core.facts)
+    auditor.observe(core.facts)
     auditor.finish()
     assert auditor.violations == [
         f"At fact {len(core.facts)}, the live state's nodes differ from the journal's."
@@ -71,7 +71,7 @@ def test_the_audit_finds_a_live_state_that_differs():
 def test_the_audit_finds_time_going_back_and_a_journal_cut_short():
     core = crowded_core()
     auditor = Auditor((len(core.facts) + 5, b"{}"))
-    auditor.take([*core.facts, facts.NodeReported(5.0, "n1", 9)])
+    auditor.observe([*core.facts, facts.NodeReported(5.0, "n1", 9)])
     auditor.finish()
     assert f"Fact {len(core.facts) + 1} (node.reported.v1)" in auditor.violations[0]
     assert "The journal has" in auditor.violations[1]

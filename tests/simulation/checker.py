@@ -1,4 +1,4 @@
-"""Reads accepted facts, and keeps books of its own. It shares no code with the scheduler."""
+"""Checks the accepted facts against its own independent bookkeeping. It shares no code with the scheduler."""
 
 from collections import Counter
 
@@ -18,7 +18,7 @@ class Checker:
     def __init__(self):
         self.inventories, self.specs, self.outcomes = {}, {}, {}
         self.seats = {}
-        """The ranks that hold room, by job, attempt and rank."""
+        """The ranks that have an allocation, by job, attempt and rank."""
         self.under_way = {}
         self.released, self.outdated = set(), set()
         self.attempts, self.last_endings = Counter(), {}
@@ -100,9 +100,9 @@ class Checker:
             )
             self.seats[fact.job, fact.attempt, rank] = (seat, shape)
         for node in {seat.node for seat in fact.ranks}:
-            self.check_room(node)
+            self.check_capacity(node)
 
-    def check_room(self, node):
+    def check_capacity(self, node):
         here = [(seat, shape) for seat, shape in self.seats.values() if seat.node == node]
         has = self.inventories[node]
         require(
@@ -136,7 +136,7 @@ class Checker:
         ]
 
     def has_failure_before(self, *group):
-        """A failure also counts through groups that were skipped for it."""
+        """Whether a dependency failed, directly or through groups that were skipped because of a failure."""
         for key in self.dependencies(*group):
             ends = self.ends_of([key])
             if "failed" in ends or (key[0] != group[0] and "skipped" in ends):

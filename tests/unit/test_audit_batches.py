@@ -23,7 +23,7 @@ def check_at_every_chance(monkeypatch):
 def audited_fact_by_fact(history):
     auditor = audit.Auditor()
     for fact in history:
-        auditor.take([fact])
+        auditor.observe([fact])
     auditor.finish()
     return auditor.violations
 

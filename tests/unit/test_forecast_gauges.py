@@ -3,7 +3,7 @@ from rota.streams.metrics.forecasts import FINISH, forecast_points
 from tests.support.core import Core
 
 
-def test_a_scrape_surveys_the_cluster_once_though_the_leader_decides_between_its_points(monkeypatch):
+def test_a_scrape_builds_one_forecast_cache_though_the_leader_decides_between_its_points(monkeypatch):
     core = Core()
     core.add_node("n1", cpus=2)
     for _ in range(20):

@@ -31,7 +31,7 @@ class Store(dict):
 
     def needed_by(self, *history):
         references = NeededBlobs()
-        references.take(history)
+        references.observe(history)
         return references.resolve(self.get)
 
 
@@ -103,5 +103,5 @@ def test_no_fact_names_a_blob_that_backups_do_not_know_of():
         "FoldersPublished.manifest",
         "OutputsStored.manifest",
     }
-    not_needed = {"ErrandDone.blob", "SendFiles.transfer", "Token.hash"}
+    not_needed = {"FileOperationDone.blob", "SendFiles.transfer", "Token.hash"}
     assert set(fields_that_may_name_blobs(inspect.type_info(facts.Fact))) == needed | not_needed

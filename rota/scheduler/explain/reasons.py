@@ -20,7 +20,7 @@ from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.views import NodeReason
 
 MAX_LISTED_NODES = 20
-"""With more nodes than this, those with the same reason share a line."""
+"""With more nodes than this, `rota why` lists the nodes that have the same reason together."""
 
 
 def request(shape: Shape) -> str:
@@ -40,7 +40,7 @@ def never_fits(state: State, shape: Shape) -> str | None:
     if not state.nodes:
         return "the cluster has no nodes"
     if not nodes and shape.excluded_nodes:
-        return "every node that could hold it lacks its working folder"
+        return "every node that could run it lacks its working folder"
     if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
     capacities = {node.name: capacity_of(node, repaired=True) for node in nodes}

@@ -214,7 +214,7 @@ def shortfall(free: FreeResources, shape: Shape, ranks: int) -> float:
 
 
 def covers(capacities: Mapping[str, FreeResources], waiting: Shape, passing: Shape) -> bool:
-    """Whether the waiting job could use every node that the passing one could."""
+    """Whether a waiting job could run on every node that suits `passing`, the job that would overtake it."""
     suits = {free: (ranks_in(free, waiting), ranks_in(free, passing)) for free in set(capacities.values())}
     return all(
         suits[free][0] and allowed(name, waiting)

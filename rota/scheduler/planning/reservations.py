@@ -154,7 +154,7 @@ class Reservations:
         return len(self.active) <= last or self.active[last].group.priority < priority
 
     def covers(self, waiting: Shape, passing: Shape) -> bool:
-        """Whether the waiting job could use every node that the passing one could."""
+        """Whether a waiting job could run on every node that suits `passing`, the job that would overtake it."""
         if (waiting, passing) not in self._covers:
             self._covers[waiting, passing] = backfill.covers(self.capacities, waiting, passing)
         return self._covers[waiting, passing]
