@@ -151,11 +151,11 @@ class Node:
                 self._handle_sync(orders)
             else:
                 for order in orders:
-                    self._ranks.obey(order)
+                    self._ranks.apply_order(order)
         self._changed()
 
     def close(self) -> None:
-        self._ranks.lines.give_back()
+        self._ranks.prefetched.return_jobs()
         self._commit()
         self._is_listening = False
         self._keeper.close()
@@ -173,7 +173,7 @@ class Node:
         self._changed()
 
     def _handle_sync(self, sync: Sync) -> None:
-        self._ranks.take_sync(sync, complete=self._complete)
+        self._ranks.apply_sync(sync, complete=self._complete)
         if not self._is_ready:
             self._become_ready()
 
@@ -187,12 +187,12 @@ class Node:
     def _record_boot(self) -> None:
         """After a reboot, save the new boot id, but only once every rank that may have run before it is resolved."""
         header = self._state_store.header
-        if self._is_ready and header.boot != self._folder.boot and not self._ranks.lines.in_doubt:
+        if self._is_ready and header.boot != self._folder.boot and not self._ranks.prefetched.in_doubt:
             self._complete, header.boot = True, self._folder.boot
             self._state_store.rewrite()
 
     def _handle_events(self, events: list[Event]) -> None:
-        self._ranks.take_events(events)
+        self._ranks.handle_events(events)
 
     def _handle_shipped(self, rank_id: int) -> None:
         self._ranks.forget_shipped(rank_id)
@@ -270,7 +270,7 @@ class Node:
             self._send_reports()
 
     def _send_reports(self) -> None:
-        now, lines = time.monotonic(), self._ranks.lines
+        now, lines = time.monotonic(), self._ranks.prefetched
         if now >= self._batch_until or not lines:
             self._batch_until = now + REPORT_BATCH_SECONDS
             if (record := self._session.record(now)) and self._producer.pending < MAX_QUEUED_RECORDS:
@@ -286,5 +286,5 @@ class Node:
 
     def _wake(self) -> None:
         self._timer = None
-        self._ranks.lines.expire(time.monotonic())
+        self._ranks.prefetched.expire(time.monotonic())
         self._changed()

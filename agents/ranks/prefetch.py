@@ -1,7 +1,8 @@
-"""The node's side of lines: jobs that start the moment that the one before them ends.
+"""The node's prefetch queues: each holds jobs that start, one by one, the moment that a running job ends.
 
-`rota.scheduler.lifecycle.prefetch` has the rule. Lines are kept in memory only: after a restart, the sync has them.
-This does no I/O and reads no clock.
+When a rank ends, the first job in its queue takes over its resources. The scheduler applies the same rule to the
+node's reports, so the two agree without a round trip. The queues are in memory only: after a restart of the agent,
+the scheduler's sync lists them again. This module does no I/O and reads no clock.
 """
 
 import math
@@ -13,21 +14,23 @@ from rota.schemas.messages.reports import PrefetchReturned, RankEnded
 
 BRIEF_SECONDS = 0.05
 STREAK = 8
-"""So many brief successes of one experiment, with nothing between them, and the node asks for lines."""
-LINE_SECONDS = 0.4
-"""How much work it asks for in each."""
-LONGEST_LINE = 128
+"""The node asks for prefetching after this many jobs of one experiment in a row succeed within `BRIEF_SECONDS`."""
+QUEUE_SECONDS = 0.4
+"""How many seconds of work the node asks to have in each prefetch queue."""
+MAX_QUEUE_LENGTH = 128
 PREFETCH_TIMEOUT_SECONDS = 1.0
-"""A job that has waited this long is given back. So no job starts on an old decision."""
+"""A prefetched job that has waited this long is returned to the scheduler, so none starts on a stale decision."""
 
 
 class PrefetchQueues:
+    """The jobs that are prefetched on this node. It is true while any job waits."""
+
     def __init__(self, report: Callable[[PrefetchReturned], None]) -> None:
         self._report = report
         self._waiting: dict[str, deque[tuple[float, Wanted]]] = {}
-        """By line, each with the time at which it is given back. No line is empty."""
-        self._held: set[str] = set()
-        """The lines whose room a rank has."""
+        """The jobs of each queue, each after the time at which it is returned. No queue is empty."""
+        self._occupied: set[str] = set()
+        """The queues whose resources a rank is using now."""
         self._experiment = ""
         self._streak = 0
 
@@ -36,70 +39,74 @@ class PrefetchQueues:
 
     @property
     def in_doubt(self) -> bool:
-        """Whether a job waits that may have run before a crash."""
+        """Whether any prefetched job may already have run before a crash of the machine."""
         return any(wanted.started for waiting in self._waiting.values() for _, wanted in waiting)
 
-    def hold(self, start: Start) -> None:
-        self._held.add(_line_of(start))
+    def occupy(self, start: Start) -> None:
+        """Record that a rank uses its resources, so that jobs prefetched behind it must wait."""
+        self._occupied.add(_queue_of(start))
 
-    def join(self, wanted: Wanted, now: float) -> bool:
-        """False if the room is free, and the job must start at once."""
-        if (line := wanted.start.line) is None or line not in self._held:
+    def enqueue(self, wanted: Wanted, now: float) -> bool:
+        """Queue or return a prefetched job. False if it has no rank to wait for, and must start at once."""
+        if (queue := wanted.start.line) is None or queue not in self._occupied:
             return False
         if wanted.started:
-            # It may have run before a crash, so it is never given back: its turn comes, and it is lost.
-            self._waiting.setdefault(line, deque()).append((math.inf, wanted))
+            # The job may have run before a crash, so it must not be returned. On its turn it is reported lost.
+            self._waiting.setdefault(queue, deque()).append((math.inf, wanted))
         elif wanted.stop or wanted.paused:
-            self._report_left(wanted)
+            self._report_returned(wanted)
         else:
-            self._waiting.setdefault(line, deque()).append((now + PREFETCH_TIMEOUT_SECONDS, wanted))
+            self._waiting.setdefault(queue, deque()).append((now + PREFETCH_TIMEOUT_SECONDS, wanted))
         return True
 
     def before_end(self, start: Start, ended: RankEnded, now: float) -> None:
-        """Call before a rank's end is reported, since the scheduler then gives its room to the first in line."""
-        if (line := _line_of(start)) in self._waiting and self._waiting[line][0][0] <= now:
+        """Return expired jobs, and after a streak of brief jobs put a request for prefetching in `ended`.
+
+        Call it before the end is reported: on reading the end, the scheduler promotes the first job in the queue.
+        """
+        if (queue := _queue_of(start)) in self._waiting and self._waiting[queue][0][0] <= now:
             self.expire(now)
         experiment = start.job.partition("/")[0]
         brief = (ended.reason, ended.exit_code) == ("exit", 0) and ended.elapsed < BRIEF_SECONDS
         self._streak = (self._streak if experiment == self._experiment else 0) + 1 if brief else 0
         self._experiment = experiment
         if self._streak >= STREAK:
-            ended.line_length = int(LINE_SECONDS / max(ended.elapsed, LINE_SECONDS / LONGEST_LINE))
+            ended.line_length = int(QUEUE_SECONDS / max(ended.elapsed, QUEUE_SECONDS / MAX_QUEUE_LENGTH))
 
     def release(self, start: Start) -> Wanted | None:
-        """A rank's end has been reported. The job that has its room now must be taken on."""
-        line = _line_of(start)
-        self._held.discard(line)
-        if (waiting := self._waiting.get(line)) is None:
+        """Call after a rank's end is reported. Gives the job that takes over its resources, for the caller to start."""
+        queue = _queue_of(start)
+        self._occupied.discard(queue)
+        if (waiting := self._waiting.get(queue)) is None:
             return None
         if len(waiting) == 1:
-            del self._waiting[line]
+            del self._waiting[queue]
         return waiting.popleft()[1]
 
-    def give_back(self, job: str | None = None) -> None:
-        """One job, if it waits here, or else all."""
-        self._give_back_where(lambda due, wanted: job in (None, wanted.start.job) and due < math.inf)
+    def return_jobs(self, job: str | None = None) -> None:
+        """Return one job to the scheduler, if it is prefetched here. With no argument, return all."""
+        self._return_where(lambda due, wanted: job in (None, wanted.start.job) and due < math.inf)
 
     def expire(self, now: float) -> None:
-        self._give_back_where(lambda due, _: due <= now)
+        self._return_where(lambda due, _: due <= now)
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._waiting.clear()
 
-    def _give_back_where(self, chosen: Callable[[float, Wanted], bool]) -> None:
+    def _return_where(self, chosen: Callable[[float, Wanted], bool]) -> None:
         def staying(waiting: deque[tuple[float, Wanted]]) -> Iterator[tuple[float, Wanted]]:
             for due, wanted in waiting:
                 if chosen(due, wanted):
-                    self._report_left(wanted)
+                    self._report_returned(wanted)
                 else:
                     yield due, wanted
 
-        lines = {line: deque(staying(waiting)) for line, waiting in self._waiting.items()}
-        self._waiting = {line: waiting for line, waiting in lines.items() if waiting}
+        queues = {queue: deque(staying(waiting)) for queue, waiting in self._waiting.items()}
+        self._waiting = {queue: waiting for queue, waiting in queues.items() if waiting}
 
-    def _report_left(self, wanted: Wanted) -> None:
+    def _report_returned(self, wanted: Wanted) -> None:
         self._report(PrefetchReturned(wanted.start.job, wanted.start.attempt))
 
 
-def _line_of(start: Start) -> str:
+def _queue_of(start: Start) -> str:
     return start.line or prefetch_queue_name(start.job, start.attempt)

@@ -1,8 +1,7 @@
-"""Bring the node's ranks into line with what the scheduler wants and what the keeper holds."""
+"""Keeping the node's real ranks in step with the scheduler's orders and with the keeper's processes."""
 
 import random
 import time
-from collections import deque
 from collections.abc import Callable
 
 from rota.agents.errors import StartError
@@ -10,67 +9,56 @@ from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited, Forget, Greeting, Orphaned, Started, Wrote
 from rota.agents.ranks import ports
-from rota.agents.ranks.prefetch import PrefetchQueues
 from rota.agents.ranks.runner import RankRunner
+from rota.agents.ranks.table import RankTable
 from rota.agents.runtimes import environment
 from rota.agents.runtimes.context import NodeDirs, RankContext
 from rota.agents.services import Services, in_thread
 from rota.agents.state.store import RankState
 from rota.schemas.messages.orders import (
-    Order,
-    Pause,
     RunFileOperation,
-    SetTimeLimit,
     Start,
-    Stop,
-    Sync,
-    Unpause,
-    Wanted,
 )
-from rota.schemas.messages.reports import MASTER_PORT, PortsChosen, PrefetchReturned, RankEnded
+from rota.schemas.messages.reports import MASTER_PORT, PortsChosen
 from rota.schemas.spec.experiment import WHOLE
 
 KILL_SECONDS = 30.0
 
-Key = tuple[str, int, int]
-"""A rank's job, attempt and number."""
 
+class Reconciler(RankTable[RankRunner]):
+    """The rank table with real ranks: it keeps them in the state store, and hands them the keeper's events."""
 
-class Reconciler:
     def __init__(self, services: Services, run_file_operation: Callable[[RunFileOperation], None]) -> None:
+        state_store, settings = services.state_store, services.settings
+        super().__init__(state_store.outbox, services.report, run_file_operation, time.monotonic)
         self._services = services
-        self._run_file_operation = run_file_operation
         self._hooks = HookRunner(services)
-        settings = services.settings
         self._node_dirs = NodeDirs(
             str(settings.outputs_folder), str(services.folder.metrics), settings.run_as
         )
-        self._ranks: dict[Key, RankRunner] = {}
-        """Ended ones stay until the journal has their end, so that no order starts them again."""
         self.live: dict[int, RankRunner] = {}
-        """Those that have not ended, by mark."""
-        self._ended: deque[RankRunner] = deque()
-        self.lines = PrefetchQueues(services.report)
-        self._moving_up: deque[Wanted] = deque()
+        """The ranks that have not ended, by rank id."""
         self._serial = random.randrange(len(services.folder.rank_ids))
-        state_store = services.state_store
-        for rank_id in sorted(
-            state_store.starts, key=lambda rank_id: state_store.rank_states[rank_id].last_report
+        for rank_id, rank_state in sorted(
+            state_store.rank_states.items(), key=lambda each: each[1].last_report
         ):
-            rank = self._hold(rank_id, state_store.starts[rank_id], state_store.rank_states[rank_id])
-            if rank.rank_state.phase == "ended":
-                self._retire(rank)
+            self.restore(self._runner(rank_id, state_store.starts[rank_id], rank_state))
+            if rank_state.phase == "ended":
                 services.shipper.finish(rank_id)
 
-    async def recover(self, retold: list[Event], unsure: list[RankRunner], *, rebooted: bool) -> None:
-        """Match the keeper's account with the ledger's, for ranks whose task the ledger says was started."""
-        known = {(event.rank_id, event.task) for event in retold if isinstance(event, Started | Exited)}
+    async def recover(self, replayed: list[Event], unsure: list[RankRunner], *, rebooted: bool) -> None:
+        """Compare the keeper's tasks with the state store, after connecting to the keeper.
+
+        `replayed` has the keeper's events for the tasks that it knows, and `unsure` the ranks stored as running.
+        Such a rank is lost if the keeper does not know its task. A task that belongs to no rank is killed.
+        """
+        known = {(event.rank_id, event.task) for event in replayed if isinstance(event, Started | Exited)}
         lost = [rank for rank in unsure if (rank.context.rank_id, rank.rank_state.task) not in known]
         for rank in lost:
             rank.rank_state.paused_at = None
-        self.take_events(retold, rebooted=rebooted)
-        strangers = {event.rank_id for event in retold if isinstance(event, Started)} - self.live.keys()
-        if rank_ids := strangers | {rank.context.rank_id for rank in lost}:
+        self.handle_events(replayed, rebooted=rebooted)
+        unknown = {event.rank_id for event in replayed if isinstance(event, Started)} - self.live.keys()
+        if rank_ids := unknown | {rank.context.rank_id for rank in lost}:
             await in_thread(lambda: family.kill_all(rank_ids, KILL_SECONDS, self._services.keeper.pid))
         cause = "the machine was restarted" if rebooted else "the keeper of its task died"
         for rank in lost:
@@ -80,7 +68,7 @@ class Reconciler:
             if rank.rank_state.phase == "waiting":
                 rank.lose(cause, rebooted=True)
 
-    def take_events(self, events: list[Event], *, rebooted: bool = False) -> None:
+    def handle_events(self, events: list[Event], *, rebooted: bool = False) -> None:
         for event in events:
             if isinstance(event, Greeting):
                 continue
@@ -98,119 +86,37 @@ class Reconciler:
             else:
                 rank.on_exited(event, rebooted=rebooted)
 
-    def obey(self, order: Order) -> None:
-        if isinstance(order, RunFileOperation):
-            self._run_file_operation(order)
-            return
-        rank = self._ranks.get((order.job, order.attempt, order.rank))
-        if isinstance(order, Start):
-            if rank is None and not self.lines.join(Wanted(order), time.monotonic()):
-                self._begin(self._add(order))
-        elif rank is None:
-            if not isinstance(order, Unpause):  # a job in line that is given back gets a new start order
-                self.lines.give_back(order.job)
-        elif rank.rank_state.phase in ("finishing", "ended"):
-            return
-        elif isinstance(order, Stop):
-            rank.stop(order.reason)
-        elif isinstance(order, SetTimeLimit):
-            rank.set_time_limit(order.time_limit)
-        elif isinstance(order, Pause):
-            rank.pause()
-        else:
-            rank.unpause()
-
-    def take_sync(self, sync: Sync, *, complete: bool) -> None:
-        """Unless the ledger is `complete`, a rank that it does not know may have run before a crash."""
-        wanted = {(each.start.job, each.start.attempt, each.start.rank): each for each in sync.ranks}
-        given_back = {
-            (each.job, each.attempt, 0)
-            for each in self._services.state_store.outbox.reports
-            if isinstance(each, PrefetchReturned)
-        }
-        self.lines.forget()
-        for rank in list(self.live.values()):
-            if rank.key not in wanted:
-                rank.stop("node_lost", "The scheduler had given it up.", at_once=True)
-        for key, each in wanted.items():
-            each.started |= not complete
-            if key in self._ranks:
-                self._bring_to(self._ranks[key], each)
-            elif key not in given_back and not self.lines.join(each, time.monotonic()):
-                self._bring_to(self._add(each.start), each)
-        for errand in sync.errands:
-            self._run_file_operation(errand)
-
-    def forget_confirmed(self) -> None:
-        taken = self._services.state_store.outbox.taken
-        while self._ended and self._ended[0].rank_state.last_report <= taken:
-            rank = self._ended.popleft()
-            del self._ranks[rank.key]
-            if rank.context.rank_id not in self._services.shipper:
-                self._services.state_store.forget(rank.context.rank_id)
-
     def forget_shipped(self, rank_id: int) -> None:
+        """A rank's log is fully shipped. The state store drops the rank once the journal also has its end."""
         state_store = self._services.state_store
         start = state_store.starts[rank_id]
-        if (start.job, start.attempt, start.rank) not in self._ranks:
+        if (start.job, start.attempt, start.rank) not in self.ranks:
             state_store.forget(rank_id)
             self._services.changed()
 
-    def _bring_to(self, rank: RankRunner, wanted: Wanted) -> None:
-        if rank.rank_state.phase in ("finishing", "ended"):
-            return
-        if rank.rank_state.phase == "preparing" and wanted.started:
-            rank.lose("the machine was restarted, or lost its ledger", rebooted=True)
-            return
-        if wanted.stop:
-            rank.stop(wanted.stop)
-            return
-        rank.set_time_limit(wanted.start.launch.time_limit)
-        if wanted.paused:
-            rank.pause()
-        else:
-            rank.unpause()
-        if rank.rank_state.phase == "preparing":
-            self._begin(rank)
-
-    def _add(self, start: Start) -> RankRunner:
+    def _create(self, start: Start) -> RankRunner:
         rank_ids, state_store = self._services.folder.rank_ids, self._services.state_store
         while (rank_id := rank_ids[self._serial % len(rank_ids)]) in state_store.starts:
             self._serial += 1
         self._serial += 1
-        return self._hold(rank_id, start, state_store.add(rank_id, start))
+        return self._runner(rank_id, start, state_store.add(rank_id, start))
 
-    def _hold(self, rank_id: int, start: Start, rank_state: RankState) -> RankRunner:
+    def _runner(self, rank_id: int, start: Start, rank_state: RankState) -> RankRunner:
         rank = RankRunner(
             self._services,
             self._hooks,
             RankContext(rank_id, start, rank_state, self._node_dirs),
-            self._report_end,
+            self.report_end,
         )
-        if rank_state.phase != "ended":
-            self.lines.hold(start)
-        self._ranks[rank.key] = self.live[rank_id] = rank
+        self.live[rank_id] = rank
         return rank
 
-    def _report_end(self, rank: RankRunner, ended: RankEnded) -> None:
-        self.lines.before_end(rank.start, ended, time.monotonic())
-        self._services.report(ended)
-        rank.rank_state.last_report = self._services.state_store.outbox.last
-        self._retire(rank)
-        if following := self.lines.release(rank.start):
-            self._moving_up.append(following)
-            if len(self._moving_up) == 1:
-                self._move_up()
-
-    def _move_up(self) -> None:
-        """A loop, as a whole line may be refused one after the other, each within the start of the one before."""
-        while self._moving_up:
-            self._bring_to(self._add(self._moving_up[0].start), self._moving_up[0])
-            self._moving_up.popleft()
-
-    def _retire(self, rank: RankRunner) -> None:
+    def _on_ended(self, rank: RankRunner) -> None:
         del self.live[rank.context.rank_id]
-        self._ended.append(rank)
+
+    def _on_forgotten(self, rank: RankRunner) -> None:
+        if rank.context.rank_id not in self._services.shipper:
+            self._services.state_store.forget(rank.context.rank_id)
 
     def _begin(self, rank: RankRunner) -> None:
         try:
@@ -225,7 +131,7 @@ class Reconciler:
             rank.begin()
 
     def _check_gpus(self, start: Start) -> None:
-        """The last line of defence against a double booking. A rank being killed as lost is not counted."""
+        """Refuse a GPU that is missing or already allocated here. Lost ranks that are being killed do not count."""
         for index in start.gpus:
             if all(gpu.index != index for gpu in self._services.sampler.offered()):
                 raise StartError(f"there is no GPU {index}")
@@ -246,9 +152,9 @@ class Reconciler:
             else start.launch.ports
         )
         if names and rank.rank_state.ports is None:
-            promised = {
+            assigned = {
                 port for other in self.live.values() for port in (other.rank_state.ports or {}).values()
             }
-            rank.rank_state.ports = ports.choose(names, promised)
+            rank.rank_state.ports = ports.choose(names, assigned)
             self._services.state_store.note(rank.context.rank_id)
             self._services.report(PortsChosen(*rank.key, rank.rank_state.ports))

@@ -8,6 +8,7 @@ This module does no I/O and reads no clock. Pass what arrives to `receive`, and 
 
 import random
 import secrets
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -66,8 +67,17 @@ class Session:
     """The protocol state of one run of an agent, which the scheduler knows by a random session id."""
 
     def __init__(
-        self, node: str, incarnation: str, starts: int, inventory: Inventory, outbox: Outbox, now: float
+        self,
+        node: str,
+        incarnation: str,
+        starts: int,
+        inventory: Inventory,
+        outbox: Outbox,
+        now: float,
+        uniform: Callable[[float, float], float] = random.uniform,
     ) -> None:
+        """`uniform` draws the jitter of resends. The simulation passes a seeded one."""
+        self._uniform = uniform
         self.id = secrets.token_hex(8)
         self.inventory = inventory
         self.outbox = outbox
@@ -110,14 +120,14 @@ class Session:
             # A hello carries no reports, so that the answer shows whether the node's numbering matches the
             # journal's.
             record.hello = Hello(self._nonce, PROTOCOL, self._starts, self.inventory, self.replaces)
-            self._send_at, self._resend_at = _NEVER, _next_try(now)
+            self._send_at, self._resend_at = _NEVER, self._next_try(now)
             return record
         if now >= self._resend_at:
             self._in_flight, self._resend_at = 0, _NEVER
         record.first = outbox.taken + self._in_flight + 1
         record.reports = outbox.reports[self._in_flight : MAX_UNCONFIRMED_REPORTS]
         if record.reports and not self._in_flight:
-            self._resend_at = _next_try(now)
+            self._resend_at = self._next_try(now)
         self._in_flight += len(record.reports)
         self._last_sent = max(self._last_sent, outbox.taken + self._in_flight)
         self._send_at = now + HEARTBEAT_SECONDS
@@ -186,6 +196,5 @@ class Session:
         self._nonce = secrets.token_hex(8)
         self._received_at = self._send_at = now
 
-
-def _next_try(now: float) -> float:
-    return now + RESEND_SECONDS * random.uniform(0.75, 1.25)
+    def _next_try(self, now: float) -> float:
+        return now + RESEND_SECONDS * self._uniform(0.75, 1.25)

@@ -1,8 +1,15 @@
-"""A model of a node's side of the protocol, whose tasks are dice. Its lines are the agent's own."""
+"""A simulated node: the agent's own session, rank table and prefetch queues, around tasks that end at random."""
 
-from rota.agents.ranks.prefetch import PrefetchQueues
+from rota.agents.errors import AgentError
+from rota.agents.ranks.table import RankTable
+from rota.agents.state.session import HistoryDiverged, Outbox, Session
+from rota.agents.state.store import RankState
 from rota.schemas.messages import orders, reports
-from rota.schemas.messages.parts import PROTOCOL
+
+SESSION_SECONDS_PER_STEP = 2.5
+"""The simulated scheduler's timeouts are shorter than a real one's, so the session's clock runs faster to match."""
+PREFETCH_SECONDS_PER_STEP = 0.1
+"""The prefetch queues' clock runs slower, so that a prefetched job can wait for some steps."""
 
 
 class ModelNode:
@@ -13,136 +20,137 @@ class ModelNode:
         self.cut_off_until = 0.0
         self.declines = []
         """While it declines some jobs: the nodes that it may name as holding their inputs."""
-        self.serial = 0
-        self.clock = 0.0
-        """Slower than the world's, so that a job may wait in line for some steps."""
+        self.steps = self.incarnations = 0
         self.wipe()
 
+    @property
+    def now(self):
+        return self.steps * SESSION_SECONDS_PER_STEP
+
+    @property
+    def prefetch_now(self):
+        return self.steps * PREFETCH_SECONDS_PER_STEP
+
+    @property
+    def ranks(self):
+        """Those that have not ended."""
+        return [rank for rank in self.table.ranks.values() if rank.rank_state.phase != "ended"]
+
     def wipe(self):
-        self.incarnation = self.fresh()
-        self.starts, self.taken, self.timeline = 0, 0, ""
-        self.outbox, self.ranks = [], {}
+        """The node loses its state store and its tasks."""
+        self.incarnations += 1
+        self.starts, self.outbox, self.table = 0, Outbox(), None
         self.restart()
 
     def restart(self):
-        self.session, self.nonce = self.fresh(), self.fresh()
+        """The agent starts again. Its ranks and its outbox survive, as in the state store."""
         self.starts += 1
-        self.obeyed = self.position = 0
-        self.unanswered = 0
-        self.lines = PrefetchQueues(self.outbox.append)
-        for rank in self.ranks.values():
-            self.lines.hold(rank["start"])
+        about = (self.name, f"{self.name}-{self.incarnations}", self.starts, self.inventory)
+        self.session = Session(*about, self.outbox, self.now, self.random.uniform)
+        stored = list(self.table.ranks.values()) if self.table else []
+        self.table = ModelTable(self)
+        for rank in sorted(stored, key=lambda rank: rank.rank_state.last_report):
+            self.table.restore(rank)
 
-    def fresh(self):
-        self.serial += 1
-        return f"{self.name}-{self.serial}"
+    def report(self, report):
+        self.session.report(report, self.now)
 
     def record(self):
-        self.unanswered += 1
-        if self.unanswered > 8 and self.nonce is None:
-            self.nonce = self.fresh()
-        hello = self.nonce and reports.Hello(self.nonce, PROTOCOL, self.starts, self.inventory)
-        about = (self.name, self.incarnation, self.session, self.timeline)
-        return reports.Reports(*about, self.obeyed, self.taken + 1, [] if hello else list(self.outbox), hello)
+        return self.session.record(self.now)
 
-    def receive(self, record):
-        if record.session != self.session:
-            return
-        if isinstance(record, orders.Refused):
+    def receive(self, dispatch):
+        try:
+            received = self.session.receive(dispatch, self.now)
+        except AgentError:
             self.restart()
             return
-        self.unanswered = 0
-        if record.position < self.position:
-            return
-        self.position = record.position
-        del self.outbox[: record.taken - self.taken]
-        self.taken = record.taken
-        if record.sync is not None and self.nonce in (None, record.sync.nonce):
-            self.take_sync(record)
-        elif self.nonce is None and record.orders:
-            known = self.obeyed - (record.number - len(record.orders))
-            if known < 0:
-                self.nonce = self.fresh()
-                return
-            for order in record.orders[known:]:
-                self.obey(order)
-            self.obeyed = record.number
-
-    def take_sync(self, record):
-        self.nonce, self.timeline, self.obeyed = None, record.timeline, record.number
-        wanted = {key_of(each.start): each for each in record.sync.ranks}
-        self.lines.forget()
-        for key in self.ranks.keys() - wanted.keys():
-            self.lines.release(self.ranks.pop(key)["start"])
-        ending = {key_of(report) for report in self.outbox if isinstance(report, reports.RankEnded)}
-        given_back = {
-            (each.job, each.attempt, 0) for each in self.outbox if isinstance(each, reports.PrefetchReturned)
-        }
-        for key, each in wanted.items():
-            if key in self.ranks:
-                self.ranks[key].update(stop=each.stop, paused=each.paused)
-            elif key not in ending | given_back and not self.lines.join(each, self.clock):
-                self.begin(each)
-
-    def begin(self, wanted):
-        order, key = wanted.start, key_of(wanted.start)
-        self.lines.hold(order)
-        self.ranks[key] = {"start": order, "stop": None, "paused": wanted.paused}
-        if wanted.stop or wanted.started:
-            self.end(reports.RankEnded(*key, wanted.stop or "node_lost"))
-            return
-        if self.declines and self.random.random() < 0.08:
-            cause = self.random.choice(["no_folder", "inputs_away", "try_again"])
-            holder = [self.random.choice(self.declines)] * (cause == "inputs_away")
-            self.end(reports.RankEnded(*key, "declined", declined=reports.Declined(cause, holder)))
-            return
-        self.started[key] += 1
-        if order.master_address and order.rank == 0:
-            self.outbox.append(reports.PortsChosen(*key, {reports.MASTER_PORT: 20000}))
-        self.outbox.append(reports.TaskStarted(*key, 0))
-
-    def end(self, ended):
-        start = self.ranks.pop(key_of(ended))["start"]
-        self.lines.before_end(start, ended, self.clock)
-        self.outbox.append(ended)
-        if following := self.lines.release(start):
-            self.begin(following)
-
-    def obey(self, order):
-        if isinstance(order, orders.RunFileOperation):
-            self.outbox.append(reports.FileOperationDone(order.id))
-            return
-        key = key_of(order)
-        if isinstance(order, orders.Start):
-            if not self.lines.join(orders.Wanted(order), self.clock):
-                self.begin(orders.Wanted(order))
-        elif key not in self.ranks:
-            if not isinstance(order, orders.Unpause):
-                self.lines.give_back(order.job)
-        elif isinstance(order, orders.SetTimeLimit):
-            pass  # its time limits are dice
-        elif isinstance(order, orders.Stop):
-            self.ranks[key]["stop"] = order.reason
+        except HistoryDiverged as cause:
+            raise AssertionError(f"{self.name} disowns a journal that was never replaced: {cause}") from None
+        self.table.forget_confirmed()
+        if isinstance(received, orders.Sync):
+            self.table.apply_sync(received, complete=True)
         else:
-            self.ranks[key]["paused"] = isinstance(order, orders.Pause)
+            for order in received:
+                self.table.apply_order(order)
 
     def work(self, faulty):
-        self.clock += 0.1
-        self.lines.expire(self.clock)
-        for key, rank in list(self.ranks.items()):
-            if self.random.random() > 0.3 or (rank["paused"] and not rank["stop"]):
-                continue
-            endings = [("exit", 0)] * 8
-            if faulty:
-                endings += [("exit", 1), ("oom", 137), ("start_error", None)]
-                endings += [("timeout", 143)] * (rank["start"].launch.time_limit is not None)
-            if rank["stop"] and self.random.random() < 0.9:
-                endings = [(rank["stop"], 143)]
-            reason, exit_code = self.random.choice(endings)
-            self.outbox.append(reports.TaskEnded(*key, 0, exit_code, 1.0))
-            outputs = reports.OutputSize(*[self.random.choice([0, 0, 5])] * 2)
-            self.end(reports.RankEnded(*key, reason, exit_code, outputs=outputs))
+        self.steps += 1
+        self.table.prefetched.expire(self.prefetch_now)
+        for rank in self.ranks:
+            if self.random.random() <= 0.3:
+                rank.exit(faulty)
 
 
-def key_of(about):
-    return about.job, about.attempt, about.rank
+class ModelTable(RankTable):
+    def __init__(self, node):
+        super().__init__(
+            node.outbox,
+            node.report,
+            lambda order: node.report(reports.FileOperationDone(order.id)),
+            lambda: node.prefetch_now,
+        )
+        self.node = node
+
+    def _create(self, start):
+        return ModelRank(self.node, start)
+
+    def _begin(self, rank):
+        rank.begin()
+
+
+class ModelRank:
+    """Stands in for `RankRunner`, with one task and no process."""
+
+    def __init__(self, node, start):
+        self.node, self.start, self.rank_state = node, start, RankState()
+        self.key = (start.job, start.attempt, start.rank)
+        self.paused = False
+
+    def begin(self):
+        node = self.node
+        if node.declines and node.random.random() < 0.08:
+            cause = node.random.choice(["no_folder", "inputs_away", "try_again"])
+            holder = [node.random.choice(node.declines)] * (cause == "inputs_away")
+            self.end("declined", declined=reports.Declined(cause, holder))
+            return
+        node.started[self.key] += 1
+        self.rank_state.phase = "running"
+        if self.start.master_address and self.start.rank == 0:
+            node.report(reports.PortsChosen(*self.key, {reports.MASTER_PORT: 20000}))
+        node.report(reports.TaskStarted(*self.key, 0))
+
+    def stop(self, reason, message="", *, at_once=False):
+        if at_once or self.rank_state.phase == "preparing":
+            self.end(reason)
+        else:
+            self.rank_state.reason = reason
+
+    def lose(self, cause, *, rebooted=False):
+        self.end("node_lost")
+
+    def pause(self):
+        self.paused = True
+
+    def unpause(self):
+        self.paused = False
+
+    def set_time_limit(self, seconds):
+        """Ignored, since tasks time out at random."""
+
+    def exit(self, faulty):
+        random, stop = self.node.random, self.rank_state.reason
+        if self.paused and not stop:
+            return
+        endings = [("exit", 0)] * 8
+        if faulty:
+            endings += [("exit", 1), ("oom", 137), ("start_error", None)]
+            endings += [("timeout", 143)] * (self.start.launch.time_limit is not None)
+        if stop and random.random() < 0.9:
+            endings = [(stop, 143)]
+        reason, exit_code = random.choice(endings)
+        self.node.report(reports.TaskEnded(*self.key, 0, exit_code, 1.0))
+        self.end(reason, exit_code, outputs=reports.OutputSize(*[random.choice([0, 0, 5])] * 2))
+
+    def end(self, *ending, **details):
+        self.rank_state.phase = "ended"
+        self.node.table.report_end(self, reports.RankEnded(*self.key, *ending, **details))

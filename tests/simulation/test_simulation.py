@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from rota.agents.ranks import prefetch
+from rota.agents.state.session import Session
 from rota.projections import journal
 from rota.projections.live import snapshot
 from rota.projections.live.state import BrokenInvariant
 from rota.scheduler.lifecycle import attempts, dependencies
-from rota.scheduler.nodes.sessions import Sessions
 from tests.simulation.checker import Violation
 from tests.simulation.world import BriefWorld, run
 
@@ -32,7 +32,7 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
         "DependencyChanged",
         "TimeLimitSet",
         "JobBlocked",
-        "ErrandDone",
+        "FileOperationDone",
         "ExperimentRecalled",
     ]
     assert [name for name in rare if not seen[name]] == []
@@ -41,7 +41,7 @@ def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
 @pytest.fixture
 def eager_nodes(monkeypatch):
     monkeypatch.setattr(prefetch, "STREAK", 1)
-    monkeypatch.setattr(prefetch, "LONGEST_LINE", 4)
+    monkeypatch.setattr(prefetch, "MAX_QUEUE_LENGTH", 4)
 
 
 def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
@@ -49,12 +49,12 @@ def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
     for seed in range(int(os.environ.get("SEEDS", "8"))):
         print("seed", seed)
         seen += run(seed, kind=BriefWorld).checker.seen
-    rare = ["moved up", "JobLeftLine", "cancel in line", "pause in line", "node_lost", "NodeDrained"]
+    rare = ["moved up", "JobReturned", "cancel in line", "pause in line", "node_lost", "NodeDrained"]
     assert [name for name in rare if not seen[name]] == []
 
 
 def test_a_node_that_does_not_wait_its_turn_is_found(eager_nodes, monkeypatch):
-    monkeypatch.setattr(prefetch.PrefetchQueues, "join", lambda *args: False)
+    monkeypatch.setattr(prefetch.PrefetchQueues, "enqueue", lambda *args: False)
     with pytest.raises(Violation, match="more than it has room for"):
         run(0, kind=BriefWorld)
 
@@ -63,6 +63,12 @@ def forget_commands(data, load=snapshot.load):
     state = load(data)
     state.commands.clear()
     return state
+
+
+def skip_lost_orders(session, orders, now, receive=Session._receive_orders):
+    """The node counts the orders in a gap as carried out, so that neither it nor the scheduler asks for a sync."""
+    session._last_order = max(session._last_order, orders.number - len(orders.orders))
+    return receive(session, orders, now)
 
 
 PLANTED = {
@@ -74,7 +80,7 @@ PLANTED = {
         "_verdict",
         lambda *args: (None, False) if args[2].exit_code else ("succeeded", False),
     ),
-    "lost orders are never sent again": (Sessions, "_lags_for_long", lambda *args: False),
+    "lost orders are never sent again": (Session, "_receive_orders", skip_lost_orders),
 }
 
 

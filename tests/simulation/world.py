@@ -95,8 +95,8 @@ class World:
         for node in self.nodes.values():
             node.declines = list(self.nodes) if self.faulty else []
             node.work(self.faulty)
-            if node.cut_off_until < self.now:
-                self.send(None, node.record())
+            if (record := node.record()) and node.cut_off_until < self.now:
+                self.send(None, record)
         self.send(None, reports.Tick(self.leader.epoch, 0))
         self.deliver()
         self.check()
