@@ -86,12 +86,9 @@ def signal(
 ) -> Iterator[Fact]:
     """Pass a user's command on to the nodes where these jobs wait, since they may have started there."""
     for name in state.experiments[group.experiment].nodes:
-        here = [
-            (prefetched.index, prefetched.index + 1)
-            for prefetched in (state.nodes[name].prefetched_jobs() if name in state.nodes else ())
-            if (prefetched.experiment, prefetched.group) == (group.experiment, group.name)
-            and any(start <= prefetched.index < stop for start, stop in ranges)
-        ]
+        node = state.nodes.get(name)
+        found = node.find_prefetched(group.experiment, group.name, ranges) if node else []
+        here = [(prefetched.index, prefetched.index + 1) for _, prefetched in found]
         if here:
             yield facts.JobSignalled(now, group.experiment, group.name, sorted(here), name, action, actor)
 
