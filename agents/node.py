@@ -218,7 +218,7 @@ class Node:
         }
         pids = await asyncio.to_thread(family.census, live.keys() | inner, self._keeper.pid, bool(inner))
         for rank in live.values():
-            rank.aim_sampler(pids)
+            rank.set_sample_targets(pids)
 
     def _run_file_operation(self, order: RunFileOperation) -> None:
         unsent = (

@@ -1,4 +1,4 @@
-"""Getting hold of what other attempts wrote: from this node's own disk, the blob store, or the node that has it."""
+"""Fetching other attempts' outputs: from this node's own disk, the blob store, or the node that has it."""
 
 import errno
 import os
@@ -23,8 +23,8 @@ NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.
 
 
 @dataclass(slots=True)
-class Wanted:
-    """One part of an attempt's outputs, and what came of looking for it."""
+class WantedPart:
+    """The outputs that one attempt wrote on one node, where they are to go, and the result of fetching them."""
 
     outputs: JobOutputs
     part: Part
@@ -33,6 +33,7 @@ class Wanted:
     target: JobFolder
     only: tuple[str, ...] = ()
     result: Literal["here", "fetched", "empty", "away", "gone"] | None = None
+    """`away` means that their node cannot be reached now, and `gone` that they no longer exist."""
     found: Found | None = None
 
     @property
@@ -45,22 +46,22 @@ class Wanted:
 
 
 class Fetcher:
-    """For one thread, which acts as the job's account."""
+    """Downloads outputs into drafts, which are temporary folders. Use it on one thread, as the job's account."""
 
     def __init__(
         self, connection: GatewayConnection, node: str, progress: Callable[[int], None], position: int = 0
     ) -> None:
-        """Any gateway that is asked for files must first have read the journal to `position`."""
+        """`progress` is told of bytes received. A gateway answers only once it has read the journal to `position`."""
         self._connection = connection
         self._node = node
         self._progress = progress
         self._position = position
         self._drafts: dict[Path, Path] = {}
-        """Those of the present `drafting` block, each with the folder that it is to become."""
+        """The drafts made in the current `drafting` block, each with the folder that it will replace."""
 
     @contextmanager
     def drafting(self, is_cancelled: Callable[[], bool]) -> Iterator[None]:
-        """Removes the block's drafts if it fails in a way that no later try resumes, so a full disk has room again.
+        """If the block fails and no later try would resume its downloads, delete its drafts to free the disk.
 
         Enter it while holding the lock that keeps other threads out of those drafts.
         """
@@ -77,26 +78,30 @@ class Fetcher:
             raise
 
     def _final_path(self, path: Path) -> str:
-        """Users know a file by where it was going, and not by its draft."""
+        """The path that a file in a draft would have had in the end, which is the one that users know."""
         for draft, folder in self._drafts.items():
             if path.is_relative_to(draft):
                 return str(folder / path.relative_to(draft))
         return str(path)
 
-    def look_here(self, wanted: Wanted) -> None:
-        """Settle it without a transfer, if the files are on this node or there are none."""
+    def find_locally(self, wanted: WantedPart) -> None:
+        """Set `wanted.result` if no transfer is needed, because the files are on this node or there are none."""
         part, origin = wanted.part, wanted.origin
         if part.node == self._node or origin.is_used_by(part.node):
             try:
                 wanted.found = origin.job(wanted.outputs.job).find(wanted.outputs.attempt)
                 if wanted.found and origin is not wanted.target.experiment:
                     os.listdir(wanted.found.path)
-            except PermissionError:  # another account's; the gateway has checked that this job may have them
+            except PermissionError:
+                # The files are another account's. They are fetched through the gateway, which checks access.
                 wanted.found = None
         wanted.result = "here" if wanted.found else "empty" if part.files == 0 else None
 
-    def fetch(self, wanted: Iterable[Wanted]) -> None:
-        """Settle the rest. Raises `DownloadFailed` or `FilesError` if a transfer fails, and OSError for the disk."""
+    def fetch(self, wanted: Iterable[WantedPart]) -> None:
+        """Download the parts that have no result yet, from the blob store or else from their node.
+
+        Raises `DownloadFailed` or `FilesError` if a transfer fails, and OSError if this node's disk does.
+        """
         pending = [each for each in wanted if each.result is None]
         self._download([each for each in pending if each.part.stored == "final"], stored=True)
         self._download(
@@ -107,14 +112,14 @@ class Fetcher:
                 each.result = "away"
             each.result = each.result or "gone"
 
-    def fetch_periodic(self, wanted: Iterable[Wanted]) -> None:
-        """For parts that could not be obtained, make do with the copies that were stored while their attempts ran."""
+    def fetch_periodic(self, wanted: Iterable[WantedPart]) -> None:
+        """For parts that could not be obtained, download the copies that `persist` stored while they ran."""
         self._download(
             [each for each in wanted if not each.is_obtained and each.part.stored == "periodic"], True
         )
 
-    def _download(self, wanted: list[Wanted], stored: bool) -> None:
-        batches: dict[tuple[int, str, tuple[str, ...]], list[Wanted]] = defaultdict(list)
+    def _download(self, wanted: list[WantedPart], stored: bool) -> None:
+        batches: dict[tuple[int, str, tuple[str, ...]], list[WantedPart]] = defaultdict(list)
         for each in wanted:
             batches[each.outputs.experiment, each.part.node, each.only].append(each)
         for (experiment, node, only), batch in batches.items():
@@ -133,7 +138,7 @@ class Fetcher:
                     each.result = "away"
 
     def _run(self, download: Download, experiment: int) -> bool:
-        """True if the sending node turned out to be away."""
+        """Run the download. Returns True if the sending node could not be reached."""
         try:
             download.run(partial(self._connection.open_files, experiment, self._position))
         except DownloadFailed as failure:
@@ -145,8 +150,8 @@ class Fetcher:
         return False
 
 
-def assemble(target: JobFolder, own: list[Wanted], borrowed: list[Wanted]) -> tuple[Path, set[str]]:
-    """Merge obtained parts into one draft, in which the first to have a path keeps it.
+def assemble(target: JobFolder, own: list[WantedPart], borrowed: list[WantedPart]) -> tuple[Path, set[str]]:
+    """Merge obtained parts into one draft. Where several parts have a file of the same path, the first wins.
 
     Returns the draft, and the keys of the files that came from the `borrowed` parts.
     """
@@ -161,7 +166,7 @@ def assemble(target: JobFolder, own: list[Wanted], borrowed: list[Wanted]) -> tu
     return draft, {borrowed_key(entry) for part in borrowed for entry in merge(part, draft)}
 
 
-def merge(wanted: Wanted, into: Path) -> list[Entry]:
+def merge(wanted: WantedPart, into: Path) -> list[Entry]:
     """Add a part's files where `into` has none of that name, and return those. No link is followed."""
     if wanted.found is None or wanted.found.path == into:
         return []
@@ -201,8 +206,8 @@ def _link_or_copy(source: bytes, target: bytes) -> None:
             raise
 
 
-def _draft(wanted: Wanted, stored: bool) -> Path:
-    """The same for every try, so that a transfer resumes after a restart of the agent."""
+def _draft(wanted: WantedPart, stored: bool) -> Path:
+    """The folder to download a part into. Every try uses the same, so a transfer resumes after an agent's restart."""
     origin = "stored" if stored else "node"
     name = f"draft-{wanted.target.name}-{wanted.outputs.attempt}-{wanted.part.ranks[0]}-{origin}"
     return wanted.target.experiment.records / name

@@ -3,11 +3,11 @@
 ```
 OUTPUTS/42/train.3/                a job's outputs
 OUTPUTS/.rota-42 -> STAMP          which experiment 42 that folder belongs to. After a restore there can be two
-OUTPUTS/42.history-STAMP/          the folder of another experiment 42, which has given up the name
+OUTPUTS/42.history-STAMP/          the folder of the other experiment 42, moved aside
 OUTPUTS/.rota-42-STAMP/            the records of one of them. STAMP is the time of its submission
     node-NAME                      that node uses this very folder, as nodes with a shared `outputs` do
     record-train.3                 a `Record`
-    kept-train.3/                  what an attempt wrote here, before newer files took the name
+    kept-train.3/                  what an attempt wrote here, moved aside when fetched files replaced it
     inputs/41/prepare/             $ROTA_INPUT_DIR
     draft-*/                       transfers under way
 ```
@@ -34,11 +34,13 @@ from rota.fs.removal import remove_tree
 from rota.schemas.http.outputs import Entry
 
 FIRST_RELEASE = "first"
-"""The stamp of experiments that were submitted before stamps were kept."""
+"""The stamp of experiments from Rota's first release, which did not send nodes the time of submission."""
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class ExperimentFolder:
+    """One experiment's folder of outputs on this node, and its folder of records."""
+
     def __init__(self, outputs: Path, experiment: int, submitted_at: float | None) -> None:
         self._submitted_at = submitted_at
         self._stamp = FIRST_RELEASE if submitted_at is None else f"{round(submitted_at * 1e6):x}"
@@ -52,12 +54,12 @@ class ExperimentFolder:
         return self.path if self._owner() in (None, self._stamp) else self._displaced(self._stamp)
 
     def register(self, node: str) -> None:
-        """Make the folder for records, and note that this node uses it."""
+        """Make the folder for records, and record that this node uses it."""
         self.records.mkdir(parents=True, exist_ok=True)
         (self.records / f"node-{node}").touch()
 
-    def take_name(self) -> None:
-        """Make `path` this experiment's, moving another's folder aside. Hold the lock `name` meanwhile."""
+    def claim_path(self) -> None:
+        """Give `path` to this experiment, moving aside another with the same id. Call it within `locked("name")`."""
         owner = self._owner()
         if owner not in (None, self._stamp):
             with suppress(FileNotFoundError):
@@ -85,7 +87,7 @@ class ExperimentFolder:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Keeps out other threads, and other nodes that share the folder. Without records there is nothing to guard."""
+        """Lock against other threads, and nodes that share the folder. With no folder of records, it does nothing."""
         try:
             descriptor = os.open(self.records / f"lock-{name}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         except OSError as error:
@@ -107,11 +109,11 @@ class ExperimentFolder:
         return JobFolder(self, name, self.find() / name)
 
     def input(self, experiment: int, job: str) -> "JobFolder":
-        """The copy of another experiment's job."""
+        """Where this experiment keeps its copy of the outputs of another experiment's job."""
         return JobFolder(self, f"{experiment}:{job}", self.inputs / str(experiment) / job)
 
     def _owner(self) -> str | None:
-        """The stamp of the experiment that has `path`."""
+        """The stamp of the experiment that `path` now belongs to. None if no experiment has claimed it."""
         with suppress(FileNotFoundError):
             return os.path.basename(os.readlink(self._owner_link))
         # An agent of the first release leaves no link. A folder older than this experiment cannot be its own.
@@ -135,25 +137,29 @@ class Record(Struct, tag="folder.v1"):
     """What a job's folder holds. A folder without a record holds what the job's attempts wrote in it."""
 
     sources: list[Source] = []
-    """What was copied into it."""
+    """The outputs that were copied into the folder."""
     only: list[str] = []
-    """The patterns by which that was narrowed."""
+    """The patterns that selected which files were copied. Empty if all were."""
     running: int = 0
-    """The last attempt that was given this folder to write in. 0 for a mere copy."""
+    """The last attempt that was given this folder to write in. 0 if the folder is only a copy."""
     borrowed: set[str] = set()
     """Files that other ranks of a gang wrote, by `file_key`. While unchanged, they are not this node's outputs."""
     kept_before: int = 0
-    """The kept folder is that of an attempt before this one."""
+    """The job's `kept-` folder holds the outputs of an attempt with a lower number than this."""
     boots: dict[str, str] = {}
-    """The boot during which a node made the copy. Copies are not flushed, so a crash may have emptied them."""
+    """By node, the boot id when it made the copy. Copies are not flushed, so one from an earlier boot is refetched."""
 
 
 class Found(NamedTuple):
+    """A folder with an attempt's outputs, and the keys of the files in it that other ranks wrote."""
+
     path: Path
     borrowed: set[str]
 
 
 class JobFolder:
+    """One job's folder of outputs, or a copy of it, with the `Record` that says what it holds."""
+
     def __init__(self, experiment: ExperimentFolder, name: str, path: Path) -> None:
         self.experiment = experiment
         self.name = name
@@ -166,7 +172,7 @@ class JobFolder:
             return msgspec.msgpack.decode(self._record.read_bytes(), type=Record)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError:  # emptied by a crash; the folder is then treated as worth keeping
+        except msgspec.DecodeError:  # a crash emptied the record; the folder then counts as an original
             return None
 
     def write(self, record: Record) -> None:
@@ -174,7 +180,7 @@ class JobFolder:
             file.write(msgspec.msgpack.encode(record))
 
     def find(self, attempt: int, exact: bool = False) -> Found | None:
-        """What an attempt wrote here. Unless `exact`, a later attempt may have gone on in the same folder."""
+        """What an attempt wrote here. Unless `exact`, a later attempt may have continued in the same folder."""
         record = self.read()
         is_original = (record is None or record.running > 0) and os.path.lexists(self.path)
         if (not is_original or (record and attempt < record.kept_before)) and self.kept.is_dir():
@@ -184,9 +190,10 @@ class JobFolder:
         return Found(self.path, record.borrowed if record else set())
 
     def replace(self, draft: Path, record: Record, newest: int) -> None:
-        """Put a draft in the folder's place. What an attempt before `newest` wrote here is kept.
+        """Replace the folder with a draft. What an attempt before `newest` wrote in it is moved to `kept`.
 
-        After a crash at any step, `find` still gives what was written here, and no record vouches for a draft.
+        After a crash at any step, `find` still gives what was written here, and no record describes files
+        that are not yet in place.
         """
         with self.experiment.locked("replace"):
             old = self.read()

@@ -1,4 +1,4 @@
-"""Errands: removing an experiment's files, sending or evacuating its outputs, and syncing a project by hand."""
+"""File operations: removing an experiment's files, sending or evacuating its outputs, and syncing a project by hand."""
 
 import hashlib
 import logging
@@ -38,52 +38,59 @@ MAX_ERROR_CHARACTERS = 1000
 
 @dataclass(frozen=True, slots=True)
 class FileOperations:
-    spaces: Workspaces
+    """Runs the file operations that the scheduler orders, each on the calling thread."""
+
+    workspaces: Workspaces
     outputs: Outputs
     owner_of: Callable[[str], Owner | None]
     report: Callable[[OutputsStored], None]
-    """Any thread may call it."""
+    """Sends a report to the scheduler. Any thread may call it."""
 
     def run(self, order: RunFileOperation, position: int) -> FileOperationDone:
-        """Blocks, and never raises. Doing one twice does no harm. `position` is the journal's, as the node knows it."""
+        """Run an operation to its end. It never raises, and running an operation twice does no harm.
+
+        `position` is the highest journal position that this node has seen.
+        """
         try:
             with explained("handle the files"):
                 return FileOperationDone(order.id, blob=self._run(order, position))
         except Exception as error:
-            log.warning("Errand %s failed: %s", order.id, error, exc_info=not isinstance(error, FilesError))
+            log.warning(
+                "File operation %s failed: %s", order.id, error, exc_info=not isinstance(error, FilesError)
+            )
             sentence = str(error).encode(errors="replace").decode()[:MAX_ERROR_CHARACTERS]
             return FileOperationDone(order.id, error=sentence or type(error).__name__)
 
     def _run(self, order: RunFileOperation, position: int) -> str | None:
-        errand, spaces = order.errand, self.spaces
-        if isinstance(errand, ExperimentFileOperation):
-            return self._run_on_outputs(order.id, errand)
-        if isinstance(errand, Evacuate):
-            spaces.publish_all()
-            with spaces.gateway.connection() as connection:
+        operation, workspaces = order.errand, self.workspaces
+        if isinstance(operation, ExperimentFileOperation):
+            return self._run_on_outputs(order.id, operation)
+        if isinstance(operation, Evacuate):
+            workspaces.publish_all()
+            with workspaces.gateway.connection() as connection:
                 evacuate(
-                    connection, order.id, spaces.node, position, self.outputs, self.owner_of, self.report
+                    connection, order.id, workspaces.node, position, self.outputs, self.owner_of, self.report
                 )
-        elif errand.user:
-            spaces.sync(errand.project, self.owner_of(errand.user))
+        elif operation.user:
+            workspaces.sync(operation.project, self.owner_of(operation.user))
         else:
-            spaces.apply_removals(errand.project)
+            workspaces.apply_removals(operation.project)
         return None
 
-    def _run_on_outputs(self, id: str, errand: RemoveFiles | UploadOutputs | SendFiles) -> str | None:
-        """`outputs` is the user's own text, so the folder is touched only with that user's rights."""
-        spaces, owner = self.spaces, self.owner_of(errand.user)
-        folder = self.outputs.folder(errand.experiment, errand.outputs, errand.submitted_at)
-        if isinstance(errand, RemoveFiles):
-            spaces.remove_code(errand.experiment)
-            self.outputs.remove(errand.experiment, folder, owner)
+    def _run_on_outputs(self, id: str, operation: RemoveFiles | UploadOutputs | SendFiles) -> str | None:
+        """The user chose the path of the outputs folder, so it is touched only with that user's rights."""
+        workspaces, owner = self.workspaces, self.owner_of(operation.user)
+        folder = self.outputs.folder(operation.experiment, operation.outputs, operation.submitted_at)
+        if isinstance(operation, RemoveFiles):
+            workspaces.remove_code(operation.experiment)
+            self.outputs.remove(operation.experiment, folder, owner)
             return None
-        with spaces.gateway.connection() as connection:
-            if isinstance(errand, SendFiles):
-                return send_files(connection, errand.transfer, folder, owner)
-            with tempfile.TemporaryFile(dir=spaces.root) as file:
+        with workspaces.gateway.connection() as connection:
+            if isinstance(operation, SendFiles):
+                return send_files(connection, operation.transfer, folder, owner)
+            with tempfile.TemporaryFile(dir=workspaces.root) as file:
                 with acting_as(owner):
-                    _pack(folder.find(), errand.jobs, file, f"{id} {spaces.node}")
+                    _pack(folder.find(), operation.jobs, file, f"{id} {workspaces.node}")
                 size_bytes = file.tell()
                 file.seek(0)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -91,10 +98,10 @@ class FileOperations:
         return digest
 
 
-def _pack(folder: Path, names: list[str], file: IO[bytes], mark: str) -> None:
-    """A name is a job's, or a grid's for all of its jobs. Links are packed as links."""
-    # Marked with the errand and the node, the blob is nobody else's: the gateway deletes it once fetched.
-    with tarfile.open(fileobj=file, mode="w", pax_headers={"comment": mark}) as archive:
+def _pack(folder: Path, names: list[str], file: IO[bytes], label: str) -> None:
+    """Write the outputs of the named jobs and grids as a tar archive. Links are packed as links."""
+    # The label makes the blob's digest unique, so the gateway can delete it once fetched and harm no other.
+    with tarfile.open(fileobj=file, mode="w", pax_headers={"comment": label}) as archive:
         archive.copybufsize = CHUNK_BYTES  # type: ignore[attr-defined]
         if folder.is_symlink() or not folder.is_dir():
             return

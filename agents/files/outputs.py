@@ -1,4 +1,4 @@
-"""The node's experiment folders, as hooks and errands share them."""
+"""The node's experiment folders, which hooks and file operations share."""
 
 import threading
 from collections import OrderedDict
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class PerExperiment(Generic[T]):
-    """Remembers work that is done once for an experiment. The oldest entries make room for new ones."""
+    """Remembers work that is done once for an experiment. Beyond `MAX_REMEMBERED`, the oldest entry is dropped."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[tuple[str, Hashable], T] = OrderedDict()
@@ -42,6 +42,8 @@ class PerExperiment(Generic[T]):
 
 
 class Outputs:
+    """Finds, claims and removes experiments' folders of outputs."""
+
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._claimed: PerExperiment[bool] = PerExperiment()
@@ -56,21 +58,21 @@ class Outputs:
         return bool(self._claimed.get(context.experiment))
 
     def claim(self, context: RankContext) -> None:
-        """Make `$ROTA_EXPERIMENT_DIR` this experiment's, and no other's that had its id. Blocks."""
+        """Make `$ROTA_EXPERIMENT_DIR` this experiment's, moving aside that of another with the same id. Blocks."""
         folder, owner = self.folder_of(context), context.account.owner
         is_agents_folder = context.start.workspace.outputs is None
         with acting_as(owner):
             folder.register(self._settings.node_name)
             try:
                 with folder.locked("name"):
-                    folder.take_name()
-                has_name = True
+                    folder.claim_path()
+                is_claimed = True
             except PermissionError:
-                if not (owner and is_agents_folder):  # a folder that the user named gets only their rights
+                if not (owner and is_agents_folder):  # a user's own path is never touched as root
                     raise
-                has_name = False
-        if not has_name:  # the folder to be moved aside is another account's
-            folder.take_name()
+                is_claimed = False
+        if not is_claimed:  # the folder in the way is another account's, so the agent moves it
+            folder.claim_path()
         if self._settings.run_as and is_agents_folder and self._settings.outputs is None:
             with acting_as(owner):  # the folder above is open to every account
                 for private in (folder.path, folder.records):

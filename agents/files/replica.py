@@ -1,4 +1,4 @@
-"""A node's copy of a project's synced folders: what its files hold, and what it last agreed with."""
+"""A node's copy of a project's synced folders: its files' versions, now and at the last sync."""
 
 import hashlib
 import io
@@ -18,30 +18,32 @@ from rota.fs.unpacking import obstacle
 from rota.schemas.base.paths import MAX_NAME_BYTES
 from rota.schemas.http.manifest import Version, is_under
 
-SETTLED_SECONDS = 2.0
-"""A file that changed more lately could change again without its times showing it, so it is read again."""
+MIN_CACHED_AGE_SECONDS = 2.0
+"""The digest of a file that changed more recently is not cached: a second write might not change its times."""
 
 
-class Seen(Struct, array_like=True, gc=False):
-    """A file's content, for as long as its inode, size and times stay. No program can set the last of them."""
+class CachedDigest(Struct, array_like=True, gc=False):
+    """A file's cached digest, valid while its inode, size, mtime and ctime stay. No program can fake the ctime."""
 
     stamp: tuple[int, int, int, int]
     digest: str
 
 
 class Record(Struct, tag="mirror.v1"):
+    """What the agent stores about a replica between syncs."""
+
     owner: Owner | None = None
     agreed: dict[str, Version] = {}
     """Each file's version when this copy and the project last had the same."""
     removals: set[str] = set()
-    """The ids of those carried out."""
-    seen: dict[str, Seen] = {}
+    """The ids of the removals (`rota sync --remove`) that this copy has applied."""
+    seen: dict[str, CachedDigest] = {}
     last_user: str = ""
-    """Whose job last started on this copy. What `rota sync` finds changed in it is published as theirs."""
+    """The user whose job last started on this copy. `rota sync` publishes the copy's changes in that name."""
 
 
 class Replica:
-    """No method follows a link."""
+    """One account's copy of a project's synced folders. No method follows a symbolic link."""
 
     def __init__(self, top: Path, record: Record, node: str) -> None:
         self.top = top
@@ -59,10 +61,10 @@ class Replica:
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         seen = self.record.seen.get(path)
         if seen is None or seen.stamp != stamp:
-            settled = time.time() - status.st_ctime > SETTLED_SECONDS
+            is_old = time.time() - status.st_ctime > MIN_CACHED_AGE_SECONDS
             with self.open(path) as file:
-                seen = Seen(stamp, hashlib.file_digest(file, "sha256").hexdigest())
-            if settled:
+                seen = CachedDigest(stamp, hashlib.file_digest(file, "sha256").hexdigest())
+            if is_old:
                 self.record.seen[path] = seen
         return Version(seen.digest, status.st_size, bool(status.st_mode & stat.S_IXUSR))
 
@@ -84,13 +86,13 @@ class Replica:
             elif not patterns.ignore(path, is_folder):
                 yield from self._walk(path, patterns) if is_folder else [path]
 
-    def clear_way(self, path: str) -> None:
-        """Make the folders of a path, after setting aside whatever stands in their place."""
+    def make_parents(self, path: str) -> None:
+        """Make a path's parent folders. A file or link that is in their way is renamed as a conflict."""
         if found := obstacle(self.top, path):
-            self.set_aside(str(found.relative_to(self.top)))
+            self.rename_as_conflict(str(found.relative_to(self.top)))
         (self.top / path).parent.mkdir(parents=True, exist_ok=True)
 
-    def set_aside(self, path: str) -> None:
+    def rename_as_conflict(self, path: str) -> None:
         (self.top / path).rename(self.top / conflict_path(path, self._node))
 
     def remove(self, path: str) -> None:
@@ -102,8 +104,8 @@ class Replica:
 
 
 def conflict_path(path: str, source: str) -> str:
-    """A name for the version that gives way, such as `best.conflict-gpu7-1a2b3c4d.pt`."""
+    """A name for the losing version in a conflict, such as `best.conflict-gpu7-1a2b3c4d.pt`."""
     place = PurePosixPath(path)
-    mark = f".conflict-{source[:32]}-{os.urandom(4).hex()}{place.suffix[:16]}"
-    stem = os.fsencode(place.stem)[: MAX_NAME_BYTES - len(os.fsencode(mark))].decode(errors="ignore")
-    return str(place.with_name(stem + mark))
+    suffix = f".conflict-{source[:32]}-{os.urandom(4).hex()}{place.suffix[:16]}"
+    stem = os.fsencode(place.stem)[: MAX_NAME_BYTES - len(os.fsencode(suffix))].decode(errors="ignore")
+    return str(place.with_name(stem + suffix))

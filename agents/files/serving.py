@@ -1,4 +1,4 @@
-"""The errands that take outputs off this node: streaming them to a receiver, and evacuating them."""
+"""The file operations that take outputs off this node: streaming them to a receiver, and evacuating them."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -74,14 +74,14 @@ def _list(
 
 def evacuate(
     connection: GatewayConnection,
-    errand: str,
+    operation_id: str,
     node: str,
     position: int,
     outputs: Outputs,
     owner_of: Callable[[str], Owner | None],
     report: Callable[[OutputsStored], None],
 ) -> None:
-    """Store all outputs that only this node holds. Each is reported at once, so a second try skips it."""
+    """Store all outputs that only this node holds. Each job's are reported at once, so a retry skips them."""
     for held in (each for page in connection.only_on_node(node, position) for each in page):
         folder = outputs.folder(held.experiment, held.root.outputs, held.root.submitted_at)
         with acting_as(owner_of(held.root.user)), ExitStack() as stack:
@@ -90,4 +90,4 @@ def evacuate(
                 continue
             stored = FolderCopy(folder.path, held.job).store(connection, *listed, stamps_of(*listed), set())
         if stored:
-            report(OutputsStored(f"{held.experiment}/{held.job}", held.attempt, *stored, True, errand))
+            report(OutputsStored(f"{held.experiment}/{held.job}", held.attempt, *stored, True, operation_id))

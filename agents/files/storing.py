@@ -1,4 +1,4 @@
-"""Copying a job's output folder to the blob store. Only blocks that the store lacks travel."""
+"""Copying a job's output folder to the blob store. Only the blocks that the store lacks are uploaded."""
 
 import hashlib
 import io
@@ -18,14 +18,14 @@ from rota.schemas.http.outputs import BLOCK_BYTES, Entry, OutputManifest
 from rota.schemas.messages.reports import OutputSize
 
 CLOCK_TICK_SECONDS = 0.02
-"""File times move in steps, so a write within one step of the last may leave them as they were."""
+"""The resolution of file times. A second write within this time may leave a file's times unchanged."""
 
 Inode = tuple[int, int]
-"""A file's device and number."""
+"""A file's device and inode number."""
 
 
 class Stamp(NamedTuple):
-    """Changes whenever a file does. No program can set its `ctime_ns`."""
+    """A file's metadata, compared to detect a change. It includes the ctime, which no program can fake."""
 
     inode: Inode
     size: int
@@ -38,12 +38,14 @@ class Stamp(NamedTuple):
 
 
 class Stored(NamedTuple):
+    """A copy in the blob store: its manifest's digest, and its size."""
+
     manifest: str
     outputs: OutputSize
 
 
 def stamps_of(folder: int, entries: list[Entry]) -> dict[bytes, Stamp]:
-    """Take these before asking which files are being written, and pass both to `FolderCopy.store`."""
+    """Each file's stamp. Call this before `files_being_written`, and pass both results to `FolderCopy.store`."""
     stamps = {}
     for entry in entries:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -74,7 +76,7 @@ class FolderCopy:
     """The successive copies of one folder.
 
     A file is stored only if nobody had it open for writing and it stayed unchanged while it was read. Otherwise
-    the last copy's version stands. Deleted files stay in the copy too, while what may replace them is still being
+    the last copy's version is kept. Deleted files stay in the copy too, while what may replace them is still being
     written: a program may delete its old checkpoint before it has finished the next.
     """
 
@@ -84,11 +86,11 @@ class FolderCopy:
         self._last: dict[bytes, Entry] = {}
         self._stamps: dict[bytes, Stamp] = {}
         self._unfinished: set[bytes] = set()
-        self._held_for: dict[bytes, set[bytes]] = {}
+        self._kept_for: dict[bytes, set[bytes]] = {}
         """Each deleted path that is still in the copy, with the unfinished files that it waits for."""
 
     def continue_from(self, connection: GatewayConnection, manifest: str) -> None:
-        """Take as the last copy one that was stored before this agent, or this attempt, started."""
+        """Treat a manifest that an earlier agent or attempt stored as the last copy."""
         connection.download(manifest, content := io.BytesIO())
         self._last = {entry.path: entry for entry in OutputManifest.decode(content.getvalue()).entries}
 
@@ -101,7 +103,7 @@ class FolderCopy:
         being_written: set[Inode],
         should_stop: Callable[[], bool] = lambda: False,
     ) -> Stored | None:
-        """None if it was told to stop."""
+        """Upload what has changed, and a manifest of the whole folder. None if `should_stop` interrupted it."""
         make_links_relative(entries, self._experiment_dir, self._job)
         copy: dict[bytes, Entry] = {}
         unfinished, known = set(), set(self._last)
@@ -132,25 +134,29 @@ class FolderCopy:
     def _keep_earlier_versions(
         self, copy: dict[bytes, Entry], unfinished: set[bytes], has_new_file: bool
     ) -> None:
-        """A deleted path waits for the files that were begun as it went, and for any one new file to be stored."""
-        begun, held_for = unfinished - self._unfinished, {}
+        """Add to `copy` the last stored version of each unfinished file, and of files that they may replace.
+
+        A deleted path is kept until the files that were begun around its deletion are finished. While any file is
+        unfinished, it is also kept until some new file has been stored.
+        """
+        begun, kept_for = unfinished - self._unfinished, {}
         folders = {b"", *(path for path, entry in copy.items() if entry.kind == "folder")}
         for path, entry in sorted(self._last.items()):
-            awaited = self._held_for.get(path, begun) & unfinished
+            awaited = self._kept_for.get(path, begun) & unfinished
             if not has_new_file:
                 awaited |= begun
-            is_held = awaited or path in unfinished or (unfinished and not has_new_file)
-            if path not in copy and is_held and path.rpartition(b"/")[0] in folders:
+            is_kept = awaited or path in unfinished or (unfinished and not has_new_file)
+            if path not in copy and is_kept and path.rpartition(b"/")[0] in folders:
                 copy[path] = entry
                 if path not in unfinished:
-                    held_for[path] = awaited
+                    kept_for[path] = awaited
                 if entry.kind == "folder":
                     folders.add(path)
-        self._held_for = held_for
+        self._kept_for = kept_for
 
 
 def _upload(connection: GatewayConnection, folder: int, entry: Entry, stamp: Stamp) -> Entry | None:
-    """None if the file is no longer the one that was stamped."""
+    """Upload a file's blocks. None if it has changed or gone since `stamp` was taken."""
     try:
         descriptor = os.open(entry.path, FILE_FLAGS, dir_fd=folder)
     except OSError as error:

@@ -1,8 +1,8 @@
 """Keeping a node's copy of a project's folders in step with the project.
 
 Each file has three versions: the project's, this copy's, and the one that both had when they last agreed.
-Whichever side has moved on gives its version to the other. When both have, the project's keeps the name
-and this copy's is set aside under another, to be published like any new file. A file that is missing here
+The side that has changed gives its version to the other. When both have, the project's keeps the name
+and this copy's is renamed as a conflict, to be published like any new file. A file that is missing here
 is fetched again: only `rota sync --remove` takes one out of the project.
 """
 
@@ -19,11 +19,11 @@ from rota.fs.atomic import replacing
 from rota.schemas.base.paths import is_inside
 from rota.schemas.http.manifest import MAX_SYNCED_FILES, Manifest, Shipped, Version
 
-RACE_SECONDS = 300.0
-"""How long to go on trying while other nodes publish first."""
+PUBLISH_TIMEOUT_SECONDS = 300.0
+"""How long publishing is retried while other nodes keep changing the project's manifest first."""
 
 Folders = dict[str, list[str]]
-"""Each with the patterns that it ignores."""
+"""Synced folders, each with the patterns of the files that it ignores."""
 
 
 def pull(connection: GatewayConnection, replica: Replica, manifest: Manifest, folders: Folders) -> None:
@@ -33,13 +33,13 @@ def pull(connection: GatewayConnection, replica: Replica, manifest: Manifest, fo
             replica.remove(path)
     record.removals = set(manifest.removals.values())
     for folder in folders:
-        replica.clear_way(f"{folder}/.")
+        replica.make_parents(f"{folder}/.")
         (replica.top / folder).mkdir(exist_ok=True)
     prefixes, ready = tuple(f"{folder}/" for folder in folders), set()
     for path, theirs in manifest.files.items():
         if path.startswith(prefixes):
             if (parent := path.rpartition("/")[0]) not in ready:
-                replica.clear_way(path)
+                replica.make_parents(path)
                 ready.add(parent)
             _pull_file(connection, replica, path, theirs)
 
@@ -50,11 +50,11 @@ def _pull_file(connection: GatewayConnection, replica: Replica, path: str, their
         with replacing(replica.top / path, 0o777 if theirs.executable else 0o666) as file:
             connection.download(theirs.digest, file)
             os.fsync(file.fileno())  # or a power cut could leave an empty file, to be published as a change
-            # It is looked at again, since a running job may have written it during the download.
+            # The local file is checked again, since a running job may have written it during the download.
             if os.path.lexists(replica.top / path):
                 ours = replica.version(path)
                 if ours is None or ours not in (theirs, agreed):
-                    replica.set_aside(path)
+                    replica.rename_as_conflict(path)
     replica.record.agreed[path] = theirs
 
 
@@ -70,13 +70,13 @@ def push(
         changes.clear()
         for folder, ignore in (folders or manifest.folders).items():
             for path in replica.paths(folder, ignore):
-                version = _changed(connection, replica, path, manifest.files.get(path))
+                version = _upload_if_changed(connection, replica, path, manifest.files.get(path))
                 if version is not None:
                     changes[path] = version
         for path, version in changes.items():
             manifest.put(path, version, user)
 
-    _revise(connection, project, add_changes)
+    _update_manifest(connection, project, add_changes)
     replica.record.agreed |= changes
 
 
@@ -85,7 +85,7 @@ def seed(
 ) -> None:
     """Publish the files that came with the code inside its synced folders.
 
-    Only those that are new or edited since they were last shipped, so that jobs' changes are not undone.
+    Only files that are new or edited since they were last shipped are published, so that jobs' changes are not undone.
     """
 
     def add_shipped(manifest: Manifest) -> None:
@@ -94,15 +94,17 @@ def seed(
             last, version = manifest.shipped.get(path), code.version(path)
             if version is None or (last is not None and last.experiment >= experiment):
                 continue
-            if (last is None or last.digest != version.digest) and _changed(connection, code, path, None):
-                _displace(manifest, path, version, user)
+            if (last is None or last.digest != version.digest) and _upload_if_changed(
+                connection, code, path, None
+            ):
+                _put_shipped(manifest, path, version, user)
             manifest.shipped[path] = Shipped(experiment, version.digest)
 
-    _revise(connection, project, add_shipped)
+    _update_manifest(connection, project, add_shipped)
 
 
-def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> None:
-    """A job's version of a file is kept beside the shipped one that takes its name."""
+def _put_shipped(manifest: Manifest, path: str, shipped: Version, user: str) -> None:
+    """Put a shipped file in the manifest. A version that a job wrote at that path is kept as a conflict."""
     present, last = manifest.files.get(path), manifest.shipped.get(path)
     if present is not None and present.digest not in (shipped.digest, last and last.digest):
         manifest.move(path, conflict_path(path, "job"))
@@ -110,10 +112,10 @@ def _displace(manifest: Manifest, path: str, shipped: Version, user: str) -> Non
         manifest.put(path, shipped, user)
 
 
-def _changed(
+def _upload_if_changed(
     connection: GatewayConnection, replica: Replica, path: str, published: Version | None
 ) -> Version | None:
-    """The file's version, uploaded, if that is news. One that is being written waits for the next time."""
+    """Upload a file that differs from `published`, and return its version. None if it changes meanwhile."""
     try:
         version = replica.version(path)
         if version is None or version == published:
@@ -135,21 +137,21 @@ def _check_name(path: str) -> None:
         raise FilesError(f"The path {path!a} is too long or not UTF-8: rename it, or list it in sync.ignore.")
 
 
-def _untangle(manifest: Manifest) -> None:
-    """A file gives way to a folder of the same name, since no copy could hold both."""
+def _rename_files_named_as_folders(manifest: Manifest) -> None:
+    """Rename each file that has the same path as a folder, since no copy could hold both."""
     parents = {path.rpartition("/")[0] for path in manifest.files}
     folders = {str(above) for parent in parents for above in PurePosixPath(parent, "file").parents}
     for path in folders & manifest.files.keys():
         manifest.move(path, conflict_path(path, "file"))
 
 
-def _revise(connection: GatewayConnection, project: str, change: Callable[[Manifest], None]) -> None:
-    """Change the current manifest, and begin again whenever another node has been quicker."""
+def _update_manifest(connection: GatewayConnection, project: str, change: Callable[[Manifest], None]) -> None:
+    """Change the current manifest and publish it. If another node published first, start again from its one."""
     give_up_at, pause_s = None, 0.02
     while True:
         base, manifest = connection.manifest(project)
         change(manifest)
-        _untangle(manifest)
+        _rename_files_named_as_folders(manifest)
         if len(manifest.files) > MAX_SYNCED_FILES:
             raise FilesError(
                 f"Project {project} would have more than {MAX_SYNCED_FILES:,} synced files: "
@@ -157,7 +159,7 @@ def _revise(connection: GatewayConnection, project: str, change: Callable[[Manif
             )
         if (base is None and manifest == Manifest()) or connection.publish(project, base, manifest):
             return
-        give_up_at = give_up_at or time.monotonic() + RACE_SECONDS
+        give_up_at = give_up_at or time.monotonic() + PUBLISH_TIMEOUT_SECONDS
         if time.monotonic() > give_up_at:
             raise FilesError(f"Other nodes kept publishing {project} first: run `rota sync {project}` later.")
         time.sleep(random.uniform(0, pause_s))

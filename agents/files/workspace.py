@@ -3,7 +3,7 @@
 ```
 code/42-1a2b3c4d5e6f/    the code of experiment 42, with a link for each synced folder
 sync/vision/1000/        account 1000's copy of project vision's folders
-sync/vision/1000.json    what that copy last agreed with, which only the agent can read
+sync/vision/1000.json    that copy's file versions at its last sync, which only the agent can read
 ```
 
 Every method blocks, and any thread may call it.
@@ -35,8 +35,10 @@ __all__ = ["FilesError", "Workspaces"]
 
 
 class Workspaces:
+    """This node's unpacked code and its copies of projects' synced folders."""
+
     def __init__(self, root: Path, gateway: GatewayClient, node: str, run_as: bool = True) -> None:
-        """With `run_as`, accounts are kept apart. Without it an owner is just the user of a container."""
+        """With `run_as`, each account gets its own copies. Without it, an owner is only a container's user."""
         self.gateway = gateway
         self.root = root
         self.node = node
@@ -52,7 +54,7 @@ class Workspaces:
             with self._locked(folder):
                 if not folder.exists():
                     self._unpack(start, experiment, folder, self._account(owner))
-            self.hand_over(folder, owner)
+            self.chown_for_container(folder, owner)
         return folder
 
     def link_synced(self, start: Start, spec: SyncSpec, code: Path, owner: Owner | None) -> Path:
@@ -60,10 +62,10 @@ class Workspaces:
         with explained(f"prepare its files on {self.node}"):
             copy = self._pull(start, spec, code, self._account(owner))
             for folder in (code, copy):
-                self.hand_over(folder, owner)
+                self.chown_for_container(folder, owner)
         return copy
 
-    def hand_over(self, folder: Path, owner: Owner | None) -> None:
+    def chown_for_container(self, folder: Path, owner: Owner | None) -> None:
         """Let a container's user write what the agent has made as root. Under `run_as` the account made it."""
         if owner is not None and not self._run_as and os.geteuid() == 0:
             _change_owner(folder, owner)
@@ -74,7 +76,7 @@ class Workspaces:
                 self._push(start.project, self._account(owner), _folders(start.workspace.sync), start.user)
 
     def sync(self, project: str, asker: Owner | None) -> None:
-        """Update and publish each copy of a project that is here. If there is none, the asker gets one."""
+        """Update and publish each copy of a project that is here. If there is none, one is made for `asker`."""
         for account in self._accounts(project) or [self._account(asker)]:
             self._push(project, account, None, None)
 
@@ -105,11 +107,11 @@ class Workspaces:
         return owner if self._run_as else None
 
     def _accounts(self, project: str) -> list[Owner | None]:
-        """Those that have a copy of the project."""
+        """The accounts that have a copy of the project on this node."""
         return [_read_record(path).owner for path in sorted((self.root / "sync" / project).glob("*.json"))]
 
     def _unpack(self, start: Start, experiment: int, folder: Path, account: Owner | None) -> None:
-        """The folder appears whole or not at all."""
+        """Unpack the code into a draft and rename that, so that the folder appears whole or not at all."""
         draft = folder.with_suffix(".draft")
         remove_tree(draft)
         _make_own_folder(draft, account)
@@ -155,7 +157,7 @@ class Workspaces:
 
     @contextmanager
     def _replica(self, project: str, account: Owner | None) -> Iterator[tuple[GatewayConnection, Replica]]:
-        """An account's copy, for this thread alone, which acts as that account meanwhile."""
+        """Lock an account's copy of a project, and act as that account within the block. Its record is saved after."""
         top = self.root / "sync" / project / str(os.geteuid() if account is None else account.uid)
         record_path = top.with_suffix(".json")
         with self._locked(top), self.gateway.connection() as connection:
@@ -176,7 +178,7 @@ class Workspaces:
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Turn whatever a job's files can cause into a sentence, so that it fails the job and not the node."""
+    """Turn the errors that a job's files can cause into `FilesError`, which fails the job and not the agent."""
     try:
         yield
     except UnsafeArchive as error:
@@ -212,7 +214,7 @@ def _write_record(path: Path, content: bytes) -> None:
 
 
 def _make_own_folder(folder: Path, account: Owner | None) -> None:
-    """A folder for one account alone, below folders that only the agent can change."""
+    """Make a folder that is private to one account, below folders that only the agent can change."""
     for parent in reversed(folder.parents):
         if not parent.exists():
             parent.mkdir(exist_ok=True)

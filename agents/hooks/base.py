@@ -30,7 +30,7 @@ class Hook:
     def prestart(self, context: RankContext) -> None:
         """Runs before the first task, and again if the agent restarts meanwhile.
 
-        Raise `StartError` to fail the attempt. Long work should give up once `site.abandoned` is set.
+        Raise `StartError` to fail the attempt. Long work should give up once `context.abandoned` is set.
         """
 
     def period(self, context: RankContext) -> float | None:
@@ -46,7 +46,7 @@ class Hook:
     def poststop(self, context: RankContext) -> None:
         """Runs before the rank's end is reported, even if `prestart` did not. It may be called twice.
 
-        Raise `StartError` if a success cannot stand, because later jobs would not see the rank's files.
+        Raise `StartError` to fail a rank that succeeded, when later jobs would not see its files.
         """
 
     def write_log(self, context: RankContext, data: bytes) -> None:
@@ -54,7 +54,7 @@ class Hook:
         shipper, written = self.services.shipper, threading.Event()
 
         def write() -> None:
-            # On the loop, because a rank that has ended has reported its log's length.
+            # This runs on the loop so that it cannot race with the rank's end, which reports the log's length.
             if context.rank_state.phase == "preparing":
                 with (
                     contextlib.suppress(OSError),

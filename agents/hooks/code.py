@@ -5,6 +5,8 @@ from rota.agents.runtimes.context import RankContext
 
 
 class CodeHook(Hook):
+    """Unpacks the shipped code, and makes its folder the rank's."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         """Synced folders are linked into the code's folder, so they need one even if no code was shipped."""
         return bool(context.start.workspace.code or context.start.workspace.sync)

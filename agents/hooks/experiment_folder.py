@@ -1,6 +1,6 @@
 """Make sure that `$ROTA_EXPERIMENT_DIR` is this experiment's, once for each experiment and node.
 
-After a restore from a backup, ids are given out again, and the folder may be that of the other history.
+After a restore from a backup, ids are reused, so the folder may belong to an earlier experiment with the same id.
 """
 
 from rota.agents.errors import StartError
@@ -9,6 +9,8 @@ from rota.agents.runtimes.context import RankContext
 
 
 class ExperimentFolderHook(Hook):
+    """Claims the experiment's folder of outputs before its first rank on this node."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return not self.services.outputs.is_claimed(context)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rota.agents.errors import DeclinedError, LostInputsError, StartError
-from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
+from rota.agents.files.fetching import Fetcher, WantedPart, assemble, merge
 from rota.agents.files.folders import ExperimentFolder, JobFolder, Record
 from rota.agents.files.gateway_client import GatewayConnection
 from rota.agents.files.outputs import PerExperiment
@@ -34,17 +34,19 @@ class _Staging:
     failure: StartError | None = None
     failed_at: float = 0.0
     copied_in: list[str] = field(default_factory=list)
-    """For jobs in a running container, the folders."""
+    """The folders to copy into the container, for jobs that run in an existing one."""
 
 
 @dataclass
 class _Input:
     outputs: NodeOutputs
     target: JobFolder
-    parts: list[Wanted]
+    parts: list[WantedPart]
 
 
 class InputsHook(StagingHook):
+    """Fetches the outputs of a job's dependencies, and declines the job if their node is unreachable."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._stagings: PerExperiment[_Staging] = PerExperiment()
@@ -78,18 +80,18 @@ class InputsHook(StagingHook):
             context.mounts.append(str(folder.inputs))
 
     def _stage(self, context: RankContext, folder: ExperimentFolder, staging: _Staging) -> None:
-        unobtained: list[Wanted] = []
+        unobtained: list[WantedPart] = []
         paths: list[Path] = []
         with self.fetching(context, "its inputs") as (connection, fetcher):
             for page in connection.inputs(context.start.job, self.position):
                 for (experiment, group), same in groupby(page, _group_of):
                     with self.exclusively(context, fetcher, folder, f"inputs-{experiment}-{group}"):
                         inputs = [self._input(context, folder, each) for each in same]
-                        unobtained += self._bring(connection, fetcher, inputs)
+                        unobtained += self._fetch_and_install(connection, fetcher, inputs)
                     paths += [each.target.path for each in inputs]
         _require_all(unobtained)
         for path in [*paths, folder.inputs] if folder.inputs.is_dir() else paths:
-            self.services.workspaces.hand_over(path, file_owner(context))
+            self.services.workspaces.chown_for_container(path, file_owner(context))
         if context.start.shape.runtime == "container":
             staging.copied_in = list(map(str, paths))
         staging.is_done = True
@@ -106,19 +108,19 @@ class InputsHook(StagingHook):
             target = folder.input(outputs.experiment, outputs.job)
         only = tuple(outputs.only)
         return _Input(
-            outputs, target, [Wanted(outputs, part, origin, target, only) for part in outputs.parts]
+            outputs, target, [WantedPart(outputs, part, origin, target, only) for part in outputs.parts]
         )
 
-    def _bring(
+    def _fetch_and_install(
         self, connection: GatewayConnection, fetcher: Fetcher, inputs: list[_Input]
-    ) -> Iterator[Wanted]:
-        """Put in place those that can be had whole, and give the parts that cannot."""
+    ) -> Iterator[WantedPart]:
+        """Install each input whose parts can all be obtained, and yield the parts that cannot."""
         inputs = [each for each in inputs if not self._is_in_place(fetcher, each)]
         parts = [part for each in inputs for part in each.parts]
         fetcher.fetch(parts)
         fetcher.fetch_periodic(part for part in parts if part.part.lost)
         for each in inputs:
-            # What was lost with a node is not waited for: a job that runs after such a failure gets what there is.
+            # Outputs that were lost with their node are not waited for: the job runs with those that remain.
             if lacking := [part for part in each.parts if not part.is_obtained and not part.part.lost]:
                 yield from lacking
             elif any(part.is_obtained for part in each.parts) or not (
@@ -126,18 +128,18 @@ class InputsHook(StagingHook):
             ):
                 self._install(each)
             else:
-                yield from self._bring(connection, fetcher, [earlier])
+                yield from self._fetch_and_install(connection, fetcher, [earlier])
 
     def _is_in_place(self, fetcher: Fetcher, given: _Input) -> bool:
         record = given.target.read()
         if record and record.running > given.outputs.attempt:
-            return given.target.path.is_dir()  # a later attempt, which was lost, went on in this very folder
+            return given.target.path.is_dir()  # a later attempt, which was lost, continued in this folder
         if record and self._is_copy_of(record, given):
             return not record.only or (
                 bool(given.outputs.only) and set(given.outputs.only) <= set(record.only)
             )
         for part in given.parts:
-            fetcher.look_here(part)
+            fetcher.find_locally(part)
         found = [part.found.path for part in given.parts if part.found]
         return set(found) == {given.target.path} and all(part.is_obtained for part in given.parts)
 
@@ -150,7 +152,7 @@ class InputsHook(StagingHook):
         target, outputs = given.target, given.outputs
         record = target.read()
         if record and self._is_copy_of(record, given):
-            # Other jobs may be reading the narrower copy, so it is added to and not replaced.
+            # Other jobs may be reading the existing copy, which has fewer files, so it is added to and not replaced.
             for part in given.parts:
                 merge(part, target.path)
             record.only = [*record.only, *outputs.only] if record.only and outputs.only else []
@@ -170,19 +172,19 @@ def _group_of(outputs: NodeOutputs) -> tuple[int, str | None]:
 
 
 def _earlier(connection: GatewayConnection, given: _Input, position: int) -> _Input | None:
-    """The same input, as the attempt before left it."""
+    """The same input, as the previous attempt of its job left it. None if there was no such attempt."""
     later = given.outputs
     found = connection.outputs_before(f"{later.experiment}/{later.job}", later.attempt, position)
     if found is None or not given.parts:
         return None
     outputs, like = replace(later, attempt=found.attempt, parts=found.parts), given.parts[0]
     for part in outputs.parts:
-        part.lost = True  # it only stands in for what was lost, so it is not waited for either
-    parts = [Wanted(outputs, part, like.origin, like.target, like.only) for part in outputs.parts]
+        part.lost = True  # a substitute for lost outputs is not waited for either
+    parts = [WantedPart(outputs, part, like.origin, like.target, like.only) for part in outputs.parts]
     return _Input(outputs, given.target, parts)
 
 
-def _require_all(unobtained: list[Wanted]) -> None:
+def _require_all(unobtained: list[WantedPart]) -> None:
     if gone := [each for each in unobtained if each.result == "gone"]:
         jobs = list(dict.fromkeys(f"{each.outputs.experiment}/{each.outputs.job}" for each in gone))
         part, first = gone[0].part, Ref.parse(jobs[0])

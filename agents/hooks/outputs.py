@@ -24,7 +24,7 @@ EMPTY = OutputSize(0, 0)
 
 @dataclass
 class _Persisted:
-    """Shared by the ranks of an attempt on this node, which have one folder."""
+    """The state of `persist` for one attempt. Its ranks on this node share it, as they share one folder."""
 
     copy: FolderCopy
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -33,12 +33,14 @@ class _Persisted:
 
 
 class OutputsHook(Hook):
+    """Reports the size of a rank's outputs. Under `persist`, it stores them periodically and at the end."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._local_outputs = None if services.settings.outputs else str(services.settings.outputs_folder)
         self._attempts: WeakValueDictionary[tuple[str, int], _Persisted] = WeakValueDictionary()
         self._ranks: dict[int, _Persisted] = {}
-        """By mark. It keeps an attempt's entry alive for as long as one of its ranks is."""
+        """By rank id. These references keep an entry of `_attempts` alive until its last rank has ended."""
         self._lock = threading.Lock()
 
     def period(self, context: RankContext) -> float | None:
@@ -48,7 +50,7 @@ class OutputsHook(Hook):
         self._persist(context, final=False, should_stop=lambda: context.abandoned)
 
     def needs_poststop(self, context: RankContext) -> bool:
-        """Most jobs write nothing. On the node's own disk that is seen here, without the cost of a thread."""
+        """Most jobs write nothing, so a folder on the node's own disk is checked here, which saves a thread."""
         if not context.rank_state.starts_reported:
             return False
         if context.outputs != self._local_outputs or context.start.shape.runtime == "container":
@@ -97,7 +99,7 @@ class OutputsHook(Hook):
                 has_writers = not final or start.world_size > 1
                 if has_writers and not persisted.knows_last_copy:
                     if manifest := self._last_manifest(context, connection):
-                        with suppress(GatewayRefused):  # the blob is gone, and so nothing can stand in
+                        with suppress(GatewayRefused):  # the manifest is gone: start with no earlier copy
                             persisted.copy.continue_from(connection, manifest)
                     persisted.knows_last_copy = True
                 being_written = files_being_written() if has_writers else set()
@@ -114,9 +116,9 @@ class OutputsHook(Hook):
             self.warn(context, f"Its outputs could not be stored {when}, and stayed on {node}: {error}")
 
     def _last_manifest(self, context: RankContext, connection: GatewayConnection) -> str | None:
-        """Of the newest copy of this rank's folder, by this attempt or an earlier one."""
+        """The manifest of the newest stored copy of this rank's folder, from this attempt or an earlier one."""
         start, outbox = context.start, self.services.state_store.outbox
-        for report in reversed(list(outbox.reports)):  # those that the journal may not have yet
+        for report in reversed(list(outbox.reports)):  # reports that the journal may not have yet
             if isinstance(report, OutputsStored) and (report.job, report.attempt) == (
                 start.job,
                 start.attempt,

@@ -10,21 +10,22 @@ from rota.agents.runtimes.context import RankContext
 
 TIMEOUT_SECONDS = 10.0
 REMEMBER_SECONDS = 10.0
-"""Long enough that a grid of brief jobs checks rarely, and short enough to notice a deleted folder."""
+"""How long a found path is cached: long enough that a grid of brief jobs checks rarely, and short enough to
+notice a deleted folder."""
 MAX_REMEMBERED = 1024
 
 
 class PathProbe:
-    """Remembers, for each experiment, the paths that it found."""
+    """Checks paths on a thread, with a timeout, and caches for each experiment those that it found."""
 
     def __init__(self) -> None:
         self._found_until: dict[tuple[str, str], float] = {}
         self._pending: dict[tuple[str, Owner | None], Future[str | None]] = {}
-        """A dead mount holds one thread for each path, however many jobs ask."""
+        """Checks in progress. Jobs share them, so a hung mount blocks only one thread for each path."""
         self._lock = threading.Lock()
 
     def was_found(self, context: RankContext, path: str) -> bool:
-        """Touches no file, so the agent's loop may call it."""
+        """Whether the path was found recently. It touches no file, so the agent's loop may call it."""
         return self._found_until.get((context.experiment, path), 0.0) > time.monotonic()
 
     def problem(self, context: RankContext, path: str, owner: Owner | None) -> str | None:

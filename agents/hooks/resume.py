@@ -1,14 +1,14 @@
 """Give an attempt the output folder that the last one left, on whatever node that ran.
 
 A rank of a gang gets what its own rank wrote, and beside that what rank 0 wrote, where checkpoints usually
-are. If an attempt's files went with its node, the last copy in the blob store stands in, or else the files of
+are. If an attempt's files were lost with its node, the last copy in the blob store is used, or else the files of
 the attempt before.
 """
 
 import time
 
 from rota.agents.errors import StartError
-from rota.agents.files.fetching import Fetcher, Wanted, assemble, merge
+from rota.agents.files.fetching import Fetcher, WantedPart, assemble, merge
 from rota.agents.files.folders import JobFolder, Record
 from rota.agents.files.gateway_client import GatewayConnection
 from rota.agents.hooks.base import file_owner
@@ -20,6 +20,8 @@ WAIT_SECONDS = 1.0
 
 
 class ResumeHook(StagingHook):
+    """Fills a retried job's output folder with what its last attempt wrote."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return context.start.resume and bool(self.services.workspaces.gateway.urls)
 
@@ -28,7 +30,7 @@ class ResumeHook(StagingHook):
             target = self.services.outputs.folder_of(context).job(context.job)
             with self.exclusively(context, fetcher, target.experiment, f"resume-{context.job}"):
                 self._resume(context, target, connection, fetcher)
-        self.services.workspaces.hand_over(target.path, file_owner(context))
+        self.services.workspaces.chown_for_container(target.path, file_owner(context))
 
     def _resume(
         self, context: RankContext, target: JobFolder, connection: GatewayConnection, fetcher: Fetcher
@@ -44,7 +46,7 @@ class ResumeHook(StagingHook):
         first = self._obtain(context, 0, target, connection, fetcher, None, own) if start.rank else None
         parts = [part for part in (own, first) if part]
         sources = [own.source] if own else []
-        # If nothing could be had, whatever is in the folder is the best there is.
+        # The folder is left as it is if it already holds the outputs, or if none could be obtained.
         if all(part.found and part.found.path == target.path for part in parts):
             old = record or Record()
             target.write(Record(sources, [], start.attempt, old.borrowed, old.kept_before))
@@ -52,11 +54,11 @@ class ResumeHook(StagingHook):
             draft, borrowed = assemble(target, [own] if own else [], [first] if first else [])
             target.replace(draft, Record(sources, [], start.attempt, borrowed), start.attempt)
 
-    def _add(self, own: Wanted, target: JobFolder, record: Record) -> None:
+    def _add(self, own: WantedPart, target: JobFolder, record: Record) -> None:
         merge(own, target.path)
         record.sources.append(own.source)
         if 0 in own.part.ranks:
-            record.borrowed = set()  # they were rank 0's, which now runs here
+            record.borrowed = set()  # the borrowed files were rank 0's, and that rank now runs here
         target.write(record)
 
     def _obtain(
@@ -67,18 +69,21 @@ class ResumeHook(StagingHook):
         connection: GatewayConnection,
         fetcher: Fetcher,
         prepared: Record | None,
-        own: Wanted | None = None,
-    ) -> Wanted | None:
-        """The newest files of a rank that can be had. None if there are none, or they are `prepared` or `own`."""
+        own: WantedPart | None = None,
+    ) -> WantedPart | None:
+        """Fetch the newest obtainable outputs that a rank wrote in an earlier attempt, waiting for a node that is away.
+
+        None if there are none, or if `prepared` or `own` already has them.
+        """
         before, is_waiting = context.start.attempt, False
         while outputs := connection.outputs_before(context.start.job, before, self.position):
             if (part := _part_of(outputs, rank)) is None:
                 before = outputs.attempt
                 continue
-            wanted = Wanted(outputs, part, target.experiment, target)
+            wanted = WantedPart(outputs, part, target.experiment, target)
             if (prepared and wanted.source in prepared.sources) or (own and wanted.source == own.source):
                 return None
-            fetcher.look_here(wanted)
+            fetcher.find_locally(wanted)
             fetcher.fetch([wanted])
             if wanted.result == "away" and part.node_state != "lost" and not part.lost:
                 if context.abandoned:
@@ -100,7 +105,7 @@ class ResumeHook(StagingHook):
             before = outputs.attempt
         return None
 
-    def _warn_of_loss(self, context: RankContext, wanted: Wanted) -> None:
+    def _warn_of_loss(self, context: RankContext, wanted: WantedPart) -> None:
         lost = f"What attempt {wanted.outputs.attempt} left on {wanted.part.node} is out of reach"
         if wanted.is_obtained:
             self.warn(context, f"{lost}, so this attempt starts from its last stored copy.")

@@ -40,23 +40,25 @@ HOOKS: tuple[type[Hook], ...] = (
 
 
 class HookRunner:
+    """Runs the hooks that a rank needs, off the agent's loop."""
+
     def __init__(self, services: Services) -> None:
         self._loop = services.loop
         self._hooks = [kind(services) for kind in HOOKS]
 
     def prestart(self, context: RankContext) -> "asyncio.Future[None] | None":
-        """None if there is nothing to do. The future fails with the first hook that does."""
+        """Run the prestart hooks on a thread. None if none is needed. The first hook to fail fails the future."""
         hooks = [hook for hook in self._hooks if hook.needs_prestart(context)]
         return in_thread(lambda: _prestart(hooks, context)) if hooks else None
 
     def start_periodic(self, context: RankContext) -> None:
-        """The calls end with the rank."""
+        """Schedule each hook's periodic calls, which stop when the rank does."""
         for hook in self._hooks:
             if seconds := hook.period(context):
                 self._schedule(hook, context, seconds)
 
     def poststop(self, context: RankContext) -> "asyncio.Future[str | None] | None":
-        """None if there is nothing to do. The future gives the cause if the rank's success cannot stand."""
+        """Run the poststop hooks on a thread. None if none is needed. A result is why the rank must now fail."""
         hooks = [hook for hook in reversed(self._hooks) if hook.needs_poststop(context)]
         return in_thread(lambda: _poststop(hooks, context)) if hooks else None
 
@@ -83,7 +85,7 @@ def _prestart(hooks: list[Hook], context: RankContext) -> None:
 
 
 def _poststop(hooks: list[Hook], context: RankContext) -> str | None:
-    """Every hook runs, whatever became of those before it."""
+    """Run every hook, even after one fails. Returns why a rank that succeeded must fail, or None."""
     failure = None
     for hook in hooks:
         try:

@@ -19,35 +19,37 @@ PROGRESS_SECONDS = 5.0
 
 
 class StagingHook(Hook):
+    """The base of the hooks that fetch outputs before a rank starts."""
+
     @property
     def node(self) -> str:
         return self.services.settings.node_name
 
     @property
     def position(self) -> int:
-        """A gateway must have read the journal this far, to know of all that the scheduler knew."""
+        """The journal position that a gateway must have reached, to know all that the scheduler's orders reflect."""
         return self.services.state_store.outbox.position
 
     @contextmanager
     def exclusively(
         self, context: RankContext, fetcher: Fetcher, folder: ExperimentFolder, lock: str
     ) -> Iterator[None]:
-        """Fetch and install within this. It keeps out others who would use the same drafts."""
+        """Lock the temporary folders of a download against other ranks. Fetch and install within this block."""
         with folder.locked(lock), fetcher.drafting(lambda: context.rank_state.reason == "cancelled"):
             yield
 
     @contextmanager
     def fetching(self, context: RankContext, what: str) -> Iterator[tuple[GatewayConnection, Fetcher]]:
-        """Within this, the thread acts as the job's account."""
-        received, noted_at = 0, time.monotonic()
+        """Connect to the gateway and act as the job's account. Errors become `StartError` or `DeclinedError`."""
+        received, logged_at = 0, time.monotonic()
 
         def progress(size: int) -> None:
-            nonlocal received, noted_at
+            nonlocal received, logged_at
             if context.abandoned:
                 raise StartError("it was stopped")
             received += size
-            if time.monotonic() - noted_at > PROGRESS_SECONDS:
-                noted_at = time.monotonic()
+            if time.monotonic() - logged_at > PROGRESS_SECONDS:
+                logged_at = time.monotonic()
                 self.write_log(context, f"[rota: fetching {what}, {format_size(received)} so far]\n".encode())
 
         self.services.outputs.claim(context)

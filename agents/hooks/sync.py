@@ -9,6 +9,8 @@ from rota.agents.runtimes.context import RankContext
 
 
 class SyncHook(Hook):
+    """Pulls the synced folders before a rank, and pushes them after a success. A failed push fails the rank."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return context.start.workspace.sync is not None
 

@@ -11,6 +11,8 @@ from rota.schemas.messages.reports import Declined
 
 
 class FolderHook(Hook):
+    """Checks that the job's account can enter its working folder on this node."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._probe = PathProbe()

@@ -7,7 +7,7 @@ from collections.abc import Container
 from rota.agents.errors import StartError
 
 PORTS = range(20_000, 32_768)
-"""Below those that Linux gives to outgoing connections, one of which could take a port before its job."""
+"""Below Linux's ephemeral ports, so that no outgoing connection takes a chosen port before the job binds it."""
 MAX_TRIES = 1000
 
 

@@ -126,7 +126,7 @@ class Reconciler(RankTable[RankRunner]):
             self._check_gpus(rank.start)
             self._choose_ports(rank)
         except StartError as error:
-            rank.refuse(error)
+            rank.fail_to_start(error)
         else:
             rank.begin()
 

@@ -1,8 +1,8 @@
-"""The life of one rank on this node: prepare, run each task in turn, clear up, report.
+"""The life of one rank on this node: prepare, run each task in turn, clean up, report.
 
     preparing -> waiting <-> running -> finishing -> ended
 
-Everything that a later agent needs is in `course`, and is saved before the keeper or Kafka hears of it.
+Everything that a later agent needs is in `rank_state`, which is saved before anything is sent to the keeper or Kafka.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from rota.agents.errors import DeclinedError, LostInputsError, StartError
 from rota.agents.files.workspace import FilesError
 from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
-from rota.agents.ranks.sampling import Readings
+from rota.agents.ranks.sampling import RankSampling
 from rota.agents.runtimes import environment
 from rota.agents.runtimes.base import Action
 from rota.agents.runtimes.context import RankContext
@@ -25,8 +25,8 @@ from rota.schemas.messages.reports import MAX_LOST_OUTPUTS, RankEnded, TaskEnded
 
 log = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 0.25
-"""For what a task leaves behind to end by itself, as a `tee` does."""
+ORPHAN_GRACE_SECONDS = 0.25
+"""How long processes that outlive their task, such as a `tee`, may take to end before they are stopped."""
 KILL_AGAIN_SECONDS = 0.5
 MAX_MESSAGE_CHARACTERS = 2000
 LOG_TAIL_BYTES = 1 << 20
@@ -34,6 +34,8 @@ LOG_TAIL_BYTES = 1 << 20
 
 
 class RankRunner:
+    """One rank's state machine. Its methods run on the agent's loop and never block."""
+
     def __init__(
         self,
         services: Services,
@@ -41,7 +43,7 @@ class RankRunner:
         context: RankContext,
         on_end: Callable[["RankRunner", RankEnded], None],
     ) -> None:
-        """`on_end` must report the end."""
+        """`on_end` is called once, when the rank has ended, and must send its report."""
         self.context = context
         self.rank_state = context.rank_state
         self.start = start = context.start
@@ -50,12 +52,12 @@ class RankRunner:
         self._hooks = hooks
         self._on_end = on_end
         self._runtime = services.runtimes[start.shape.runtime]
-        self._readings = Readings(services.sampler, context)
+        self._sampling = RankSampling(services.sampler, context)
         self._timer: asyncio.TimerHandle | None = None
         self._is_preparing = False
 
     def begin(self) -> None:
-        """Prepare, and run the first task. Only for a rank that the scheduler has just said it wants."""
+        """Prepare, and run the first task. Call it only on a fresh order or sync that lists this rank."""
         if self.rank_state.phase != "preparing" or self._is_preparing:
             return
         if work := self._hooks.prestart(self.context):
@@ -66,19 +68,19 @@ class RankRunner:
             self._run_task()
 
     def adopt(self) -> None:
-        """Carry on where an earlier agent left off, whose last signals may not have got out.
+        """Take over a rank from an earlier agent, and repeat its last pause or unpause, which may not have been sent.
 
         No timer is set until the keeper says that the task still runs: it may have ended in time.
         """
         rank_state = self.rank_state
         self._runtime.recover(self.context)
-        self._readings.watch(adopted=True)
+        self._sampling.watch(adopted=True)
         if rank_state.phase in ("waiting", "running"):
             self._hooks.start_periodic(self.context)
         if rank_state.wrote:
             self._services.shipper.follow(self.context.rank_id)
         if rank_state.phase == "finishing":
-            self._clear_up()
+            self._clean_up()
         elif rank_state.phase == "running" and (
             rank_state.paused_at is not None or rank_state.paused_seconds
         ):
@@ -92,7 +94,7 @@ class RankRunner:
             rank_state.reason, rank_state.message = reason, message
             if at_once:
                 rank_state.kill_at = time.monotonic()
-            self._wind_down()
+            self._terminate()
 
     def pause(self) -> None:
         rank_state = self.rank_state
@@ -114,7 +116,7 @@ class RankRunner:
             self._run_task()
 
     def set_time_limit(self, seconds: float | None) -> None:
-        """A limit that has already passed stops it now. One that is put off far enough warns it again."""
+        """A limit that has already passed stops the rank now. After an extension, its warning may be sent again."""
         rank_state = self.rank_state
         if seconds == self._time_limit:
             return
@@ -123,7 +125,7 @@ class RankRunner:
             time.monotonic()
         ):
             rank_state.warned = False
-        self._note()
+        self._mark_dirty()
         self._set_timer()
 
     @property
@@ -131,13 +133,13 @@ class RankRunner:
         changed = self.rank_state.time_limit
         return self.start.launch.time_limit if changed is None else changed or None
 
-    def aim_sampler(self, pids: dict[int, list[int]]) -> None:
+    def set_sample_targets(self, pids: dict[int, list[int]]) -> None:
         if self.rank_state.phase == "running":
-            self._runtime.aim(self.context, self._readings.watch(), pids)
+            self._runtime.aim(self.context, self._sampling.watch(), pids)
 
     def check_memory(self) -> None:
         limit = self.start.shape.memory_bytes
-        over = 0 < limit < self._readings.memory_bytes and not self._runtime.enforces_memory(self.context)
+        over = 0 < limit < self._sampling.memory_bytes and not self._runtime.enforces_memory(self.context)
         if over and self.rank_state.phase == "running":
             self.stop(self.rank_state.reason or "oom", self._too_much_memory(), at_once=True)
 
@@ -145,7 +147,7 @@ class RankRunner:
         self.context.pid = started.pid
         self._report_start(started.time)
         if self.start.gpus:
-            self._readings.watch()  # its device time counts from now
+            self._sampling.watch()  # the rank's GPU time counts from now
         self._set_timer()
 
     def on_wrote(self) -> None:
@@ -154,7 +156,7 @@ class RankRunner:
 
     def on_orphaned(self) -> None:
         if self.rank_state.kill_at is None:
-            self._services.loop.call_later(SETTLE_SECONDS, self._end_orphans, self.rank_state.task)
+            self._services.loop.call_later(ORPHAN_GRACE_SECONDS, self._end_orphans, self.rank_state.task)
 
     def on_exited(self, exited: Exited, *, rebooted: bool = False) -> None:
         rank_state = self.rank_state
@@ -181,13 +183,13 @@ class RankRunner:
             self.finish("signal" if exited.code < 0 else "exit", self._explained(verdict.cause))
 
     def lose(self, cause: str, *, rebooted: bool = False) -> None:
-        """Its task has gone without an exit."""
+        """End the rank as lost: its task has gone, and no exit status was recorded."""
         if not rebooted:
             self.rank_state.elapsed = self._elapsed(time.monotonic())
         self.rank_state.wrote = True
         self.finish(self.rank_state.reason or "node_lost", self._on_node(cause))
 
-    def refuse(self, error: Exception) -> None:
+    def fail_to_start(self, error: Exception) -> None:
         if isinstance(error, DeclinedError):
             self.rank_state.declined = error.declined
         elif isinstance(error, LostInputsError):
@@ -195,7 +197,7 @@ class RankRunner:
         self.finish("declined" if self.rank_state.declined else "start_error", self._on_node(str(error)))
 
     def finish(self, reason: Reason, message: str = "") -> None:
-        """No task of this rank is running, and none will."""
+        """Run the poststop hooks and report the end. Call it only when no task of this rank is running."""
         rank_state = self.rank_state
         rank_state.phase, rank_state.reason, rank_state.message = (
             "finishing",
@@ -205,7 +207,7 @@ class RankRunner:
         self.context.abandoned = True
         self._set_timer()
         self._services.keeper.send(Forget(self.context.rank_id))
-        self._clear_up()
+        self._clean_up()
 
     def _prepared(self, work: "asyncio.Future[None]") -> None:
         self._is_preparing = False
@@ -215,14 +217,14 @@ class RankRunner:
         elif isinstance(error, Exception):
             if not isinstance(error, StartError | FilesError):
                 log.error("Preparing %s failed", self.start.job, exc_info=error)
-            self.refuse(error)
+            self.fail_to_start(error)
         else:
             self._hooks.start_periodic(self.context)
             self._run_task()
 
     def _run_task(self) -> None:
         services, context, rank_state = self._services, self.context, self.rank_state
-        self._note()
+        self._mark_dirty()
         if rank_state.paused_at is not None:
             rank_state.phase = "waiting"
             return
@@ -240,7 +242,7 @@ class RankRunner:
             )
             request = self._runtime.spawn(context, base)
         except StartError as error:
-            self.refuse(error)
+            self.fail_to_start(error)
             return
         rank_state.phase, context.pid = "running", None
         services.keeper.send(request)
@@ -254,14 +256,14 @@ class RankRunner:
             self._services.report(
                 TaskStarted(*self.key, rank_state.task, [] if rank_state.task else rank_state.warnings[:])
             )
-            self._note()
+            self._mark_dirty()
 
     def _report_end(self, exited: Exited, code: int) -> None:
         rank_state = self.rank_state
         self._report_start(exited.started_at)
         before, rank_state.elapsed = rank_state.elapsed, max(rank_state.elapsed, self._elapsed(exited.time))
         rank_state.exit_code = 128 - code if code < 0 else code
-        if rank_state.container is None:  # or these would be the relay's
+        if rank_state.container is None:  # in a container, the keeper measures only the relay process
             rank_state.cpu_seconds = (rank_state.cpu_seconds or 0.0) + exited.cpu_seconds
             rank_state.peak_memory_bytes = (
                 max(rank_state.peak_memory_bytes or 0, exited.peak_memory_bytes) or None
@@ -271,15 +273,15 @@ class RankRunner:
 
     def _end_orphans(self, task: int) -> None:
         if self.rank_state.phase == "running" and self.rank_state.task == task:
-            self._wind_down()
+            self._terminate()
 
-    def _wind_down(self) -> None:
-        """Send the stop signal, once, and KILL when the grace is over."""
+    def _terminate(self) -> None:
+        """Send the stop signal, once, and KILL when the grace period is over."""
         if self.rank_state.kill_at is None:
             self.rank_state.kill_at = time.monotonic() + self.start.launch.grace
             self._signal("stop")
         self.unpause()
-        self._note()
+        self._mark_dirty()
         self._set_timer()
 
     def _set_timer(self) -> None:
@@ -317,10 +319,10 @@ class RankRunner:
         if self.rank_state.phase == "running":
             for request in self._runtime.signals(self.context, action):
                 self._services.keeper.send(request)
-        self._note()
+        self._mark_dirty()
 
-    def _clear_up(self) -> None:
-        self._note()
+    def _clean_up(self) -> None:
+        self._mark_dirty()
         if work := self._hooks.poststop(self.context):
             work.add_done_callback(lambda done: self._end(done.result()))
         else:
@@ -338,11 +340,11 @@ class RankRunner:
         ended.message = rank_state.message[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
         ended.elapsed = round(rank_state.elapsed, 6)
         ended.log_bytes = services.shipper.finish(self.context.rank_id) if rank_state.wrote else 0
-        ended.usage, ended.metrics = self._readings.finish()
+        ended.usage, ended.metrics = self._sampling.finish()
         ended.warnings, ended.outputs = rank_state.warnings[:], rank_state.outputs
         ended.declined, ended.lost_outputs = rank_state.declined, rank_state.lost_outputs
         rank_state.phase = "ended"
-        self._note()
+        self._mark_dirty()
         self._on_end(self, ended)
 
     def _elapsed(self, now: float) -> float:
@@ -353,7 +355,7 @@ class RankRunner:
             0.0, min(now, rank_state.paused_at or now) - rank_state.began_at - rank_state.paused_seconds
         )
 
-    def _note(self) -> None:
+    def _mark_dirty(self) -> None:
         self._services.state_store.note(self.context.rank_id)
         self._services.changed()
 

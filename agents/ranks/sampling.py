@@ -1,4 +1,4 @@
-"""One rank's dealings with the sampler. A job that ends before any sample, and writes no metrics, has none."""
+"""Sampling one rank's resource usage and metrics."""
 
 import contextlib
 import os
@@ -9,7 +9,9 @@ from rota.agents.samplers.sampler import Sampler, Watch
 from rota.schemas.messages.reports import MAX_WARNINGS, Usage
 
 
-class Readings:
+class RankSampling:
+    """Registers a rank with the sampler on first use, so a job that ends before any sample costs it nothing."""
+
     __slots__ = ("_context", "_sampler", "_watch")
 
     def __init__(self, sampler: Sampler, context: RankContext) -> None:
@@ -19,7 +21,7 @@ class Readings:
 
     @property
     def memory_bytes(self) -> int:
-        """As of the last sample."""
+        """The rank's memory use at the last sample."""
         return (self._watch and self._watch.memory_bytes) or 0
 
     def watch(self, *, adopted: bool = False) -> Watch:
@@ -37,7 +39,7 @@ class Readings:
         return self._watch
 
     def finish(self) -> tuple[Usage, dict[str, float]]:
-        """Its usage and its last metrics. What was dropped from those is added to its warnings."""
+        """The rank's total usage and its last metrics. If metrics were dropped, the rank gets a warning."""
         rank_state, metrics_file = self._context.rank_state, self._context.metrics_file
         if self._watch is None and not os.access(metrics_file, os.F_OK):
             return Usage(rank_state.cpu_seconds, None, rank_state.peak_memory_bytes), {}

@@ -16,7 +16,7 @@ EARLIER, LATER = 1_700_000_000.25, 1_700_000_100.5
 def claimed(outputs, submitted_at, files=None):
     folder = ExperimentFolder(outputs, 42, submitted_at)
     folder.register("n1")
-    folder.take_name()
+    folder.claim_path()
     write(folder.path, files or {})
     return folder
 
@@ -30,7 +30,7 @@ def test_two_experiments_with_one_id_never_share_a_folder(tmp_path, first_stamp)
         {"main/log": "second"},
         {"main/model": "first"},
     )
-    first.take_name()
+    first.claim_path()
     assert (contents(tmp_path / "42"), contents(second.find())) == (
         {"main/model": "first"},
         {"main/log": "second"},

@@ -4,8 +4,8 @@
 environments/1000/              account 1000's. Only the agent can change what this folder lists
     cache/                      uv's downloads and interpreters
     1a2b3c4d5e6f7a8b/files/     what the installer read
-    1a2b3c4d5e6f7a8b/venv/      built in place, since it holds its own path
-    1a2b3c4d5e6f7a8b.ready      made last. Its time is that of the last use
+    1a2b3c4d5e6f7a8b/venv/      built in place, since a venv cannot be moved
+    1a2b3c4d5e6f7a8b.ready      made last. Its mtime is the time of the last use
 ```
 """
 
@@ -31,13 +31,15 @@ from rota.schemas.base import codec
 from rota.schemas.spec.experiment import EnvironmentFiles
 
 MAX_KEPT = 32
-"""For each account, beside those in use."""
+"""How many environments each account keeps. One that is in use is never removed."""
 KEEP_SECONDS = 30 * 86_400
 _PIP_SETTINGS = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")
 """Variables of pip's that uv knows only under its own prefix."""
 
 
 class EnvironmentHook(SharedStep):
+    """Builds the job's virtual environment unless it is cached, and activates it for the rank."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return context.start.launch.environment is not None
 
@@ -53,7 +55,7 @@ class EnvironmentHook(SharedStep):
         record, venv = folder.with_suffix(".ready"), folder / "venv"
 
         def is_done() -> bool:
-            with self._guard:  # so that it is either removed or seen to be in use
+            with self._guard:  # so that `_retire` has either finished, or will see the environment in use
                 context.rank_state.variables["VIRTUAL_ENV"] = str(venv)
                 with suppress(OSError):
                     os.utime(record)
@@ -117,7 +119,7 @@ class EnvironmentHook(SharedStep):
                     lock.release()
 
     def _retire(self, folder: Path, record: Path) -> bool:
-        """False if a job is using the environment."""
+        """Delete the environment's `.ready` file, so that no job starts to use it. False if a job is using it."""
         with self._guard:
             for rank_state in list(self.services.state_store.rank_states.values()):
                 if rank_state.phase != "ended" and rank_state.variables.get("VIRTUAL_ENV") == str(
@@ -129,7 +131,7 @@ class EnvironmentHook(SharedStep):
 
 
 def _content_hash(context: RankContext, files: EnvironmentFiles) -> str:
-    """Of all that decides what gets installed. That includes `setup`, which may install more."""
+    """A hash of all that decides what gets installed. That includes `setup`, which may install more."""
     launch = context.start.launch
     settings = sorted(
         item
@@ -163,7 +165,7 @@ def _commands(context: RankContext, file: Path, workdir: Path, venv: Path) -> li
 
 
 def _configure_uv(folder: Path, env: dict[str, str]) -> None:
-    """The job's own settings win, except for where the environment goes."""
+    """Set uv's variables in `env`. The job's own settings win, except for where the environment goes."""
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"):
         env.pop(name, None)
     for name in _PIP_SETTINGS:
@@ -171,7 +173,7 @@ def _configure_uv(folder: Path, env: dict[str, str]) -> None:
             env.setdefault(f"UV_{name}", ",".join(value.split()) if name == "FIND_LINKS" else value)
     env.setdefault("UV_CACHE_DIR", str(folder.parent / "cache" / "packages"))
     env.setdefault("UV_PYTHON_INSTALL_DIR", str(folder.parent / "cache" / "python"))
-    env.setdefault("UV_SYSTEM_CERTS", "1")  # as pip, so that a site's own index is trusted
+    env.setdefault("UV_SYSTEM_CERTS", "1")  # as pip does, so that a site's own index is trusted
     env["UV_PROJECT_ENVIRONMENT"] = str(folder / "venv")
     env["PATH"] += f":{sys.base_prefix}/bin"  # for a node whose only Python is the agent's
 

@@ -6,6 +6,8 @@ from rota.schemas.spec.experiment import SEARCH_PATHS
 
 
 class SearchPathsHook(Hook):
+    """Rewrites the rank's search paths when its code was shipped."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return bool(context.start.workspace.shipped_paths)
 

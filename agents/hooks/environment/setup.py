@@ -11,13 +11,15 @@ from rota.schemas.base import codec
 
 
 class SetupHook(SharedStep):
+    """Runs `setup` for the first of an experiment's ranks on this node, while the others wait."""
+
     def needs_prestart(self, context: RankContext) -> bool:
         return context.start.launch.setup is not None
 
     def prestart(self, context: RankContext) -> None:
         start = context.start
         launch, venv = start.launch, context.rank_state.variables.get("VIRTUAL_ENV")
-        # What it installed into an environment is gone if that has been built again since.
+        # `setup` runs again after the environment is rebuilt, since that removes what it installed there.
         built_at = os.lstat(f"{venv}/pyvenv.cfg").st_mtime if venv else None
         described = [
             start.workspace.submitted_at,
@@ -38,7 +40,7 @@ class SetupHook(SharedStep):
         if context.start.shape.runtime == "process":
             self.run(context, command, _workdir(context))
             return
-        # In a container of its own, so that the first job starts from the same image as all later ones.
+        # `setup` gets a container of its own, so that the first job starts from the same image as all later ones.
         runtime = self.services.runtimes[context.start.shape.runtime]
         try:
             runtime.prepare(context)
@@ -49,6 +51,6 @@ class SetupHook(SharedStep):
 
 
 def _workdir(context: RankContext) -> str | None:
-    """None for the experiment's own folder. A job with an absolute `workdir` and no code may not have that."""
+    """Where `setup` runs: None for the experiment's folder, or the job's absolute `workdir` if it has no code."""
     workdir = context.start.launch.workdir
     return workdir if workdir and os.path.isabs(workdir) and not context.rank_state.folder else None

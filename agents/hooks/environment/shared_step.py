@@ -43,13 +43,15 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class CommandFailed(Exception):
+    """A step's command failed. `output` is the end of what it printed."""
+
     def __init__(self, cause: str, output: bytes = b"") -> None:
         super().__init__(cause)
         self.output = output
 
 
 class Abandoned(Exception):
-    """The job was stopped. That is no failure of the work, which the next job takes over."""
+    """The job was stopped during the step. The step has not failed, and the next job runs it again."""
 
 
 class _Failure(NamedTuple):
@@ -61,18 +63,20 @@ class _Failure(NamedTuple):
 
 
 class SharedStep(Hook):
+    """The base of the hooks whose work one rank does for all the jobs of a node."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
         self._failures: dict[tuple[str, Path], _Failure] = {}
-        """By experiment and record."""
+        """The last failure of each step, by experiment and the path of the step's record file."""
         self._guard = threading.Lock()
 
     def needs_poststop(self, context: RankContext) -> bool:
         return not context.rank_state.starts_reported and self.needs_prestart(context)
 
     def poststop(self, context: RankContext) -> None:
-        """A rank that was stopped meanwhile keeps its resources until its command has gone."""
+        """Kill the command of a rank that was stopped during the step, before the rank's resources are freed."""
         self._kill(context.rank_id)
 
     def once(
@@ -143,7 +147,8 @@ class SharedStep(Hook):
         self.write_log(context, f"[rota: {what} on {self.services.state_store.header.node}]\n".encode())
         try:
             record.unlink(missing_ok=True)
-            with suppress(FileNotFoundError, ValueError):  # an agent was killed along with its supervisor
+            # Kill what is left of an earlier run, whose agent and supervisor were both killed.
+            with suppress(FileNotFoundError, ValueError):
                 self._kill(int(unfinished.read_text()))
             unfinished.touch(0o600)
             unfinished.write_text(str(context.rank_id))
@@ -173,7 +178,10 @@ class SharedStep(Hook):
         return message
 
     def _raise_earlier_failure(self, context: RankContext, record: Path) -> None:
-        """A new experiment and `rota retry` try again, and so does the first job of each round of `retries`."""
+        """Fail the rank at once if this step has already failed for its experiment.
+
+        The step does run again after `rota retry`, and for the first job with a higher attempt number.
+        """
         start, failure = context.start, self._failures.get((context.experiment, record))
         if (
             failure
@@ -185,7 +193,7 @@ class SharedStep(Hook):
             raise StartError(failure.message)
 
     def _supervise(self, context: RankContext, order: bytes) -> tuple[int, bytes, str]:
-        """The command's exit code, the end of its output, and why it could not start."""
+        """Run a command. Returns its exit code, the end of its output, and why it could not start, if so."""
         with subprocess.Popen(
             [sys.executable, "-S", "-m", "rota.agents.hooks.environment.supervisor"],
             env={"PYTHONPATH": str(Path(rota.__file__).parent.parent), "PYTHONUTF8": "1"},
@@ -221,7 +229,7 @@ class SharedStep(Hook):
 
 
 def _stand_in(context: RankContext, command: str | list[str], workdir: str | None) -> RankContext:
-    """The rank as if this were its only task. It has no parameters, ports, rendezvous or cgroup."""
+    """The rank's context with this command as its only task, and no parameters, ports, rendezvous or cgroup."""
     start, stand_in = context.start, copy.copy(context)
     launch = replace(
         start.launch, tasks=[TaskSpec("setup", command)], workdir=workdir, ports=[], warn_signal=None
@@ -233,7 +241,7 @@ def _stand_in(context: RankContext, command: str | list[str], workdir: str | Non
 
 
 def _flush_file_system(folder: Path) -> None:
-    """So that after a power cut no record stands for files that never reached the disk."""
+    """Flush a step's files before its success is recorded, so that a power cut cannot leave only the record."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         _libc.syncfs(descriptor)

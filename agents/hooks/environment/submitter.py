@@ -6,10 +6,12 @@ from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
 
 # A virtual environment on a shared disk is of no use where the interpreter that it links to is missing.
-_PROOFS = {"VIRTUAL_ENV": "bin/python", "CONDA_PREFIX": "."}
+_PATHS_TO_CHECK = {"VIRTUAL_ENV": "bin/python", "CONDA_PREFIX": "."}
 
 
 class SubmitterEnvironmentHook(Hook):
+    """Checks for the VIRTUAL_ENV or CONDA_PREFIX that a job inherits from its submitter."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._probe = PathProbe()
@@ -35,7 +37,7 @@ def _paths(context: RankContext) -> dict[str, str]:
         return {}
     inherited = start.workspace.process_env
     return {
-        name: f"{inherited[name]}/{proof}"
-        for name, proof in _PROOFS.items()
+        name: f"{inherited[name]}/{inside}"
+        for name, inside in _PATHS_TO_CHECK.items()
         if inherited.get(name) and name not in start.launch.env
     }

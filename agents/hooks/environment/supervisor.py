@@ -20,7 +20,7 @@ from rota.agents.keeper.spawn import SpawnFailed, spawn
 from rota.agents.keeper.wire import Spawn
 
 KILL_AFTER_SECONDS = 5.0
-"""How long the relay of a container has to kill it."""
+"""How long after the kill signal SIGKILL follows. A container's relay needs this time to kill the container."""
 _REAP_PAUSE_SECONDS = 0.01
 
 
@@ -37,7 +37,7 @@ def main() -> int:
     except SpawnFailed as error:
         print(error, file=sys.stderr)
         return 127
-    # With the rank's mark, this process is found and ended along with the rank's others.
+    # The agent finds a rank's processes by the rank id in this limit, so this one is killed along with them.
     resource.setrlimit(family.RLIMIT_LOCKS, (request.rank_id, resource.getrlimit(family.RLIMIT_LOCKS)[1]))
     threading.Thread(target=_kill_at_eof, args=(control, pid, kill_signal), daemon=True).start()
     while (ended := os.wait())[0] != pid:
