@@ -1,4 +1,4 @@
-"""All that a leader decides, with no I/O: messages go in, and facts and dispatches come out."""
+"""The leader's decisions, with no I/O: commands, reports and ticks go in, and facts and orders to nodes come out."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,14 +24,19 @@ MAX_ERROR_CHARACTERS = 500
 
 
 class DecidedBatch(NamedTuple):
+    """What the engine has decided since it was last drained."""
+
     facts: list[Fact]
-    """To be written as one batch."""
+    """To be written to the journal as one batch."""
     dispatches: list[tuple[str, Orders | Refused]]
-    """Each with its node. To be sent only when this batch and all before it are accepted."""
+    """Records for nodes, by node name. Send them only once the journal has accepted this batch and all before it."""
 
 
 class InputFailed(Exception):
-    """The state is now unsound. Rebuild it, and pass `input` to the new engine's `reject`."""
+    """Deciding an input raised an exception, and may have left the state half changed.
+
+    Rebuild the state from the journal, and pass `input` to the new engine's `reject`.
+    """
 
     def __init__(self, input: Input, cause: Exception) -> None:
         super().__init__(_describe(cause))
@@ -39,7 +44,10 @@ class InputFailed(Exception):
 
 
 class PassFailed(Exception):
-    """The state is now unsound. Rebuild it, and pass `experiment` to the new engine's `hold`."""
+    """A scheduling pass raised an exception, and may have left the state half changed.
+
+    Rebuild the state from the journal, and pass `experiment`, which was being placed, to the new engine's `hold`.
+    """
 
     def __init__(self, experiment: int | None, cause: Exception) -> None:
         super().__init__(_describe(cause))
@@ -47,7 +55,10 @@ class PassFailed(Exception):
 
 
 class Engine:
-    """It applies facts as it decides them, so its state runs ahead of the journal, and dies with it."""
+    """The scheduler for one term of a leader.
+
+    It applies each fact as it decides it, so its state runs ahead of the journal and must be dropped with the term.
+    """
 
     def __init__(self, state: State, epoch: int, timeouts: Timeouts | None = None) -> None:
         self.state = state
@@ -63,27 +74,28 @@ class Engine:
         self._record([facts.TimelineStarted(self._clock(now), timeline)])
 
     def take(self, message: Input, now: float) -> None:
+        """Decide one command, record of reports, or tick. Raises `InputFailed`."""
         now = self._clock(now)
         try:
             if isinstance(message, Reports):
-                self._record(self._sessions.take(message, now))
+                self._record(self._sessions.handle(message, now))
             elif isinstance(message, Command):
                 self._record(dispatch.command(self.state, message, now))
             elif message.epoch == self._epoch:
                 self._record(self._liveness.tick(now))
                 self._sessions.answer_heartbeats()
         except Exception as error:
-            raise InputFailed(self._culprit(message), error) from error
+            raise InputFailed(self._failed_part(message), error) from error
 
     def schedule(self, now: float) -> bool:
         """Run the timers and one bounded step of placement. True when there is more to do."""
         now = self._clock(now)
         try:
             self._record(timers.run_due(self.state, now))
-            if not self._liveness.calling_roll:
+            if not self._liveness.awaiting_first_contact:
                 self._record(self._planner.step(now))
                 if not self._planner.more:
-                    self._fill_lines(now)
+                    self._fill_prefetch_queues(now)
         except Exception as error:
             raise PassFailed(self._planner.placing, error) from error
         due_at = self.due_at
@@ -91,7 +103,7 @@ class Engine:
 
     @property
     def due_at(self) -> float | None:
-        """When `schedule` has work even if no input comes."""
+        """When the next timer is due, at which time `schedule` must be called even if no input comes."""
         return self.state.timers.next_due_at
 
     @property
@@ -112,18 +124,18 @@ class Engine:
             )
             self._record([dispatch.done(message, outcome, self._clock(now))])
         elif isinstance(message, Reports) and message.reports:
-            self._sessions.poison(message, error)
+            self._sessions.reject_last_report(message, error)
             self.take(message, now)
 
     def hold(self, experiment: int, reason: str, now: float) -> None:
-        """Keep an experiment that made a pass fail out of the queue, until an admin unpauses it."""
+        """Hold an experiment that made a scheduling pass fail: none of it is placed until an admin unpauses it."""
         if experiment in self.state.experiments:
             self._record([facts.ExperimentHeld(self._clock(now), experiment, reason)])
 
-    def _fill_lines(self, now: float) -> None:
-        for name, length in self._sessions.prefetch_depths.items():
-            if length and (node := self.state.nodes.get(name)):
-                self._record(prefetch.fill(self.state, node, length, now))
+    def _fill_prefetch_queues(self, now: float) -> None:
+        for name, depth in self._sessions.prefetch_depths.items():
+            if depth and (node := self.state.nodes.get(name)):
+                self._record(prefetch.fill(self.state, node, depth, now))
         self._sessions.prefetch_depths.clear()
 
     def _record(self, decided: Iterable[Fact]) -> None:
@@ -136,12 +148,14 @@ class Engine:
         """Journal time never goes back, whatever the clocks of successive leaders say."""
         return max(round(now, 6), self.state.now)
 
-    def _culprit(self, message: Input) -> Input:
+    def _failed_part(self, message: Input) -> Input:
+        """The input to reject. A record of reports is cut after the report that was being processed."""
         if not isinstance(message, Reports):
             return message
-        taking = self._sessions.taking
+        current_report = self._sessions.current_report
         return replace(
-            message, reports=[] if taking is None else message.reports[: taking - message.first + 1]
+            message,
+            reports=[] if current_report is None else message.reports[: current_report - message.first + 1],
         )
 
 

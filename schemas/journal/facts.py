@@ -1,6 +1,6 @@
-"""Facts: all that the journal holds. They are kept for ever, so a type never changes its meaning.
+"""Facts: the events that the journal holds. They are kept for ever, so a type never changes its meaning.
 
-A type may gain a field with a default. Anything else is a new version, which `apply` reads beside the old.
+A type may gain a field with a default. Any other change is a new version, which `apply` reads beside the old.
 """
 
 from typing import ClassVar, Literal
@@ -51,6 +51,8 @@ class BaseFact(Struct, omit_defaults=True, gc=False):
 
 
 class TimelineStarted(BaseFact, tag="timeline.started.v1"):
+    """A journal was created or restored. Commands and reports meant for another timeline are not acted on."""
+
     timeline: str
     restored: bool = False
     """After a restore every unfinished experiment is held, until an admin unpauses it."""
@@ -59,17 +61,19 @@ class TimelineStarted(BaseFact, tag="timeline.started.v1"):
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
+    """The scheduler's answer to a command."""
+
     status: Literal["done", "invalid", "forbidden", "not_found", "conflict", "stale", "failed"]
     message: str = ""
     experiment: int | None = None
     changed: int = 0
-    """How many jobs or nodes it acted on."""
+    """How many jobs or nodes the command acted on."""
     nodes: list[str] = []
     fingerprint: str = ""
 
 
 class CommandDone(BaseFact, tag="command.done.v1"):
-    """The last fact of each command, in the same batch as its effects."""
+    """A command was decided. This is its last fact, in the same batch as its effects."""
 
     command: str
     actor: str
@@ -80,7 +84,7 @@ class CommandDone(BaseFact, tag="command.done.v1"):
 
 
 class InputRejected(BaseFact, tag="input.rejected.v1"):
-    """A node's report made the scheduler fail, and was set aside. The job that it was about may have run."""
+    """A node's report raised an exception in the scheduler, and was skipped. The job that it names may have run."""
 
     node: str
     error: str
@@ -90,22 +94,30 @@ class InputRejected(BaseFact, tag="input.rejected.v1"):
 
 
 class PolicySet(BaseFact, tag="policy.set.v1"):
+    """The policy of a scope (`cluster`, `user:NAME` or `project:NAME`) was replaced by this one."""
+
     actor: str
     scope: str
     policy: Policy
 
 
 class TokenCreated(BaseFact, tag="token.created.v1"):
+    """An access token was issued. Only its hash is recorded."""
+
     actor: str
     token: Token
 
 
 class TokenRevoked(BaseFact, tag="token.revoked.v1"):
+    """The access token with this id no longer works."""
+
     actor: str
     id: str
 
 
 class FoldersPublished(BaseFact, tag="folders.published.v1"):
+    """A project's synced folders are now those listed in the blob `manifest`."""
+
     actor: str
     project: str
     manifest: str
@@ -116,19 +128,21 @@ class FoldersPublished(BaseFact, tag="folders.published.v1"):
 
 
 class Reservation(Struct, omit_defaults=True):
-    """Nodes kept for the first queued job of a group that does not fit yet."""
+    """Nodes reserved for the first queued job of a group, which does not fit yet."""
 
     experiment: int
     group: str
     nodes: list[str]
     since: float
     start: float | None = None
-    """When time limits or estimates say that they will be free."""
+    """When the nodes are expected to be free, going by their jobs' time limits and estimates."""
     overdue: bool = False
-    """It has been passed for so long that only much smaller jobs may still start before it."""
+    """The job has waited so long that only much smaller jobs may still start ahead of it (aging)."""
 
 
 class ReservationsChanged(BaseFact, tag="reservations.changed.v1"):
+    """These are now all the cluster's reservations."""
+
     reservations: list[Reservation]
 
 
@@ -136,13 +150,15 @@ class ReservationsChanged(BaseFact, tag="reservations.changed.v1"):
 
 
 class ExperimentFact(BaseFact):
+    """The base of facts about one experiment."""
+
     experiment: int
 
     about_experiment = "experiment"
 
 
 class ExperimentSubmitted(ExperimentFact, tag="experiment.submitted.v1"):
-    """Jobs that need none start as queued, and the others as blocked."""
+    """A new experiment. Jobs without dependencies start as queued, and the others as blocked."""
 
     user: str
     spec: ExperimentSpec
@@ -152,18 +168,26 @@ class ExperimentSubmitted(ExperimentFact, tag="experiment.submitted.v1"):
 
 
 class ExperimentCancelled(ExperimentFact, tag="experiment.cancelled.v1"):
+    """A user cancelled the whole experiment. The facts that follow end or stop its jobs."""
+
     actor: str
 
 
 class ExperimentHeld(ExperimentFact, tag="experiment.held.v1"):
+    """None of the experiment's jobs is placed until an admin releases it."""
+
     reason: str
 
 
 class ExperimentReleased(ExperimentFact, tag="experiment.released.v1"):
+    """An admin released a held experiment."""
+
     actor: str
 
 
 class ExperimentEnded(ExperimentFact, tag="experiment.ended.v1"):
+    """Every job of the experiment has ended."""
+
     state: ExperimentOutcome
 
     enters_state = "ended"
@@ -174,14 +198,20 @@ class ExperimentArchived(ExperimentFact, tag="experiment.archived.v1"):
 
 
 class ExperimentRecalled(ExperimentFact, tag="experiment.recalled.v1"):
+    """An archived experiment came back into the live state, to be retried or removed."""
+
     archive: Archive
 
 
 class ExperimentRemoved(ExperimentFact, tag="experiment.removed.v1"):
+    """A user asked for a finished experiment's files to be deleted. Its history stays."""
+
     actor: str
 
 
 class PrioritySet(ExperimentFact, tag="priority.set.v1"):
+    """The priority of all jobs of a group was changed."""
+
     group: str
     priority: int
     actor: str
@@ -190,7 +220,7 @@ class PrioritySet(ExperimentFact, tag="priority.set.v1"):
 
 
 class TimeLimitSet(ExperimentFact, tag="time_limit.set.v1"):
-    """For the whole group, or the one job with that index. It also holds for attempts under way."""
+    """The time limit of a whole group, or of its job `index`, was changed. It applies to running attempts too."""
 
     group: str
     time_limit: float | None
@@ -206,7 +236,7 @@ class TimeLimitSet(ExperimentFact, tag="time_limit.set.v1"):
 
 
 class DependencyChanged(ExperimentFact, tag="dependency.changed.v1"):
-    """What some of its jobs come `after` has ended; or, without a state, has been taken up again."""
+    """One of the experiment's `after` dependencies ended with `state`; or, if that is None, is being retried."""
 
     after: str
     """A reference into another experiment."""
@@ -214,6 +244,8 @@ class DependencyChanged(ExperimentFact, tag="dependency.changed.v1"):
 
 
 class JobViewed(ExperimentFact, tag="job.viewed.v1"):
+    """A user viewed the logs or the resource usage of a job, or of the whole experiment. It is kept for auditing."""
+
     job: str | None
     project: str
     what: str
@@ -230,13 +262,15 @@ class JobViewed(ExperimentFact, tag="job.viewed.v1"):
 
 
 class GroupFact(ExperimentFact):
+    """The base of facts about a whole group: one entry under `jobs`, which is one job or a grid."""
+
     group: str
 
     about_group = "group"
 
 
 class GroupDeferred(GroupFact, tag="group.deferred.v1"):
-    """Its jobs are not placed until `until`; or else until one of `nodes` is heard, removed or evacuated."""
+    """The group's jobs are not placed before `until`; or else before one of `nodes` is back, removed or evacuated."""
 
     message: str
     until: float | None = None
@@ -244,7 +278,7 @@ class GroupDeferred(GroupFact, tag="group.deferred.v1"):
 
 
 class GroupExcluded(GroupFact, tag="group.excluded.v1"):
-    """Its jobs are not placed on this node again, which lacks their working folder."""
+    """The group's jobs are no longer placed on this node, which lacks their working folder."""
 
     node: str
     message: str
@@ -253,17 +287,19 @@ class GroupExcluded(GroupFact, tag="group.excluded.v1"):
 
 
 class GroupResumed(GroupFact, tag="group.resumed.v1"):
-    """It is no longer deferred. With an actor, who asked for a retry, its excluded nodes are forgotten too."""
+    """The group is no longer deferred. If `actor` is set, a user retried it, which also clears its excluded nodes."""
 
     actor: str | None = None
     without_folder: bool = False
-    """Every node has declined, and its jobs run in an image: they now go to any node, without the folder."""
+    """No node has the working folder. The jobs run in an image, so they now go to any node and run without it."""
 
 
-# Jobs with no attempt under way, named by index ranges within their group
+# Jobs with no running attempt
 
 
 class JobsFact(ExperimentFact):
+    """The base of facts about jobs that have no running attempt, named by index ranges within their group."""
+
     group: str
     indices: Ranges
 
@@ -272,25 +308,29 @@ class JobsFact(ExperimentFact):
 
 
 class JobQueued(JobsFact, tag="job.queued.v1"):
-    """Its needs are met, its retry delay is over, or its attempt ended and it goes again at once."""
+    """The jobs may be placed: their dependencies are met, their retry delay is over, or they are retried at once."""
 
     enters_state = "queued"
 
 
 class JobDeferred(JobsFact, tag="job.deferred.v1"):
+    """The jobs wait until `until` before they are queued again, as for a retry delay."""
+
     until: float
 
     enters_state = "queued"
 
 
 class JobPaused(JobsFact, tag="job.paused.v1"):
+    """The waiting jobs are not placed until they are unpaused."""
+
     actor: str
 
     enters_state = "paused"
 
 
 class JobUnpaused(JobsFact, tag="job.unpaused.v1"):
-    """It is blocked until its needs are judged again."""
+    """Paused jobs become blocked. A following fact queues those whose dependencies are met."""
 
     actor: str
 
@@ -298,7 +338,7 @@ class JobUnpaused(JobsFact, tag="job.unpaused.v1"):
 
 
 class JobRetried(JobsFact, tag="job.retried.v1"):
-    """It is blocked until its needs are judged again, and has all its retries back."""
+    """Ended jobs become blocked, with all their retries back. A following fact queues those that may run."""
 
     actor: str
     attempts: dict[int, Ranges] = {}
@@ -310,10 +350,12 @@ class JobRetried(JobsFact, tag="job.retried.v1"):
 
 
 class JobBlocked(JobsFact, tag="job.blocked.v1"):
-    """Something that it depends on is being run again, so it waits until its needs are judged again."""
+    """The jobs wait again, because one of their dependencies is being rerun."""
 
 
 class JobEnded(JobsFact, tag="job.ended.v1"):
+    """The jobs reached a final state. `actor` is the user who cancelled them before they started."""
+
     state: JobOutcome
     message: str = ""
     actor: str | None = None
@@ -321,35 +363,44 @@ class JobEnded(JobsFact, tag="job.ended.v1"):
     enters_state = "ended"
 
 
-# Jobs in line: sent to a node ahead of time, to take over the room of a brief job when that ends
+# Prefetched jobs: sent to a node ahead of time, to take over a short job's allocation when that job ends
 
 
 class PrefetchFact(JobsFact):
+    """The base of facts about jobs in a node's prefetch queue."""
+
     node: str
 
     about_node = "node"
 
 
 class JobPrefetched(PrefetchFact, tag="job.lined_up.v1"):
+    """The jobs were sent to a node ahead of time, each to start there when the job before it ends."""
+
     behind: str
-    """The job that has the room now."""
+    """The running job whose allocation these jobs will take over."""
 
 
 class JobSignalled(PrefetchFact, tag="job.signalled.v1"):
-    """A user's command is passed on. It takes effect when the node gives the job back, or has started it."""
+    """A user's command was forwarded to the node that has prefetched these jobs.
+
+    It takes effect when the node returns a job, or reports that it has started it.
+    """
 
     action: Literal["cancel", "pause", "unpause"]
     actor: str
 
 
 class JobReturned(PrefetchFact, tag="job.left_line.v1"):
-    """The node gave it back unstarted, and it is queued again."""
+    """The node returned a prefetched job without starting it, and the job is queued again."""
 
 
 # Attempts
 
 
 class AttemptFact(ExperimentFact):
+    """The base of facts about one attempt: one run of a job."""
+
     job: str
     """The job's reference, such as `42/train.3`."""
     attempt: int
@@ -358,18 +409,20 @@ class AttemptFact(ExperimentFact):
 
 
 class Seat(Struct, omit_defaults=True, gc=False):
-    """Where one rank goes. Its CPUs, memory and share of each GPU are those of the job's shape."""
+    """A rank's placement: its node and GPUs. Its CPUs, memory and share of each GPU are those of the job's shape."""
 
     node: str
     gpus: list[int] = []
 
 
 class AttemptPlaced(AttemptFact, tag="attempt.placed.v1"):
+    """The scheduler allocated resources for a new attempt, on one node for each rank."""
+
     group: str
     index: int
     ranks: list[Seat]
     behind: str | None = None
-    """For the first in a line, the job whose room it takes over."""
+    """For a prefetched job, the job whose allocation it takes over."""
 
     about_ranks = "ranks"
     enters_state = "starting"
@@ -382,19 +435,23 @@ class AttemptStarted(AttemptFact, tag="attempt.started.v1"):
 
 
 class AttemptPaused(AttemptFact, tag="attempt.paused.v1"):
+    """The attempt's ranks are ordered to pause. They keep their resources."""
+
     actor: str
 
     enters_state = "paused"
 
 
 class AttemptUnpaused(AttemptFact, tag="attempt.unpaused.v1"):
+    """The ranks of a paused attempt are ordered to continue."""
+
     actor: str
 
     enters_state = "running"
 
 
 class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
-    """Its ranks are told to stop, for this reason. Only a cancel replaces an earlier one."""
+    """The attempt's ranks are ordered to stop, for this reason. Only a cancel replaces an earlier reason."""
 
     reason: Reason
     exit_code: int | None = None
@@ -405,21 +462,23 @@ class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
 
 
 class AttemptOutdated(AttemptFact, tag="attempt.outdated.v1"):
-    """A job that it depends on was retried. It may finish, and its job then runs again."""
+    """A dependency of the running job was retried. The attempt may finish, but the job then runs again."""
 
 
 class AttemptEnded(AttemptFact, tag="attempt.ended.v1"):
-    """Every rank has ended. The next fact says what becomes of the job."""
+    """Every rank of the attempt has ended. The next fact says whether the job ends or runs again."""
 
     reason: Reason
     exit_code: int | None
     elapsed: float
     message: str = ""
     charged: bool = False
-    """Whether it counts against `retries`."""
+    """Whether the attempt counts against the job's `retries`."""
 
 
 class RankFact(AttemptFact):
+    """The base of facts about one rank: the part of an attempt that runs on one node."""
+
     rank: int
     node: str
 
@@ -427,22 +486,28 @@ class RankFact(AttemptFact):
 
 
 class PortsChosen(RankFact, tag="ports.chosen.v1"):
+    """The node picked free ports for the rank, listed by name."""
+
     ports: dict[str, int]
 
 
 class TaskStarted(RankFact, tag="task.started.v1"):
+    """A rank started one of its job's tasks, which are numbered from 0."""
+
     task: int
     warnings: list[str] = []
 
 
 class TaskEnded(RankFact, tag="task.ended.v1"):
+    """One of a rank's tasks ended."""
+
     task: int
     exit_code: int | None
     elapsed: float
 
 
 class RankEnded(RankFact, tag="rank.ended.v1"):
-    """Its resources are free. It held `cpu_millis` and `gpu_millis`, in all, for `held_seconds`."""
+    """A rank ended, and its resources are free. It was allocated `cpu_millis` and `gpu_millis` for `held_seconds`."""
 
     reason: Reason
     exit_code: int | None
@@ -451,20 +516,20 @@ class RankEnded(RankFact, tag="rank.ended.v1"):
     gpu_millis: int = 0
     elapsed: float = 0.0
     log_bytes: int | None = None
-    """Unknown when the node never reported the end."""
+    """The size of the rank's log. None if the node never reported the rank's end."""
     usage: Usage = field(default_factory=Usage)
     metrics: dict[str, float] = {}
     message: str = ""
     warnings: list[str] = []
     outputs: OutputSize | None = None
-    """None when no task started, or the node did not say."""
+    """The size of the rank's outputs. None if no task started, or the node did not say."""
     declined: Declined | None = None
     lost_outputs: list[str] = []
-    """References of the jobs whose outputs it needed, which no longer exist."""
+    """References of the jobs whose outputs this rank needed and found to be gone."""
 
 
 class RankAmended(RankFact, tag="rank.amended.v1"):
-    """A rank that was given up as lost had ended by itself, and its job has not been placed again since."""
+    """The real result of a rank that was recorded as lost. Its node came back before the job was placed again."""
 
     reason: Reason
     exit_code: int | None
@@ -476,7 +541,7 @@ class RankAmended(RankFact, tag="rank.amended.v1"):
     warnings: list[str] = []
     outputs: OutputSize | None = None
     final: bool = False
-    """Whether this is now the ending of its attempt: it failed, or was the last rank to succeed."""
+    """Whether this result decides the whole attempt, because the rank failed or was the last to succeed."""
     charged: bool = False
     """If `final`, whether the attempt now counts against `retries`."""
 
@@ -495,6 +560,8 @@ class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
 
 
 class NodeFact(BaseFact):
+    """The base of facts about one node."""
+
     node: str
 
     about_node = "node"
@@ -502,7 +569,10 @@ class NodeFact(BaseFact):
 
 
 class NodeJoined(NodeFact, tag="node.joined.v1"):
-    """A new session. A new incarnation counts its reports and orders from the start."""
+    """An agent began a session as this node.
+
+    `incarnation` changes when the agent has lost its stored state. Its reports and orders are then numbered afresh.
+    """
 
     incarnation: str
     session: str
@@ -511,44 +581,59 @@ class NodeJoined(NodeFact, tag="node.joined.v1"):
 
 
 class NodeChanged(NodeFact, tag="node.changed.v1"):
+    """The node's inventory changed: its CPUs, memory, GPUs, labels or the like."""
+
     inventory: Inventory
 
 
 class NodeReported(NodeFact, tag="node.reported.v1"):
+    """The scheduler has processed the node's reports up to number `taken`."""
+
     taken: int
 
 
-class NodeUnreachable(NodeFact, tag="node.unreachable.v1"): ...
+class NodeUnreachable(NodeFact, tag="node.unreachable.v1"):
+    """The node has missed its heartbeats. It gets no new jobs, but its running jobs are not yet given up."""
 
 
-class NodeLost(NodeFact, tag="node.lost.v1"): ...
+class NodeLost(NodeFact, tag="node.lost.v1"):
+    """The node has been silent for so long that its running jobs are given up."""
 
 
-class NodeReturned(NodeFact, tag="node.returned.v1"): ...
+class NodeReturned(NodeFact, tag="node.returned.v1"):
+    """An unreachable or lost node was heard from again."""
 
 
 class NodeDraining(NodeFact, tag="node.draining.v1"):
+    """The node gets no new jobs, and its running jobs may finish."""
+
     actor: str
     reason: str
     surplus: bool = False
-    """Chosen by `drain --keep`, which may also take it back."""
+    """The node was chosen by `rota drain --keep`, which may also undrain it later."""
     evacuate: bool = False
-    """Once it is drained, it is sent the errand `Evacuate`."""
+    """Once the node is drained, it is sent the file operation `Evacuate`."""
 
 
 class NodeDrained(NodeFact, tag="node.drained.v1"):
-    """Nothing runs on it and nothing will: it is safe to remove."""
+    """A draining node has no jobs left, so it is safe to stop."""
 
 
 class NodeUndrained(NodeFact, tag="node.undrained.v1"):
+    """A draining or drained node accepts jobs again."""
+
     actor: str
 
 
 class NodeRemoved(NodeFact, tag="node.removed.v1"):
+    """An admin removed the node from the cluster."""
+
     actor: str
 
 
 class FileOperationSent(NodeFact, tag="errand.sent.v1"):
+    """A node was ordered to do the file operation in `errand`, such as removing an experiment's files."""
+
     id: str
     errand: FileOperation
     actor: str
@@ -557,6 +642,8 @@ class FileOperationSent(NodeFact, tag="errand.sent.v1"):
 
 
 class FileOperationDone(NodeFact, tag="errand.done.v1"):
+    """A file operation ended, with its result in `blob`, if it has one, or with an `error`."""
+
     id: str
     blob: str | None = None
     error: str | None = None

@@ -1,4 +1,4 @@
-"""The records of `rota.journal`. `rota.projections.journal` says which of them count."""
+"""The records of the Kafka topic `rota.journal`. Readers drop a deposed leader's: see `rota.projections.journal`."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from rota.schemas.messages import parts
 
 
 class Claim(Struct, tag="claim.v1", omit_defaults=True):
-    """A new leader. The record's offset is its epoch."""
+    """A processor announces that it is now the leader. The record's offset is that leader's epoch."""
 
     leader: str
     at: float
@@ -16,14 +16,16 @@ class Claim(Struct, tag="claim.v1", omit_defaults=True):
 
 
 class Batch(Struct, tag="batch.v1"):
+    """Facts that take effect together, written by the leader of `epoch`."""
+
     epoch: int
     sequence: int
-    """Counts the epoch's records, parts too, from 1."""
+    """Numbers the epoch's records from 1, each `BatchPart` included, so that readers notice a gap or a repeat."""
     facts: list[Fact]
 
 
 class BatchPart(Struct, tag="batch_part.v1"):
-    """A piece of the JSON list of a batch's facts. The batch takes effect at the last piece."""
+    """A piece of the JSON list of facts of a batch too large for one record. The batch takes effect at the last."""
 
     epoch: int
     sequence: int

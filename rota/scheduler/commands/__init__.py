@@ -1,4 +1,4 @@
 """Deciding commands: submissions, changes to jobs, and what admins do.
 
-`dispatch` finds each command's handler. It may import `lifecycle`, `policy` and `forecast`.
+Handlers enter themselves in `registry`, and `dispatch` calls them. It may import `lifecycle`, `policy` and `forecast`.
 """

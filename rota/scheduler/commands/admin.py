@@ -64,6 +64,7 @@ def remove_node(state: State, command: Command, action: commands.RemoveNode, now
 
 @for_admins
 def keep(state: State, command: Command, action: commands.Keep, now: float) -> Decision:
+    """`rota drain --keep N`: drain or undrain nodes until N of them accept jobs."""
     actor = command.actor.user
     to_drain, to_undrain = scale_down.surplus(state, action.nodes, now)
     for name in to_undrain:
@@ -140,6 +141,6 @@ def _evacuate(state: State, node: Node, actor: str, reason: str, now: float) -> 
 
 
 def _undrain(node: Node, actor: str, now: float) -> Iterator[Fact]:
-    if node.evacuation is not None and (errand := node.evacuation.errand) and errand in node.errands:
-        yield facts.FileOperationDone(now, node.name, errand, error=f"{actor} called the evacuation off")
+    if node.evacuation is not None and (operation := node.evacuation.errand) and operation in node.errands:
+        yield facts.FileOperationDone(now, node.name, operation, error=f"{actor} called the evacuation off")
     yield facts.NodeUndrained(now, node.name, actor)

@@ -1,4 +1,7 @@
-"""From inputs to facts. These read the state and never change it: the caller applies each fact as it comes."""
+"""Passes each command, and each report of a node, to its handler.
+
+Handlers yield facts and never change the state. The caller applies each fact before it asks for the next.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import assert_never
@@ -15,7 +18,7 @@ from rota.schemas.messages.commands import Command
 
 
 def command(state: State, command: Command, now: float) -> Iterator[Fact]:
-    """A command's effects and then its outcome; or nothing, for one that has been decided."""
+    """Yield a command's effects and then its `CommandDone`. A command whose id was already decided yields nothing."""
     if command.id in state.commands:
         return
     if command.timeline != state.timeline:
@@ -39,11 +42,11 @@ def done(command: Command, outcome: Outcome, now: float) -> facts.CommandDone:
 
 def report(state: State, node: Node, report: reports.Report, now: float) -> Iterable[Fact]:
     if isinstance(report, reports.RankReport):
-        return attempts.take_report(state, node, report, now)
+        return attempts.handle_rank_report(state, node, report, now)
     if isinstance(report, reports.PrefetchReturned):
         return prefetch.take_back(state, node, report, now)
     if isinstance(report, reports.OutputsStored):
-        return attempts.take_stored(state, node, report, now)
+        return attempts.handle_outputs_stored(state, node, report, now)
     if isinstance(report, reports.InventoryChanged):
         changed = report.inventory != node.inventory
         return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []

@@ -1,4 +1,4 @@
-"""What users do to submitted work: cancel, pause, unpause, retry, set and remove."""
+"""Commands on submitted jobs: cancel, pause, unpause, retry, set and remove, and the record of who viewed them."""
 
 from collections.abc import Generator
 
@@ -22,6 +22,7 @@ from rota.schemas.messages.file_operations import RemoveFiles
 from rota.schemas.spec.policy import Actor
 
 MAX_OWN_TIME_LIMITS = 10_000
+"""The most jobs of one grid that may each have a time limit of their own."""
 
 
 @for_anyone
@@ -138,10 +139,12 @@ def set_time_limit(
     actor, experiment, seconds = command.actor, target.experiment, action.time_limit
     groups = [group for group in target.groups if group.unfinished]
     index = target.ref.cell if groups[0].size > 1 else None
-    most = limits(state, experiment.user, experiment.spec.project).max_time_limit
-    if most is not None and (seconds is None or seconds > most):
+    max_time_limit = limits(state, experiment.user, experiment.spec.project).max_time_limit
+    if max_time_limit is not None and (seconds is None or seconds > max_time_limit):
         fix = "lower it, or ask an admin to change the policy"
-        return Outcome("forbidden", f"That is above the max_time_limit of {format_duration(most)}: {fix}.")
+        return Outcome(
+            "forbidden", f"That is above the max_time_limit of {format_duration(max_time_limit)}: {fix}."
+        )
     for group in groups:
         if refusal := _time_limit_refusal(state, group, index, seconds):
             return refusal
@@ -199,7 +202,7 @@ def retry_jobs(
 def _recall(
     state: State, command: Command, action: JobsAction, target: Target, now: float
 ) -> Generator[Fact, None, Target | Outcome]:
-    """Retry and remove act on ended work, which may first have to come back from the archive."""
+    """Bring the target's experiment back into the live state if it is archived, as retry and remove need."""
     ref = target.ref
     if ref.experiment in state.experiments or action.archive is None:
         return target
@@ -224,8 +227,8 @@ def remove(state: State, command: Command, action: commands.Remove, target: Targ
     yield facts.ExperimentRemoved(now, experiment.id, user)
     nodes = [name for name in experiment.nodes if name in state.nodes]
     workspace = experiment.spec.workspace
-    errand = RemoveFiles(experiment.id, workspace.outputs, experiment.user, workspace.submitted_at)
+    operation = RemoveFiles(experiment.id, workspace.outputs, experiment.user, workspace.submitted_at)
     for name in nodes:
-        yield facts.FileOperationSent(now, name, command.id, errand, user)
+        yield facts.FileOperationSent(now, name, command.id, operation, user)
     message = f"Removing the files of experiment {experiment.id} from {plural(len(nodes), 'node')}."
     return Outcome("done", message, experiment.id, len(nodes), nodes)

@@ -1,8 +1,8 @@
-"""How a command is decided: facts, and then an outcome."""
+"""The type that command handlers return."""
 
 from collections.abc import Generator
 
 from rota.schemas.journal.facts import Fact, Outcome
 
 Decision = Generator[Fact, None, Outcome]
-"""A refusal is returned before the first fact, so a refused command changes nothing."""
+"""Yields a command's facts, and returns its outcome. A refusal comes before any fact, so it changes nothing."""

@@ -1,8 +1,8 @@
-"""`rota retry`: which jobs run again, and what becomes of those that depend on them.
+"""`rota retry`: which jobs run again, and what happens to the jobs that depend on them.
 
-A job that did not succeed takes along all that depends on it, whatever its state: that ran, or was skipped, on a
-result which no longer holds. A job that succeeded runs again only because its outputs are gone. Its result
-still holds, so it takes along only what failed or was skipped, and the rest waits for it.
+Retrying a job that did not succeed also reruns its dependants, even those that succeeded, because they ran or were
+skipped on a result that no longer holds. A job that succeeded is rerun only if its outputs are lost. Its result still
+holds, so of its dependants only the failed and skipped ones are rerun, and the unfinished ones wait for it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,6 +31,7 @@ def with_lost_outputs(target: Target, action: commands.Retry) -> list[tuple[Grou
 
 
 def forget_declines(groups: list[Group], actor: str, now: float) -> Iterator[Fact]:
+    """Clear what nodes' refusals to start these groups have left behind: excluded nodes and deferrals."""
     for group in groups:
         if group.excluded or group.without_folder or group.deferral is not None:
             yield facts.GroupResumed(now, group.experiment, group.name, actor)
@@ -76,7 +77,10 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
 def retried(
     group: Group, ranges: Ranges, actor: str, known: Mapping[int, Ranges], now: float
 ) -> facts.JobRetried:
-    """`known` has attempt numbers from the gateway's history, which count where the group has none."""
+    """The `JobRetried` fact for these jobs, with the number of the last attempt of each that had succeeded.
+
+    `known` has attempt numbers from the gateway's history, for jobs whose numbers the live state no longer has.
+    """
     fact = facts.JobRetried(now, group.experiment, group.name, ranges, actor)
     left = Indices.of(group.jobs["succeeded"].among(ranges) if "succeeded" in group.jobs else [])
     live = [(number, members.ranges()) for number, members in group.past_attempts.items()]
@@ -88,7 +92,7 @@ def retried(
 
 
 def _choose(target: Target, lost: list[tuple[Group, Ranges]]) -> tuple[dict[str, Indices], list[Group]]:
-    """The ended jobs to run again, by group; and the groups whose attempts under way no longer count."""
+    """The ended jobs to rerun, by group; and the groups whose running attempts the retry makes outdated."""
     experiment = target.experiment
     chosen: dict[str, Indices] = {}
 
@@ -101,16 +105,16 @@ def _choose(target: Target, lost: list[tuple[Group, Ranges]]) -> tuple[dict[str,
 
     for group, ranges in target.jobs(RETRYABLE):
         choose(group, ranges)
-    mended = [group for group in _groups(experiment, chosen) if dependencies.would_run(experiment, group)]
+    rerunning = [group for group in _groups(experiment, chosen) if dependencies.would_run(experiment, group)]
     for group in dependencies.downstream(experiment, _groups(experiment, chosen)):
         choose(group, group.select(("skipped",)))
     for group in dependencies.downstream(experiment, (group for group, _ in lost)):
         choose(group, group.select(("failed", "skipped")))
         if "failed" in group.jobs:
-            mended.append(group)
+            rerunning.append(group)
     for group, ranges in lost:
         choose(group, ranges)
-    outdated = dependencies.downstream(experiment, mended)
+    outdated = dependencies.downstream(experiment, rerunning)
     for group in outdated:
         choose(group, group.select(("succeeded", "failed", "skipped")))
     return chosen, outdated

@@ -1,4 +1,4 @@
-"""Which nodes `drain --keep` releases, and which it takes back."""
+"""Scaling with `rota drain --keep N`: which nodes to drain, and which to undrain."""
 
 import math
 
@@ -12,7 +12,7 @@ MAX_SHAPES_CHECKED = 256
 
 
 def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
-    """The nodes to drain and to undrain so that `keep` take work. Those drained by name are left alone."""
+    """The nodes to drain and to undrain so that `keep` nodes accept jobs. A node drained by name stays drained."""
     serving = [node for node in state.nodes.values() if node.drain is None and node.contact != "lost"]
     capacity_model = CapacityModel(state, now)
     needed = _needed(state)
@@ -40,17 +40,21 @@ def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
 
 
 def _needed(state: State) -> set[str]:
-    """Enough nodes that every waiting job which could run before still can."""
+    """Nodes to drain last, because they meet a waiting job's requirements and some other nodes do not."""
     shapes: dict[Shape, None] = {}
     for experiment in state.experiments.values():
         for group in experiment.groups.values() if experiment.outcome is None else ():
             if group.unfinished > group.count("placed") and len(shapes) < MAX_SHAPES_CHECKED:
                 shapes[group.shape] = None
-    heard = sorted((n for n in state.nodes.values() if n.contact == "heard"), key=lambda n: n.name)
-    capacities = {node.name: capacity_of(node) for node in heard}
+    reachable = sorted((n for n in state.nodes.values() if n.contact == "heard"), key=lambda n: n.name)
+    capacities = {node.name: capacity_of(node) for node in reachable}
     needed: set[str] = set()
     for shape in shapes:
-        suited = [name for name, room in capacities.items() if allowed(name, shape) and ranks_in(room, shape)]
+        suited = [
+            name
+            for name, capacity in capacities.items()
+            if allowed(name, shape) and ranks_in(capacity, shape)
+        ]
         if len(suited) < len(capacities) and fits_among(capacities.items(), shape):
             suited.sort(key=lambda name: (name not in needed, not state.nodes[name].ranks))
             needed.update(suited[: shape.ranks])

@@ -1,4 +1,4 @@
-"""Taking in an experiment: the policy's limits are checked, and its defaults written into what is journalled."""
+"""Submitting an experiment: check it against the policy's limits, and write the policy's defaults into its spec."""
 
 import graphlib
 
@@ -26,8 +26,8 @@ def handle_submit(state: State, command: Command, action: Submit, now: float) ->
 def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     """Check an experiment and record it. The simulator calls this too, to replay past submissions."""
     spec = action.spec
-    if flaw := _flaw(spec):
-        return Outcome("invalid", flaw)
+    if error_message := _spec_error(spec):
+        return Outcome("invalid", error_message)
     for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
         if refusal := _dependency_refusal(state, actor, text, text in action.ended):
             return refusal
@@ -57,7 +57,10 @@ def priority_refusal(actor: Actor, allowed: Limits, priority: int) -> Outcome | 
 
 
 def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) -> Outcome | None:
-    """The gateway gives better messages, and has checked the references into archived experiments."""
+    """Refuse an `after` reference that names nothing.
+
+    The gateway has already checked references into archived experiments, which the live state cannot.
+    """
     try:
         ref = Ref.parse(text)
     except ValueError as error:
@@ -72,12 +75,12 @@ def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) 
 
 
 def _time_refusal(allowed: Limits, name: str, group: GroupSpec) -> Outcome | None:
-    most = allowed.max_time_limit
-    if most is None or (group.launch.time_limit or 0) <= most:
+    limit = allowed.max_time_limit
+    if limit is None or (group.launch.time_limit or 0) <= limit:
         return None
     return Outcome(
         "forbidden",
-        f"The time_limit of {name} is above the max_time_limit of {format_duration(most)}: lower it, or ask an admin.",
+        f"The time_limit of {name} is above the max_time_limit of {format_duration(limit)}: lower it, or ask an admin.",
     )
 
 
@@ -91,8 +94,11 @@ def _with_defaults(group: GroupSpec, allowed: Limits) -> GroupSpec:
     return group
 
 
-def _flaw(spec: ExperimentSpec) -> str | None:
-    """The loader gives better messages. This keeps what could never end out of the journal, whoever sent it."""
+def _spec_error(spec: ExperimentSpec) -> str | None:
+    """Why a spec could never finish, such as a dependency cycle; None if it is sound.
+
+    `rota.specfile` checks the same with better messages. This guards the journal against a sender that skips it.
+    """
     groups = spec.groups
     if not 0 < len(groups) <= MAX_GROUPS or sum(group.size for group in groups.values()) > MAX_JOBS:
         return f"An experiment has from 1 to {MAX_JOBS:,} jobs, of which {MAX_GROUPS:,} may be written out."

@@ -20,7 +20,7 @@ from rota.schemas.spec.policy import Actor
 
 
 class Target(NamedTuple):
-    """The jobs that a reference names."""
+    """The experiment, groups and jobs that a reference such as `42` or `42/train.3` names."""
 
     ref: Ref
     experiment: Experiment
@@ -37,7 +37,7 @@ class Target(NamedTuple):
     def signal_prefetched(
         self, state: State, action: prefetch.Action, actor: Actor, now: float
     ) -> Generator[Fact, None, int]:
-        """Gives the number of jobs."""
+        """Forward a cancel, pause or unpause to the nodes that have prefetched these jobs. Returns how many jobs."""
         found = self.jobs(prefetch.CHANGED_BY[action])
         for group, ranges in found:
             yield from prefetch.signal(state, group, ranges, action, actor.user, now)

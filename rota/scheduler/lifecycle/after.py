@@ -1,4 +1,7 @@
-"""`after`: dependencies on other experiments. Each change of one is a fact of the experiment that waits."""
+"""The `after` key: dependencies on other experiments.
+
+When such a dependency ends or is retried, a `DependencyChanged` fact records that in the experiment that waits.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -18,7 +21,10 @@ def exists(experiment: Experiment, ref: Ref) -> bool:
 
 
 def outcome_of(experiment: Experiment, ref: Ref) -> JobOutcome | None:
-    """How what the reference names has ended. Being skipped because of a failure counts as a failure."""
+    """The outcome of the jobs that `ref` names, or None if some are unfinished.
+
+    A job that was skipped because of a failure upstream counts as failed.
+    """
     if ref.group is None:
         return experiment.outcome
     group = experiment.groups[ref.group]
@@ -36,7 +42,10 @@ def outcome_of(experiment: Experiment, ref: Ref) -> JobOutcome | None:
 def refresh(
     state: State, experiment: Experiment, ended: Mapping[str, JobOutcome], now: float
 ) -> Iterator[Fact]:
-    """Bring all its dependencies up to date. `ended` speaks for archived experiments. The caller then settles."""
+    """Bring an experiment's `after` dependencies up to date. The caller must then call `resolve_dependencies`.
+
+    `ended` gives the outcomes of references into archived experiments.
+    """
     for text, dependency in experiment.after.items():
         ref = Ref.parse(text)
         live = state.experiments.get(ref.experiment)
@@ -53,7 +62,10 @@ def record(experiment: Experiment, ref: str, outcome: JobOutcome | None, now: fl
 
 
 def follow_changes(state: State, now: float) -> Iterator[Fact]:
-    """Release, skip or block what comes after anything that has changed. Call this before archiving."""
+    """Queue, skip or block the jobs whose `after` dependencies have ended or been retried.
+
+    Call this before archiving, since the outcome of an archived experiment can no longer be read.
+    """
     while state.changed_dependencies:
         ref, _ = state.changed_dependencies.popitem()
         if (awaited := state.experiments.get(ref.experiment)) is None:

@@ -1,6 +1,6 @@
-"""An attempt's life, from its placement to the verdict on its job.
+"""An attempt's lifecycle, from its placement to the decision whether its job ends or is retried.
 
-Like every decider here, these are generators: the caller applies each fact before it asks for the next.
+These functions are generators: the caller applies each fact before it asks for the next.
 """
 
 from collections.abc import Iterator
@@ -23,9 +23,12 @@ from rota.schemas.spec.experiment import GroupSpec
 FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
 OWN_ENDINGS = ("exit", "signal", "timeout", "oom")
-"""The reasons that are a job's own result, rather than something that befell it."""
+"""The end reasons that the job itself caused, as opposed to a cancel, a preemption or a lost node."""
 LATE_END_SECONDS = 600.0
-"""How long a lost job whose last task turns out to have ended waits for its node to store its outputs."""
+"""When a lost node returns and reports that a job's last task ended, how long the job's rerun is put off.
+
+That gives the node time to store the outputs and report the rank's end, which makes the rerun needless.
+"""
 
 _STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
@@ -38,7 +41,7 @@ def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.Atte
 def stop(
     state: State, attempt: Attempt, ending: Ending, now: float, actor: str | None = None
 ) -> Iterator[Fact]:
-    """Tell the ranks to stop. The attempt ends, and its room is free, only when they have."""
+    """Order an attempt's ranks to stop. The attempt ends, and its resources are freed, only once they have."""
     if attempt.stopping is not None and (
         ending.reason != "cancelled" or attempt.stopping.reason == "cancelled"
     ):
@@ -60,15 +63,18 @@ def stop(
             )
 
 
-def take_report(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
-    """A report about a rank that is not this node's to run any more changes nothing."""
+def handle_rank_report(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
+    """Record a node's report about one rank.
+
+    A report about a rank that the node no longer runs is ignored, unless it is the late result of a lost attempt.
+    """
     attempt = state.attempts.get(report.job)
     if (
         attempt is None
         or attempt.number != report.attempt
         or report.rank not in node.ranks.get(report.job, ())
     ):
-        yield from _take_late(state, node, report, now)
+        yield from _handle_late_report(state, node, report, now)
         return
     if not attempt.ranks[report.rank].ordered:
         return
@@ -77,7 +83,7 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
         ending = Ending(report.reason, report.exit_code, report.message)
         if report.reason == "declined":
             group = state.group_of(attempt)
-            yield from declines.take(state, group, node, report, now)
+            yield from declines.handle_decline(state, group, node, report, now)
             if message := declines.missing_folder(state, group):
                 ending = Ending("start_error", None, message)
         yield from _end_rank(state, attempt, report.rank, ending, now, report)
@@ -91,17 +97,25 @@ def take_report(state: State, node: Node, report: reports.RankReport, now: float
         yield facts.PortsChosen(*about, report.ports)
 
 
-def take_stored(state: State, node: Node, report: reports.OutputsStored, now: float) -> Iterator[Fact]:
-    """A copy from a lost attempt is ignored once the job is placed again, so it never replaces a later one's."""
+def handle_outputs_stored(
+    state: State, node: Node, report: reports.OutputsStored, now: float
+) -> Iterator[Fact]:
+    """Record that a node copied an attempt's outputs to the blob store.
+
+    A lost attempt's copy is ignored once the job is placed again, so that it never replaces a later attempt's.
+    """
     is_under_way = report.job in node.ranks and state.attempts[report.job].number == report.attempt
-    is_last = is_under_way or _given_up(state, node, report.job, report.attempt) is not None
+    is_last = is_under_way or _find_lost_job(state, node, report.job, report.attempt) is not None
     if is_last or report.errand in node.errands:
         about = (now, Ref.parse(report.job).experiment, report.job, report.attempt)
         yield facts.OutputsStored(*about, node.name, report.manifest, report.outputs, report.final)
 
 
 def lose_ranks(state: State, node: Node, message: str, now: float) -> Iterator[Fact]:
-    """End all that the node was running, without its word. What was in line may have run too, and follows."""
+    """End every rank on a node as `node_lost`, without a report from it.
+
+    Its prefetched jobs may have started too, so each is promoted to an attempt and lost in turn.
+    """
     while node.ranks:
         job, numbers = next(iter(node.ranks.items()))
         yield from _end_rank(state, state.attempts[job], numbers[0], Ending("node_lost", None, message), now)
@@ -118,8 +132,8 @@ def finish_drain(state: State, node: Node, now: float) -> Iterator[Fact]:
         )
 
 
-def _given_up(state: State, node: Node, job: str, attempt: int) -> tuple[Group, int] | None:
-    """The job, if this attempt was lost with the node, and it has only waited since."""
+def _find_lost_job(state: State, node: Node, job: str, attempt: int) -> tuple[Group, int] | None:
+    """The job's group and index, if this attempt was lost with the node and the job has only waited since."""
     number, _, name = job.partition("/")
     ref = Ref.of(int(number) if number.isdecimal() and len(number) < 16 else 0, name)
     experiment, index = state.experiments.get(ref.experiment), ref.cell or 0
@@ -133,9 +147,9 @@ def _given_up(state: State, node: Node, job: str, attempt: int) -> tuple[Group, 
     return (group, index) if is_same and still_waits and node.name in given_up.ranks.values() else None
 
 
-def _take_late(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
-    """A rank finished while its node was away. Unless the job has been placed again, that result stands."""
-    if (job := _given_up(state, node, report.job, report.attempt)) is None:
+def _handle_late_report(state: State, node: Node, report: reports.RankReport, now: float) -> Iterator[Fact]:
+    """Accept the result of a rank that finished while its node was lost, unless the job has been placed again."""
+    if (job := _find_lost_job(state, node, report.job, report.attempt)) is None:
         return
     group, index = job
     if group.given_up[index].ranks.get(report.rank) != node.name:
@@ -154,6 +168,7 @@ def _take_late(state: State, node: Node, report: reports.RankReport, now: float)
 
 
 def _amend(state: State, group: Group, index: int, report: reports.RankEnded, now: float) -> Iterator[Fact]:
+    """Replace a rank's `node_lost` ending with its real one, and end the job if the retry rules now say so."""
     given_up, tries = group.given_up[index], group.tried[index]
     experiment, ending = state.experiments[group.experiment], Ending(report.reason, report.exit_code, "")
     before = replace(tries, failures=tries.failures - given_up.charged)
@@ -228,7 +243,7 @@ def _free_rank(
 
 
 def _final_ending(attempt: Attempt, last: Ending) -> Ending:
-    """Why it was stopped, if it was; or else how its last rank ended."""
+    """An attempt's ending: the reason that it was stopped for, if it was, or else how its last rank ended."""
     stopping = attempt.stopping
     if stopping is None:
         return last
@@ -241,10 +256,10 @@ def _final_ending(attempt: Attempt, last: Ending) -> Ending:
 def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> Iterator[Fact]:
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
-    outcome, charged = _verdict(group, attempt, ending)
+    outcome, charged = _job_outcome(group, attempt, ending)
     lost_inputs = attempt.lost_inputs and ending.reason == "start_error"
     if lost_inputs:
-        outcome = "failed"  # no retry would find them
+        outcome = "failed"  # a retry would not find the inputs either
     if (attempt.outdated or (lost_inputs and group.awaits_dependencies)) and outcome != "cancelled":
         outcome, charged = None, False
     yield facts.AttemptEnded(
@@ -281,8 +296,8 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
-def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
-    """The job's outcome, or None when it goes again; and whether the attempt counts against its retries."""
+def _job_outcome(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
+    """The job's outcome, or None if it runs again; and whether the attempt counts against its retries."""
     return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=attempt.lost)
 
 
@@ -306,9 +321,9 @@ def _apply_retry_rules(
 
 
 def _enforce_max_failures(experiment: Experiment, group: Group, now: float) -> Iterator[Fact]:
-    most = group.spec.max_failures
-    if most is not None and group.count("failed") > most and (rest := group.select(WAITING)):
-        message = f"{group.count('failed')} of {group.name} failed, and max_failures is {most}"
+    limit = group.spec.max_failures
+    if limit is not None and group.count("failed") > limit and (rest := group.select(WAITING)):
+        message = f"{group.count('failed')} of {group.name} failed, and max_failures is {limit}"
         yield facts.JobEnded(now, experiment.id, group.name, rest, "skipped", message)
 
 

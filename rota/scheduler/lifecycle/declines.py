@@ -1,6 +1,7 @@
-"""What follows when a node declines a job: its whole group waits, avoids that node, or fails.
+"""What follows when a node declines to start a job, for lack of its working folder or its inputs.
 
-The jobs of a group share their working folder and their inputs, so what stops one would stop the others.
+The job's whole group is deferred, avoids that node, or fails. The jobs of a group share their working folder and
+their inputs, so what stops one would stop the others.
 """
 
 from collections.abc import Iterator
@@ -16,9 +17,10 @@ from rota.schemas.journal.facts import Fact
 from rota.schemas.messages.reports import RankEnded
 
 TRY_AGAIN_SECONDS = 10.0
+"""How long a group is deferred after a node declined one of its jobs for a temporary reason."""
 
 
-def take(state: State, group: Group, node: Node, report: RankEnded, now: float) -> Iterator[Fact]:
+def handle_decline(state: State, group: Group, node: Node, report: RankEnded, now: float) -> Iterator[Fact]:
     about, declined = (now, group.experiment, group.name), report.declined
     if declined is not None and declined.cause == "no_folder":
         if node.name not in group.excluded and not group.without_folder:
@@ -32,7 +34,7 @@ def take(state: State, group: Group, node: Node, report: RankEnded, now: float) 
 
 
 def missing_folder(state: State, group: Group) -> str | None:
-    """Why the group must fail, once too few of the nodes that could hold it have its working folder."""
+    """The message to fail a group with, if too few suitable nodes have its working folder; otherwise None."""
     if not group.excluded:
         return None
     if fits_among(
@@ -46,13 +48,13 @@ def missing_folder(state: State, group: Group) -> str | None:
 
 
 def fail_waiting(state: State, group: Group, now: float) -> Iterator[Fact]:
-    """End the waiting jobs of a group that has no node left. The caller then settles the experiment."""
+    """Fail a group's waiting jobs if no node is left for them. The caller must then call `resolve_dependencies`."""
     if (waiting := group.select(WAITING)) and (message := missing_folder(state, group)):
         yield facts.JobEnded(now, group.experiment, group.name, waiting, "failed", message)
 
 
 def after_node_removed(state: State, now: float) -> Iterator[Fact]:
-    """The removed node may have been the last that had not declined a group."""
+    """Check declined groups again: the removed node may have been the last that could have run one."""
     for experiment in state.experiments.values():
         for group in experiment.groups.values():
             if group.excluded and group.unfinished:
@@ -62,7 +64,7 @@ def after_node_removed(state: State, now: float) -> Iterator[Fact]:
 
 
 def _waive_folder(state: State, group: Group, now: float) -> Iterator[Fact]:
-    """A job in an image prefers a node that has the submitter's folder, but can run without it."""
+    """Once no node has the submitter's folder, let a group that runs in an image run without that folder."""
     spec = group.spec
     if spec.shape.runtime == "image" and spec.launch.workdir is None and missing_folder(state, group):
         yield facts.GroupResumed(now, group.experiment, group.name, without_folder=True)

@@ -1,4 +1,4 @@
-"""Dependencies: which blocked jobs may go, which are skipped, and when an experiment has ended."""
+"""Dependencies between jobs: which blocked jobs are queued, which are skipped, and when an experiment has ended."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,13 +9,16 @@ from rota.schemas.journal.facts import Fact
 
 
 def resolve_dependencies(experiment: Experiment, changed: Iterable[Group], now: float) -> Iterator[Fact]:
-    """Draw every consequence of a change to these groups. A skip cascades."""
+    """Queue or skip the blocked jobs in and downstream of the changed groups, and end the experiment if it is done.
+
+    Skipping a group finishes it, so its own dependants are resolved in turn.
+    """
     pending = list(changed)
     pending.reverse()
     while pending:
         group = pending.pop()
         if "blocked" in group.jobs and not group.awaits_dependencies:
-            yield _judge(experiment, group, now)
+            yield _queue_or_skip(experiment, group, now)
         if not group.unfinished:
             for name in reversed(group.dependants):
                 dependant = experiment.groups[name]
@@ -37,7 +40,7 @@ def would_run(experiment: Experiment, group: Group) -> bool:
 
 
 def follows_failure(experiment: Experiment, group: Group) -> bool:
-    """Whether something that it depends on failed, or was skipped because of a failure further up."""
+    """Whether a dependency of the group failed, or was skipped because of a failure further upstream."""
     pending, seen = [group], {group.name}
     while pending:
         current = pending.pop()
@@ -64,7 +67,7 @@ def downstream(experiment: Experiment, groups: Iterable[Group]) -> list[Group]:
     return list(found.values())
 
 
-def _judge(experiment: Experiment, group: Group, now: float) -> Fact:
+def _queue_or_skip(experiment: Experiment, group: Group, now: float) -> Fact:
     blocked = group.jobs["blocked"].ranges()
     if why := _why_skipped(experiment, group):
         return facts.JobEnded(now, experiment.id, group.name, blocked, "skipped", why)

@@ -1,4 +1,7 @@
-"""Which nodes are silent. Only the leader knows this, and it starts again at each claim."""
+"""Failure detection: a node that sends nothing becomes unreachable, and later lost.
+
+Silence is counted in the leader's ticks and kept in its memory only, so each new leader counts from zero.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,32 +13,39 @@ from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 from rota.schemas.messages.reports import HEARTBEAT_SECONDS, TICK_SECONDS
 
-ROLL_CALL_TICKS = 2
-"""How long a new leader waits for all nodes to answer its claim, before it plans without the rest."""
+FIRST_CONTACT_TICKS = 2
+"""How long a new leader waits to hear from every node, before it places jobs on those that have answered."""
 
 
 class Timeouts(NamedTuple):
+    """After how many ticks of silence a node is unreachable, and after how many it is lost, with its jobs."""
+
     unreachable_ticks: int = 15
     lost_ticks: int = 300
 
 
 class Liveness:
+    """Counts how long each node has been silent, and decides when it is unreachable or lost."""
+
     def __init__(self, state: State, timeouts: Timeouts) -> None:
         self.ticks = 0
         self._state = state
         self._timeouts = timeouts
         self._ticked_at: float | None = None
         self._counting_since = 0
-        self._heard: dict[str, int] = {}
+        self._last_contact: dict[str, int] = {}
         state.unheard = {name for name, node in state.nodes.items() if node.state == "ready"}
 
     @property
-    def calling_roll(self) -> bool:
-        """Planning on the first few nodes that answer would evict jobs and drop reservations for nothing."""
-        return self.ticks < ROLL_CALL_TICKS and bool(self._state.unheard)
+    def awaiting_first_contact(self) -> bool:
+        """Whether a new leader should still put off placement, because some nodes have not yet answered it.
 
-    def hear(self, node: Node) -> None:
-        self._heard[node.name] = self.ticks
+        Planning with only the first few nodes would preempt jobs and drop reservations for nothing.
+        """
+        return self.ticks < FIRST_CONTACT_TICKS and bool(self._state.unheard)
+
+    def record_contact(self, node: Node) -> None:
+        self._last_contact[node.name] = self.ticks
 
     def admit(self, node: Node) -> None:
         """Let the planner use the node."""
@@ -47,37 +57,42 @@ class Liveness:
         return node.contact != "heard" or self._silence(node) >= self._timeouts.unreachable_ticks
 
     def tick(self, now: float) -> Iterator[Fact]:
-        """The leader has read back a tick, so whatever a node sent before it has been read too."""
+        """Count one tick, and declare silent nodes unreachable or lost.
+
+        The leader sends its ticks through Kafka and reads them back, so its own lag is not taken for a node's silence.
+        """
         gap = TICK_SECONDS if self._ticked_at is None else now - self._ticked_at
         if gap < TICK_SECONDS / 2:
             return  # ticks that queued up during an outage arrive together, and show no passing of time
         self._ticked_at = now
         self.ticks += 1
         if gap > HEARTBEAT_SECONDS:
-            self._counting_since = self.ticks  # we were away, and nodes need time to reconnect
+            self._counting_since = (
+                self.ticks
+            )  # the leader itself was cut off, so give nodes time to reconnect
         nodes = self._state.nodes
-        if len(self._heard) > len(nodes):
-            self._heard = {name: tick for name, tick in self._heard.items() if name in nodes}
+        if len(self._last_contact) > len(nodes):
+            self._last_contact = {name: tick for name, tick in self._last_contact.items() if name in nodes}
 
         silent = [node for node in nodes.values() if node.contact != "lost" and self.is_silent(node)]
         outage = bool(silent) and self._most_are_silent()
         for node in silent:
             if node.contact == "heard":
                 yield facts.NodeUnreachable(now, node.name)
-            if self._silence(node) >= self._timeouts.lost_ticks and (not outage or _is_released(node)):
+            if self._silence(node) >= self._timeouts.lost_ticks and (not outage or _is_drained(node)):
                 yield facts.NodeLost(now, node.name)
                 yield from attempts.lose_ranks(self._state, node, f"{node.name} fell silent", now)
 
     def _silence(self, node: Node) -> int:
-        return self.ticks - max(self._heard.get(node.name, 0), self._counting_since)
+        return self.ticks - max(self._last_contact.get(node.name, 0), self._counting_since)
 
     def _most_are_silent(self) -> bool:
-        """Then the fault is more likely near Kafka than in all of them, and their jobs are probably fine."""
+        """Whether most nodes are silent. That suggests a Kafka or network outage, so their jobs are not given up."""
         expected = [
-            node for node in self._state.nodes.values() if node.contact != "lost" and not _is_released(node)
+            node for node in self._state.nodes.values() if node.contact != "lost" and not _is_drained(node)
         ]
         return len(expected) > 1 and 2 * sum(map(self.is_silent, expected)) > len(expected)
 
 
-def _is_released(node: Node) -> bool:
+def _is_drained(node: Node) -> bool:
     return node.drain is not None and node.drain.done

@@ -1,4 +1,7 @@
-"""The scheduler's side of the talk with nodes: who may be a node, which reports count, and what each is sent."""
+"""The scheduler's side of the node protocol: which agent speaks for a node, which reports count, and what is sent.
+
+A session is one run of an agent. A sync tells an agent all that it should be running, in place of single orders.
+"""
 
 from collections.abc import Generator, Iterator
 
@@ -24,28 +27,31 @@ from rota.schemas.messages.reports import (
 )
 
 LAG_TICKS = int(HEARTBEAT_SECONDS / TICK_SECONDS) - 1
-"""A node that lags at one heartbeat and still does at the next gets a sync."""
-MAX_RIVALS = 16
+"""A node that is missing an order at one heartbeat, and still is at the next, gets a sync."""
+MAX_DUPLICATE_SESSIONS = 16
+"""The most agents remembered that claim the name of a node which already has a live agent."""
 
 
 class Sessions:
+    """Tracks each node's session, processes its reports once and in order, and collects the records to send it."""
+
     def __init__(self, state: State, liveness: Liveness) -> None:
-        self.taking: int | None = None
-        """The number of the report in hand."""
+        self.current_report: int | None = None
+        """The number of the report being processed, so that an exception can be blamed on it."""
         self.prefetch_depths: dict[str, int] = {}
-        """What nodes have asked for since the engine last emptied this."""
+        """By node, the prefetch depth that it last asked for. The engine empties this as it fills the queues."""
         self._state = state
         self._liveness = liveness
-        self._rivals: dict[str, dict[str, None]] = {}
+        self._duplicates: dict[str, dict[str, None]] = {}
         self._lags: dict[str, tuple[int, int]] = {}
-        """Since which tick each node has lacked which order."""
-        self._poison: dict[tuple[str, str, int], str] = {}
+        """By node: a tick, and how many orders had been sent by then, which it should soon have received."""
+        self._rejected: dict[tuple[str, str, int], str] = {}
         self._answers: dict[str, None] = {}
         self._heartbeats: dict[str, None] = {}
         self._syncs: dict[str, str | None] = {}
         self._refusals: list[tuple[str, Orders | Refused]] = []
 
-    def take(self, record: Reports, now: float) -> Iterator[Fact]:
+    def handle(self, record: Reports, now: float) -> Iterator[Fact]:
         node = self._state.nodes.get(record.node)
         if node is not None and node.has_unreported and node.contact != "heard":
             self._state.unheard.add(node.name)
@@ -53,31 +59,34 @@ class Sessions:
             node = yield from self._admit(node, record, now)
             if node is None:
                 return
-        self._liveness.hear(node)
-        for rival in self._rivals.pop(node.name, ()):
+        self._liveness.record_contact(node)
+        for session in self._duplicates.pop(node.name, ()):
             reason = f"Another agent is running as {node.name}: stop it, or give this one another --name."
-            self._refusals.append((node.name, Refused(rival, reason)))
+            self._refusals.append((node.name, Refused(session, reason)))
         if node.contact != "heard":
             yield facts.NodeReturned(now, node.name)
             self._syncs.setdefault(node.name)
         if record.reports and record.timeline == self._state.timeline:
-            yield from self._take_reports(node, record, now)
+            yield from self._process_reports(node, record, now)
         if not node.has_unreported or _ends_backlog(node, record):
             self._liveness.admit(node)
         if record.hello is not None:
             self._syncs[node.name] = record.hello.nonce
-        elif self._lags_for_long(node, record.obeyed) or record.timeline != self._state.timeline:
+        elif self._misses_orders(node, record.obeyed) or record.timeline != self._state.timeline:
             self._syncs.setdefault(node.name)
         (self._answers if record.reports or node.name in self._syncs else self._heartbeats)[node.name] = None
 
     def answer_heartbeats(self) -> None:
-        """All together, since each write of orders wakes every agent that reads its partition."""
+        """Queue the answers to all heartbeats since the last tick.
+
+        They are batched because each write of orders wakes every agent that reads the same partition.
+        """
         self._answers |= self._heartbeats
         self._heartbeats = {}
 
-    def poison(self, record: Reports, error: str) -> None:
-        """Set aside the record's last report when its turn comes."""
-        self._poison[record.node, record.incarnation, record.first + len(record.reports) - 1] = error
+    def reject_last_report(self, record: Reports, error: str) -> None:
+        """Have the record's last report journalled as rejected, not processed, when the record is next handled."""
+        self._rejected[record.node, record.incarnation, record.first + len(record.reports) - 1] = error
 
     def dispatches(self, issued: list[tuple[str, Order]]) -> list[tuple[str, Orders | Refused]]:
         """One record for each node that has new orders or is owed an answer."""
@@ -99,7 +108,10 @@ class Sessions:
         return found
 
     def _admit(self, node: Node | None, record: Reports, now: float) -> Generator[Fact, None, Node | None]:
-        """A session that is not the node's. It becomes so only when the former cannot be alive."""
+        """Handle a record from an unknown session. Returns the node if that session now speaks for it.
+
+        A new session replaces the current one only if that has restarted, been handed over, or gone silent.
+        """
         hello = record.hello
         if hello is not None and hello.protocol != PROTOCOL:
             reason = f"This agent speaks protocol {hello.protocol} and the cluster {PROTOCOL}: upgrade the older one."
@@ -112,49 +124,51 @@ class Sessions:
             if hello is None or not (
                 restart or hello.replaces == node.session or self._liveness.is_silent(node)
             ):
-                # It is refused when the node is next heard, which shows that two are alive.
-                rivals = self._rivals.setdefault(node.name, {})
-                if len(rivals) < MAX_RIVALS:
-                    rivals[record.session] = None
+                # Refuse the new agent only when the current one is next heard, which proves that both are alive.
+                duplicates = self._duplicates.setdefault(node.name, {})
+                if len(duplicates) < MAX_DUPLICATE_SESSIONS:
+                    duplicates[record.session] = None
                 return None
             if not restart:
                 yield from attempts.lose_ranks(
                     self._state, node, f"{node.name} came back without its state", now
                 )
-            self._rivals.get(node.name, {}).pop(record.session, None)
+            self._duplicates.get(node.name, {}).pop(record.session, None)
             self._lags.pop(node.name, None)
         if hello is None:
-            return None  # without answers it loses contact, and says hello
+            return None  # an agent that gets no answer sends a hello, and is admitted then
         yield facts.NodeJoined(
             now, record.node, record.incarnation, record.session, hello.starts, hello.inventory
         )
         return self._state.nodes[record.node]
 
-    def _take_reports(self, node: Node, record: Reports, now: float) -> Iterator[Fact]:
+    def _process_reports(self, node: Node, record: Reports, now: float) -> Iterator[Fact]:
         known = node.taken + 1 - record.first
         if not 0 <= known < len(record.reports):
             return
         for number, report in enumerate(record.reports[known:], node.taken + 1):
-            self.taking = number
-            if self._poison and (error := self._poison.pop((node.name, node.incarnation, number), None)):
-                yield self._set_aside(node, report, error, now)
+            self.current_report = number
+            if self._rejected and (error := self._rejected.pop((node.name, node.incarnation, number), None)):
+                yield self._reject_report(node, report, error, now)
             else:
                 yield from dispatch.report(self._state, node, report, now)
             if type(report) is RankEnded:
                 self.prefetch_depths[node.name] = report.line_length
-        self.taking = None
+        self.current_report = None
         yield facts.NodeReported(now, node.name, record.first + len(record.reports) - 1)
 
-    def _set_aside(self, node: Node, report: Report, error: str, now: float) -> Fact:
+    def _reject_report(self, node: Node, report: Report, error: str, now: float) -> Fact:
         if isinstance(report, PrefetchReturned):
-            self._syncs.setdefault(node.name)  # it joins its line again
+            self._syncs.setdefault(node.name)  # the sync puts the job back in the node's prefetch queue
         elif isinstance(report, RankEnded) and report.reason != "node_lost":
-            self._syncs.setdefault(node.name)  # the node no longer knows the rank, and so reports it lost
+            self._syncs.setdefault(
+                node.name
+            )  # the sync names a rank that is gone, so the node reports it lost
         return facts.InputRejected(
             now, node.name, error, report.job if isinstance(report, RankReport) else None
         )
 
-    def _lags_for_long(self, node: Node, obeyed: int) -> bool:
+    def _misses_orders(self, node: Node, obeyed: int) -> bool:
         since, lacking = self._lags.get(node.name, (0, 0))
         ticks = self._liveness.ticks
         if obeyed > node.ordered or (obeyed < lacking and ticks - since >= LAG_TICKS):
@@ -166,10 +180,11 @@ class Sessions:
 
 
 def _ends_backlog(node: Node, record: Reports) -> bool:
-    """Whether a node that was lost has now told all that happened meanwhile, so that no finished job runs again.
+    """Whether a node that was lost has now reported all that happened meanwhile.
 
-    A record from before it had its sync lags in `obeyed`, and one that is full may have more behind it.
+    Until then it gets no work, or a job that finished there could run again. The backlog may go on after a record sent
+    before the node's sync (its `obeyed` is behind), and after a full record.
     """
     is_synced = record.hello is None and record.obeyed >= node.ordered
-    is_taken = record.first + len(record.reports) - 1 <= node.taken
-    return is_synced and is_taken and len(record.reports) < MAX_REPORTS_IN_FLIGHT
+    is_processed = record.first + len(record.reports) - 1 <= node.taken
+    return is_synced and is_processed and len(record.reports) < MAX_REPORTS_IN_FLIGHT

@@ -1,4 +1,4 @@
-"""Policy: the weights, quotas and limits of users and projects, and how their values are typed.
+"""Policy: the weights, quotas and limits of users and projects, and the parsing of their values.
 
-It imports nothing else of the scheduler.
+Of the scheduler it may import only `fit`.
 """

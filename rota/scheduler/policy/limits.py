@@ -1,4 +1,4 @@
-"""The weights, quotas and limits that hold for one user's work in one project."""
+"""The weights, quotas and limits that apply to one user's jobs in one project."""
 
 from typing import NamedTuple, TypeVar
 
@@ -12,13 +12,15 @@ _UNSET = Policy()
 
 
 class Quota(NamedTuple):
-    """The most that an account may hold at once."""
+    """The most CPU and GPU that a user or a project may have allocated at once. None means no limit."""
 
     cpu_millis: int | None
     gpu_millis: int | None
 
 
 class Limits(NamedTuple):
+    """The effective policy for one user in one project."""
+
     weight: float
     user_quota: Quota
     project_quota: Quota
@@ -29,7 +31,10 @@ class Limits(NamedTuple):
 
 
 def limits(state: State, user: str, project: str) -> Limits:
-    """Weights multiply and both quotas bind. Of the other keys the user's wins, then the project's."""
+    """Combine the policies of the user, the project and the cluster.
+
+    The two weights multiply, and both quotas apply. For other keys the user's value wins, then the project's.
+    """
     own = state.policies.get(user_scope(user), _UNSET)
     shared = state.policies.get(project_scope(project), _UNSET)
     cluster = state.policies.get(CLUSTER, _UNSET)

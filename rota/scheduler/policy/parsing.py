@@ -1,4 +1,4 @@
-"""Policy values as people type them."""
+"""Parses policy values as typed on the command line, such as `8G` or `1h30m`."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ _READERS: dict[str, tuple[Callable[[str], float], str]] = {
 
 
 def read_value(key: str, text: str | None) -> float | None:
-    """None unsets the key. Raises ValueError with a sentence."""
+    """Parse the value of a policy key; None unsets it. Raises `ValueError` with a message for the user."""
     if key not in _READERS:
         raise ValueError(f"{quote(key)} is not a policy key; they are {', '.join(_READERS)}.")
     if text is None:

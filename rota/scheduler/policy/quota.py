@@ -1,4 +1,4 @@
-"""What policy leaves to a user and a project: weights, and the part of a quota that is not in use."""
+"""Fair-share weights, and how much of a user's or a project's quota is still unused."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from rota.schemas.spec.policy import project_scope, user_scope
 
 
 class Headroom(NamedTuple):
+    """The CPU and GPU that may still be allocated under a quota, in thousandths."""
+
     cpu_millis: int = UNLIMITED
     gpu_millis: int = UNLIMITED
 
     def ranks(self, shape: Shape) -> int:
-        """How many ranks of this shape it has room for."""
+        """How many ranks of this shape fit in the headroom."""
         count = self.cpu_millis // shape.cpu_millis if shape.cpu_millis else UNLIMITED
         return min(count, self.gpu_millis // (shape.gpus * shape.gpu_millis)) if shape.gpus else count
 
@@ -42,10 +44,12 @@ def quota(state: State, scope: str) -> Headroom:
     if not state.policies:
         return NO_QUOTA
     kind, _, name = scope.partition(":")
-    most = limits(state, name, "").user_quota if kind == "user" else limits(state, "", name).project_quota
-    if most == (None, None):
+    configured = (
+        limits(state, name, "").user_quota if kind == "user" else limits(state, "", name).project_quota
+    )
+    if configured == (None, None):
         return NO_QUOTA
-    return Headroom(*(UNLIMITED if limit is None else limit for limit in most))
+    return Headroom(*(UNLIMITED if limit is None else limit for limit in configured))
 
 
 def unused(state: State, scope: str) -> Headroom:
@@ -57,6 +61,7 @@ def unused(state: State, scope: str) -> Headroom:
 
 
 def headroom(state: State, user: str, project: str) -> Headroom:
+    """What a user may still allocate in a project, under the quotas of both."""
     if not state.policies:
         return NO_QUOTA
     return unused(state, user_scope(user)).within(unused(state, project_scope(project)))

@@ -178,4 +178,4 @@ class Simulation:
 
     def _report(self, attempt: Attempt, report: reports.RankReport) -> None:
         if node := self.state.nodes.get(attempt.ranks[report.rank].node):
-            self.record(attempts.take_report(self.state, node, report, self.now))
+            self.record(attempts.handle_rank_report(self.state, node, report, self.now))
