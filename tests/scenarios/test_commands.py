@@ -137,7 +137,7 @@ def test_the_last_admin_token_stays_and_a_revoked_one_never_returns(core):
 
 
 def test_a_command_that_raised_is_journalled_as_failed(core, monkeypatch):
-    monkeypatch.setattr(submit, "_flaw", lambda spec: 1 / 0)
+    monkeypatch.setattr(submit, "_spec_error", lambda spec: 1 / 0)
     with pytest.raises(InputFailed) as failure:
         core.command(SUBMIT, id="poison")
     rebuild(core)
