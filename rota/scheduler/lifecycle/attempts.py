@@ -256,7 +256,7 @@ def _final_ending(attempt: Attempt, last: Ending) -> Ending:
 def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> Iterator[Fact]:
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
-    outcome, charged = _job_outcome(group, attempt, ending)
+    outcome, charged = _verdict(group, attempt, ending)
     lost_inputs = attempt.lost_inputs and ending.reason == "start_error"
     if lost_inputs:
         outcome = "failed"  # a retry would not find the inputs either
@@ -296,7 +296,7 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
-def _job_outcome(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
+def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
     """The job's outcome, or None if it runs again; and whether the attempt counts against its retries."""
     return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=attempt.lost)
 

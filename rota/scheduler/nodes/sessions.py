@@ -72,7 +72,7 @@ class Sessions:
             self._liveness.admit(node)
         if record.hello is not None:
             self._syncs[node.name] = record.hello.nonce
-        elif self._misses_orders(node, record.obeyed) or record.timeline != self._state.timeline:
+        elif self._lags_for_long(node, record.obeyed) or record.timeline != self._state.timeline:
             self._syncs.setdefault(node.name)
         (self._answers if record.reports or node.name in self._syncs else self._heartbeats)[node.name] = None
 
@@ -168,7 +168,7 @@ class Sessions:
             now, node.name, error, report.job if isinstance(report, RankReport) else None
         )
 
-    def _misses_orders(self, node: Node, obeyed: int) -> bool:
+    def _lags_for_long(self, node: Node, obeyed: int) -> bool:
         since, lacking = self._lags.get(node.name, (0, 0))
         ticks = self._liveness.ticks
         if obeyed > node.ordered or (obeyed < lacking and ticks - since >= LAG_TICKS):
