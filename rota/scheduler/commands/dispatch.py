@@ -44,7 +44,7 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
     if isinstance(report, reports.RankReport):
         return attempts.handle_rank_report(state, node, report, now)
     if isinstance(report, reports.PrefetchReturned):
-        return prefetch.take_back(state, node, report, now)
+        return prefetch.handle_returned(state, node, report, now)
     if isinstance(report, reports.OutputsStored):
         return attempts.handle_outputs_stored(state, node, report, now)
     if isinstance(report, reports.InventoryChanged):

@@ -205,7 +205,7 @@ def _end_rank(
     if all(map(_ENDED, attempt.ranks)):
         yield from _end_attempt(state, attempt, _final_ending(attempt, ending), now)
         if attempt.job in (node := state.nodes[attempt.ranks[number].node]).lines:
-            yield from prefetch.move_up(state, node, attempt.job, now)
+            yield from prefetch.promote(state, node, attempt.job, now)
 
 
 def _free_rank(

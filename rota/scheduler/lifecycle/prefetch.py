@@ -1,9 +1,11 @@
-"""Lines: jobs that are sent to a node ahead of time, so that a freed room need not wait a round trip.
+"""Prefetching: short jobs are sent to a node ahead of time, so that freed resources need not wait for a round trip.
 
-A node that runs a streak of brief jobs asks for them. Each line waits behind one attempt, and when that
-ends, the first in line has its room. The node and the scheduler both follow that rule, each in the order of
-the node's reports, so they agree without a word. A job in line has no attempt and holds nothing. The node
-gives back whatever has waited too long or is cancelled or paused, so only the node's word ends the wait.
+A node asks for this after a streak of short jobs. Each prefetch queue waits behind one attempt, and when that attempt
+ends, the first job in the queue is promoted: it takes over the allocation. The node and the scheduler both apply that
+rule, in the order of the node's reports, so they agree without exchanging a message.
+
+A prefetched job has no attempt and no resources. The node returns a job that has waited too long, or is cancelled or
+paused. The scheduler never takes one back by itself, since the node may already have started it.
 """
 
 from collections.abc import Iterator
@@ -22,10 +24,11 @@ from rota.schemas.journal.facts import Fact
 from rota.schemas.messages.reports import PrefetchReturned
 from rota.schemas.spec.policy import project_scope, user_scope
 
-MOST_ON_A_NODE = 256
-SHORTEST_LINE = 2
-FRESH_SECONDS = 0.25
-"""An attempt older than this is not brief, and gets no line."""
+MAX_JOBS_PER_NODE = 256
+"""Shared out among a node's prefetch queues, though each may have at least `MIN_DEPTH` jobs."""
+MIN_DEPTH = 2
+MAX_ATTEMPT_AGE_SECONDS = 0.25
+"""No jobs are prefetched behind an attempt older than this, since it is evidently not short."""
 
 Action = Literal["cancel", "pause", "unpause"]
 CHANGED_BY: dict[Action, tuple[Phase, ...]] = {
@@ -33,29 +36,37 @@ CHANGED_BY: dict[Action, tuple[Phase, ...]] = {
     "pause": ("lined",),
     "unpause": ("lined_paused",),
 }
+"""The phases of prefetched jobs that each command changes. `lined` is the stored name for prefetched."""
 
 
-def fill(state: State, node: Node, wanted_length: int, now: float) -> Iterator[Fact]:
-    """Top up the node's lines, once all that fits is placed. Never while other work waits for its turn."""
-    if not node.ranks or (group := _next_group(state)) is None or not _may_keep_its_room(state, node, group):
+def fill(state: State, node: Node, requested_depth: int, now: float) -> Iterator[Fact]:
+    """Top up a node's prefetch queues to the depth that it asked for. Call this once all that fits is placed.
+
+    Nothing is prefetched while jobs of more than one job class are queued, since that would bypass fair share.
+    """
+    if not node.ranks or (group := _next_group(state)) is None or not _may_reuse_allocation(state, node, group):
         return
-    length = min(wanted_length, max(SHORTEST_LINE, MOST_ON_A_NODE // len(node.ranks)))
+    depth = min(requested_depth, max(MIN_DEPTH, MAX_JOBS_PER_NODE // len(node.ranks)))
     for job in node.ranks:
-        holder, line = state.attempts[job], node.lines.get(job)
-        room = length - (len(line.prefetched_jobs) if line else 0)
-        if 2 * room < length or not _may_lead(state, holder, now):
+        holder, queue = state.attempts[job], node.lines.get(job)
+        vacant = depth - (len(queue.prefetched_jobs) if queue else 0)
+        if 2 * vacant < depth or not _may_prefetch_behind(state, holder, now):
             continue
-        while room > 0 and (group := _next_group(state)):
+        while vacant > 0 and (group := _next_group(state)):
             if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
                 break
             queued = group.jobs["queued"]
-            start, stop = queued.within(queued.first, queued.first + room)[0]
-            room -= stop - start
+            start, stop = queued.within(queued.first, queued.first + vacant)[0]
+            vacant -= stop - start
             yield facts.JobPrefetched(now, group.experiment, group.name, [(start, stop)], node.name, job)
 
 
-def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
-    """Room in a line never goes back to the planner, so a quota or a node that has shrunk must end the line."""
+def _may_reuse_allocation(state: State, node: Node, group: Group) -> bool:
+    """Whether the group may go on reusing allocations on this node.
+
+    An allocation that passes down a prefetch queue is never checked by the planner again. So prefetching must stop
+    when the node is draining or has shrunk, or a quota is exceeded.
+    """
     experiment, inventory = state.experiments[group.experiment], node.inventory
     scopes = (user_scope(experiment.user), project_scope(experiment.spec.project))
     return (
@@ -68,13 +79,13 @@ def _may_keep_its_room(state: State, node: Node, group: Group) -> bool:
     )
 
 
-def _may_lead(state: State, holder: Attempt, now: float) -> bool:
+def _may_prefetch_behind(state: State, holder: Attempt, now: float) -> bool:
     undisturbed = holder.state in ("starting", "running") and not state.group_of(holder).spec.preemptible
-    return undisturbed and now - holder.placed_at <= FRESH_SECONDS
+    return undisturbed and now - holder.placed_at <= MAX_ATTEMPT_AGE_SECONDS
 
 
 def _next_group(state: State) -> Group | None:
-    """The one whose turn it is, if nothing about its jobs must be decided at the moment that each starts."""
+    """The group to prefetch from: the first in the queue, if all queued jobs are of one class and its keys allow it."""
     if len(state.queue.job_classes) != 1:
         return None
     group = state.queue.first(next(iter(state.queue.job_classes)))
@@ -84,7 +95,7 @@ def _next_group(state: State) -> Group | None:
 def signal(
     state: State, group: Group, ranges: Ranges, action: Action, actor: str, now: float
 ) -> Iterator[Fact]:
-    """Pass a user's command on to the nodes where these jobs wait, since they may have started there."""
+    """Forward a user's command to the nodes that have prefetched these jobs, since they may have started there."""
     for name in state.experiments[group.experiment].nodes:
         node = state.nodes.get(name)
         found = node.find_prefetched(group.experiment, group.name, ranges) if node else []
@@ -93,9 +104,9 @@ def signal(
             yield facts.JobSignalled(now, group.experiment, group.name, sorted(here), name, action, actor)
 
 
-def take_back(state: State, node: Node, left: PrefetchReturned, now: float) -> Iterator[Fact]:
-    """The node has not started this job, and will not."""
-    named = (each for each in node.prefetched_jobs() if (each.job, each.attempt) == (left.job, left.attempt))
+def handle_returned(state: State, node: Node, returned: PrefetchReturned, now: float) -> Iterator[Fact]:
+    """Handle a node's report that it has not started a prefetched job and will not: requeue, pause or cancel it."""
+    named = (each for each in node.prefetched_jobs() if (each.job, each.attempt) == (returned.job, returned.attempt))
     if (prefetched := next(named, None)) is None:
         return
     experiment = state.experiments[prefetched.experiment]
@@ -116,8 +127,8 @@ def take_back(state: State, node: Node, left: PrefetchReturned, now: float) -> I
         yield from dependencies.resolve_dependencies(experiment, [group], now)
 
 
-def move_up(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
-    """Give the room of an attempt that has ended to the first in its line."""
+def promote(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
+    """Give the allocation of an attempt that has ended to the first job in its prefetch queue."""
     prefetched = node.lines[ended].prefetched_jobs[0]
     group = state.experiments[prefetched.experiment].groups[prefetched.group]
     phase = group.phase(prefetched.index)
@@ -134,11 +145,11 @@ def move_up(state: State, node: Node, ended: str, now: float) -> Iterator[Fact]:
 
 
 def place_of(state: State, group: Group, index: int) -> tuple[str, str]:
-    """The node on which a job waits in line, and the job that it waits behind."""
+    """The node that has prefetched a job, and the running job that it waits behind."""
     job = group.ref(index)
     return next(
         (name, holder)
         for name, node in state.nodes.items()
-        for holder, line in node.lines.items()
-        if any(prefetched.job == job for prefetched in line.prefetched_jobs)
+        for holder, queue in node.lines.items()
+        if any(prefetched.job == job for prefetched in queue.prefetched_jobs)
     )
