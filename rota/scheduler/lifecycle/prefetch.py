@@ -44,7 +44,11 @@ def fill(state: State, node: Node, requested_depth: int, now: float) -> Iterator
 
     Nothing is prefetched while jobs of more than one job class are queued, since that would bypass fair share.
     """
-    if not node.ranks or (group := _next_group(state)) is None or not _may_reuse_allocation(state, node, group):
+    if (
+        not node.ranks
+        or (group := _next_group(state)) is None
+        or not _may_reuse_allocation(state, node, group)
+    ):
         return
     depth = min(requested_depth, max(MIN_DEPTH, MAX_JOBS_PER_NODE // len(node.ranks)))
     for job in node.ranks:
@@ -106,7 +110,11 @@ def signal(
 
 def handle_returned(state: State, node: Node, returned: PrefetchReturned, now: float) -> Iterator[Fact]:
     """Handle a node's report that it has not started a prefetched job and will not: requeue, pause or cancel it."""
-    named = (each for each in node.prefetched_jobs() if (each.job, each.attempt) == (returned.job, returned.attempt))
+    named = (
+        each
+        for each in node.prefetched_jobs()
+        if (each.job, each.attempt) == (returned.job, returned.attempt)
+    )
     if (prefetched := next(named, None)) is None:
         return
     experiment = state.experiments[prefetched.experiment]
