@@ -120,7 +120,7 @@ class LogShipper:
         rank_state = self._state_store.rank_states[log.rank_id]
         if log.shipped - rank_state.shipped_bytes >= SAVE_OFFSET_BYTES:
             rank_state.shipped_bytes = log.shipped
-            self._state_store.note(log.rank_id)
+            self._state_store.mark_dirty(log.rank_id)
         if log.end is not None and log.shipped >= log.end:
             self._retire(log)
         if was_full:

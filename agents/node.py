@@ -202,21 +202,23 @@ class Node:
         unsent_bytes = 0 if self._session.synced or not outbox.reports else len(codec.encode(outbox.reports))
         backlog_bytes = self._shipper.backlog_bytes + unsent_bytes
         if self._ranks.live:
-            await self._set_sampler_targets()
+            await self._set_sample_targets()
         sample = await asyncio.to_thread(self._machine.sampler.sample, outbox.timeline, backlog_bytes)
         if self._is_ready and self._producer.pending < MAX_QUEUED_RECORDS:
             self._producer.send(topics.RESOURCES, codec.encode(sample), key=sample.node)
         for rank in list(self._ranks.live.values()):
             rank.check_memory()
 
-    async def _set_sampler_targets(self) -> None:
+    async def _set_sample_targets(self) -> None:
         live = self._ranks.live
         inner = {
             family.inner_rank_id(rank_id)
             for rank_id in live
             if live[rank_id].start.shape.runtime == "container"
         }
-        pids = await asyncio.to_thread(family.census, live.keys() | inner, self._keeper.pid, bool(inner))
+        pids = await asyncio.to_thread(
+            family.pids_by_rank_id, live.keys() | inner, self._keeper.pid, bool(inner)
+        )
         for rank in live.values():
             rank.set_sample_targets(pids)
 

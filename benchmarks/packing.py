@@ -29,6 +29,8 @@ MIB = 1 << 20
 
 
 class Machine(NamedTuple):
+    """A node of the trace, with CPUs in thousandths and memory in MiB."""
+
     cpu: int
     memory: int
     gpus: int
@@ -36,6 +38,8 @@ class Machine(NamedTuple):
 
 
 class Pod(NamedTuple):
+    """A request of the trace. `share` is in thousandths of each GPU, and `models` are those that it accepts."""
+
     cpu: int
     memory: int
     gpus: int

@@ -23,6 +23,8 @@ NODE_GPUS = 8
 
 
 class Job(NamedTuple):
+    """A job of the trace, with times in the trace's own unit."""
+
     submit: int
     number: int
     duration: int

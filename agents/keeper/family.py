@@ -41,7 +41,7 @@ def inner_rank_id(rank_id: int) -> int:
     return rank_id & ~(_FAMILY_BIT << SERIAL_BITS)
 
 
-def census(
+def pids_by_rank_id(
     rank_ids: Container[int], ignoring: int | None = None, foreign: bool = False
 ) -> dict[int, list[int]]:
     """The pids that carry each of these rank ids.
@@ -89,7 +89,7 @@ def kill_all(rank_ids: Container[int], timeout_seconds: float, ignoring: int | N
     """Kill the processes of these ranks and wait for them to exit. False if some are left at the timeout."""
     deadline = time.monotonic() + timeout_seconds
     while True:
-        left = with_descendants(pid for pids in census(rank_ids, ignoring).values() for pid in pids)
+        left = with_descendants(pid for pids in pids_by_rank_id(rank_ids, ignoring).values() for pid in pids)
         for process in left:
             send(process.pid, signal.SIGKILL)
         if all(process.zombie for process in left):

@@ -166,7 +166,7 @@ class Keeper:
         if not self._reaped:
             return
         rank_ids = {task.started.rank_id for task in self._reaped}
-        left = family.census(rank_ids) if _has_orphans() else {}
+        left = family.pids_by_rank_id(rank_ids) if _has_orphans() else {}
         reaped, self._reaped = self._reaped, []
         for task in reaped:
             if task.started.rank_id not in left:

@@ -83,4 +83,4 @@ class Task:
     def _members(self) -> list[Process]:
         rank_id = self.started.rank_id
         unreaped = [self.started.pid] if self._code is None else []
-        return family.with_descendants(unreaped + family.census((rank_id,)).get(rank_id, []))
+        return family.with_descendants(unreaped + family.pids_by_rank_id((rank_id,)).get(rank_id, []))

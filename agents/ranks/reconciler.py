@@ -120,7 +120,7 @@ class Reconciler(RankTable[RankRunner]):
 
     def _begin(self, rank: RankRunner) -> None:
         try:
-            if not self._services.state_store.has_room():
+            if not self._services.state_store.has_disk_space():
                 raise StartError(f"the disk of {self._services.folder.path} is full; make room")
             environment.check(rank.start.launch)
             self._check_gpus(rank.start)
@@ -156,5 +156,5 @@ class Reconciler(RankTable[RankRunner]):
                 port for other in self.live.values() for port in (other.rank_state.ports or {}).values()
             }
             rank.rank_state.ports = ports.choose(names, assigned)
-            self._services.state_store.note(rank.context.rank_id)
+            self._services.state_store.mark_dirty(rank.context.rank_id)
             self._services.report(PortsChosen(*rank.key, rank.rank_state.ports))

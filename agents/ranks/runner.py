@@ -135,7 +135,7 @@ class RankRunner:
 
     def set_sample_targets(self, pids: dict[int, list[int]]) -> None:
         if self.rank_state.phase == "running":
-            self._runtime.aim(self.context, self._sampling.watch(), pids)
+            self._runtime.set_sample_targets(self.context, self._sampling.watch(), pids)
 
     def check_memory(self) -> None:
         limit = self.start.shape.memory_bytes
@@ -160,7 +160,7 @@ class RankRunner:
 
     def on_exited(self, exited: Exited, *, rebooted: bool = False) -> None:
         rank_state = self.rank_state
-        verdict = self._runtime.judge(self.context, exited)
+        verdict = self._runtime.explain_exit(self.context, exited)
         rank_state.wrote |= exited.wrote
         if exited.code is None or verdict.start_error:
             self.finish(rank_state.reason or "start_error", self._on_node(verdict.start_error))
@@ -356,7 +356,7 @@ class RankRunner:
         )
 
     def _mark_dirty(self) -> None:
-        self._services.state_store.note(self.context.rank_id)
+        self._services.state_store.mark_dirty(self.context.rank_id)
         self._services.changed()
 
     def _on_node(self, cause: str) -> str:

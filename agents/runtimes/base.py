@@ -45,13 +45,13 @@ class Runtime(Protocol):
         Those for selected processes are sent here instead.
         """
 
-    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+    def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         """Tell the sampler which processes or container to read. `pids` is keyed by rank id and inner rank id."""
 
     def enforces_memory(self, context: RankContext) -> bool:
         """Whether the kernel enforces the rank's memory limit. If not, the agent enforces it from its samples."""
 
-    def judge(self, context: RankContext, exited: Exited) -> Verdict:
+    def explain_exit(self, context: RankContext, exited: Exited) -> Verdict:
         """Explain a task's exit, such as a failure to start or an out-of-memory kill."""
 
     def release(self, context: RankContext) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RANK_ID_LABEL = "rota.mark"
+"""The label that holds the rank id on each container that Rota creates."""
 TIMEOUT_SECONDS = 120
 CONNECT_TIMEOUT_SECONDS = 5
 _NAME_LABELS = ("com.docker.swarm.service.name", "io.kubernetes.container.name")

@@ -82,7 +82,7 @@ class ExecRuntime(RelayedRuntime):
             base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, context.start.gpus))
         return self._relay(context, base, own=False, user=_user(context), workdir=workdir)
 
-    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+    def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         watch.pids = pids.get(inner_rank_id(context.rank_id), [])
 
     def enforces_memory(self, context: RankContext) -> bool:

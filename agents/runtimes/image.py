@@ -56,7 +56,7 @@ class ImageRuntime(RelayedRuntime):
         folder = context.rank_state.folder or _submitters_folder(context) or context.output_dir
         return self._relay(context, base, own=True, user="", workdir=context.workdir_under(folder))
 
-    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+    def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         watch.container = context.rank_state.container
 
     def enforces_memory(self, context: RankContext) -> bool:

@@ -27,7 +27,7 @@ members() {
     [ $3 = $leader ] && grouped=1
     if [ $4 = $leader ]; then pids="$pids $pid"; continue; fi
     while read -r line; do
-      case $line in "Max file locks"*" $mark "*) pids="$pids $pid"; break;; esac
+      case $line in "Max file locks"*" $rank_id "*) pids="$pids $pid"; break;; esac
     done < $folder/limits
   done 2>/dev/null
 }
@@ -44,7 +44,7 @@ run() {
   [ $2 = KILL ] || trap rota_stopped=1 $2
   trap 'rota_stopped=1 rota_told=1' VTALRM
   (shift 5; echo started $$ >&2; exec "$@" 2>&1) </dev/null
-  code=$? leader=$$ mark=$1 stop=$2 ticks=$4 told=$rota_told PATH=$PATH:/bin:/usr/bin
+  code=$? leader=$$ rank_id=$1 stop=$2 ticks=$4 told=$rota_told PATH=$PATH:/bin:/usr/bin
   while members; [ -n "$pids" ]; do
     sleep 0.2 || sleep 1
     members
@@ -71,7 +71,7 @@ SIGNAL = (
     _MEMBERS
     + r"""
 run() {
-  mark=$1 leader=$2 signal=$3
+  rank_id=$1 leader=$2 signal=$3
   [ $4 = rest ] || kill -$signal -$leader
   [ $4 = group ] && return
   while members; kill -$signal $pids; [ $signal = KILL ] && [ -n "$pids" ]; do :; done
@@ -108,7 +108,7 @@ WARN = (
     + _DISPOSITIONS
     + r"""
 run() {
-  mark=$1 leader=$2 signal=$3 number=$4 inside= outside= PATH=$PATH:/bin:/usr/bin
+  rank_id=$1 leader=$2 signal=$3 number=$4 inside= outside= PATH=$PATH:/bin:/usr/bin
   members
   for pid in $pids; do
     inspect $pid
@@ -144,7 +144,7 @@ search() {
   [ "$found$trapped" = 0 ] || echo $1 $found
 }
 run() {
-  mark=$1 leader=$2 signal=$3 number=$4 PATH=$PATH:/bin:/usr/bin
+  rank_id=$1 leader=$2 signal=$3 number=$4 PATH=$PATH:/bin:/usr/bin
   members
   main=$(for root in $(children $leader); do (search $root); done)
   [ -n "$main" ] || { kill -$signal -$leader; return; }

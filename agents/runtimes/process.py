@@ -97,13 +97,13 @@ class ProcessRuntime:
             threading.Thread(target=signal_targets.kill_rest_after, args=arguments, daemon=True).start()
         return bool(main)
 
-    def aim(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
+    def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         watch.pids = pids.get(context.rank_id, [])
 
     def enforces_memory(self, context: RankContext) -> bool:
         return self._cgroups is not None and context.start.shape.memory_bytes > 0
 
-    def judge(self, context: RankContext, exited: Exited) -> Verdict:
+    def explain_exit(self, context: RankContext, exited: Exited) -> Verdict:
         limited = self._cgroups if context.start.shape.memory_bytes else None
         if exited.code is None:
             is_about_program = exited.error.startswith("cannot run ")

@@ -32,7 +32,7 @@ class RelayedRuntime:
     def signals(self, context: RankContext, action: Action) -> list[Signal]:
         return [Signal(context.rank_id, SIGNALS[action], "root")]
 
-    def judge(self, context: RankContext, exited: Exited) -> Verdict:
+    def explain_exit(self, context: RankContext, exited: Exited) -> Verdict:
         if exited.code is not None and exited.code < 0:
             return Verdict(lost="the process that followed its container was killed")
         try:

@@ -77,7 +77,7 @@ def kill_rest_after(rank_id: int, main: list[int], grace_seconds: float) -> None
 
 
 def _members(rank_id: int) -> list[Process]:
-    found = family.with_descendants(family.census((rank_id,)).get(rank_id, []))
+    found = family.with_descendants(family.pids_by_rank_id((rank_id,)).get(rank_id, []))
     return [process for process in found if not process.zombie]
 
 

@@ -30,9 +30,11 @@ class StateFolder:
         self.private = self.path / PRIVATE
         self.logs = self.private / "logs"
         self.notes = self.private / "notes"
+        """Scratch space of the container runtimes: the relays' verdicts, and archives being copied."""
         self.metrics = self.path / "metrics"
         self.ready = self.path / "ready"
         self.state_store = self.private / "ledger"
+        """The state store's file, under the name that the first release gave it."""
         self.rank_ids = rank_ids_of(str(self.path))
         self.boot = BOOT_ID.read_text().strip()
         self._settings = settings

@@ -129,7 +129,7 @@ class StateStore:
         rank_state = self.rank_states[rank_id] = self._change.rank_states[rank_id] = RankState()
         return rank_state
 
-    def note(self, rank_id: int) -> None:
+    def mark_dirty(self, rank_id: int) -> None:
         """Include this rank's state in the next `save`. It may still be modified until then."""
         self._change.rank_states[rank_id] = self.rank_states[rank_id]
 
@@ -176,7 +176,7 @@ class StateStore:
         self._bytes_until_compaction = max(MAX_GROWTH_BYTES, len(data))
         return True
 
-    def has_room(self) -> bool:
+    def has_disk_space(self) -> bool:
         """Whether the disk has space for a new rank.
 
         After a full disk, not until the reserve is allocated again.

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class OwnCertificate(NamedTuple):
+    """The paths of a server's certificate, its key and the authority that signed it."""
+
     certificate: object
     key: object
     authority: object

@@ -21,6 +21,8 @@ _BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```$", re.MULTILINE
 
 
 class Block(NamedTuple):
+    """A code block of a page. With a `file` it is saved under that name, and otherwise it is run."""
+
     language: str
     text: str
     file: str | None

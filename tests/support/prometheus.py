@@ -11,6 +11,8 @@ from tests.support.waiting import free_port, until
 
 
 class Prometheus:
+    """A Prometheus process and its query API. Leaving the `with` block kills it."""
+
     def __init__(self, folder, target_port, config=None, ports=None):
         """The targets and intervals of `config` are replaced. `ports` gives some jobs, by name, another port."""
         config = config or {"scrape_configs": [{"job_name": "rota"}]}

@@ -33,10 +33,10 @@ def test_a_container_gets_its_gpu_by_id_and_no_host_index():
 def test_the_script_for_containers_ends_strays_in_the_shells_of_common_images(shell, tmp_path):
     nap = f"300.{uuid.uuid4().int % 10**9}"
     stray = f"""(env -i setsid sh -c 'trap "" TERM; echo > up; exec sleep {nap}' &)"""
-    task = ["sh", "-c", f"{stray}; {wait_for('up')}; echo $mark; exit 7"]
+    task = ["sh", "-c", f"{stray}; {wait_for('up')}; echo $rank_id; exit 7"]
     command = [shell, "-c", inside.TASK + 'run "$@"', "rota", nap[4:], "TERM", "", "1", tmp_path, *task]
     done = subprocess.run(
-        command, env={**os.environ, "mark": "own"}, capture_output=True, start_new_session=True
+        command, env={**os.environ, "rank_id": "own"}, capture_output=True, start_new_session=True
     )
     assert (done.returncode, done.stdout) == (7, b"own\n")
     assert not processes_with(nap)

@@ -28,7 +28,7 @@ def live_one_rank(state_store, rank_id):
     rank_state = state_store.add(rank_id, start_order(f"{rank_id}/main", "true"))
     yield state_store.save()
     rank_state.phase = "ended"
-    state_store.note(rank_id)
+    state_store.mark_dirty(rank_id)
     state_store.outbox.reports.append(RankEnded(f"{rank_id}/main", 1, 0, "exit", 0))
     yield state_store.save()
     state_store.outbox.confirm(state_store.outbox.last)

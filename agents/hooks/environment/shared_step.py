@@ -136,7 +136,7 @@ class SharedStep(Hook):
         if code == 0:
             return
         exited = Exited(context.rank_id, 0, time.monotonic(), code=None if error else code, error=error)
-        verdict = runtime.judge(stand_in, exited)
+        verdict = runtime.explain_exit(stand_in, exited)
         for name in context.start.launch.secrets:
             output = output.replace(env[name].encode(), b"***") if env[name] else output
         cause = "it ran out of memory" if verdict.out_of_memory else f"exit code {code}"
