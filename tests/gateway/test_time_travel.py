@@ -15,7 +15,7 @@ from rota.projections.apply import apply
 from rota.projections.journal import Acceptor
 from rota.projections.live.state import State
 from rota.schemas.journal import facts
-from tests.simulation.world import BriefWorld, World
+from tests.simulation.world import ShortJobWorld, World
 from tests.support.gateway import ACTORS, Gateway, Journal, secret
 from tests.support.waiting import until
 
@@ -77,7 +77,7 @@ def serving(broker, tmp_path):
     ("kind", "included"),
     [
         (World, {facts.AttemptEnded, facts.ExperimentEnded, facts.JobQueued}),
-        (BriefWorld, {facts.JobPrefetched, facts.AttemptEnded}),
+        (ShortJobWorld, {facts.JobPrefetched, facts.AttemptEnded}),
     ],
 )
 def test_every_route_answers_at_every_position(serving, monkeypatch, kind, included):

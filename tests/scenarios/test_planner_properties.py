@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from rota.projections.live.invariants import validate
 from rota.scheduler import fit
 from rota.scheduler.explain import why
 from rota.scheduler.forecast import estimate
@@ -104,7 +105,7 @@ def test_no_job_waits_that_could_start_and_every_wait_has_an_answer(seed):
                 codec.encode(estimate.forecast(state, experiment, core.now))
             assert estimate.nodes_needed(state, core.now) >= bool(state.attempts)
 
-    play(seed, check).state.validate()
+    validate(play(seed, check).state)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -39,7 +39,7 @@ class Checker:
             case facts.AttemptPlaced():
                 self.placed(fact)
             case facts.JobSignalled():
-                self.seen[f"{fact.action} in line"] += 1
+                self.seen[f"{fact.action} prefetched"] += 1
             case facts.RankEnded():
                 del self.seats[fact.job, fact.attempt, fact.rank]
             case facts.AttemptEnded():
@@ -93,7 +93,7 @@ class Checker:
             f"{fact.job} is a partial gang",
         )
         self.under_way[fact.job] = job
-        self.seen["moved up"] += fact.behind is not None
+        self.seen["promoted"] += fact.behind is not None
         for rank, seat in enumerate(fact.ranks):
             require(
                 shape.gpus <= len(set(seat.gpus)) <= (shape.max_gpus or shape.gpus), f"{fact.job} lacks GPUs"

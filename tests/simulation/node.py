@@ -16,10 +16,10 @@ class ModelNode:
     def __init__(self, name, inventory, random, started):
         self.name, self.inventory, self.random = name, inventory, random
         self.started = started
-        """Shared by all nodes: how often each rank was really started."""
+        """How many times each rank was actually started. All nodes share this counter."""
         self.cut_off_until = 0.0
         self.declines = []
-        """While it declines some jobs: the nodes that it may name as holding their inputs."""
+        """If not empty, the node declines some jobs, and may name one of these nodes as having their inputs."""
         self.steps = self.incarnations = 0
         self.wipe()
 
@@ -33,7 +33,7 @@ class ModelNode:
 
     @property
     def ranks(self):
-        """Those that have not ended."""
+        """The ranks that have not ended."""
         return [rank for rank in self.table.ranks.values() if rank.rank_state.phase != "ended"]
 
     def wipe(self):

@@ -1,4 +1,7 @@
-"""Seeded runs of the real core: faults first, then proof that it settles. Set SEEDS=1000 for a longer search."""
+"""Seeded runs of the real core: inject faults, stop them, and check that all feasible jobs end.
+
+Set SEEDS=1000 for a longer search.
+"""
 
 import os
 from collections import Counter
@@ -12,10 +15,10 @@ from rota.projections.live import snapshot
 from rota.projections.live.state import BrokenInvariant
 from rota.scheduler.lifecycle import attempts, dependencies
 from tests.simulation.checker import Violation
-from tests.simulation.world import BriefWorld, run
+from tests.simulation.world import ShortJobWorld, run
 
 
-def test_every_promise_holds_under_faults_and_every_feasible_job_ends():
+def test_every_guarantee_holds_under_faults_and_every_feasible_job_ends():
     seen = Counter()
     for seed in range(int(os.environ.get("SEEDS", "12"))):
         print("seed", seed)
@@ -44,19 +47,19 @@ def eager_nodes(monkeypatch):
     monkeypatch.setattr(prefetch, "MAX_QUEUE_LENGTH", 4)
 
 
-def test_every_promise_holds_when_jobs_wait_in_line(eager_nodes):
+def test_every_guarantee_holds_when_jobs_are_prefetched(eager_nodes):
     seen = Counter()
     for seed in range(int(os.environ.get("SEEDS", "8"))):
         print("seed", seed)
-        seen += run(seed, kind=BriefWorld).checker.seen
-    rare = ["moved up", "JobReturned", "cancel in line", "pause in line", "node_lost", "NodeDrained"]
+        seen += run(seed, kind=ShortJobWorld).checker.seen
+    rare = ["promoted", "JobReturned", "cancel prefetched", "pause prefetched", "node_lost", "NodeDrained"]
     assert [name for name in rare if not seen[name]] == []
 
 
-def test_a_node_that_does_not_wait_its_turn_is_found(eager_nodes, monkeypatch):
+def test_a_node_that_starts_prefetched_jobs_too_early_is_found(eager_nodes, monkeypatch):
     monkeypatch.setattr(prefetch.PrefetchQueues, "enqueue", lambda *args: False)
-    with pytest.raises(Violation, match="more than it has room for"):
-        run(0, kind=BriefWorld)
+    with pytest.raises(Violation, match="more than its capacity"):
+        run(0, kind=ShortJobWorld)
 
 
 def forget_commands(data, load=snapshot.load):

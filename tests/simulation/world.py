@@ -1,4 +1,4 @@
-"""The real core on a virtual clock, behind a network that drops, repeats and delays, under leaders that die."""
+"""The real core on a virtual clock, with a network that drops, repeats and delays messages, and leaders that fail."""
 
 import itertools
 import random
@@ -66,9 +66,9 @@ class World:
         self.now, self.faulty = 1000.0, True
         self.journal, self.acceptor, self.checker = [], Acceptor(), Checker()
         self.replayed = State()
-        """From the first record on."""
+        """The state from a full replay of the journal."""
         self.resumed = State()
-        """From a recent snapshot on."""
+        """The state from a recent snapshot and the facts after it."""
         self.archives, self.pending, self.in_flight = {}, {}, []
         self.ids = itertools.count()
         self.started = Counter()
@@ -85,7 +85,7 @@ class World:
         self.append(self.leader.decide([], self.now)[0])
 
     def step(self):
-        """One second."""
+        """Simulate one second."""
         self.now += 1
         if self.faulty:
             self.act()
@@ -122,7 +122,7 @@ class World:
             self.send(name, record)
 
     def depose(self, records):
-        """The leader's last batch lands before the new claim, after it, or never."""
+        """Replace the leader. Its last batch reaches the journal before the new claim, after it, or never."""
         when = self.random.choice(["before", "after", "never"])
         self.append(records if when == "before" else [])
         self.leader = Leader(self)
@@ -162,7 +162,7 @@ class World:
         elif roll < 0.045:
             node.wipe()
         elif roll < 0.05:
-            self.now += 700  # everything was away, for long enough that finished experiments are archived
+            self.now += 700  # a total outage, long enough for finished experiments to be archived
 
     def command(self, action, user="root"):
         id = f"command-{next(self.ids)}"
@@ -221,8 +221,8 @@ class World:
             jobs["impossible"] = {"command": "true", "gpus": IMPOSSIBLE_GPUS, "priority": 5}
         return specfile.from_json(codec.encode({"jobs": jobs}))
 
-    def calm_down(self):
-        """Faults stop, and an admin takes back the pauses and drains."""
+    def stop_faults(self):
+        """Stop injecting faults, and undo all pauses and drains as an admin would."""
         self.faulty = False
         for _ in range(45):
             self.step()
@@ -235,8 +235,8 @@ class World:
         return self.checker.unfinished(lambda spec: spec.shape.gpus != IMPOSSIBLE_GPUS)
 
 
-class BriefWorld(World):
-    """One large grid at a time, as lines need. Besides the journal's books, the nodes' real load is checked."""
+class ShortJobWorld(World):
+    """Runs one large grid at a time, which triggers prefetching. Also checks each node's actual load."""
 
     def command(self, action, user="root"):
         if not isinstance(action, commands.Submit) or len(self.unfinished()) < 20:
@@ -253,7 +253,7 @@ class BriefWorld(World):
         for node in self.nodes.values():
             require(
                 4000 * len(node.ranks) <= node.inventory.cpu_millis,
-                f"{node.name} runs more than it has room for",
+                f"{node.name} runs more than its capacity",
             )
 
 
@@ -261,7 +261,7 @@ def run(seed, seconds=300, kind=World):
     world = kind(seed)
     for _ in range(seconds):
         world.step()
-    world.calm_down()
+    world.stop_faults()
     for _ in range(1000):
         world.step()
         if not world.pending and not world.unfinished():

@@ -10,7 +10,7 @@ from rota.projections.journal import Acceptor
 from rota.projections.live import invariants
 from rota.projections.live.state import State
 from rota.schemas.journal import facts
-from tests.simulation.world import BriefWorld, World, run
+from tests.simulation.world import ShortJobWorld, World, run
 from tests.support.core import Core
 
 
@@ -28,7 +28,7 @@ def audited_fact_by_fact(history):
     return auditor.violations
 
 
-@pytest.mark.parametrize("kind", [World, BriefWorld])
+@pytest.mark.parametrize("kind", [World, ShortJobWorld])
 def test_a_history_that_is_cut_after_every_fact_has_a_clean_audit(kind):
     acceptor, records = Acceptor(), run(1, seconds=100, kind=kind).journal
     history = list(itertools.chain.from_iterable(itertools.starmap(acceptor.read, enumerate(records))))
