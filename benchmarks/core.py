@@ -68,11 +68,13 @@ class Cluster:
         inventory = Inventory(64_000, 512 * GIB, [Gpu(n, f"GPU-{n}", "A100") for n in range(8)])
         for number in range(NODES):
             hello = reports.Hello("nonce", PROTOCOL, 1, inventory)
-            self.engine.take(reports.Reports(f"node{number}", "first", "first", "", 0, hello=hello), self.now)
+            self.engine.handle(
+                reports.Reports(f"node{number}", "first", "first", "", 0, hello=hello), self.now
+            )
 
     def command(self, user: str, action: commands.Action) -> None:
         actor = Actor(user, "admin")
-        self.engine.take(
+        self.engine.handle(
             commands.Command(str(next(self._ids)), "benchmark", self.now, actor, action), self.now
         )
 
@@ -94,7 +96,7 @@ class Cluster:
             record = reports.Reports(
                 node.name, "first", "first", "benchmark", node.ordered, node.taken + 1, sent
             )
-            self.engine.take(record, self.now)
+            self.engine.handle(record, self.now)
 
 
 def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float, float, float, float]:

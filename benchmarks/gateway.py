@@ -45,7 +45,7 @@ def rounds(core):
     while True:
         for number, each in enumerate([grid, *[single] * SINGLE_JOBS]):
             actor, name = Actor(f"user{number % 20}", "member"), f"{state.position}-{number}"
-            engine.take(
+            engine.handle(
                 commands.Command(name, state.timeline, state.now, actor, commands.Submit(each)), core.now
             )
         schedule()
@@ -53,7 +53,7 @@ def rounds(core):
         core.now += 30
         for name, node in state.nodes.items():
             sent = [report for job in node.ranks for report in reports_of(job)]
-            engine.take(core.record(name, *sent), core.now)
+            engine.handle(core.record(name, *sent), core.now)
             yield engine.drain().facts
 
 

@@ -73,7 +73,7 @@ class Engine:
     def start_timeline(self, timeline: str, now: float) -> None:
         self._record([facts.TimelineStarted(self._clock(now), timeline)])
 
-    def take(self, message: Input, now: float) -> None:
+    def handle(self, message: Input, now: float) -> None:
         """Decide one command, record of reports, or tick. Raises `InputFailed`."""
         now = self._clock(now)
         try:
@@ -125,7 +125,7 @@ class Engine:
             self._record([dispatch.done(message, outcome, self._clock(now))])
         elif isinstance(message, Reports) and message.reports:
             self._sessions.reject_last_report(message, error)
-            self.take(message, now)
+            self.handle(message, now)
 
     def hold(self, experiment: int, reason: str, now: float) -> None:
         """Hold an experiment that made a scheduling pass fail: none of it is placed until an admin unpauses it."""

@@ -166,7 +166,7 @@ class Leader:
             self._context.health.rejected[REPORTS if isinstance(message, Reports) else COMMANDS] += 1
             return
         try:
-            self._engine.take(message, time.time())
+            self._engine.handle(message, time.time())
         except Exception as error:
             self._context.poison.blame_input(message, error)
             raise

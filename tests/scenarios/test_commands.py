@@ -31,7 +31,7 @@ def rebuild(core):
         apply(core.state, fact)
     core.engine = Engine(core.state, epoch=0)
     for name in core.state.nodes:
-        core.engine.take(core.record(name), core.now)
+        core.engine.handle(core.record(name), core.now)
 
 
 def test_a_repeated_command_is_decided_once(core):
@@ -167,7 +167,7 @@ def test_only_the_report_that_raised_is_rejected(core, monkeypatch):
 
 def test_a_pass_that_raised_holds_its_experiment_until_an_admin_releases_it(core, monkeypatch):
     with monkeypatch.context() as broken:
-        core.engine.take(commands.Command("id", "timeline", core.now, ADMIN, SUBMIT), core.now)
+        core.engine.handle(commands.Command("id", "timeline", core.now, ADMIN, SUBMIT), core.now)
         core.facts += core.engine.drain().facts
         broken.setattr(planner.attempts, "place", lambda *args: 1 / 0)
         with pytest.raises(PassFailed) as failure:

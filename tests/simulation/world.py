@@ -51,7 +51,7 @@ class Leader:
 
     def decide(self, messages, now):
         for message in messages:
-            self.engine.take(message, now)
+            self.engine.handle(message, now)
         while self.engine.schedule(now):
             pass
         output = self.engine.drain()

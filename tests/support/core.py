@@ -43,7 +43,7 @@ class Core:
 
     def take(self, message):
         """Give the engine a command, a node's record or a tick, and let it schedule."""
-        self.engine.take(message, self.now)
+        self.engine.handle(message, self.now)
         self.settle()
 
     def settle(self):
@@ -112,7 +112,7 @@ class Core:
                 ended = reports.RankEnded(
                     job, attempt.number, number, reason, exit_code, elapsed=elapsed, **fields
                 )
-                self.engine.take(self.record(each.node, ended), self.now)
+                self.engine.handle(self.record(each.node, ended), self.now)
         self.settle()
 
     def finish_stopping(self):
@@ -132,7 +132,7 @@ class Core:
             self.now += 1
             for name in self.state.nodes:
                 if name not in self.silent:
-                    self.engine.take(self.record(name), self.now)
+                    self.engine.handle(self.record(name), self.now)
             self.take(reports.Tick(0, next(self._ids)))
 
     def job_state(self, job):
@@ -168,6 +168,6 @@ class Core:
                     sent.insert(
                         0, reports.PortsChosen(attempt.job, attempt.number, 0, {reports.MASTER_PORT: 29500})
                     )
-                self.engine.take(self.record(rank.node, *sent), self.now)
+                self.engine.handle(self.record(rank.node, *sent), self.now)
                 found = True
         return found
