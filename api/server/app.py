@@ -38,6 +38,7 @@ MODULES = [
     "sockets.curves",
     "sockets.cluster",
     "sockets.experiments",
+    "sockets.problems",
     "dashboard.routes",
 ]
 """Modules under `rota.api` that each define `routes`. `compat.NAME` is added for each system in the settings."""

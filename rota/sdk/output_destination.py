@@ -53,11 +53,13 @@ class Destination:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        if not ((failure or self.unfinished) and any(self.arrived.values())):
-            self._record.unlink(missing_ok=True)
-        else:
-            with suppress(OSError):
+        with suppress(
+            OSError
+        ):  # on a full or read-only disk, the error about the user's file is the one to show
+            if (failure or self.unfinished) and any(self.arrived.values()):
                 self._record.write_bytes(codec.encode(self.arrived))
+            else:
+                self._record.unlink(missing_ok=True)
 
     def receiver(self, wanted: WantedPart, stored: bool) -> "JobReceiver":
         return JobReceiver(self, wanted, self._sources.prefix(wanted.job))

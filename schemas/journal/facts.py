@@ -352,6 +352,8 @@ class JobRetried(JobsFact, tag="job.retried.v1"):
 class JobBlocked(JobsFact, tag="job.blocked.v1"):
     """The jobs wait again, because one of their dependencies is being rerun."""
 
+    enters_state = "blocked"
+
 
 class JobEnded(JobsFact, tag="job.ended.v1"):
     """The jobs reached a final state. `actor` is the user who cancelled them before they started."""
@@ -554,6 +556,8 @@ class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
     """The blob that lists the files: a `rota.schemas.http.outputs.OutputManifest`."""
     outputs: OutputSize
     final: bool
+
+    about_node = "node"
 
 
 # Nodes

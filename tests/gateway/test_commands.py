@@ -60,7 +60,7 @@ def test_one_key_makes_one_experiment_through_any_gateway(both):
 def test_what_one_gateway_accepts_the_other_serves_at_once(both, tmp_path):
     first, second = both
     (tmp_path / "hello.txt").write_text("from shipped code\n")
-    digest, data, _ = pack_code(tmp_path)
+    digest, data, *_ = pack_code(tmp_path)
     document = {"jobs": {"main": {"command": "cat hello.txt"}}, "submission": {"code": digest}}
     assert "first PUT it" in second.post("/v1/experiments", json=document).json()["detail"]
     assert second.put(f"/v1/blobs/{digest}", content=data).status_code == 201

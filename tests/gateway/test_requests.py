@@ -33,11 +33,12 @@ def test_every_route_but_health_requires_a_token(gateway):
 
 
 def test_a_viewer_changes_nothing_and_an_agent_reads_only_files(gateway):
-    reads_in_effect = ("/session", "/simulations", "/outputs", "/manifest")
+    reads_in_effect = ("/session", "/simulations", "/outputs", "/files", "/manifest")
+    for_nodes = "/blobs/|/sync|/status|/transfers/|/(files|locations|inputs)$|/nodes/.*/outputs"
     for each in ENDPOINTS:
         if each.method != "GET" and each.path not in OPEN and not each.path.endswith(reads_in_effect):
             assert_problem(gateway.request(each.method, filled(each.path), "vera"), 403)
-        if each.path not in OPEN and not re.search("/blobs/|/sync|/status", each.path):
+        if each.path not in OPEN and not re.search(for_nodes, each.path):
             assert_problem(gateway.request(each.method, filled(each.path), "agent"), 403)
     assert_problem(gateway.request("POST", "/v1/tokens", "ada", json={"user": "ada", "role": "admin"}), 403)
 

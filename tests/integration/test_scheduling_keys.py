@@ -53,8 +53,9 @@ def test_a_failure_skips_what_follows_and_retry_keeps_successes(client):
     }
     client.retry(experiment.id)
     jobs = by_name(experiment.wait(60))
-    assert set(states(jobs).values()) == {"succeeded"}
-    assert [len(jobs[name].attempts) for name in ("first", "flaky", "last")] == [1, 2, 1]
+    # What depends on the retried job is judged again: nothing has failed now, and `tidy` runs a second time.
+    assert states(jobs) == dict.fromkeys(jobs, "succeeded") | {"alarm": "skipped"}
+    assert [len(jobs[name].attempts) for name in ("first", "flaky", "last", "tidy")] == [1, 2, 1, 2]
 
 
 def test_values_reach_the_job_as_typed_and_are_never_shell_text(client):

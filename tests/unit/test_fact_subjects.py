@@ -14,7 +14,6 @@ from rota.schemas.journal import facts
 from tests.unit.test_cloudevents import everything
 
 UNDECLARED = {
-    (facts.OutputsStored, "node"),  # events of stored outputs are found by job, and not by node
     (facts.InputRejected, "job"),  # the text is the node's, and may name no job
     (facts.AttemptPlaced, "group"),  # its `job` is more exact
     (facts.JobViewed, "project"),  # it is the experiment's

@@ -31,10 +31,12 @@ export function retryDelay(failures) {
 /**
  * Listens on a socket until the returned function is called, or a message of type `end` arrives. `query` is called
  * for each connection, so that it can say where to resume. Browsers hide why a socket was refused, so after a
- * failure this requests `probe`, an HTTP route with the same access rules, to find out.
+ * failure this requests `probe`, an HTTP route with the same access rules, to find out. A `background` socket
+ * does not count towards the page's connection state.
  */
-export function listen(path, { query = () => ({}), probe = "status", onMessage, onProblem }) {
+export function listen(path, { query = () => ({}), probe = "status", background = false, onMessage, onProblem }) {
   const self = {};
+  const setState = (state) => background || report(self, state);
   let socket, timer, stopped;
   let failures = 0;
 
@@ -42,7 +44,7 @@ export function listen(path, { query = () => ({}), probe = "status", onMessage, 
     const url = new URL(address(`ws/${path}`, query()), location.href);
     url.protocol = url.protocol.replace("http", "ws");
     socket = new WebSocket(url);
-    socket.onopen = () => report(self, "live");
+    socket.onopen = () => setState("live");
     socket.onmessage = ({ data }) => {
       const message = JSON.parse(data);
       failures = 0;
@@ -58,7 +60,7 @@ export function listen(path, { query = () => ({}), probe = "status", onMessage, 
 
   function retry() {
     drop();
-    report(self, "lost");
+    setState("lost");
     timer = setTimeout(async () => {
       const problem = await request(probe, { limit: 1 }).then(() => null, (error) => error);
       if (stopped) return;
@@ -89,7 +91,7 @@ export function listen(path, { query = () => ({}), probe = "status", onMessage, 
     stopped = true;
     drop();
     removeEventListener("offline", onOffline);
-    report(self, null);
+    setState(null);
   }
 
   addEventListener("offline", onOffline);
