@@ -65,14 +65,17 @@ class FolderReceiver:
         path = self.place(entry)
         if item.offset > entry.size:
             raise BadStream(f"{_shown(entry.path)} begins past its end")
-        if entry.kind == "file":
-            self._receive_file(item, path, reader)
-        elif path is not None and entry.kind == "folder":
-            self._make_folder(path, entry.mode)
-        elif path is not None:
-            if not entry.target or b"\0" in entry.target:
-                raise BadStream(f"the link {_shown(path)} points nowhere")
-            link(Path(os.fsdecode(self._top + path)), os.fsdecode(entry.target))
+        try:
+            if entry.kind == "file":
+                self._receive_file(item, path, reader)
+            elif path is not None and entry.kind == "folder":
+                self._make_folder(path, entry.mode)
+            elif path is not None:
+                if not entry.target or b"\0" in entry.target:
+                    raise BadStream(f"the link {_shown(path)} points nowhere")
+                link(Path(os.fsdecode(self._top + path)), os.fsdecode(entry.target))
+        except OSError as error:  # name the user's file, and not a partial one
+            raise OSError(error.errno, error.strerror, os.fsdecode(self._top + (path or b""))) from None
 
     def finish(self) -> None:
         """Remove partial files of versions that the sender no longer has."""
@@ -128,9 +131,9 @@ class FolderReceiver:
         try:
             _write_all(file, data)
             os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
-        except OSError as error:
+        except OSError:
             os.unlink(written)
-            raise OSError(error.errno, error.strerror, os.fsdecode(target)) from None
+            raise
         finally:
             os.close(file)
         if written != target:
@@ -145,10 +148,7 @@ class FolderReceiver:
                 raise StreamCutShort(f"the partial copy of {_shown(path)} has changed")
             self._progress(item.offset)
             for piece in reader.pieces(entry.size - item.offset):
-                try:
-                    _write_all(file, piece)
-                except OSError as error:
-                    raise OSError(error.errno, error.strerror, os.fsdecode(self._top + path)) from None
+                _write_all(file, piece)
                 self._progress(len(piece))
             integrity = reader.exactly(1)[0]
             try:
