@@ -334,7 +334,7 @@ class UsageRow(Struct, kw_only=True):
     gpu_hours: float
     gpu_hours_used: float | None
     cpu_hours_measured: float = 0.0
-    """CPU hours allocated to ranks whose usage was measured: the base for the share that `cpu_hours_used` is."""
+    """CPU hours allocated to ranks whose usage was measured. Divide `cpu_hours_used` by it for utilisation."""
     gpu_hours_measured: float = 0.0
     """The same for GPUs: the base for the share that `gpu_hours_used` is."""
     idle_gpus: list[IdleGpu] = []

@@ -68,7 +68,7 @@ class RankTable(ABC, Generic[R]):
         """Start the rank, or end it if it cannot start. A sync calls this again while the rank still prepares."""
 
     def _on_ended(self, rank: R) -> None:
-        """Called once the rank's end is reported, before a prefetched job takes over its resources."""
+        """Called once the rank's end is queued for the scheduler, before the next job takes over its resources."""
 
     def _on_forgotten(self, rank: R) -> None:
         """Called once the journal has the rank's end, and the rank has left the table."""

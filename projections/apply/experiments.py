@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from rota.projections.apply.table import effect
-from rota.projections.live import archive, followers, orders
+from rota.projections.live import archive, dependants, orders
 from rota.projections.live.account import Account, scopes
 from rota.projections.live.experiment import Experiment, Group, Phase
 from rota.projections.live.state import REMEMBERED_SHAPES, BrokenInvariant, State
@@ -30,7 +30,7 @@ def submitted(state: State, fact: facts.ExperimentSubmitted) -> None:
     for scope in scopes(fact.user, fact.spec.project):
         if scope not in state.accounts:
             state.accounts[scope] = Account()
-    followers.add(state, experiment)
+    dependants.add(state, experiment)
     shapes = state.shapes
     for group in experiment.groups.values():
         state.queue.update(experiment, group)
@@ -61,8 +61,8 @@ def ended(state: State, fact: facts.ExperimentEnded) -> None:
         raise BrokenInvariant(f"experiment {experiment.id} ended twice, or before its jobs")
     experiment.outcome, experiment.ended_at, experiment.held = fact.state, fact.at, None
     state.finished[experiment.id] = fact.at
-    followers.remove(state, experiment)
-    followers.record_change(state, experiment.id)
+    dependants.remove(state, experiment)
+    dependants.record_change(state, experiment.id)
 
 
 @effect
@@ -170,8 +170,8 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
         later.indirect_needs.append(group.name)
         later.unfinished_needs += 1
     if experiment.outcome is not None:
-        followers.add(state, experiment)
-    followers.record_change(state, experiment.id)
+        dependants.add(state, experiment)
+    dependants.record_change(state, experiment.id)
     experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
     experiment.revision, experiment.retried_at = state.position, fact.at
     state.finished.pop(experiment.id, None)
@@ -184,8 +184,8 @@ def job_ended(state: State, fact: facts.JobEnded) -> None:
         for start, _ in fact.indices:  # a success always names a single job
             if (attempts := group.tried.pop(start).attempts) > 1:
                 group.past_attempts.setdefault(attempts, Indices()).add(start, start + 1)
-    if state.followers:
-        followers.record_ended_jobs(state, group, fact.indices)
+    if state.dependants:
+        dependants.record_ended_jobs(state, group, fact.indices)
     if group.deferral is not None and not group.unfinished:
         set_deferral(state, group, None)
 

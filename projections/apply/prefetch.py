@@ -56,7 +56,7 @@ def job_returned(state: State, fact: facts.JobReturned) -> None:
 
 
 def promote(node: Node, attempt: Attempt, behind: str) -> None:
-    """Give the ended job `behind`'s allocation to the first job of its prefetch queue.
+    """Pass the allocation of a job that has ended, named by `behind`, to the first job of its prefetch queue.
 
     No start order is issued: the node got one when the job was prefetched.
     """

@@ -155,7 +155,7 @@ def _indexes(state: State) -> Iterator[str]:
     following = {
         (ref, each.id) for each in state.experiments.values() if not each.outcome for ref in each.after
     }
-    indexed = (item for refs in state.followers.values() for item in refs.items())
+    indexed = (item for refs in state.dependants.values() for item in refs.items())
     if following != {(str(ref), number) for ref, numbers in indexed for number in numbers}:
         yield "the index of experiments that come after others is wrong"
     if set(state.finished) != {each.id for each in state.experiments.values() if each.outcome is not None}:

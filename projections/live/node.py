@@ -77,7 +77,7 @@ class Node(Struct, gc=False):
     lines: dict[str, PrefetchQueue] = {}
     """The prefetch queues, keyed by the running job whose allocation each waits for. None of them is empty."""
     has_unreported: bool = False
-    """Whether ranks here were declared lost without the node's report, since a job was last placed on it."""
+    """True if, after the latest placement here, a rank was declared lost and the node has not reported its end."""
 
     @property
     def evacuation(self) -> Evacuation | None:

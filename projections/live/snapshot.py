@@ -5,7 +5,7 @@ from collections import OrderedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.projections.live import followers
+from rota.projections.live import dependants
 from rota.projections.live.account import Account
 from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.node import Node
@@ -88,7 +88,7 @@ def load(data: bytes) -> State:
     state.changed_nodes = dict.fromkeys(state.nodes)
     for experiment in saved.experiments:
         if experiment.outcome is None:
-            followers.add(state, experiment)
+            dependants.add(state, experiment)
         for group in experiment.groups.values():
             experiment.spec.groups[group.name] = group.spec
             state.queue.update(experiment, group)

@@ -60,7 +60,7 @@ class State:
         self.timers = TimerQueue()
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
         """The groups that are deferred until a node is back."""
-        self.followers: dict[int, dict[Ref, dict[int, None]]] = {}
+        self.dependants: dict[int, dict[Ref, dict[int, None]]] = {}
         """The unfinished experiments that wait `after` each reference, keyed by the experiment referred to."""
         self.changed_dependencies: dict[Ref, None] = {}
         """The `after` references that may have ended or been retried since the scheduler last cleared this."""

@@ -1,4 +1,4 @@
-"""`rota completion`."""
+"""`rota completion`: print the script that completes commands in a shell."""
 
 import click
 from click.shell_completion import get_completion_class

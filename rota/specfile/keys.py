@@ -1,4 +1,4 @@
-"""Every key of an experiment. The checks, the flags of `rota run` and the manual's tables come from here."""
+"""Every key of an experiment file. Validation, the flags of `rota run` and the manual's tables come from here."""
 
 from typing import Any, Literal, NamedTuple
 

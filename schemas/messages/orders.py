@@ -33,7 +33,7 @@ class Start(RankOrder, tag="start.v1"):
     master_port: int | None = None
     previous_node: str | None = None
     line: str | None = None
-    """For a prefetched job, the name of its prefetch queue. It starts when no rank ahead of it there is left."""
+    """For a job sent to the node ahead of time, its prefetch queue. The job starts once all before it have ended."""
     inputs_revision: int = 0
     """0 when there are no inputs to stage. Otherwise a node stages a group's inputs once for each value."""
     resume: bool = False

@@ -1,4 +1,4 @@
-"""`rota policy`."""
+"""`rota policy`: show or set weights, quotas and limits."""
 
 import click
 

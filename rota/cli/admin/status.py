@@ -1,4 +1,4 @@
-"""`rota status`."""
+"""`rota status`: show the cluster's addresses, leader and problems."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""`rota token`."""
+"""`rota token`: create, list and revoke users' tokens."""
 
 import click
 

@@ -15,7 +15,7 @@ from rota.sdk.transport import Transport
 FIRST_CHECK_SECONDS = 2.0
 CHECK_SECONDS = 3.0
 ANSWER_SECONDS = 11.0
-"""The timeout of a status request. A starting gateway delays requests for less, and then says why."""
+"""The timeout of a status request. It outlasts a starting gateway's delay, so that its explanation arrives."""
 
 _DELAYING_PROBLEMS = ("no_leader", "role_down", "role_restarting", "lag")
 

@@ -1,4 +1,4 @@
-"""`rota ls`."""
+"""`rota ls`: list experiments."""
 
 import time
 from functools import partial

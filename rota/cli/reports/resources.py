@@ -1,4 +1,4 @@
-"""`rota resources`."""
+"""`rota resources`: print the CPU, memory and GPU readings of a job or a node."""
 
 from collections.abc import Sequence
 from typing import Any

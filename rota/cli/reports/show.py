@@ -1,4 +1,4 @@
-"""`rota show`."""
+"""`rota show`: describe an experiment or a job."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`rota usage`."""
+"""`rota usage`: compare the hours allocated with the hours used."""
 
 from typing import Any, Literal
 

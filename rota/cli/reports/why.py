@@ -1,4 +1,4 @@
-"""`rota why`."""
+"""`rota why`: explain why a job is waiting."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`rota convert`."""
+"""`rota convert`: rewrite another system's file as an experiment file."""
 
 import os
 import sys

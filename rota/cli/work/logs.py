@@ -1,4 +1,4 @@
-"""`rota logs`."""
+"""`rota logs`: print or follow jobs' output."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`rota results`."""
+"""`rota results`: list a grid's parameters beside its metrics."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`rota run`."""
+"""`rota run`: run one command on the cluster, and stream its output."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""`rota submit`."""
+"""`rota submit`: submit an experiment file."""
 
 import gc
 import sys

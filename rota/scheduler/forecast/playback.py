@@ -24,7 +24,7 @@ from rota.schemas.spec.experiment import Shape
 MAX_SEPARATE_GROUPS = 256
 """In a larger experiment, groups of the same size with the same neighbours in the graph form one stage."""
 MIN_BAND_SAMPLE = 16
-"""About the fewest groups sampled from each band of the dependency graph."""
+"""The approximate minimum sample of groups from each band, which is a range of depths in the dependency graph."""
 MAX_COUPLED_POOLS = 16
 """With more pools than this, as when many jobs are pinned to nodes, overlaps between pools are ignored."""
 MAX_BATCHES = 64

@@ -71,7 +71,7 @@ def follow_changes(state: State, now: float) -> Iterator[Fact]:
         if (awaited := state.experiments.get(ref.experiment)) is None:
             continue
         text, outcome = str(ref), outcome_of(awaited, ref)
-        for experiment in [state.experiments[number] for number in state.followers[ref.experiment][ref]]:
+        for experiment in [state.experiments[number] for number in state.dependants[ref.experiment][ref]]:
             if (dependency := experiment.after[text]).outcome != outcome:
                 yield from record(experiment, text, outcome, now)
                 yield from dependencies.resolve_dependencies(

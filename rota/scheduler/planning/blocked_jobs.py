@@ -22,7 +22,7 @@ from rota.schemas.spec.policy import project_scope, user_scope
 MAX_FRONT_GROUPS = 16
 """How many groups at the front of the queue are considered for a reservation, or for preemption."""
 MAX_PREEMPTING_JOBS = 64
-"""How many of a group's jobs may have victims stopping for them at once."""
+"""The most jobs of one group that may be waiting for the jobs that they preempted to stop."""
 
 
 class BlockedJobs:

@@ -8,28 +8,28 @@ from rota.schemas.base.indices import Ranges
 
 def add(state: State, experiment: Experiment) -> None:
     for ref in map(Ref.parse, experiment.after):
-        state.followers.setdefault(ref.experiment, {}).setdefault(ref, {})[experiment.id] = None
+        state.dependants.setdefault(ref.experiment, {}).setdefault(ref, {})[experiment.id] = None
         state.changed_dependencies[ref] = None
 
 
 def remove(state: State, experiment: Experiment) -> None:
     for ref in map(Ref.parse, experiment.after):
-        refs = state.followers[ref.experiment]
+        refs = state.dependants[ref.experiment]
         del refs[ref][experiment.id]
         if not refs[ref]:
             del refs[ref]
             state.changed_dependencies.pop(ref, None)
         if not refs:
-            del state.followers[ref.experiment]
+            del state.dependants[ref.experiment]
 
 
 def record_change(state: State, experiment: int) -> None:
-    for ref in state.followers.get(experiment, ()):
+    for ref in state.dependants.get(experiment, ()):
         state.changed_dependencies[ref] = None
 
 
 def record_ended_jobs(state: State, group: Group, indices: Ranges) -> None:
-    for ref in state.followers.get(group.experiment, ()):
+    for ref in state.dependants.get(group.experiment, ()):
         if ref.group == group.name and (
             not group.unfinished if ref.cell is None else any(a <= ref.cell < b for a, b in indices)
         ):
