@@ -20,6 +20,7 @@ NOT_RUN = {
     "examples/autoscaler.py": "It submits nothing, and starts agents of its own: see test_autoscaler.py.",
     "examples/gpu_hours.py": "It submits nothing, and analytics.md runs it.",
     "examples/distributed/distributed.yaml": "It needs PyTorch, so it has test_pytorch.py.",
+    "docs/contributing.md": "Its code blocks are changes to Rota's own source, and submit nothing.",
     "docs/migrating.md": "Its commands take the reader's own files from other systems.",
     "docs/nodes.md": "Its command starts an agent.",
     "docs/operations.md": "Its commands install, start and stop clusters.",

@@ -112,9 +112,7 @@ def test_a_node_that_returns_from_being_lost_starts_no_attempt_twice(small, tmp_
 
 def test_a_job_that_finished_while_its_node_was_lost_does_not_run_again(small, tmp_path):
     client, agent = small.client, small.json("status")["processes"]["agent"]
-    ending = (
-        f"""echo '{{"loss": 2}}' >> $ROTA_METRICS; echo done; touch $ROTA_OUTPUT_DIR/x {tmp_path}/ended"""
-    )
+    ending = f"""echo '{{"loss": 2}}' >> $ROTA_METRICS_FILE; echo done; touch $ROTA_OUTPUT_DIR/x {tmp_path}/ended"""
     job = {"command": f"{gate(tmp_path / 'go')}; {ending}", "persist": True}
     ref = f"{client.submit({'jobs': {'a': job}}).id}/a"
     reach(client, ref, "running")

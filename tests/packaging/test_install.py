@@ -36,7 +36,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(repository,
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert shipped == expected
-    for needed in ("rota/api/dashboard/", "rota/schemas/json/", "rota/local/pom.xml"):
+    for needed in ("rota/api/dashboard/", "rota/schemas/json/", "rota/local/kafka/pom.xml"):
         assert any(name.startswith(needed) and not name.endswith(".py") for name in shipped), needed
 
 
