@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from rota.agents.errors import StartError
 from rota.agents.hooks.base import Hook, has_succeeded
@@ -21,6 +22,9 @@ from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services, in_thread
 
 log = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 0.1
+"""How long the finding that a grid's jobs need no prestart hook is used without asking the hooks again."""
 
 HOOKS: tuple[type[Hook], ...] = (
     OutputsHook,
@@ -45,21 +49,34 @@ class HookRunner:
     def __init__(self, services: Services) -> None:
         self._loop = services.loop
         self._hooks = [kind(services) for kind in HOOKS]
+        self._periodic = [hook for hook in self._hooks if type(hook).period is not Hook.period]
+        self._after = [
+            hook for hook in self._hooks[::-1] if type(hook).needs_poststop is not Hook.needs_poststop
+        ]
+        self._last_plain: tuple[object, ...] = ()
+        """The settings of the last rank that needed no prestart hook. The next job of a grid has the same."""
+        self._last_plain_until = 0.0
 
     def prestart(self, context: RankContext) -> "asyncio.Future[None] | None":
         """Run the prestart hooks on a thread. None if none is needed. The first hook to fail fails the future."""
-        hooks = [hook for hook in self._hooks if hook.needs_prestart(context)]
-        return in_thread(lambda: _prestart(hooks, context)) if hooks else None
+        start, now = context.start, time.monotonic()
+        settings = (context.experiment, start.launch, start.shape, start.inputs_revision, start.resume)
+        if now < self._last_plain_until and settings == self._last_plain:
+            return None
+        if hooks := [hook for hook in self._hooks if hook.needs_prestart(context)]:
+            return in_thread(lambda: _prestart(hooks, context))
+        self._last_plain, self._last_plain_until = settings, now + RECHECK_SECONDS
+        return None
 
     def start_periodic(self, context: RankContext) -> None:
         """Schedule each hook's periodic calls, which stop when the rank does."""
-        for hook in self._hooks:
+        for hook in self._periodic:
             if seconds := hook.period(context):
                 self._schedule(hook, context, seconds)
 
     def poststop(self, context: RankContext) -> "asyncio.Future[str | None] | None":
         """Run the poststop hooks on a thread. None if none is needed. A result is why the rank must now fail."""
-        hooks = [hook for hook in reversed(self._hooks) if hook.needs_poststop(context)]
+        hooks = [hook for hook in self._after if hook.needs_poststop(context)]
         return in_thread(lambda: _poststop(hooks, context)) if hooks else None
 
     def _schedule(self, hook: Hook, context: RankContext, seconds: float) -> None:

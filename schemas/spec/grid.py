@@ -80,7 +80,7 @@ def params(grid: list[Axis], index: int) -> dict[str, str]:
 
 def substitute(command: str | list[str], values: Mapping[str, str]) -> str | list[str]:
     """Replace `${name}` in a list. Shell text is left for its shell to expand, so that no value is run as code."""
-    if isinstance(command, str):
+    if isinstance(command, str) or not values:
         return command
     script = shell_text_position(command)
     return [
