@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import time
+from typing import TYPE_CHECKING
 
 from rota.agents.errors import AgentError, StartError
 from rota.agents.files.operations import FileOperations
@@ -21,13 +22,17 @@ from rota.agents.services import Services, in_thread
 from rota.agents.state.directory import StateFolder
 from rota.agents.state.session import Session
 from rota.agents.state.store import StateStore
+from rota.agents.tunnels.target import find_target
 from rota.config.agent import AgentSettings
 from rota.schemas.base import codec
 from rota.schemas.messages import parts
-from rota.schemas.messages.orders import Dispatch, RunFileOperation, Sync
+from rota.schemas.messages.orders import Dispatch, OpenTunnel, RunFileOperation, Sync
 from rota.schemas.messages.reports import FileOperationDone, InventoryChanged, Report
 from rota.streams.kafka import topics
 from rota.streams.kafka.producer import Producer
+
+if TYPE_CHECKING:
+    from rota.agents.tunnels.service import TunnelService
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +86,8 @@ class Node:
             state_store.outbox,
             time.monotonic(),
         )
-        services = Services(
+        self._tunnels: TunnelService | None = None
+        self._services = Services(
             settings,
             folder,
             state_store,
@@ -96,7 +102,7 @@ class Node:
             self._loop,
             settings.log_cap_bytes,
         )
-        self._ranks = Reconciler(services, self._run_file_operation)
+        self._ranks = Reconciler(self._services, self._run_file_operation)
 
     @property
     def is_busy(self) -> bool:
@@ -151,13 +157,18 @@ class Node:
                 self._handle_sync(orders)
             else:
                 for order in orders:
-                    self._ranks.apply_order(order)
+                    if isinstance(order, OpenTunnel):
+                        self._open_tunnel(order)
+                    else:
+                        self._ranks.apply_order(order)
         self._changed()
 
     def close(self) -> None:
         self._ranks.prefetched.return_jobs()
         self._commit()
         self._is_listening = False
+        if self._tunnels:
+            self._tunnels.close()
         self._keeper.close()
         self._shipper.close()
         self._state_store.close(complete=self._complete)
@@ -171,6 +182,18 @@ class Node:
         replayed = await self._keeper.connect(self._folder.path)
         await self._ranks.recover(replayed, unsure, rebooted=rebooted)
         self._changed()
+
+    def _open_tunnel(self, order: OpenTunnel) -> None:
+        if self._tunnels is None:  # most nodes are never entered, and save the thread and the imports
+            from rota.agents.tunnels.service import TunnelService
+
+            node, gateway = self._state_store.header.node, self._machine.workspaces.gateway
+            self._tunnels = TunnelService(gateway, node, self._settings.max_streams)
+        target = find_target(
+            self._services, self._ranks.ranks.get((order.job, order.attempt, order.rank)), order
+        )
+        # This runs after the commit, so that a restarted agent knows of any command that the tunnel starts.
+        self._loop.call_soon(self._tunnels.open, order, target)
 
     def _handle_sync(self, sync: Sync) -> None:
         self._ranks.apply_sync(sync, complete=self._complete)
@@ -211,13 +234,15 @@ class Node:
 
     async def _set_sample_targets(self) -> None:
         live = self._ranks.live
-        inner = {
-            family.inner_rank_id(rank_id)
-            for rank_id in live
-            if live[rank_id].start.shape.runtime == "container"
-        }
+        rank_ids: set[int] = set()
+        inner: set[int] = set()
+        for rank_id, rank in live.items():
+            own = (rank_id, family.exec_rank_id(rank_id)) if rank.rank_state.has_execs else (rank_id,)
+            rank_ids.update(own)
+            if rank.start.shape.runtime == "container":
+                inner.update(map(family.inner_rank_id, own))
         pids = await asyncio.to_thread(
-            family.pids_by_rank_id, live.keys() | inner, self._keeper.pid, bool(inner)
+            family.pids_by_rank_id, rank_ids | inner, self._keeper.pid, bool(inner)
         )
         for rank in live.values():
             rank.set_sample_targets(pids)

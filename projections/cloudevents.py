@@ -91,6 +91,10 @@ def _bounded(mapping: dict[str, T]) -> dict[str, T]:
     return {name[:MAX_TEXT]: value for name, value in islice(mapping.items(), MAX_LISTED)}
 
 
+def _command_line(command: str | list[str]) -> str:
+    return (command if isinstance(command, str) else shlex.join(command))[:MAX_TEXT]
+
+
 def _command_done(fact: facts.CommandDone, _: Owner | None) -> Data:
     outcome = fact.outcome
     return {
@@ -154,7 +158,7 @@ def _group(name: str, spec: GroupSpec) -> Data:
         "cpus": shape.cpu_millis / WHOLE,
         "memory": shape.memory_bytes,
         "gpus": shape.gpus * shape.gpu_millis / WHOLE,
-        "command": (command if isinstance(command, str) else shlex.join(command))[:MAX_TEXT],
+        "command": _command_line(command),
         "image": launch.image and launch.image[:MAX_TEXT],
     }
 
@@ -216,6 +220,10 @@ def _rank_ended(fact: facts.RankEnded, _: Owner | None) -> Data:
     }
 
 
+def _rank_entered(fact: facts.RankEntered, _: Owner | None) -> Data:
+    return {"command": _command_line(fact.command) if fact.kind == "exec" else None}
+
+
 def _rank_amended(fact: facts.RankAmended, _: Owner | None) -> Data:
     return {"metrics": _bounded(fact.metrics)}
 
@@ -257,6 +265,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.PortsChosen: _ports,
     facts.TaskStarted: _task,
     facts.TaskEnded: _task,
+    facts.RankEntered: _rank_entered,
     facts.RankEnded: _rank_ended,
     facts.RankAmended: _rank_amended,
     facts.OutputsStored: _outputs_stored,

@@ -157,6 +157,8 @@ def job(
         ports=attempts[-1].ranks[0].ports if under_way else {},
         attempts=attempts,
         env=dict(launch.env) if with_env else dict.fromkeys(launch.env),
+        stdin=launch.is_interactive,
+        tty=launch.tty,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, Reason, Role
+from rota.schemas.base.ids import EntryKind, ExperimentOutcome, JobOutcome, Reason, Role
 
 CONTENT_TYPE = "application/cloudevents+json"
 POSITION_DIGITS = 20
@@ -298,6 +298,14 @@ class AttemptStopping(OfAttempt):
     actor: str | None
 
 
+class AttemptSignalled(AttemptActed):
+    """A user sent a signal, such as `USR1`, to one rank of an attempt. A null `rank` stands for all."""
+
+    signal: str
+    rank: int | None
+    all_processes: bool
+
+
 class AttemptEnded(OfAttempt):
     """Every rank of an attempt has ended."""
 
@@ -332,6 +340,17 @@ class TaskEnded(TaskStarted):
 
     exit_code: int | None
     elapsed: float
+
+
+class RankEntered(OfRank):
+    """The user `actor` entered a running rank. `resumed` marks a reconnection to an earlier entry."""
+
+    actor: str
+    kind: EntryKind
+    command: str | None
+    """For `exec`, the command. It is empty for the job's shell."""
+    port: str | None
+    resumed: bool
 
 
 class RankEnded(OfRank):
@@ -462,11 +481,13 @@ DATA: dict[str, type[Struct]] = {
     "rota.attempt.paused.v1": AttemptActed,
     "rota.attempt.unpaused.v1": AttemptActed,
     "rota.attempt.stopping.v1": AttemptStopping,
+    "rota.attempt.signalled.v1": AttemptSignalled,
     "rota.attempt.outdated.v1": OfAttempt,
     "rota.attempt.ended.v1": AttemptEnded,
     "rota.ports.chosen.v1": PortsChosen,
     "rota.task.started.v1": TaskStarted,
     "rota.task.ended.v1": TaskEnded,
+    "rota.rank.entered.v1": RankEntered,
     "rota.rank.ended.v1": RankEnded,
     "rota.rank.amended.v1": RankAmended,
     "rota.outputs.stored.v1": OutputsStored,

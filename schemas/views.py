@@ -110,6 +110,50 @@ class Job(Struct, kw_only=True):
     attempts: list[Attempt]
     env: dict[str, str | None] = {}
     """The job's environment variables. The values are None except for its owner and admins."""
+    stdin: bool = False
+    """Whether the job reads the input of an attached client. With `tty`, it does so from a terminal."""
+    tty: bool = False
+
+
+class StackFrame(Struct, frozen=True):
+    """One call in a Python stack."""
+
+    function: str
+    file: str
+    line: int
+
+
+class StackThread(Struct):
+    """One thread of one of a job's Python processes."""
+
+    rank: int
+    node: str
+    pid: int
+    name: str
+    main: bool
+
+
+class Stack(Struct):
+    """A stack, innermost call first, and all the threads that have it."""
+
+    frames: list[StackFrame]
+    threads: list[StackThread]
+
+
+class StackProblem(Struct):
+    """Why some or all of a rank's stacks could not be read."""
+
+    rank: int
+    node: str
+    message: str
+
+
+class Stacks(Struct):
+    """The Python stacks of a job. Those of main threads come first, and among them those of the fewest ranks."""
+
+    job: str
+    stacks: list[Stack]
+    problems: list[StackProblem]
 
 
 class Group(Struct, kw_only=True):

@@ -92,13 +92,13 @@ class GatewayClient:
         transport.answer_seconds = ANSWER_TIMEOUT_SECONDS
         transport.reached = True  # retry even a first request: the gateway may be restarting
         if any(url.startswith("https:") for url in transport.urls):
-            transport.tls = self._tls
+            transport.tls = self.tls
         "".encode("idna")  # sockets would import this codec at their first connection
         with closing(transport):
             yield GatewayConnection(transport)
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
+    def tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self._authority)
 
 

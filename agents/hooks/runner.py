@@ -13,6 +13,7 @@ from rota.agents.hooks.environment.setup import SetupHook
 from rota.agents.hooks.environment.submitter import SubmitterEnvironmentHook
 from rota.agents.hooks.experiment_folder import ExperimentFolderHook
 from rota.agents.hooks.inputs import InputsHook
+from rota.agents.hooks.interactive import InteractiveHook
 from rota.agents.hooks.outputs import OutputsHook
 from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
@@ -39,6 +40,7 @@ HOOKS: tuple[type[Hook], ...] = (
     SetupHook,
     SubmitterEnvironmentHook,
     RuntimeHook,
+    InteractiveHook,
 )
 """`prestart` runs in this order, and `poststop` in reverse, so outputs are stored last."""
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 RLIMIT_LOCKS = 10
 SERIAL_BITS = 32
 _FAMILY_BIT = 1 << 29
+_EXEC_BIT = 1 << 62
 _KILL_PAUSE_SECONDS = 0.01
 
 
@@ -39,6 +40,11 @@ def rank_ids_of(state_folder: str) -> range:
 def inner_rank_id(rank_id: int) -> int:
     """The id carried by a rank's processes in a container. It differs so that the keeper does not wait for them."""
     return rank_id & ~(_FAMILY_BIT << SERIAL_BITS)
+
+
+def exec_rank_id(rank_id: int) -> int:
+    """The id carried by the commands of `rota exec`. It differs so that a task's end does not wait for them."""
+    return rank_id | _EXEC_BIT
 
 
 def pids_by_rank_id(

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,8 @@ from rota.agents.keeper import family, wire
 
 PRIVATE = "private"
 """The subfolder of a state folder that only the agent's account may read."""
+SHIMS = "shims"
+"""The subfolder of `PRIVATE` that holds the sockets of shims."""
 
 START_TIMEOUT_SECONDS = 60.0
 _POLL_SECONDS = 0.01
@@ -47,9 +50,12 @@ def end_keeper(state_folder: Path) -> None:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while keeper_pid(state_folder) == pid and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-    family.kill_all(
-        family.rank_ids_of(str(state_folder.resolve())), START_TIMEOUT_SECONDS, keeper_pid(state_folder)
-    )
+    shutil.rmtree(
+        state_folder / PRIVATE / SHIMS, ignore_errors=True
+    )  # which makes the shims of `rota exec` exit
+    tasks = family.rank_ids_of(str(state_folder.resolve()))
+    for rank_ids in (tasks, range(family.exec_rank_id(tasks[0]), family.exec_rank_id(tasks[-1]) + 1)):
+        family.kill_all(rank_ids, START_TIMEOUT_SECONDS, keeper_pid(state_folder))
 
 
 def _dial(folder: Path) -> socket.socket:

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from collections.abc import Callable
 
 from rota.agents.keeper import libc
 from rota.agents.keeper.family import RLIMIT_LOCKS
@@ -16,16 +17,16 @@ class SpawnFailed(Exception):
     """A task could not be started. The message says which step failed, and on what path."""
 
 
-def spawn(request: Spawn, output: int) -> int:
-    """Start a task that writes to `output`, and return its pid.
+def spawn(request: Spawn, output: int, redirect: Callable[[], None] | None = None) -> int:
+    """Start a task that writes to `output`, and return its pid. A shim passes `redirect`, to run in the child.
 
     Not thread-safe: it changes the keeper's own resource limit and working folder for the task to inherit.
     """
     with _Step("set a limit for", request.argv[0]):
         resource.setrlimit(RLIMIT_LOCKS, (request.rank_id, _OWN_LIMIT[1]))
     try:
-        if request.account or request.cgroup or request.stdin:
-            return _fork(request, output)
+        if request.account or request.cgroup or request.stdin or redirect:
+            return _fork(request, output, redirect)
         return _spawn_plainly(request, output)
     finally:
         resource.setrlimit(RLIMIT_LOCKS, _OWN_LIMIT)
@@ -38,7 +39,7 @@ def _spawn_plainly(request: Spawn, output: int) -> int:
         return libc.spawn(request.argv, request.env, output)
 
 
-def _fork(request: Spawn, output: int) -> int:
+def _fork(request: Spawn, output: int, redirect: Callable[[], None] | None) -> int:
     """Start a task with fork and exec, for what posix_spawn cannot do. The child reports a failure by a pipe."""
     with _Step("fork for", request.argv[0]):
         reader, writer = os.pipe()
@@ -50,7 +51,7 @@ def _fork(request: Spawn, output: int) -> int:
             raise
     if pid == 0:
         try:
-            _exec_in_child(request, output)
+            _exec_in_child(request, output, redirect)
         except SpawnFailed as failure:
             os.write(writer, str(failure).encode(errors="replace")[:_MAX_ERROR_BYTES])
         finally:
@@ -62,11 +63,13 @@ def _fork(request: Spawn, output: int) -> int:
     return pid
 
 
-def _exec_in_child(request: Spawn, output: int) -> None:
+def _exec_in_child(request: Spawn, output: int, redirect: Callable[[], None] | None) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, request.blocked_signals)
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
+    if redirect:
+        redirect()
     if request.stdin:
         with open(os.memfd_create("stdin"), "w+") as stdin:
             stdin.write(request.stdin)

@@ -7,20 +7,24 @@ Everything that a later agent needs is in `rank_state`, which is saved before an
 
 import asyncio
 import logging
+import signal
 import time
 from collections.abc import Callable
 
 from rota.agents.errors import DeclinedError, LostInputsError, StartError
 from rota.agents.files.workspace import FilesError
 from rota.agents.hooks.runner import HookRunner
+from rota.agents.keeper import family
 from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
 from rota.agents.ranks.sampling import RankSampling
-from rota.agents.runtimes import environment
+from rota.agents.runtimes import environment, signal_targets
 from rota.agents.runtimes.base import Action
 from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
+from rota.agents.shim.launch import Shims
 from rota.schemas.base.ids import Reason
-from rota.schemas.base.units import format_size
+from rota.schemas.base.units import format_duration, format_size
+from rota.schemas.messages.orders import SendSignal
 from rota.schemas.messages.reports import MAX_LOST_OUTPUTS, RankEnded, TaskEnded, TaskStarted
 
 log = logging.getLogger(__name__)
@@ -55,6 +59,10 @@ class RankRunner:
         self._sampling = RankSampling(services.sampler, context)
         self._timer: asyncio.TimerHandle | None = None
         self._is_preparing = False
+        self._shims = Shims(services.folder, context) if start.launch.is_interactive else None
+        """Set if the task runs in a shim."""
+        self._attached = 0
+        self._detached_at = 0.0
 
     def begin(self) -> None:
         """Prepare, and run the first task. Call it only on a fresh order or sync that lists this rank."""
@@ -110,6 +118,7 @@ class RankRunner:
         if rank_state.began_at is not None:
             rank_state.paused_seconds += time.monotonic() - max(rank_state.paused_at, rank_state.began_at)
         rank_state.paused_at = None
+        self._detached_at = self._detached_at and time.monotonic()  # no client could attach during the pause
         self._signal("unpause")
         self._set_timer()
         if rank_state.phase == "waiting" and rank_state.reason is None:
@@ -126,6 +135,29 @@ class RankRunner:
         ):
             rank_state.warned = False
         self._mark_dirty()
+        self._set_timer()
+
+    def send_signal(self, order: SendSignal) -> None:
+        rank_state = self.rank_state
+        if order.position > rank_state.signalled_position:
+            rank_state.signalled_position = order.position
+            self._mark_dirty()
+            if rank_state.phase == "running" and f"SIG{order.signal}" in signal.Signals.__members__:
+                to = signal_targets.audience(order.signal, order.all_processes)
+                self._runtime.send_signal(self.context, order.signal, to)
+
+    def prepare_exec(self, command: str | list[str]) -> Spawn:
+        """The request that runs a command of `rota exec` as this rank's task would run. May raise StartError."""
+        self.rank_state.has_execs = True
+        self._mark_dirty()
+        argv = environment.exec_command_line(self.context, command)
+        base = self._base_request()._replace(rank_id=family.exec_rank_id(self.context.rank_id), argv=argv)
+        return self._runtime.spawn(self.context, base)
+
+    def count_attached(self, change: int) -> None:
+        """A client has attached to the task (1), or has left (-1)."""
+        self._attached += change
+        self._detached_at = time.monotonic()
         self._set_timer()
 
     @property
@@ -145,6 +177,9 @@ class RankRunner:
 
     def on_started(self, started: Started) -> None:
         self.context.pid = started.pid
+        self._detached_at = (
+            time.monotonic()
+        )  # after a restart of the agent too, to give the client time to return
         self._report_start(started.time)
         if self.start.gpus:
             self._sampling.watch()  # the rank's GPU time counts from now
@@ -160,7 +195,9 @@ class RankRunner:
 
     def on_exited(self, exited: Exited, *, rebooted: bool = False) -> None:
         rank_state = self.rank_state
-        verdict = self._runtime.explain_exit(self.context, exited)
+        verdict = (self._shims and self._shims.task_verdict(exited)) or self._runtime.explain_exit(
+            self.context, exited
+        )
         rank_state.wrote |= exited.wrote
         if exited.code is None or verdict.start_error:
             self.finish(rank_state.reason or "start_error", self._on_node(verdict.start_error))
@@ -229,23 +266,21 @@ class RankRunner:
             rank_state.phase = "waiting"
             return
         try:
-            env = environment.variables(context, services.state_store.header.node, services.settings)
-            log_limits = services.log_cap_bytes, max(1024, LOG_TAIL_BYTES // self.start.launch.task_count)
-            base = Spawn(
-                context.rank_id,
-                rank_state.task,
-                [],
-                env,
-                "/",
-                services.shipper.path(context.rank_id),
-                *log_limits,
-            )
-            request = self._runtime.spawn(context, base)
+            request = self._runtime.spawn(context, self._base_request())
+            if self._shims:
+                request = self._shims.wrap_task(request)
         except StartError as error:
             self.fail_to_start(error)
             return
         rank_state.phase, context.pid = "running", None
         services.keeper.send(request)
+
+    def _base_request(self) -> Spawn:
+        services, context = self._services, self.context
+        env = environment.variables(context, services.state_store.header.node, services.settings)
+        log_limits = services.log_cap_bytes, max(1024, LOG_TAIL_BYTES // self.start.launch.task_count)
+        log_path = services.shipper.path(context.rank_id)
+        return Spawn(context.rank_id, self.rank_state.task, [], env, "/", log_path, *log_limits)
 
     def _report_start(self, started_at: float) -> None:
         rank_state = self.rank_state
@@ -292,9 +327,22 @@ class RankRunner:
             self._timer = self._services.loop.call_later(step[0] - time.monotonic(), step[1])
 
     def _next_step(self) -> tuple[float, Callable[[], None]] | None:
-        rank_state, launch = self.rank_state, self.start.launch
+        rank_state = self.rank_state
         if rank_state.kill_at is not None:
             return rank_state.kill_at, self._kill
+        step = self._time_limit_step()
+        if self._shims and self._detached_at and not self._attached and rank_state.paused_at is None:
+            cancel_at = self._detached_at + self.start.launch.detach_timeout
+            if step is None or cancel_at < step[0]:
+                return cancel_at, self._cancel_detached
+        return step
+
+    def _cancel_detached(self) -> None:
+        waited = format_duration(self.start.launch.detach_timeout)
+        self.stop("cancelled", f"No client was attached for {waited}, its `detach_timeout`.")
+
+    def _time_limit_step(self) -> tuple[float, Callable[[], None]] | None:
+        rank_state, launch = self.rank_state, self.start.launch
         if (
             (time_limit := self._time_limit) is None
             or rank_state.began_at is None
@@ -317,8 +365,11 @@ class RankRunner:
 
     def _signal(self, action: Action) -> None:
         if self.rank_state.phase == "running":
-            for request in self._runtime.signals(self.context, action):
+            to_shim = self._shims and self._shims.task_signals(action)
+            for request in to_shim or self._runtime.signals(self.context, action):
                 self._services.keeper.send(request)
+        if self.rank_state.has_execs and action in ("pause", "unpause"):
+            self._runtime.suspend_execs(self.context, action == "pause")
         self._mark_dirty()
 
     def _clean_up(self) -> None:

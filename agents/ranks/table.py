@@ -14,7 +14,7 @@ from rota.agents.state.session import Outbox
 from rota.agents.state.store import RankState
 from rota.schemas.base.ids import Reason
 from rota.schemas.messages import orders
-from rota.schemas.messages.orders import Order, RunFileOperation, Start, Sync, Wanted
+from rota.schemas.messages.orders import DurableOrder, RunFileOperation, SendSignal, Start, Sync, Wanted
 from rota.schemas.messages.reports import PrefetchReturned, RankEnded, Report
 
 Key = tuple[str, int, int]
@@ -33,6 +33,7 @@ class Rank(Protocol):
     def pause(self) -> None: ...
     def unpause(self) -> None: ...
     def set_time_limit(self, seconds: float | None) -> None: ...
+    def send_signal(self, order: SendSignal) -> None: ...
 
 
 R = TypeVar("R", bound=Rank)
@@ -81,7 +82,7 @@ class RankTable(ABC, Generic[R]):
         else:
             self.prefetched.occupy(rank.start)
 
-    def apply_order(self, order: Order) -> None:
+    def apply_order(self, order: DurableOrder) -> None:
         if isinstance(order, RunFileOperation):
             self._run_file_operation(order)
             return
@@ -99,6 +100,8 @@ class RankTable(ABC, Generic[R]):
             rank.stop(order.reason)
         elif isinstance(order, orders.SetTimeLimit):
             rank.set_time_limit(order.time_limit)
+        elif isinstance(order, SendSignal):
+            rank.send_signal(order)
         elif isinstance(order, orders.Pause):
             rank.pause()
         else:
@@ -151,6 +154,8 @@ class RankTable(ABC, Generic[R]):
         if rank.rank_state.phase == "preparing" and wanted.started:
             rank.lose("the machine was restarted, or lost its agent's state", rebooted=True)
             return
+        for signal in wanted.signals:
+            rank.send_signal(signal)
         if wanted.stop:
             rank.stop(wanted.stop)
             return

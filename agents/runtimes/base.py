@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from rota.agents.keeper.wire import Exited, Signal, Spawn
 from rota.agents.runtimes.context import RankContext
+from rota.agents.runtimes.signal_targets import Audience
 from rota.agents.samplers.sampler import Watch
 
 Action = Literal["stop", "warn", "kill", "pause", "unpause"]
@@ -37,13 +38,28 @@ class Runtime(Protocol):
         """Take over a rank that an earlier agent prepared."""
 
     def spawn(self, context: RankContext, base: Spawn) -> Spawn:
-        """Fill in the keeper's request for the rank's next task; `base` has no `argv` yet. May raise StartError."""
+        """Fill in the keeper's request for the rank's next task or, if `base` has an `argv`, for that command.
+
+        May raise StartError.
+        """
 
     def signals(self, context: RankContext, action: Action) -> list[Signal]:
         """The signals that the keeper must send for an action.
 
         Those for selected processes are sent here instead.
         """
+
+    def send_signal(self, context: RankContext, name: str, to: Audience) -> None:
+        """Send a user's signal to the current task, without blocking."""
+
+    def suspend_execs(self, context: RankContext, stop: bool) -> None:
+        """Stop or continue the commands of `rota exec`, without blocking."""
+
+    def kill_interactive(self, context: RankContext) -> None:
+        """Kill what is left of commands that ran in shims, where `release` would not. It blocks."""
+
+    def port_host(self, context: RankContext) -> str:
+        """The host at which this node reaches the rank's `ports`. It blocks, and may raise StartError."""
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         """Tell the sampler which processes or container to read. `pids` is keyed by rank id and inner rank id."""

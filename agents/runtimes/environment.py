@@ -6,6 +6,7 @@ import signal
 
 from rota.agents.errors import StartError
 from rota.agents.runtimes.context import RankContext
+from rota.agents.runtimes.inside import BASH_OR_SH
 from rota.config.agent import AgentSettings
 from rota.schemas.base.ids import is_name
 from rota.schemas.messages.orders import Start
@@ -41,6 +42,14 @@ def command_line(context: RankContext, task: int, default_shell: list[str]) -> l
         # exit. A no-op trap keeps it alive.
         command = f"trap : {launch.warn_signal}; {command}"
     return [*default_shell, "-c", command]
+
+
+def exec_command_line(context: RankContext, command: str | list[str]) -> list[str]:
+    """The arguments for a command of `rota exec`. An empty command stands for the job's shell."""
+    shell = (context.start.launch.shell or "").split() or BASH_OR_SH
+    if not command:
+        return shell
+    return [*shell, "-c", command] if isinstance(command, str) else list(map(context.shipped_path, command))
 
 
 def variables(context: RankContext, node: str, settings: AgentSettings) -> dict[str, str]:

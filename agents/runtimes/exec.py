@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from rota.agents.errors import StartError
-from rota.agents.keeper.family import inner_rank_id
+from rota.agents.keeper.family import exec_rank_id, inner_rank_id
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import acting_as
 from rota.agents.runtimes import inside
 from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.copying import extract, replace_folder
 from rota.agents.runtimes.docker import DockerEngine, explained
-from rota.agents.runtimes.inside import Script
+from rota.agents.runtimes.inside import NO_LEADER
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.sampler import Watch
 from rota.schemas.messages.reports import MAX_WARNINGS
@@ -80,10 +80,25 @@ class ExecRuntime(RelayedRuntime):
         if context.start.gpus:
             base.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
             base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, context.start.gpus))
-        return self._relay(context, base, own=False, user=_user(context), workdir=workdir)
+        return self._relay(context, base, own=False, workdir=workdir)
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.pids = pids.get(inner_rank_id(context.rank_id), [])
+        watch.pids = [pid for rank_id in _inner_ids(context) for pid in pids.get(rank_id, [])]
+
+    def suspend_execs(self, context: RankContext, stop: bool) -> None:
+        arguments = (str(_inner_ids(context)[1]), NO_LEADER, "STOP" if stop else "CONT", "rest")
+        self._signaller.submit(self._try, context, inside.SIGNAL, *arguments)
+
+    def kill_interactive(self, context: RankContext) -> None:
+        for rank_id in _inner_ids(context) if context.rank_state.container else ():
+            self._try(context, inside.SIGNAL, str(rank_id), NO_LEADER, "KILL", "rest")
+
+    def port_host(self, context: RankContext) -> str:
+        """The container's own address, unless it shares the node's network."""
+        with explained("find the container's address"):
+            found = self._engine.client.inspect_container(context.rank_state.container or "")
+        networks = (found["NetworkSettings"].get("Networks") or {}).values()
+        return next((str(each["IPAddress"]) for each in networks if each.get("IPAddress")), "localhost")
 
     def enforces_memory(self, context: RankContext) -> bool:
         return False
@@ -99,7 +114,7 @@ class ExecRuntime(RelayedRuntime):
                 # Its relay may have died and left the task running.
                 if context.rank_state.reason == "node_lost":
                     self._run(
-                        context, inside.SIGNAL, str(inner_rank_id(context.rank_id)), "none", "KILL", "rest"
+                        context, inside.SIGNAL, str(inner_rank_id(context.rank_id)), NO_LEADER, "KILL", "rest"
                     )
                 for path in (context.output_dir, context.metrics_file):
                     if not _has_mount(container, path):
@@ -134,9 +149,10 @@ class ExecRuntime(RelayedRuntime):
     def _has_folder(self, context: RankContext, path: str) -> bool:
         return self._run(context, inside.HAS_FOLDER, path).startswith(b"yes")
 
-    def _run(self, context: RankContext, script: str, *arguments: str) -> bytes:
-        container = context.rank_state.container or ""
-        return Script(self._engine.client, container, script, list(arguments), _user(context)).output()
+    def _user(self, context: RankContext) -> str:
+        """The job's account under --run-as, and otherwise the container's default user."""
+        owner = context.account.owner
+        return f"{owner.uid}:{owner.gid}" if owner else ""
 
     def _copy_in(self, context: RankContext, path: str) -> None:
         def make_writable(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -165,10 +181,9 @@ class ExecRuntime(RelayedRuntime):
                     replace_folder(tar, Path(path))
 
 
-def _user(context: RankContext) -> str:
-    """The user to exec as: the job's account under --run-as, or else empty, for the container's default user."""
-    owner = context.account.owner
-    return f"{owner.uid}:{owner.gid}" if owner else ""
+def _inner_ids(context: RankContext) -> tuple[int, int]:
+    """The ids that the processes of the rank's tasks, and those of `rota exec`, carry in the container."""
+    return inner_rank_id(context.rank_id), inner_rank_id(exec_rank_id(context.rank_id))
 
 
 def _is_under_a_mount(container: dict[str, Any], path: str) -> bool:

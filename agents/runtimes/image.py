@@ -54,7 +54,16 @@ class ImageRuntime(RelayedRuntime):
     def spawn(self, context: RankContext, base: Spawn) -> Spawn:
         base.env.pop("CUDA_VISIBLE_DEVICES", None)  # in the container, GPUs are renumbered from 0
         folder = context.rank_state.folder or _submitters_folder(context) or context.output_dir
-        return self._relay(context, base, own=True, user="", workdir=context.workdir_under(folder))
+        return self._relay(context, base, own=True, workdir=context.workdir_under(folder))
+
+    def suspend_execs(self, context: RankContext, stop: bool) -> None:
+        """Nothing to do: the whole container is paused."""
+
+    def kill_interactive(self, context: RankContext) -> None:
+        """Nothing to do: `release` removes the container."""
+
+    def port_host(self, context: RankContext) -> str:
+        return "localhost"
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
         watch.container = context.rank_state.container

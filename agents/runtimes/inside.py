@@ -6,15 +6,24 @@ they carry as their limit on file locks.
 """
 
 import contextlib
+import socket
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
+
+from rota.agents.errors import StartError
 
 if TYPE_CHECKING:
     from docker import APIClient
 
 SHELL = "/bin/sh"
+BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "sh"]
+NO_LEADER = "none"
+"""In place of the `TASK` script's pid, where there is no such script or its pid is unknown."""
 OUTPUT = 1
 """The number of the stream that carries all of the task's output. The other carries the script's messages."""
+_EXIT_TRIES = 200
+_EXIT_PAUSE_SECONDS = 0.05
 
 _MEMBERS = r"""
 members() {
@@ -66,6 +75,18 @@ It sets no variable before the task has started, since the task may have one of 
 that the main process alone is being stopped, so that it passes the stop signal to no other.
 """
 TICK_SECONDS = 0.2
+
+INTERACTIVE = r"""
+run() {
+  [ -z "$2" ] || cd "$2" || { echo no-workdir; exit 127; }
+  command -v "$3" >/dev/null || { echo no-program; exit 127; }
+  ulimit -S -x $1 || ulimit -S -w $1
+  shift 2
+  echo started $$
+  exec "$@"
+}
+"""
+"""Becomes a shim's command. Arguments: the rank id, the working folder, the command."""
 
 SIGNAL = (
     _MEMBERS
@@ -124,6 +145,54 @@ run() {
 
 Arguments: the rank id, the `TASK` script's pid, the signal's name and its number.
 """
+
+SEND = (
+    _MEMBERS
+    + _DISPOSITIONS
+    + r"""
+run() {
+  rank_id=$1 signal=$2 number=$3 audience=$4 leader=none group= inside= outside= PATH=$PATH:/bin:/usr/bin
+  members
+  for pid in $pids; do
+    case $(tr '\000' ' ' < /proc/$pid/cmdline) in *rota_go*) leader=$pid;; esac
+  done
+  members
+  for pid in $pids; do
+    inspect $pid
+    read -r stat < /proc/$pid/stat || continue
+    set -- ${stat##*) }
+    if [ $leader = none ] || [ $3 = $leader ]; then
+      group="$group $pid"
+      [ $handles = 0 ] || inside="$inside $pid"
+    elif [ $handles = 1 ]; then outside="$outside $pid"
+    fi
+  done
+  case $audience in group) pids=$group;; handlers) pids=${inside:-${outside:-$group}};; esac
+  kill -$signal $pids
+}
+"""
+)
+"""Sends a user's signal, by the rules of `signal_targets.recipients`. It finds the `TASK` script by its text.
+
+Arguments: the rank id, the signal's name and its number, and an `Audience`.
+"""
+
+HANG_UP_IDLE_SHELL = (
+    _MEMBERS
+    + _DISPOSITIONS
+    + r"""
+run() {
+  rank_id=$1 leader=none number=1 PATH=$PATH:/bin:/usr/bin
+  while members; [ -n "$pids" ]; do
+    idle=1
+    for pid in $pids; do inspect $pid; [ -n "$shell" ] || idle=; done
+    [ -z "$idle" ] || kill -HUP $pids
+    sleep 0.2 || sleep 1
+  done
+}
+"""
+)
+"""Sends HUP to a stopped task's interactive shell once its commands have ended. Argument: the rank id."""
 
 STOP_MAIN = (
     _MEMBERS
@@ -197,7 +266,7 @@ run() {
 
 
 class Script:
-    """One of this module's shell scripts, run in a container with `docker exec`."""
+    """One of this module's shell scripts, run in a container with `docker exec`. With `size`, it gets a terminal."""
 
     def __init__(
         self,
@@ -207,26 +276,43 @@ class Script:
         arguments: list[str],
         user: str,
         env: dict[str, str] | None = None,
+        size: tuple[int, int] | None = None,
     ) -> None:
         self._client = client
+        self._size = size
         # The script waits for a line of input, because Docker's client loses output that arrives together with
         # the response headers.
         command = [SHELL, "-c", f'{text}read -r rota_go && run "$@"', "rota", *arguments]
-        self._id = client.exec_create(container, command, stdin=True, user=user, environment=env)["Id"]
+        made = client.exec_create(container, command, stdin=True, tty=bool(size), user=user, environment=env)
+        self._id = made["Id"]
 
-    def frames(self) -> Iterator[tuple[int, bytes]]:
+    def frames(self, max_bytes: int = 1 << 20) -> Iterator[tuple[int, bytes]]:
         """Start the script, and yield each piece of its output with its stream number."""
         from docker.utils.socket import frames_iter_no_tty
 
-        stream: Any = self._client.exec_start(self._id, socket=True)
+        stream: Any = self._client.exec_start(self._id, tty=bool(self._size), socket=True)
+        self.connection: socket.socket = stream._sock
+        """The script's input, once it has started."""
+        self.connection.settimeout(None)
         with contextlib.closing(stream._response), contextlib.suppress(ConnectionError):
-            stream._sock.sendall(b"\n")
-            yield from cast("Iterator[tuple[int, bytes]]", frames_iter_no_tty(stream))
+            if self._size:
+                self.resize(*self._size)
+            self.connection.sendall(b"\n")
+            if self._size:
+                yield from ((OUTPUT, data) for data in iter(lambda: self.connection.recv(max_bytes), b""))
+            else:
+                yield from cast("Iterator[tuple[int, bytes]]", frames_iter_no_tty(stream))
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._client.exec_resize(self._id, rows, columns)
 
     def output(self) -> bytes:
         return b"".join(data for stream, data in self.frames() if stream == OUTPUT)
 
-    def exit_code(self) -> int | None:
-        """The script's exit code, or None while Docker still lists it as running."""
-        found = self._client.exec_inspect(self._id)
-        return None if found["Running"] else int(found["ExitCode"] or 0)
+    def wait(self) -> int:
+        """The script's exit code. Call it when its output has ended."""
+        for _ in range(_EXIT_TRIES):
+            if not (found := self._client.exec_inspect(self._id))["Running"]:
+                return int(found["ExitCode"] or 0)
+            time.sleep(_EXIT_PAUSE_SECONDS)
+        raise StartError("Docker closed the task's output while it still ran")

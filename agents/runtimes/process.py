@@ -19,6 +19,7 @@ from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+KILL_TIMEOUT_SECONDS = 30.0
 
 
 class ProcessRuntime:
@@ -54,7 +55,7 @@ class ProcessRuntime:
         }
         owner = account.owner
         return base._replace(
-            argv=environment.command_line(context, base.task, self._shell),
+            argv=base.argv or environment.command_line(context, base.task, self._shell),
             env=env,
             workdir=context.workdir,
             folder=context.output_dir,
@@ -97,8 +98,22 @@ class ProcessRuntime:
             threading.Thread(target=signal_targets.kill_rest_after, args=arguments, daemon=True).start()
         return bool(main)
 
+    def send_signal(self, context: RankContext, name: str, to: signal_targets.Audience) -> None:
+        number, in_shim = signal.Signals[f"SIG{name}"], context.start.launch.is_interactive
+        for pid in signal_targets.recipients(context.rank_id, context.pid, number, to, root_is_shim=in_shim):
+            family.send(pid, number)
+
+    def suspend_execs(self, context: RankContext, stop: bool) -> None:
+        signal_targets.suspend(family.exec_rank_id(context.rank_id), stop)
+
+    def kill_interactive(self, context: RankContext) -> None:
+        family.kill_all((family.exec_rank_id(context.rank_id),), KILL_TIMEOUT_SECONDS)
+
+    def port_host(self, context: RankContext) -> str:
+        return "localhost"
+
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.pids = pids.get(context.rank_id, [])
+        watch.pids = pids.get(context.rank_id, []) + pids.get(family.exec_rank_id(context.rank_id), [])
 
     def enforces_memory(self, context: RankContext) -> bool:
         return self._cgroups is not None and context.start.shape.memory_bytes > 0

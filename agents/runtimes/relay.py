@@ -1,7 +1,6 @@
 """The keeper's child process that stands in for a task in a container, with the same output and exit code.
 
-It reads its `RelayConfig` from standard input, and receives the agent's actions as real-time signals. These are
-blocked from its start and are queued by the kernel, so none is lost, however early it arrives.
+It reads its `RelayConfig` from standard input, and receives the agent's actions as real-time signals.
 """
 
 import contextlib
@@ -9,22 +8,15 @@ import json
 import signal
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rota.agents.errors import StartError
 from rota.agents.runtimes import diagnosis, inside
+from rota.agents.runtimes.actions import received_actions
 from rota.agents.runtimes.docker import TIMEOUT_SECONDS, connect, explained
 from rota.agents.runtimes.inside import Script
-
-SIGNALS = {
-    action: signal.SIGRTMIN + number
-    for number, action in enumerate(("stop", "warn", "kill", "pause", "unpause"))
-}
-_EXIT_TRIES = 200
-_EXIT_PAUSE_SECONDS = 0.05
 
 
 class RelayConfig(NamedTuple):
@@ -87,42 +79,26 @@ class Relay:
             raise StartError(
                 f"the container must be running, and have {inside.SHELL}, for a task to run in it"
             )
-        for _ in range(_EXIT_TRIES):
-            if (code := script.exit_code()) is not None:
-                return code
-            time.sleep(_EXIT_PAUSE_SECONDS)
-        raise StartError("Docker closed the task's output while it still ran")
+        return script.wait()
 
     def _handle_status(self, lines: list[bytes]) -> None:
         for line in lines:
-            if line == b"no-workdir":
-                raise StartError(f"cannot enter the working folder {self._config.workdir!r} in the container")
-            if line == b"no-program":
-                missing = f"cannot run {self._config.argv[0]!r}: the container has no such program"
-                raise StartError(self._diagnose(None) or missing)
+            self._raise_start_error(line)
             if line.startswith(b"started "):
                 self._leader = line.split()[1].decode()
                 threading.Thread(target=self._handle_signals, daemon=True).start()
 
+    def _raise_start_error(self, line: bytes) -> None:
+        if line == b"no-workdir":
+            raise StartError(f"cannot enter the working folder {self._config.workdir!r} in the container")
+        if line == b"no-program":
+            missing = f"cannot run {self._config.argv[0]!r}: the container has no such program"
+            raise StartError(self._diagnose(None) or missing)
+
     def _handle_signals(self) -> None:
-        actions = {number: action for action, number in SIGNALS.items()}
-        while True:
-            action = actions[signal.sigwait(actions)]
-            if action in ("pause", "unpause"):
-                action = self._latest_of(action)
+        for action in received_actions():
             with contextlib.suppress(StartError), explained(action):  # it fails if the task has just ended
                 self._act(action)
-
-    def _latest_of(self, first: str) -> str:
-        """Whether the last queued action was pause or unpause.
-
-        The kernel delivers queued signals by number, not by age. The two actions alternate, so their counts
-        give the answer.
-        """
-        balance = 1 if first == "pause" else -1
-        while queued := signal.sigtimedwait((SIGNALS["pause"], SIGNALS["unpause"]), 0):
-            balance += 1 if queued.si_signo == SIGNALS["pause"] else -1
-        return "pause" if balance > 0 or (balance == 0 and self._paused) else "unpause"
 
     def _act(self, action: str) -> None:
         config = self._config

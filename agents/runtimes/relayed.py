@@ -1,22 +1,31 @@
 """What the two container runtimes share: each task is a `docker exec`, watched by a relay process."""
 
+import contextlib
 import json
 import os
+import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rota
 from rota.agents.errors import StartError
 from rota.agents.keeper.family import inner_rank_id
 from rota.agents.keeper.wire import Exited, Signal, Spawn
-from rota.agents.runtimes import diagnosis, environment
+from rota.agents.runtimes import diagnosis, environment, inside
+from rota.agents.runtimes.actions import SIGNALS
 from rota.agents.runtimes.base import Action, Verdict
 from rota.agents.runtimes.context import RankContext
-from rota.agents.runtimes.docker import DockerEngine
-from rota.agents.runtimes.inside import SHELL
-from rota.agents.runtimes.relay import SIGNALS, RelayConfig
+from rota.agents.runtimes.docker import DockerEngine, explained
+from rota.agents.runtimes.inside import BASH_OR_SH, Script
+from rota.agents.runtimes.relay import RelayConfig
+from rota.agents.runtimes.signal_targets import Audience
 
-BASH_OR_SH = [SHELL, "-c", f'exec "$(command -v bash || echo {SHELL})" "$@"', "sh"]
+
+def own_environment() -> dict[str, str]:
+    """The variables of a Python process that runs a module of Rota."""
+    paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
+    return {"PYTHONPATH": ":".join(filter(None, paths)), "HOME": os.environ.get("HOME", "/")}
 
 
 class RelayedRuntime:
@@ -25,12 +34,18 @@ class RelayedRuntime:
     def __init__(self, engine: DockerEngine, scratch: Path) -> None:
         self._engine = engine
         self._scratch = scratch
+        self._signaller = ThreadPoolExecutor(1)
+        """One thread, so that signals arrive in the order in which they were asked for."""
 
     def is_slow(self, context: RankContext) -> bool:
         return True
 
     def signals(self, context: RankContext, action: Action) -> list[Signal]:
         return [Signal(context.rank_id, SIGNALS[action], "root")]
+
+    def send_signal(self, context: RankContext, name: str, to: Audience) -> None:
+        arguments = (str(inner_rank_id(context.rank_id)), name, str(signal.Signals[f"SIG{name}"].value), to)
+        self._signaller.submit(self._try, context, inside.SEND, *arguments)
 
     def explain_exit(self, context: RankContext, exited: Exited) -> Verdict:
         if exited.code is not None and exited.code < 0:
@@ -40,7 +55,20 @@ class RelayedRuntime:
         except (OSError, ValueError):
             return Verdict(exited.error)
 
-    def _relay(self, context: RankContext, base: Spawn, *, own: bool, user: str, workdir: str) -> Spawn:
+    def _user(self, context: RankContext) -> str:
+        """The user to exec as. Empty for the container's default user."""
+        return ""
+
+    def _run(self, context: RankContext, script: str, *arguments: str) -> bytes:
+        container = context.rank_state.container or ""
+        return Script(self._engine.client, container, script, list(arguments), self._user(context)).output()
+
+    def _try(self, context: RankContext, script: str, *arguments: str) -> None:
+        """Run a script that signals processes. It fails if the container has stopped, and those with it."""
+        with contextlib.suppress(StartError), explained("signal the job"):
+            self._run(context, script, *arguments)
+
+    def _relay(self, context: RankContext, base: Spawn, *, own: bool, workdir: str) -> Spawn:
         launch = context.start.launch
         if context.rank_state.container is None:
             raise StartError("its container was never made")
@@ -48,9 +76,9 @@ class RelayedRuntime:
             self._engine.address,
             context.rank_state.container,
             own,
-            user,
-            inner_rank_id(context.rank_id),
-            environment.command_line(context, base.task, BASH_OR_SH),
+            self._user(context),
+            inner_rank_id(base.rank_id),
+            base.argv or environment.command_line(context, base.task, BASH_OR_SH),
             base.env,
             workdir,
             launch.stop_signal,
@@ -62,10 +90,9 @@ class RelayedRuntime:
         )
         # The task's variables are passed on standard input. The relay has the agent's privileges, so they must
         # not be in its own environment.
-        paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
         return base._replace(
             argv=[sys.executable, "-P", "-m", "rota.agents.runtimes.relay"],
-            env={"PYTHONPATH": ":".join(filter(None, paths)), "HOME": os.environ.get("HOME", "/")},
+            env=own_environment(),
             stdin=json.dumps(config._asdict()),
             blocked_signals=tuple(SIGNALS.values()),
         )

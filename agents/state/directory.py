@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rota.agents.errors import AgentError
 from rota.agents.keeper.family import rank_ids_of
-from rota.agents.keeper.launch import PRIVATE, end_keeper
+from rota.agents.keeper.launch import PRIVATE, SHIMS, end_keeper
 from rota.agents.state.store import VERSION, Header, StateStore
 from rota.config.agent import AgentSettings
 from rota.fs.permissions import PRIVATE as PRIVATE_MODE
@@ -31,6 +31,7 @@ class StateFolder:
         self.logs = self.private / "logs"
         self.notes = self.private / "notes"
         """Scratch space of the container runtimes: the relays' verdicts, and archives being copied."""
+        self.shims = self.private / SHIMS
         self.metrics = self.path / "metrics"
         self.ready = self.path / "ready"
         self.state_store = self.private / "ledger"
@@ -101,7 +102,7 @@ class StateFolder:
         for name in ("usage.json", "usage.new"):
             restrict(self.path / name)
         self._make_outputs(shared)
-        for folder in (self.private, self.logs, self.notes):
+        for folder in (self.private, self.logs, self.notes, self.shims):
             folder.mkdir(exist_ok=True)
             folder.chmod(PRIVATE_MODE)
         self.metrics.mkdir(exist_ok=True)

@@ -79,6 +79,10 @@ class RankState(Struct, omit_defaults=True):
     outputs: OutputSize | None = None
     declined: Declined | None = None
     lost_outputs: list[str] = []
+    has_execs: bool = False
+    """Whether `rota exec` has been used, so that the rank may have processes apart from its task's."""
+    signalled_position: int = 0
+    """The `position` of the last `SendSignal` that was carried out."""
 
 
 class Change(Struct, omit_defaults=True):

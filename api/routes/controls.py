@@ -27,7 +27,8 @@ class Settings(Struct, forbid_unknown_fields=True):
     time_limit: Seconds | UnsetType | None = UNSET
 
 
-async def _control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
+async def control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
+    """Send a command about the jobs that the path names."""
     ref = await context.ref()
     # Read the body now, so that no await comes between taking the archive and the command's `seen` time.
     await context.body()
@@ -55,40 +56,40 @@ def _history_for_retry(context: RequestContext, experiment: Experiment) -> dict[
 @routes.post(f"{REF}/cancel")
 async def cancel(context: RequestContext) -> views.Changed:
     """Cancel the jobs that have not ended."""
-    return await _control(context, commands.Cancel)
+    return await control(context, commands.Cancel)
 
 
 @routes.post(f"{REF}/pause")
 async def pause(context: RequestContext) -> views.Changed:
     """Pause jobs. Running jobs keep their resources while paused."""
-    return await _control(context, commands.Pause)
+    return await control(context, commands.Pause)
 
 
 @routes.post(f"{REF}/unpause")
 async def unpause(context: RequestContext) -> views.Changed:
     """Resume paused jobs. From an admin, this also releases a held experiment."""
-    return await _control(context, commands.Unpause)
+    return await control(context, commands.Unpause)
 
 
 @routes.post(f"{REF}/retry")
 async def retry(context: RequestContext) -> views.Changed:
     """Queue again what failed, was cancelled, was skipped or has lost its outputs, and what depends on it."""
-    return await _control(context, commands.Retry)
+    return await control(context, commands.Retry)
 
 
 @routes.post(f"{REF}/set")
 async def set_priority(context: RequestContext, body: Settings) -> views.Changed:
     """Change the priority, or the time limit of waiting and running jobs."""
     if body.time_limit is not UNSET:
-        return await _control(
+        return await control(
             context, commands.SetTimeLimit, time_limit=body.time_limit, priority=body.priority
         )
     if body.priority is None:
         raise Problem(422, "There is nothing to change; give `priority` or `time_limit`.")
-    return await _control(context, commands.SetPriority, priority=body.priority)
+    return await control(context, commands.SetPriority, priority=body.priority)
 
 
 @routes.delete("/v1/experiments/{experiment}")
 async def remove(context: RequestContext) -> views.Changed:
     """Delete a finished experiment's files and logs. Its history stays."""
-    return await _control(context, commands.Remove)
+    return await control(context, commands.Remove)

@@ -29,6 +29,8 @@ from rota.schemas.http.outputs import LOOSE_FILES, Delivered, FileRequest, JobOu
 
 routes = Routes()
 
+_FOR_USERS = "`rota get` or `rota ls-files`"
+
 MAX_REQUEST_BYTES = 48 << 20
 """The limit on a file request's body: enough for a receiver to list a million files that it already has."""
 
@@ -69,7 +71,7 @@ async def locations(context: RequestContext, query: LocationsQuery) -> Paged[Job
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/inputs", "agent")
 async def inputs(context: RequestContext, query: CursorQuery) -> Paged[NodeOutputs]:
     """Say where the inputs of a job are. For nodes and admins."""
-    _require_node(context)
+    context.require_node(_FOR_USERS)
     await _catch_up(context, query.position)
     ref = await context.ref()
     return outputs.inputs(context.gateway.present(), ref, context.cursor(query.cursor))
@@ -78,7 +80,7 @@ async def inputs(context: RequestContext, query: CursorQuery) -> Paged[NodeOutpu
 @routes.get("/v1/nodes/{node}/outputs", "agent")
 async def only_on_node(context: RequestContext, query: CursorQuery) -> Paged[NodeOutputs]:
     """List the outputs that only this node holds. For nodes and admins. An empty page may not be the last."""
-    _require_node(context)
+    context.require_node(_FOR_USERS)
     await _catch_up(context, query.position)
     return outputs.only_on_node(context.gateway.present(), context.name("node"), context.cursor(query.cursor))
 
@@ -118,7 +120,7 @@ async def files(context: RequestContext, query: PositionQuery, body: FileRequest
 @routes.get("/v1/transfers/{digest}", "agent", status=204)
 async def find_receiver(context: RequestContext) -> Response:
     """Answer 204 if the receiver of a transfer waits at this gateway. For nodes."""
-    _require_node(context)
+    context.require_node(_FOR_USERS)
     if path_digest(context) not in transfers.RELAYS:
         raise Problem(404, "No receiver of this transfer waits at this gateway; try the others.")
     return Response(status_code=204)
@@ -127,7 +129,7 @@ async def find_receiver(context: RequestContext) -> Response:
 @routes.put("/v1/transfers/{digest}", "agent", max_bytes=MAX_BLOB_BYTES, accepts=BYTES)
 async def deliver(context: RequestContext) -> Delivered:
     """Pass a file stream on to its receiver, or store it for one that waits at another gateway. For nodes."""
-    _require_node(context)
+    context.require_node(_FOR_USERS)
     digest, blobs = path_digest(context), context.gateway.blobs
     if (relay := transfers.RELAYS.get(digest)) and not relay.has_sender:
         await relay.send(context.chunks())
@@ -164,10 +166,3 @@ async def _catch_up(context: RequestContext, position: int) -> None:
 def _require_kept(context: RequestContext, ref: Ref) -> None:
     if ref.experiment in context.gateway.recorder.history.removed:
         raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
-
-
-def _require_node(context: RequestContext) -> None:
-    if context.actor.role not in ("agent", "admin") or context.actor.projects:
-        raise Problem(
-            403, "This is for nodes, and admins of the whole cluster; use `rota get` or `rota ls-files`."
-        )

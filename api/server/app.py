@@ -19,6 +19,7 @@ MODULES = [
     "routes.submissions",
     "routes.experiments",
     "routes.controls",
+    "routes.interactive",
     "routes.logs",
     "routes.resources",
     "routes.nodes",
@@ -39,6 +40,7 @@ MODULES = [
     "sockets.cluster",
     "sockets.experiments",
     "sockets.problems",
+    "sockets.tunnels",
     "dashboard.routes",
 ]
 """Modules under `rota.api` that each define `routes`. `compat.NAME` is added for each system in the settings."""

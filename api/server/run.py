@@ -25,6 +25,7 @@ from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
 from rota.config.load import home_folder
 from rota.config.up import JoinSettings
+from rota.schemas.http.tunnel_frames import MAX_FRAME_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,6 @@ BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 75
 STOP_SECONDS = 1
 """At shutdown, how long requests in progress may take to finish. Clients retry those that are cut off."""
-MAX_SOCKET_MESSAGE_BYTES = 4096
 
 
 def run(kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings | None = None) -> None:
@@ -107,7 +107,7 @@ def _config(gateway: Gateway) -> uvicorn.Config:
         make_app(gateway),
         http=BoundedHeads,
         ws=BundledMessages,
-        ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
+        ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,

@@ -158,6 +158,11 @@ class RequestContext:
         if not self.actor.owns(experiment.user, experiment.spec.project):
             raise Problem(403, f"Experiment {experiment.id} is {experiment.user}'s; ask them, or an admin.")
 
+    def require_node(self, instead: str) -> None:
+        """Refuse users' tokens on a route for nodes. `instead` names the command that a user would want."""
+        if self.actor.role not in ("agent", "admin") or self.actor.projects:
+            raise Problem(403, f"This is for nodes, and admins of the whole cluster; use {instead}.")
+
     # Queries
 
     async def run_query(

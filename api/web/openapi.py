@@ -23,6 +23,7 @@ _PATH_PARTS: dict[str, tuple[str, str]] = {
     "node": ("A node's name.", "node"),
     "token": ("A token's id.", "0123456789ab"),
     "digest": ("A SHA-256, in lower-case hexadecimal.", "0" * 64),
+    "tunnel": ("The id in the order to open a tunnel.", "0" * 32),
     "project": ("A project's name.", "default"),
 }
 _KEY = {
@@ -158,7 +159,7 @@ def _path_parameter(name: str) -> Schema:
 def _success(endpoint: Endpoint, schemas: _Schemas) -> Schema:
     returned = endpoint.hints["return"]
     if endpoint.method == "SOCKET":
-        return {"101": {"description": "A WebSocket, with one JSON document in each message."}}
+        return {"101": {"description": "A WebSocket. Each text message is one JSON document."}}
     answer: Schema = {"description": "Done."}
     if returned is not Response:
         answer["content"] = {endpoint.media: {}} | {JSON: {"schema": schemas.of(returned)}}

@@ -46,10 +46,15 @@ class Socket(RequestContext):
         super().__init__(gateway, websocket)
         self.websocket = websocket
         self._accepted = asyncio.Event()
+        self._is_receiving = False
 
-    async def accept(self) -> None:
-        """Complete the handshake. Before this, or the first `send`, a Problem becomes an HTTP error response."""
+    async def accept(self, *, receiving: bool = False) -> None:
+        """Complete the handshake. Before this, or the first `send`, a Problem becomes an HTTP error response.
+
+        What the client sends is discarded, unless the route is `receiving`. It then sees the client leave by itself.
+        """
         if not self._accepted.is_set():
+            self._is_receiving = receiving
             await self.websocket.accept()
             self._accepted.set()
 
@@ -61,6 +66,22 @@ class Socket(RequestContext):
                     await self.websocket.send({"type": "websocket.send", "text": last, "before": before})
         except TimeoutError:
             raise TooSlow from None
+
+    async def receive(self) -> bytes:
+        """The next message, whether text or binary. Raises WebSocketDisconnect once the connection has closed."""
+        if self.websocket.client_state is WebSocketState.DISCONNECTED:
+            raise WebSocketDisconnect
+        message = await self.websocket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        return message.get("bytes") or (message.get("text") or "").encode()
+
+    async def send_bytes(self, data: bytes) -> None:
+        """Send at the client's pace, however slow. Raises WebSocketDisconnect once the connection has closed."""
+        try:
+            await self.websocket.send_bytes(data)
+        except RuntimeError:  # Starlette's and uvicorn's error for a send after the close
+            raise WebSocketDisconnect from None
 
     async def follow(self, key: Hashable, make: Callable[[], Feed]) -> None:
         """Send a feed's snapshot and then its changes. Clients with the same `key` share one feed."""
@@ -100,6 +121,8 @@ class Socket(RequestContext):
 
     async def _until_closed(self) -> None:
         await self._accepted.wait()
+        if self._is_receiving:
+            await asyncio.Future()
         while (await self.websocket.receive())["type"] != "websocket.disconnect":
             pass
 

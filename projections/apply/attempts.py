@@ -13,7 +13,7 @@ from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.live.transitions import place, recount
 from rota.schemas.base.ids import Ref
 from rota.schemas.journal import facts
-from rota.schemas.messages.orders import Pause, Stop, Unpause
+from rota.schemas.messages.orders import OpenTunnel, Pause, SendSignal, Stop, Unpause
 from rota.schemas.spec.archive import Tries
 from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.spec.inventory import Inventory
@@ -23,6 +23,8 @@ USUAL_START_SECONDS = 5.0
 
 A job occupies its resources while it starts. A longer start, such as an image pull, is unlikely to recur.
 """
+
+MAX_SIGNALS_KEPT = 16
 
 _INDEX = attrgetter("index")
 
@@ -127,6 +129,23 @@ def stopping(state: State, fact: facts.AttemptStopping) -> None:
     recount(state.experiments[fact.experiment], attempt.state, "stopping")
     attempt.stopping = Ending(fact.reason, fact.exit_code, fact.message)
     orders.issue_to_ranks(state, attempt, Stop)
+
+
+@effect
+def signalled(state: State, fact: facts.AttemptSignalled) -> None:
+    for number, rank in enumerate(_attempt(state, fact).ranks):
+        if fact.rank in (None, number) and not rank.ended:
+            order = SendSignal(
+                fact.job, fact.attempt, number, state.position, fact.signal, fact.all_processes
+            )
+            rank.signals = (*rank.signals, order)[-MAX_SIGNALS_KEPT:]
+            orders.issue(state, rank.node, order)
+
+
+@effect
+def entered(state: State, fact: facts.RankEntered) -> None:
+    order = OpenTunnel(fact.job, fact.attempt, fact.rank, fact.tunnel, fact.kind, fact.command, fact.port)
+    orders.issue(state, _attempt(state, fact).ranks[fact.rank].node, order)
 
 
 @effect

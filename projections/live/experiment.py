@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rota.schemas.base.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, Reason
 from rota.schemas.base.indices import Indices, Ranges
+from rota.schemas.messages.orders import SendSignal
 from rota.schemas.spec.archive import Tries
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Shape
 
@@ -50,6 +51,8 @@ class Rank(Struct, omit_defaults=True, gc=False):
     started: bool = False
     ended: bool = False
     ports: dict[str, int] = {}
+    signals: tuple[SendSignal, ...] = ()
+    """The latest signals that users sent, for a node that has missed their orders."""
 
 
 class Ending(Struct, gc=False):

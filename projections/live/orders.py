@@ -97,6 +97,7 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
                 _stop_reason(attempt),
                 paused=attempt.paused_at is not None,
                 started=attempt.ranks[number].started,
+                signals=list(attempt.ranks[number].signals),
             )
             for number in numbers
             if attempt.ranks[number].ordered

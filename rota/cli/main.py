@@ -23,6 +23,13 @@ SECTIONS = {
         "sync": ("work.files", "Publish or remove a project's synced folders."),
         "convert": ("work.convert", "Rewrite another system's file as an experiment file."),
     },
+    "Get inside a running job": {
+        "exec": ("work.interactive", "Run a command, or a shell, inside a job."),
+        "attach": ("work.attach", "Return to the terminal of `rota run -it`."),
+        "forward": ("work.interactive", "Serve a job's port on this machine."),
+        "stack": ("work.interactive", "Print the Python stacks of a job's processes."),
+        "signal": ("work.interactive", "Send a signal to a job."),
+    },
     "Inspect": {
         "ls": ("reports.ls", "List experiments."),
         "show": ("reports.show", "Show an experiment or a job."),
@@ -67,7 +74,7 @@ SECTIONS = {
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
-_CLIENT_SECTIONS = ("Run jobs", "Inspect", "Control jobs")
+_CLIENT_SECTIONS = ("Run jobs", "Get inside a running job", "Inspect", "Control jobs")
 _WAIT_FOR_THE_CLUSTER = {
     *(name for section in _CLIENT_SECTIONS for name in SECTIONS[section]),
     *("drain", "undrain", "policy", "token", "join-token"),
@@ -81,6 +88,9 @@ _SUGGESTIONS = {
     "stop": "cancel",
     "kill": "cancel",
     "resume": "unpause",
+    "shell": "exec",
+    "ssh": "exec",
+    "port-forward": "forward",
 }
 
 
@@ -169,7 +179,7 @@ def main() -> NoReturn:
         from rota.cli.display.output import note
 
         note(f"rota: {failure}")
-        status = errors.RUN_ERROR if command == "run" else failure.status
+        status = errors.RUN_ERROR if command in ("run", "exec", "attach") else failure.status
     sys.exit(status if isinstance(status, int) else 0)
 
 

@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, get_args
 
@@ -87,3 +89,9 @@ def pair(text: str, example: str) -> tuple[str, str]:
     if not key or not equals:
         raise click.UsageError(f"{text!r} has no value; write it like {example}", click.get_current_context())
     return key, value
+
+
+def command_of(arguments: list[str]) -> str | list[str]:
+    """A command as it was typed: a string for a shell if it is one argument with a shell's syntax, else a list."""
+    for_shell = len(arguments) == 1 and re.search(r"[\s|&;<>$*]", arguments[0])
+    return arguments[0] if for_shell and not os.path.exists(arguments[0][:200]) else arguments

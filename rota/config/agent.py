@@ -54,7 +54,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     sample_seconds: Annotated[
         float, about("The interval between resource readings."), Meta(ge=0.1, le=3600)
     ] = 2.0
-    gateway: Annotated[str, about("The gateway's URL, for code and outputs; several joined by commas.")] = ""
+    max_streams: Annotated[
+        int,
+        about("The most open streams of `exec`, `attach` and `forward` into this node's jobs."),
+        Meta(ge=0),
+    ] = 256
+    gateway: Annotated[str, about("The gateway's URL, for files and streams; several joined by commas.")] = ""
     gateway_authority: Annotated[Path | None, about("Trust this PEM file for the gateway's TLS.")] = None
     agent_token: Annotated[str, about("The token that agents send to the gateway.", secret=True)] = ""
 

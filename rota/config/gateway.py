@@ -42,6 +42,11 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
         about("The most disk that a gateway's copy of jobs' output takes; the oldest goes first."),
         Meta(ge=1),
     ] = 20_480
+    max_user_streams: Annotated[
+        int,
+        about("The most streams of `exec`, `attach`, `forward` and `stack` that a user has open."),
+        Meta(ge=0),
+    ] = 64
 
     def __post_init__(self) -> None:
         if (self.tls_certificate is None) != (self.tls_key is None):

@@ -10,6 +10,7 @@ from rota.schemas import views
 from rota.schemas.base import units
 from rota.schemas.base.codec import NAME_RULE
 from rota.schemas.base.ids import is_name
+from rota.schemas.base.signals import parse_signal
 from rota.sdk.errors import Refused
 
 RefLike = int | str
@@ -42,6 +43,13 @@ def checked_name(name: str) -> str:
     if not is_name(name):
         raise Refused(f"{units.quote(name)} is not a name; use {NAME_RULE}.")
     return name
+
+
+def checked_signal(name: str | int) -> str:
+    try:
+        return parse_signal(name)
+    except ValueError as error:
+        raise Refused(f"{error}.") from None
 
 
 def name_part(name: str) -> str:

@@ -22,6 +22,7 @@ from rota.sdk.addresses import (
     time_query,
 )
 from rota.sdk.errors import Refused, WaitTimeout
+from rota.sdk.interactive import InteractiveMethods
 from rota.sdk.login import find_login
 from rota.sdk.submission import Submission
 from rota.sdk.transport import PATIENCE_SECONDS, Transport
@@ -45,7 +46,7 @@ class Filters(TypedDict, total=False):
     node: str | None
 
 
-class Client:
+class Client(InteractiveMethods):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
     A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`). `at` asks

@@ -21,6 +21,10 @@ def _is_grid(keys: Keys) -> bool:
     return "grid" in keys or "count" in keys
 
 
+def _is_interactive(keys: Keys) -> bool:
+    return bool(keys.get("stdin") or keys.get("tty"))
+
+
 def _waits(keys: Keys) -> bool:
     return bool(
         keys.get("needs") or keys.get("after") or any(each.experiment for each in keys.get("inputs", ()))
@@ -38,6 +42,21 @@ _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "warn_before": ("`warn_signal`", lambda keys: "warn_signal" in keys),
     "mounts": ("`image`", lambda keys: "image" in keys or not keys["mounts"]),
     "shm_size": ("`image`", lambda keys: "image" in keys),
+    "detach_timeout": ("`stdin` or `tty`", _is_interactive),
+}
+# What a job with `stdin` or `tty` cannot have, each with a test for it and the reason.
+_ONE_COMMAND = "a client attaches to one command; start the job without, and enter it with `rota exec`"
+_ONE_RUN = "its input cannot be replayed, so it never runs again by itself"
+_NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "tasks": (bool, _ONE_COMMAND),
+    "grid": (bool, _ONE_COMMAND),
+    "count": (bool, _ONE_COMMAND),
+    "ranks": (lambda ranks: (ranks[1] or ranks[0]) > 1, _ONE_COMMAND),
+    "retries": (bool, _ONE_RUN),
+    "preemptible": (bool, _ONE_RUN),
+    "on_timeout": (lambda what: what == "requeue", _ONE_RUN),
+    "on_lost": (lambda what: what == "requeue", _ONE_RUN),
+    "stop_target": (lambda which: which == "main", "all its processes get the stop signal"),
 }
 # Keys that are copied to the spec's field of the same name.
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
@@ -85,6 +104,8 @@ def read_group(name: str, defaults: Keys, value: Document) -> GroupSpec:
                 raise Invalid(f"it has no effect without {other}; add that, or remove `{key}`", (key,))
             del keys[key]
     _refuse_contradictions(keys)
+    if _is_interactive(keys):
+        _make_interactive(keys, own)
     tasks = keys.get("tasks") or [TaskSpec("main", keys["command"])]
     return GroupSpec(
         launch=Launch(tasks, **{key: keys[key] for key in keys if key in _LAUNCH_KEYS}),
@@ -142,6 +163,16 @@ def _refuse_contradictions(keys: Keys) -> None:
         raise Invalid("two names differ only in case, and would share a variable; rename one", ("ports",))
 
 
+def _make_interactive(keys: Keys, own: Keys) -> None:
+    """Refuse the job's own keys that cannot go with `stdin` or `tty`, and drop such defaults about reruns."""
+    for key, (conflicts, reason) in _NOT_INTERACTIVE.items():
+        if key in keys and conflicts(keys[key]):
+            if key in own or reason is _ONE_COMMAND:
+                raise Invalid(f"it cannot go with `stdin` or `tty`: {reason}", (key,))
+            del keys[key]
+    keys["on_lost"] = "fail"
+
+
 def _shape(keys: Keys) -> Shape:
     fields = {_SHAPE_FIELDS[key]: keys[key] for key in keys if key in _SHAPE_FIELDS}
     if "gpus" in keys:
@@ -152,6 +183,6 @@ def _shape(keys: Keys) -> Shape:
         gpu_models=tuple(keys.get("gpu_model", ())),
         labels=tuple(sorted(keys.get("labels", {}).items())),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",
-        needs_hooks="environment" in keys or "setup" in keys,
+        needs_hooks="environment" in keys or "setup" in keys or _is_interactive(keys),
         **fields,
     )

@@ -19,6 +19,8 @@ class Key(NamedTuple):
     metavar: str = "TEXT"
     flag: Literal["value", "list", "pairs", "switch", "none"] = "value"
     """The kind of flag that `rota run` has for this key."""
+    aliases: tuple[str, ...] = ()
+    """Other spellings of that flag."""
 
 
 def _resolved_by_client(_: Document) -> None:
@@ -122,6 +124,12 @@ JOB_KEYS = _table(
     Key("workdir", v.text, "The folder to run in.", "the code's, or the file's", "FOLDER"),
     Key("ports", v.listed(v.identifier, commas=True), "Free ports: `jupyter` gives `ROTA_PORT_JUPYTER`.",
         metavar="NAME", flag="list"),
+    Key("stdin", v.boolean, "Read standard input from the attached client.", "`false`",
+        flag="switch", aliases=("-i", "--interactive")),
+    Key("tty", v.boolean, "Run on a terminal, to which a client can attach.", "`false`",
+        flag="switch", aliases=("-t",)),
+    Key("detach_timeout", v.positive_duration,
+        "Cancel a job with `stdin` or `tty` when no client has been attached for this long.", "`10m`", "DURATION"),
     Key("image", v.word, "Run in a new container of this image.", metavar="IMAGE"),
     Key("mounts", v.listed(v.mount),
         "Folders to mount in the image's container, as `HOST:CONTAINER` or `HOST:CONTAINER:ro`.",
@@ -140,6 +148,7 @@ _SUGGESTIONS = {
     "matrix": "grid", "params": "grid", "array": "count", "cores": "cpus", "mem": "memory", "ram": "memory",
     "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",
+    "interactive": "stdin", "terminal": "tty", "pty": "tty",
 }
 # fmt: on
 

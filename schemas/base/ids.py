@@ -23,6 +23,9 @@ Reason = Literal[
     "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "declined"
 ]
 """Why an attempt ended. A node *declines* a job that it cannot start now, which uses no retry."""
+EntryKind = Literal["exec", "attach", "forward", "stack"]
+"""The ways to enter a running job, named after their commands."""
+
 Role = Literal["admin", "member", "viewer", "agent"]
 
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
-from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, Reason
+from rota.schemas.base.ids import EntryKind, ExperimentOutcome, JobOutcome, Reason
 from rota.schemas.base.indices import Ranges
 from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.messages.reports import Declined, OutputSize, Usage
@@ -463,6 +463,15 @@ class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
     enters_state = "stopping"
 
 
+class AttemptSignalled(AttemptFact, tag="attempt.signalled.v1"):
+    """A user sent a signal to one rank of the attempt, or to all if `rank` is None."""
+
+    actor: str
+    signal: str
+    rank: int | None = None
+    all_processes: bool = False
+
+
 class AttemptOutdated(AttemptFact, tag="attempt.outdated.v1"):
     """A dependency of the running job was retried. The attempt may finish, but the job then runs again."""
 
@@ -506,6 +515,18 @@ class TaskEnded(RankFact, tag="task.ended.v1"):
     task: int
     exit_code: int | None
     elapsed: float
+
+
+class RankEntered(RankFact, tag="rank.entered.v1"):
+    """A user entered the rank, and its node is ordered to open the tunnel with this id."""
+
+    actor: str
+    kind: EntryKind
+    tunnel: str
+    command: str | list[str] = []
+    port: str | None = None
+    resumed: bool = False
+    """Whether this continues an earlier entry, after a lost connection."""
 
 
 class RankEnded(RankFact, tag="rank.ended.v1"):
@@ -694,11 +715,13 @@ Fact = (
     | AttemptPaused
     | AttemptUnpaused
     | AttemptStopping
+    | AttemptSignalled
     | AttemptOutdated
     | AttemptEnded
     | PortsChosen
     | TaskStarted
     | TaskEnded
+    | RankEntered
     | RankEnded
     | RankAmended
     | OutputsStored

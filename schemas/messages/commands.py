@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rota.schemas.base.bounds import Amount, Count, Digest, Name, Positive, Seconds, Sentence, Whole
-from rota.schemas.base.ids import JobOutcome
+from rota.schemas.base.ids import EntryKind, JobOutcome
 from rota.schemas.base.indices import Ranges
 from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.archive import Archive
@@ -74,6 +74,27 @@ class SetPriority(JobsAction, tag="set_priority.v1"):
 
 class Remove(JobsAction, tag="remove.v1"):
     """Delete a finished experiment's files from the nodes that ran it. Its history stays."""
+
+
+class Enter(JobsAction, tag="enter.v1"):
+    """Have the node of a running job open a tunnel to the gateway that waits for it under the id `tunnel`."""
+
+    kind: EntryKind
+    tunnel: Name
+    rank: Count | None
+    """None for every rank that still runs."""
+    command: str | list[str] = []
+    port: Name | None = None
+    attempt: Positive | None = None
+    """Set when a client resumes after a lost connection."""
+
+
+class SendSignal(JobsAction, tag="send_signal.v1"):
+    """Send a signal, named without `SIG`, to the running jobs: to one rank of each, or by default to all."""
+
+    signal: Name
+    rank: Count | None = None
+    all_processes: bool = False
 
 
 class View(Struct, tag="view.v1"):
@@ -157,6 +178,8 @@ Action = (
     | SetPriority
     | SetTimeLimit
     | Remove
+    | Enter
+    | SendSignal
     | View
     | Drain
     | Undrain

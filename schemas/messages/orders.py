@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rota.schemas.base.ids import Reason
+from rota.schemas.base.ids import EntryKind, Reason
 from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.experiment import Launch, Shape, Workspace
 
@@ -69,6 +69,27 @@ class SetTimeLimit(RankOrder, tag="set_time_limit.v1"):
     time_limit: float | None
 
 
+class SendSignal(RankOrder, tag="send_signal.v1"):
+    """Signal a rank's task. Sent only to agents with `streams_files`."""
+
+    position: int
+    """The journal position of the request. A node sends each signal once, though a sync repeats it."""
+    signal: str
+    all_processes: bool = False
+
+
+class OpenTunnel(RankOrder, tag="open_tunnel.v1"):
+    """Connect to the gateway at which a user waits to enter this rank. Sent only to agents with `streams_files`.
+
+    A sync does not repeat this order. If it is lost, the user's client asks again.
+    """
+
+    tunnel: str
+    kind: EntryKind
+    command: str | list[str] = []
+    port: str | None = None
+
+
 class RunFileOperation(Struct, tag="run_errand.v1"):
     """Run a file operation, and report its end under this id."""
 
@@ -76,7 +97,9 @@ class RunFileOperation(Struct, tag="run_errand.v1"):
     errand: FileOperation
 
 
-Order = Start | Stop | Pause | Unpause | SetTimeLimit | RunFileOperation
+DurableOrder = Start | Stop | Pause | Unpause | SetTimeLimit | SendSignal | RunFileOperation
+"""The orders whose effect a `Sync` restores."""
+Order = DurableOrder | OpenTunnel
 
 
 class Wanted(Struct, omit_defaults=True):
@@ -91,6 +114,7 @@ class Wanted(Struct, omit_defaults=True):
 
     A node with no record of it then reports it lost, and never starts it.
     """
+    signals: list[SendSignal] = []
 
 
 class Sync(Struct, omit_defaults=True):

@@ -47,7 +47,7 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     runtime: Runtime = "process"
     container: str | None = None
     needs_hooks: bool = False
-    """True if the job has an `environment` or a `setup`, which an older agent would silently ignore."""
+    """True if the job has an `environment`, a `setup`, `stdin` or `tty`, which an older agent would silently ignore."""
     excluded_nodes: frozenset[str] = frozenset()
     """The nodes that have declined the group. Only the scheduler sets this, in its own copy of the shape."""
 
@@ -86,6 +86,14 @@ class Launch(Struct, omit_defaults=True):
     """The name of a requirements or project file, as typed. It is a key of `Workspace.environments`."""
     setup: str | list[str] | None = None
     """A command that runs once for each experiment and node, before the first job that has it."""
+    stdin: bool = False
+    tty: bool = False
+    detach_timeout: Seconds = 600.0
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether a client can attach to the job's command."""
+        return self.stdin or self.tty
 
     def task_name(self, number: int) -> str:
         """The name of a job's task by number. Tasks are numbered from 0, with each repeat of a `count` numbered too."""

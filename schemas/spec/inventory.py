@@ -38,9 +38,9 @@ class Inventory(Struct, omit_defaults=True):
     """The folder for outputs of experiments that name none."""
     version: str = ""
     streams_files: bool = False
-    """Whether the agent knows the file operations `SendFiles` and `Evacuate`. An older one cannot decode them."""
+    """Whether the agent knows the orders that came after release 0.1, which an older one cannot decode."""
 
     @property
     def lacks_hooks(self) -> bool:
-        """Whether the node's agent predates `environment` and `setup`. A simulated node has no version."""
+        """Whether the node's agent predates the keys of `needs_hooks`. A simulated node has no version."""
         return bool(self.version) and not self.streams_files

@@ -1,5 +1,6 @@
 """`rota run`: run one command on the cluster, and stream its output."""
 
+import os
 import re
 import sys
 import threading
@@ -13,7 +14,8 @@ import click
 from rota.cli import errors
 from rota.cli.display import words
 from rota.cli.display.output import json_option, note, print_json, safe, shorten
-from rota.cli.options import pair
+from rota.cli.options import command_of, pair
+from rota.cli.work import attach
 from rota.cli.work.each_line import LineCommand
 from rota.cli.work.logs import write_output
 from rota.cli.work.submit import announce, dry_run_option, print_plan, warn
@@ -40,7 +42,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
         repeats = key.flag in ("list", "pairs")
         singular = [_flag(key.name[:-1])] if repeats and key.name.endswith("s") else []
         kind: dict[str, Any] = {"is_flag": True} if key.flag == "switch" else {"multiple": repeats}
-        names = (*singular, _flag(key.name), key.name)
+        names = (*singular, _flag(key.name), *key.aliases, key.name)
         command = click.option(*names, metavar=key.metavar, help=key.meaning.replace("`", ""), **kind)(
             command
         )
@@ -65,11 +67,12 @@ def run(
     """Run a command on the cluster, in the current folder, and stream its output.
 
     One quoted argument goes to a shell. The exit status is the command's own, or 125 for Rota's errors.
-    Ctrl-C detaches, and the job keeps running.
+    Ctrl-C detaches, and the job keeps running. With -i or -t the command gets your input, and Ctrl-C too.
 
     \b
     Example:
       rota run --gpus 1 --time-limit 2h -- python train.py
+      rota run -it --gpus 1 -- bash
       rota run --each-line inputs.txt --max-parallel 8 -- gzip -k
       rota run --each-line inputs.txt -- cp {} {}.bak
     """
@@ -82,8 +85,10 @@ def run(
     if detach:
         announce(submission, as_json)
         return
+    warn(submission.warnings)
+    if draft.spec.groups["main"].launch.is_interactive:
+        sys.exit(attach.run_attached(client, f"{submission.id}/main", as_json))
     try:
-        warn(submission.warnings)
         cluster_warned = len(submission.warnings) > len(draft.warnings)
         sys.exit(_stream_to_end(client, submission.id, draft, as_json, explain=not cluster_warned))
     except KeyboardInterrupt:
@@ -105,7 +110,9 @@ def _draft(arguments: list[str], each_line: str | None, flags: dict[str, Any]) -
             if flags[key.name] not in (None, (), False)
         }
         job = {key: value for key, value in given.items() if key in JOB_KEYS}
-        job["command"] = _command(arguments)
+        job["command"] = command_of(arguments)
+        if job.get("tty") and (term := os.environ.get("TERM")):
+            job["env"] = {"TERM": term} | job.get("env", {})
         warnings = []
         if each_line is not None:
             with_line = LineCommand(job["command"], job.get("shell"))
@@ -151,15 +158,6 @@ def _axis(text: str) -> object:
     return text.split(",") if "," in text and not text.startswith(("[", "{")) else typed_value(text)
 
 
-def _command(arguments: list[str]) -> str | list[str]:
-    for_shell = (
-        len(arguments) == 1
-        and re.search(r"[\s|&;<>$*]", arguments[0])
-        and not Path(arguments[0][:200]).exists()
-    )
-    return arguments[0] if for_shell else arguments
-
-
 def _stream_to_end(client: Client, experiment: int, draft: Draft, as_json: bool, explain: bool) -> int:
     """Stream the output until the end, and return the exit status. With JSON, the output goes to stderr."""
     group, ref = draft.spec.groups["main"], f"{experiment}/main"
@@ -181,10 +179,7 @@ def _stream_to_end(client: Client, experiment: int, draft: Draft, as_json: bool,
     # The job's log does not show the warning that its container lacks the submitter's folder.
     if group.launch.image and found.attempts:
         warn(found.attempts[-1].warnings)
-    if found.reason != "exit" or found.message:
-        cause = words.ending(found.reason, found.exit_code, found.message)
-        note(f"rota: {ref} {'was cancelled' if found.state == 'cancelled' else 'failed'}: {cause}.")
-    return found.exit_code or errors.RUN_ERROR
+    return attach.exit_status(found)
 
 
 def _explain_silence(client: Client, ref: str, explain: bool) -> None:
@@ -194,4 +189,4 @@ def _explain_silence(client: Client, ref: str, explain: bool) -> None:
         if found.state == "queued" and explain:
             note(f"{ref} is queued. {client.why(ref).summary}")
         for name, address in found.ports.items() if isinstance(found, views.Job) else ():
-            note(f"{ref} has the port {name} at {address}.")
+            note(f"{ref} has the port {name} at {address}; `rota forward {ref} {name}` brings it here.")

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from rota.projections.live import orders
-from rota.projections.live.experiment import RETRYABLE, WAITING, Ending, Group, job_state
+from rota.projections.live.experiment import RETRYABLE, WAITING, Ending, Group
 from rota.projections.live.state import State
 from rota.scheduler.commands import retry, submit
 from rota.scheduler.commands.outcomes import Decision
@@ -43,7 +43,7 @@ def _has_ended(state: State, target: Target) -> str:
         return f"Experiment {ref} has already ended ({target.experiment.state})"
     if ref.cell is None and group.size > 1:
         return f"Every job of {ref} has already ended"
-    return f"{ref} has already ended ({job_state(group, ref.cell or 0, state.attempts)})"
+    return f"{ref} has already ended ({target.state_of_job(state)})"
 
 
 @for_owner

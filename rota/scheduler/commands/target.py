@@ -5,13 +5,13 @@ from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
 from rota.projections.live import archive
-from rota.projections.live.experiment import PREFETCHED, WAITING, Attempt, Experiment, Group, Phase
+from rota.projections.live.experiment import PREFETCHED, WAITING, Attempt, Experiment, Group, Phase, job_state
 from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import Handler, register
 from rota.scheduler.lifecycle import prefetch
 from rota.schemas.base import indices
-from rota.schemas.base.ids import Ref
+from rota.schemas.base.ids import JobState, Ref
 from rota.schemas.base.indices import Ranges
 from rota.schemas.base.units import plural
 from rota.schemas.journal.facts import Fact, Outcome
@@ -43,6 +43,10 @@ class Target(NamedTuple):
             yield from prefetch.signal(state, group, ranges, action, actor.user, now)
         return sum(indices.count(ranges) for _, ranges in found)
 
+    def state_of_job(self, state: State) -> JobState:
+        """The state of the target, which must be a single job."""
+        return job_state(self.groups[0], self.ref.cell or 0, state.attempts)
+
     @property
     def ended(self) -> bool:
         return not self.jobs((*WAITING, *PREFETCHED, "placed"))
@@ -72,7 +76,9 @@ def for_owner(function: TargetDecider[J]) -> TargetDecider[J]:
             return (yield from function(state, command, action, target, now))
         if actor.role == "viewer":
             return Outcome("forbidden", "A viewer's token changes nothing; ask an admin for a member's.")
-        return Outcome("forbidden", f"Only {owner} or an admin may change {target.ref}; ask one of them.")
+        return Outcome(
+            "forbidden", f"Only {owner} or an admin may change or enter {target.ref}; ask one of them."
+        )
 
     register(function, Handler("owner", checked))
     return function

@@ -100,7 +100,7 @@ def _missing_when_idle(capacity: FreeResources, shape: Shape) -> str:
             missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in capacity.labels)
             return f"lacks the label {listed(missing)}"
         case "old_agent":
-            return "needs its agent upgraded for `environment` and `setup`"
+            return "needs its agent upgraded for `environment`, `setup`, `stdin` and `tty`"
         case "docker":
             return "has no Docker"
         case "container":
