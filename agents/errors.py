@@ -1,7 +1,11 @@
 """Why an agent cannot run or a rank cannot start. Each message is one sentence with the cause and the fix."""
 
+from typing import TYPE_CHECKING
+
 from rota.schemas.base.errors import ReportableError
-from rota.schemas.messages.reports import Declined
+
+if TYPE_CHECKING:  # a shim imports this module without the installed packages
+    from rota.schemas.messages.reports import Declined
 
 
 class AgentError(ReportableError):
@@ -15,7 +19,7 @@ class StartError(Exception):
 class DeclinedError(StartError):
     """A rank cannot start on this node at present. The job is requeued without using up a retry."""
 
-    def __init__(self, message: str, declined: Declined) -> None:
+    def __init__(self, message: str, declined: "Declined") -> None:
         super().__init__(message)
         self.declined = declined
 

@@ -50,9 +50,8 @@ def end_keeper(state_folder: Path) -> None:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while keeper_pid(state_folder) == pid and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-    shutil.rmtree(
-        state_folder / PRIVATE / SHIMS, ignore_errors=True
-    )  # which makes the shims of `rota exec` exit
+    # The shims of `rota exec` exit when their sockets are gone.
+    shutil.rmtree(state_folder / PRIVATE / SHIMS, ignore_errors=True)
     tasks = family.rank_ids_of(str(state_folder.resolve()))
     for rank_ids in (tasks, range(family.exec_rank_id(tasks[0]), family.exec_rank_id(tasks[-1]) + 1)):
         family.kill_all(rank_ids, START_TIMEOUT_SECONDS, keeper_pid(state_folder))

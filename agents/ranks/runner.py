@@ -177,9 +177,8 @@ class RankRunner:
 
     def on_started(self, started: Started) -> None:
         self.context.pid = started.pid
-        self._detached_at = (
-            time.monotonic()
-        )  # after a restart of the agent too, to give the client time to return
+        # A restart of the agent also restarts the detach timeout, to give the client time to return.
+        self._detached_at = time.monotonic()
         self._report_start(started.time)
         if self.start.gpus:
             self._sampling.watch()  # the rank's GPU time counts from now
@@ -195,9 +194,8 @@ class RankRunner:
 
     def on_exited(self, exited: Exited, *, rebooted: bool = False) -> None:
         rank_state = self.rank_state
-        verdict = (self._shims and self._shims.task_verdict(exited)) or self._runtime.explain_exit(
-            self.context, exited
-        )
+        from_shim = self._shims and self._shims.task_verdict(exited)
+        verdict = from_shim or self._runtime.explain_exit(self.context, exited)
         rank_state.wrote |= exited.wrote
         if exited.code is None or verdict.start_error:
             self.finish(rank_state.reason or "start_error", self._on_node(verdict.start_error))

@@ -14,7 +14,7 @@ CHUNK_BYTES = 1 << 16
 class Proxy:
     """A running proxy. `moved` counts the bytes passed, in both directions and over all connections."""
 
-    def __init__(self, port, listen="127.0.0.1", bytes_per_s=math.inf):
+    def __init__(self, port, listen="127.0.0.1", bytes_per_s=math.inf, listener=None):
         """Forward connections to a port of 127.0.0.1. The rate limit applies to each connection."""
         self.moved = 0
         self._port = port
@@ -22,7 +22,7 @@ class Proxy:
         self._limit = math.inf
         self._changed = threading.Condition()
         self._sockets = set()
-        self._listener = socket.create_server((listen, 0))
+        self._listener = listener or socket.create_server((listen, 0))
         self.url = f"http://{listen}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 

@@ -36,6 +36,11 @@ def reach(client, ref, state):
     )
 
 
+def running(client, command=FOR_EVER, **keys):
+    """Submit one job, wait until it runs, and return its id."""
+    return reach(client, f"{submit(client, main={'command': command, **keys}).id}/main", "running").id
+
+
 def printed(client, ref, text):
     until(
         lambda: client.job(ref).attempts and text in output(client, ref), message=lambda: str(client.job(ref))
