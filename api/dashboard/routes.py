@@ -15,6 +15,8 @@ from rota.api.web.routing import Routes
 
 STATIC = Path(__file__).with_name("static")
 PAGE = "index.html"
+LOADED_ON_USE = "vendor/xterm"
+"""The prefix of the modules that are too large to preload."""
 
 MEDIA_TYPES = {
     ".html": "text/html",
@@ -27,7 +29,8 @@ MEDIA_TYPES = {
 
 POLICY = (
     "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "style", "font", "img", "connect")),
+    *(f"{kind}-src 'self'" for kind in ("script", "font", "img", "connect")),
+    "style-src 'self' 'unsafe-inline'",  # xterm.js writes its colours and cell sizes into style elements
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
@@ -74,7 +77,7 @@ def version() -> str:
 
 def _page() -> bytes:
     """`index.html` with a preload link for every module, which saves a round trip for each level of imports."""
-    modules = (name for name in contents() if name.endswith(".js"))
+    modules = (name for name in contents() if name.endswith(".js") and not name.startswith(LOADED_ON_USE))
     preloads = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
     page = contents()[PAGE].decode().replace("<!-- modulepreload -->", preloads)
     return page.replace('"static/', f'"static/{version()}/').encode()

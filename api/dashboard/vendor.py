@@ -18,6 +18,8 @@ PACKAGES = {
     "uplot@1.6.32": {"dist/uPlot.esm.js": "uplot.js", "dist/uPlot.min.css": "uplot.css"},
     "@dagrejs/dagre@3.1.5": {"dist/dagre.esm.js": "dagre.js"},
     "ansi_up@6.0.6": {"ansi_up.js": "ansi_up.js"},
+    "@xterm/xterm@6.0.0": {"lib/xterm.mjs": "xterm.js", "css/xterm.css": "xterm.css"},
+    "@xterm/addon-fit@0.11.0": {"lib/addon-fit.mjs": "xterm-fit.js"},
     "@fontsource-variable/inter@5.3.2": {"files/inter-latin-wght-normal.woff2": "inter.woff2"},
 }
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.request import Request, urlopen
 
 import pytest
@@ -215,13 +216,8 @@ def test_only_the_owner_and_admins_may_enter(cluster, client):
     owner, *others = (Client(cluster.url, each.token) for each in tokens.values())
     job = running(owner, ports=["web"], stdin=True)
     for other in others:
-        for enter in (
-            other.exec,
-            other.attach,
-            other.forward,
-            other.stack,
-            lambda ref: other.signal(ref, 10),
-        ):
+        signalling = partial(other.signal, name=10)
+        for enter in (other.exec, other.attach, other.forward, other.stack, signalling):
             with pytest.raises(Refused) as refusal:
                 enter(job)
             assert refusal.value.status == 403

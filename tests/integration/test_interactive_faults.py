@@ -54,7 +54,7 @@ def pair(broker, tmp_path_factory):
         cluster.add_agent(
             "far", "--cpus", "4", "--label", "at=far", "--gateway", gateways, "--max-streams", "4"
         )
-        with Client(cluster.second_url, cluster.token, authority=own.authority) as cluster.second_client:
+        with Client(cluster.second_url, cluster.token, authority=cluster.authority) as cluster.second_client:
 
             def is_up():
                 with contextlib.suppress(Unreachable):

@@ -63,10 +63,9 @@ def test_a_cell_runs_in_jupyterlab_through_forward(broker, start_cluster, tmp_pa
         cluster.rota("run", "-d", "--port", "jupyter", "--", f"{recipe} {offline}", env=member | env)
         job = client.experiment("last").jobs[0].id
         printed(client, job, "is running at")
-        printed(client, job, "/lab?token=")
         secret = until(lambda: re.search(r"token=([0-9a-f]{48})", output(client, job)))[1]
         with pytest.raises(ConnectionRefusedError):
-            socket.create_connection(("127.0.0.1", client.job(job).ports["jupyter"]))
+            socket.create_connection(("127.0.0.1", client.job(job).ports["jupyter"].rpartition(":")[2]))
 
         forward = cluster.spawn("forward", job, "jupyter", "--json", env=member, stdout=subprocess.PIPE)
         url = json.loads(forward.stdout.readline())["url"]

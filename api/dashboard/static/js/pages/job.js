@@ -12,11 +12,15 @@ import { Attempts } from "../parts/attempts.js";
 import { Chart, overTime, seriesColour } from "../parts/chart.js";
 import { Curves } from "../parts/curves.js";
 import { SelectFilter } from "../parts/fields.js";
+import { Icon } from "../parts/icon.js";
 import { Callout, Card, Empty, Facts, Heading, Pending } from "../parts/layout.js";
+import { StacksCard } from "../parts/stacks.js";
 import { ENDED, Meter, State, User } from "../parts/state.js";
 import { some, toNode, Why } from "../parts/why.js";
 import { link, refLink, route } from "../route.js";
-import { html, useEffect } from "../ui.js";
+import { owns } from "../session.js";
+import { TerminalCard } from "../terminal/view.js";
+import { html, useEffect, useState } from "../ui.js";
 
 const PARTS_SHOWN = 8;
 
@@ -111,9 +115,29 @@ function Output({ job, attempt }) {
   </section>`;
 }
 
+/** The buttons that look inside a running job, and the cards that they have opened. Each click opens a fresh card. */
+function useInside(data, query) {
+  const [terminal, setTerminal] = useState(null);
+  const [stacks, setStacks] = useState(null);
+  const job = data?.job;
+  if (!job || query.at || !owns(data.experiment)) return {};
+  const rank = job.attempts.at(-1)?.ranks[Number(query.rank)]?.rank ?? 0;
+  const opener = (type) => () => setTerminal({ id: job.id, key: performance.now(), type, rank });
+  return {
+    buttons: job.state === "running" && html`
+      ${job.tty && html`<button onClick=${opener("attach")}><${Icon} name="link" />Attach</button>`}
+      <button onClick=${opener("exec")}><${Icon} name="terminal" />Terminal</button>
+      <button onClick=${() => setStacks({ id: job.id, key: performance.now() })}><${Icon} name="stacks" />Stacks</button>`,
+    cards: html`
+      ${terminal?.id === job.id && html`<${TerminalCard} ...${terminal} job=${job} onClose=${() => setTerminal(null)} />`}
+      ${stacks?.id === job.id && html`<${StacksCard} key=${stacks.key} job=${job} onClose=${() => setStacks(null)} />`}`,
+  };
+}
+
 export function JobPage({ experiment: id, name }) {
   const { query } = route.use();
   const { data, problem } = useJob(id, name, query.at);
+  const inside = useInside(data, query);
   const isGrid = data && !data.job;
   useEffect(() => void (isGrid && location.replace(refLink(id, { group: name }))), [isGrid]);
   const trail = [["Experiments", link(["experiments"])], [data?.experiment.name ?? id, refLink(id)]];
@@ -124,11 +148,13 @@ export function JobPage({ experiment: id, name }) {
   const waits = job.state === "queued" || job.state === "blocked";
   return html`
     <${Heading} title=${job.name} trail=${trail} beside=${html`<${State} state=${job.state} pill />`}>
+      ${inside.buttons}
       <${WorkActions} experiment=${experiment} job=${job} />
     <//>
     ${waits && html`<${Why} subject=${job.id} at=${query.at} state=${job.state} />`}
     ${!waits && job.message && html`<${Callout} tone=${job.state === "failed" ? "bad" : "info"} icon=${job.state}>${plain(job.message)}<//>`}
     ${attempt?.warnings.map((text) => html`<${Callout} key=${text}>${plain(text)}<//>`)}
+    ${inside.cards}
     <${Card} flush>
       <${Summary} experiment=${experiment} job=${job} />
       ${attempt && html`<div class="charts"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}

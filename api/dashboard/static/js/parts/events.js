@@ -40,6 +40,8 @@ const DETAILS = {
   "attempt.started": (data) => [`attempt ${data.attempt}`],
   "attempt.stopping": (data) => [data.reason, data.message],
   "attempt.ended": (data) => [`${ending(data)} after ${duration(data.elapsed)}`, data.message],
+  "attempt.signalled": (data) => [data.signal, data.rank != null && `to rank ${data.rank}`],
+  "rank.entered": (data) => [data.kind, `rank ${data.rank} on ${data.node}`, data.command, data.port, data.resumed && "reconnected"],
   "task.started": (data) => [`${data.name} on ${data.node}`],
   "task.ended": (data) => [data.name, `${ending(data)} after ${duration(data.elapsed)}`],
   "rank.ended": (data) => [`rank ${data.rank} on ${data.node}`, ending(data)],
@@ -58,11 +60,11 @@ const ICONS = {
 /** The node event types, without `node.reported`, which is bookkeeping and far outnumbers the rest. */
 export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed"].map((kind) => `node.${kind}`).join();
 
-/** The event types shown by default: no tasks, ranks, access log entries or bookkeeping. */
+/** The event types shown by default: no tasks, ends of ranks, access log entries or bookkeeping. */
 export const MAIN_TYPES = [
   "experiment.submitted", "experiment.cancelled", "experiment.held", "experiment.released", "experiment.ended", "experiment.removed",
   "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",
-  "priority", "time_limit", "policy", "token", "timeline", "input",
+  "attempt.signalled", "rank.entered", "priority", "time_limit", "policy", "token", "timeline", "input",
   NODE_TYPES,
 ].join();
 
