@@ -39,6 +39,7 @@ PRINTS = {
     "docs/dependencies.md": ["the first has succeeded", "the second has ended"],
     "docs/environments.md": ["/venv/lib/", "1000\n"],
     "docs/files.md": ["trained on 1 2 3"],
+    "docs/interactive.md": ["2\n", "in warmup\n", "saved\n", "FROM PYTHON 0"],
     "docs/live.md": ["step 3", "ended: succeeded"],
     "docs/python.md": ["succeeded\nb'hi\\n'\ntry.2 {'x': '2'}\n1\n2\n3\nsucceeded"],
     "docs/quickstart.md": ["hello\n", "the loss diverged", "trained with 0.1"],

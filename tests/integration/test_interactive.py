@@ -16,6 +16,7 @@ import pytest
 
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
+from tests.support.docs import run_page
 from tests.support.terminal import Terminal
 from tests.support.waiting import free_port, until
 from tests.support.work import FOR_EVER, cancel_all, output, printed, reach, running, submit
@@ -313,3 +314,8 @@ def test_a_signal_reaches_its_handler_and_spares_the_pipeline(cluster, client):
 
 def test_stack_says_when_no_python_runs(cluster, client):
     assert "No Python process" in cluster.rota("stack", running(client), status=1).stderr
+
+
+def test_the_manuals_page_runs(cluster, client):
+    said = run_page(cluster, "interactive.md")
+    assert [text for text in ("2\n", "in warmup\n", "saved\n", "FROM PYTHON 0") if text not in said] == []

@@ -42,6 +42,8 @@ EXAMPLES = [
     ("owner", commands.Remove(experiment=1)),
     ("owner", commands.SetPriority(experiment=1, priority=0)),
     ("owner", commands.SetTimeLimit(experiment=1, time_limit=60.0)),
+    ("owner", commands.Enter("exec", "tunnel", 0, experiment=1)),
+    ("owner", commands.SendSignal("USR1", experiment=1)),
     ("admin", commands.Drain("n")),
     ("admin", commands.Undrain("n")),
     ("admin", commands.RemoveNode("n")),

@@ -137,6 +137,9 @@ class ModelRank:
     def set_time_limit(self, seconds):
         """Ignored, since tasks time out at random."""
 
+    def send_signal(self, order):
+        """Ignored, since tasks exit at random."""
+
     def exit(self, faulty):
         random, stop = self.node.random, self.rank_state.reason
         if self.paused and not stop:

@@ -77,7 +77,7 @@ class Core:
         spec = specfile.from_json(codec.encode({"jobs": jobs} | top))
         return self.command(commands.Submit(spec), Actor(user, role))
 
-    def act(self, kind, ref, actor=ADMIN, **fields):
+    def act(self, kind, ref, /, actor=ADMIN, **fields):
         """Send a job action and return its outcome, for example `act(commands.Cancel, "1/train.3")`."""
         ref = Ref.parse(str(ref))
         return self.command(kind(experiment=ref.experiment, job=ref.job, **fields), actor)

@@ -97,6 +97,8 @@ def declines_and_dependencies(core):
     core.end(f"{first}/fit", None, "declined", declined=reports.Declined("no_folder"))
     core.act(commands.Retry, first)
     core.act(commands.SetTimeLimit, first, time_limit=60)
+    core.act(commands.Enter, f"{first}/summary", kind="exec", tunnel=SECRET, rank=0, command=["ls", "-l"])
+    core.act(commands.SendSignal, f"{first}/summary", signal="USR1")
     core.end(f"{first}/summary")
     core.silent.add("n2")
     core.tick(301)

@@ -99,3 +99,11 @@ def test_declines_retries_and_dependencies_stand_as_they_did():
     assert (list(first.groups["fit"].excluded), first.groups["prepare"].next_attempt(0)) == (["a"], 3)
     assert (second.after["1/fit"].outcome, second.groups["next"].time_limit(2)) == (None, 60)
     assert state.nodes["a"].is_evacuated
+
+
+def test_entries_and_signals_stand_as_they_did():
+    _, state, found = replay(GOLDEN / "journal-v1-interactive.jsonl")
+    entries = [(each.kind, each.command, each.port) for each in found if isinstance(each, facts.RankEntered)]
+    assert entries == [("attach", [], None), ("exec", ["ls", "-l"], None), ("forward", [], "web")]
+    assert state.experiments[1].groups["shell"].spec.launch.detach_timeout == 60
+    assert [each.signal for each in state.attempts["1/shell"].ranks[0].signals] == ["USR1"]
