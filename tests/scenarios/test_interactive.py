@@ -64,7 +64,7 @@ def test_a_lost_connection_never_resumes_in_a_later_attempt(core):
 
 def test_an_older_agent_is_sent_no_order_that_it_cannot_read():
     core = Core()
-    core.add_node("old")
+    core.add_node("old", version="1")
     core.submit({"plain": {}, "shell": {"tty": True}})
     assert core.running() == ["1/plain"]
     for outcome in (enter(core, "1/plain"), core.act(commands.SendSignal, "1/plain", signal="USR1")):
