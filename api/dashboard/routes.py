@@ -29,8 +29,7 @@ MEDIA_TYPES = {
 
 POLICY = (
     "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "font", "img", "connect")),
-    "style-src 'self' 'unsafe-inline'",  # xterm.js writes its colours and cell sizes into style elements
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "font", "img", "connect")),
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",

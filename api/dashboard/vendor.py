@@ -25,10 +25,12 @@ PACKAGES = {
 
 
 def for_browsers(script: bytes) -> bytes:
-    """Make a script's imports relative.
+    """Adapt a script to the content security policy, which forbids inline import maps and inline styles.
 
-    A bare import would need an inline import map, which the content security policy forbids.
+    Imports become relative, and xterm.js sets its styles through the CSS object model.
     """
+    script = script.replace(b'createElement("style")', b'createElement("adopted-style")')
+    script = script.replace(b'.setAttribute("style",', b".style.cssText=(")
     script = script.replace(b'from"preact"', b'from"./preact.js"')
     return re.sub(rb"//# sourceMappingURL=.*", b"", script)
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class InteractiveMethods:
     """A part of `Client`. `ref` may be an experiment or a grid, if just one of its jobs is running.
 
-    Each method raises `Refused` unless the token is the owner's or an admin's (403), if the job or rank does not
-    exist (404), if it is not running (409), or if too many streams are open (429).
+    Besides the cases that it names, each method raises `Refused` unless the token is the owner's or an admin's (403),
+    if the job or rank does not exist (404), if it is not running (409), or if too many streams are open (429).
     """
 
     http: Transport
@@ -33,7 +33,7 @@ class InteractiveMethods:
         """Start a command inside a running job, with its account, folder, variables, limits and container.
 
         A string goes to the job's shell, and no command starts that shell. `terminal` gives the command a terminal
-        of that many rows and columns. Also raises `Refused` (424) if the command cannot be started.
+        of that many rows and columns. Raises `Refused` (424) if the command cannot be started.
         """
         from rota.schemas.http.tunnel import Exec
         from rota.sdk.remote_process import RemoteProcess
@@ -46,7 +46,7 @@ class InteractiveMethods:
     def attach(self, ref: RefLike, *, terminal: tuple[int, int] | None = None) -> "RemoteProcess":
         """Connect to the command of a job that has `stdin` or `tty`, in place of any client that is attached.
 
-        `terminal` sets the rows and columns of its terminal. Also raises `Refused` (409) for any other job.
+        `terminal` sets the rows and columns of its terminal. Raises `Refused` (409) for any other job.
         """
         from rota.schemas.http.tunnel import Attach
         from rota.sdk.remote_process import RemoteProcess
@@ -58,7 +58,7 @@ class InteractiveMethods:
     ) -> "ForwardedPort":
         """Serve one of a job's `ports` on this machine's loopback, at `port` or by default at a free one.
 
-        `name` may be left out if the job has one port. Also raises `Refused` if the job declares no such port, or
+        `name` may be left out if the job has one port. Raises `Refused` if the job declares no such port, or
         `port` is in use.
         """
         from rota.schemas.http.tunnel import Forward
@@ -69,7 +69,7 @@ class InteractiveMethods:
     def stack(self, ref: RefLike, *, rank: int | None = None) -> views.Stacks:
         """Return the Python stacks of every process of a job, or of one rank, with identical ones grouped.
 
-        A rank that cannot be read is listed under `problems`, and raises nothing.
+        A rank that cannot be read is listed under `problems`. Raises `Refused` (409) if the job is not running.
         """
         return self.http.call("POST", f"/v1/{ref_path(ref)}/stack", views.Stacks, {"rank": rank})
 
@@ -79,7 +79,7 @@ class InteractiveMethods:
         """Send a signal, such as `"USR1"`, to every running job of `ref`, or to one rank of each.
 
         HUP, INT, QUIT, TERM and KILL go to the task's process group. Another signal goes to the processes that handle
-        it, if any do. `all_processes` sends it to every process. Also raises `Refused` for an unknown signal.
+        it, if any do. `all_processes` sends it to every process. Raises `Refused` for an unknown signal.
         """
         body = {"signal": checked_signal(name), "rank": rank, "all_processes": all_processes}
         return self.http.call("POST", f"/v1/{ref_path(ref)}/signal", views.Changed, body)

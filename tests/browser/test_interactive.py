@@ -34,6 +34,9 @@ def test_a_shell_opens_in_the_job_and_survives_the_gateway(open_tab, cluster, me
     expect(card.locator(".xterm-helper-textarea")).to_be_focused()
     page.keyboard.type('kept=$COLOUR; seq 100000; echo "<b>$kept</b>"\n')
     expect(card).to_contain_text("<b>red</b>")
+    page.keyboard.type(r"printf '\033[31mone%s \033[38;2;1;200;3mtwo%s\033[m\n' 1 2" + "\n")
+    expect(card.get_by_text("one1")).to_have_css("color", "rgb(204, 0, 0)")
+    expect(card.get_by_text("two2")).to_have_css("color", "rgb(1, 200, 3)")
 
     tab.allow_errors("WebSocket connection|ERR_CONNECTION|ERR_EMPTY|503")
     cluster.kill("gateway")

@@ -17,7 +17,7 @@ import pytest
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from tests.support.docs import run_page
-from tests.support.terminal import Terminal
+from tests.support.terminal import FOREGROUND, Terminal
 from tests.support.waiting import free_port, until
 from tests.support.work import FOR_EVER, cancel_all, output, printed, reach, running, submit
 
@@ -189,7 +189,7 @@ def test_exec_opens_a_shell_that_ends_with_the_job(cluster, client):
 
 def test_ctrl_c_reaches_a_command_without_a_terminal(cluster, client):
     script = "trap 'echo caught; exit 5' INT; echo ready; while :; do sleep 0.05; done"
-    process = cluster.spawn("exec", running(client), "--", script)
+    process = cluster.spawn("exec", running(client), "--", script, wrapper=FOREGROUND)
     until(lambda: "ready" in process.log_file.read_text())
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 5
@@ -260,12 +260,14 @@ def echoed(port, data):
 
 def test_forward_carries_any_protocol_until_ctrl_c(cluster, client):
     job, port = serving(client, ECHO_SERVER, "echo"), free_port()
-    process = cluster.spawn("forward", job, "echo", "--port", port, "--json", stdout=subprocess.PIPE)
+    process = cluster.spawn(
+        "forward", job, "echo", "--port", port, "--json", stdout=subprocess.PIPE, wrapper=FOREGROUND
+    )
     assert json.loads(process.stdout.readline())["url"] == f"http://127.0.0.1:{port}"
     payloads = [b"\0" + random.Random(n).randbytes(3_000_000) for n in range(5)] + [b"PING\r\n", b"GET /x"]
     with ThreadPoolExecutor(7) as threads:
         assert list(threads.map(lambda data: echoed(port, data), payloads)) == payloads
-    assert "choose another" in cluster.rota("forward", job, "--port", port, status=1).stderr
+    assert "choose another" in cluster.rota("forward", job, "--port", port, status=2).stderr
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 0
 

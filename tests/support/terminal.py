@@ -12,6 +12,9 @@ import pyte
 
 from tests.support.waiting import until
 
+FOREGROUND = ("env", "--default-signal")
+"""A wrapper that lets a command take Ctrl-C even if the tests run in the background, where INT is ignored."""
+
 
 class Terminal:
     """Runs `rota ARGS` as the foreground process of a new terminal. `modes` are that terminal's current settings."""
@@ -24,7 +27,7 @@ class Terminal:
         self.first_modes = self.modes
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._device)
         env = {"TERM": "xterm", "NO_COLOR": "1", **(env or {})}
-        self.process = cluster.spawn(*args, wrapper=("setsid", "--ctty"), env=env, **streams)
+        self.process = cluster.spawn(*args, wrapper=(*FOREGROUND, "setsid", "--ctty"), env=env, **streams)
 
     def __enter__(self):
         return self

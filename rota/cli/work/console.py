@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rota.sdk.remote_process import RemoteProcess
 
 _ESCAPE = re.compile(rb"(?<=[\r\n])~([.~]|\Z)")
+_ESCAPE_SIGNAL = signal.SIGTERM
+"""How the thread that reads the keyboard interrupts the main thread, after `~.`."""
 
 
 class Disconnected(BaseException):
@@ -93,7 +95,7 @@ def _handling_signals(process: "RemoteProcess") -> Iterator[None]:
     before = {
         number: signal.signal(number, handler)
         for number, handler in numbers.items()
-        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+        if number == _ESCAPE_SIGNAL or signal.getsignal(number) != signal.SIG_IGN  # nohup ignores HUP
     }
     try:
         yield
@@ -110,7 +112,7 @@ def _copy_input(process: "RemoteProcess", is_raw: bool) -> None:
             if not process.write(data):
                 return
             if disconnects:
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGQUIT)
+                signal.pthread_kill(threading.main_thread().ident or 0, _ESCAPE_SIGNAL)
                 return
     if not is_raw:  # a terminal that closes must not type Ctrl-D into the job's shell
         process.close_stdin()

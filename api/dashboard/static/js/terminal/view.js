@@ -3,6 +3,7 @@
 import { plain } from "../format.js";
 import { Card } from "../parts/layout.js";
 import { html, useEffect, useRef, useState } from "../ui.js";
+import "./adopted-style.js";
 import { openTunnel } from "./tunnel.js";
 
 const encoder = new TextEncoder();
