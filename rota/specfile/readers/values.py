@@ -124,7 +124,7 @@ def duration(value: Document) -> float:
 
 def positive_duration(value: Document) -> float:
     if not (seconds := duration(value)):
-        raise Invalid("it must be longer than zero; leave the key out for none")
+        raise Invalid("it must be longer than zero; leave the key out for its default")
     return seconds
 
 
