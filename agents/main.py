@@ -26,6 +26,7 @@ from rota.streams.kafka import topics
 from rota.streams.kafka.errors import KafkaUnreachable
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import LONG_WAIT_SECONDS, Tail
+from rota.streams.shutdown import begin_shutdown, bounded_shutdown
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
         state_store, replaces = folder.own_state_store(), None
         while True:
             try:
-                asyncio.run(_serve(kafka, settings, folder, state_store, producer, replaces))
+                with bounded_shutdown():
+                    asyncio.run(_serve(kafka, settings, folder, state_store, producer, replaces))
                 return
             except HistoryDiverged as cause:
                 log.warning("The node ends its tasks and starts afresh, as %s.", cause)
@@ -70,6 +72,7 @@ async def _serve(
 
     def end(error: BaseException | None = None) -> None:
         if not finished.done():
+            begin_shutdown()
             finished.set_exception(error) if error else finished.set_result(None)
 
     def on_error(_: object, context: dict[str, Any]) -> None:

@@ -32,6 +32,7 @@ from rota.streams.leadership.poison import Poison
 from rota.streams.memory import collect_garbage_rarely, keep_releasing_memory
 from rota.streams.metrics.gauges import Gauges
 from rota.streams.metrics.server import MetricsServer
+from rota.streams.shutdown import begin_shutdown, bounded_shutdown
 from rota.streams.watchdog import ProcessorFailed, watch
 
 ORDER_TIMEOUT_SECONDS = 10.0
@@ -44,7 +45,7 @@ def run(kafka: KafkaSettings, settings: ProcessorSettings) -> None:
     collect_garbage_rarely()
     keep_releasing_memory()
     sys.setswitchinterval(0.001)  # bounds a delivery callback's wait for the GIL
-    with contextlib.ExitStack() as resources:
+    with bounded_shutdown(), contextlib.ExitStack() as resources:
         uvloop.run(_serve(kafka, settings, resources))
 
 
@@ -92,6 +93,7 @@ async def _run_until_one_ends(
         for task in ended:
             task.result()
     finally:
+        begin_shutdown()
         # Commit the last batch before giving up the partitions, so that the next leader has nothing to redo.
         election.retire()
         if election.leading_state is not None:

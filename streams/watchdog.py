@@ -34,7 +34,7 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
     Stalls are timed in iterations of this loop, and only while Kafka answers, so that a suspended process or a Kafka
     outage does not count as one.
     """
-    rebalancing_s = 0
+    stalled_s = 0
     while True:
         await asyncio.sleep(1)
         for app in apps:
@@ -46,13 +46,21 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
             raise ProcessorFailed(
                 f"The leader has not read its own ticks for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
             )
-        rebalancing_s = 0 if all(map(has_assignment, apps)) else rebalancing_s + 1
-        if rebalancing_s > _PROBE_KAFKA_AFTER_SECONDS and not await asyncio.to_thread(_kafka_answers, admin):
-            rebalancing_s = 0
-        if rebalancing_s > STALL_TIMEOUT_SECONDS:
-            raise ProcessorFailed(
-                f"Faust has not got its partitions for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}."
-            )
+        stall = _stall(apps, health)
+        stalled_s = stalled_s + 1 if stall else 0
+        if stalled_s > _PROBE_KAFKA_AFTER_SECONDS and not await asyncio.to_thread(_kafka_answers, admin):
+            stalled_s = 0
+        if stalled_s > STALL_TIMEOUT_SECONDS:
+            raise ProcessorFailed(f"{stall} for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}.")
+
+
+def _stall(apps: list[App], health: Health) -> str | None:
+    """What the processor is waiting for, if that should take only moments."""
+    if not all(map(has_assignment, apps)):
+        return "Faust has not got its partitions"
+    if health.assigned and health.caught_up and not health.leading:
+        return "The processor has held the input partitions without leading"
+    return None
 
 
 def _kafka_answers(admin: Admin) -> bool:

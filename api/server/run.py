@@ -26,6 +26,7 @@ from rota.config.kafka import KafkaSettings
 from rota.config.load import home_folder
 from rota.config.up import JoinSettings
 from rota.schemas.http.tunnel_frames import MAX_FRAME_BYTES
+from rota.streams.shutdown import begin_shutdown, bounded_shutdown
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def run(kafka: KafkaSettings, settings: GatewaySettings, join: JoinSettings | No
     folder = settings.gateway_dir or home_folder() / "gateway"
     _check_tls(settings)
     allow_many_files()
-    with _locked(folder), _listen(settings) as listener:
+    with bounded_shutdown(), _locked(folder), _listen(settings) as listener:
         try:
             gateway = Gateway(kafka, settings, join or JoinSettings(), folder)
         except sqlite3.OperationalError as error:
@@ -97,6 +98,7 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         await self.stop.wait()
+        begin_shutdown()
         self._gateway.stop()
 
 

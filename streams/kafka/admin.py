@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -84,7 +85,7 @@ class Admin:
 
         def request() -> dict[str, str]:
             answer = self.client.describe_configs([resource], request_timeout=self.timeout_s)[resource]
-            return {key: entry.value for key, entry in answer.result().items()}
+            return {key: entry.value for key, entry in self._result(answer).items()}
 
         return self._retry(request)
 
@@ -106,9 +107,16 @@ class Admin:
         def request() -> dict[int, int]:
             asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
             answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
-            return {part.partition: answer.result().offset for part, answer in answers.items()}
+            return {part.partition: self._result(answer).offset for part, answer in answers.items()}
 
         return self._retry(request)
+
+    def _result(self, answer: "Future[T]") -> T:
+        """Wait for an answer, without relying on librdkafka to time its request out."""
+        try:
+            return answer.result(self.timeout_s + _TRY_SECONDS)
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def _retry(self, request: Callable[[], T]) -> T:
         """Retry a request until the timeout. A topic that is new, or is changing leaders, fails requests briefly."""
