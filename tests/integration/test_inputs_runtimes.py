@@ -1,24 +1,19 @@
 """Inputs, resuming and `persist` in every runtime, with and without `--run-as`."""
 
 import contextlib
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from rota.sdk.client import Client
 from rota.sdk.files import get_outputs
-from tests.support.cluster import Cluster
-from tests.support.docker import IMAGE
 from tests.support.files import contents
+from tests.support.runtimes import AGENTS, RUNTIMES, cluster_for_runtimes
 from tests.support.waiting import until
 from tests.support.work import FOR_EVER, cancel_all, output, printed
 
 ONE, TWO = "daemon", "bin"
 OUT, EXP = '"$ROTA_OUTPUT_DIR"', '"$ROTA_EXPERIMENT_DIR"'
-AGENTS = {"plain": (), "run-as": ("--run-as", "submitter")}
-RUNTIMES = {"process": {}, "image": {"image": IMAGE}, "container": {"container": "workbench"}}
 
 
 class Pair(NamedTuple):
@@ -35,11 +30,7 @@ class Pair(NamedTuple):
 
 @pytest.fixture(scope="module")
 def nodes(broker, docker_engine):
-    with contextlib.ExitStack() as stack:
-        top = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # other accounts cannot enter pytest's
-        top.chmod(0o755)
-        stack.callback(docker_engine.client.remove_container, docker_engine.up("workbench"), force=True)
-        cluster = stack.enter_context(Cluster(top, "--no-agent", broker=broker, env=docker_engine.env))
+    with cluster_for_runtimes(broker, docker_engine) as cluster, contextlib.ExitStack() as stack:
         for kind, flags in AGENTS.items():
             for name in (f"{kind}-1", f"{kind}-2"):
                 cluster.add_agent(name, "--cpus", "4", "--label", f"kind={kind}", *flags, wait=False)

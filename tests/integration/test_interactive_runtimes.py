@@ -3,31 +3,23 @@
 import contextlib
 import pwd
 import random
-import tempfile
 from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 
 from rota.sdk.client import Client
-from tests.support.cluster import Cluster
-from tests.support.docker import IMAGE
+from tests.support.runtimes import AGENTS, RUNTIMES, cluster_for_runtimes
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 from tests.support.work import FOR_EVER, cancel_all, output, printed, reach, running
 
 USER = "daemon"
-AGENTS = {"plain": (), "run-as": ("--run-as", "submitter")}
-RUNTIMES = {"process": {}, "image": {"image": IMAGE}, "container": {"container": "workbench"}}
 
 
 @pytest.fixture(scope="module")
 def nodes(broker, docker_engine):
-    with contextlib.ExitStack() as stack:
-        top = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # other accounts cannot enter pytest's
-        top.chmod(0o755)
-        stack.callback(docker_engine.client.remove_container, docker_engine.up("workbench"), force=True)
-        cluster = stack.enter_context(Cluster(top, "--no-agent", broker=broker, env=docker_engine.env))
+    with cluster_for_runtimes(broker, docker_engine) as cluster, contextlib.ExitStack() as stack:
         for kind, flags in AGENTS.items():
             cluster.add_agent(kind, "--cpus", "4", "--label", f"kind={kind}", *flags)
         token = cluster.client.create_token(USER).token

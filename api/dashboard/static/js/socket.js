@@ -24,6 +24,12 @@ function report(socket, state) {
   connection.set(next);
 }
 
+export function openSocket(path, query) {
+  const url = new URL(address(`ws/${path}`, query), location.href);
+  url.protocol = url.protocol.replace("http", "ws");
+  return new WebSocket(url);
+}
+
 export function retryDelay(failures) {
   return Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures) * (0.75 + Math.random() / 2);
 }
@@ -41,9 +47,7 @@ export function listen(path, { query = () => ({}), probe = "status", background 
   let failures = 0;
 
   function connect() {
-    const url = new URL(address(`ws/${path}`, query()), location.href);
-    url.protocol = url.protocol.replace("http", "ws");
-    socket = new WebSocket(url);
+    socket = openSocket(path, query());
     socket.onopen = () => setState("live");
     socket.onmessage = ({ data }) => {
       const message = JSON.parse(data);

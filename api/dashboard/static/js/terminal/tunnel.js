@@ -1,8 +1,8 @@
 // A terminal's connection to a command inside a job. It resumes by itself, with no byte lost or repeated.
 // `docs/interactive.md` has the format of the frames.
 
-import { address, pathOf } from "../http.js";
-import { retryDelay } from "../socket.js";
+import { pathOf } from "../http.js";
+import { openSocket, retryDelay } from "../socket.js";
 
 const [READY, ERROR, STDOUT, STDERR, EXIT, STDIN, ACK, RESIZE, HANGUP] = [1, 2, 3, 4, 5, 6, 8, 9, 11];
 const HEADER_BYTES = 9;
@@ -59,9 +59,9 @@ export function openTunnel(job, request, { onOutput, onState }) {
       onState("", false);
       flush();
     } else if (kind === STDOUT || kind === STDERR) {
-      const end = (resumed.offset = number + data.length);
+      const next = (resumed.offset = number + data.length);
       // Beside a terminal, stderr is the job's preparation, whose lines end without a carriage return.
-      onOutput(kind === STDOUT ? data : decoder.decode(data).replaceAll("\n", "\r\n"), () => shown(end));
+      onOutput(kind === STDOUT ? data : decoder.decode(data).replaceAll("\n", "\r\n"), () => shown(next));
     } else if (kind === ACK) {
       input = input.filter(({ offset, data }) => offset + data.length > number);
       flush();
@@ -73,9 +73,7 @@ export function openTunnel(job, request, { onOutput, onState }) {
   }
 
   function connect() {
-    const url = new URL(address(`ws/${pathOf(job)}/tunnel`), location.href);
-    url.protocol = url.protocol.replace("http", "ws");
-    socket = new WebSocket(url);
+    socket = openSocket(`${pathOf(job)}/tunnel`);
     socket.binaryType = "arraybuffer";
     socket.onopen = () => (hasEnded ? socket.close() : socket.send(JSON.stringify(resumed)));
     socket.onmessage = receive;
