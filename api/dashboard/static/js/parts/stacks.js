@@ -4,28 +4,23 @@ import { clockTime, plain, plural } from "../format.js";
 import { pathOf, post } from "../http.js";
 import { html, useEffect, useState } from "../ui.js";
 import { Callout, Card, Pending } from "./layout.js";
+import { some } from "./why.js";
 
-const NAMES_SHOWN = 4;
-
-function some(names) {
-  const distinct = [...new Set(names)];
-  const more = distinct.length - NAMES_SHOWN;
-  return distinct.slice(0, NAMES_SHOWN).join(", ") + (more > 0 ? ` and ${more} more` : "");
-}
+const distinct = (names) => some([...new Set(names)], plain);
 
 /** "Rank 2 on gpu-1", or "Ranks 0–1, 3 on gpu-1, gpu-2". The items are in order of rank. */
 function where(items) {
   const ranks = [...new Set(items.map(({ rank }) => rank))];
   const [firsts, lasts] = [-1, 1].map((step) => ranks.filter((rank, at) => ranks[at + step] !== rank + step));
   const spans = firsts.map((first, at) => (first === lasts[at] ? first : `${first}–${lasts[at]}`));
-  return `${ranks.length > 1 ? "Ranks" : "Rank"} ${spans.join(", ")} on ${some(items.map(({ node }) => node))}`;
+  return html`${ranks.length > 1 ? "Ranks" : "Rank"} ${spans.join(", ")} on ${distinct(items.map(({ node }) => node))}`;
 }
 
 function Stack({ frames, threads }) {
-  const names = some(threads.map(({ name, main }) => name || (main ? "MainThread" : "unnamed")));
+  const names = distinct(threads.map(({ name, main }) => name || (main ? "MainThread" : "unnamed")));
   const which = threads.length === 1 ? `process ${threads[0].pid}` : plural(threads.length, "thread");
   return html`<details class="call-stack" open=${threads.some(({ main }) => main)}>
-    <summary><strong>${where(threads)}</strong> <span class="quiet">${plain(names)}, ${which}</span></summary>
+    <summary><strong>${where(threads)}</strong> <span class="quiet">${names}, ${which}</span></summary>
     ${frames.map((frame) => html`<div><code>${plain(frame.function)}</code> <code class="quiet">${plain(frame.file)}:${frame.line}</code></div>`)}
   </details>`;
 }
