@@ -28,6 +28,10 @@ def token_for(secret: str, actor: Actor) -> Token:
     return Token(hash_of(hashed)[:12], hashed, actor)
 
 
+def job_token_id(job: str, attempt: int) -> str:
+    return f"{job} {attempt}"
+
+
 def cookie_name(connection: HTTPConnection) -> str:
     """The session cookie's name, which depends on the host and port.
 

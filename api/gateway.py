@@ -26,13 +26,14 @@ from rota.api.queries.events import Events
 from rota.api.queries.forecasts import Forecasts
 from rota.api.queries.view import ClusterView
 from rota.api.queries.workers import Workers
+from rota.api.search.driver import Searches
 from rota.api.stores.blobs import Blobs
 from rota.api.stores.database import checkpoint_wal
 from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
 from rota.config.up import JoinSettings
 from rota.projections.live.state import State
-from rota.schemas.journal.facts import Fact, FileOperationDone, TokenRevoked
+from rota.schemas.journal.facts import AttemptEnded, Fact, FileOperationDone, TokenRevoked
 from rota.schemas.messages.commands import CreateToken
 from rota.schemas.spec.policy import Actor, Token
 from rota.streams.kafka.producer import Producer
@@ -66,6 +67,7 @@ class Gateway:
         self.monitor = Monitor(kafka, settings, folder, self.follower, self.readings)
         self.commands.blocked_by = self.monitor.blocker
         self.access_log = AccessLog(self.commands)
+        self.searches = Searches(self.follower, self.readings, self.commands, self.changes)
         self.feeds: dict[Hashable, Feed] = {}
         self.sockets = 0
         self.slow_clients = 0
@@ -142,7 +144,12 @@ class Gateway:
             self.changes.fire(notify.ANY_FACT)
 
     def _once_caught_up(self) -> list[Coroutine[Any, Any, None]]:
-        return [self.output.run(self.kafka), self.output.clean_up(), self.readings.follow_samples(self.kafka)]
+        return [
+            self.output.run(self.kafka),
+            self.output.clean_up(),
+            self.readings.follow_samples(self.kafka),
+            self.searches.run(),
+        ]
 
     async def _create(self, token: Token) -> None:
         while token.hash not in self.state.tokens:
@@ -170,6 +177,8 @@ class Gateway:
             for fact in batch:
                 if type(fact) is TokenRevoked:
                     self.changes.fire(notify.token(fact.id))
+                elif type(fact) is AttemptEnded:
+                    self.changes.fire(notify.token(auth.job_token_id(fact.job, fact.attempt)))
 
     def stop(self) -> None:
         """Begin to shut down: long-polling requests stop waiting and answer now."""
@@ -178,6 +187,7 @@ class Gateway:
 
     async def close(self) -> None:
         await self.workers.close()
+        await self.searches.workers.close()
         await self.access_log.finish()
         self._producer.close(0)
         self.follower.close()

@@ -36,6 +36,8 @@ class NeededBlobs:
                 for name, files in workspace.environments.items():
                     purpose = f"the environment {name!r} of experiment {fact.experiment}"
                     self._shipped.setdefault(files.blob, purpose)
+                for digest in fact.spec.blobs:
+                    self._shipped.setdefault(digest, f"an attachment of experiment {fact.experiment}")
             elif type(fact) is facts.FoldersPublished:
                 self._sync_manifests[fact.manifest] = fact.project
             elif type(fact) is facts.OutputsStored:

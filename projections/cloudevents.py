@@ -232,6 +232,11 @@ def _outputs_stored(fact: facts.OutputsStored, _: Owner | None) -> Data:
     return {"files": fact.outputs.files, "size": fact.outputs.size}
 
 
+def _suggested(fact: facts.TrialSuggested, _: Owner | None) -> Data:
+    params = {name: value[:MAX_TEXT] for name, value in _bounded(fact.params).items()}
+    return {"job": str(Ref(fact.experiment, fact.group, fact.index)), "params": params}
+
+
 def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: Owner | None) -> Data:
     inventory = fact.inventory
     return {
@@ -269,6 +274,7 @@ _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.RankEnded: _rank_ended,
     facts.RankAmended: _rank_amended,
     facts.OutputsStored: _outputs_stored,
+    facts.TrialSuggested: _suggested,
     facts.NodeJoined: _inventory,
     facts.NodeChanged: _inventory,
     facts.FileOperationSent: _file_operation_sent,

@@ -137,7 +137,7 @@ def _removed(history: History, state: State, fact: facts.ExperimentRemoved, fini
     _notable(history, state, fact, finished)
 
 
-def _retried(history: History, state: State, fact: facts.JobRetried, _: Finished) -> None:
+def _retried(history: History, state: State, fact: facts.JobsFact, _: Finished) -> None:
     history.removed.discard(fact.experiment)
 
 
@@ -248,6 +248,7 @@ _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.TimelineStarted: _timeline_started,
     facts.ExperimentRemoved: _removed,
     facts.JobRetried: _retried,
+    facts.SearchExtended: _retried,
     facts.ExperimentSubmitted: _notable,
     facts.CommandDone: _notable,
     facts.FileOperationDone: _notable,

@@ -20,6 +20,7 @@ from rota.schemas.messages.reports import MASTER_PORT
 from rota.schemas.messages.samples import GpuReading, Latest
 from rota.schemas.spec import grid
 from rota.schemas.spec.experiment import WHOLE, GroupSpec, Launch
+from rota.schemas.spec.search import Choices
 
 timestamp = lru_cache(maxsize=256)(views.timestamp)
 """Formats a time. Cached, because all facts of one decision have the same time."""
@@ -79,6 +80,31 @@ def combined_state(counts: Mapping[JobState, int]) -> ExperimentState:
     return "succeeded" if states == {"succeeded"} else "cancelled"
 
 
+def group_state(found: Group, attempts: dict[str, Attempt]) -> ExperimentState:
+    return "succeeded" if found.has_succeeded else combined_state(group_counts(found, attempts))
+
+
+def is_pruned(found: Group, index: int) -> bool:
+    return found.trials is not None and index in found.trials.pruned and found.phase(index) == "succeeded"
+
+
+def _objective(found: Group) -> views.Objective | None:
+    objective, trials, search = found.spec.objective, found.trials, found.spec.search
+    if objective is None or trials is None:
+        return None
+    best, space = trials.best, search.space if search else {}
+    return views.Objective(
+        metric=objective.metric,
+        direction=objective.direction,
+        best=None if best is None else found.spec.job_name(found.name, best),
+        score=None if best is None else trials.scores[best],
+        params={} if best is None else found.params(best),
+        search=search is not None,
+        pruned=sum(is_pruned(found, index) for index in trials.pruned),
+        log_scale=[name for name, each in space.items() if not isinstance(each, Choices) and each.log],
+    )
+
+
 def group(found: Group, attempts: dict[str, Attempt]) -> views.Group:
     spec = found.spec
     return views.Group(
@@ -89,6 +115,7 @@ def group(found: Group, attempts: dict[str, Attempt]) -> views.Group:
         when=spec.when,
         after=spec.awaited,
         counts=present_counts(group_counts(found, attempts)),
+        objective=_objective(found),
     )
 
 
@@ -121,7 +148,7 @@ def job(
     name = spec.job_name(group.name, index)
     state = under_way.state if under_way else shown_as(group.phase(index))
     last = records[-1] if records else None
-    params = grid.params(spec.grid, index)
+    params = group.params(index)
     attempts = [attempt(record, launch) for record in records]
     if reported and (last is None or reported.attempt != last.number):
         reported = None

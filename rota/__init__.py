@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from rota.job import metric, progress
     from rota.sdk.client import Client
     from rota.sdk.errors import RotaError
+    from rota.sdk.executor import Executor
 
-__all__ = ["Client", "RotaError", "metric", "progress"]
+__all__ = ["Client", "Executor", "RotaError", "metric", "progress"]
 
 _MODULES = {
     "Client": "rota.sdk.client",
+    "Executor": "rota.sdk.executor",
     "RotaError": "rota.sdk.errors",
     "metric": "rota.job",
     "progress": "rota.job",

@@ -387,6 +387,24 @@ class OutputsStored(OfAttempt):
     final: bool
 
 
+# Searches
+
+
+class TrialSuggested(OfGroup):
+    """The trial `job` of a search was given its parameters."""
+
+    job: str
+    index: int
+    params: dict[str, str]
+
+
+class TrialPruned(OfAttempt):
+    """A running trial was judged unpromising by its `score` at this step, and is stopped."""
+
+    step: int
+    score: float
+
+
 # Nodes
 
 
@@ -491,6 +509,9 @@ DATA: dict[str, type[Struct]] = {
     "rota.rank.ended.v1": RankEnded,
     "rota.rank.amended.v1": RankAmended,
     "rota.outputs.stored.v1": OutputsStored,
+    "rota.trial.suggested.v1": TrialSuggested,
+    "rota.trial.pruned.v1": TrialPruned,
+    "rota.search.extended.v1": JobsActed,
     "rota.node.joined.v1": NodeInventory,
     "rota.node.changed.v1": NodeInventory,
     "rota.node.reported.v1": OfNode,

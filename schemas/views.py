@@ -13,8 +13,10 @@ from rota.schemas.messages.reports import Usage
 from rota.schemas.messages.samples import GpuReading, HostReading, RankGpuReading
 from rota.schemas.spec.policy import Policy
 
-Reason = Literal["exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost"]
-"""Why an attempt ended. Released clients refuse any other value, so a new reason needs a field of its own."""
+Reason = Literal[
+    "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "pruned"
+]
+"""Why an attempt ended. Released clients refuse a value that they do not know: see `rota.api.web.old_clients`."""
 
 
 def timestamp(seconds: float) -> str:
@@ -156,6 +158,23 @@ class Stacks(Struct):
     problems: list[StackProblem]
 
 
+class Objective(Struct, kw_only=True):
+    """The metric that ranks the jobs of a search or a grid, and the best of them so far."""
+
+    metric: str
+    direction: Literal["minimize", "maximize"]
+    best: str | None
+    """The name of the best job that has succeeded, such as `tune.7`."""
+    score: float | None
+    params: dict[str, str]
+    """With `score`, of that job."""
+    search: bool
+    pruned: int
+    """How many trials were pruned. They count as succeeded."""
+    log_scale: list[str] = []
+    """The parameters that are sampled on a log scale."""
+
+
 class Group(Struct, kw_only=True):
     """One entry under the experiment's `jobs`, and one vertex of its dependency graph: a job or a grid."""
 
@@ -167,6 +186,7 @@ class Group(Struct, kw_only=True):
     counts: dict[JobState, int]
     after: list[str] = []
     """Dependencies in other experiments, including those that supply its inputs."""
+    objective: Objective | None = None
 
 
 class ExperimentSummary(Struct, kw_only=True):
@@ -365,6 +385,9 @@ class Result(Struct):
     state: JobState
     params: dict[str, str]
     metrics: dict[str, float]
+    best: bool = False
+    """Whether this is the best job of a search, or of a grid with `minimize` or `maximize`."""
+    pruned: bool = False
 
 
 class UsageRow(Struct, kw_only=True):

@@ -78,7 +78,7 @@ class GatewayClient:
         self.urls = urls
         self.token = token
         self.retry_timeout_s = retry_timeout_s
-        self._authority = authority
+        self.authority = authority
 
     @contextmanager
     def connection(self) -> Iterator["GatewayConnection"]:
@@ -99,7 +99,7 @@ class GatewayClient:
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._authority)
+        return ssl.create_default_context(cafile=self.authority)
 
 
 class GatewayConnection:

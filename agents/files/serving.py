@@ -1,6 +1,7 @@
 """The file operations that take outputs off this node: streaming them to a receiver, and evacuating them."""
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from http import HTTPStatus
@@ -17,6 +18,7 @@ from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.http.outputs import LOOSE_FILES, Entry, JobAttempt, Transfer
 from rota.schemas.messages.reports import OutputsStored
+from rota.schemas.spec.search import BEST_SUFFIX
 
 
 def send_files(
@@ -63,7 +65,12 @@ def _list(
     """The open folder that holds what an attempt wrote, and its entries. None if that is not here."""
     if wanted.job == LOOSE_FILES:
         top = stack.enter_context(opened_folder(folder.find()))
-        return None if top is None else (top, list_folder(top, lambda name: Ref.of(0, name).group in groups))
+        if top is None:
+            return None
+        entries = list_folder(top, lambda name: Ref.of(0, name).group in groups)
+        # A link `GROUP.best` is Rota's own, and is out of date on some nodes once a search has been extended.
+        links = {os.fsencode(group + BEST_SUFFIX) for group in groups}
+        return top, [entry for entry in entries if entry.kind != "link" or entry.path not in links]
     with folder.locked("replace"):
         found = folder.job(wanted.job).find(wanted.attempt, exact)
         descriptor = found and stack.enter_context(opened_folder(found.path))

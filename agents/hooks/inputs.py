@@ -19,10 +19,12 @@ from rota.agents.hooks.base import file_owner
 from rota.agents.hooks.staging import StagingHook
 from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services
+from rota.fs.atomic import link
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import plural
 from rota.schemas.http.outputs import NodeOutputs
 from rota.schemas.messages.reports import Declined
+from rota.schemas.spec.search import BEST_SUFFIX
 
 
 @dataclass
@@ -82,6 +84,7 @@ class InputsHook(StagingHook):
     def _stage(self, context: RankContext, folder: ExperimentFolder, staging: _Staging) -> None:
         unobtained: list[WantedPart] = []
         paths: list[Path] = []
+        best: dict[Path, str] = {}
         with self.fetching(context, "its inputs") as (connection, fetcher):
             for page in connection.inputs(context.start.job, self.position):
                 for (experiment, group), same in groupby(page, _group_of):
@@ -89,11 +92,18 @@ class InputsHook(StagingHook):
                         inputs = [self._input(context, folder, each) for each in same]
                         unobtained += self._fetch_and_install(connection, fetcher, inputs)
                     paths += [each.target.path for each in inputs]
+                    best |= {
+                        each.target.path.with_name(f"{group}{BEST_SUFFIX}"): each.outputs.job
+                        for each in inputs
+                        if each.outputs.best
+                    }
+            for place, job in best.items() if not unobtained else ():
+                link(place, job)
         _require_all(unobtained)
         for path in [*paths, folder.inputs] if folder.inputs.is_dir() else paths:
             self.services.workspaces.chown_for_container(path, file_owner(context))
         if context.start.shape.runtime == "container":
-            staging.copied_in = list(map(str, paths))
+            staging.copied_in = list(map(str, [*paths, *best]))
         staging.is_done = True
 
     def _input(self, context: RankContext, folder: ExperimentFolder, outputs: NodeOutputs) -> _Input:

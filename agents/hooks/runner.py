@@ -5,6 +5,7 @@ import logging
 import time
 
 from rota.agents.errors import StartError
+from rota.agents.hooks.attachments import AttachmentsHook
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
 from rota.agents.hooks.environment.build import EnvironmentHook
@@ -18,6 +19,7 @@ from rota.agents.hooks.outputs import OutputsHook
 from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
 from rota.agents.hooks.sync import SyncHook
+from rota.agents.hooks.token import TokenHook
 from rota.agents.hooks.working_folder import FolderHook
 from rota.agents.runtimes.context import RankContext
 from rota.agents.services import Services, in_thread
@@ -39,6 +41,8 @@ HOOKS: tuple[type[Hook], ...] = (
     EnvironmentHook,
     SetupHook,
     SubmitterEnvironmentHook,
+    AttachmentsHook,
+    TokenHook,
     RuntimeHook,
     InteractiveHook,
 )
@@ -62,7 +66,14 @@ class HookRunner:
     def prestart(self, context: RankContext) -> "asyncio.Future[None] | None":
         """Run the prestart hooks on a thread. None if none is needed. The first hook to fail fails the future."""
         start, now = context.start, time.monotonic()
-        settings = (context.experiment, start.launch, start.shape, start.inputs_revision, start.resume)
+        settings = (
+            context.experiment,
+            start.launch,
+            start.shape,
+            start.inputs_revision,
+            start.resume,
+            start.attachments,
+        )
         if now < self._last_plain_until and settings == self._last_plain:
             return None
         if hooks := [hook for hook in self._hooks if hook.needs_prestart(context)]:

@@ -6,6 +6,7 @@ Everything that a later agent needs is in `rank_state`, which is saved before an
 """
 
 import asyncio
+import hashlib
 import logging
 import signal
 import time
@@ -286,9 +287,12 @@ class RankRunner:
             rank_state.starts_reported = rank_state.task + 1
             rank_state.began_at = rank_state.began_at or started_at
             rank_state.elapsed = self._elapsed(started_at)
-            self._services.report(
-                TaskStarted(*self.key, rank_state.task, [] if rank_state.task else rank_state.warnings[:])
+            started = TaskStarted(
+                *self.key, rank_state.task, [] if rank_state.task else rank_state.warnings[:]
             )
+            if not rank_state.task and (secret := rank_state.variables.get("ROTA_TOKEN")):
+                started.token = hashlib.sha256(secret.encode()).hexdigest()
+            self._services.report(started)
             self._mark_dirty()
 
     def _report_end(self, exited: Exited, code: int) -> None:
@@ -390,6 +394,7 @@ class RankRunner:
         ended.elapsed = round(rank_state.elapsed, 6)
         ended.log_bytes = services.shipper.finish(self.context.rank_id) if rank_state.wrote else 0
         ended.usage, ended.metrics = self._sampling.finish()
+        ended.not_finite = self._sampling.not_finite
         ended.warnings, ended.outputs = rank_state.warnings[:], rank_state.outputs
         ended.declined, ended.lost_outputs = rank_state.declined, rank_state.lost_outputs
         rank_state.phase = "ended"

@@ -24,6 +24,11 @@ class RankSampling:
         """The rank's memory use at the last sample."""
         return (self._watch and self._watch.memory_bytes) or 0
 
+    @property
+    def not_finite(self) -> list[str]:
+        """The metrics whose last value was NaN or infinite."""
+        return sorted(self._watch.totals.progress.not_finite) if self._watch else []
+
     def watch(self, *, adopted: bool = False) -> Watch:
         if self._watch is None:
             start, metrics_file = self._context.start, Path(self._context.metrics_file)

@@ -64,6 +64,8 @@ class Progress(Struct, omit_defaults=True):
     It changes if the job overwrites the file, as with > for >>.
     """
     metrics: dict[str, float] = {}
+    not_finite: set[str] = set()
+    """The names whose last value was NaN or infinite."""
     ratio: float | None = None
     lines: int | None = 0
     """How many lines have been read. None once some were skipped unread."""
@@ -135,8 +137,11 @@ class Progress(Struct, omit_defaults=True):
                 # A run that has diverged must not keep its last finite loss, which could rank it among the best.
                 self.metrics.pop(name, None)
                 self._drop("not_finite", repr(name))
+                if len(self.not_finite) < MAX_METRICS:
+                    self.not_finite.add(name)
             elif name in self.metrics or len(self.metrics) < MAX_METRICS:
                 self.metrics[name] = value
+                self.not_finite.discard(name)
                 points.append(MetricPoint(name, value, step))
             else:
                 self._drop("too_many_names", repr(name))

@@ -17,7 +17,6 @@ from rota.projections.live.experiment import Experiment, Group, group_counts, jo
 from rota.schemas import views
 from rota.schemas.base.ids import JobState, Ref
 from rota.schemas.base.units import quote
-from rota.schemas.spec import grid
 from rota.schemas.spec.policy import Actor
 
 Span = tuple[Group, int, int]
@@ -70,7 +69,8 @@ def summary(view: ClusterView, experiment: Experiment, ref: Ref) -> views.Experi
         return whole
     group, attempts = find_group(experiment, ref), view.state.attempts
     counts = group_counts(group, attempts) if ref.cell is None else {job_state(group, ref.cell, attempts): 1}
-    return replace(whole, counts=show.present_counts(counts), state=show.combined_state(counts))
+    state = show.group_state(group, attempts) if ref.cell is None else show.combined_state(counts)
+    return replace(whole, counts=show.present_counts(counts), state=state)
 
 
 def describe(view: ClusterView, actor: Actor, ref: Ref, limit: int) -> views.Experiment | views.Job:
@@ -196,6 +196,8 @@ def _results(view: ClusterView, spans: Iterable[Span]) -> Iterator[views.Result]
                     ref,
                     group.spec.job_name(group.name, index),
                     job_state(group, index, view.state.attempts),
-                    grid.params(group.spec.grid, index),
+                    group.params(index),
                     show.metrics(last, view.readings.reported(ref)),
+                    group.trials is not None and group.trials.best == index,
+                    show.is_pruned(group, index),
                 )

@@ -55,7 +55,12 @@ def inputs(view: ClusterView, ref: Ref, cursor: str | None) -> Paged[NodeOutputs
     experiment = view.experiment(ref.experiment)
     spans, following = _page(_input_spans(view, experiment, find_group(experiment, ref)), cursor)
     found = [
-        NodeOutputs(**asdict(outputs), root=root_of(span.experiment), only=list(span.only))
+        NodeOutputs(
+            **asdict(outputs),
+            root=root_of(span.experiment),
+            only=list(span.only),
+            best=_is_best(span.group, outputs),
+        )
         for span in spans
         for outputs in _locate(view, span, Choice())
     ]
@@ -156,13 +161,23 @@ def _input_spans(view: ClusterView, experiment: Experiment, group: Group) -> lis
     if group.spec.takes_all_needs:
         patterns = {Ref(experiment.id, name): [""] for name in _all_needs(experiment, group)}
     for each in group.spec.inputs or ():
-        patterns.setdefault(Ref.of(each.experiment or experiment.id, each.job), []).append(each.only)
+        ref = Ref.of(each.experiment or experiment.id, each.job)
+        if each.best:
+            trials = find_group(view.experiment(ref.experiment), ref).trials
+            if trials is None or trials.best is None:
+                continue
+            ref = ref._replace(cell=trials.best)
+        patterns.setdefault(ref, []).append(each.only)
     spans = []
     for ref, given in patterns.items():
         source = view.experiment(ref.experiment)
         only = () if "" in given else tuple(given)
         spans += [Span(source, *span, only) for span in select(source, ref)]
     return spans
+
+
+def _is_best(group: Group, outputs: JobOutputs) -> bool:
+    return group.trials is not None and group.trials.best == Ref.of(0, outputs.job).cell
 
 
 def _all_needs(experiment: Experiment, group: Group) -> list[str]:

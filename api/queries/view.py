@@ -8,12 +8,13 @@ from rota.api.problems import Problem
 from rota.api.queries.forecasts import Forecasts
 from rota.api.stores.history import HistoryStore
 from rota.projections.history import AttemptRecord, History
-from rota.projections.live.experiment import Experiment, Group, group_counts
+from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State
-from rota.projections.views import Reported, combined_state
+from rota.projections.views import Reported, group_state
 from rota.schemas.base.ids import JOB_OUTCOMES, Ref
 from rota.schemas.base.units import quote
 from rota.schemas.messages.samples import Latest
+from rota.schemas.spec.search import BEST_SUFFIX
 
 _NAMES_SHOWN = 8
 
@@ -80,6 +81,30 @@ def find_group(experiment: Experiment, ref: Ref) -> Group:
     return group
 
 
+def ranked_group(experiment: Experiment, ref: Ref) -> Group | None:
+    """The group whose best job `ref` names, or None if it names something else. Raises 404 if it has no objective."""
+    name = ref.group or ""
+    if name in experiment.groups or not name.endswith(BEST_SUFFIX):
+        return None
+    group = find_group(experiment, Ref(ref.experiment, name.removesuffix(BEST_SUFFIX)))
+    if group.trials is None:
+        raise Problem(
+            404, f"{ref.experiment}/{group.name} has no `minimize` or `maximize`, so no job is its best."
+        )
+    return group
+
+
+def resolve_best(view: ClusterView, ref: Ref) -> Ref:
+    if (group := ranked_group(view.experiment(ref.experiment), ref)) is None:
+        return ref
+    if group.trials is None or group.trials.best is None:
+        name = f"{ref.experiment}/{group.name}"
+        raise Problem(
+            404, f"No job of {name} has succeeded with a score yet; `rota results {name}` lists them."
+        )
+    return Ref(ref.experiment, group.name, group.trials.best)
+
+
 def select(experiment: Experiment, ref: Ref) -> list[tuple[Group, int, int]]:
     """The jobs that a reference names, as a range in each of its groups."""
     if ref.group is None:
@@ -104,7 +129,7 @@ def ending(experiment: Experiment, ref: Ref) -> str | None:
     group = find_group(experiment, ref)
     if single_job(experiment, ref):
         return phase if (phase := group.phase(ref.cell or 0)) in JOB_OUTCOMES else None
-    return None if group.unfinished else combined_state(group_counts(group, {}))
+    return None if group.unfinished else group_state(group, {})
 
 
 def single_job(experiment: Experiment, ref: Ref) -> tuple[Group, int] | None:

@@ -13,6 +13,7 @@ from rota.api.problems import Problem
 from rota.api.stores.blobs import MAX_BLOB_BYTES
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
+from rota.schemas.http import attachments
 
 routes = Routes()
 
@@ -30,32 +31,60 @@ async def put_blob(context: RequestContext) -> Response:
     """Store a blob under its SHA-256. Members, admins and agents may do so, but not viewers."""
     if context.actor.role == "viewer":
         raise Problem(403, "A viewer's token cannot store files; ask an admin for a member's.")
-    digest, found = path_digest(context), hashlib.sha256()
+    await _store(context, b"", path_digest(context))
+    return Response(status_code=201)
+
+
+@routes.post("/v1/attachments", status=201, max_bytes=attachments.MAX_ATTACHMENT_BYTES, accepts=BYTES)
+async def attach(context: RequestContext) -> attachments.Attached:
+    """Store the body as a blob that only the caller's jobs are given, for `submission.attachments`."""
+    return attachments.Attached(await _store(context, attachments.header(context.actor.user), None))
+
+
+async def _store(context: RequestContext, header: bytes, digest: str | None) -> str:
+    """Store the request's body behind `header`, and return the blob's digest, which must be `digest` if given."""
+    found = hashlib.sha256()
 
     def keep(file: IO[bytes], chunk: bytes) -> None:
         found.update(chunk)
         file.write(chunk)
 
     with tempfile.TemporaryFile(dir=context.gateway.folder) as file:
+        keep(file, header)
         async for chunk in context.chunks():
             await asyncio.to_thread(keep, file, chunk)
-        if found.hexdigest() != digest:
+        if digest not in (None, found.hexdigest()):
             raise Problem(
                 422, f"The body's SHA-256 is {found.hexdigest()}, not that of the path; send it again."
             )
         file.seek(0)
-        await asyncio.to_thread(context.gateway.blobs.store, digest, file)
-    return Response(status_code=201)
+        await asyncio.to_thread(context.gateway.blobs.store, found.hexdigest(), file)
+    return found.hexdigest()
 
 
 @routes.get("/v1/blobs/{digest}", "agent", media=BYTES)
 async def get_blob(context: RequestContext) -> Response:
-    """Fetch a blob, or check with HEAD whether it exists. Any token that knows the digest may read it."""
+    """Fetch a blob, or check with HEAD whether it exists. Any token that knows the digest may read it.
+
+    An attachment is given only to its owner, the nodes and admins.
+    """
     digest, blobs = path_digest(context), context.gateway.blobs
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
         raise Problem(
             404, f"There is no blob {digest}; with several gateways, give them the same `blobs` setting."
         )
+
+    def attachment_owner() -> str | None:
+        with blobs.open(digest) as file:
+            return attachments.owner_of(file.read(attachments.MAX_HEADER_BYTES))
+
+    actor = context.actor
+    if actor.role not in ("agent", "admin") or actor.projects:
+        owner = await asyncio.to_thread(attachment_owner)
+        if owner is not None and (owner != actor.user or actor.role == "viewer"):
+            raise Problem(
+                403, "This blob is another user's attachment; only they and their jobs may read it."
+            )
 
     def blocks() -> Iterator[bytes]:
         with blobs.open(digest) as file:

@@ -13,7 +13,7 @@ from rota.api.web.routing import Routes
 from rota.projections.live.archive import archive
 from rota.projections.live.experiment import Experiment
 from rota.schemas import views
-from rota.schemas.base.bounds import Seconds, Whole
+from rota.schemas.base.bounds import Positive, Seconds, Whole
 from rota.schemas.base.ids import Ref
 from rota.schemas.messages import commands
 
@@ -21,10 +21,11 @@ routes = Routes()
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """The new priority, time limit, or both. `time_limit` is in seconds, and null removes the limit."""
+    """The new priority, time limit or both; or the new number of trials. A null `time_limit` removes the limit."""
 
     priority: Whole | None = None
     time_limit: Seconds | UnsetType | None = UNSET
+    trials: Positive | None = None
 
 
 async def control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
@@ -35,8 +36,8 @@ async def control(context: RequestContext, kind: type[commands.JobsAction], **fi
     experiment = context.gateway.present().experiment(ref.experiment)
     # The scheduler may have archived a finished experiment by the time the command arrives, so send it along.
     archived = archive(experiment) if experiment.outcome else None
-    if kind is commands.Retry:
-        fields = _history_for_retry(context, experiment)
+    if issubclass(kind, commands.RerunsJobs):
+        fields |= _history_for_retry(context, experiment)
     action: Any = kind(experiment=ref.experiment, job=ref.job, archive=archived, **fields)
     return await context.change(action)
 
@@ -79,13 +80,17 @@ async def retry(context: RequestContext) -> views.Changed:
 
 @routes.post(f"{REF}/set")
 async def set_priority(context: RequestContext, body: Settings) -> views.Changed:
-    """Change the priority, or the time limit of waiting and running jobs."""
+    """Change the priority or the time limit, in seconds, of waiting and running jobs; or extend a search."""
+    if body.trials is not None:
+        if body != Settings(trials=body.trials):
+            raise Problem(422, "`trials` is set by itself; change the rest in another request.")
+        return await control(context, commands.SetTrials, trials=body.trials)
     if body.time_limit is not UNSET:
         return await control(
             context, commands.SetTimeLimit, time_limit=body.time_limit, priority=body.priority
         )
     if body.priority is None:
-        raise Problem(422, "There is nothing to change; give `priority` or `time_limit`.")
+        raise Problem(422, "There is nothing to change; give `priority`, `time_limit` or `trials`.")
     return await control(context, commands.SetPriority, priority=body.priority)
 
 

@@ -15,7 +15,7 @@ from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.projections.live import snapshot
 from rota.schemas import views
-from rota.schemas.base.ids import JobState, Ref
+from rota.schemas.base.ids import JobState
 from rota.streams.kafka.errors import KafkaProblem
 
 routes = Routes()
@@ -47,7 +47,7 @@ async def search_for(context: RequestContext, query: EventFilter) -> Search:
     ref = None
     if query.ref:
         experiment, _, job = query.ref.partition("/")
-        ref = Ref.of(await context.experiment_number(experiment), job or None)
+        ref = await context.job_ref(await context.experiment_number(experiment), job or None)
         if ref.group:
             select(context.gateway.present().experiment(ref.experiment), ref)
     return Search(context.filter(query, query.state), ref, query.type)

@@ -25,6 +25,7 @@ from rota.api.queries.paging import (
 from rota.api.queries.view import ending, select
 from rota.api.stores.history import Filter
 from rota.api.web.context import RequestContext
+from rota.api.web.old_clients import hide_new_reasons
 from rota.api.web.routing import Routes
 from rota.schemas import views
 from rota.schemas.base.ids import ExperimentState, JobState, Ref
@@ -122,19 +123,23 @@ async def show(context: RequestContext, query: ShowQuery) -> views.Experiment | 
     ref, limit = await context.ref(), min(query.limit, MAX_LIMIT)
     spans = select(context.gateway.present().experiment(ref.experiment), ref)
     heavy = len(spans) > INLINE_GROUPS or (limit > INLINE_JOBS and _more_jobs_than(context, ref, INLINE_JOBS))
-    return await context.run_query(query.at, heavy, experiments.describe, context.actor, ref, limit)
+    found = await context.run_query(query.at, heavy, experiments.describe, context.actor, ref, limit)
+    hide_new_reasons(context, [found] if isinstance(found, views.Job) else found.jobs)
+    return found
 
 
 @routes.get("/v1/experiments/{experiment}/jobs")
 async def list_jobs(context: RequestContext, query: JobsQuery) -> Paged[views.Job]:
     """List an experiment's jobs, in the order of its file."""
-    ref = Ref.of((await context.ref()).experiment, query.group)
+    ref = await context.job_ref((await context.ref()).experiment, query.group)
     order, _, index = (context.cursor(query.cursor) or "0.0").partition(".")
     start = (whole_number(order), whole_number(index))
     heavy = query.limit > INLINE_JOBS and _more_jobs_than(context, ref, INLINE_JOBS)
-    return await context.run_query(
+    page = await context.run_query(
         query.at, heavy, experiments.jobs, context.actor, ref, query.state, query.limit, start
     )
+    hide_new_reasons(context, page.items)
+    return page
 
 
 @routes.get(f"{REF}/why")

@@ -41,11 +41,13 @@ def pack_submission(envelope: Envelope, body: bytes) -> Packed:
         require_submitted_files(spec)
     except Invalid as error:
         raise Problem(422, str(error)) from None
+    if len(projects := envelope.actor.projects) == 1 and not document.get("project"):
+        spec.project = projects[0]
     # Documents from the CLI and the SDK have `submission`. Those clients have already shown these warnings, and know
     # better which values the user typed.
     warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
     values = spec if dependencies.has_any(spec) else envelope.pack(Submit(spec))
-    return Packed(values, spec.workspace.blobs, warnings)
+    return Packed(values, spec.blobs, warnings)
 
 
 @routes.post("/v1/experiments", status=201, max_bytes=MAX_EXPERIMENT_BYTES, accepts=JSON)
@@ -71,7 +73,7 @@ async def rerun(context: RequestContext) -> views.Submitted:
     number = (await context.ref()).experiment
     original = context.gateway.present().experiment(number)
     context.require_owner(original)
-    await _require_blobs(context, original.spec.workspace.blobs)
+    await _require_blobs(context, original.spec.blobs)
     return _submitted(
         context, await context.command(await dependencies.submission(context, original.spec, number))
     )

@@ -45,7 +45,7 @@ async def follow_experiment(socket: Socket, query: FollowQuery) -> None:
     With `job`, only that job or grid is followed. It stays open after the end, since a retry can follow.
     """
     gateway, actor = socket.gateway, socket.actor
-    ref = Ref.of((await socket.ref()).experiment, query.job)
+    ref = await socket.job_ref((await socket.ref()).experiment, query.job)
     experiment = gateway.present().experiment(ref.experiment)
     select(experiment, ref)
     key = ("experiment", ref, query.limit, actor.owns(experiment.user, experiment.spec.project))
@@ -80,7 +80,7 @@ class ExperimentFeed(Feed):
                 continue
             if isinstance(fact, facts.AttemptFact):
                 self._attempted.add(fact.job)
-            elif isinstance(fact, facts.JobsFact):
+            elif isinstance(fact, facts.JobsFact | facts.TrialSuggested):
                 self._ranges.setdefault(fact.group, []).extend(fact.indices)
             elif isinstance(fact, facts.PrioritySet | facts.TimeLimitSet):
                 self._ranges.setdefault(fact.group, []).append((0, MAX_JOBS))

@@ -16,14 +16,17 @@ from rota.api.ingest.recorder import KEYED
 from rota.api.problems import Problem
 from rota.api.queries import time_travel
 from rota.api.queries.paging import FilterQuery, bad_cursor
-from rota.api.queries.view import ClusterView
+from rota.api.queries.view import ClusterView, resolve_best
 from rota.api.stores.history import Filter
+from rota.api.web import job_tokens
 from rota.projections.live.experiment import Experiment
 from rota.schemas import views
 from rota.schemas.base.ids import Ref, is_name
+from rota.schemas.base.job_tokens import holder_of
 from rota.schemas.base.units import format_size, parse_time, quote
 from rota.schemas.messages.commands import Action
 from rota.schemas.spec.policy import Actor, Token
+from rota.schemas.spec.search import BEST_SUFFIX
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,7 +63,16 @@ class RequestContext:
         return self.token.actor
 
     async def sign_in(self, access: auth.Access, secret: str) -> None:
-        gateway, hashed = self.gateway, auth.hash_of(secret)
+        hashed = auth.hash_of(secret)
+        if hashed not in self.gateway.state.tokens and (holder := holder_of(secret)):
+            token = await job_tokens.find(self.gateway, holder, hashed)
+        else:
+            token = await self._issued_token(hashed)
+        auth.require(token.actor, access)
+        self._secret, self._token = secret, token
+
+    async def _issued_token(self, hashed: str) -> Token:
+        gateway = self.gateway
         if hashed not in gateway.state.tokens and hashed not in gateway.state.revoked:
             await gateway.follower.sync()
         token = gateway.state.tokens.get(hashed)
@@ -71,8 +83,7 @@ class RequestContext:
             raise Problem(
                 401, f"The token {why}; ask an admin for another, and run `rota login`.", auth.CHALLENGE
             )
-        auth.require(token.actor, access)
-        self._secret, self._token = secret, token
+        return token
 
     # Parsing the request
 
@@ -134,7 +145,14 @@ class RequestContext:
             raise Problem(
                 404, f"Experiment {number} has no job {quote(job)}; `rota show {number}` lists them."
             )
-        return Ref.of(number, job)
+        return await self.job_ref(number, job)
+
+    async def job_ref(self, experiment: int, job: str | None) -> Ref:
+        """A reference in which `GROUP.best` is replaced by the job that is the best now, or at the time `at`."""
+        if job is None or not job.endswith(BEST_SUFFIX):
+            return Ref.of(experiment, job)
+        at = self.connection.query_params.get("at")
+        return await self.run_query(at, False, resolve_best, Ref(experiment, job))
 
     async def experiment_number(self, text: str) -> int:
         gateway, actor = self.gateway, self.actor

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rota.api.problems import Problem
-from rota.api.queries.view import find_group
+from rota.api.queries.view import find_group, ranked_group
 from rota.api.web.context import RequestContext
 from rota.scheduler.lifecycle import after
 from rota.schemas.base.ids import JobOutcome, Ref
 from rota.schemas.messages.commands import Submit
-from rota.schemas.spec.experiment import ExperimentSpec
+from rota.schemas.spec.experiment import ExperimentSpec, Input
+from rota.schemas.spec.search import BEST_SUFFIX
 
 MAX_DEPENDENCIES = 1000
 """The most distinct references to other experiments that one experiment may have."""
@@ -44,8 +45,21 @@ async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: in
                 f"`inputs` of {name}: `rota rm` deleted the files of experiment {ref.experiment}; "
                 f"`rota rerun {ref.experiment}` makes them again, under a new id.",
             )
+
+    def resolved(given: Input) -> Input:
+        ref = refs.get(f"{given.experiment}/{given.job}")
+        return (
+            replace(given, job=ref.group, best=True)
+            if ref and ref.job != given.job and given.job.endswith(BEST_SUFFIX)
+            else given
+        )
+
     groups = {
-        name: replace(group, after=list(dict.fromkeys(str(refs[text]) for text in group.after)))
+        name: replace(
+            group,
+            after=list(dict.fromkeys(str(refs[text]) for text in group.after)),
+            inputs=group.inputs and list(map(resolved, group.inputs)),
+        )
         for name, group in spec.groups.items()
     }
     return Submit(replace(spec, groups=groups), rerun_of, ended(context, refs.values()))
@@ -64,11 +78,15 @@ def ended(context: RequestContext, refs: Iterable[Ref]) -> dict[str, JobOutcome]
 
 
 async def _resolve(context: RequestContext, text: str, where: str) -> Ref:
+    """The jobs that must end before a reference is settled. For `GROUP.best`, that is the whole group."""
     number, _, job = text.partition("/")
     try:
         ref = Ref.of(await context.experiment_number(number), job or None)
         if ref.group is not None:
-            find_group(context.gateway.present().experiment(ref.experiment), ref)
+            experiment = context.gateway.present().experiment(ref.experiment)
+            if ranked := ranked_group(experiment, ref):
+                return Ref(ref.experiment, ranked.name)
+            find_group(experiment, ref)
     except Problem as problem:
         if problem.status != 404:
             raise

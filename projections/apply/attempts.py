@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Literal
 
-from rota.projections.apply import prefetch
+from rota.projections.apply import prefetch, searches
 from rota.projections.apply.table import effect
 from rota.projections.live import orders
 from rota.projections.live.account import scopes
@@ -37,6 +37,9 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
     tries = group.tried.get(index) or _begin_tries(group, index)
     if group.given_up:
         group.given_up.pop(index, None)
+    if group.trials:
+        group.trials.scores.pop(index, None)
+        group.trials.pruned.pop(index, None)
     if job in state.attempts:
         raise BrokenInvariant(f"{job} is double-booked: it was placed while an attempt was under way")
     if fact.attempt != tries.attempts + 1:
@@ -81,7 +84,10 @@ def ports_chosen(state: State, fact: facts.PortsChosen) -> None:
 
 @effect
 def task_started(state: State, fact: facts.TaskStarted) -> None:
-    _attempt(state, fact).ranks[fact.rank].started = True
+    rank = _attempt(state, fact).ranks[fact.rank]
+    rank.started = True
+    if fact.token:
+        rank.token = fact.token
 
 
 @effect
@@ -172,6 +178,8 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
         experiment.left_outputs = True
         _record_outputs(experiment.groups[attempt.group], attempt.index, fact)
     _allocate(state, experiment, node, attempt.shape, rank.gpus, -1)
+    if experiment.has_objective and (group := experiment.groups[attempt.group]).trials:
+        searches.record_metrics(group, group.trials, attempt.index, fact)
     if fact.lost_outputs:
         attempt.lost_inputs = True
     if lost and fact.log_bytes is None:
@@ -193,6 +201,8 @@ def rank_amended(state: State, fact: facts.RankAmended) -> None:
     )
     given_up, tries = group.given_up[index], group.tried[index]
     del given_up.ranks[fact.rank]
+    if group.trials:
+        searches.record_metrics(group, group.trials, index, fact)
     if fact.final:
         del group.given_up[index]
         tries.losses -= 1
@@ -217,11 +227,13 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
     tries = group.tried[attempt.index]
     if fact.charged:
         tries.failures += 1
+    if group.trials and fact.reason != "pruned":
+        group.trials.pruned.pop(attempt.index, None)  # it ended by itself first, or was cancelled
     if fact.reason == "node_lost":
         tries.losses += 1
         if attempt.unreported and not (attempt.failed or attempt.outdated):
             group.given_up[attempt.index] = GivenUp(state.position, attempt.unreported, fact.charged)
-    elif fact.reason == "exit" and fact.exit_code == 0:
+    elif (fact.reason == "exit" and fact.exit_code == 0) or fact.reason == "pruned":
         group.runs += 1
         starting = 0.0 if attempt.started_at is None else attempt.started_at - attempt.placed_at
         seconds = fact.elapsed + min(starting, USUAL_START_SECONDS)

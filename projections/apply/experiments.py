@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
+from rota.projections.apply import searches
 from rota.projections.apply.table import effect
 from rota.projections.live import archive, dependants, orders
 from rota.projections.live.account import Account, scopes
 from rota.projections.live.experiment import Experiment, Group, Phase
 from rota.projections.live.state import REMEMBERED_SHAPES, BrokenInvariant, State
 from rota.projections.live.timers import JobDelay
-from rota.projections.live.transitions import move, set_deferral, set_outcome
+from rota.projections.live.transitions import move, reopen, set_deferral, set_outcome
 from rota.schemas.base.indices import Indices
 from rota.schemas.journal import facts
 
@@ -131,7 +132,12 @@ def job_queued(state: State, fact: facts.JobQueued) -> None:
     group = state.experiments[fact.experiment].groups[fact.group]
     if group.awaits_dependencies and group.phase(fact.indices[0][0]) == "blocked":
         raise BrokenInvariant(f"{fact.experiment}/{fact.group} was queued before its needs had ended")
-    _move(state, fact, "queued")
+    if group.spec.search is None:
+        _move(state, fact, "queued")
+        return
+    for index in Indices.of(fact.indices):
+        phase: Phase = "queued" if group.params(index) else "unsampled"
+        move(state, state.experiments[fact.experiment], group, [(index, index + 1)], phase)
 
 
 @effect
@@ -169,12 +175,9 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
         group.dependants.append(later.name)
         later.indirect_needs.append(group.name)
         later.unfinished_needs += 1
-    if experiment.outcome is not None:
-        dependants.add(state, experiment)
-    dependants.record_change(state, experiment.id)
-    experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
-    experiment.revision, experiment.retried_at = state.position, fact.at
-    state.finished.pop(experiment.id, None)
+    if group.trials:
+        searches.forget_scores(group, group.trials, fact.indices)
+    reopen(state, experiment, fact.at)
 
 
 @effect
@@ -184,6 +187,8 @@ def job_ended(state: State, fact: facts.JobEnded) -> None:
         for start, _ in fact.indices:  # a success always names a single job
             if (attempts := group.tried.pop(start).attempts) > 1:
                 group.past_attempts.setdefault(attempts, Indices()).add(start, start + 1)
+            if group.trials:
+                searches.record_success(group, group.trials, start)
     if state.dependants:
         dependants.record_ended_jobs(state, group, fact.indices)
     if group.deferral is not None and not group.unfinished:

@@ -1,5 +1,7 @@
 """Experiments enter the live state from a submission or an archive, and leave it as an archive."""
 
+from copy import deepcopy
+
 from msgspec.structs import replace
 
 from rota.projections.live.experiment import Dependency, Experiment, Group, Phase, shown_as
@@ -9,6 +11,7 @@ from rota.schemas.base.ids import JOB_OUTCOMES, JobState
 from rota.schemas.base.indices import Indices
 from rota.schemas.spec.archive import Archive, ArchivedGroup
 from rota.schemas.spec.experiment import ExperimentSpec
+from rota.schemas.spec.search import Trials
 
 
 def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment:
@@ -17,7 +20,8 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
         size, awaited = group_spec.size, group_spec.awaited
         for ref in awaited:
             after.setdefault(ref, Dependency([])).groups.append(name)
-        phase: Phase = "blocked" if group_spec.needs or awaited else "queued"
+        ready: Phase = "unsampled" if group_spec.search else "queued"
+        phase: Phase = "blocked" if group_spec.needs or awaited else ready
         groups[name] = Group(
             id,
             name,
@@ -30,13 +34,16 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
             unfinished_needs=len(group_spec.needs),
             queued_at=at,
             unfinished_after=len(awaited),
+            trials=Trials() if group_spec.objective else None,
         )
     for group in groups.values():
         for need in group.spec.needs:
             groups[need].dependants.append(group.name)
     # Copy the spec, so that a later change of time limit does not alter the submission's fact.
     spec = replace(spec, groups=dict(spec.groups))
-    return Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
+    experiment = Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
+    experiment.has_objective = any(group.trials for group in groups.values())
+    return experiment
 
 
 def archive(experiment: Experiment) -> Archive:
@@ -49,6 +56,7 @@ def archive(experiment: Experiment) -> Archive:
             group.tried,
             {attempts: members.ranges() for attempts, members in group.past_attempts.items()},
             group.time_limits,
+            group.trials,
         )
         for name, group in experiment.groups.items()
     }
@@ -81,6 +89,7 @@ def recall(stored: Archive) -> Experiment:
             number: Indices.of(ranges) for number, ranges in archived.past_attempts.items()
         }
         group.time_limits = dict(archived.time_limits)
+        group.trials = deepcopy(archived.trials)
     for ref, outcome in stored.after.items():
         set_outcome(experiment, ref, outcome)
     return replace(

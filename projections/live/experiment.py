@@ -1,6 +1,7 @@
 """Experiments, their groups of jobs and the attempts under way, in the live state."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -9,11 +10,14 @@ from msgspec.structs import replace
 from rota.schemas.base.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, Reason
 from rota.schemas.base.indices import Indices, Ranges
 from rota.schemas.messages.orders import SendSignal
+from rota.schemas.spec import grid
 from rota.schemas.spec.archive import Tries
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Shape
+from rota.schemas.spec.search import Trials
 
 Phase = Literal[
     "blocked",
+    "unsampled",
     "queued",
     "deferred",
     "paused",
@@ -28,11 +32,13 @@ Phase = Literal[
 ]
 """A job's internal state, finer than the one that users see.
 
-`blocked` waits for dependencies, `deferred` waits out a retry delay, `lined` is prefetched to a node, and `placed`
-has an attempt.
+`blocked` waits for dependencies, `unsampled` is a trial that waits for its parameters, `deferred` waits out a retry
+delay, `lined` is prefetched to a node, and `placed` has an attempt.
 """
 
-WAITING: tuple[Phase, ...] = ("blocked", "queued", "deferred", "paused")
+SHOWN_QUEUED: tuple[Phase, ...] = ("unsampled", "queued", "deferred")
+"""The phases of a job whose dependencies are met, and that is on no node and not paused."""
+WAITING: tuple[Phase, ...] = ("blocked", *SHOWN_QUEUED, "paused")
 RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 PREFETCHED: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
 """The phases of a prefetched job. In the last two, the node has yet to report whether the job had already started."""
@@ -53,6 +59,8 @@ class Rank(Struct, omit_defaults=True, gc=False):
     ports: dict[str, int] = {}
     signals: tuple[SendSignal, ...] = ()
     """The latest signals that users sent, for a node that has missed their orders."""
+    token: str | None = None
+    """The hash of the rank's token, for a job with `token`."""
 
 
 class Ending(Struct, gc=False):
@@ -171,6 +179,40 @@ class Group(Struct, omit_defaults=True, gc=False):
     given_up: dict[int, GivenUp] = {}
     output_bytes: dict[str, int] = {}
     """Bytes of output on each node from successful ranks. It is only a hint for placement, and may be out of date."""
+    trials: Trials | None = None
+    """Set if the group has an objective."""
+
+    def params(self, index: int) -> dict[str, str]:
+        """A job's parameters. A trial has none until it is sampled."""
+        if self.spec.search and self.trials:
+            return self.trials.params.get(index, {})
+        return grid.params(self.spec.grid, index)
+
+    def best_of(self, succeeded: Iterable[int]) -> int | None:
+        """The job with the best score among these, leaving out pruned ones. Of equals, the first wins."""
+        if self.trials is None or (objective := self.spec.objective) is None:
+            return None
+        scores, pruned = self.trials.scores, self.trials.pruned
+        candidates = (index for index in succeeded if index in scores and index not in pruned)
+        return min(candidates, key=lambda index: (objective.loss(scores[index]), index), default=None)
+
+    @property
+    def outcomes(self) -> Collection[Phase]:
+        """The phases that decide whether the group has succeeded.
+
+        A search that ran to its end and has a best trial has succeeded, even if other trials failed.
+        """
+        trials, limit = self.trials, self.spec.max_failures
+        if trials is None or trials.best is None or self.unfinished or len(trials.params) < self.size:
+            return self.jobs
+        if limit is not None and self.count("failed") > limit:
+            return self.jobs
+        return ("succeeded",)
+
+    @property
+    def has_succeeded(self) -> bool:
+        outcomes = self.outcomes
+        return len(outcomes) == 1 and "succeeded" in outcomes
 
     @property
     def awaits_dependencies(self) -> bool:
@@ -269,6 +311,8 @@ class Experiment(Struct, omit_defaults=True, gc=False):
     """The `after` dependencies, keyed by the reference that names each."""
     knows_attempts: bool = True
     """False if it was recalled from an archive of an older format, which lacks `past_attempts`."""
+    has_objective: bool = False
+    """Whether some group has a best job, which the nodes must then link to."""
 
     @property
     def state(self) -> ExperimentState:
@@ -277,6 +321,7 @@ class Experiment(Struct, omit_defaults=True, gc=False):
 
 _SHOWN_AS: dict[Phase, JobState] = {
     "blocked": "blocked",
+    "unsampled": "queued",
     "queued": "queued",
     "deferred": "queued",
     "paused": "paused",

@@ -65,6 +65,15 @@ def _group(state: State, experiment: Experiment, group: Group) -> Iterator[str]:
         yield "has a deferred job without a time, or a time without a job"
     if group.deferral is not None and not group.unfinished:
         yield "is deferred, and has ended"
+    if group.trials and group.trials.best != group.best_of(group.jobs.get("succeeded", ())):
+        yield "names the wrong job as its best"
+    if group.spec.search and (
+        any(map(group.params, group.jobs.get("unsampled", ())))
+        or not all(
+            group.params(index) for phase in ("queued", "placed") for index in group.jobs.get(phase, ())
+        )
+    ):
+        yield "runs a trial without parameters, or keeps one waiting that has them"
     for index, tries in group.tried.items():
         if tries.failures > group.spec.retries + (group.phase(index) == "failed"):
             yield f"job {index} went past its retries"

@@ -20,7 +20,6 @@ from rota.schemas.messages.orders import (
     Wanted,
 )
 from rota.schemas.messages.reports import MASTER_PORT
-from rota.schemas.spec import grid
 from rota.schemas.spec.experiment import GroupSpec
 
 
@@ -160,11 +159,12 @@ def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, ran
         launch,
         spec.shape,
         experiment.spec.workspace,
-        grid.params(spec.grid, about.index),
+        group.params(about.index),
         inputs_revision=experiment.revision if _has_inputs_to_stage(experiment, spec) else 0,
         resume=attempt > 1 and (tries is None or tries.left_outputs),
         retried_at=experiment.retried_at,
         without_folder=group.without_folder,
+        attachments=spec.attachments_of(about.index) if spec.attachments else {},
     )
 
 
@@ -172,4 +172,6 @@ def _has_inputs_to_stage(experiment: Experiment, spec: GroupSpec) -> bool:
     if spec.inputs and any(each.experiment for each in spec.inputs):
         return True
     takes_needs = bool(spec.needs) and spec.inputs != []
+    if takes_needs and experiment.has_objective:
+        return True  # staging also makes the link `GROUP.best`
     return takes_needs and experiment.left_outputs and experiment.only_incarnation is None

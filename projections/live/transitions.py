@@ -1,23 +1,28 @@
 """A job's legal phase transitions, and the functions that make them and keep the counts and indexes in step."""
 
-from rota.projections.live.experiment import PREFETCHED, Deferral, Experiment, Group, Phase, shown_as
+from msgspec.structs import replace
+
+from rota.projections.live import dependants
+from rota.projections.live.experiment import PREFETCHED, WAITING, Deferral, Experiment, Group, Phase, shown_as
 from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.live.timers import GroupDeferral, JobDelay
 from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, JobState
 from rota.schemas.base.indices import Indices, Ranges
+from rota.schemas.spec.grid import Copies
 
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
-    "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES),
-    "queued": ("blocked", "deferred", "placed", *PREFETCHED),
+    "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES, "unsampled"),
+    "unsampled": ("blocked",),
+    "queued": ("blocked", "deferred", "placed", *PREFETCHED, "unsampled"),
     "deferred": ("placed", "queued"),
-    "paused": ("blocked", "queued", "deferred", "placed"),
+    "paused": ("blocked", "queued", "deferred", "placed", "unsampled"),
     "lined": ("queued", "lined_paused"),
     "lined_paused": ("lined",),
     "lined_cancelled": ("lined", "lined_paused"),
     "succeeded": ("placed", "queued", "deferred", "paused"),
-    "failed": ("placed", "blocked", "queued", "deferred", "paused"),
-    "cancelled": ("placed", "blocked", "queued", "deferred", "paused"),
-    "skipped": ("blocked", "queued", "deferred", "paused"),
+    "failed": ("placed", *WAITING),
+    "cancelled": ("placed", *WAITING),
+    "skipped": WAITING,
 }
 """For each phase, the phases that a job may enter it from. Only the function `place` leads to `placed`."""
 
@@ -38,6 +43,26 @@ def move(state: State, experiment: Experiment, group: Group, ranges: Ranges, tar
         while start < stop:
             start = _move_run(state, experiment, group, start, stop, target)
     state.queue.update(experiment, group)
+
+
+def add_jobs(experiment: Experiment, group: Group, size: int) -> None:
+    """Grow a search to `size` trials. The new ones are blocked."""
+    added = size - group.size
+    group.jobs.setdefault("blocked", Indices()).add(group.size, size)
+    group.spec = experiment.spec.groups[group.name] = replace(group.spec, grid=[Copies(size)])
+    group.size = size
+    experiment.counts["blocked"] = experiment.counts.get("blocked", 0) + added
+    _change_unfinished(experiment, group, added)
+
+
+def reopen(state: State, experiment: Experiment, at: float) -> None:
+    """Record that an experiment has jobs to run again, whether or not it had ended."""
+    if experiment.outcome is not None:
+        dependants.add(state, experiment)
+    dependants.record_change(state, experiment.id)
+    experiment.outcome, experiment.ended_at, experiment.cancelled = None, None, False
+    experiment.revision, experiment.retried_at = state.position, at
+    state.finished.pop(experiment.id, None)
 
 
 def set_deferral(state: State, group: Group, deferral: Deferral | None) -> None:

@@ -49,8 +49,8 @@ class Filters(TypedDict, total=False):
 class Client(InteractiveMethods):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
-    A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`). `at` asks
-    for the state at an earlier time, age (`"1h"`) or journal position.
+    A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`,
+    `"42/tune.best"`). `at` asks for the state at an earlier time, age (`"1h"`) or journal position.
 
     Any request raises `Unreachable` if no gateway answers, and `Refused` for a malformed argument or a token
     that is not accepted. Each method lists its other errors, with `Refused.status` in brackets. A method that
@@ -359,6 +359,13 @@ class Client(InteractiveMethods):
         `set_priority` would refuse.
         """
         return self._change(f"{ref_path(ref)}/set", {"time_limit": seconds, "priority": priority})
+
+    def set_trials(self, ref: RefLike, trials: int) -> views.Changed:
+        """Extend a search to this many trials in all, even if it has ended. The jobs that need it run again.
+
+        Raises `Refused` as `cancel` does, if `ref` is not one search, and if it already has more trials.
+        """
+        return self._change(f"{ref_path(ref)}/set", {"trials": trials})
 
     def remove(self, ref: RefLike) -> views.Changed:
         """Delete a finished experiment's files and logs. Its history stays.

@@ -20,6 +20,7 @@ from rota.schemas.http.outputs import (
     JobOutputs,
     Part,
 )
+from rota.schemas.spec.search import BEST_SUFFIX
 from rota.sdk.addresses import RefLike, ref_path, split_ref
 from rota.sdk.errors import Refused
 
@@ -50,7 +51,8 @@ class OutputSources:
         if not self.jobs:
             raise Refused(f"{ref} has not started, so it has no outputs; `rota why {ref}` says why.", 409)
         self.experiment, named = self.jobs[0].experiment, split_ref(ref)[1]
-        is_single = named and Ref.of(0, named).cell == Ref.of(0, self.jobs[0].job).cell
+        first = Ref.of(0, self.jobs[0].job)
+        is_single = named and (Ref.of(0, named).cell == first.cell or named == f"{first.group}{BEST_SUFFIX}")
         self.single_job = self.jobs[0].job if is_single else None
         self._has_loose_files = not named and attempt is None
         self.missing: dict[str, str] = {}

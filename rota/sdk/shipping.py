@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rota.schemas.base import codec
 from rota.schemas.base.units import format_size
+from rota.schemas.http.attachments import Attached
 from rota.sdk.errors import Refused
 from rota.sdk.transport import Transport
 from rota.specfile.document import MAX_BYTES, Document
@@ -41,6 +42,12 @@ def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Documen
     if places := paths.find(draft.spec, process_env):
         keys["shipped_paths"] = places
     return keys
+
+
+def attach(http: Transport, data: bytes) -> str:
+    """Upload a blob that only the caller's own jobs are given, and return its digest."""
+    with http.open("POST", "/v1/attachments", data, {"Content-Type": "application/octet-stream"}) as response:
+        return http.decode(response, Attached).blob
 
 
 def upload(http: Transport, data: bytes) -> str:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rota.schemas import views
 from rota.schemas.base import codec
@@ -12,7 +12,11 @@ from rota.sdk.errors import Refused, RotaError, Unreachable
 from rota.sdk.failures import needs_tls, unreachable
 from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, with_query
 
+if TYPE_CHECKING:
+    from threading import Event
+
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+STOP_CHECK_SECONDS = 0.5
 _POLICY_VIOLATION = 1008
 
 Message = dict[str, Any]
@@ -28,8 +32,10 @@ class Output(NamedTuple):
     data: bytes
 
 
-def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator[Message]:
-    """Yield a WebSocket's messages until one of type `end`. `query` is called again for each reconnect."""
+def messages(
+    http: Transport, path: str, query: Callable[[], Query], stop: "Event | None" = None
+) -> Iterator[Message]:
+    """Yield a WebSocket's messages until one of type `end`, or `stop`. `query` is called again for each reconnect."""
     from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
     from websockets.sync.client import connect
 
@@ -49,7 +55,13 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
                 max_size=MAX_MESSAGE_BYTES,
             ) as socket:
                 http.reached = connected = True
-                while (message := codec.parse(socket.recv())).get("type") != "end":
+                while not (stop and stop.is_set()):
+                    try:
+                        message = codec.parse(socket.recv(stop and STOP_CHECK_SECONDS))
+                    except TimeoutError:
+                        continue
+                    if message.get("type") == "end":
+                        break
                     yield message
                 return
         except InvalidStatus as error:
@@ -69,10 +81,12 @@ def messages(http: Transport, path: str, query: Callable[[], Query]) -> Iterator
     raise problem
 
 
-def follow_events(http: Transport, first: int, filters: Query) -> Iterator[views.Event]:
+def follow_events(
+    http: Transport, first: int, filters: Query, stop: "Event | None" = None
+) -> Iterator[views.Event]:
     """Stream events from the journal position `first`, without gaps or repeats across reconnects."""
     query = {**filters, "from": first}
-    for message in messages(http, "/v1/ws/events", lambda: query):
+    for message in messages(http, "/v1/ws/events", lambda: query, stop):
         event = codec.from_document(message, views.Event)
         query["from"] = int(event.sequence) + 1
         yield event

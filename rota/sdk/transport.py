@@ -157,7 +157,7 @@ class Transport:
 
         If `only` gives a gateway's address, the request is sent there just once.
         """
-        sent = {"Authorization": f"Bearer {self.login.token}"}
+        sent = {"Authorization": f"Bearer {self.login.token}", "User-Agent": "rota"}
         if method in ("POST", "DELETE"):
             sent |= {"Idempotency-Key": os.urandom(16).hex(), "Content-Type": "application/json"}
         if body is not None and not isinstance(body, bytes | Generator):

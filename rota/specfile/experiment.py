@@ -4,13 +4,16 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from msgspec.structs import replace
+
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.spec.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec, Workspace
+from rota.schemas.spec.search import BEST_SUFFIX
 from rota.specfile.document import MAX_BYTES, Document, Invalid, nearest
 from rota.specfile.job import is_unset, read_group, read_keys
 from rota.specfile.keys import EXPERIMENT_KEYS, TOP_LEVEL_JOB_KEYS, unknown_key
-from rota.specfile.readers import environment, values
+from rota.specfile.readers import attachments, environment, values
 from rota.specfile.readers.outputs import check_inputs
 from rota.specfile.readers.values import under
 
@@ -33,6 +36,7 @@ _SUBMISSION_KEYS: dict[str, values.Reader[Any]] = {
     "process_env": values.pairs,
     "source": _source,
     "tags": values.pairs,
+    "attachments": attachments.by_group,
 }
 
 
@@ -51,6 +55,11 @@ def from_document(document: Document) -> ExperimentSpec:
             top[key] = under(key, EXPERIMENT_KEYS[key].read, value)
     submission = under("submission", _submission, given.get("submission") or {})
     groups = _groups(given)
+    for name, attached in submission.get("attachments", {}).items():
+        if name not in groups:
+            raise Invalid("there is no such job", ("submission", "attachments", name))
+        groups[name].attachments = attached
+        _require_new_agent(groups[name])
     return ExperimentSpec(
         name=top.get("name") or next(iter(groups)),
         groups=groups,
@@ -105,7 +114,17 @@ def _groups(given: dict[str, Document]) -> dict[str, GroupSpec]:
             raise error.within("jobs", key) from None
     _check_needs(groups)
     check_inputs(groups, defaults.get("inputs"))
+    if ranked := {name for name, group in groups.items() if group.objective}:
+        for name, group in groups.items():
+            if name.endswith(BEST_SUFFIX) and name.removesuffix(BEST_SUFFIX) in ranked:
+                raise Invalid("this name means the best job of another group; choose another", ("jobs", name))
+            if not ranked.isdisjoint(group.needs):
+                _require_new_agent(group)  # for the link to the best job's folder
     return groups
+
+
+def _require_new_agent(group: GroupSpec) -> None:
+    group.shape = replace(group.shape, needs_hooks=True)
 
 
 def _check_needs(groups: dict[str, GroupSpec]) -> None:
@@ -126,7 +145,7 @@ def _check_needs(groups: dict[str, GroupSpec]) -> None:
 
 
 def _suggestion(needed: str, groups: dict[str, GroupSpec]) -> str:
-    if (grid := Ref.of(0, needed).group) in groups:
+    if (grid := Ref.of(0, needed.removesuffix(BEST_SUFFIX)).group) in groups:
         return f"a job can wait only for a whole grid, so write `{grid}`"
     near = nearest(needed, groups)
     return f"did you mean `{near}`?" if near else "name one of those under `jobs`"

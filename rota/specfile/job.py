@@ -6,6 +6,7 @@ from typing import Any
 
 from rota.schemas.spec.experiment import GroupSpec, Launch, Shape, TaskSpec
 from rota.schemas.spec.grid import Copies
+from rota.schemas.spec.search import MAX_RANKED_JOBS, Objective, Search
 from rota.specfile.document import Document, Invalid
 from rota.specfile.keys import JOB_KEYS, unknown_key
 from rota.specfile.readers import values
@@ -13,12 +14,13 @@ from rota.specfile.readers import values
 Keys = dict[str, Any]
 """A job's keys with their parsed values. A value of None unsets the default for that key."""
 
-_MUTUALLY_EXCLUSIVE = {"command": "tasks", "tasks": "command", "image": "container", "container": "image"}
+_EXCLUSIVE_PAIRS = {"command": "tasks", "image": "container", "search": "grid", "minimize": "maximize"}
+_MUTUALLY_EXCLUSIVE = _EXCLUSIVE_PAIRS | {second: first for first, second in _EXCLUSIVE_PAIRS.items()}
 _MERGED = ("env", "labels")
 
 
 def _is_grid(keys: Keys) -> bool:
-    return "grid" in keys or "count" in keys
+    return "grid" in keys or "count" in keys or "search" in keys
 
 
 def _is_interactive(keys: Keys) -> bool:
@@ -36,6 +38,9 @@ def _waits(keys: Keys) -> bool:
 _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "max_parallel": ("`grid` or `count`", _is_grid),
     "max_failures": ("`grid` or `count`", _is_grid),
+    "minimize": ("`search`, `grid` or `count`", _is_grid),
+    "maximize": ("`search`, `grid` or `count`", _is_grid),
+    **dict.fromkeys(("trials", "sampler", "seed", "prune"), ("`search`", lambda keys: "search" in keys)),
     "gpu_model": ("`gpus`", lambda keys: keys.get("gpus", (0,))[0] > 0),
     "when": ("`needs` or `after`", lambda keys: keys["when"] != "failure" or _waits(keys)),
     "warn_signal": ("`warn_before`", lambda keys: "warn_before" in keys),
@@ -51,6 +56,7 @@ _NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
     "tasks": (bool, _ONE_COMMAND),
     "grid": (bool, _ONE_COMMAND),
     "count": (bool, _ONE_COMMAND),
+    "search": (bool, _ONE_COMMAND),
     "ranks": (lambda ranks: (ranks[1] or ranks[0]) > 1, _ONE_COMMAND),
     "retries": (bool, _ONE_RUN),
     "preemptible": (bool, _ONE_RUN),
@@ -60,7 +66,7 @@ _NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 # Keys that are copied to the spec's field of the same name.
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
-_GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid"}
+_GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid", "search"}
 _SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
     key: key for key in ("placement", "node", "container")
 }
@@ -107,12 +113,39 @@ def read_group(name: str, defaults: Keys, value: Document) -> GroupSpec:
     if _is_interactive(keys):
         _make_interactive(keys, own)
     tasks = keys.get("tasks") or [TaskSpec("main", keys["command"])]
-    return GroupSpec(
+    copies = keys.get("count") or keys.get("trials")
+    group = GroupSpec(
         launch=Launch(tasks, **{key: keys[key] for key in keys if key in _LAUNCH_KEYS}),
         shape=_shape(keys),
-        grid=keys.get("grid", []) + ([Copies(keys["count"])] if "count" in keys else []),
+        grid=keys.get("grid", []) + ([Copies(copies)] if copies else []),
+        objective=_objective(keys),
+        search=_search(keys),
         **{key: keys[key] for key in keys if key in _GROUP_KEYS},
     )
+    if group.objective and group.size > MAX_RANKED_JOBS:
+        cause = f"it can rank {MAX_RANKED_JOBS:,} jobs; for more, use `rota results --sort`"
+        raise Invalid(cause, (group.objective.direction,))
+    return group
+
+
+def _objective(keys: Keys) -> Objective | None:
+    if "minimize" in keys:
+        return Objective(keys["minimize"], "minimize")
+    return Objective(keys["maximize"], "maximize") if "maximize" in keys else None
+
+
+def _search(keys: Keys) -> Search | None:
+    if "search" not in keys:
+        return None
+    if "count" in keys:
+        raise Invalid("a search has `trials` in place of `count`", ("count",))
+    if _objective(keys) is None:
+        raise Invalid(
+            "it needs a metric to improve; add `minimize` or `maximize`, as in minimize: loss", ("search",)
+        )
+    if "trials" not in keys:
+        raise Invalid("it needs a budget; add `trials`, as in trials: 40", ("search",))
+    return Search(keys["search"], keys.get("sampler", "tpe"), keys.get("seed"), keys.get("prune"))
 
 
 def _with_defaults(name: str, own: Keys, defaults: Keys) -> Keys:
@@ -183,6 +216,9 @@ def _shape(keys: Keys) -> Shape:
         gpu_models=tuple(keys.get("gpu_model", ())),
         labels=tuple(sorted(keys.get("labels", {}).items())),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",
-        needs_hooks="environment" in keys or "setup" in keys or _is_interactive(keys),
+        needs_hooks="environment" in keys
+        or "setup" in keys
+        or keys.get("token", False)
+        or _is_interactive(keys),
         **fields,
     )

@@ -3,8 +3,9 @@
 from typing import Any, Literal, NamedTuple
 
 from rota.schemas.spec.experiment import MAX_JOBS, SyncSpec
+from rota.schemas.spec.search import MAX_TRIALS
 from rota.specfile.document import Document, Invalid, nearest
-from rota.specfile.readers import after, axes, commands, environment, outputs
+from rota.specfile.readers import after, axes, commands, environment, outputs, search
 from rota.specfile.readers import values as v
 
 
@@ -76,9 +77,21 @@ JOB_KEYS = _table(
     Key("persist", outputs.persist,
         "Copy its outputs to the blob store: `true` when it ends, or `10m` also that often while it runs.",
         "`false`", "WHEN"),
-    Key("grid", axes.grid, "One job for each combination of values, such as `lr=[0.1,0.01]` or `fold=0..4`.",
+    Key("grid", axes.grid,
+        "One job for each combination of values, such as `lr=[0.1,0.01]`, `fold=0..4` or `seed=0..100..10`.",
         metavar="NAME=VALUES", flag="pairs"),
     Key("count", v.whole(1, MAX_JOBS), "This many copies, told apart by `ROTA_INDEX`.", metavar="N"),
+    Key("search", search.space,
+        "Sample each trial's values from these, such as `lr={log: [1e-5,1]}`, `layers=2..8` or `act=[relu,gelu]`.",
+        metavar="NAME=VALUES", flag="pairs"),
+    Key("trials", v.whole(1, MAX_TRIALS), "How many trials a search runs.", metavar="N"),
+    Key("minimize", search.metric, "The metric whose lowest last value makes a job `GROUP.best`.", metavar="METRIC"),
+    Key("maximize", search.metric, "The same, for the highest value.", metavar="METRIC"),
+    Key("sampler", v.choice("tpe", "random"), "`tpe` learns from earlier trials, and `random` does not.",
+        "`tpe`", "NAME"),
+    Key("seed", v.whole(0), "Makes the sampler repeatable.", metavar="N"),
+    Key("prune", search.pruning, "Stop unpromising trials: `true`, or `{pruner: halving, first_step: 5}`.",
+        "`false`", "RULE"),
     Key("max_parallel", v.whole(1), "The most jobs of the grid that run at once.", metavar="N"),
     Key("max_failures", v.whole(0), "Past this many failures, skip the rest of the grid.", metavar="N"),
     Key("cpus", v.cpu_millis, "CPUs for each rank, such as `4` or `0.5`.", "1", "N"),
@@ -116,6 +129,8 @@ JOB_KEYS = _table(
         metavar="PATTERN", flag="list"),
     Key("secrets", v.listed(v.identifier, commas=True), "Variables that the node supplies.",
         metavar="NAME", flag="list"),
+    Key("token", v.boolean, "Give it `ROTA_URL` and a `ROTA_TOKEN`, to act as its owner in its project.",
+        "`false`", flag="switch"),
     Key("environment", environment.environment_file,
         "A `requirements.txt`, `pyproject.toml` or `uv.lock`, to build on each node and put first on `PATH`.",
         "the submitter's", "FILE"),
@@ -149,6 +164,7 @@ _SUGGESTIONS = {
     "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",
     "interactive": "stdin", "terminal": "tty", "pty": "tty",
+    "minimise": "minimize", "maximise": "maximize", "n_trials": "trials", "pruner": "prune", "sweep": "search",
 }
 # fmt: on
 

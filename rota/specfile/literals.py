@@ -11,13 +11,14 @@ from itertools import islice
 from rota.schemas.base.units import quote
 from rota.schemas.spec.inline_code import interpreter_of_next, shell_text_position
 from rota.specfile.document import Document
+from rota.specfile.readers.axes import RANGE
 
 MAX_WARNINGS = 10
 MAX_SHOWN_CHARACTERS = 80
 
 _REFERENCE = re.compile(r"\$(?:\{([A-Za-z_]\w*)[^{}]{0,80}\}|([A-Za-z_]\w*))")
 _HOME = re.compile(r"(?:^|(?<=:))~(?=/|$)")
-_RANGE = re.compile(r"\{?(-?[0-9]{1,9}) ?\.\. ?(-?[0-9]{1,9})\}?")
+_RANGE = re.compile(rf"\{{?{RANGE}\}}?")
 _NUMBERS = re.compile(r"-?[0-9.]+(e-?[0-9]+)?( +-?[0-9.]+(e-?[0-9]+)?)+")
 _GLOB = re.compile(r"\S*\*\S*\.\w+|\S*/\*")
 _SHELL_OPERATORS = frozenset(("|", "||", "&&", ">", ">>", "<", "2>&1"))
@@ -121,7 +122,10 @@ def _in_commands(where: str, keys: Keys, defaults: Keys) -> Iterator[str]:
         (f"tasks[{at}]", task.get("command") if isinstance(task, dict) else task)
         for at, task in enumerate(tasks if isinstance(tasks, list) else [])
     ]
-    parameters = {name for name, _ in _axes(keys.get("grid", defaults.get("grid")))}
+    axes = dict(_axes(keys.get("grid", defaults.get("grid"))))
+    if any("csv" in _mapping(axis) for axis in axes.values()):
+        return  # the file's columns are parameters too, and are not known here
+    parameters = {*axes, *_mapping(keys.get("search", defaults.get("search")))}
     for key, command in commands:
         if isinstance(command, list):
             variables = {*parameters, *_mapping(keys.get("env")), *_mapping(defaults.get("env"))}

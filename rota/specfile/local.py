@@ -1,6 +1,4 @@
-"""Resolve the parts of an experiment that need the submitter's machine: `{lines: FILE}`, `pass_env` and
-paths.
-"""
+"""Resolve the parts of an experiment that need the submitter's machine: a grid's files, `pass_env` and paths."""
 
 import os
 from collections.abc import Mapping
@@ -41,6 +39,16 @@ def read_lines(path: Path) -> list[str]:
     return lines
 
 
+def read_csv(path: Path) -> list[dict[str, str]]:
+    from rota.specfile.csv_rows import read_rows
+
+    try:
+        return read_rows(storable(read_text(path)))
+    except Invalid as error:
+        error.source = str(path)
+        raise Invalid(str(error).removesuffix(".")) from None
+
+
 def process_env(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: under(name, storable, environ[name]) for name in PROCESS_VARIABLES if name in environ}
 
@@ -57,7 +65,7 @@ def code_folder(folder: Path, value: Document) -> Path:
 
 
 class Resolver:
-    """Expands `{lines: FILE}` and `pass_env` into the jobs' values. Malformed keys are left for validation."""
+    """Expands a grid's files and `pass_env` into the jobs' values. Malformed keys are left for validation."""
 
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self._folder = folder
@@ -95,9 +103,7 @@ class Resolver:
         return job
 
     def _with_lines(self, keys: dict[str, Document]) -> dict[str, Document]:
-        """Expand `{lines: FILE}` in a copy of a job's keys. A YAML alias may share the original with other
-        jobs.
-        """
+        """Read a grid's files into a copy of a job's keys. A YAML alias may share the original with other jobs."""
         if not isinstance(keys.get("grid"), dict):
             return dict(keys)
         return keys | {"grid": under("grid", self._axes, keys["grid"])}
@@ -106,9 +112,11 @@ class Resolver:
         return {name: under(name, self._axis, axis) for name, axis in grid.items()}
 
     def _axis(self, axis: Document) -> Document:
-        if not isinstance(axis, dict) or set(axis) != {"lines"}:
+        if not isinstance(axis, dict) or set(axis) not in ({"lines"}, {"csv"}):
             return axis
-        return read_lines(Path("-") if axis["lines"] == "-" else local_path(self._folder, axis["lines"]))
+        ((kind, file),) = axis.items()
+        path = Path("-") if file == "-" else local_path(self._folder, file)
+        return read_lines(path) if kind == "lines" else read_csv(path)
 
     def _pop_pass_env(self, inherited: dict[str, str], keys: dict[str, Document]) -> dict[str, str]:
         if "pass_env" not in keys:

@@ -20,7 +20,16 @@ ExperimentOutcome = Literal["succeeded", "failed", "cancelled"]
 ExperimentState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 NodeState = Literal["ready", "draining", "drained", "unreachable", "lost"]
 Reason = Literal[
-    "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "declined"
+    "exit",
+    "signal",
+    "timeout",
+    "oom",
+    "start_error",
+    "cancelled",
+    "preempted",
+    "node_lost",
+    "declined",
+    "pruned",
 ]
 """Why an attempt ended. A node *declines* a job that it cannot start now, which uses no retry."""
 EntryKind = Literal["exec", "attach", "forward", "stack"]

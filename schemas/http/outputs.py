@@ -100,6 +100,8 @@ class NodeOutputs(JobOutputs, kw_only=True):
     root: OutputsRoot
     only: list[str] = []
     """Glob patterns that narrow the files. Empty for all."""
+    best: bool = False
+    """Whether the job is the best of its group, so that the link `GROUP.best` must lead to its folder."""
 
 
 class JobAttempt(Struct, array_like=True, frozen=True):

@@ -507,6 +507,8 @@ class TaskStarted(RankFact, tag="task.started.v1"):
 
     task: int
     warnings: list[str] = []
+    token: str | None = None
+    """The hash of the rank's token, if the job has `token` and this is its first task."""
 
 
 class TaskEnded(RankFact, tag="task.ended.v1"):
@@ -549,6 +551,8 @@ class RankEnded(RankFact, tag="rank.ended.v1"):
     declined: Declined | None = None
     lost_outputs: list[str] = []
     """References of the jobs whose outputs this rank needed and found to be gone."""
+    not_finite: list[str] = []
+    """The metrics whose last value was NaN or infinite."""
 
 
 class RankAmended(RankFact, tag="rank.amended.v1"):
@@ -579,6 +583,41 @@ class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
     final: bool
 
     about_node = "node"
+
+
+# Searches
+
+
+class TrialSuggested(GroupFact, tag="trial.suggested.v1"):
+    """A trial was given its parameters. If it waited only for those, it is queued."""
+
+    index: int
+    params: dict[str, str]
+
+    about_indices = "indices"
+
+    @property
+    def indices(self) -> Ranges:
+        return [(self.index, self.index + 1)]
+
+
+class TrialPruned(AttemptFact, tag="trial.pruned.v1"):
+    """A running trial was judged unpromising by its score at this step. The next fact stops it."""
+
+    step: int
+    score: float
+
+
+class SearchExtended(JobsFact, tag="search.extended.v1"):
+    """A search gained these trials, which start as blocked. If its experiment had ended, it has not any more."""
+
+    actor: str
+
+    enters_state = "blocked"
+
+    @property
+    def trials(self) -> int:
+        return self.indices[-1][1]
 
 
 # Nodes
@@ -725,6 +764,9 @@ Fact = (
     | RankEnded
     | RankAmended
     | OutputsStored
+    | TrialSuggested
+    | TrialPruned
+    | SearchExtended
     | NodeJoined
     | NodeChanged
     | NodeReported

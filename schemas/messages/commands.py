@@ -47,8 +47,8 @@ class Unpause(JobsAction, tag="unpause.v1"):
     """Resume paused jobs. From an admin, this also releases a held experiment."""
 
 
-class Retry(JobsAction, tag="retry.v1"):
-    """Queue ended jobs again. The fields carry what only the gateway's history database knows."""
+class RerunsJobs(JobsAction, kw_only=True):
+    """The base of actions that may run ended jobs again. The fields carry what only the gateway's history knows."""
 
     lost_outputs: dict[str, Ranges] = {}
     """By group, the jobs whose outputs were found to be gone. They run again although they succeeded."""
@@ -56,6 +56,30 @@ class Retry(JobsAction, tag="retry.v1"):
     """For an archive without attempt numbers: by group and last attempt number, the jobs that had several."""
     ended: dict[str, JobOutcome] = {}
     """Outcomes of its finished dependencies in other experiments, which the scheduler may have archived."""
+
+
+class Retry(RerunsJobs, tag="retry.v1"):
+    """Queue ended jobs again."""
+
+
+class SetTrials(RerunsJobs, tag="set_trials.v1"):
+    """Extend a search to this many trials. The jobs that need it run again."""
+
+    trials: Positive
+
+
+class Suggest(JobsAction, tag="suggest.v1"):
+    """Give a trial the parameters that a gateway has sampled for it."""
+
+    params: dict[str, str]
+
+
+class Prune(JobsAction, tag="prune.v1"):
+    """Stop a running trial, which a gateway's pruner has judged by its score at this step."""
+
+    attempt: Positive
+    step: Count
+    score: float
 
 
 class SetTimeLimit(JobsAction, tag="set_time_limit.v1"):
@@ -175,6 +199,9 @@ Action = (
     | Pause
     | Unpause
     | Retry
+    | SetTrials
+    | Suggest
+    | Prune
     | SetPriority
     | SetTimeLimit
     | Remove

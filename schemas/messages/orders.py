@@ -42,6 +42,8 @@ class Start(RankOrder, tag="start.v1"):
     """When a job of the experiment was last retried. A node remembers a failed setup until this changes."""
     without_folder: bool = False
     """True if no node has the submitter's folder. The job runs in an image, so it starts without that folder."""
+    attachments: dict[str, str] = {}
+    """The blobs to fetch for the job, by the variable that holds each file's path."""
 
 
 def prefetch_queue_name(job: str, attempt: int) -> str:

@@ -76,6 +76,8 @@ class TaskStarted(RankReport, tag="task_started.v1"):
     task: Count
     warnings: Warnings = []
     """Sent with the first task: what the user should know about how the rank was prepared."""
+    token: Digest | None = None
+    """Sent with the first task of a job with `token`: the hash of the secret that the node made for the rank."""
 
 
 class TaskEnded(RankReport, tag="task_ended.v1"):
@@ -109,6 +111,8 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     """With the reason `declined`: why the node could not start the rank."""
     lost_outputs: Annotated[list[Sentence], Meta(max_length=MAX_LOST_OUTPUTS)] = []
     """With the reason `start_error`: the jobs whose outputs this rank needs as inputs, but which no longer exist."""
+    not_finite: Annotated[list[Sentence], Meta(max_length=MAX_METRICS)] = []
+    """The metrics whose last value was NaN or infinite. They are not in `metrics`."""
 
 
 class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):

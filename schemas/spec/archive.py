@@ -6,6 +6,7 @@ from rota.schemas.base.bounds import Amount, Count, Name, Positive, Whole
 from rota.schemas.base.ids import ExperimentOutcome, JobOutcome
 from rota.schemas.base.indices import Ranges
 from rota.schemas.spec.experiment import ExperimentSpec
+from rota.schemas.spec.search import Trials
 
 
 class Tries(Struct, omit_defaults=True, gc=False):
@@ -32,6 +33,7 @@ class ArchivedGroup(Struct, omit_defaults=True):
     tried: dict[int, Tries] = {}
     past_attempts: dict[int, Ranges] = {}
     time_limits: dict[int, float | None] = {}
+    trials: Trials | None = None
 
 
 class Archive(Struct):

@@ -3,6 +3,7 @@
 Each entry under `jobs` is a *group*: one job, or the many jobs of a grid.
 """
 
+from itertools import accumulate
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -11,6 +12,7 @@ from rota.schemas.base.bounds import Count, Digest, Name, Positive, Seconds, Who
 from rota.schemas.base.ids import Ref
 from rota.schemas.spec import grid
 from rota.schemas.spec.grid import Axis
+from rota.schemas.spec.search import Objective, Search
 
 MAX_JOBS = 10_000_000
 MAX_GROUPS = 100_000
@@ -47,7 +49,7 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     runtime: Runtime = "process"
     container: str | None = None
     needs_hooks: bool = False
-    """True if the job has an `environment`, a `setup`, `stdin` or `tty`, which an older agent would silently ignore."""
+    """True if the job needs something, such as an `environment` or a `token`, that an older agent would ignore."""
     excluded_nodes: frozenset[str] = frozenset()
     """The nodes that have declined the group. Only the scheduler sets this, in its own copy of the shape."""
 
@@ -89,6 +91,8 @@ class Launch(Struct, omit_defaults=True):
     stdin: bool = False
     tty: bool = False
     detach_timeout: Seconds = 600.0
+    token: bool = False
+    """Whether each rank gets a token of its own, which is valid until the attempt ends."""
 
     @property
     def is_interactive(self) -> bool:
@@ -121,6 +125,15 @@ class Input(Struct, frozen=True, omit_defaults=True):
     """A glob pattern within that job's output folder. Empty for all of it."""
     experiment: Positive | None = None
     """The source job's experiment, if it is another one."""
+    best: bool = False
+    """Whether only the best job of the group `job` is meant."""
+
+
+class Attachment(Struct, array_like=True, frozen=True):
+    """A private blob, and how many consecutive jobs of a group are given it."""
+
+    blob: Digest
+    jobs: Positive
 
 
 class GroupSpec(Struct, omit_defaults=True):
@@ -143,6 +156,19 @@ class GroupSpec(Struct, omit_defaults=True):
     inputs: list[Input] | None = None
     after: list[str] = []
     """Dependencies in other experiments, such as `41` or `41/train`."""
+    objective: Objective | None = None
+    search: Search | None = None
+    """If set, `grid` is one axis of `Copies`, which counts the trials."""
+    attachments: dict[str, list[Attachment]] = {}
+    """Files that a node fetches for each job, by the variable that holds the file's path."""
+
+    def attachments_of(self, index: int) -> dict[str, str]:
+        """The blob of each attachment of one job."""
+        found = {}
+        for name, attachments in self.attachments.items():
+            ends = accumulate(each.jobs for each in attachments)
+            found[name] = next(each.blob for each, end in zip(attachments, ends, strict=True) if index < end)
+        return found
 
     @property
     def awaited(self) -> list[str]:
@@ -223,3 +249,9 @@ class ExperimentSpec(Struct, omit_defaults=True):
     """The file as it was submitted. It may hold `env` values, so only the owner and admins see it."""
     tags: dict[str, str] = {}
     """Annotations from the submitting client, such as the file's format. The scheduler does not read them."""
+
+    @property
+    def blobs(self) -> list[str]:
+        """The digests of all that was uploaded with the experiment."""
+        lists = (each for group in self.groups.values() for each in group.attachments.values())
+        return list(dict.fromkeys([*self.workspace.blobs, *(each.blob for some in lists for each in some)]))

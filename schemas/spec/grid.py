@@ -24,18 +24,19 @@ class Values(Struct, tag="values"):
 
 
 class Span(Struct, tag="span"):
-    """A grid axis: the integers from `first` to `last`, inclusive, padded with zeros to `width`."""
+    """A grid axis: the integers from `first` to `last`, inclusive and `step` apart, padded with zeros to `width`."""
 
     name: str
     first: Whole
     last: Whole
     width: Whole = 0
+    step: Positive = 1
 
     def __len__(self) -> int:
-        return max(0, self.last - self.first + 1)
+        return max(0, (self.last - self.first) // self.step + 1)
 
     def at(self, index: int) -> dict[str, str]:
-        return {self.name: str(self.first + index).zfill(self.width)}
+        return {self.name: str(self.first + index * self.step).zfill(self.width)}
 
 
 class Rows(Struct, tag="rows"):

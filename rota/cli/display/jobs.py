@@ -31,7 +31,7 @@ def job_row(job: views.Job) -> list[object]:
     last = job.attempts[-1] if job.attempts else None
     return [
         job.name,
-        words.state(job.state),
+        words.job_state(job),
         words.some((rank.node for rank in last.ranks), 2) if last else "",
         words.duration(job.elapsed),
         shorten(words.pairs(job.params), 48),

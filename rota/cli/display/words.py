@@ -105,6 +105,21 @@ def ending(reason: str | None, exit_code: int | None, message: str) -> str:
     return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
 
 
+def best(objective: views.Objective) -> str:
+    """The best job of a search or a grid, with its score and parameters."""
+    if objective.best is None or objective.score is None:
+        return ""
+    return f"{objective.best}: {pairs({objective.metric: objective.score})}" + (
+        f", with {pairs(objective.params)}" if objective.params else ""
+    )
+
+
+def job_state(job: views.Job | views.Result) -> Styled:
+    """A job's state, in which a pruned trial is told from one that ran to its end."""
+    is_pruned = job.pruned if isinstance(job, views.Result) else job.reason == "pruned"
+    return Styled("pruned", "dim") if is_pruned else state(job.state)
+
+
 def resources(requested: views.Resources) -> str:
     gpus = plural(requested.gpus, "GPU") + (
         f" ({' or '.join(requested.gpu_models)})" if requested.gpu_models else ""

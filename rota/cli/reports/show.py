@@ -1,5 +1,7 @@
 """`rota show`: describe an experiment or a job."""
 
+from collections.abc import Iterator
+
 import click
 
 from rota.cli.display import words
@@ -111,6 +113,7 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
             ("deadline", words.deadline(experiment)),
             ("forecast", words.forecast(experiment, past)),
             ("jobs", words.counts(experiment.counts)),
+            *_objectives(experiment.groups),
             ("held", Styled(experiment.held or "", "yellow")),
             ("after", words.some(ref for group in experiment.groups for ref in group.after)),
             ("files", "removed" if experiment.removed else ""),
@@ -118,6 +121,16 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
         ]
     )
     return [title(f"Experiment {ref} ({experiment.name})", experiment.state), *facts]
+
+
+def _objectives(groups: list[views.Group]) -> Iterator[tuple[str, str]]:
+    for group in groups:
+        if objective := group.objective:
+            yield "best", shorten(words.best(objective), 500)
+            yield (
+                "pruned",
+                f"{objective.pruned:,} of the succeeded trials of {group.name}" * bool(objective.pruned),
+            )
 
 
 def _group_table(groups: list[views.Group]) -> list[str]:
@@ -142,6 +155,9 @@ def _what_next(experiment: views.Experiment, ref: str, failed: list[views.Job]) 
         steps.append((f"rota wait {ref}", "follow its progress"))
     elif experiment.state != "succeeded" and not experiment.removed:
         steps.append((f"rota retry {ref}", "run again what did not succeed"))
-    if metric := next((name for job in experiment.jobs if job.params for name in job.metrics), None):
+    if objective := next((group.objective for group in experiment.groups if group.objective), None):
+        order = words.command([objective.metric]) + " --desc" * (objective.direction == "maximize")
+        steps.append((f"rota results {ref} --sort {order}", "compare the jobs"))
+    elif metric := next((name for job in experiment.jobs if job.params for name in job.metrics), None):
         steps.append((f"rota results {ref} --sort {words.command([metric])}", "compare the jobs"))
     return next_steps(steps)

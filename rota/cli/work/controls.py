@@ -112,6 +112,8 @@ def rerun(ref: str, wait: bool, as_json: bool) -> None:
 def set_(ref: str, changes: tuple[str, ...], as_json: bool) -> None:
     """Change the `priority` or the `time_limit` of an experiment's jobs, or of one grid or job.
 
+    `trials` extends a search, even one that has ended. The jobs that need it then run again.
+
     A higher priority goes first. A time limit also applies to running jobs, and counts from their start.
 
     \b
@@ -119,14 +121,19 @@ def set_(ref: str, changes: tuple[str, ...], as_json: bool) -> None:
       rota set 42/train priority=10
       rota set 42/train.3 time_limit=2h
       rota set 42 time_limit=none
+      rota set 42/tune trials=80
     """
     given = {key.replace("-", "_"): value for key, value in (pair(text, "priority=10") for text in changes)}
-    if unknown := sorted(given.keys() - {"priority", "time_limit"}):
+    if unknown := sorted(given.keys() - {"priority", "time_limit", "trials"}):
         raise Failure(
-            f"Only `priority` and `time_limit` can change after submission, not {unknown[0]!r}; "
+            f"Only `priority`, `time_limit` and `trials` can change after submission, not {unknown[0]!r}; "
             "cancel it and submit it anew."
         )
-    if "time_limit" in given:
+    if "trials" in given:
+        if len(given) > 1 or not re.fullmatch("[1-9][0-9]{0,8}", given["trials"]):
+            raise Failure("Set `trials` by itself, to the whole number of trials in all, like trials=80.")
+        report(Client().set_trials(ref, int(given["trials"])), as_json)
+    elif "time_limit" in given:
         priority = _priority(given["priority"]) if "priority" in given else None
         report(Client().set_time_limit(ref, _time_limit(given["time_limit"]), priority=priority), as_json)
     else:

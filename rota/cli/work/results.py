@@ -3,7 +3,16 @@
 import click
 
 from rota.cli.display import words
-from rota.cli.display.output import csv_option, json_option, note, print_csv, print_json, print_table, shorten
+from rota.cli.display.output import (
+    Styled,
+    csv_option,
+    json_option,
+    note,
+    print_csv,
+    print_json,
+    print_table,
+    shorten,
+)
 from rota.cli.options import ref_argument
 from rota.sdk.client import Client
 
@@ -16,7 +25,7 @@ from rota.sdk.client import Client
 @csv_option
 @json_option
 def results(ref: str, sort: str | None, desc: bool, limit: int | None, as_csv: bool, as_json: bool) -> None:
-    """Print each job's parameters and the last metrics that it reported.
+    """Print each job's parameters and the last metrics that it reported. A search's best job is marked.
 
     \b
     Example:
@@ -28,23 +37,31 @@ def results(ref: str, sort: str | None, desc: bool, limit: int | None, as_csv: b
         return
     params = list(dict.fromkeys(name for result in found for name in result.params))
     metrics = list(dict.fromkeys(name for result in found for name in result.metrics))
+    is_ranked = any(job.best or job.pruned for job in found)
     if as_csv:
         print_csv(
-            ["name", "state", *params, *metrics],
+            ["name", "state", *params, *metrics, *["mark"] * is_ranked],
             (
-                [job.name, job.state, *map(job.params.get, params), *map(job.metrics.get, metrics)]
+                [
+                    job.name,
+                    job.state,
+                    *map(job.params.get, params),
+                    *map(job.metrics.get, metrics),
+                    *["best" if job.best else "pruned" * job.pruned] * is_ranked,
+                ]
                 for job in found
             ),
         )
         return
     print_table(
-        ["JOB", "STATE", *params, *(f">{name}" for name in metrics)],
+        ["JOB", "STATE", *params, *(f">{name}" for name in metrics), *[""] * is_ranked],
         (
             [
                 job.name,
-                words.state(job.state),
+                words.job_state(job),
                 *(shorten(job.params.get(name, ""), 60) for name in params),
                 *map(job.metrics.get, metrics),
+                *[Styled("best" * job.best, "green")] * is_ranked,
             ]
             for job in found
         ),

@@ -148,10 +148,12 @@ def _value(key: Key, given: Any) -> Any:
             if key.name == "mounts"
             else [item for text in given for item in re.split("[,|]", text)]
         )
+    if key.name == "prune":
+        return typed_value(given)
     if key.flag != "pairs":
         return given
     pairs = dict(pair(text, f"{_flag(key.name)} {key.metavar}") for text in given)
-    return {name: _axis(text) for name, text in pairs.items()} if key.name == "grid" else pairs
+    return {name: _axis(text) for name, text in pairs.items()} if key.name in ("grid", "search") else pairs
 
 
 def _axis(text: str) -> object:
@@ -172,6 +174,12 @@ def _stream_to_end(client: Client, experiment: int, draft: Draft, as_json: bool,
     if as_json:
         print_json(found)
     if found.state == "succeeded":
+        if (
+            isinstance(found, views.Experiment)
+            and (objective := found.groups[0].objective)
+            and objective.best
+        ):
+            note(f"The best is {experiment}/{words.best(objective)}.")
         return 0
     if isinstance(found, views.Experiment):
         note(f"rota: {words.counts(found.counts)}; `rota show {experiment}` says why.")

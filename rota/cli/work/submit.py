@@ -146,7 +146,7 @@ class _Job(Struct):
 def _planned(spec: ExperimentSpec) -> Iterator[_Job]:
     for name, group in spec.groups.items():
         for index in range(group.size):
-            params = grid.params(group.grid, index)
+            params = grid.params(group.grid, index)  # a trial has none until it is sampled
             tasks = [
                 _Task(task.name, grid.substitute(task.command, params), task.count)
                 for task in group.launch.tasks

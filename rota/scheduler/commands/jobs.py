@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from rota.projections.live import orders
-from rota.projections.live.experiment import RETRYABLE, WAITING, Ending, Group
+from rota.projections.live.experiment import RETRYABLE, SHOWN_QUEUED, WAITING, Ending, Group
 from rota.projections.live.state import State
 from rota.scheduler.commands import retry, submit
 from rota.scheduler.commands.outcomes import Decision
@@ -70,7 +70,7 @@ def pause(state: State, command: Command, action: commands.Pause, target: Target
     if target.ended:
         return _too_late(state, target)
     actor, changed = command.actor, 0
-    for group, ranges in target.jobs(("blocked", "queued", "deferred")):
+    for group, ranges in target.jobs(("blocked", *SHOWN_QUEUED)):
         yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
         changed += indices.count(ranges)
     changed += yield from target.signal_prefetched(state, "pause", actor, now)
@@ -191,19 +191,20 @@ def retry_jobs(
         return target.unchanged(
             f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
         )
-    for text, dependency in target.experiment.after.items():
-        number = Ref.parse(text).experiment
-        if number not in state.experiments and text not in action.ended and dependency.outcome is None:
-            return Outcome("conflict", f"Experiment {number} has just been archived: try again.")
-    live = yield from _recall(state, command, action, target, now)
+    live = yield from recall(state, command, action, target, now)
     return live if isinstance(live, Outcome) else (yield from retry.retry(state, user, live, action, now))
 
 
-def _recall(
+def recall(
     state: State, command: Command, action: JobsAction, target: Target, now: float
 ) -> Generator[Fact, None, Target | Outcome]:
-    """Bring the target's experiment back into the live state if it is archived, as retry and remove need."""
+    """Bring the target's experiment back into the live state if it is archived, before it is changed."""
     ref = target.ref
+    if isinstance(action, commands.RerunsJobs):
+        for text, dependency in target.experiment.after.items():
+            number = Ref.parse(text).experiment
+            if number not in state.experiments and text not in action.ended and dependency.outcome is None:
+                return Outcome("conflict", f"Experiment {number} has just been archived: try again.")
     if ref.experiment in state.experiments or action.archive is None:
         return target
     if command.seen < state.recalled.get(ref.experiment, 0.0):
@@ -222,7 +223,7 @@ def remove(state: State, command: Command, action: commands.Remove, target: Targ
         )
     if not target.ended:
         return Outcome("conflict", f"Experiment {ref} has not ended: wait for it, or `rota cancel {ref}`.")
-    if isinstance(refusal := (yield from _recall(state, command, action, target, now)), Outcome):
+    if isinstance(refusal := (yield from recall(state, command, action, target, now)), Outcome):
         return refusal
     yield facts.ExperimentRemoved(now, experiment.id, user)
     nodes = [name for name in experiment.nodes if name in state.nodes]

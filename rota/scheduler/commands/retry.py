@@ -13,6 +13,7 @@ from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.target import Target
 from rota.scheduler.lifecycle import after, dependencies
 from rota.schemas.base import indices
+from rota.schemas.base.ids import Ref
 from rota.schemas.base.indices import Indices, Ranges
 from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
@@ -54,10 +55,7 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
             direct = set(group.dependants)
             fact.blocks = [name for name in waiting if name not in direct]
         yield fact
-    for group in outdated:
-        for attempt in Target(target.ref._replace(cell=None), experiment, [group]).attempts(state):
-            if not attempt.outdated:
-                yield facts.AttemptOutdated(now, experiment.id, attempt.job, attempt.number)
+    yield from _outdate(state, experiment, outdated, now)
     for group in dependencies.downstream(experiment, groups):
         yield from dependencies.block(group, now)
 
@@ -72,6 +70,27 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
     if gone := sum(indices.count(ranges) for _, ranges in lost):
         message += f", including {gone:,} whose outputs are gone"
     return Outcome("done", f"{message}.", experiment.id, changed)
+
+
+def rerun_dependants(
+    state: State, actor: str, experiment: Experiment, group: Group, action: commands.RerunsJobs, now: float
+) -> Iterator[Fact]:
+    """Queue the jobs that a group has just gained, and have all that depends on it run again afterwards."""
+    yield from after.refresh(state, experiment, action.ended, now)
+    later = dependencies.downstream(experiment, [group])
+    for each in later:
+        if ended := each.select(("succeeded", "failed", "skipped")):
+            yield retried(each, ended, actor, action.attempts.get(each.name, {}), now)
+    yield from _outdate(state, experiment, later, now)
+    for each in later:
+        yield from dependencies.block(each, now)
+    yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
+
+
+def _outdate(state: State, experiment: Experiment, groups: list[Group], now: float) -> Iterator[Fact]:
+    for attempt in Target(Ref(experiment.id), experiment, groups).attempts(state):
+        if not attempt.outdated:
+            yield facts.AttemptOutdated(now, experiment.id, attempt.job, attempt.number)
 
 
 def retried(

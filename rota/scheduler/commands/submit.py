@@ -105,6 +105,10 @@ def _spec_error(spec: ExperimentSpec) -> str | None:
     for name, group in groups.items():
         if not is_group_name(name) or not group.size or not group.launch.tasks:
             return f"The job {name[:128]!r} has a bad name, an empty grid or no command."
+        if group.search and not (group.objective and group.search.space and group.grid):
+            return f"The search {name} lacks parameters, trials or a metric."
+        if any(sum(each.jobs for each in some) != group.size for some in group.attachments.values()):
+            return f"The attachments of {name} do not match its number of jobs."
         if not all(need in groups for need in group.needs):
             return f"The job {name} needs one that is not in the experiment."
     try:

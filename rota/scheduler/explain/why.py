@@ -19,7 +19,7 @@ from rota.scheduler.explain.queue_position import jobs_ahead
 from rota.scheduler.explain.reasons import never_fits, node_reasons, request
 from rota.scheduler.fit import capacity_of, fits_among, free_resources_of, obstacle
 from rota.scheduler.forecast import estimate
-from rota.scheduler.lifecycle import prefetch
+from rota.scheduler.lifecycle import prefetch, trials
 from rota.scheduler.planning import aging, backfill
 from rota.scheduler.planning.backfill import ActiveReservation
 from rota.scheduler.policy import quota
@@ -34,6 +34,7 @@ MAX_SHAPES_CHECKED = 200
 
 _PHASE_LABELS = {
     "placed": "under way",
+    "unsampled": "not yet sampled",
     "deferred": "waiting to retry",
     "lined": "prefetched",
     "lined_paused": "being paused",
@@ -45,6 +46,7 @@ _EXPLAINED_PHASES: tuple[Phase, ...] = (
     "paused",
     "placed",
     *PREFETCHED,
+    "unsampled",
     "blocked",
     "failed",
 )
@@ -147,6 +149,8 @@ def _prefetched(state: State, group: Group, index: int) -> str:
 
 def _ended(experiment: Experiment, group: Group, index: int) -> str:
     match group.phase(index):
+        case "succeeded" if group.trials and index in group.trials.pruned:
+            return f"It was pruned at step {group.trials.pruned[index]}, and waits for nothing."
         case "succeeded":
             return "It succeeded, and waits for nothing."
         case "failed" if index not in group.tried:
@@ -157,12 +161,14 @@ def _ended(experiment: Experiment, group: Group, index: int) -> str:
             )
         case "cancelled":
             return "It was cancelled: `rota retry` queues it again."
+    if cause := trials.never_reported(group):
+        return f"It was skipped, because {cause}."
     if group.spec.max_failures is not None and group.count("failed") > group.spec.max_failures:
         return (
             f"It was skipped, because more of its grid failed than max_failures ({group.spec.max_failures})."
         )
     needs = [experiment.groups[name] for name in group.spec.needs]
-    unsuccessful = [need.name for need in needs if need.count("succeeded") < need.size]
+    unsuccessful = [need.name for need in needs if not need.has_succeeded]
     unsuccessful += [ref for ref in group.spec.awaited if experiment.after[ref].outcome != "succeeded"]
     if unsuccessful:
         return f"It was skipped, because {listed(unsuccessful)} did not succeed (when: {group.spec.when})."
@@ -231,6 +237,10 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
             yield f"It comes after {listed(awaited)}, which must end first: see `rota why {awaited[0]}`."
     elif group.at_max_parallel:
         yield f"Its grid is running as many jobs as max_parallel allows ({group.spec.max_parallel})."
+    elif phase == "unsampled" and "queued" in group.jobs:
+        yield f"Trials are sampled one at a time, and {group.ref(group.jobs['queued'].first)} has yet to start."
+    elif phase == "unsampled":
+        yield "A gateway samples the next trial's parameters. If this lasts, the gateway's log says why."
     if group.deferral is not None:
         yield _deferred(state, group.deferral, now)
     if reason := _beyond_quota(state, experiment, group.shape):

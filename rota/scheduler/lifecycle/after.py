@@ -28,7 +28,7 @@ def outcome_of(experiment: Experiment, ref: Ref) -> JobOutcome | None:
     if ref.group is None:
         return experiment.outcome
     group = experiment.groups[ref.group]
-    phases = set(group.jobs) if ref.cell is None else {group.phase(ref.cell)}
+    phases = set(group.outcomes) if ref.cell is None else {group.phase(ref.cell)}
     if not phases.issubset(JOB_OUTCOMES):
         return None
     skipped = "skipped" in phases and group.spec.when == "success"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rota.projections.live.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.lifecycle import declines, dependencies, prefetch
+from rota.scheduler.lifecycle import declines, dependencies, prefetch, trials
 from rota.schemas.base.ids import JobOutcome, Ref
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Seat
@@ -88,7 +88,7 @@ def handle_rank_report(state: State, node: Node, report: reports.RankReport, now
                 ending = Ending("start_error", None, message)
         yield from _end_rank(state, attempt, report.rank, ending, now, report)
     elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
-        yield facts.TaskStarted(*about, report.task, report.warnings)
+        yield facts.TaskStarted(*about, report.task, report.warnings, report.token)
         if attempt.started_at is None and all(map(_STARTED, attempt.ranks)):
             yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
     elif isinstance(report, reports.TaskEnded) and _has_task(state, attempt, report.task):
@@ -178,6 +178,8 @@ def _amend(state: State, group: Group, index: int, report: reports.RankEnded, no
     result = (report.reason, report.exit_code, report.elapsed, report.log_bytes, report.usage, report.metrics)
     yield facts.RankAmended(*about, *result, report.message, report.warnings, report.outputs, final, charged)
     if final and outcome is not None:
+        if outcome == "succeeded" and trials.missing_score(group, index):
+            outcome = "failed"
         yield facts.JobEnded(now, experiment.id, group.name, [(index, index + 1)], outcome)
         yield from _enforce_max_failures(experiment, group, now)
         yield from dependencies.resolve_dependencies(experiment, [group], now)
@@ -237,6 +239,7 @@ def _free_rank(
         fact.elapsed, fact.log_bytes = report.elapsed, report.log_bytes
         fact.usage, fact.metrics, fact.warnings = report.usage, report.metrics, report.warnings
         fact.outputs, fact.declined, fact.lost_outputs = report.outputs, report.declined, report.lost_outputs
+        fact.not_finite = report.not_finite
     yield fact
     if (node := state.nodes[rank.node]).drain is not None:
         yield from finish_drain(state, node, now)
@@ -247,9 +250,11 @@ def _final_ending(attempt: Attempt, last: Ending) -> Ending:
     stopping = attempt.stopping
     if stopping is None:
         return last
-    if stopping.reason == "preempted" and len(attempt.ranks) == 1 and _succeeded(last):
-        return last  # it finished before the order arrived, and running it again would gain nothing
-    exit_code = last.exit_code if stopping.reason in ("cancelled", "preempted") else stopping.exit_code
+    if stopping.reason in ("preempted", "pruned") and len(attempt.ranks) == 1 and _succeeded(last):
+        return last  # it finished before the order arrived, so its result is whole
+    exit_code = (
+        last.exit_code if stopping.reason in ("cancelled", "preempted", "pruned") else stopping.exit_code
+    )
     return Ending(stopping.reason, exit_code, stopping.message)
 
 
@@ -257,6 +262,9 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
     outcome, charged = _verdict(group, attempt, ending)
+    is_whole_success = outcome == "succeeded" and ending.reason != "pruned"
+    if group.trials and is_whole_success and (message := trials.missing_score(group, attempt.index)):
+        outcome, ending = "failed", replace(ending, message=message)
     lost_inputs = attempt.lost_inputs and ending.reason == "start_error"
     if lost_inputs:
         outcome = "failed"  # a retry would not find the inputs either
@@ -305,7 +313,7 @@ def _apply_retry_rules(
     spec: GroupSpec, tries: Tries, ending: Ending, *, lost: bool
 ) -> tuple[JobOutcome | None, bool]:
     reason = ending.reason
-    if _succeeded(ending) or (reason == "timeout" and spec.on_timeout == "succeed"):
+    if _succeeded(ending) or reason == "pruned" or (reason == "timeout" and spec.on_timeout == "succeed"):
         return "succeeded", False
     if reason == "cancelled":
         return "cancelled", False
@@ -321,6 +329,7 @@ def _apply_retry_rules(
 
 
 def _enforce_max_failures(experiment: Experiment, group: Group, now: float) -> Iterator[Fact]:
+    yield from trials.stop_if_never_reported(group, now)
     limit = group.spec.max_failures
     if limit is not None and group.count("failed") > limit and (rest := group.select(WAITING)):
         message = f"{group.count('failed')} of {group.name} failed, and max_failures is {limit}"

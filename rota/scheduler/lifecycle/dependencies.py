@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from rota.projections.live.experiment import Experiment, Group
+from rota.projections.live.experiment import SHOWN_QUEUED, Experiment, Group
 from rota.schemas.base.ids import ExperimentOutcome
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
@@ -30,7 +30,7 @@ def resolve_dependencies(experiment: Experiment, changed: Iterable[Group], now: 
 
 def block(group: Group, now: float) -> Iterator[Fact]:
     """Take the group's jobs out of the queue, if something that it depends on is being run again."""
-    if group.awaits_dependencies and (waiting := group.select(("queued", "deferred"))):
+    if group.awaits_dependencies and (waiting := group.select(SHOWN_QUEUED)):
         yield facts.JobBlocked(now, group.experiment, group.name, waiting)
 
 
@@ -47,9 +47,9 @@ def follows_failure(experiment: Experiment, group: Group) -> bool:
         if any(experiment.after[ref].outcome == "failed" for ref in current.spec.awaited):
             return True
         for need in map(experiment.groups.__getitem__, current.spec.needs):
-            if "failed" in need.jobs:
+            if "failed" in need.outcomes:
                 return True
-            if "skipped" in need.jobs and need.spec.when == "success" and need.name not in seen:
+            if "skipped" in need.outcomes and need.spec.when == "success" and need.name not in seen:
                 seen.add(need.name)
                 pending.append(need)
     return False
@@ -81,7 +81,7 @@ def _why_skipped(experiment: Experiment, group: Group) -> str | None:
             if experiment.after[ref].outcome != "succeeded":
                 return f"it comes after {ref}, which did not succeed"
         for need in map(experiment.groups.__getitem__, spec.needs + group.indirect_needs):
-            if need.count("succeeded") < need.size:
+            if not need.has_succeeded:
                 return f"it needs {need.name}, which did not succeed"
     if spec.when == "failure" and (spec.needs or spec.awaited) and not follows_failure(experiment, group):
         return "it runs only after a failure, and nothing that it needs failed"
@@ -91,6 +91,5 @@ def _why_skipped(experiment: Experiment, group: Group) -> str | None:
 def _outcome(experiment: Experiment) -> ExperimentOutcome:
     if experiment.cancelled:
         return "cancelled"
-    if experiment.counts.get("failed"):
-        return "failed"
-    return "cancelled" if experiment.counts.get("cancelled") else "succeeded"
+    outcomes = {phase for group in experiment.groups.values() for phase in group.outcomes}
+    return "failed" if "failed" in outcomes else "cancelled" if "cancelled" in outcomes else "succeeded"

@@ -27,6 +27,8 @@ ALLOWED: dict[str, tuple[object, ...] | None] = {
     "estimate": ANY_VALUE,
     "inputs": ANY_VALUE,
     "after": ANY_VALUE,
+    "objective": ANY_VALUE,
+    "attachments": ANY_VALUE,
     "launch.tasks": ANY_VALUE,
     "launch.shell": ANY_VALUE,
     "launch.env": ANY_VALUE,

@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple, Protocol
 
 from rota.projections.apply import apply
-from rota.projections.live.experiment import Attempt
+from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.state import State
 from rota.scheduler.lifecycle import after, attempts, timers
 from rota.scheduler.planning.packing import Packing
@@ -29,6 +29,8 @@ class SimulatedRun(NamedTuple):
     exit_code: int | None = 0
     idle_seconds: float = 0.0
     """The part of `seconds` that does not count towards the time limit: starting up, and being paused."""
+    score: float | None = 0.0
+    """For a trial, the value that it reports for the objective, if any."""
 
 
 class Workload(Protocol):
@@ -64,6 +66,8 @@ class Simulation:
 
     def adopt_running(self) -> None:
         """Schedule the ends of the attempts that were already running in the initial state."""
+        for experiment in self.state.experiments.values():
+            self._sample_trials(experiment)
         for attempt in list(self.state.attempts.values()):
             self._start(attempt)
             if attempt.stopping is not None:
@@ -77,6 +81,19 @@ class Simulation:
                 self._pending_orders.append(fact)
             elif isinstance(fact, facts.TimeLimitSet):
                 self._replan_ends(fact.experiment, fact.group)
+            elif isinstance(fact, facts.ExperimentSubmitted | facts.SearchExtended):
+                self._sample_trials(self.state.experiments[fact.experiment])
+
+    def _sample_trials(self, experiment: Experiment) -> None:
+        """Give every trial parameters at once. Their values do not matter, since the workload decides each run."""
+        for group in experiment.groups.values() if experiment.has_objective else ():
+            if search := group.spec.search:
+                params = dict.fromkeys(search.space, "")
+                for index in range(group.size):
+                    if not group.params(index):
+                        self.record(
+                            [facts.TrialSuggested(self.now, experiment.id, group.name, index, params)]
+                        )
 
     def advance(self, to: float, after_ends: Callable[[], None] = lambda: None) -> None:
         """Simulate up to time `to`.
@@ -123,12 +140,12 @@ class Simulation:
                 if not rank.ended:
                     elapsed = max(0.0, self.now - attempt.placed_at - run.idle_seconds)
                     about = (attempt.job, attempt.number, number)
-                    self._report(
-                        attempt,
-                        reports.RankEnded(
-                            *about, run.reason, run.exit_code, elapsed=elapsed, outputs=NO_OUTPUTS
-                        ),
+                    ended = reports.RankEnded(
+                        *about, run.reason, run.exit_code, elapsed=elapsed, outputs=NO_OUTPUTS
                     )
+                    if (objective := state.group_of(attempt).spec.objective) and run.score is not None:
+                        ended.metrics = {objective.metric: run.score}
+                    self._report(attempt, ended)
             self._execute_orders()
         while (timer := state.timers.first_due(self.now)) is not None:
             self.record([timers.fire(timer, self.now)])

@@ -44,6 +44,7 @@ _OTHER_INPUTS = (
     facts.JobPaused,
     facts.JobUnpaused,
     facts.JobRetried,
+    facts.SearchExtended,
 )
 
 
@@ -116,7 +117,10 @@ class ExternalInputs:
         elif isinstance(fact, facts.ExperimentFact) and (
             experiment := state.experiments.get(fact.experiment)
         ):
-            if isinstance(fact, facts.JobsFact):
+            if isinstance(fact, facts.SearchExtended):
+                yield fact
+                self._unresolved.setdefault(experiment.id, []).append(experiment.groups[fact.group])
+            elif isinstance(fact, facts.JobsFact):
                 yield from self._change_jobs(fact, experiment, experiment.groups[fact.group])
             elif isinstance(fact, facts.DependencyChanged):
                 if Ref.parse(fact.after).experiment not in state.experiments:

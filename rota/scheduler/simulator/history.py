@@ -118,10 +118,14 @@ class _History:
         if not _is_job_outcome(fact):
             return
         allocated = fact.at - attempt.placed_at
-        limit = self._state.group_of(attempt).time_limit(attempt.index)
+        group = self._state.group_of(attempt)
+        limit, score = (
+            group.time_limit(attempt.index),
+            group.trials.scores.get(attempt.index) if group.trials else None,
+        )
         counted = min(fact.elapsed, allocated, math.inf if limit is None else limit * (1 - 1e-9))
         self._runs.setdefault(fact.job, []).append(
-            SimulatedRun(allocated, fact.reason, fact.exit_code, allocated - counted)
+            SimulatedRun(allocated, fact.reason, fact.exit_code, allocated - counted, score)
         )
         if fact.reason != "cancelled":
             runs, seconds = self._totals.get((attempt.experiment, attempt.group), (0, 0.0))

@@ -93,6 +93,8 @@ class Tally:
             self.last_activity = fact.at
         elif isinstance(fact, facts.ExperimentSubmitted):
             self._admit(experiment)
+        elif isinstance(fact, facts.SearchExtended):
+            self._jobs += fact.trials - fact.indices[0][0]
         elif (
             isinstance(fact, facts.JobQueued)
             and fact.indices[0][0] not in experiment.groups[fact.group].tried

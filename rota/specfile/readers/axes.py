@@ -10,6 +10,7 @@ from rota.specfile.readers import values
 from rota.specfile.readers.values import under
 
 MAX_AXES = 64
+RANGE = r"(-?[0-9]{1,9}) ?\.\. ?(-?[0-9]{1,9})(?: ?\.\. ?([0-9]{1,9}))?"
 
 
 def grid(value: Document) -> list[Axis]:
@@ -35,26 +36,38 @@ def names(axis: Axis) -> set[str]:
 def _axis(name: str, value: Document) -> Axis:
     name = values.identifier(name)
     if isinstance(value, dict):
-        values.only_keys(value, ("lines",))
-        raise Invalid("only `rota submit` and the SDK can read `{lines: FILE}`; send the values as a list")
+        values.only_keys(value, ("lines", "csv"))
+        if len(value) != 1:
+            raise Invalid("name one file, like {lines: inputs.txt} or {csv: samples.csv}")
+        raise Invalid(
+            f"only `rota submit` and the SDK can read `{{{min(value)}: FILE}}`; send the values as a list"
+        )
     if not value:
         raise Invalid("this axis has no values, so nothing would run; give at least one")
     if isinstance(value, str):
-        return _range_or_value(name, values.text(value))
+        return range_or_value(name, values.text(value))
     if isinstance(value[0], dict):
         return _rows(value)
     return Values(name, [under(at, values.text, item) for at, item in enumerate(value)])
 
 
-def _range_or_value(name: str, typed: str) -> Axis:
-    match = re.fullmatch(r"(-?[0-9]{1,9}) ?\.\. ?(-?[0-9]{1,9})", typed)
-    if match and int(match[1]) <= int(match[2]):
-        padded = re.match("0[0-9]", match[1])
-        return Span(name, int(match[1]), int(match[2]), len(match[1]) if padded else 0)
+def range_or_value(
+    name: str, typed: str, instead: str = "values in brackets like [0.1, 0.2]"
+) -> Span | Values:
+    """Read `0..4`, `0..100..10` or a single value. `instead` is the advice for text that only looks like a range."""
+    if match := re.fullmatch(RANGE, typed):
+        first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
+        if first > last or not step:
+            raise Invalid(
+                f"the range {quote(typed)} is empty; write it from low to high, like 0..4 or 0..100..10"
+            )
+        if 0 < last - first < step:
+            raise Invalid(f"the step of {quote(typed)} is longer than the range; write FIRST..LAST..STEP")
+        return Span(name, first, last, len(match[1]) if re.match("0[0-9]", match[1]) else 0, step)
     if re.search(r"[0-9] ?\.\.+ ?-?[0-9]|^[0-9]+ ?[-:] ?[0-9]+$|,|^range\(", typed):
         raise Invalid(
             f"{quote(typed)} is neither a range nor a list; "
-            "write whole numbers from low to high like 0..4, or values in brackets like [0.1, 0.2]"
+            f"write whole numbers from low to high like 0..4, or {instead}"
         )
     return Values(name, [typed])
 

@@ -6,6 +6,7 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import format_duration, quote
 from rota.schemas.http.outputs import MAX_PATTERNS
 from rota.schemas.spec.experiment import GroupSpec, Input
+from rota.schemas.spec.search import BEST_SUFFIX
 from rota.specfile.document import Document, Invalid, nearest
 from rota.specfile.readers import values
 
@@ -57,14 +58,23 @@ def check_inputs(groups: dict[str, GroupSpec], shared: list[Input] | None) -> No
     for name, group in groups.items():
         if not group.inputs:
             continue
+        is_shared = group.inputs is shared
+        group.inputs = [_with_best(groups, each) for each in group.inputs]
         needed = _needed(groups, group, {Ref.of(0, each.job).group for each in group.inputs})
         errors = {each: error for each in group.inputs if (error := _input_error(groups, each, needed))}
-        if group.inputs is shared:
+        if is_shared:
             unneeded = {each for each in errors if not _input_error(groups, each, set(groups))}
             group.inputs = [each for each in group.inputs if each not in unneeded]
             errors = {each: error for each, error in errors.items() if each not in unneeded}
         if errors:
             raise Invalid(next(iter(errors.values())), ("jobs", name, "inputs"))
+
+
+def _with_best(groups: dict[str, GroupSpec], given: Input) -> Input:
+    """Read `GROUP.best` of this experiment, unless a job has that very name."""
+    name = given.job.removesuffix(BEST_SUFFIX)
+    is_best = given.experiment is None and given.job not in groups and name in groups
+    return Input(name, given.only, best=True) if is_best else given
 
 
 def _needed(groups: dict[str, GroupSpec], group: GroupSpec, sought: set[str | None]) -> set[str]:
@@ -97,6 +107,8 @@ def _input_error(groups: dict[str, GroupSpec], given: Input, needed: set[str]) -
         return (
             f"there is no job {given.job!r}; the last is {source.job_name(str(ref.group), source.size - 1)}"
         )
+    if given.best and source.objective is None:
+        return f"{ref.group} has no `minimize` or `maximize`, so no job is its best"
     if ref.group not in needed:
         return f"{ref.group} might not have ended when this job starts; add it to `needs`"
     return None
