@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import time
 from pathlib import Path
 
 EPOCHS = 30
@@ -36,6 +37,7 @@ for epoch in range(EPOCHS):
         for output, unit in zip(outputs, units, strict=True):
             back = step * unit[2] * slope(output)
             unit[:] = unit[0] - back * x, unit[1] - back, unit[2] - step * output
+    time.sleep(0.1)  # as for a larger model, since metrics leave a node only every two seconds
     errors = [predict(x / 10)[1] - math.sin(x / 10) for x in range(-30, 31)]
     loss = sum(error * error for error in errors) / len(errors)
     with open(os.environ["ROTA_METRICS_FILE"], "a") as metrics:

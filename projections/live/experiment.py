@@ -207,7 +207,7 @@ class Group(Struct, omit_defaults=True, gc=False):
             return self.jobs
         if limit is not None and self.count("failed") > limit:
             return self.jobs
-        return ("succeeded",)
+        return ["succeeded"]
 
     @property
     def has_succeeded(self) -> bool:

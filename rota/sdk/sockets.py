@@ -57,7 +57,7 @@ def messages(
                 http.reached = connected = True
                 while not (stop and stop.is_set()):
                     try:
-                        message = codec.parse(socket.recv(stop and STOP_CHECK_SECONDS))
+                        message = codec.parse(socket.recv(STOP_CHECK_SECONDS if stop else None))
                     except TimeoutError:
                         continue
                     if message.get("type") == "end":

@@ -2,12 +2,15 @@
 
 import atexit
 import concurrent.futures
+import io
+import marshal
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from types import CodeType
 from typing import Any, ParamSpec, TypeVar
 
 import cloudpickle
@@ -55,7 +58,7 @@ class Executor(concurrent.futures.Executor):
             future.set_exception(error)
             return future
         dispatcher = self._dispatcher
-        future.add_done_callback(lambda done: done.cancelled() and dispatcher.forward_cancels())
+        future.add_done_callback(lambda done: dispatcher.forward_cancels() if done.cancelled() else None)
         with self._lock:
             self._admit([future])
             dispatcher.add_call(chunk)
@@ -170,8 +173,17 @@ def _chunk(
     return Chunk(name[:100], function, arguments, future, deliver)
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        """Keep a function's file name, which cloudpickle drops, for the remote traceback."""
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def _dumps(value: object, what: str) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        _Pickler(buffer := io.BytesIO()).dump(value)
+        return buffer.getvalue()
     except Exception as error:
         raise CallFailed(f"{what} cannot be pickled ({type(error).__name__}: {error}).") from error
