@@ -3,7 +3,7 @@ SEED ?= 1
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter leader node_survival prefetch problems transfer_faults up uptime watchdog)
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter leader node_survival prefetch problems search transfer_faults up uptime watchdog)
 # This test fetches PyTorch, about 1 GB once unpacked.
 PYTORCH_TESTS := tests/integration/test_pytorch.py
 # The faults that are run again on short jobs, which nodes prefetch.

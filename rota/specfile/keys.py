@@ -46,7 +46,7 @@ def _table(*keys: Key) -> dict[str, Key]:
 # fmt: off
 EXPERIMENT_KEYS = _table(
     Key("name", v.word, "The experiment's display name.", "the file's name"),
-    Key("project", v.name, "The project that it counts towards.", "`default`", "NAME"),
+    Key("project", v.name, "The project that it counts towards.", "`default`, or a token's only one", "NAME"),
     Key("deadline", v.positive_duration,
         "Time from submission; it drives forecasts and scaling, and stops nothing.", "", "DURATION"),
     Key("code", v.digest, "A folder to ship to the nodes and run in.", "nothing is shipped", "FOLDER"),

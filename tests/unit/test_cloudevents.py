@@ -85,6 +85,7 @@ def everything():
     core.tick(301)
     core.command(commands.RemoveNode("n1"))
     declines_and_dependencies(core)
+    a_search(core)
     return core.facts
 
 
@@ -104,6 +105,15 @@ def declines_and_dependencies(core):
     core.tick(301)
     core.take(core.record("n2", reports.RankEnded(f"{first}/fit", 3, 0, "exit", 0)))
     core.end(f"{first}/summary")
+
+
+def a_search(core):
+    core.add_node("n3", streams_files=True)
+    number = core.submit({"tune": {"search": {"x": "1..9"}, "trials": 1, "minimize": "loss", "node": "n3"}})
+    core.act(commands.Suggest, f"{number}/tune.0", params={"x": "3"})
+    core.act(commands.Prune, f"{number}/tune.0", attempt=1, step=4, score=0.5)
+    core.finish_stopping()
+    core.act(commands.SetTrials, number, trials=2)
 
 
 def events_of(history):

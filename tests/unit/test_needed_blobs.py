@@ -99,6 +99,7 @@ def test_no_fact_names_a_blob_that_backups_do_not_know_of():
     """For a new field, teach `NeededBlobs` about it, or list it here as not needed."""
     needed = {
         "Workspace.code",
+        "Attachment.blob",
         "EnvironmentFiles.blob",
         "FoldersPublished.manifest",
         "OutputsStored.manifest",

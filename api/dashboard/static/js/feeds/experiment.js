@@ -14,7 +14,7 @@ const ROWS_A_PAGE = 25_000;
 const RELOAD_GAP_MS = 3000;
 const WHY_GAP_MS = 2000;
 
-const rowOf = ({ id, name, state, params, metrics }) => ({ id, name, state, params, metrics });
+const rowOf = ({ id, name, state, params, metrics, reason }) => ({ id, name, state, params, metrics, pruned: reason === "pruned" });
 const sizeOf = (experiment) => experiment.groups.reduce((total, group) => total + group.size, 0);
 
 /** Every job as a row of the results table, in the file's order, and the recent ones in full. */
@@ -51,6 +51,7 @@ export function useExperiment(id, at) {
   return useFeed((feed) => {
     const jobs = new Jobs();
     let experiment;
+    let size = 0;
     let changedSince = null;
     const publish = () => feed.publish({ ...experiment, jobs });
 
@@ -75,7 +76,9 @@ export function useExperiment(id, at) {
       }
       jobs.change(experiment.jobs);
       experiment.jobs.forEach((job) => changedSince?.set(job.id, rowOf(job)));
-      if (message.more || (whole && sizeOf(experiment) > experiment.jobs.length)) reload();
+      const hasGrown = sizeOf(experiment) > size;
+      size = sizeOf(experiment);
+      if (message.more || (whole ? size > experiment.jobs.length : hasGrown)) reload();
       publish();
     }
 

@@ -11,6 +11,7 @@ import { EventTable, MAIN_TYPES } from "../parts/events.js";
 import { Graph } from "../parts/graph.js";
 import { Callout, Card, chosenTab, Empty, Facts, Heading, Pending, Tabs } from "../parts/layout.js";
 import { Results } from "../parts/results.js";
+import { Searches } from "../parts/search.js";
 import { Counts, Outlook, State, total, User } from "../parts/state.js";
 import { Timeline } from "../parts/timeline.js";
 import { Table, Virtual } from "../parts/virtual.js";
@@ -65,6 +66,7 @@ function Files({ experiment }) {
 
 function View({ tab, experiment }) {
   const past = usePast();
+  if (tab === "search") return html`<${Searches} experiment=${experiment} />`;
   if (tab === "jobs") return html`<${Results} experiment=${experiment} />`;
   if (tab === "files") return html`<${Files} experiment=${experiment} />`;
   if (tab === "events") return html`<${Card} flush><${EventTable} size="medium" filters=${{ ref: experiment.id, type: MAIN_TYPES, until: past && iso(past) }} /><//>`;
@@ -80,6 +82,7 @@ export function ExperimentPage({ id }) {
   if (!experiment) return html`<${Heading} title=${id} trail=${trail} /><${Pending} problem=${problem} />`;
   const { name, state, held, removed, counts } = experiment;
   const stalled = !held && counts.queued > 0 && !counts.running && !counts.starting;
+  const tabs = experiment.groups.some(({ objective }) => objective) ? [["search", "Search"], ...TABS] : TABS;
   return html`
     <${Heading} title=${name} trail=${trail} beside=${html`<span class="quiet id">${experiment.id}</span><${State} state=${state} pill />`}>
       <${WorkActions} experiment=${experiment} />
@@ -88,6 +91,6 @@ export function ExperimentPage({ id }) {
     ${removed && html`<${Callout} tone="info">Its logs and outputs were removed.<//>`}
     ${stalled && html`<${Why} subject=${experiment.id} at=${query.at} />`}
     <${Card} flush><${Summary} experiment=${experiment} /><${Graph} experiment=${experiment} /><//>
-    <${Tabs} name="tab" tabs=${TABS} />
-    <${View} tab=${chosenTab(query.tab, TABS)} experiment=${experiment} />`;
+    <${Tabs} name="tab" tabs=${tabs} />
+    <${View} tab=${chosenTab(query.tab, tabs)} experiment=${experiment} />`;
 }

@@ -55,6 +55,19 @@ export function WorkActions({ experiment, job }) {
   return offered.filter(Boolean).map((action) => html`<${Action} key=${action.label} ...${action} />`);
 }
 
+/** A button that gives a search half as many trials again. */
+export function ExtendSearch({ experiment, group }) {
+  if (route.use().query.at || !owns(experiment) || experiment.removed || !group.objective.search) return null;
+  const more = Math.ceil(group.size / 2);
+  const question = {
+    title: `Add ${plural(more, "trial")} to ${group.name}?`,
+    detail: "The jobs that need this search will run again once it has ended.",
+    verb: "Add trials",
+  };
+  const path = `${pathOf(`${experiment.id}/${group.name}`)}/set`;
+  return html`<${Action} label="Extend" icon="running" path=${path} body=${{ trials: group.size + more }} question=${question} />`;
+}
+
 export function NodeActions({ node }) {
   if (route.use().query.at || !isAdmin()) return null;
   const path = `nodes/${encodeURIComponent(node.name)}`;

@@ -23,6 +23,8 @@ function timeTicks(_, ticks, __, ___, step) {
   return ticks.map((tick) => format.format(tick * 1000));
 }
 
+const translucent = (colour, opacity) => colourOf(colour).replace("rgb(", "rgba(").replace(")", `, ${opacity})`);
+
 function options({ lines, format, steps, max, free }, onCursor) {
   const axis = { stroke: colourOf("faint"), font: FONT, ticks: { show: false }, gap: 6 };
   const fromZero = (_, __, high) => [0, max ?? (high * 1.1 || (format === bytes ? 2 ** 30 : 1))];
@@ -44,10 +46,10 @@ function options({ lines, format, steps, max, free }, onCursor) {
         values: (_, ticks) => ticks.map(tick),
       },
     ],
-    series: [{}, ...lines.map(({ colour, dashed, filled, stepped }) => ({
-      stroke: colourOf(colour),
-      fill: filled ? colourOf(colour).replace("rgb(", "rgba(").replace(")", ", 0.1)") : undefined,
-      width: dashed ? 1.25 : 1.5,
+    series: [{}, ...lines.map(({ colour, dashed, filled, stepped, dimmed, bold }) => ({
+      stroke: dimmed ? translucent(colour, 0.25) : colourOf(colour),
+      fill: filled ? translucent(colour, 0.1) : undefined,
+      width: bold ? 2.5 : dashed ? 1.25 : 1.5,
       dash: dashed ? [5, 4] : undefined,
       paths: stepped ? uPlot.paths.stepped({ align: 1 }) : undefined,
       points: { show: (plot) => plot.data[0].length === 1 },
@@ -64,8 +66,9 @@ function aligned(lines) {
 }
 
 /**
- * A line is `{label, colour, xs, ys}` or `{label, colour, level}`, and may be `dashed`, `filled` or `stepped`.
- * With `steps` the x axis is not time; with `free` the y axis need not start at zero.
+ * A line is `{label, colour, xs, ys}` or `{label, colour, level}`, and may be `dashed`, `filled`, `stepped`,
+ * `dimmed`, `bold`, or `unlisted` in the legend. With `steps`, which may be the axis's name, the x axis is not time;
+ * with `free` the y axis need not start at zero.
  */
 export function Chart(props) {
   const { title, lines, format = number, steps, max } = props;
@@ -80,7 +83,7 @@ export function Chart(props) {
     if (!drawn) return undefined;
     plot.current = new uPlot({ ...options({ ...props, format }, setCursor), width }, data, ref.current);
     return () => plot.current.destroy();
-  }, [drawn, width, useTheme(), lines.map(({ label, colour }) => label + colour).join(), steps, max]);
+  }, [drawn, width, useTheme(), lines.map(({ label, colour, dimmed }) => label + colour + dimmed).join(), steps, max]);
   useLayoutEffect(() => void (drawn && plot.current.setData(data)), [lines]);
 
   const pointed = cursor != null && cursor < data[0].length;
@@ -88,11 +91,11 @@ export function Chart(props) {
   return html`<figure class="chart" aria-label=${plain(title)}>
     <figcaption>
       <h3>${plain(title)}</h3>
-      <span class="quiet">${pointed && (steps ? `step ${number(data[0][cursor])}` : clockTime(data[0][cursor] * 1000))}</span>
+      <span class="quiet">${pointed && (steps ? `${steps === true ? "step" : steps} ${number(data[0][cursor])}` : clockTime(data[0][cursor] * 1000))}</span>
     </figcaption>
     <div class="plot" ref=${ref} data-empty=${drawn ? null : "No readings"} />
     <div class="legend">
-      ${drawn && lines.map(({ label, colour, dashed, level }, index) => (index < LEGEND_ITEMS || level != null) && html`
+      ${drawn && lines.map(({ label, colour, dashed, level, bold, unlisted }, index) => ((index < LEGEND_ITEMS && !unlisted) || bold || level != null) && html`
         <span><i class=${dashed ? "dashed" : null} style=${{ color: `var(--${colour})` }} />${label} <b>${format(valueOf(index))}</b></span>`)}
     </div>
   </figure>`;

@@ -14,16 +14,17 @@ function line(points, bySteps) {
   return { xs, ys: xs.map((step) => values.get(step)) };
 }
 
-export function Curves({ jobs, empty = null }) {
+/** `only` names the one metric to draw, and `styleOf` gives a job's line its look. */
+export function Curves({ jobs, empty = null, only, styleOf }) {
   const curves = useCurves(jobs, usePast()).data?.curves ?? new Map();
-  const names = [...new Set([...curves.values()].flatMap((metrics) => [...metrics.keys()]))].sort();
+  const names = [...new Set([...curves.values()].flatMap((metrics) => [...metrics.keys()]))].filter((name) => !only || name === only).sort();
   if (!names.length) return empty;
   return names.map((name) => {
     const found = jobs.map((job, index) => ({ job, index, points: curves.get(job.id)?.get(name)?.points ?? [] }));
     const bySteps = found.every(({ points }) => points.every(({ step }) => step != null));
     const lines = found
       .filter(({ points }) => points.length)
-      .map(({ job, index, points }) => ({ label: job.name, colour: seriesColour(index), ...line(points, bySteps) }));
+      .map(({ job, index, points }) => ({ label: job.name, colour: seriesColour(index), dimmed: job.pruned, ...styleOf?.(job), ...line(points, bySteps) }));
     return html`<${Chart} key=${name} title=${name} lines=${lines} format=${metric} steps=${bySteps} free />`;
   });
 }

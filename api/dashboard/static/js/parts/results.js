@@ -74,9 +74,10 @@ export function Results({ experiment }) {
   const width = (name) => Math.min(200, Math.max(96, name.length * 7 + 40));
   const swatch = (place) => measured.includes(place) && html`<i class="swatch" title="Drawn above"
     style=${{ background: `var(--${seriesColour(measured.indexOf(place))})` }} />`;
+  const best = new Set(groups.flatMap(({ objective }) => objective?.best ?? []));
   const columns = [
-    { label: "Job", key: "job", px: 130, grow: 1, cell: (at) => html`<a class="name" href=${refLink(rows[at].id)}>${rows[at].name}</a>${swatch(at)}` },
-    { label: "State", key: "state", px: 118, grow: 1, cell: (at) => html`<${State} state=${rows[at].state} />` },
+    { label: "Job", key: "job", px: best.size ? 160 : 130, grow: 1, cell: (at) => html`<a class="name" href=${refLink(rows[at].id)}>${rows[at].name}</a>${swatch(at)}${best.has(rows[at].name) && html`<b class="best">best</b>`}` },
+    { label: "State", key: "state", px: 118, grow: 1, cell: (at) => (rows[at].pruned ? html`<${State} state="skipped">pruned<//>` : html`<${State} state=${rows[at].state} />`) },
     ...params.map((name) => ({
       label: plain(name), key: `param:${name}`, px: width(name), grow: 1,
       cell: (at) => html`<code title=${own(rows[at].params, name)}>${plain(own(rows[at].params, name) ?? "")}</code>`,

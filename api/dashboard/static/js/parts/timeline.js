@@ -14,7 +14,7 @@ const ROOMY_LANES = 24;
 export function outcomeOf({ reason, declined, exit_code: exitCode, ended_at: endedAt }, job) {
   if (!endedAt) return job.state;
   if (reason === "exit" && exitCode === 0) return "succeeded";
-  return declined || ["cancelled", "preempted", "node_lost"].includes(reason) ? "cancelled" : "failed";
+  return declined || ["cancelled", "preempted", "node_lost", "pruned"].includes(reason) ? "cancelled" : "failed";
 }
 
 function barsOf(jobs, now) {
