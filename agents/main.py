@@ -6,11 +6,13 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from rota.agents.errors import AgentError, StartError
-from rota.agents.host.machine import Machine
+from rota.agents.host.machine import LEAVE_SECONDS, Machine
 from rota.agents.node import Node
 from rota.agents.runtimes.context import account_for
 from rota.agents.services import in_thread
@@ -32,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
-    """Run the agent until SIGTERM or SIGINT. Tasks keep running, and the next agent on this folder adopts them."""
+    """Run the agent until SIGTERM or SIGINT. Tasks keep running, and the next agent on this folder adopts them.
+
+    A node with a `lifetime` instead leaves the cluster, then or when its time is over.
+    """
     _check(settings)
     folder = StateFolder(settings)
     with folder.locked(), Producer(kafka) as producer:
@@ -87,13 +92,31 @@ async def _serve(
         receiving = _receive_orders(kafka, settings.node_name, node)
         await asyncio.gather(receiving, node.watch_keeper(), node.sample_periodically(), node.watch_docker())
 
+    async def leave_in_time(ends_at: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(is_stopped.wait(), ends_at - time.time())
+        try:
+            await asyncio.wait_for(node.leave(), LEAVE_SECONDS)
+        except TimeoutError:
+            raise AgentError(
+                "The node could not hand over its jobs and outputs in time; see `rota nodes`."
+            ) from None
+
+    def on_signal() -> None:
+        # Slurm and srun may each send TERM, so only a second Ctrl-C ends a node that is leaving.
+        is_stopped.set() if settings.lifetime else end()
+
     loop.set_exception_handler(on_error)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, end)
+    is_stopped = asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, on_signal)
+    loop.add_signal_handler(signal.SIGINT, lambda: end() if is_stopped.is_set() else on_signal())
     machine = Machine(settings, folder)
     node = Node(settings, folder, state_store or folder.new_state_store(), machine, producer)
-    working = asyncio.create_task(work())
-    working.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
+    tasks = [asyncio.create_task(work())]
+    if machine.ends_at is not None:
+        tasks.append(asyncio.create_task(leave_in_time(machine.ends_at)))
+    for each in tasks:
+        each.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
     await finished
     node.close()
 

@@ -26,6 +26,7 @@ from rota.agents.tunnels.target import find_target
 from rota.config.agent import AgentSettings
 from rota.schemas.base import codec
 from rota.schemas.messages import parts
+from rota.schemas.messages.file_operations import Evacuate
 from rota.schemas.messages.orders import Dispatch, OpenTunnel, RunFileOperation, Sync
 from rota.schemas.messages.reports import FileOperationDone, InventoryChanged, Report
 from rota.streams.kafka import topics
@@ -40,6 +41,7 @@ MAX_QUEUED_RECORDS = 5000
 """Above this producer backlog no report or sample is queued: in a Kafka outage it would only delay fresh ones."""
 REPORT_BATCH_SECONDS = 0.1
 """How long reports are batched while jobs are prefetched. The delay idles no slot, as the next job is here."""
+LEAVE_POLL_SECONDS = 0.1
 
 
 class Node:
@@ -70,7 +72,7 @@ class Node:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._batch_until = 0.0
         self._commit_is_scheduled = False
-        self._is_listening = self._is_ready = False
+        self._is_listening = self._is_ready = self._is_evacuated = False
         header = state_store.header
         self._rebooted = header.boot != folder.boot
         self._complete = header.closed or not self._rebooted
@@ -162,6 +164,22 @@ class Node:
                     else:
                         self._ranks.apply_order(order)
         self._changed()
+
+    async def leave(self) -> None:
+        """End the node's ranks as lost, so that they are requeued, and wait until its outputs are evacuated.
+
+        The scheduler drains a node that reports this, and removes it once it is silent.
+        """
+        log.info("The node %s is leaving the cluster.", self._state_store.header.node)
+        self._machine.is_leaving = True
+        self._session.inventory = self._machine.inventory()
+        self._report(InventoryChanged(self._session.inventory))
+        self._ranks.prefetched.return_jobs()
+        while not self._is_evacuated or self._state_store.outbox.reports or self._shipper.backlog_bytes:
+            for rank in list(self._ranks.live.values()):
+                if rank.rank_state.reason is None:
+                    rank.stop("node_lost", f"The allocation of {self._state_store.header.node} ended.")
+            await asyncio.sleep(LEAVE_POLL_SECONDS)
 
     def close(self) -> None:
         self._ranks.prefetched.return_jobs()
@@ -257,6 +275,7 @@ class Node:
         def done(work: "asyncio.Future[FileOperationDone]") -> None:
             self._file_operation_ids.remove(order.id)
             self._report(work.result())
+            self._is_evacuated = isinstance(order.errand, Evacuate) or self._is_evacuated
 
         self._file_operation_ids.add(order.id)
         operations = FileOperations(

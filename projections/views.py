@@ -285,6 +285,7 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
         sampled_at=timestamp(latest.received_at) if latest else None,
         stale=stale,
         evacuation=_evacuation(found),
+        ends_at=optional_timestamp(inventory.ends_at),
     )
 
 

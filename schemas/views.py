@@ -117,6 +117,33 @@ class Job(Struct, kw_only=True):
     tty: bool = False
 
 
+class JobRow(Struct, kw_only=True):
+    """A row of the list of all experiments' jobs: one job, or a grid's jobs that have never run and share a state."""
+
+    job: Job
+    """The first job of the row."""
+    indices: list[tuple[int, int]]
+    """The row's jobs within their group, as ranges that exclude their ends."""
+    experiment: int
+    name: str
+    """The experiment's name. `user`, `project`, `submitted_at` and `tags` are the experiment's too."""
+    user: str
+    project: str
+    submitted_at: str
+    tags: dict[str, str]
+    ended_at: str | None
+    """When the job ended. For one that never ran, when its experiment did."""
+    offset: int
+    """How many of the experiment's jobs are in earlier groups."""
+    is_only_job: bool
+    max_parallel: int | None
+    start_at: str | None
+    after: dict[str, str]
+    """The dependencies in other experiments that are not met yet, each with its condition."""
+    waits_for: str | None
+    """`dependencies`, `unpause`, `admin`, `time`, `max_parallel` or `resources`. Releases may add causes."""
+
+
 class StackFrame(Struct, frozen=True):
     """One call in a Python stack."""
 
@@ -294,6 +321,8 @@ class Node(Struct, kw_only=True):
     stale: bool = True
     """True if the readings are old or missing, and must not be shown as live."""
     evacuation: Evacuation | None = None
+    ends_at: str | None = None
+    """When a temporary node, such as one in a Slurm allocation, begins to leave the cluster."""
 
 
 class IdleGpu(Struct):

@@ -30,6 +30,15 @@ class FolderHook(Hook):
             raise DeclinedError(
                 f"cannot enter the working folder {folder!r}: {problem}", Declined("no_folder")
             )
+        if context.start.shape.runtime == "process":
+            context.rank_state.folder = context.output_dir
+            node = self.services.state_store.header.node
+            self.warn(
+                context,
+                f"{node} lacks the folder {folder}, so the job runs in its output folder there.",
+                in_log=False,
+            )
+            return
         # No node has the folder. An image often holds all that its job needs, so the scheduler lets it run.
         self.warn(
             context,

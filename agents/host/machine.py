@@ -1,5 +1,6 @@
 """The resources of this machine that jobs run with: its hardware, its runtimes and its folders of code."""
 
+import time
 from collections.abc import Container
 
 from msgspec.structs import replace
@@ -18,9 +19,13 @@ from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
 from rota.agents.state.directory import StateFolder
 from rota.config.agent import AgentSettings
+from rota.schemas.base.units import parse_duration
 from rota.schemas.spec import experiment
 from rota.schemas.spec.experiment import WHOLE
 from rota.schemas.spec.inventory import Inventory
+
+LEAVE_SECONDS = 60.0
+"""How much of a temporary node's lifetime is kept for stopping its jobs and storing their outputs."""
 
 
 class Machine:
@@ -39,6 +44,12 @@ class Machine:
             "image": ImageRuntime(self.engine, folder.notes, settings, gpus),
             "container": ExecRuntime(self.engine, folder.notes),
         }
+        self.is_leaving = False
+        self.ends_at: float | None = None
+        """For a node with a `lifetime`, the Unix time at which it begins to leave."""
+        if settings.lifetime:
+            seconds = parse_duration(settings.lifetime)
+            self.ends_at = time.time() + seconds - min(LEAVE_SECONDS, seconds / 4)
         self._containers: list[str] | None = None
         self._fixed = detect(
             cpu_millis=None if settings.cpus is None else round(settings.cpus * WHOLE),
@@ -55,7 +66,13 @@ class Machine:
         """The node's inventory, as of the last sample and the last poll of Docker."""
         docker, containers = self._containers is not None, self._containers or []
         return replace(
-            self._fixed, gpus=self.sampler.offered(), docker=docker, containers=containers, streams_files=True
+            self._fixed,
+            gpus=self.sampler.offered(),
+            docker=docker,
+            containers=containers,
+            streams_files=True,
+            ends_at=self.ends_at,
+            leaving=self.is_leaving,
         )
 
     def poll_docker(self, known_rank_ids: Container[int]) -> None:

@@ -1,4 +1,4 @@
-"""Routes that change submitted work: cancel, pause, retry, set and remove."""
+"""Routes that change submitted work: cancel, pause, requeue, retry, set and remove."""
 
 from typing import Any
 
@@ -70,6 +70,12 @@ async def pause(context: RequestContext) -> views.Changed:
 async def unpause(context: RequestContext) -> views.Changed:
     """Resume paused jobs. From an admin, this also releases a held experiment."""
     return await control(context, commands.Unpause)
+
+
+@routes.post(f"{REF}/requeue")
+async def requeue(context: RequestContext) -> views.Changed:
+    """Stop the running jobs and queue them again, which uses no retry."""
+    return await control(context, commands.Requeue)
 
 
 @routes.post(f"{REF}/retry")

@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from rota.api.ingest import notify
 from rota.api.problems import Problem
-from rota.api.queries import cluster, experiments
+from rota.api.queries import cluster, experiments, job_rows
 from rota.api.queries.paging import (
     MAX_LIMIT,
     MAX_POSITION,
@@ -69,6 +69,23 @@ class JobsQuery(PageQuery, kw_only=True):
     at: At | None = None
 
 
+class AllJobsQuery(FilterQuery, kw_only=True):
+    """Filters and pagination for the list of all experiments' jobs."""
+
+    experiments: (
+        Annotated[
+            str,
+            Meta(pattern=r"^[0-9]{1,15}(,[0-9]{1,15}){0,499}$", description="Up to 500 ids, with commas."),
+        ]
+        | None
+    ) = None
+    unfinished: bool = False
+    search: Word | None = None
+    at: At | None = None
+    limit: Limit = 1000
+    cursor: Cursor | None = None
+
+
 class ResultsQuery(PageQuery, kw_only=True):
     """Order and pagination for results. `sort` is the name of a metric."""
 
@@ -100,6 +117,26 @@ async def list_experiments(context: RequestContext, query: ListQuery) -> Paged[v
     at_most = MAX_POSITION if cursor is None else whole_number(cursor)
     return await context.run_query(
         query.at, heavy, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
+    )
+
+
+@routes.get("/v1/jobs")
+async def list_all_jobs(context: RequestContext, query: AllJobsQuery) -> Paged[views.JobRow]:
+    """List jobs across experiments, newest first. `since` and `until` keep those that waited or ran in that time."""
+    wanted = context.filter(query, None, query.search and query.search.casefold())
+    numbers = [int(each) for each in query.experiments.split(",")] if query.experiments else []
+    if max(numbers, default=0) > context.gateway.state.last_experiment:
+        await context.gateway.follower.sync()
+    experiment, _, job = (context.cursor(query.cursor) or f"{MAX_POSITION}.0").partition(".")
+    heavy = not (numbers or query.unfinished) and context.gateway.state.last_experiment > INLINE_EXPERIMENTS
+    return await context.run_query(
+        query.at,
+        heavy,
+        job_rows.rows,
+        context.actor,
+        job_rows.Selection(wanted, numbers, query.unfinished),
+        min(query.limit, INLINE_JOBS),
+        (whole_number(experiment), whole_number(job)),
     )
 
 

@@ -202,20 +202,23 @@ class HistoryStore:
         data = self._value("SELECT archive FROM archives WHERE position = ?", position)
         return recall(msgspec.msgpack.decode(data, type=Archive))
 
-    def summaries(self, wanted: Filter, at_most: int, position: int) -> Iterator[views.ExperimentSummary]:
-        """Matching experiments as they were last archived by that position, newest first.
+    def summaries(
+        self, wanted: Filter, at_most: int, position: int, first: int = 0
+    ) -> Iterator[views.ExperimentSummary]:
+        """Matching experiments as they were last archived by that position, and not before `first`, newest first.
 
         Some may have been retried since, and be in the live state again.
         """
         query = f"""
             SELECT summary FROM summaries s JOIN experiments USING (id)
-            WHERE s.id <= :id AND position <= :position AND (:state IS NULL OR state = :state)
+            WHERE s.id <= :id AND position BETWEEN :first AND :position AND (:state IS NULL OR state = :state)
             AND (:node IS NULL OR instr(nodes, ' ' || :node || ' ')) AND {OWNER_MATCHES}
             AND (:since IS NULL OR submitted_at >= :since) AND (:until IS NULL OR submitted_at <= :until)
             AND (:search IS NULL OR instr(words, :search))
             AND position = (SELECT max(position) FROM summaries WHERE id = s.id AND position <= :position)
             ORDER BY s.id DESC"""
-        for (data,) in self.db.execute(query, wanted.parameters() | {"id": at_most, "position": position}):
+        bounds = {"id": at_most, "position": position, "first": first}
+        for (data,) in self.db.execute(query, wanted.parameters() | bounds):
             yield msgspec.msgpack.decode(data, type=views.ExperimentSummary)
 
     def attempts(

@@ -58,6 +58,7 @@ async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: in
         name: replace(
             group,
             after=list(dict.fromkeys(str(refs[text]) for text in group.after)),
+            after_conditions={str(refs[text]): each for text, each in group.after_conditions.items()},
             inputs=group.inputs and list(map(resolved, group.inputs)),
         )
         for name, group in spec.groups.items()

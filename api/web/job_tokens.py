@@ -33,8 +33,16 @@ async def find(gateway: Gateway, holder: TokenHolder, hashed: str) -> Token:
 def _recorded_hash(gateway: Gateway, holder: TokenHolder) -> str | None:
     """The hash of the rank's token. None if its start has not been reported, and empty if it has no valid token."""
     attempt = gateway.state.attempts.get(holder.job)
+    if attempt is None and _is_prefetched(gateway, holder):
+        return None
     if attempt is None or attempt.number != holder.attempt or not 0 <= holder.rank < len(attempt.ranks):
         return ""
     rank = attempt.ranks[holder.rank]
     is_expected = gateway.state.group_of(attempt).spec.launch.token and not (rank.started or rank.ended)
     return None if is_expected else rank.token or ""
+
+
+def _is_prefetched(gateway: Gateway, holder: TokenHolder) -> bool:
+    """Whether the attempt is in a node's prefetch queue, where it starts before the journal has its placement."""
+    prefetched = (each for node in gateway.state.nodes.values() for each in node.prefetched_jobs())
+    return any((each.job, each.attempt) == (holder.job, holder.attempt) for each in prefetched)

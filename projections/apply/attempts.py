@@ -5,7 +5,7 @@ from typing import Literal
 
 from rota.projections.apply import prefetch, searches
 from rota.projections.apply.table import effect
-from rota.projections.live import orders
+from rota.projections.live import dependants, orders
 from rota.projections.live.account import scopes
 from rota.projections.live.experiment import Attempt, Ending, Experiment, GivenUp, Group, Rank
 from rota.projections.live.node import Node
@@ -45,6 +45,8 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
     if fact.attempt != tries.attempts + 1:
         raise BrokenInvariant(f"{job} went from attempt {tries.attempts} to attempt {fact.attempt}")
     place(state, experiment, group, index, "queued" if fact.behind is None else group.phase(index))
+    if state.dependants:
+        dependants.record_placed_job(state, group, index)
 
     shape = group.spec.shape
     attempt = Attempt(job, fact.experiment, fact.group, index, fact.attempt, shape, [], fact.at, tries.node)
@@ -134,6 +136,7 @@ def stopping(state: State, fact: facts.AttemptStopping) -> None:
     attempt = _attempt(state, fact)
     recount(state.experiments[fact.experiment], attempt.state, "stopping")
     attempt.stopping = Ending(fact.reason, fact.exit_code, fact.message)
+    attempt.requeued = fact.requeue
     orders.issue_to_ranks(state, attempt, Stop)
 
 

@@ -1,4 +1,4 @@
-"""The effects of facts about groups whose jobs a node has declined."""
+"""The effects of facts about groups that are deferred, or whose jobs a node has declined."""
 
 from rota.projections.apply.table import effect
 from rota.projections.live.experiment import Deferral, Group
@@ -25,6 +25,7 @@ def resumed(state: State, fact: facts.GroupResumed) -> None:
     group = _group(state, fact)
     if fact.actor is not None or fact.without_folder:
         state.queue.remove(group)
+        group.lack_folder = list(group.excluded) if fact.without_folder else []
         group.excluded, group.without_folder = {}, fact.without_folder
     set_deferral(state, group, None)
 

@@ -19,7 +19,8 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
     for order, (name, group_spec) in enumerate(spec.groups.items()):
         size, awaited = group_spec.size, group_spec.awaited
         for ref in awaited:
-            after.setdefault(ref, Dependency([])).groups.append(name)
+            on_start = group_spec.after_conditions.get(ref) == "started"
+            after.setdefault(ref, Dependency([], on_start=on_start)).groups.append(name)
         ready: Phase = "unsampled" if group_spec.search else "queued"
         phase: Phase = "blocked" if group_spec.needs or awaited else ready
         groups[name] = Group(

@@ -34,3 +34,12 @@ def record_ended_jobs(state: State, group: Group, indices: Ranges) -> None:
             not group.unfinished if ref.cell is None else any(a <= ref.cell < b for a, b in indices)
         ):
             state.changed_dependencies[ref] = None
+
+
+def record_placed_job(state: State, group: Group, index: int) -> None:
+    """Note the references that the start of this job may have met, with the condition `started`."""
+    for ref in state.dependants.get(group.experiment, ()):
+        if ref.group in (None, group.name) and (
+            "queued" not in group.jobs if ref.cell is None else ref.cell == index
+        ):
+            state.changed_dependencies[ref] = None

@@ -101,6 +101,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     """Whether a rank has reported an end other than success."""
     unreported: dict[int, str] | None = None
     """The node of each rank that was declared lost without a report from that node."""
+    requeued: bool = False
 
     @property
     def state(self) -> JobState:
@@ -139,6 +140,8 @@ class Dependency(Struct, gc=False):
 
     groups: list[str]
     outcome: JobOutcome | None = None
+    on_start: bool = False
+    """Whether it is met as soon as those jobs have started. Its outcome is then `succeeded`."""
 
 
 class Group(Struct, omit_defaults=True, gc=False):
@@ -181,6 +184,8 @@ class Group(Struct, omit_defaults=True, gc=False):
     """Bytes of output on each node from successful ranks. It is only a hint for placement, and may be out of date."""
     trials: Trials | None = None
     """Set if the group has an objective."""
+    lack_folder: list[str] = []
+    """With `without_folder`, the nodes that are known to lack the working folder."""
 
     def params(self, index: int) -> dict[str, str]:
         """A job's parameters. A trial has none until it is sampled."""
@@ -217,6 +222,11 @@ class Group(Struct, omit_defaults=True, gc=False):
     @property
     def awaits_dependencies(self) -> bool:
         return bool(self.unfinished_needs or self.unfinished_after)
+
+    @property
+    def awaits_start_time(self) -> bool:
+        until = self.deferral.until if self.deferral else None
+        return until is not None and until == self.spec.start_at
 
     @property
     def longest_time_limit(self) -> float | None:

@@ -17,7 +17,7 @@ from rota.schemas.journal.facts import Reservation
 from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import Policy, Token
 
-VERSION = 6
+VERSION = 7
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):

@@ -45,9 +45,10 @@ SECTIONS = {
         "cancel": ("work.controls", "Cancel waiting and running jobs."),
         "pause": ("work.controls", "Suspend running jobs, which keep their resources."),
         "unpause": ("work.controls", "Resume paused jobs."),
+        "requeue": ("work.controls", "Stop running jobs, and queue them again."),
         "retry": ("work.controls", "Requeue the jobs that did not succeed."),
         "rerun": ("work.controls", "Run an experiment again, as a new one."),
-        "set": ("work.controls", "Change the priority or time limit of jobs."),
+        "set": ("work.controls", "Change the priority, time limit or trials of jobs."),
         "rm": ("work.controls", "Delete a finished experiment's files from the nodes."),
     },
     "Administer a cluster": {
@@ -78,7 +79,7 @@ _CLIENT_SECTIONS = ("Run jobs", "Get inside a running job", "Inspect", "Control 
 _WAIT_FOR_THE_CLUSTER = {
     *(name for section in _CLIENT_SECTIONS for name in SECTIONS[section]),
     *("drain", "undrain", "policy", "token", "join-token"),
-} - {"convert"}
+} - {"convert", "slurm"}
 """The commands that tell the user when a problem of the cluster delays them."""
 
 _SUGGESTIONS = {

@@ -10,7 +10,7 @@ from msgspec import Meta
 from rota.config import Settings, about
 from rota.config.load import home_folder
 from rota.schemas.base.ids import is_name
-from rota.schemas.base.units import parse_size, quote
+from rota.schemas.base.units import parse_duration, parse_size, quote
 from rota.schemas.spec.inventory import MAX_GPUS
 
 SUBMITTER = "submitter"
@@ -38,6 +38,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         str, about("The address at which others reach this node. Default: that of its default route.")
     ] = ""
     outputs: Annotated[Path | None, about("The folder for jobs' outputs. Default: STATE_DIR/outputs.")] = None
+    lifetime: Annotated[
+        str,
+        about(
+            "Leave the cluster after this long, such as 4h, or when stopped. Default: never, or with a Slurm job."
+        ),
+    ] = ""
     run_as: Annotated[
         str, about("Run jobs under this account, or with `submitter` under their owner's. Needs root.")
     ] = ""
@@ -71,6 +77,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
                 parse_size(size)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
+        try:
+            parse_duration(self.lifetime or "0s")
+        except ValueError as error:
+            raise ValueError(f"lifetime: {error}") from None
         for label in self.label:
             if not re.fullmatch(r"[^=\s][^=]*=.*", label):
                 raise ValueError(f"label is {quote(label)}; write KEY=VALUE")

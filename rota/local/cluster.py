@@ -93,6 +93,7 @@ class LocalCluster:
         }
         if layout.with_agent:
             roles["agent"] = to_environment(layout.agent_kafka, layout.agent)
+            roles["agent"]["SLURM_JOB_ID"] = ""  # the node lasts as long as its cluster, so it does not leave
         if self._last_run and self._last_run.url.startswith("https") and not layout.url.startswith("https"):
             self._say("Without --listen, which the last start had, other machines cannot reach this one")
         self._say("Starting the " + ", ".join(roles))

@@ -39,6 +39,9 @@ class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
         return sum([millis for millis, _ in self.gpus])
 
 
+NOTHING = FreeResources(0, 0, ())
+
+
 def free_resources_of(node: Node) -> FreeResources:
     """What is unallocated on the node, reserved or not. GPUs that are unhealthy or in use outside Rota are left out."""
     inventory, used = node.inventory, node.gpu_millis
@@ -150,8 +153,17 @@ def ranks_in(free: FreeResources, shape: Shape) -> int:
 
 
 def allowed(name: str, shape: Shape) -> bool:
-    """Whether the job may use this node: it is not pinned to another, and has not excluded this one."""
+    """Whether the job may use this node: it is not pinned to others, and has not excluded this one."""
+    if shape.nodes or shape.exclude:
+        only, never = _listed_nodes(shape)
+        if name in never or (only and name not in only):
+            return False
     return (shape.node is None or shape.node == name) and name not in shape.excluded_nodes
+
+
+@lru_cache(maxsize=FIT_CACHE_SIZE)
+def _listed_nodes(shape: Shape) -> tuple[frozenset[str], frozenset[str]]:
+    return frozenset(shape.nodes), frozenset(shape.exclude)
 
 
 def fits_among(nodes: Iterable[tuple[str, FreeResources]], shape: Shape) -> bool:

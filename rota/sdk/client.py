@@ -200,6 +200,26 @@ class Client(InteractiveMethods):
         path = f"/v1/experiments/{experiment}/jobs"
         return self.http.pages(path, views.Job, limit, group=group, state=state, at=at_query(at))
 
+    def all_jobs(
+        self,
+        *,
+        experiments: Sequence[int] = (),
+        unfinished: bool = False,
+        search: str | None = None,
+        at: Moment = None,
+        limit: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> Iterator[views.JobRow]:
+        """Iterate over the jobs of all experiments, or of those listed, newest experiment first.
+
+        A grid's jobs that have never run share one row for each state. `since` and `until` keep the jobs that were
+        waiting or running at some time between them. Raises TypeError for an unknown filter, and `Refused` for a
+        malformed time or more than 500 experiments.
+        """
+        query = {"unfinished": unfinished, "search": search, "at": at_query(at), **_filters(filters)}
+        numbers = ",".join(map(str, experiments)) or None
+        return self.http.pages("/v1/jobs", views.JobRow, limit, experiments=numbers, **query)
+
     def poll(self, ref: RefLike, seconds: float = 0.0) -> views.ExperimentSummary:
         """Return the state and job counts of `ref` as soon as it ends, or after `seconds` (30 at most).
 
@@ -331,6 +351,13 @@ class Client(InteractiveMethods):
         admin releasing the whole experiment (403).
         """
         return self._change(f"{ref_path(ref)}/unpause")
+
+    def requeue(self, ref: RefLike) -> views.Changed:
+        """Stop the running jobs of `ref` and queue them again, however they exit. It uses no retry.
+
+        Raises `Refused` as `cancel` does, and if `ref` has ended or is interactive (409).
+        """
+        return self._change(f"{ref_path(ref)}/requeue")
 
     def retry(self, ref: RefLike) -> views.Changed:
         """Requeue the jobs that failed, were cancelled, were skipped or lost their outputs, and their

@@ -33,6 +33,7 @@ _SUBMISSION_KEYS: dict[str, values.Reader[Any]] = {
     "environments": environment.submitted_files,
     "shipped_paths": environment.inner_paths,
     "folder": values.absolute_path,
+    "folder_optional": values.boolean,
     "process_env": values.pairs,
     "source": _source,
     "tags": values.pairs,
@@ -68,6 +69,7 @@ def from_document(document: Document) -> ExperimentSpec:
         workspace=Workspace(
             code=submission.get("code", top.get("code")),
             folder=submission.get("folder"),
+            folder_optional=submission.get("folder_optional", False),
             outputs=top.get("outputs"),
             sync=top.get("sync"),
             process_env=submission.get("process_env", {}),

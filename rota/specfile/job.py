@@ -14,7 +14,13 @@ from rota.specfile.readers import values
 Keys = dict[str, Any]
 """A job's keys with their parsed values. A value of None unsets the default for that key."""
 
-_EXCLUSIVE_PAIRS = {"command": "tasks", "image": "container", "search": "grid", "minimize": "maximize"}
+_EXCLUSIVE_PAIRS = {
+    "node": "nodes",
+    "command": "tasks",
+    "image": "container",
+    "search": "grid",
+    "minimize": "maximize",
+}
 _MUTUALLY_EXCLUSIVE = _EXCLUSIVE_PAIRS | {second: first for first, second in _EXCLUSIVE_PAIRS.items()}
 _MERGED = ("env", "labels")
 
@@ -66,7 +72,7 @@ _NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 # Keys that are copied to the spec's field of the same name.
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
-_GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid", "search"}
+_GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid", "search", "after"}
 _SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
     key: key for key in ("placement", "node", "container")
 }
@@ -120,6 +126,8 @@ def read_group(name: str, defaults: Keys, value: Document) -> GroupSpec:
         grid=keys.get("grid", []) + ([Copies(copies)] if copies else []),
         objective=_objective(keys),
         search=_search(keys),
+        after=list(keys.get("after", ())),
+        after_conditions={ref: condition for ref, condition in keys.get("after", {}).items() if condition},
         **{key: keys[key] for key in keys if key in _GROUP_KEYS},
     )
     if group.objective and group.size > MAX_RANKED_JOBS:
@@ -179,6 +187,8 @@ def _refuse_contradictions(keys: Keys) -> None:
         raise Invalid(
             "`spread` needs a node for each rank, but `node` allows only one; remove either", ("placement",)
         )
+    if (pinned := keys.get("nodes") or [keys.get("node")]) and set(pinned) <= set(keys.get("exclude", ())):
+        raise Invalid("it rules out every node that the job is pinned to; remove either", ("exclude",))
     if "environment" in keys and (runtime := {"image", "container"} & keys.keys()):
         raise Invalid(
             f"it is built for the node's Python, and would not work with `{runtime.pop()}`; install the packages "
@@ -214,6 +224,8 @@ def _shape(keys: Keys) -> Shape:
         fields["ranks"], fields["max_ranks"] = keys["ranks"]
     return Shape(
         gpu_models=tuple(keys.get("gpu_model", ())),
+        nodes=tuple(sorted(keys.get("nodes", ()))),
+        exclude=tuple(sorted(keys.get("exclude", ()))),
         labels=tuple(sorted(keys.get("labels", {}).items())),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",
         needs_hooks="environment" in keys

@@ -1,7 +1,8 @@
-"""Resolve the parts of an experiment that need the submitter's machine: a grid's files, `pass_env` and paths."""
+"""Resolve the parts of an experiment that need the submitter's machine: a grid's files, `pass_env`, times and paths."""
 
 import os
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,7 @@ class Resolver:
         passed: dict[str, str] = {}
         typed_env: Document = None
         if isinstance(shared, dict):
-            document["defaults"] = shared = under("defaults", self._with_lines, shared)
+            document["defaults"] = shared = under("defaults", self._resolved, shared)
             passed = under("defaults", partial(self._pop_pass_env, {}), shared)
             typed_env = shared.get("env")
         if isinstance(jobs := document.get("jobs"), dict):
@@ -95,15 +96,18 @@ class Resolver:
     def _job(self, shared_passed: dict[str, str], shared_env: dict[str, Document], job: Document) -> Document:
         if not isinstance(job, dict):
             return job
-        job = self._with_lines(job)
+        job = self._resolved(job)
         passed = self._pop_pass_env(shared_passed, job)
         env = {} if is_unset("env", job.get("env")) else job["env"]
         if passed and isinstance(env, dict):  # a value in `env` overrides one from `pass_env`
             job["env"] = {name: value for name, value in passed.items() if name not in shared_env} | env
         return job
 
-    def _with_lines(self, keys: dict[str, Document]) -> dict[str, Document]:
-        """Read a grid's files into a copy of a job's keys. A YAML alias may share the original with other jobs."""
+    def _resolved(self, keys: dict[str, Document]) -> dict[str, Document]:
+        """Resolve a grid's files and `start_at` in a copy of a job's keys, which a YAML alias may share with others."""
+        if not is_unset("start_at", keys.get("start_at")):
+            seconds = under("start_at", values.future_time, keys["start_at"])
+            keys = keys | {"start_at": datetime.fromtimestamp(seconds, UTC).isoformat()}
         if not isinstance(keys.get("grid"), dict):
             return dict(keys)
         return keys | {"grid": under("grid", self._axes, keys["grid"])}

@@ -5,7 +5,7 @@ Each parser raises ValueError with a phrase that shows the right forms; the call
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 from rota.schemas.base.bounds import MAX_SECONDS
@@ -75,6 +75,23 @@ def parse_time(text: str, now: float) -> float:
         raise ValueError(
             f"{quote(text)} is not a time; write it like 2030-01-31T14:00:00Z or 14:00, or as an age like 1h"
         ) from None
+
+
+def parse_future_time(text: str, now: float) -> float:
+    """Unix time, from RFC 3339, a delay such as `+2h`, or the next `22:00` in this machine's zone."""
+    typed = text.strip()
+    try:
+        if typed.startswith("+"):
+            return now + parse_duration(typed[1:])
+        if typed == "now" or re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", typed):
+            return parse_time(typed, now)
+        hour, minute, second = [*map(int, typed.split(":", 2)), 0][:3]
+        today = datetime.fromtimestamp(now).replace(hour=hour, minute=minute, second=second, microsecond=0)
+        if ":" in typed:
+            return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{quote(text)} is not a time; write it like 22:00, +2h or 2030-01-31T22:00")
 
 
 def _last_time_of_day(clock: str, now: float) -> float:

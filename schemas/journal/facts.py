@@ -291,7 +291,7 @@ class GroupResumed(GroupFact, tag="group.resumed.v1"):
 
     actor: str | None = None
     without_folder: bool = False
-    """No node has the working folder. The jobs run in an image, so they now go to any node and run without it."""
+    """Too few nodes have the working folder, and the jobs can do without it, so they now go to any node."""
 
 
 # Jobs with no running attempt
@@ -453,12 +453,14 @@ class AttemptUnpaused(AttemptFact, tag="attempt.unpaused.v1"):
 
 
 class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
-    """The attempt's ranks are ordered to stop, for this reason. Only a cancel replaces an earlier reason."""
+    """The attempt's ranks are ordered to stop, for this reason. Only a cancel or a requeue replaces an earlier one."""
 
     reason: Reason
     exit_code: int | None = None
     message: str = ""
     actor: str | None = None
+    requeue: bool = False
+    """With the reason `preempted`: a user asked for the job to run again, even if this attempt exits with 0."""
 
     enters_state = "stopping"
 

@@ -47,6 +47,10 @@ class Unpause(JobsAction, tag="unpause.v1"):
     """Resume paused jobs. From an admin, this also releases a held experiment."""
 
 
+class Requeue(JobsAction, tag="requeue.v1"):
+    """Stop running jobs and queue them again, which uses no retry."""
+
+
 class RerunsJobs(JobsAction, kw_only=True):
     """The base of actions that may run ended jobs again. The fields carry what only the gateway's history knows."""
 
@@ -198,6 +202,7 @@ Action = (
     | Cancel
     | Pause
     | Unpause
+    | Requeue
     | Retry
     | SetTrials
     | Suggest

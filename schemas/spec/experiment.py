@@ -26,6 +26,8 @@ SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 """Search-path variables whose entries inside the shipped folder are rewritten to the code's place on a node."""
 
 Runtime = Literal["process", "image", "container"]
+Condition = Literal["success", "unsuccessful", "always", "started"]
+"""What one `after` reference requires: that it succeeded, that it ended otherwise, that it ended, or that it began."""
 Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 
 
@@ -52,6 +54,15 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     """True if the job needs something, such as an `environment` or a `token`, that an older agent would ignore."""
     excluded_nodes: frozenset[str] = frozenset()
     """The nodes that have declined the group. Only the scheduler sets this, in its own copy of the shape."""
+    nodes: tuple[str, ...] = ()
+    """If not empty, the only nodes that the job may use."""
+    exclude: tuple[str, ...] = ()
+    """The nodes that the user has ruled out."""
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether a node's name, and not only its resources, decides if the job may go there."""
+        return bool(self.node or self.excluded_nodes or self.nodes or self.exclude)
 
 
 class TaskSpec(Struct, omit_defaults=True):
@@ -161,6 +172,14 @@ class GroupSpec(Struct, omit_defaults=True):
     """If set, `grid` is one axis of `Copies`, which counts the trials."""
     attachments: dict[str, list[Attachment]] = {}
     """Files that a node fetches for each job, by the variable that holds the file's path."""
+    after_conditions: dict[str, Condition] = {}
+    """The references of `after` that have a condition of their own, in place of `when`."""
+    paused: bool = False
+    """Whether the jobs are paused on submission."""
+    start_at: float | None = None
+    """The Unix time before which no job of the group starts."""
+    ends_with: Literal["all", "first"] = "all"
+    """With `first`, the end of a gang's rank 0 stops its other ranks."""
 
     def attachments_of(self, index: int) -> dict[str, str]:
         """The blob of each attachment of one job."""
@@ -230,6 +249,8 @@ class Workspace(Struct, omit_defaults=True):
     environments: dict[str, EnvironmentFiles] = {}
     shipped_paths: dict[str, str] = {}
     """The submitter's absolute paths that point into the shipped folder, each with its path within the code."""
+    folder_optional: bool = False
+    """Whether jobs may run without `folder`, in their output folder, when too few nodes have it."""
 
     @property
     def blobs(self) -> list[str]:

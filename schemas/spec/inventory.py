@@ -1,5 +1,6 @@
 """What a node offers."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -39,6 +40,14 @@ class Inventory(Struct, omit_defaults=True):
     version: str = ""
     streams_files: bool = False
     """Whether the agent knows the orders that came after release 0.1, which an older one cannot decode."""
+    ends_at: float | None = None
+    """For a temporary node, such as one in a Slurm allocation, the Unix time by which its jobs must have ended."""
+    leaving: bool = False
+    """Whether a temporary node has begun to leave the cluster."""
+
+    def is_outlasted(self, ends_by: float) -> bool:
+        """Whether a job whose time limit falls then would outlast the node. One with no limit is not known to."""
+        return self.ends_at is not None and self.ends_at < ends_by < math.inf
 
     @property
     def lacks_hooks(self) -> bool:

@@ -38,6 +38,7 @@ EXAMPLES = [
     ("owner", commands.Cancel(experiment=1)),
     ("owner", commands.Pause(experiment=1)),
     ("owner", commands.Unpause(experiment=1)),
+    ("owner", commands.Requeue(experiment=1)),
     ("owner", commands.Retry(experiment=1)),
     ("owner", commands.SetTrials(experiment=1, trials=2)),
     ("owner", commands.Suggest({}, experiment=1)),

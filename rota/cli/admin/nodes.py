@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from datetime import datetime
 
 import click
 
@@ -12,6 +13,7 @@ from rota.cli.display.screen import present
 from rota.cli.errors import Failure
 from rota.cli.options import at_option, complete_node, watch_option
 from rota.cli.work.controls import report
+from rota.schemas.base.units import format_time
 from rota.schemas.views import Node
 from rota.sdk.client import Client
 
@@ -128,6 +130,8 @@ def _row(node: Node) -> list[object]:
 
 def _note(node: Node) -> str:
     notes = [node.drain_reason or "", evacuation.progress(node)]
+    if node.ends_at and not node.drain_reason:
+        notes.append(f"leaves at {format_time(datetime.fromisoformat(node.ends_at).timestamp())}")
     notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]
     notes += [f"GPU {gpu.index} is in use outside Rota" for gpu in node.gpus if gpu.taken]
     if (node.backlog_bytes or 0) >= MIN_SHOWN_BACKLOG_BYTES:

@@ -37,19 +37,23 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
 
     The token is needed only for the first start, and not at all in the home of a `rota up`.
 
+    Inside a Slurm job it offers only that allocation, and leaves the cluster when the job ends.
+
     \b
     Example:
       rota agent --join "$TOKEN" --label rack=2
     """
     require_extras("agent")
+    from rota.agents.host import slurm_allocation
     from rota.agents.main import run
     from rota.local.access.membership import joined
 
     home = _set_up(as_json)
-    folder = load(AgentSettings, flags).state_folder
-    shared = joined(folder, join) or _shared_settings(home, "agent", flags)
+    given = load(AgentSettings, flags)
+    allocation = slurm_allocation.defaults(given)
+    shared = joined(given.state_folder, join) or _shared_settings(home, "agent", flags)
     kafka = _kafka(flags, shared, "join one with --join TOKEN, which `rota join-token` prints")
-    run(kafka, load(AgentSettings, flags, shared))
+    run(kafka, load(AgentSettings, flags, shared | allocation))
 
 
 @click.command(cls=Sectioned)

@@ -1,4 +1,4 @@
-"""Changing work: `cancel`, `pause`, `unpause`, `retry`, `rerun`, `set` and `rm`."""
+"""Changing work: `cancel`, `pause`, `unpause`, `requeue`, `retry`, `rerun`, `set` and `rm`."""
 
 import re
 import sys
@@ -61,6 +61,19 @@ def unpause(ref: str, as_json: bool) -> None:
       rota unpause 42
     """
     report(Client().unpause(ref), as_json)
+
+
+@click.command()
+@ref_argument()
+@json_option
+def requeue(ref: str, as_json: bool) -> None:
+    """Stop running jobs and queue them again. It uses no retry, and each finds its earlier outputs.
+
+    \b
+    Example:
+      rota requeue 42/train
+    """
+    report(Client().requeue(ref), as_json)
 
 
 @click.command()

@@ -10,11 +10,12 @@ from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import admin, files, interactive, jobs, searches, submit  # noqa: F401  (handlers)
 from rota.scheduler.commands.registry import HANDLERS
-from rota.scheduler.lifecycle import attempts, prefetch
+from rota.scheduler.lifecycle import attempts, departures, prefetch
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import reports
 from rota.schemas.messages.commands import Command
+from rota.schemas.spec.inventory import Inventory
 
 
 def command(state: State, command: Command, now: float) -> Iterator[Fact]:
@@ -48,9 +49,14 @@ def report(state: State, node: Node, report: reports.Report, now: float) -> Iter
     if isinstance(report, reports.OutputsStored):
         return attempts.handle_outputs_stored(state, node, report, now)
     if isinstance(report, reports.InventoryChanged):
-        changed = report.inventory != node.inventory
-        return [facts.NodeChanged(now, node.name, report.inventory)] if changed else []
+        return _change_inventory(state, node, report.inventory, now)
     if isinstance(report, reports.FileOperationDone):
         ended = facts.FileOperationDone(now, node.name, report.errand, report.blob, report.error)
         return [ended] if report.errand in node.errands else []
     assert_never(report)
+
+
+def _change_inventory(state: State, node: Node, inventory: Inventory, now: float) -> Iterator[Fact]:
+    if inventory != node.inventory:
+        yield facts.NodeChanged(now, node.name, inventory)
+        yield from departures.follow_inventory(state, node, now)

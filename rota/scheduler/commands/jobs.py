@@ -1,4 +1,4 @@
-"""Commands on submitted jobs: cancel, pause, unpause, retry, set and remove, and the record of who viewed them."""
+"""Commands on submitted jobs: cancel, pause, requeue, retry, set and remove, and the record of who viewed them."""
 
 from collections.abc import Generator
 
@@ -104,6 +104,29 @@ def unpause(state: State, command: Command, action: commands.Unpause, target: Ta
     if held:
         return Outcome("done", f"Released experiment {experiment.id}.", experiment.id, max(changed, 1))
     return target.done("Unpaused", changed) if changed else target.unchanged(f"{target.ref} is not paused.")
+
+
+@for_owner
+def requeue(state: State, command: Command, action: commands.Requeue, target: Target, now: float) -> Decision:
+    if target.ended:
+        return _too_late(state, target)
+    user = command.actor.user
+    running = [
+        attempt
+        for attempt in target.attempts(state)
+        if not (attempt.requeued or (attempt.stopping and attempt.stopping.reason == "cancelled"))
+    ]
+    for attempt in running:
+        if state.group_of(attempt).spec.launch.is_interactive:
+            return Outcome(
+                "conflict", f"{attempt.job} is interactive, and its input cannot be replayed: cancel it."
+            )
+    for attempt in running:
+        ending = Ending("preempted", None, f"requeued by {user}")
+        yield from attempts.stop(state, attempt, ending, now, user, requeue=True)
+    if not running:
+        return target.unchanged(f"Nothing in {target.ref} is running, so nothing is requeued.")
+    return target.done("Requeued", len(running))
 
 
 @for_owner

@@ -34,7 +34,7 @@ def with_lost_outputs(target: Target, action: commands.Retry) -> list[tuple[Grou
 def forget_declines(groups: list[Group], actor: str, now: float) -> Iterator[Fact]:
     """Clear what nodes' refusals to start these groups have left behind: excluded nodes and deferrals."""
     for group in groups:
-        if group.excluded or group.without_folder or group.deferral is not None:
+        if group.excluded or group.without_folder or (group.deferral and not group.awaits_start_time):
             yield facts.GroupResumed(now, group.experiment, group.name, actor)
 
 
@@ -55,6 +55,8 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
             direct = set(group.dependants)
             fact.blocks = [name for name in waiting if name not in direct]
         yield fact
+        if group.deferral is None and (start_at := group.spec.start_at or 0.0) > now:
+            yield facts.GroupDeferred(now, experiment.id, group.name, "", until=start_at)
     yield from _outdate(state, experiment, outdated, now)
     for group in dependencies.downstream(experiment, groups):
         yield from dependencies.block(group, now)

@@ -41,6 +41,11 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     yield facts.ExperimentSubmitted(now, id, actor.user, spec, action.rerun_of)
     experiment = state.experiments[id]
     jobs = sum(experiment.counts.values())
+    for name, group in groups.items():
+        if group.start_at is not None and group.start_at > now:
+            yield facts.GroupDeferred(now, id, name, "", until=group.start_at)
+        if group.paused:
+            yield facts.JobPaused(now, id, name, [(0, group.size)], actor.user)
     if experiment.after:
         yield from after.refresh(state, experiment, action.ended, now)
         yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
@@ -111,6 +116,14 @@ def _spec_error(spec: ExperimentSpec) -> str | None:
             return f"The attachments of {name} do not match its number of jobs."
         if not all(need in groups for need in group.needs):
             return f"The job {name} needs one that is not in the experiment."
+    on_start: dict[str, bool] = {}
+    for name, group in groups.items():
+        if not group.after_conditions.keys() <= set(group.after):
+            return f"The job {name} has a condition on a reference that is not in its `after`."
+        for ref in group.awaited:
+            starts = group.after_conditions.get(ref) == "started"
+            if on_start.setdefault(ref, starts) != starts:
+                return f"One experiment cannot wait for both the start and the end of {ref}: split it in two."
     try:
         graphlib.TopologicalSorter(
             {name: group.needs for name, group in groups.items() if group.needs}

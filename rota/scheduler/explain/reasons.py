@@ -41,6 +41,8 @@ def never_fits(state: State, shape: Shape) -> str | None:
         return "the cluster has no nodes"
     if not nodes and shape.excluded_nodes:
         return "every node that could run it lacks its working folder"
+    if not nodes and shape.node is None:
+        return "its `nodes` and `exclude` rule out every node"
     if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
     capacities = {node.name: capacity_of(node, repaired=True) for node in nodes}
@@ -51,9 +53,11 @@ def never_fits(state: State, shape: Shape) -> str | None:
     return f"it needs {request(shape)}, and {subject} {_missing_when_idle(capacities[name], shape)}"
 
 
-def node_reasons(state: State, shape: Shape, bound: list[ActiveReservation]) -> list[NodeReason]:
+def node_reasons(
+    state: State, shape: Shape, bound: list[ActiveReservation], ends_by: float
+) -> list[NodeReason]:
     """For each node, why the job cannot start there. `bound` has the reservations that the job must respect."""
-    reasons = {name: _node_reason(state.nodes[name], shape, bound) for name in sorted(state.nodes)}
+    reasons = {name: _node_reason(state.nodes[name], shape, bound, ends_by) for name in sorted(state.nodes)}
     if len(reasons) <= MAX_LISTED_NODES:
         return [NodeReason(name, reason) for name, reason in reasons.items()]
     alike: dict[str, list[str]] = {}
@@ -66,15 +70,19 @@ def node_reasons(state: State, shape: Shape, bound: list[ActiveReservation]) -> 
     return lines
 
 
-def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation]) -> str:
+def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation], ends_by: float) -> str:
     if node.name in shape.excluded_nodes:
         return "lacks the job's working folder"
+    if node.name in shape.exclude:
+        return "the job excludes it"
     if not allowed(node.name, shape):
-        return f"the job is pinned to {shape.node}"
+        return f"the job is pinned to {shape.node or listed(shape.nodes)}"
     if obstacle(capacity := capacity_of(node, repaired=True), shape):
         return _missing_when_idle(capacity, shape)
     if node.state != "ready":
         return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
+    if node.inventory.is_outlasted(ends_by):
+        return "leaves the cluster before the job's time_limit would end"
     if obstacle(capacity_of(node), shape):
         return _unusable_gpus(node)
     free = free_resources_of(node)
@@ -100,7 +108,7 @@ def _missing_when_idle(capacity: FreeResources, shape: Shape) -> str:
             missing = (f"{key}={value}" for key, value in shape.labels if (key, value) not in capacity.labels)
             return f"lacks the label {listed(missing)}"
         case "old_agent":
-            return "needs its agent upgraded for `environment`, `setup`, `stdin` and `tty`"
+            return "needs its agent upgraded for `environment`, `setup`, `token`, `stdin` and `tty`"
         case "docker":
             return "has no Docker"
         case "container":

@@ -19,7 +19,7 @@ from rota.scheduler.explain.queue_position import jobs_ahead
 from rota.scheduler.explain.reasons import never_fits, node_reasons, request
 from rota.scheduler.fit import capacity_of, fits_among, free_resources_of, obstacle
 from rota.scheduler.forecast import estimate
-from rota.scheduler.lifecycle import prefetch, trials
+from rota.scheduler.lifecycle import dependencies, prefetch, trials
 from rota.scheduler.planning import aging, backfill
 from rota.scheduler.planning.backfill import ActiveReservation
 from rota.scheduler.policy import quota
@@ -167,6 +167,8 @@ def _ended(experiment: Experiment, group: Group, index: int) -> str:
         return (
             f"It was skipped, because more of its grid failed than max_failures ({group.spec.max_failures})."
         )
+    if cause := dependencies.unmet_condition(experiment, group.spec):
+        return f"It was skipped, because {cause}."
     needs = [experiment.groups[name] for name in group.spec.needs]
     unsuccessful = [need.name for need in needs if not need.has_succeeded]
     unsuccessful += [ref for ref in group.spec.awaited if experiment.after[ref].outcome != "succeeded"]
@@ -181,7 +183,8 @@ def _explain_wait(
     shape, phase = group.shape, group.phase(index)
     active = backfill.active_reservations(state)
     own = next((reservation for reservation in active if reservation.group is group), None)
-    bound = backfill.binding(active, group, group.priority, backfill.end_of(group.longest_time_limit, now))
+    ends_by = backfill.end_of(group.longest_time_limit, now)
+    bound = backfill.binding(active, group, group.priority, ends_by)
     position = sum(stop - start for start, stop in group.jobs[phase].within(0, index)) if index else 0
     never = never_fits(state, shape)
     sentences = list(_impediments(state, experiment, group, index, now))
@@ -197,7 +200,7 @@ def _explain_wait(
     answer.summary = " ".join(sentences)
     answer.can_ever_fit = never is None
     if phase == "queued" or never:
-        answer.nodes = node_reasons(state, shape, bound)
+        answer.nodes = node_reasons(state, shape, bound, ends_by)
     if never or phase == "paused":
         return
     if phase == "deferred":
@@ -234,14 +237,17 @@ def _impediments(state: State, experiment: Experiment, group: Group, index: int,
         if names or not awaited:
             yield f"It needs {listed(names or ['its dependencies'])} to finish first."
         if awaited:
-            yield f"It comes after {listed(awaited)}, which must end first: see `rota why {awaited[0]}`."
+            verb = "start" if all(experiment.after[ref].on_start for ref in awaited) else "end"
+            yield f"It comes after {listed(awaited)}, which must {verb} first: see `rota why {awaited[0]}`."
     elif group.at_max_parallel:
         yield f"Its grid is running as many jobs as max_parallel allows ({group.spec.max_parallel})."
     elif phase == "unsampled" and "queued" in group.jobs:
         yield f"Trials are sampled one at a time, and {group.ref(group.jobs['queued'].first)} has yet to start."
     elif phase == "unsampled":
         yield "A gateway samples the next trial's parameters. If this lasts, the gateway's log says why."
-    if group.deferral is not None:
+    if group.awaits_start_time:
+        yield f"Its start_at is in {format_duration(max(0.0, (group.spec.start_at or now) - now))}."
+    elif group.deferral is not None:
         yield _deferred(state, group.deferral, now)
     if reason := _beyond_quota(state, experiment, group.shape):
         yield f"It cannot start until an admin raises a quota: {reason}."
@@ -306,6 +312,11 @@ def _lack_of_resources(
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):
         yield f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."
         return
+    if outlasted := backfill.outlasted(state, ready, group, now):
+        free_by_node = {name: free for name, free in free_by_node.items() if name not in outlasted}
+        if not fits_among(((name, capacity_of(ready[name])) for name in free_by_node), shape):
+            yield f"Its time_limit would outlast {listed(sorted(outlasted))}: lower it, or add another node."
+            return
     if not fits_among(free_by_node.items(), shape):
         yield f"It is waiting for {request(shape)} to be free."
     elif fits_among(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.state import State
-from rota.scheduler.fit import FreeResources, capacity_of, copies, ranks_in
+from rota.scheduler.fit import FreeResources, allowed, capacity_of, copies, ranks_in
 from rota.scheduler.forecast.sampling import sample, thinned
 from rota.scheduler.policy.quota import weight
 from rota.schemas.spec.experiment import MAX_JOBS, Shape
@@ -147,7 +147,7 @@ class CapacityModel:
             most = max((ranks for ranks, _ in suited), default=0)
             key = (
                 tuple(names[0] for _, names in suited),
-                (shape.node, shape.excluded_nodes),
+                (shape.node, shape.excluded_nodes, shape.nodes, shape.exclude),
                 bool(shape.gpus),
                 most * (most <= MAX_GRAIN),
             )
@@ -215,11 +215,8 @@ class CapacityModel:
         if shape.node is not None:
             capacity = self._capacities.get(shape.node)
             kinds = {capacity: [shape.node]} if capacity and shape.node in kinds.get(capacity, ()) else {}
-        if shape.excluded_nodes:
-            left = {
-                capacity: [n for n in names if n not in shape.excluded_nodes]
-                for capacity, names in kinds.items()
-            }
+        if shape.names_nodes:
+            left = {capacity: [n for n in names if allowed(n, shape)] for capacity, names in kinds.items()}
             kinds = {capacity: names for capacity, names in left.items() if names}
         whole = shape.ranks if shape.placement == "one_node" else 1
         counts = (

@@ -5,7 +5,7 @@ When such a dependency ends or is retried, a `DependencyChanged` fact records th
 
 from collections.abc import Iterator, Mapping
 
-from rota.projections.live.experiment import Experiment
+from rota.projections.live.experiment import PREFETCHED, WAITING, Dependency, Experiment
 from rota.projections.live.state import State
 from rota.scheduler.lifecycle import dependencies
 from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, Ref
@@ -39,6 +39,15 @@ def outcome_of(experiment: Experiment, ref: Ref) -> JobOutcome | None:
     return "cancelled" if "cancelled" in phases else "skipped" if "skipped" in phases else "succeeded"
 
 
+def _current_outcome(dependency: Dependency, awaited: Experiment, ref: Ref) -> JobOutcome | None:
+    """Like `outcome_of`, except that a dependency on the start of jobs is met for good once none of them waits."""
+    if not dependency.on_start:
+        return outcome_of(awaited, ref)
+    groups = awaited.groups.values() if ref.group is None else [awaited.groups[ref.group]]
+    waits = any(group.select((*WAITING, *PREFETCHED), ref.cell) for group in groups)
+    return dependency.outcome or (None if waits else "succeeded")
+
+
 def refresh(
     state: State, experiment: Experiment, ended: Mapping[str, JobOutcome], now: float
 ) -> Iterator[Fact]:
@@ -49,7 +58,7 @@ def refresh(
     for text, dependency in experiment.after.items():
         ref = Ref.parse(text)
         live = state.experiments.get(ref.experiment)
-        outcome = outcome_of(live, ref) if live else ended.get(text, dependency.outcome)
+        outcome = _current_outcome(dependency, live, ref) if live else ended.get(text, dependency.outcome)
         yield from record(experiment, text, outcome, now)
 
 
@@ -72,8 +81,10 @@ def follow_changes(state: State, now: float) -> Iterator[Fact]:
             continue
         text, outcome = str(ref), outcome_of(awaited, ref)
         for experiment in [state.experiments[number] for number in state.dependants[ref.experiment][ref]]:
-            if (dependency := experiment.after[text]).outcome != outcome:
-                yield from record(experiment, text, outcome, now)
+            dependency = experiment.after[text]
+            current = _current_outcome(dependency, awaited, ref) if dependency.on_start else outcome
+            if dependency.outcome != current:
+                yield from record(experiment, text, current, now)
                 yield from dependencies.resolve_dependencies(
                     experiment, map(experiment.groups.__getitem__, dependency.groups), now
                 )

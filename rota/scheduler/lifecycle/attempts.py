@@ -35,15 +35,23 @@ _STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
 def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.AttemptPlaced:
     number = group.next_attempt(index)
+    if group.lack_folder:  # rank 0 should have the working folder, if any rank does
+        seats = sorted(seats, key=lambda seat: seat.node in group.lack_folder)
     return facts.AttemptPlaced(now, group.experiment, group.ref(index), number, group.name, index, seats)
 
 
 def stop(
-    state: State, attempt: Attempt, ending: Ending, now: float, actor: str | None = None
+    state: State,
+    attempt: Attempt,
+    ending: Ending,
+    now: float,
+    actor: str | None = None,
+    *,
+    requeue: bool = False,
 ) -> Iterator[Fact]:
     """Order an attempt's ranks to stop. The attempt ends, and its resources are freed, only once they have."""
     if attempt.stopping is not None and (
-        ending.reason != "cancelled" or attempt.stopping.reason == "cancelled"
+        not (requeue or ending.reason == "cancelled") or attempt.stopping.reason == "cancelled"
     ):
         return
     yield facts.AttemptStopping(
@@ -55,6 +63,7 @@ def stop(
         ending.exit_code,
         ending.message,
         actor,
+        requeue,
     )
     for number, rank in enumerate(attempt.ranks):
         if not rank.ordered and not rank.ended:
@@ -204,6 +213,8 @@ def _end_rank(
         if not _succeeded(ending):
             message = f"rank {number} on {attempt.ranks[number].node}: {ending.message or ending.reason}"
             yield from stop(state, attempt, Ending(ending.reason, ending.exit_code, message), now)
+        elif number == 0 and state.group_of(attempt).spec.ends_with == "first":
+            yield from stop(state, attempt, ending, now)
     if all(map(_ENDED, attempt.ranks)):
         yield from _end_attempt(state, attempt, _final_ending(attempt, ending), now)
         if attempt.job in (node := state.nodes[attempt.ranks[number].node]).lines:
@@ -250,7 +261,8 @@ def _final_ending(attempt: Attempt, last: Ending) -> Ending:
     stopping = attempt.stopping
     if stopping is None:
         return last
-    if stopping.reason in ("preempted", "pruned") and len(attempt.ranks) == 1 and _succeeded(last):
+    is_whole = len(attempt.ranks) == 1 and _succeeded(last) and not attempt.requeued
+    if stopping.reason in ("preempted", "pruned") and is_whole:
         return last  # it finished before the order arrived, so its result is whole
     exit_code = (
         last.exit_code if stopping.reason in ("cancelled", "preempted", "pruned") else stopping.exit_code

@@ -64,9 +64,10 @@ def after_node_removed(state: State, now: float) -> Iterator[Fact]:
 
 
 def _waive_folder(state: State, group: Group, now: float) -> Iterator[Fact]:
-    """Once no node has the submitter's folder, let a group that runs in an image run without that folder."""
-    spec = group.spec
-    if spec.shape.runtime == "image" and spec.launch.workdir is None and missing_folder(state, group):
+    """Once no node has the submitter's folder, let a group run without it, if it is optional or there is an image."""
+    spec, workspace = group.spec, state.experiments[group.experiment].spec.workspace
+    is_optional = workspace.folder_optional or spec.shape.runtime == "image"
+    if is_optional and spec.launch.workdir is None and missing_folder(state, group):
         yield facts.GroupResumed(now, group.experiment, group.name, without_folder=True)
 
 

@@ -6,6 +6,7 @@ from rota.projections.live.experiment import SHOWN_QUEUED, Experiment, Group
 from rota.schemas.base.ids import ExperimentOutcome
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
+from rota.schemas.spec.experiment import GroupSpec
 
 
 def resolve_dependencies(experiment: Experiment, changed: Iterable[Group], now: float) -> Iterator[Fact]:
@@ -44,7 +45,7 @@ def follows_failure(experiment: Experiment, group: Group) -> bool:
     pending, seen = [group], {group.name}
     while pending:
         current = pending.pop()
-        if any(experiment.after[ref].outcome == "failed" for ref in current.spec.awaited):
+        if any(experiment.after[ref].outcome == "failed" for ref in _judged_by_when(current.spec)):
             return True
         for need in map(experiment.groups.__getitem__, current.spec.needs):
             if "failed" in need.outcomes:
@@ -67,6 +68,21 @@ def downstream(experiment: Experiment, groups: Iterable[Group]) -> list[Group]:
     return list(found.values())
 
 
+def unmet_condition(experiment: Experiment, spec: GroupSpec) -> str | None:
+    """Why an `after` reference that has ended rules the group out, by a condition of its own."""
+    for ref, condition in spec.after_conditions.items():
+        succeeded = experiment.after[ref].outcome == "succeeded"
+        if condition == "success" and not succeeded:
+            return f"it comes after {ref}, which did not succeed"
+        if condition == "unsuccessful" and succeeded:
+            return f"it runs only if {ref} does not succeed, and that did"
+    return None
+
+
+def _judged_by_when(spec: GroupSpec) -> list[str]:
+    return [ref for ref in spec.awaited if ref not in spec.after_conditions]
+
+
 def _queue_or_skip(experiment: Experiment, group: Group, now: float) -> Fact:
     blocked = group.jobs["blocked"].ranges()
     if why := _why_skipped(experiment, group):
@@ -75,15 +91,17 @@ def _queue_or_skip(experiment: Experiment, group: Group, now: float) -> Fact:
 
 
 def _why_skipped(experiment: Experiment, group: Group) -> str | None:
-    spec = group.spec
+    spec, awaited = group.spec, _judged_by_when(group.spec)
+    if why := unmet_condition(experiment, spec):
+        return why
     if spec.when == "success":
-        for ref in spec.awaited:
+        for ref in awaited:
             if experiment.after[ref].outcome != "succeeded":
                 return f"it comes after {ref}, which did not succeed"
         for need in map(experiment.groups.__getitem__, spec.needs + group.indirect_needs):
             if not need.has_succeeded:
                 return f"it needs {need.name}, which did not succeed"
-    if spec.when == "failure" and (spec.needs or spec.awaited) and not follows_failure(experiment, group):
+    if spec.when == "failure" and (spec.needs or awaited) and not follows_failure(experiment, group):
         return "it runs only after a failure, and nothing that it needs failed"
     return None
 

@@ -59,6 +59,8 @@ def fill(state: State, node: Node, requested_depth: int, now: float) -> Iterator
         while vacant > 0 and (group := _next_group(state)):
             if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
                 break
+            if (limit := group.longest_time_limit) and node.inventory.is_outlasted(now + limit):
+                break
             queued = group.jobs["queued"]
             start, stop = queued.within(queued.first, queued.first + vacant)[0]
             vacant -= stop - start

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.lifecycle import attempts
+from rota.scheduler.lifecycle import attempts, departures
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 from rota.schemas.messages.reports import HEARTBEAT_SECONDS, TICK_SECONDS
@@ -82,6 +82,8 @@ class Liveness:
             if self._silence(node) >= self._timeouts.lost_ticks and (not outage or _is_drained(node)):
                 yield facts.NodeLost(now, node.name)
                 yield from attempts.lose_ranks(self._state, node, f"{node.name} fell silent", now)
+        for node in [node for node in nodes.values() if node.contact != "heard"]:
+            yield from departures.remove_if_gone(self._state, node, now)
 
     def _silence(self, node: Node) -> int:
         return self.ticks - max(self._last_contact.get(node.name, 0), self._counting_since)

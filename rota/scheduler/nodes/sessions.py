@@ -9,7 +9,7 @@ from rota.projections.live import orders
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
-from rota.scheduler.lifecycle import attempts
+from rota.scheduler.lifecycle import attempts, departures
 from rota.scheduler.nodes.liveness import Liveness
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
@@ -140,6 +140,7 @@ class Sessions:
         yield facts.NodeJoined(
             now, record.node, record.incarnation, record.session, hello.starts, hello.inventory
         )
+        yield from departures.follow_inventory(self._state, self._state.nodes[record.node], now)
         return self._state.nodes[record.node]
 
     def _process_reports(self, node: Node, record: Reports, now: float) -> Iterator[Fact]:

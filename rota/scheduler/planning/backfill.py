@@ -113,6 +113,12 @@ def end_of(time_limit: float | None, now: float) -> float:
     return math.inf if time_limit is None else now + time_limit
 
 
+def outlasted(state: State, names: Iterable[str], group: Group, now: float) -> set[str]:
+    """Those of these nodes that will leave the cluster before the time limit of the group's next job would end."""
+    ends_by = end_of(group.longest_time_limit, now)
+    return {name for name in names if state.nodes[name].inventory.is_outlasted(ends_by)}
+
+
 def left_by(active: Iterable[ActiveReservation], name: str, free: FreeResources) -> FreeResources:
     """What remains of a node's free resources after these reservations have withheld theirs."""
     for reservation in active:

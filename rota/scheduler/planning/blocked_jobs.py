@@ -7,6 +7,7 @@ from itertools import islice
 from rota.projections.live.experiment import Ending, Group
 from rota.projections.live.queue import JobClass
 from rota.projections.live.state import State
+from rota.scheduler.fit import NOTHING
 from rota.scheduler.lifecycle import attempts
 from rota.scheduler.planning import aging, placement
 from rota.scheduler.planning.backfill import binding, is_timed
@@ -88,7 +89,9 @@ class BlockedJobs:
             if (
                 reservations.of_group(group) is None
                 and any(reservations.hinders(job_class.shape, name, waiting.shape) for name, _ in plan)
-                and not placement.can_place(self._index, waiting.shape, {})
+                and not placement.can_place(
+                    self._index, waiting.shape, dict.fromkeys(reservations.outlasted(group, now), NOTHING)
+                )
                 and reservations.reserve(group, now, timed=bool(self._timed))
             ):
                 self._mark_overdue()
@@ -141,7 +144,9 @@ class BlockedJobs:
             eviction = Eviction(self._state, group, dict.fromkeys(reservation.nodes), bound, now)
             if all(eviction.add_job() for _ in range(jobs)) and not eviction.victims:
                 return eviction
-        eviction = Eviction(self._state, group, reservations.capacities if jobs else (), bound, now)
+        outlasted = reservations.outlasted(group, now)
+        usable = (name for name in reservations.capacities if name not in outlasted)
+        eviction = Eviction(self._state, group, usable if jobs else (), bound, now)
         for _ in range(jobs):
             if not eviction.add_job():
                 break

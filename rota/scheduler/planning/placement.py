@@ -1,7 +1,7 @@
 """Placement: choose a node and GPUs for each rank of a job.
 
 The capacity index shows what any job may use. `overrides` gives, for reserved nodes where this job may backfill or
-has the reservation itself, the larger amount that it may use.
+has the reservation itself, the larger amount that it may use; and nothing for temporary nodes that it would outlast.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from itertools import islice
 from msgspec import structs
 
 from rota.projections.live.node import Node
-from rota.scheduler.fit import Device, FreeResources, allowed, obstacle, ranks_in, subtract
+from rota.scheduler.fit import NOTHING, Device, FreeResources, allowed, obstacle, ranks_in, subtract
 from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.planning.packing import Packing, Score
 from rota.scheduler.policy.quota import Headroom
@@ -30,9 +30,10 @@ def can_place(
     index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], looser: Shape | None = None
 ) -> bool:
     """Whether the job fits now. `looser`, a shape no larger than the job's, only narrows the search."""
-    if shape.ranks == 1 and shape.node is None and not shape.excluded_nodes:
+    if shape.ranks == 1 and not shape.names_nodes:
         fits = index.any_fit(shape) if looser is None else index.any_fit_within(shape, looser)
-        return fits or any(obstacle(free, shape) is None for free in overrides.values())
+        if not (fits and NOTHING in overrides.values()):  # or else it may fit only on a node that it outlasts
+            return fits or any(obstacle(free, shape) is None for free in overrides.values())
     return _most_ranks(_offers(index, shape, overrides, shape.ranks), shape) >= shape.ranks
 
 
@@ -40,9 +41,7 @@ def plan(
     index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], headroom: Headroom
 ) -> Plan | None:
     """The best placement of the job within its quota `headroom`, or None if it does not fit now."""
-    if shape.ranks == 1 and not (
-        shape.max_ranks or shape.max_gpus or shape.node or shape.excluded_nodes or overrides
-    ):
+    if shape.ranks == 1 and not (shape.max_ranks or shape.max_gpus or shape.names_nodes or overrides):
         choice = index.best(shape)
         return None if choice is None else [(next(iter(index.nodes[choice[2]])), choice[3])]
     largest = _largest(index, shape, overrides, headroom)
@@ -110,8 +109,9 @@ def _offers(
 ) -> list[Offer]:
     found = [(free, [name]) for name, free in overrides.items() if allowed(name, shape)]
     if shape.node is None:
+        any_node = not shape.names_nodes
         for free in index.all_fitting(shape):
-            names = (n for n in index.nodes[free] if n not in overrides and n not in shape.excluded_nodes)
+            names = (n for n in index.nodes[free] if n not in overrides and (any_node or allowed(n, shape)))
             found.append((free, list(islice(names, wanted))))
     elif shape.node in index.by_node and shape.node not in overrides and allowed(shape.node, shape):
         found.append((index.by_node[shape.node], [shape.node]))

@@ -19,11 +19,13 @@ they survive a failover and `rota why` can read them.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Set as AbstractSet
 from itertools import islice
 
 from rota.projections.live.experiment import Group
 from rota.projections.live.state import State
 from rota.scheduler.fit import (
+    NOTHING,
     Device,
     FreeResources,
     allowed,
@@ -71,6 +73,8 @@ class Reservations:
         The planner clears it.
         """
         self._inventories: dict[str, Inventory] = {}
+        self._temporary: dict[str, Inventory] = {}
+        """The ready nodes that will leave the cluster at a known time."""
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[ActiveReservation]] = {}
@@ -90,11 +94,15 @@ class Reservations:
         if node is None or node.state != "ready" or name in self._state.unheard:
             self._set_capacity(name, None)
             self._inventories.pop(name, None)
+            self._temporary.pop(name, None)
             self._free_on_reserved.pop(name, None)
             self._index.put(name, None)
             return None
         if self._inventories.get(name) is not node.inventory:
             self._inventories[name] = node.inventory
+            self._temporary.pop(name, None)
+            if node.inventory.ends_at is not None:
+                self._temporary[name] = node.inventory
             self._set_capacity(name, capacity_of(node))
         free = free_resources_of(node)
         if name in self._by_node:
@@ -123,7 +131,20 @@ class Reservations:
     def overrides(
         self, priority: int, ends_by: float, group: Group | None = None
     ) -> dict[str, FreeResources]:
-        """The reserved nodes where this job may use more than the capacity index shows, with what it may use on each.
+        """The nodes where this job may use more or less than the capacity index shows, with what it may use on each."""
+        found = self._withheld_for_use(priority, ends_by, group)
+        for name, inventory in self._temporary.items():
+            if inventory.is_outlasted(ends_by):
+                found[name] = NOTHING
+        return found
+
+    def outlasted(self, group: Group, now: float) -> AbstractSet[str]:
+        return backfill.outlasted(self._state, self._temporary, group, now)
+
+    def _withheld_for_use(
+        self, priority: int, ends_by: float, group: Group | None
+    ) -> dict[str, FreeResources]:
+        """The reserved nodes where this job may also use what is withheld.
 
         That is so if it has a higher priority, ends before the reservation starts, or its `group` has a reservation
         that comes no later.
@@ -179,6 +200,7 @@ class Reservations:
             if reservation.group.priority >= group.priority
             for name in reservation.nodes
         }
+        rivals |= self.outlasted(group, now)
         shape = group.shape
         entries = sorted(self._index.nodes, key=lambda free: backfill.shortfall(free, shape, shape.ranks))
         nearest = (name for free in entries for name in self._index.nodes[free] if name not in rivals)
@@ -205,6 +227,7 @@ class Reservations:
                 and reservation.start is None
                 and reservation.group.priority >= priority
                 and self.hinders(passing, name, reservation.shape)
+                and name not in self.outlasted(reservation.group, now)
             ):
                 ranks = min(reservation.shape.ranks, ranks_in(self.capacities[name], reservation.shape))
                 self.set(reservation.group, reservation.nodes + [name] * ranks, now)
@@ -224,8 +247,14 @@ class Reservations:
             candidates += [
                 (name, free) for name in islice(self._index.nodes[free], len(busy)) if name not in reserved
             ]
+        outlasted = self.outlasted(reservation.group, now)
         for name, free in candidates:
-            if busy and allowed(name, shape) and ranks_in(free, shape) >= ranks[busy[-1]]:
+            if (
+                busy
+                and name not in outlasted
+                and allowed(name, shape)
+                and ranks_in(free, shape) >= ranks[busy[-1]]
+            ):
                 ranks[name] = ranks.pop(busy.pop())
         if ranks.keys() != set(reservation.nodes):
             self.set(reservation.group, sorted(ranks.elements()), now)
@@ -271,7 +300,7 @@ class Reservations:
             and self._state.queue.job_class_of(reservation.group) is not None
         )
         reservation.overdue = False
-        self.set(reservation.group, left if enough and self._valid(reservation.group, left) else [], now)
+        self.set(reservation.group, left if enough and self._valid(reservation.group, left, now) else [], now)
 
     def prune(self, now: float, *, thorough: bool) -> None:
         """End the reservations whose job has left the queue, or could not use them."""
@@ -280,7 +309,7 @@ class Reservations:
             self.mark_released(names)
         for reservation in list(self.active):
             if self._state.queue.job_class_of(reservation.group) is None or (
-                thorough and not self._valid(reservation.group, reservation.nodes)
+                thorough and not self._valid(reservation.group, reservation.nodes, now)
             ):
                 self.set(reservation.group, [], now)
 
@@ -324,7 +353,9 @@ class Reservations:
             if records != self._state.reservations:
                 yield ReservationsChanged(now, records)
 
-    def _valid(self, group: Group, nodes: list[str]) -> bool:
+    def _valid(self, group: Group, nodes: list[str], now: float) -> bool:
+        if not self.outlasted(group, now).isdisjoint(nodes):
+            return False
         experiment, shape = self._state.experiments[group.experiment], group.shape
         return headroom(self._state, experiment.user, experiment.spec.project).admits(shape) and all(
             name in self.capacities and allowed(name, shape) and copies(self.capacities[name], shape) >= ranks

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 import unicodedata
 from collections.abc import Callable, Collection
 from decimal import Decimal
@@ -126,6 +127,10 @@ def positive_duration(value: Document) -> float:
     if not (seconds := duration(value)):
         raise Invalid("it must be longer than zero; leave the key out for its default")
     return seconds
+
+
+def future_time(value: Document) -> float:
+    return units.parse_future_time(word(value), time.time())
 
 
 def size(value: Document) -> int:

@@ -45,9 +45,15 @@ export function WorkActions({ experiment, job }) {
     detail: `${plural(count(...UNFINISHED), "unfinished job")} will be stopped, and work that is not saved will be lost.`,
     verb: `Cancel ${noun}`,
   };
+  const requeueing = {
+    title: `Requeue job ${job?.id}?`,
+    detail: "It will be stopped and started again, and work that is not saved will be lost.",
+    verb: "Requeue job",
+  };
   const offered = [
     count("blocked", "queued", "starting", "running") && { label: "Pause", icon: "paused", path: `${path}/pause` },
     (count("paused") || (!job && experiment.held)) && { label: "Unpause", icon: "running", path: `${path}/unpause` },
+    job?.state === "running" && !job.stdin && { label: "Requeue", icon: "queued", path: `${path}/requeue`, question: requeueing },
     count("failed", "cancelled", "skipped") && { label: "Retry", icon: "retry", path: `${path}/retry` },
     !job && { label: "Rerun", icon: "copy", path: `${path}/rerun`, done: openRerun },
     count(...UNFINISHED) && { label: "Cancel", icon: "cancelled", path: `${path}/cancel`, question: cancelling },
