@@ -3,13 +3,14 @@ SEED ?= 1
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, or kill servers and wait for them to return.
-LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter leader node_survival prefetch problems search transfer_faults up uptime watchdog)
+LONG_TESTS := tests/packaging $(patsubst %,tests/integration/test_%.py,access any_node backup compose existing_kafka home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter leader node_survival prefetch problems search slurm_clients slurm_faults transfer_faults up uptime watchdog)
 # This test fetches PyTorch, about 1 GB once unpacked.
 PYTORCH_TESTS := tests/integration/test_pytorch.py
+SLURM_TESTS := tests/differential
 # The faults that are run again on short jobs, which nodes prefetch.
 PREFETCH_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
-.PHONY: install demo test test-long test-pytorch lint chaos chaos-short soak soak-short bench constraints
+.PHONY: install demo test test-long test-slurm test-pytorch lint chaos chaos-short soak soak-short bench constraints
 
 install: .venv/installed
 
@@ -18,11 +19,16 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS))
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS) $(SLURM_TESTS))
 
 test-long: .venv/installed-dev
 	@.ci/packages
 	$(BIN)/pytest -n 2 --dist loadfile $(LONG_TESTS)
+
+# Holds Rota's Slurm commands to Debian's Slurm, which it starts on loopback.
+test-slurm: .venv/installed-dev
+	@.ci/packages slurm
+	$(BIN)/pytest $(SLURM_TESTS)
 
 test-pytorch: .venv/installed-dev
 	$(BIN)/pytest $(PYTORCH_TESTS)

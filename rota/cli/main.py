@@ -22,6 +22,7 @@ SECTIONS = {
         "ls-files": ("work.files", "List a job's outputs."),
         "sync": ("work.files", "Publish or remove a project's synced folders."),
         "convert": ("work.convert", "Rewrite another system's file as an experiment file."),
+        "slurm": ("work.slurm", "Install sbatch, squeue and Slurm's other commands."),
     },
     "Get inside a running job": {
         "exec": ("work.interactive", "Run a command, or a shell, inside a job."),

@@ -1,13 +1,12 @@
 """Upload a validated experiment's code and environment files, and build the body of its submit request."""
 
-import hashlib
 from pathlib import Path
 
 from rota.schemas.base import codec
 from rota.schemas.base.units import format_size
-from rota.schemas.http.attachments import Attached
 from rota.sdk.errors import Refused
 from rota.sdk.transport import Transport
+from rota.sdk.uploads import upload
 from rota.specfile.document import MAX_BYTES, Document
 from rota.specfile.files import Draft
 
@@ -42,20 +41,3 @@ def _ship_code(http: Transport, draft: Draft, folder: Path) -> dict[str, Documen
     if places := paths.find(draft.spec, process_env):
         keys["shipped_paths"] = places
     return keys
-
-
-def attach(http: Transport, data: bytes) -> str:
-    """Upload a blob that only the caller's own jobs are given, and return its digest."""
-    with http.open("POST", "/v1/attachments", data, {"Content-Type": "application/octet-stream"}) as response:
-        return http.decode(response, Attached).blob
-
-
-def upload(http: Transport, data: bytes) -> str:
-    """Upload a blob unless the gateway already has it, and return its digest."""
-    digest = hashlib.sha256(data).hexdigest()
-    try:
-        http.send("HEAD", f"/v1/blobs/{digest}")
-    # A HEAD response has no body. If the cause was not 404, the PUT fails too and gives the reason.
-    except Refused:
-        http.send("PUT", f"/v1/blobs/{digest}", data)
-    return digest

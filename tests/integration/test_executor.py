@@ -16,7 +16,7 @@ import rota
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.executor import CallFailed, own_modules, submitting
-from rota.sdk.shipping import attach
+from rota.sdk.uploads import attach
 from tests.support.files import write
 from tests.support.waiting import until
 from tests.support.work import FOR_EVER, cancel_all, finish, output, printed

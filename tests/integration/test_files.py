@@ -14,7 +14,7 @@ from rota.agents.files.gateway_client import FilesError, GatewayClient
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import get_outputs, shipped_code, sync_project
-from rota.sdk.shipping import upload
+from rota.sdk.uploads import upload
 from tests.support.cluster import Cluster
 from tests.support.docs import run_page
 from tests.support.files import archive, contents, write

@@ -7,7 +7,7 @@ from rota.schemas.http.manifest import Current, Manifest
 from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.files import sync_project
-from rota.sdk.shipping import upload
+from rota.sdk.uploads import upload
 
 
 @pytest.fixture(scope="module")

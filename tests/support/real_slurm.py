@@ -58,7 +58,8 @@ class RealSlurm:
         self._write(
             "slurm.conf",
             f"ClusterName=rota SlurmctldHost={host}(127.0.0.1) SlurmctldPort={controller} SlurmUser=root",
-            f"AuthInfo=socket={munge} StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n",
+            # A requeued job waits for its credential to expire.
+            f"AuthInfo=socket={munge},cred_expire=10 StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n",
             f"SlurmctldPidFile={folder}/slurmctld.pid SlurmdPidFile={folder}/slurmd-%n.pid",
             "CommunicationParameters=NoInAddrAny,NoCtldInAddrAny",
             "ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none ReturnToService=2",
@@ -79,6 +80,9 @@ class RealSlurm:
         until(
             lambda: self._run("sacctmgr", "-i", "add", "cluster", "rota").returncode == 0, message=self._logs
         )
+        self._run("sacctmgr", "-i", "add", "account", "default")
+        self._run("sacctmgr", "-i", "add", "user", "root", "account=default", "defaultaccount=default")
+        self._run("sacctmgr", "-i", "modify", "user", "root", "set", "defaultaccount=default")
         self._spawn("slurmctld", "-D")
         for name in self._nodes:
             self._spawn("slurmd", "-D", "-N", name)

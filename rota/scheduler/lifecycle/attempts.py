@@ -35,6 +35,10 @@ _STARTED, _ENDED = attrgetter("started"), attrgetter("ended")
 
 def place(group: Group, index: int, seats: list[Seat], now: float) -> facts.AttemptPlaced:
     number = group.next_attempt(index)
+    if (
+        len(seats) > 1 and group.spec.shape.placement == "spread"
+    ):  # ranks follow the nodes' names, as in n1, n2, n10
+        seats = sorted(seats, key=lambda seat: (len(seat.node), seat.node))
     if group.lack_folder:  # rank 0 should have the working folder, if any rank does
         seats = sorted(seats, key=lambda seat: seat.node in group.lack_folder)
     return facts.AttemptPlaced(now, group.experiment, group.ref(index), number, group.name, index, seats)

@@ -16,8 +16,8 @@ from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from rota.sdk.executor import own_modules, runner
 from rota.sdk.executor.futures import Chunk
-from rota.sdk.shipping import attach, upload
 from rota.sdk.submission import Submission
+from rota.sdk.uploads import attach, upload
 from rota.specfile import Invalid
 from rota.specfile.files import Draft, load_mapping
 from rota.specfile.keys import EXPERIMENT_KEYS

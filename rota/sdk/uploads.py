@@ -1,0 +1,24 @@
+"""Uploading blobs and attachments to the gateway."""
+
+import hashlib
+
+from rota.schemas.http.attachments import Attached
+from rota.sdk.errors import Refused
+from rota.sdk.transport import Transport
+
+
+def attach(http: Transport, data: bytes) -> str:
+    """Upload a blob that only the caller's own jobs are given, and return its digest."""
+    with http.open("POST", "/v1/attachments", data, {"Content-Type": "application/octet-stream"}) as response:
+        return http.decode(response, Attached).blob
+
+
+def upload(http: Transport, data: bytes) -> str:
+    """Upload a blob unless the gateway already has it, and return its digest."""
+    digest = hashlib.sha256(data).hexdigest()
+    try:
+        http.send("HEAD", f"/v1/blobs/{digest}")
+    # A HEAD response has no body. If the cause was not 404, the PUT fails too and gives the reason.
+    except Refused:
+        http.send("PUT", f"/v1/blobs/{digest}", data)
+    return digest

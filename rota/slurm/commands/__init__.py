@@ -1,0 +1,1 @@
+"""One module for each command. Its `main(arguments)` returns the exit status."""

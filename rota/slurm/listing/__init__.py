@@ -1,0 +1,1 @@
+"""Rota's jobs and nodes in Slurm's words and tables."""

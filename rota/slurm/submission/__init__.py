@@ -1,0 +1,1 @@
+"""Turning the options of sbatch, salloc and srun into an experiment."""

@@ -1,0 +1,70 @@
+"""The cases in cases.sh give the same output, files and exit codes under Debian's Slurm and under Rota."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support import slurm_shell
+from tests.support.cluster import Cluster
+from tests.support.real_slurm import CPUS, MEGABYTES, NODES, RealSlurm
+
+_PARTS = re.split(r"^### (.*)\n", Path(__file__).with_name("cases.sh").read_text(), flags=re.MULTILINE)
+CASES = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
+FIRST_ID = 1100
+"""Both sides count from here, so that an id is easy to tell from other numbers."""
+MASKS = {
+    r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d": "TIME",
+    r"(?<![\d:])00:00:0\d\b": "ELAPSED",
+    r"(?<= )0:0\d(?=  +| UNLIMITED)": "ELAPSED",
+    r"(?<!\d)1[1-9]\d\d(?![\dM])": "ID",
+}
+CLEAN_UP = 'scancel -u root; while [ -n "$(squeue -h)" ]; do sleep 0.2; done'
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    settings = (f"FirstJobId={FIRST_ID}", "SchedulerParameters=batch_sched_delay=0,sched_interval=1")
+    with RealSlurm(*settings) as running:
+        yield running.env
+
+
+@pytest.fixture(scope="module")
+def rota(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("rota"), "--no-agent") as cluster:
+        for name in NODES:
+            cluster.add_agent(name, "--cpus", CPUS, "--memory", f"{MEGABYTES}M", "--label", f"kind={name}feature")
+        filler = {"jobs": {"filler": {"command": "true", "paused": True}}}
+        for _ in range(FIRST_ID - 1):
+            cluster.client.submit(filler).cancel()
+        yield cluster.env | slurm_shell.install(cluster)
+
+
+def observe(snippet, env, folder):
+    def masked(text):
+        text = text.replace(str(folder), "FOLDER")
+        for pattern, mask in MASKS.items():
+            text = re.sub(pattern, mask, text)
+        return text
+
+    folder.mkdir()
+    try:
+        done = slurm_shell.run(snippet, env, folder)
+        files = sorted(
+            (masked(str(path.relative_to(folder))), masked(path.read_text()))
+            for path in folder.rglob("*")
+            if path.is_file() and path.suffix != ".skip"
+        )
+    finally:
+        slurm_shell.run(CLEAN_UP, env, folder)
+    return {"output": masked(done.stdout).split("\n"), "exit code": done.returncode, "files": files}, done.stderr
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rota_does_as_slurm_does(name, slurm, rota, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        sides = [pool.submit(observe, CASES[name], env, tmp_path / side) for side, env in (("s", slurm), ("r", rota))]
+        (expected, slurms_errors), (found, rotas_errors) = (side.result() for side in sides)
+    assert any(expected["output"]) or expected["files"], f"the case shows nothing:\n{slurms_errors}"
+    assert found == expected, f"Slurm's stderr:\n{slurms_errors}\nRota's:\n{rotas_errors}"
