@@ -66,7 +66,7 @@ class Summary(Struct, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
-    """The actual and the simulated run, over the same time slices. A simulation of files has no `actual` or `since`."""
+    """The actual and the simulated run, over the same time slices. Files have no `since`, and only logs an `actual`."""
 
     since: str | None = None
     seconds: float

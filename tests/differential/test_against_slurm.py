@@ -34,7 +34,9 @@ def slurm():
 def rota(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("rota"), "--no-agent") as cluster:
         for name in NODES:
-            cluster.add_agent(name, "--cpus", CPUS, "--memory", f"{MEGABYTES}M", "--label", f"kind={name}feature")
+            cluster.add_agent(
+                name, "--cpus", CPUS, "--memory", f"{MEGABYTES}M", "--label", f"kind={name}feature"
+            )
         filler = {"jobs": {"filler": {"command": "true", "paused": True}}}
         for _ in range(FIRST_ID - 1):
             cluster.client.submit(filler).cancel()
@@ -58,13 +60,20 @@ def observe(snippet, env, folder):
         )
     finally:
         slurm_shell.run(CLEAN_UP, env, folder)
-    return {"output": masked(done.stdout).split("\n"), "exit code": done.returncode, "files": files}, done.stderr
+    return {
+        "output": masked(done.stdout).split("\n"),
+        "exit code": done.returncode,
+        "files": files,
+    }, done.stderr
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_rota_does_as_slurm_does(name, slurm, rota, tmp_path):
     with ThreadPoolExecutor(2) as pool:
-        sides = [pool.submit(observe, CASES[name], env, tmp_path / side) for side, env in (("s", slurm), ("r", rota))]
+        sides = [
+            pool.submit(observe, CASES[name], env, tmp_path / side)
+            for side, env in (("s", slurm), ("r", rota))
+        ]
         (expected, slurms_errors), (found, rotas_errors) = (side.result() for side in sides)
     assert any(expected["output"]) or expected["files"], f"the case shows nothing:\n{slurms_errors}"
     assert found == expected, f"Slurm's stderr:\n{slurms_errors}\nRota's:\n{rotas_errors}"

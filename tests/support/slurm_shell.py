@@ -27,7 +27,7 @@ def install(cluster, folder=None):
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
-def run(snippet, env, folder, timeout=180):
+def run(snippet, env, folder, timeout=150):
     return subprocess.run(
         ["bash", "-c", PRELUDE + snippet],
         env=env,

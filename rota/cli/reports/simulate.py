@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -12,14 +13,20 @@ from rota.cli.display.output import json_option, note, print_csv, print_json, pr
 from rota.cli.errors import UNREACHABLE, Failure
 from rota.fs.os_errors import writing
 from rota.schemas.base import codec
-from rota.schemas.base.units import format_duration
+from rota.schemas.base.units import format_duration, plural
 from rota.schemas.http.simulation import Comparison, Progress, Scenario, Summary, Waits
 
+if TYPE_CHECKING:
+    from rota.schemas.spec.inventory import Inventory
+    from rota.specfile.formats.traces import TraceJob
+
+T = TypeVar("T")
 REDRAW_SECONDS = 0.1
 LOG_SECONDS = 2.0
 """The interval between progress lines when stderr is not a terminal."""
 MAX_USERS_SHOWN = 30
 
+_NOTHING_TO_SIMULATE = "There is nothing to simulate; give --history, or both --nodes-file and --jobs-file."
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -33,8 +40,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--policy", multiple=True, metavar="KEY=VALUE", help="Such as max_gpus=8 or user:ada:weight=2.")
 @click.option("--user", metavar="USER", help="Apply --policy KEY=VALUE to this user.")
 @click.option("--project", metavar="PROJECT", help="Apply --policy KEY=VALUE to this project.")
-@click.option("--nodes-file", type=_FILE, help="CSV: name, cpus, memory, gpus, gpu_model.")
-@click.option("--jobs-file", type=_FILE, help="CSV: name, submit, duration, and what each job asks for.")
+@click.option("--nodes-file", type=_FILE, help="CSV: name, cpus, memory, gpus, gpu_model. Or from sinfo.")
+@click.option("--jobs-file", type=_FILE, help="CSV: name, submit, duration and more. Or from sacct, or SWF.")
 @click.option("--no-queue", is_flag=True, help="Drop a job that cannot start when it arrives.")
 @click.option("--placements", type=_FILE, help="Write where and when each rank ran to this CSV file.")
 @json_option
@@ -58,6 +65,7 @@ def simulate(
     Example:
       rota simulate --history --since 7d --add-nodes 2x8:A100
       rota simulate --nodes-file nodes.csv --jobs-file jobs.csv --placements out.csv
+      rota simulate --nodes-file sinfo.txt --jobs-file sacct.txt
     """
     scenario = Scenario(since, list(add_nodes), list(remove_node), _scoped(policy, user, project))
     if history and (nodes_file or jobs_file or no_queue or placements):
@@ -69,12 +77,10 @@ def simulate(
     with _progress_line() as progress:
         if history:
             comparison = _simulate_history(scenario, progress)
-        elif nodes_file and jobs_file:
+        elif jobs_file:
             comparison = _simulate_files(nodes_file, jobs_file, scenario, not no_queue, placements, progress)
         else:
-            raise Failure(
-                "There is nothing to simulate; give --history, or both --nodes-file and --jobs-file."
-            )
+            raise Failure(_NOTHING_TO_SIMULATE)
     if as_json:
         print_json(comparison)
     else:
@@ -102,8 +108,30 @@ def _simulate_history(scenario: Scenario, progress: Callable[[float], None]) -> 
     raise Failure("The gateway stopped before the simulation had ended; try again.", UNREACHABLE)
 
 
+def _read_files(nodes_file: Path | None, jobs_file: Path) -> "tuple[dict[str, Inventory], list[TraceJob]]":
+    from rota.specfile.formats.traces import read_jobs, read_nodes
+    from rota.specfile.formats.workload_logs import read_log, read_sinfo
+
+    def noting(path: Path, read: Callable[[Path], tuple[T, list[str]]]) -> T:
+        found, columns = read(path)
+        if columns:
+            note(f"{path}: ignoring the column{'s' * (len(columns) > 1)} {', '.join(columns)}.")
+        return found
+
+    nodes = (read_sinfo(nodes_file) or noting(nodes_file, read_nodes)) if nodes_file else {}
+    if log := read_log(jobs_file, nodes):
+        if log.left_out:
+            note(
+                f"{jobs_file}: leaving out {plural(log.left_out, 'job')} that never ran, or whose end is not known."
+            )
+        return log.nodes, log.jobs
+    if not nodes:
+        raise Failure(_NOTHING_TO_SIMULATE)
+    return nodes, noting(jobs_file, read_jobs)
+
+
 def _simulate_files(
-    nodes_file: Path,
+    nodes_file: Path | None,
     jobs_file: Path,
     scenario: Scenario,
     queue: bool,
@@ -111,18 +139,14 @@ def _simulate_files(
     progress: Callable[[float], None],
 ) -> Comparison:
     from rota.scheduler.simulator.trace import Trace
-    from rota.specfile.formats.traces import read_jobs, read_nodes
 
     if (
         placements
         and placements.exists()
-        and any(placements.samefile(each) for each in (nodes_file, jobs_file))
+        and any(placements.samefile(each) for each in (nodes_file, jobs_file) if each)
     ):
         raise Failure(f"--placements would overwrite {placements}; name another file.")
-    (nodes, unused), (jobs, more_unused) = read_nodes(nodes_file), read_jobs(jobs_file)
-    for path, columns in ((nodes_file, unused), (jobs_file, more_unused)):
-        if columns:
-            note(f"{path}: ignoring the column{'s' * (len(columns) > 1)} {', '.join(columns)}.")
+    nodes, jobs = _read_files(nodes_file, jobs_file)
     try:
         trace = Trace(nodes, jobs, scenario, queue=queue)
     except ValueError as error:

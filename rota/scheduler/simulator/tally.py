@@ -3,7 +3,9 @@
 import math
 import statistics
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from rota.projections.live.experiment import WAITING, Experiment
 from rota.projections.live.state import State
@@ -11,6 +13,8 @@ from rota.schemas.http.simulation import Point, Summary, Utilisation, Waits
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.inventory import Inventory
+from rota.specfile.formats.traces import TraceJob
 
 MAX_POINTS = 200
 _LEVELS = _QUEUED, _RUNNING, _CPUS_USED, _CPUS, _GPUS_USED, _GPUS = range(6)
@@ -64,22 +68,12 @@ class Tally:
             self._observe_experiment(fact, found)
 
     def summary(self, until: float) -> Summary:
-        series = self._series(until)
-        waits = [wait for each in self._waits.values() for wait in each]
-        return Summary(
-            jobs=self._jobs,
-            never_started=self._jobs - len(waits),
-            waits=_describe(waits),
-            users={user: _describe(self._waits[user]) for user in sorted(self._waits)},
-            utilisation=Utilisation(
-                _share([(point.cpus_used, point.cpus) for point in series]),
-                _share([(point.gpus_used, point.gpus) for point in series]),
-            ),
+        series = _series(self._steps, self._levels, self._since, until)
+        return replace(
+            _summary(self._jobs, self._waits, series, self.last_activity - self._since),
             deadlines=len(self._deadlines),
             missed_deadlines=sum(min(end, until) > due for due, end in self._deadlines.values()),
             preemptions=self._preemptions,
-            makespan=self.last_activity - self._since,
-            series=series,
         )
 
     def _observe_experiment(self, fact: facts.ExperimentFact, experiment: Experiment) -> None:
@@ -147,20 +141,75 @@ class Tally:
         self._levels[_CPUS] += offered[0] - cpus
         self._levels[_GPUS] += offered[1] - gpus
 
-    def _series(self, until: float) -> list[Point]:
-        width = (until - self._since) / MAX_POINTS
-        if width <= 0:
-            return [_point(0.0, self._levels)]
-        sums = [[0.0] * len(_LEVELS) for _ in range(MAX_POINTS)]
-        steps, stride = self._steps + array("d", (math.inf, *self._levels)), len(_LEVELS) + 1
-        begin = 0.0
-        for at in range(0, len(steps), stride):
-            end = min(MAX_POINTS, (steps[at] - self._since) / width)
-            for number in range(int(begin), math.ceil(end)):
-                part = min(end, number + 1) - max(begin, number)
-                sums[number] = [total + part * steps[at + 1 + n] for n, total in enumerate(sums[number])]
-            begin = end
-        return [_point(number * width, levels) for number, levels in enumerate(sums)]
+
+def actual_summary(
+    jobs: Sequence[TraceJob], nodes: Iterable[Inventory], since: float, until: float
+) -> Summary:
+    """The statistics of a run that another scheduler logged, from the jobs that have an `actual_start`."""
+    levels = [0.0] * len(_LEVELS)
+    for node in nodes:
+        levels[_CPUS] += node.cpu_millis
+        levels[_GPUS] += WHOLE * len(node.gpus)
+    changes: list[tuple[float, int, float]] = []
+    waits: dict[str, list[float]] = {}
+    for job in jobs:
+        if (start := job.actual_start) is None:
+            continue
+        shape, end = job.spec.shape, start + (job.duration or 0.0)
+        waits.setdefault(job.user, []).append(start - job.submit)
+        changes += [(job.submit, _QUEUED, 1), (start, _QUEUED, -1)]
+        used = {
+            _RUNNING: 1,
+            _CPUS_USED: shape.ranks * shape.cpu_millis,
+            _GPUS_USED: shape.ranks * shape.gpus * WHOLE,
+        }
+        changes += (
+            change
+            for level, amount in used.items()
+            for change in ((start, level, amount), (end, level, -amount))
+        )
+    steps, last = array("d"), since
+    for at, level, amount in sorted(changes):
+        if at > last:
+            steps.extend((last := at, *levels))
+        levels[level] += amount
+    return _summary(sum(map(len, waits.values())), waits, _series(steps, levels, since, until), last - since)
+
+
+def _summary(jobs: int, by_user: dict[str, list[float]], series: list[Point], makespan: float) -> Summary:
+    waits = [wait for each in by_user.values() for wait in each]
+    return Summary(
+        jobs=jobs,
+        never_started=jobs - len(waits),
+        waits=_describe(waits),
+        users={user: _describe(by_user[user]) for user in sorted(by_user)},
+        utilisation=Utilisation(
+            _share([(point.cpus_used, point.cpus) for point in series]),
+            _share([(point.gpus_used, point.gpus) for point in series]),
+        ),
+        deadlines=0,
+        missed_deadlines=0,
+        preemptions=0,
+        makespan=makespan,
+        series=series,
+    )
+
+
+def _series(past: "array[float]", levels: list[float], since: float, until: float) -> list[Point]:
+    """Average the levels over equal slices of time. `past` has each interval's end and levels, and `levels` follow."""
+    width = (until - since) / MAX_POINTS
+    if width <= 0:
+        return [_point(0.0, levels)]
+    sums = [[0.0] * len(_LEVELS) for _ in range(MAX_POINTS)]
+    steps, stride = past + array("d", (math.inf, *levels)), len(_LEVELS) + 1
+    begin = 0.0
+    for at in range(0, len(steps), stride):
+        end = min(MAX_POINTS, (steps[at] - since) / width)
+        for number in range(int(begin), math.ceil(end)):
+            part = min(end, number + 1) - max(begin, number)
+            sums[number] = [total + part * steps[at + 1 + n] for n, total in enumerate(sums[number])]
+        begin = end
+    return [_point(number * width, each) for number, each in enumerate(sums)]
 
 
 def _point(time: float, levels: Sequence[float]) -> Point:

@@ -11,7 +11,7 @@ from rota.scheduler.lifecycle import dependencies
 from rota.scheduler.planning.packing import Packing
 from rota.scheduler.simulator.changes import Changes
 from rota.scheduler.simulator.clock import SimulatedRun, Simulation
-from rota.scheduler.simulator.tally import Tally
+from rota.scheduler.simulator.tally import Tally, actual_summary
 from rota.schemas.http.simulation import Comparison, Scenario
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Seat
@@ -52,6 +52,7 @@ class Trace:
         self._jobs = sorted(jobs, key=lambda job: job.submit)
         """The jobs in order of submission. A job's experiment id is its position here, counted from 1."""
         self._queue = queue
+        self._nodes = nodes
         self._state = state = State()
         self._since = state.now = self._jobs[0].submit if jobs else 0.0
         self._tally = Tally(state, self._since)
@@ -84,8 +85,15 @@ class Trace:
             simulation.schedule()
         simulation.advance(math.inf, self._resolve_dependencies)
         until = max(self._tally.last_activity, self._jobs[-1].submit if self._jobs else 0.0)
+        ends = [
+            job.actual_start + (job.duration or 0.0) for job in self._jobs if job.actual_start is not None
+        ]
+        until = max([until, *ends])
         return Comparison(
-            seconds=until - self._since, changes=self._changes.sentences, simulated=self._tally.summary(until)
+            seconds=until - self._since,
+            changes=self._changes.sentences,
+            actual=actual_summary(self._jobs, self._nodes.values(), self._since, until) if ends else None,
+            simulated=self._tally.summary(until),
         )
 
     def run(self, attempt: Attempt) -> SimulatedRun:

@@ -3,7 +3,7 @@
 import codecs
 import os
 import shlex
-from typing import BinaryIO
+from typing import IO
 
 from rota.slurm.errors import SlurmError, UsageError
 from rota.slurm.syntax.arguments import Options, Parser
@@ -12,7 +12,7 @@ MAX_BYTES = 4 << 20
 _DIRECTIVE = "#SBATCH"
 
 
-def read(file: BinaryIO) -> str:
+def read(file: IO[bytes]) -> str:
     """A script's text, without the byte order mark and the line ends that an editor on Windows gives it."""
     if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise SlurmError("The batch script is over the limit of 4 MiB; keep its data in files")

@@ -38,6 +38,8 @@ class TraceJob(NamedTuple):
     project: str = "default"
     deadline: float | None = None
     needs: tuple[str, ...] = ()
+    actual_start: float | None = None
+    """When the job started under the scheduler whose log it comes from."""
 
 
 def read_nodes(path: Path) -> tuple[dict[str, Inventory], list[str]]:
