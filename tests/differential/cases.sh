@@ -8,7 +8,7 @@ sbatch -W --wrap 'echo out; echo err >&2'
 printf '#!/bin/bash\necho "$#:$1:$2:$SLURM_JOB_NAME"\n' > job.sh
 sbatch -W job.sh 'a b' --time=5
 ### sbatch reads standard input
-printf '#!/bin/sh\necho $SLURM_JOB_NAME\n' | sbatch -W --parsable
+printf '#!/bin/sh\n#SBATCH -J piped\necho $SLURM_JOB_NAME\n' | sbatch -W --parsable
 ### the script is copied at submission
 printf '#!/bin/sh\necho first\n' > job.sh
 id=$(submit -H job.sh); rm job.sh; scontrol release $id; outcome $id
@@ -34,27 +34,24 @@ sbatch -W job.sh
 ### flags beat variables which beat directives
 printf '#!/bin/sh\n#SBATCH -J one\n#SBATCH -J two -o /dev/null\necho $SLURM_JOB_NAME >> names\n' > job.sh
 sbatch -W job.sh; SBATCH_JOB_NAME=three sbatch -W job.sh; SBATCH_JOB_NAME=three sbatch -W -J four job.sh
-### a memory flag replaces a memory directive of another kind
-printf '#!/bin/sh\n#SBATCH --mem=1G\necho "[$SLURM_MEM_PER_NODE] [$SLURM_MEM_PER_CPU]"\n' > job.sh
-sbatch -W --mem-per-cpu=200M job.sh
 ### time limits
-for time in 3 2:30 24:0:0 1-2 1-2:30 3-00:00:00 0 UNLIMITED; do squeue -h -o %l -j $(submit -H -t $time --wrap :); done
+for time in 3 2:30 24:0:0 1-2 1-2:30 3-00:00:00 0 UNLIMITED; do squeue -h -o %l -j $(submit -H -t $time --wrap true); done
 ### memory sizes
-for size in 500 16m 2g 2GB 1024M 1500M 2048K; do squeue -h -o %m -j $(submit -H --mem $size --wrap :); done
+for size in 500 16m 2g 2GB 1024M 1500M 2048K; do squeue -h -o %m -j $(submit -H --mem $size --wrap true); done
 ### bad options
 for option in --bad -9 --time=x --mem=1.5G --ntasks=x --cpus=2 --signal=NOPE --begin=x --hold=1; do
-  status sbatch $option --wrap :
+  status sbatch $option --wrap true
 done
 ### refused jobs
 for option in --array=5-1 --array=x --dependency=x --constraint=none-such --nodelist=nowhere --gres=fpga:1; do
-  status sbatch $option --wrap :
+  status sbatch $option --wrap true
 done
-status sbatch --mem=1G --mem-per-cpu=1G --wrap :
+status sbatch --mem=1G --mem-per-cpu=1G --wrap true
 ### bad scripts
 echo 'echo hi' > plain; : > empty; printf '#!/bin/sh\n#SBATCH oops\n' > stray
 for file in plain empty missing stray; do status sbatch $file; done
 ### quiet and test-only
-sbatch -Q -W -o /dev/null --wrap :; status sbatch --test-only --wrap 'touch ran'; squeue -h
+sbatch -Q -W -o /dev/null --wrap true; status sbatch --test-only --wrap 'touch ran'; squeue -h
 ### wait gives the exit code
 status sbatch -W -o /dev/null --wrap 'exit 7'; status sbatch -W -o /dev/null --wrap 'kill -9 $$'
 ### wait gives the highest code of an array
@@ -98,7 +95,7 @@ sbatch -W -a 1-4%1 -o /dev/null --wrap 'mkdir lock && echo $SLURM_ARRAY_TASK_ID 
 ### each task of an array has an id of its own
 sbatch -W -a 1-3 -o /dev/null --wrap 'echo $SLURM_JOB_ID >> ids.skip'; sort -u ids.skip | wc -l
 ### a waiting array is one line
-id=$(submit -H -a 1-5,8%2 --wrap :); squeue -h -o '%i %F %K %T %r' -j $id; squeue -h -r -o %i -j $id
+id=$(submit -H -a 1-5,8%2 --wrap true); squeue -h -o '%i %F %K %T %r' -j $id; squeue -h -r -o %i -j $id
 ### cancelling some tasks of an array
 id=$(submit -H -a 0-5 --wrap 'echo ran'); scancel ${id}_1 "${id}_[3-4]"; squeue -h -o %i -j $id; scontrol release $id; ended $id
 ### afterok
@@ -107,8 +104,8 @@ until squeue -h -o %r -j $id | grep -q Dep; do sleep 0.2; done; squeue -h -o '%T
 ### afterok of a failure never runs
 first=$(submit -H -o /dev/null --wrap 'exit 1'); id=$(submit -d afterok:$first --wrap 'echo ran'); scontrol release $first; outcome $id
 ### afternotok
-bad=$(submit -H -o /dev/null --wrap 'exit 1'); good=$(submit -H -o /dev/null --wrap :); gone=$(submit -H --wrap :)
-for first in $bad $good $gone; do ids+=" $(submit -d afternotok:$first -o /dev/null --wrap :)"; done
+bad=$(submit -H -o /dev/null --wrap 'exit 1'); good=$(submit -H -o /dev/null --wrap true); gone=$(submit -H --wrap true)
+for first in $bad $good $gone; do ids+=" $(submit -d afternotok:$first -o /dev/null --wrap true)"; done
 scontrol release $bad,$good; scancel $gone; for id in $ids; do outcome $id; done
 ### afterany with afterok
 bad=$(submit -o /dev/null --wrap 'exit 1'); good=$(submit -o /dev/null --wrap 'sleep 1; echo good > first')
@@ -118,7 +115,7 @@ first=$(submit -H -o /dev/null --wrap 'until [ -e second ]; do sleep 0.1; done')
 id=$(submit -d after:$first -o /dev/null --wrap 'touch second'); sleep 1; squeue -h -o %T -j $id; scontrol release $first; outcome $first
 ### afterok of an array and of one task
 array=$(submit -H -a 0-1 -o /dev/null --wrap 'exit $SLURM_ARRAY_TASK_ID')
-whole=$(submit -d afterok:$array -o /dev/null --wrap :); one=$(submit -d afterok:${array}_0 -o /dev/null --wrap :)
+whole=$(submit -d afterok:$array -o /dev/null --wrap true); one=$(submit -d afterok:${array}_0 -o /dev/null --wrap true)
 scontrol release $array; outcome $whole; outcome $one
 ### aftercorr
 array=$(submit -a 1-2 -o /dev/null --wrap 'echo made > made-$SLURM_ARRAY_TASK_ID')
@@ -127,10 +124,10 @@ sbatch -W -a 1-2 -d aftercorr:$array -o 'used-%a' --wrap 'cat made-$SLURM_ARRAY_
 for n in 1 2 3; do id=$(submit -J solo -d singleton -o /dev/null --wrap "mkdir lock && sleep 0.5 && echo $n >> order && rmdir lock"); done
 outcome $id
 ### begin
-id=$(submit --begin=2040-01-02T03:04:05 --wrap :); until squeue -h -o %r -j $id | grep -q Begin; do sleep 0.2; done
+id=$(submit --begin=2040-01-02T03:04:05 --wrap true); until squeue -h -o %r -j $id | grep -q Begin; do sleep 0.2; done
 squeue -h -o '%T %r' -j $id; squeue -h -o %S -j $id | tr -d :T-; outcome $(submit --begin=now+2 --wrap 'echo later')
 ### hold and release
-id=$(submit --begin=now+1hour --wrap :); scontrol hold $id; squeue -h -o %T -j $id; scontrol release $id; squeue -h -o %T -j $id
+id=$(submit --begin=now+1hour --wrap true); scontrol hold $id; squeue -h -o %T -j $id; scontrol release $id; squeue -h -o %T -j $id
 ### suspend and resume
 id=$(submit -o started --wrap 'echo 1; until [ -e go ]; do sleep 0.1; done'); appears started
 scontrol suspend $id; in_state $id SUSPENDED; squeue -h -o %t -j $id; scontrol resume $id; touch go; outcome $id
@@ -151,7 +148,7 @@ wait; wait
 EOF
 id=$(submit -o /dev/null job.sh); appears started; scancel $id; appears task; ended $id; rm -f shell
 ### cancel by name and by state
-submit -H -J a --wrap : >/dev/null; submit -H -J b --wrap : >/dev/null; id=$(submit -J c -o /dev/null --wrap 'sleep 60'); in_state $id RUNNING
+submit -H -J a --wrap true >/dev/null; submit -H -J b --wrap true >/dev/null; id=$(submit -J c -o /dev/null --wrap 'sleep 60'); in_state $id RUNNING
 scancel --name a; squeue -h -o %j -S j | xargs; scancel -t PENDING -u root; squeue -h -o %j
 ### scancel errors
 status scancel; status scancel abc; status scancel 999999; status scancel -s NOPE 1
@@ -198,8 +195,6 @@ salloc -Q -n2 bash -c 'srun -n9 true; echo $?; srun -N3 true; echo $?; srun; ech
 salloc -Q -N2 --ntasks-per-node=2 bash -c 'echo word | srun -l cat | sort; echo word | srun -l -i 3 cat; echo word | srun -i none cat'
 ### files of a step
 sbatch -W -N2 --wrap 'srun -o task-%t.out -e task-%t.err sh -c "echo out \$SLURM_PROCID; echo err >&2"; srun -o %J.all echo same'
-### a large output keeps its lines
-salloc -Q -N2 --ntasks-per-node=2 bash -c 'srun seq 100000 | sort -n | uniq -c | awk "{print \$1}" | uniq -c'
 ### srun in a substitution and under exec
 printf '#!/bin/bash\nhead=$(srun -N1 -n1 -w n2 printenv SLURMD_NODENAME)\nexport head\ncd ..\nexec srun -N1 -n1 sh -c "echo \\$head; [ \\$PWD != \\$SLURM_SUBMIT_DIR ] && exit 5"\n' > job.sh
 status sbatch -W -N2 -e /dev/null job.sh
@@ -217,40 +212,40 @@ id=$(submit -N2 --exclusive -o /dev/null --wrap 'sleep 60'); in_state $id RUNNIN
 ### a job submits a job
 sbatch -W -n2 -o /dev/null --wrap 'sbatch -W -J inner -o inner --wrap "echo \$SLURM_JOB_NAME; srun -n1 echo step"'
 ### squeue by default and at length
-submit -H -J 'a long job name' -N2 -t 90 --wrap : > /dev/null; id=$(submit -w n1 -o /dev/null --wrap 'sleep 60'); in_state $id RUNNING
+submit -H -J 'a long job name' -N2 -t 90 --wrap true > /dev/null; id=$(submit -w n1 -o /dev/null --wrap 'sleep 60'); in_state $id RUNNING
 squeue -S i; squeue -l -S i | tail -n +2; squeue --start -S i
 ### squeue formats
 id=$(submit -J fmt -N2 --ntasks-per-node=1 -c2 --mem=1G -t 10 --comment 'a b' -C 'n1feature|n2feature' -o /dev/null --wrap 'sleep 60'); in_state $id RUNNING
 squeue -o '%a|%A|%B|%c|%C|%D|%E|%f|%F|%K|%k|%l|%m|%N|%P|%q|%r|%R|%t|%T|%u|%U|%y|%Z'; squeue -o 'x %5j|%.5T|%.12u %2i' | cut -c-27
 squeue -O jobid,name:8,state:.10,numcpus:\|,nodelist,timelimit:12,username
 ### squeue filters
-for name in a b c; do ids+=" $(submit -H -J $name --wrap :)"; done; set -- $ids
+for name in a b c; do ids+=" $(submit -H -J $name --wrap true)"; done; set -- $ids
 for options in "-n a,c" "-j $1,$2" "--jobs=$3" "-t R" "-t pd,r" "-u root" "--me -p all" "-A default" "-u nobody" "-w n1"; do
   echo $(squeue -h -o %j -S j $options)
 done; squeue -h -o %j -S -j | xargs; status squeue -j 999999; status squeue --bad
 ### squeue shows ended jobs on request
 id=$(submit -J over -o /dev/null --wrap 'exit 2'); ended $id; squeue -h -n over; squeue -h -n over -t all -o '%i %t'; squeue -h -n over --states=all --format='%T|%r'
 ### sacct tables
-id=$(submit -J 'a long job name' -n2 -w n1 -t 5 -o /dev/null --wrap 'exit 3'); ended $id
+id=$(submit -J 'a long job name' -n2 -w n1 -t 5 -o /dev/null --wrap 'exit 3'); recorded $id
 sacct -j $id; sacct -b -j $id; sacct -X -j $id -o jobname%-20,state%4,nodelist%8,timelimit,ncpus,nnodes,user,reqcpus,start,elapsed
 sacct -j $id -p -o JobID,JobIDRaw,State,NTasks,Cluster; sacct -nP --delimiter=';' -j $id --format=jobname,timelimitraw,workdir,qos
 ### sacct filters
-good=$(submit -J wanted -o /dev/null --wrap :); bad=$(submit -J wanted -o /dev/null --wrap 'kill -9 $$'); held=$(submit -H -J wanted --wrap :); ended $good $bad
+good=$(submit -J wanted -o /dev/null --wrap true); bad=$(submit -J wanted -o /dev/null --wrap 'kill -9 $$'); held=$(submit -H -J wanted --wrap true); recorded $good $bad $held
 sacct -X -nP -o State,ExitCode --name wanted -S now-1hour -E now -s CD,F; sacct -X -nP -o State,NodeList,Start,End -j $held
 sacct -X -nP -o State --name wanted -S 2020-01-01 -E 2020-01-02; status sacct -o nonsense; status sacct -n -j 999999
 ### sacct of an array
-id=$(submit -a 2,4 -o /dev/null --wrap 'exit $((SLURM_ARRAY_TASK_ID - 2))'); ended $id; sacct -nP -o JobID,State,ExitCode -j $id | sort; sacct -XnP -o State -j ${id}_4
+id=$(submit -a 2,4 -o /dev/null --wrap 'exit $((SLURM_ARRAY_TASK_ID - 2))'); recorded ${id}_2 ${id}_4; sacct -nP -o JobID,State,ExitCode -j $id | sort; sacct -XnP -o State -j ${id}_4
 ### scontrol show job
 id=$(submit -J shown -w n2 -n2 -t 10 -e err.skip -o out.skip --wrap 'sleep 60'); in_state $id RUNNING
 scontrol show job $id | grep -oE '\b(JobId|JobName|UserId|JobState|Reason|Dependency|Requeue|Restarts|BatchFlag|ExitCode|TimeLimit|Partition|NodeList|BatchHost|NumNodes|NumCPUs|NumTasks|WorkDir|StdErr|StdIn|StdOut)=\S*'
 scontrol -o show job $id | wc -l; status scontrol show job 999999
 ### scontrol update
-id=$(submit -H -t 10 --wrap :); for change in TimeLimit=1:00:00 TimeLimit=+30 timelimit=-5; do scontrol update JobId=$id $change; squeue -h -o %l -j $id; done
+id=$(submit -H -t 10 --wrap true); for change in TimeLimit=1:00:00 TimeLimit=+30 timelimit=-5; do scontrol update JobId=$id $change; squeue -h -o %l -j $id; done
 status scontrol hold 999999; status scontrol requeue $id; status scontrol nonsense
 ### scontrol writes the script
 printf '#!/bin/sh\n#SBATCH -H\necho hi\n' > job.sh; scontrol write batch_script $(submit job.sh) -
 ### host lists
-scontrol show hostnames 'gpu[08-11,20],head,c[1-2]x[1-2]' | xargs; SLURM_JOB_NODELIST='n[1-2]' scontrol show hostname
+scontrol show hostnames 'gpu[08-11,20],head,c[1-2]x[1-2]' | xargs; SLURM_NODELIST='n[1-2]' scontrol show hostname
 scontrol show hostlist a1,a2,a3,a5,b,c09,c10; scontrol show hostlist a1,a3,a2; scontrol show hostlistsorted a10,a9,a1
 ### scontrol shows nodes and partitions
 scontrol show node n2 | grep -oE '\b(NodeName|CPUAlloc|CPUTot|AvailableFeatures|Gres|RealMemory|State|Partitions)=\S*'

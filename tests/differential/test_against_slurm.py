@@ -2,7 +2,9 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from difflib import unified_diff
 from pathlib import Path
+from pprint import pformat
 
 import pytest
 
@@ -76,4 +78,9 @@ def test_rota_does_as_slurm_does(name, slurm, rota, tmp_path):
         ]
         (expected, slurms_errors), (found, rotas_errors) = (side.result() for side in sides)
     assert any(expected["output"]) or expected["files"], f"the case shows nothing:\n{slurms_errors}"
-    assert found == expected, f"Slurm's stderr:\n{slurms_errors}\nRota's:\n{rotas_errors}"
+    difference = unified_diff(
+        *(pformat(each, width=300).split("\n") for each in (expected, found)), "Slurm", "Rota"
+    )
+    assert found == expected, "\n".join(
+        [*difference, "Slurm's stderr:", slurms_errors, "Rota's:", rotas_errors]
+    )

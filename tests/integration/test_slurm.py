@@ -90,6 +90,11 @@ def test_a_job_is_sized_for_the_nodes(shell, options, shown):
     assert shell(f"squeue -h -o '%D %C %b %m' -j $(submit -H {options} --wrap :)").stdout == f"{shown}\n"
 
 
+def test_the_lines_of_several_nodes_stay_whole(shell):
+    count = "srun seq 30000 | sort -n | uniq -c | grep -c '^ *4 '"
+    assert shell(f'sbatch -Q -W -o out -N2 --ntasks-per-node=2 --wrap "{count}"; cat out').stdout == "30000\n"
+
+
 def test_partitions_and_constraints_are_labels(shell):
     run = "sbatch -Q -W -o nodes --open-mode=append --wrap 'echo $SLURMD_NODENAME $SLURM_JOB_PARTITION'"
     done = shell(f"{run} -p long; {run} -p gpu -C ssd; {run} -C rack=r2; cat nodes; sinfo -h -o '%P %N'")

@@ -1,10 +1,13 @@
 """Real programs that submit to Slurm, or look for it, against Rota's commands."""
 
 import os
+import subprocess
 import sys
 
 import pytest
 
+from rota.local.kafka.distribution import cache_folder
+from rota.local.kafka.java import find_java, find_maven, maven_environment
 from tests.support import slurm_shell
 from tests.support.cluster import Cluster
 
@@ -22,7 +25,7 @@ class Counter(submitit.helpers.Checkpointable):
 
 def where():
     job, torch = submitit.JobEnvironment(), submitit.helpers.TorchDistributedEnvironment().export()
-    return job.global_rank, job.local_rank, job.hostname, torch.world_size, torch.master_addr
+    return job.global_rank, job.local_rank, job.hostnames[job.node], torch.world_size, torch.master_addr
 
 executor = submitit.AutoExecutor(folder="logs/%j")
 assert executor.cluster == "slurm"
@@ -70,6 +73,24 @@ rule make:
     resources: runtime=5, mem_mb=1000, slurm_account="default"
     shell: "echo {wildcards.name} $SLURM_CPUS_PER_TASK $SLURM_STEP_ID > {output}"
 """
+NEXTFLOW = r"""
+process square {
+    cpus 2
+    memory '500 MB'
+    time '5m'
+    array 2
+    input: val n
+    output: stdout
+    script: "printf '%s:%s' \$(( $n * $n )) \$SLURM_CPUS_PER_TASK"
+}
+workflow { Channel.of(1, 2, 3, 4) | square | view }
+"""
+NEXTFLOW_POM = """<project>
+  <modelVersion>4.0.0</modelVersion><groupId>rota</groupId><artifactId>tests</artifactId><version>1</version>
+  <dependencies><dependency>
+    <groupId>io.nextflow</groupId><artifactId>nextflow</artifactId><version>24.10.0</version>
+  </dependency></dependencies>
+</project>"""
 # Lightning's packages import PyTorch, which its detection of Slurm does not need. So their __init__ files are skipped.
 LIGHTNING = """
 import sys, types
@@ -132,3 +153,19 @@ def test_lightning_detects_its_ranks(env, tmp_path):
     job = "submit -W -N2 --ntasks-per-node=2 -o out --wrap 'srun python main.py | sort'"
     id, *ranks = run(env, tmp_path, "main.py", LIGHTNING, f"{install} >&2 && {job} && cat out")
     assert ranks == [f"{rank} {rank // 2} {rank % 2} 4 True n1 {15000 + int(id)}" for rank in range(4)]
+
+
+def test_nextflow_with_arrays(env, tmp_path):
+    cache = cache_folder()
+    java, maven = find_java(cache, print), find_maven(cache, print)
+    (tmp_path / "pom.xml").write_text(NEXTFLOW_POM)
+    fetch = [maven, "--quiet", "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=libs"]
+    subprocess.run(fetch, cwd=tmp_path, env=maven_environment(java, cache), check=True)
+    packages = ("java.lang", "java.util", "java.io", "java.nio.file.spi", "sun.nio.fs")
+    opened = " ".join(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in packages)
+    offline = "NXF_OFFLINE=true NXF_DISABLE_CHECK_LATEST=true NXF_HOME=$PWD/home"
+    nextflow = f"{offline} {java} {opened} -cp 'libs/*' nextflow.cli.Launcher -q"
+    lines = run(
+        env, tmp_path, "main.nf", NEXTFLOW, f"{nextflow} run main.nf -process.executor=slurm -ansi-log false"
+    )
+    assert sorted(lines) == ["16:2", "1:2", "4:2", "9:2"]

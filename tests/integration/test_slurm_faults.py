@@ -37,9 +37,10 @@ def test_a_job_runs_without_the_submitters_folder_and_its_files_are_its_outputs(
 
 
 def test_a_step_across_nodes_survives_the_death_of_the_leader_and_the_gateway(isolated):
-    task = 'echo up; trap "echo done \\$SLURM_PROCID; exit 0" USR1; while :; do sleep 0.1 & wait; done'
+    task = 'trap "echo done \\$SLURM_PROCID; exit 0" USR1; echo up $SLURM_PROCID; while :; do sleep 0.1 & wait; done'
     ref = shell(isolated, f"submit -N2 <<'EOF'\n#!/bin/sh\nsrun sh -c '{task}'\nEOF").strip() + "/batch"
-    printed(isolated.member, ref, "up\nup\n")
+    for rank in (0, 1):
+        printed(isolated.member, ref, f"up {rank}")
     isolated.kill("processor")
     isolated.kill("gateway")
     until(lambda: isolated.rota("ls", status=None).returncode == 0)
@@ -63,7 +64,7 @@ def test_an_allocation_ends_when_its_srun_is_killed(isolated):
         assert srun.stdout.readline() == b"up\n"
         srun.kill()
     [experiment] = isolated.member.experiments(search="orphan")
-    assert isolated.member.wait(experiment.id, 200).state == "failed"
+    assert isolated.member.wait(experiment.id, 60).state == "cancelled"
 
 
 def test_an_agent_offers_only_its_allocation_and_leaves_with_it(broker, tmp_path):

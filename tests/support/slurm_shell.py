@@ -8,10 +8,17 @@ PRELUDE = r"""
 submit() { sbatch --parsable "$@"; }
 in_state() { until [ "$(squeue -h -t all -o %T -j "$1" | sort -u)" = "$2" ]; do sleep 0.2; done; }
 ended() {
-  for id; do
-    while [ -n "$(squeue -h -j "$id" 2>/dev/null)" ]; do sleep 0.2; done
-    until state=$(sacct -n -P -o State -j "$id") && [ -n "$state" ] && ! grep -q 'PEND\|RUNN\|COMPLETING' <<<"$state"
+  for job; do
+    while [ -n "$(squeue -h -j "$job" 2>/dev/null)" ]; do sleep 0.2; done
+    until state=$(sacct -n -P -o State -j "$job") && [ -n "$state" ] && ! grep -q 'PEND\|RUNN\|COMPLETING' <<<"$state"
     do sleep 0.2; done
+  done
+}
+# Slurm's accounting first has only a stub of a job.
+recorded() {
+  for job; do
+    [ "$(squeue -h -o %r -j "$job" 2>/dev/null)" = JobHeldUser ] || ended "$job"
+    until sacct -X -n -P -o Partition -j "$job" | grep -q .; do sleep 0.2; done
   done
 }
 appears() { for file; do until [ -s "$file" ]; do sleep 0.1; done; done; }

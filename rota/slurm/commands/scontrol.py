@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> int:
 
 def _convert_hosts(subject: str, text: str) -> None:
     if "hostnames".startswith(subject):
-        if not (names := hostlists.expand(text or os.environ.get("SLURM_JOB_NODELIST", ""))):
+        own = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
+        if not (names := hostlists.expand(text or own)):
             raise SlurmError("host list is empty")
         print("\n".join(names))
     elif "hostlistsorted".startswith(subject):

@@ -57,6 +57,7 @@ def hold(client: Client, options: Options, request: Request, work: Callable[[All
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    watcher = _cancel_if_killed(submitted.id)
     try:
         allocation = allocation_of(_wait_for_start(client, ref, options), str(submitted.id))
         with client.exec(ref, _HOLD) as lease, tempfile.TemporaryDirectory(prefix="rota-slurm-") as folder:
@@ -73,9 +74,30 @@ def hold(client: Client, options: Options, request: Request, work: Callable[[All
                 client.poll(ref, END_TIMEOUT_SECONDS)
         return code
     finally:
+        os.kill(watcher, signal.SIGKILL)
         if code is None:
             client.cancel(submitted.id)
             note(f"Job allocation {submitted.id} has been revoked")
+
+
+def _cancel_if_killed(experiment: int) -> int:
+    """Start a process that cancels the job when this one is gone, and return its id.
+
+    The node cannot tell a killed client from a lost connection, so the lease alone would last ten more minutes.
+    """
+    reading, writing = os.pipe()
+    if pid := os.fork():
+        os.close(reading)
+        return pid
+    try:
+        os.setsid()
+        for descriptor in (0, 1, 2):  # or a reader of this command's output would wait for the watcher too
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        os.close(writing)
+        os.read(reading, 1)
+        Client().cancel(experiment)
+    finally:
+        os._exit(0)
 
 
 def _wait_for_start(client: Client, ref: str, options: Options) -> views.Job:

@@ -1,6 +1,7 @@
 """What runs a step's tasks on one node: a child of srun on its own node, or a command of `exec` on another."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -85,8 +86,17 @@ class RemoteRunner:
                 end = (
                     data.rfind(b"\n") + 1 if self._whole_lines and len(data) < 2 * CHUNK_BYTES else len(data)
                 )
-                write_all(self._targets[stream], data[:end])
+                _write_lines(self._targets[stream], data[:end])
                 partial[stream] = data[end:]
             for name, rest in partial.items():
                 write_all(self._targets[name], rest)
             return process.wait()
+
+
+def _write_lines(descriptor: int, data: bytes) -> None:
+    """Write in pieces that end with a line and that a pipe takes whole, so that no other node's output splits one."""
+    start = 0
+    while start < len(data):
+        end = data.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or start + select.PIPE_BUF
+        write_all(descriptor, data[start:end])
+        start = end

@@ -59,7 +59,7 @@ class Constraints:
         self._only = names if self._only is None else self._only & names
 
     def job_keys(self) -> dict[str, object]:
-        if self._only is not None and len(self.candidates()) < max(1, len(self.required)):
+        if (self._labels or self._only is not None) and len(self.candidates()) < max(1, len(self.required)):
             raise SlurmError("Requested node configuration is not available: no node meets every constraint")
         keys = {"labels": self._labels, "nodes": sorted(self._only or ()), "exclude": self._excluded}
         return {key: value for key, value in keys.items() if value}

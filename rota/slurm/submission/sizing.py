@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rota.schemas.views import Node
-from rota.slurm.errors import SlurmError
+from rota.slurm.errors import SlurmError, UsageError
 from rota.slurm.syntax import values
 from rota.slurm.syntax.arguments import Options
 
@@ -39,7 +39,10 @@ class Gpus(NamedTuple):
 
 def number(options: Options, name: str) -> int:
     """A positive option's value, or 0 if it was not given."""
-    return values.whole(name, options[name]) if name in options else 0
+    try:
+        return values.whole(name, options[name]) if name in options else 0
+    except UsageError as error:
+        raise SlurmError(str(error)) from None  # Slurm exits with 1 for these, and with 255 for other options
 
 
 def read_gpus(options: Options) -> Gpus:
