@@ -17,8 +17,8 @@ WARNING_SIGNAL = "XCPU"
 
 
 def python_command(module: str) -> str:
-    """The shell command that runs a module of this package inside a job."""
-    return f'PYTHONPATH=$ROTA_PYTHONPATH exec "$ROTA_PYTHON" -P -m rota.slurm.node.{module}'
+    """The shell command that runs a module of this package inside a job. Skipping `site` makes it start sooner."""
+    return f'PYTHONPATH=$ROTA_PYTHONPATH exec "$ROTA_PYTHON" -SP -m rota.slurm.node.{module}'
 
 
 class Submitted(TypedDict):

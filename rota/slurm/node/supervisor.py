@@ -74,6 +74,9 @@ class Supervisor:
             or self._submitted["corresponding"]
             or environ["ROTA_ATTEMPT"] != "1"
         ):
+            import site
+
+            site.main()  # for the SDK's libraries
             from rota.slurm.node import placement
 
             variables |= placement.complete(allocation, self._submitted["corresponding"], task)

@@ -35,7 +35,7 @@ class LocalRunner:
         reading, self._input = os.pipe()
         own = allocation["node_env"]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rota.slurm.node.tasks"],
+            [sys.executable, "-SP", "-m", "rota.slurm.node.tasks"],
             env={name: os.environ[name] for name in ("HOME", "USER", "PATH") if name in os.environ}
             | own
             | {"PYTHONPATH": own["ROTA_PYTHONPATH"]},
