@@ -40,6 +40,7 @@ PRINTS = {
     "docs/environments.md": ["/venv/lib/", "1000\n"],
     "docs/files.md": ["trained on 1 2 3"],
     "docs/functions.md": ["101 ", "500500", "hello from a child"],
+    "docs/slurm.md": ["COMPLETED", "task 2 of hello"],
     "docs/search.md": ["best", "x is "],
     "examples/search/search.yaml": ["the best model has"],
     "docs/interactive.md": ["2\n", "in warmup\n", "saved\n", "FROM PYTHON 0"],
