@@ -31,23 +31,20 @@ class Selection(NamedTuple):
 def rows(
     view: ClusterView, actor: Actor, selection: Selection, limit: int, start: Place
 ) -> Paged[views.JobRow]:
-    """A page of rows, from the newest experiment to the oldest."""
-    found = list(
-        islice(
-            (
-                row
-                for experiment in _experiments(view, selection, start[0])
-                for row in _rows(
-                    view, actor, experiment, selection, start[1] if experiment.id == start[0] else 0
-                )
-            ),
-            limit + 1,
-        )
+    """A page of rows, from the newest experiment to the oldest.
+
+    Jobs that ended before `since` count towards the limit, so that no page takes long. A page may thus be short.
+    """
+    every = (
+        row
+        for experiment in _experiments(view, selection, start[0])
+        for row in _rows(view, actor, experiment, selection, start[1] if experiment.id == start[0] else 0)
     )
+    found, since = list(islice(every, limit + 1)), optional_timestamp(selection.wanted.since) or ""
+    kept = [row for row in found[:limit] if row.ended_at is None or row.ended_at >= since]
     if len(found) <= limit:
-        return Paged(found)
-    following = found.pop()
-    return Paged(found, f"{following.experiment}.{following.offset + following.indices[0][0]}")
+        return Paged(kept)
+    return Paged(kept, f"{found[-1].experiment}.{found[-1].offset + found[-1].indices[0][0]}")
 
 
 def _experiments(view: ClusterView, selection: Selection, at_most: int) -> Iterator[Experiment]:
@@ -73,15 +70,13 @@ def _experiments(view: ClusterView, selection: Selection, at_most: int) -> Itera
 def _rows(
     view: ClusterView, actor: Actor, experiment: Experiment, selection: Selection, first: int
 ) -> Iterator[views.JobRow]:
-    offset, since = 0, optional_timestamp(selection.wanted.since) or ""
+    offset = 0
     for group in experiment.groups.values():
         for ranges, phase in merge(
             *(_folded(group, phase, first - offset) for phase in _phases(group, selection))
         ):
             job = next(render(view, actor, experiment, [(group, ranges[0][0], ranges[0][0] + 1)]))
             ended_at = job.attempts[-1].ended_at if job.attempts else optional_timestamp(experiment.ended_at)
-            if phase in JOB_OUTCOMES and ended_at is not None and ended_at < since:
-                continue
             spec = group.spec
             yield views.JobRow(
                 job=job,

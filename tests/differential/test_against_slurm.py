@@ -1,5 +1,9 @@
-"""The cases in cases.sh give the same output, files and exit codes under Debian's Slurm and under Rota."""
+"""The cases in cases.sh give the same output, files and exit codes under Debian's Slurm and under Rota.
 
+The other tests here run Rota's agent and simulator on that Slurm.
+"""
+
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from difflib import unified_diff
@@ -8,9 +12,12 @@ from pprint import pformat
 
 import pytest
 
+from rota.specfile.formats.workload_logs import SACCT_COMMAND, SINFO_COMMAND
 from tests.support import slurm_shell
-from tests.support.cluster import Cluster
+from tests.support.cluster import ROTA, Cluster
 from tests.support.real_slurm import CPUS, MEGABYTES, NODES, RealSlurm
+from tests.support.waiting import until
+from tests.support.work import output, printed, submit
 
 _PARTS = re.split(r"^### (.*)\n", Path(__file__).with_name("cases.sh").read_text(), flags=re.MULTILINE)
 CASES = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
@@ -43,6 +50,8 @@ def rota(tmp_path_factory):
         for _ in range(FIRST_ID - 1):
             cluster.client.submit(filler).cancel()
         yield cluster.env | slurm_shell.install(cluster)
+        assert cluster.client.audit().violations == []
+        assert cluster.json("simulate", "--history")["simulated"]["jobs"] >= FIRST_ID - 1
 
 
 def observe(snippet, env, folder):
@@ -84,3 +93,38 @@ def test_rota_does_as_slurm_does(name, slurm, rota, tmp_path):
     assert found == expected, "\n".join(
         [*difference, "Slurm's stderr:", slurms_errors, "Rota's:", rotas_errors]
     )
+
+
+def test_agents_run_inside_a_slurm_job_and_leave_when_it_is_cancelled(slurm, tmp_path):
+    with Cluster(tmp_path / "cluster", "--no-agent") as cluster:
+        client = cluster.client
+        env = slurm | {"ROTA_HOME": str(tmp_path / "home"), "ROTA_JOIN": cluster.json("join-token")["token"]}
+        pilot = f"submit -c3 --mem=1G -t 30 --wrap 'srun -c3 {ROTA[0]} agent'"
+        id = slurm_shell.run(pilot, env, tmp_path).stdout.strip()
+        [node] = until(client.nodes, message=lambda: (tmp_path / f"slurm-{id}.out").read_text())
+        assert (node.cpus, node.memory, node.gpus) == (3, 1 << 30, []) and node.name.endswith(f"-{id}")
+        resumes = 'cd "$ROTA_OUTPUT_DIR"; cat state && exit; echo saved > state; echo up; sleep 600'
+        jobs = {
+            "long": {"command": "true", "time_limit": "30m"},
+            "resumes": {"command": resumes, "time_limit": "20m"},
+        }
+        experiment = submit(client, **jobs).id
+        printed(client, f"{experiment}/resumes", "up")
+        assert client.job(f"{experiment}/long").state == "queued"
+
+        slurm_shell.run(CLEAN_UP, slurm, tmp_path)
+        until(lambda: client.nodes() == [])
+        cluster.add_agent("lasting")
+        assert client.wait(experiment, 60).state == "succeeded", (tmp_path / f"slurm-{id}.out").read_text()
+        assert output(client, f"{experiment}/resumes").endswith("saved\n")
+
+
+def test_simulate_reads_what_sacct_and_sinfo_print(slurm, tmp_path):
+    work = "recorded $(submit -N2 --wrap 'sleep 1')"
+    dump = f"{SINFO_COMMAND} > nodes; {SACCT_COMMAND} > jobs"
+    done = slurm_shell.run(
+        f"{work}; {dump}; {ROTA[0]} simulate --json --nodes-file nodes --jobs-file jobs", slurm, tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["actual"]["waits"]["jobs"] == result["simulated"]["waits"]["jobs"] > 0

@@ -1,10 +1,12 @@
 """Rota's jobs as Slurm's. An experiment with several jobs is an array, whose task ids count them from 0."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
 
+from rota.schemas.base.indices import Indices
 from rota.schemas.views import Attempt, JobRow
 from rota.sdk.client import Client
 from rota.slurm.errors import SlurmError
@@ -48,10 +50,10 @@ class Job:
 
     def __init__(self, row: JobRow, indices: Sequence[int] | None = None) -> None:
         self.row = row
-        self.indices = (
-            [index for span in row.indices for index in range(*span)] if indices is None else indices
+        self._spans = (
+            row.indices if indices is None else Indices.of([(each, each + 1) for each in indices]).ranges()
         )
-        """The jobs' indices within their group."""
+        self.count = sum(stop - start for start, stop in self._spans)
         self.is_ours = row.tags.get("format") == FORMAT
         """Whether it was submitted with one of Slurm's commands."""
         self.tags = row.tags if self.is_ours else {}
@@ -68,29 +70,42 @@ class Job:
                 "PENDING" if row.waits_for and job.state != "stopping" else _STATES.get(job.state, "PENDING")
             )
 
-    @cached_property
-    def tasks(self) -> list[int]:
-        if "array" in self.tags:
-            ids = _array_ids(self.tags["array"])
-            return [ids[index] for index in self.indices]
-        return [self.row.offset + index for index in self.indices]
+    @property
+    def indices(self) -> Iterator[int]:
+        """The jobs' indices within their group."""
+        return (index for span in self._spans for index in range(*span))
+
+    @property
+    def tasks(self) -> Iterator[int]:
+        return map(self._task_ids.__getitem__, self.indices)
+
+    @property
+    def task(self) -> int | None:
+        """The task's id, if this is one task of an array."""
+        return next(self.tasks) if self.is_array and self.count == 1 else None
+
+    @property
+    def _task_ids(self) -> Sequence[int]:
+        return _array_ids(self.tags["array"]) if "array" in self.tags else range(self.row.offset, sys.maxsize)
 
     @cached_property
     def task_list(self) -> str:
-        listed = hostlists.ranges(map(str, self.tasks))
-        return (
-            f"{listed}%{self.row.max_parallel}" if self.row.max_parallel and len(self.tasks) > 1 else listed
-        )
+        if isinstance(ids := self._task_ids, range) and ids.step == 1:  # no need to list a grid of a million
+            ends = ((ids[start], ids[stop - 1]) for start, stop in self._spans)
+            listed = ",".join(f"{low}-{high}" if low < high else str(low) for low, high in ends)
+        else:
+            listed = hostlists.ranges(map(str, self.tasks))
+        return f"{listed}%{self.row.max_parallel}" if self.row.max_parallel and self.count > 1 else listed
 
     @property
     def id(self) -> str:
         if not self.is_array:
             return str(self.row.experiment)
-        return f"{self.row.experiment}_{self.task_list if len(self.tasks) == 1 else f'[{self.task_list}]'}"
+        return f"{self.row.experiment}_{self.task if self.count == 1 else f'[{self.task_list}]'}"
 
     @property
     def raw_id(self) -> int:
-        return raw_id(self.row.experiment, self.tasks[0] if self.is_array and len(self.tasks) == 1 else None)
+        return raw_id(self.row.experiment, self.task)
 
     @property
     def refs(self) -> list[str]:
@@ -225,8 +240,8 @@ class Job:
             "SLURM_JOB_USER": self.row.user,
         }
         env |= {"SLURM_ARRAY_JOB_ID": str(self.row.experiment), "SLURMD_NODENAME": "".join(self.nodes[:1])}
-        if self.is_array and len(self.tasks) == 1:
-            env["SLURM_ARRAY_TASK_ID"] = str(self.tasks[0])
+        if self.task is not None:
+            env["SLURM_ARRAY_TASK_ID"] = str(self.task)
         return os.path.join(self.tags["folder"], file_name(self.tags[stream], env))
 
 
@@ -267,7 +282,7 @@ def fewest_refs(chosen: Sequence[Job], among: Sequence[Job]) -> list[str]:
     left: dict[int, int] = {}
     for sign, jobs in ((1, among), (-1, chosen)):
         for job in jobs:
-            left[job.row.experiment] = left.get(job.row.experiment, 0) + sign * len(job.indices) * (
+            left[job.row.experiment] = left.get(job.row.experiment, 0) + sign * job.count * (
                 job.state in ACTIVE
             )
     refs = (job.refs if left[job.row.experiment] else [str(job.row.experiment)] for job in chosen)

@@ -76,7 +76,8 @@ def on_this_node(env: Mapping[str, str]) -> dict[str, str]:
     """An environment from elsewhere, with this rank's variables, and its copy of Slurm's commands first on PATH."""
     path = without_job_commands(env.get("PATH") or os.environ.get("PATH", os.defpath))
     account = {name: os.environ[name] for name in ("HOME", "USER") if name in os.environ}
-    return {**account, **env, **node_env(), "PATH": f"{own_folder()}/{COMMANDS_FOLDER}:{path}"}
+    host = {"HOSTNAME": os.uname().nodename} if "HOSTNAME" in env else {}
+    return {**account, **env, **host, **node_env(), "PATH": f"{own_folder()}/{COMMANDS_FOLDER}:{path}"}
 
 
 def spread(tasks: int, nodes: int) -> list[int]:
