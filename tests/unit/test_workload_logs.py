@@ -39,7 +39,15 @@ def waits(done):
     ]
 
 
-@pytest.mark.parametrize("text", [SACCT, SACCT.replace("\n", "|\r\n").encode("utf-8-sig"), SACCT + SACCT])
+@pytest.mark.parametrize(
+    "text",
+    [
+        SACCT,
+        SACCT.replace("\n", "|\r\n").encode("utf-8-sig"),
+        SACCT + SACCT,
+        "January\n" + SACCT.replace("|", ";"),
+    ],
+)
 def test_sacct_gives_the_real_waits_beside_the_simulated(tmp_path, text):
     done = simulate(tmp_path, text, SINFO)
     assert waits(done) == [{"ada": 60, "bob": 5400}, {"ada": 0, "bob": 1800}]

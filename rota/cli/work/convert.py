@@ -58,7 +58,8 @@ def _from_batch_script(file: Path) -> dict[str, Document]:
 
     try:
         with click.open_file(str(file), "rb") as opened:
-            mapping, warnings = convert.convert(script.read(opened), "job" if str(file) == "-" else file.stem)
+            text = os.fsencode(script.read(opened)).decode(errors="surrogateescape")  # UTF-8 in any locale
+        mapping, warnings = convert.convert(text, "job" if str(file) == "-" else file.stem)
     except SlurmError as error:
         raise Failure(f"{file}: {str(error).rstrip('.!')}.") from None
     from_document(document := from_python(mapping))

@@ -1,5 +1,6 @@
 """Other schedulers' records, for `rota simulate`: the output of sacct and sinfo, and the Standard Workload Format."""
 
+import csv
 import gzip
 import math
 import re
@@ -14,7 +15,7 @@ from rota.schemas.base import units
 from rota.schemas.spec.experiment import MAX_RANKS, WHOLE, GroupSpec, Launch, Shape, TaskSpec
 from rota.schemas.spec.inventory import MAX_GPUS, Gpu, Inventory
 from rota.specfile.document import Invalid
-from rota.specfile.formats.sheets import MAX_BYTES, MAX_ROWS
+from rota.specfile.formats.sheets import MAX_BYTES, MAX_ROWS, MAX_TITLE_LINES
 from rota.specfile.formats.traces import MAX_NODES, TraceJob
 
 SACCT_COMMAND = "sacct -aXP -S now-30days -o JobID,User,Account,Submit,Eligible,Start,End,Timelimit,AllocTRES"
@@ -48,10 +49,28 @@ class _Lines:
             raise self.error("it is larger than 128 MiB; simulate a part of it")
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
         self.numbered = [
-            (at, line.strip()) for at, line in enumerate(re.split("\r\n|\r|\n", text), 1) if line.strip()
+            (at, line.strip(" ")) for at, line in enumerate(re.split("\r\n|\r|\n", text), 1) if line.strip()
         ]
         self.first = self.numbered[0][1] if self.numbered else ""
-        self.header = [name.strip().lower() for name in self.first.split("|")]
+        self.header: list[str] = []
+        self._header_at, self._delimiter, self._is_quoted = 0, "|", False
+
+    def find_header(self, *columns: str) -> bool:
+        """Look for a header with any of these columns. `--delimiter` or a spreadsheet may have replaced the `|`."""
+        for at, (_, line) in enumerate(self.numbered[:MAX_TITLE_LINES]):
+            self._delimiter = max("|,;\t", key=line.count)
+            self._is_quoted = self._delimiter != "|" or line.startswith('"')
+            header = [name.strip().lower() for name in self._cells(line)]
+            if len(header) > 1 and not set(header).isdisjoint(columns):
+                self.header, self._header_at = header, at
+                return True
+        return False
+
+    def _cells(self, line: str) -> list[str]:
+        try:
+            return next(csv.reader([line], delimiter=self._delimiter)) if self._is_quoted else line.split("|")
+        except csv.Error:
+            return [line]
 
     def error(self, cause: str, line: int | None = None) -> Invalid:
         error = Invalid(cause, line=line)
@@ -59,24 +78,29 @@ class _Lines:
         return error
 
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """The rows under a header, with `|` between cells. A job's name may hold that character too."""
+        """The rows under the header. sacct does not quote a job's name that holds the delimiter."""
         header = self.header
-        for at, line in self.numbered[1:]:
-            cells = line.split("|")
+        for at, line in self.numbered[self._header_at + 1 :]:
+            if not any(cells := self._cells(line)):
+                continue
             if (extra := len(cells) - len(header)) > 0 and "jobname" in header:
                 del cells[header.index("jobname") : header.index("jobname") + extra]
             if len(cells) != len(header):
                 raise self.error(
                     f"it has {len(cells)} fields, and the header {len(header)}; leave out free text", at
                 )
-            if line != self.first:  # the outputs of several runs may have been joined
+            if line != self.numbered[self._header_at][1]:  # the outputs of several runs may have been joined
                 yield at, dict(zip(header, map(str.strip, cells), strict=True))
 
 
 def read_sinfo(path: Path) -> dict[str, Inventory] | None:
     """The nodes in the output of `SINFO_COMMAND`, or None if the file is something else. Raises `Invalid`."""
     lines = _Lines(path)
-    if not {"nodelist", "cpus", "memory"} <= set(lines.header):
+    if (
+        not lines.find_header("nodelist")
+        or "name" in lines.header
+        or not {"cpus", "memory"} <= set(lines.header)
+    ):
         return None
     nodes = {}
     for at, row in lines.records():
@@ -99,7 +123,7 @@ def read_log(path: Path, nodes: dict[str, Inventory]) -> Log | None:
     With no `nodes`, an SWF file gets one node with as many CPUs as its header gives.
     """
     lines = _Lines(path)
-    is_sacct = "|" in lines.first and bool({"jobid", "jobidraw"} & set(lines.header))
+    is_sacct = lines.find_header("jobid", "jobidraw") and "duration" not in lines.header
     if re.match(r"JobID(Raw)? +\w", lines.first):
         raise lines.error(f"it is sacct's table, which cuts values short; make it with {SACCT_COMMAND}")
     if not (
