@@ -15,7 +15,6 @@ Keys = dict[str, Any]
 """A job's keys with their parsed values. A value of None unsets the default for that key."""
 
 _EXCLUSIVE_PAIRS = {
-    "node": "nodes",
     "command": "tasks",
     "image": "container",
     "search": "grid",
@@ -74,7 +73,7 @@ _NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
 _GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid", "search", "after"}
 _SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
-    key: key for key in ("placement", "node", "container")
+    key: key for key in ("placement", "container")
 }
 
 
@@ -183,11 +182,14 @@ def _refuse_contradictions(keys: Keys) -> None:
         )
     if keys.get("warn_signal") == "KILL":
         raise Invalid("no program can act on KILL; warn with a signal like USR1", ("warn_signal",))
-    if "node" in keys and keys.get("placement") == "spread" and keys.get("ranks", (1,))[0] > 1:
+    pinned = keys.get("node", ())
+    if keys.get("placement") == "spread" and 0 < len(pinned) < keys.get("ranks", (1,))[0]:
         raise Invalid(
-            "`spread` needs a node for each rank, but `node` allows only one; remove either", ("placement",)
+            f"`spread` needs a node for each rank, but `node` allows only {len(pinned) if pinned[1:] else 'one'}; "
+            "remove either",
+            ("placement",),
         )
-    if (pinned := keys.get("nodes") or [keys.get("node")]) and set(pinned) <= set(keys.get("exclude", ())):
+    if pinned and set(pinned) <= set(keys.get("exclude", ())):
         raise Invalid("it rules out every node that the job is pinned to; remove either", ("exclude",))
     if "environment" in keys and (runtime := {"image", "container"} & keys.keys()):
         raise Invalid(
@@ -222,9 +224,11 @@ def _shape(keys: Keys) -> Shape:
         fields["gpus"], fields["max_gpus"], fields["gpu_millis"] = keys["gpus"]
     if "ranks" in keys:
         fields["ranks"], fields["max_ranks"] = keys["ranks"]
+    pinned = keys.get("node", ())
     return Shape(
         gpu_models=tuple(keys.get("gpu_model", ())),
-        nodes=tuple(sorted(keys.get("nodes", ()))),
+        node=pinned[0] if len(pinned) == 1 else None,
+        nodes=tuple(sorted(pinned)) if len(pinned) > 1 else (),
         exclude=tuple(sorted(keys.get("exclude", ()))),
         labels=tuple(sorted(keys.get("labels", {}).items())),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",

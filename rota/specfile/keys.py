@@ -108,8 +108,7 @@ JOB_KEYS = _table(
         "Where ranks go: `pack`, `one_node`, or `spread` (one a node).", "`pack`", "HOW"),
     Key("ends_with", v.choice("all", "first"),
         "A gang ends with `all` its ranks, or with its `first`, which stops the others.", "`all`", "WHICH"),
-    Key("node", v.name, "Run only on this node.", metavar="NAME"),
-    Key("nodes", v.listed(v.name, commas=True), "Run only on these nodes.", metavar="NAME", flag="list"),
+    Key("node", v.listed(v.name, commas=True), "Run only on this node, or on these.", metavar="NAME"),
     Key("exclude", v.listed(v.name, commas=True), "Never run on these nodes.", metavar="NAME", flag="list"),
     Key("labels", v.pairs, "Run only on nodes with these labels.", metavar="NAME=VALUE", flag="pairs"),
     Key("priority", v.whole(-v.MAX_WHOLE), "Higher goes first, and may preempt preemptible jobs.", "0", "N"),
@@ -171,7 +170,7 @@ _SUGGESTIONS = {
     "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",
     "interactive": "stdin", "terminal": "tty", "pty": "tty",
-    "begin": "start_at", "hold": "paused", "nodelist": "nodes",
+    "begin": "start_at", "hold": "paused", "nodelist": "node",
     "minimise": "minimize", "maximise": "maximize", "n_trials": "trials", "pruner": "prune", "sweep": "search",
 }
 # fmt: on

@@ -55,7 +55,7 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     excluded_nodes: frozenset[str] = frozenset()
     """The nodes that have declined the group. Only the scheduler sets this, in its own copy of the shape."""
     nodes: tuple[str, ...] = ()
-    """If not empty, the only nodes that the job may use."""
+    """In place of `node`, when there are several: the only nodes that the job may use."""
     exclude: tuple[str, ...] = ()
     """The nodes that the user has ruled out."""
 

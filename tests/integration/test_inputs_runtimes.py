@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from rota.sdk.client import Client
+from rota.sdk.uploads import attach
 from rota.sdk.files import get_outputs
 from tests.support.files import contents
 from tests.support.runtimes import AGENTS, RUNTIMES, cluster_for_runtimes
@@ -124,3 +125,17 @@ def test_persist_stores_private_files(nodes, pair, tmp_path):
     experiment.wait(60)
     get_outputs(client, f"{experiment}/train", tmp_path)
     assert contents(tmp_path) == {"model": "weights\n"}
+
+
+def test_a_token_an_attachment_and_the_best_job_reach_every_runtime(nodes, pair):
+    client = nodes.users[ONE]
+    score = f"""echo "{{\\"loss\\": $((2 - ROTA_INDEX))}}" >> "$ROTA_METRICS_FILE"; echo $ROTA_INDEX > {OUT}/model"""
+    use = f'cat {EXP}/fit.best/model "$ROTA_DATA"; echo "${{ROTA_TOKEN%%.*}}"'
+    jobs = {
+        "fit": pair.job(score, count=2, minimize="loss", node=pair.first),
+        "use": pair.job(use, needs="fit", token=True, node=pair.second),
+    }
+    attachments = {"use": {"ROTA_DATA": [[attach(client.http, b"private\n"), 1]]}}
+    document = {"jobs": jobs, "submission": {"attachments": attachments}}
+    id = ended(client, client.http.call("POST", "/v1/experiments", dict, document)["id"])
+    assert output(client, f"{id}/use") == "1\nprivate\njob\n"

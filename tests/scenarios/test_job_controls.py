@@ -77,7 +77,7 @@ def test_start_at_holds_through_a_retry_and_a_snapshot(core):
 
 def test_nodes_and_exclude_choose_the_node(core):
     core.add_node("n3")
-    core.submit({"a": {"nodes": ["n2", "n3"], "exclude": "n3", "count": 5}})
+    core.submit({"a": {"node": ["n2", "n3"], "exclude": "n3", "count": 5}})
     assert {core.seats(job)[0][0] for job in core.running()} == {"n2"} and len(core.running()) == 4
     reasons = {each.name: each.reason for each in explained(core, "1/a.4").nodes}
     assert (reasons["n1"], reasons["n3"]) == ("the job is pinned to n2 and n3", "the job excludes it")

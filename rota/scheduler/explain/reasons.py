@@ -41,8 +41,8 @@ def never_fits(state: State, shape: Shape) -> str | None:
         return "the cluster has no nodes"
     if not nodes and shape.excluded_nodes:
         return "every node that could run it lacks its working folder"
-    if not nodes and shape.node is None:
-        return "its `nodes` and `exclude` rule out every node"
+    if not nodes and (shape.node is None or shape.node in shape.exclude):
+        return "its `node` and `exclude` rule out every node"
     if not nodes:
         return f"it is pinned to {shape.node}, and no node has that name"
     capacities = {node.name: capacity_of(node, repaired=True) for node in nodes}

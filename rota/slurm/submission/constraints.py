@@ -61,7 +61,7 @@ class Constraints:
     def job_keys(self) -> dict[str, object]:
         if (self._labels or self._only is not None) and len(self.candidates()) < max(1, len(self.required)):
             raise SlurmError("Requested node configuration is not available: no node meets every constraint")
-        keys = {"labels": self._labels, "nodes": sorted(self._only or ()), "exclude": self._excluded}
+        keys = {"labels": self._labels, "node": sorted(self._only or ()), "exclude": self._excluded}
         return {key: value for key, value in keys.items() if value}
 
     def _limit_to_partitions(self, wanted: list[str]) -> None:

@@ -31,7 +31,7 @@ _DROPPED = {
     "input": "redirect the input in the command",
     "constraint": "name the nodes' labels under `labels`",
     "exclusive": "ask for all of a node's `cpus`",
-    "nodefile": "list the nodes under `nodes`",
+    "nodefile": "list the nodes under `node`",
 }
 _SRUN = re.compile(r"^([ \t]*(?:exec[ \t]+)?)srun[ \t]+((?:.*\\\n)*.*)", re.MULTILINE)
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+""")
@@ -108,9 +108,9 @@ def _others(options: Options, warnings: list[str]) -> Keys:
         )
     elif partitions:
         warnings.append(
-            "--partition is left out, since `labels` cannot name several; list the nodes under `nodes`."
+            "--partition is left out, since `labels` cannot name several; list the nodes under `node`."
         )
-    for key, name in (("nodes", "nodelist"), ("exclude", "exclude")):
+    for key, name in (("node", "nodelist"), ("exclude", "exclude")):
         if name in options:
             keys[key] = listed_nodes(options, name)
     if "chdir" in options:

@@ -97,9 +97,8 @@ _FROM_VARIABLES = {
 
 
 def parser(command: str, usage: str) -> Parser:
-    return Parser(
-        usage, " ".join([_FOLLOWED, _OWN[command], _IGNORED, _OWN_IGNORED[command], *_refused(command)])
-    )
+    ignored, refused = f"{_IGNORED} {_OWN_IGNORED[command]}", " ".join(_refused(command))
+    return Parser(usage, f"{_FOLLOWED} {_OWN[command]}", ignored=ignored, refused=refused)
 
 
 def from_variables(prefix: str, environ: Mapping[str, str] = os.environ) -> Options:

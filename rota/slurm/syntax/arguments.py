@@ -22,11 +22,11 @@ class Parser:
     values add up to a comma-separated list, or `?` if its value is optional.
     """
 
-    def __init__(self, usage: str, declared: str) -> None:
+    def __init__(self, usage: str, declared: str, *, ignored: str = "", refused: str = "") -> None:
         self._usage = usage
-        self._words = declared.split()
+        self._sections = {"Options": declared, "Ignored, with a warning": ignored, "Refused": refused}
         self._known: dict[str, tuple[str, str]] = {}
-        for word in ("help", "usage", "V,version", *self._words):
+        for word in ("help", "usage", "V,version", *f"{declared} {ignored} {refused}".split()):
             kind = word[-1] if word[-1] in "=+?" else ""
             names = word.rstrip("=+?").split(",")
             self._known |= dict.fromkeys(names, (names[-1], kind))
@@ -92,14 +92,18 @@ class Parser:
     def _help(self) -> str:
         import textwrap
 
-        values = {"=": "=VALUE", "+": "=LIST", "?": "[=VALUE]"}
-        spelled = (
-            "|".join(f"{'-' * min(len(name), 2)}{name}" for name in word.rstrip("=+?").split(","))
-            + values.get(word[-1], "")
-            for word in self._words
-        )
-        listed = textwrap.fill("  ".join(spelled), 100, break_on_hyphens=False)
-        return f"Usage: {self._usage}\n\n{listed}\n\nThis is Rota's command; docs/slurm.md says what differs."
+        paragraphs = [f"Usage: {self._usage}"]
+        for title, declared in self._sections.items():
+            if listed := "  ".join(map(_spelled, declared.split())):
+                paragraphs.append(
+                    f"{title}:\n{textwrap.indent(textwrap.fill(listed, 98, break_on_hyphens=False), '  ')}"
+                )
+        return "\n\n".join([*paragraphs, "This is Rota's command; docs/slurm.md says what differs."])
+
+
+def _spelled(word: str) -> str:
+    names = "|".join(f"{'-' * min(len(name), 2)}{name}" for name in word.rstrip("=+?").split(","))
+    return names + {"=": "=VALUE", "+": "=LIST", "?": "[=VALUE]"}.get(word[-1], "")
 
 
 def items(options: Options, name: str) -> list[str]:
