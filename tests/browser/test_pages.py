@@ -143,6 +143,9 @@ def test_pause_retry_and_rerun(tab, cluster):
     expect(page.get_by_role("table", name="Attempts")).to_contain_text(
         re.compile("Attempt 2.*Attempt 1cancelled")
     )
+    page.get_by_role("button", name="Requeue").click()
+    page.get_by_role("button", name="Requeue job").click()
+    expect(page.get_by_role("table", name="Attempts")).to_contain_text("Attempt 3")
     tab.visit(f"experiments/{number}").get_by_role("button", name="Rerun").click()
     expect(page).to_have_url(re.compile(rf"experiments/{number + 1}$"))
 
