@@ -178,7 +178,7 @@ class Node:
         while not self._is_evacuated or self._state_store.outbox.reports or self._shipper.backlog_bytes:
             for rank in list(self._ranks.live.values()):
                 if rank.rank_state.reason is None:
-                    rank.stop("node_lost", f"The allocation of {self._state_store.header.node} ended.")
+                    rank.stop("node_lost", f"{self._state_store.header.node} is leaving the cluster.")
             await asyncio.sleep(LEAVE_POLL_SECONDS)
 
     def close(self) -> None:

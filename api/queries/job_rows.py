@@ -107,12 +107,14 @@ def _phases(group: Group, selection: Selection) -> list[Phase]:
 
 
 def _folded(group: Group, phase: Phase, first: int) -> Iterator[tuple[Ranges, Phase]]:
-    """The rows of one phase that begin at the index `first` or later, in order: one for each job that has run."""
+    """One phase's rows from the index `first` on. A job that has run, or has its own time limit, is a row."""
     members = group.jobs[phase]
     if phase in ("placed", "succeeded"):
         spans = members.within(max(first, 0), group.size)
         return (([(index, index + 1)], phase) for start, stop in spans for index in range(start, stop))
-    tried = [[(index, index + 1)] for index in group.tried if index in members]
+    tried = [
+        [(index, index + 1)] for index in group.tried.keys() | group.time_limits.keys() if index in members
+    ]
     rest = Indices.of(members.ranges())
     for ranges in tried:
         rest.discard(ranges)

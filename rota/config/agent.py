@@ -78,7 +78,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
         try:
-            parse_duration(self.lifetime or "0s")
+            if self.lifetime and not parse_duration(self.lifetime):
+                raise ValueError("it must be longer than zero; leave it out for a node that stays")
         except ValueError as error:
             raise ValueError(f"lifetime: {error}") from None
         for label in self.label:

@@ -62,6 +62,8 @@ printf '#!/bin/bash\necho "$PLAIN|$LINES_OF|$ODD"; greet you; umask; [ "$PWD" = 
 sbatch -W job.sh
 ### export adds to the environment
 A=1 B=2 sbatch -W --export=ALL,B=3,C=4=5 --wrap 'echo "$A $B $C"'
+### the submitter's own SLURM variables follow the job
+SLURM_LABELIO=1 sbatch -W --export=ALL,SLURM_MINE=2 --wrap 'srun echo $SLURM_MINE'
 ### chdir
 mkdir inner; sbatch -W -D inner --wrap 'basename $PWD; [ "$SLURM_SUBMIT_DIR/inner" = "$PWD" ]'
 ### file name patterns
@@ -126,6 +128,8 @@ outcome $id
 ### begin
 id=$(submit --begin=2040-01-02T03:04:05 --wrap true); until squeue -h -o %r -j $id | grep -q Begin; do sleep 0.2; done
 squeue -h -o '%T %r' -j $id; squeue -h -o %S -j $id | tr -d :T-; outcome $(submit --begin=now+2 --wrap 'echo later')
+### scontrol takes names and abbreviations
+id=$(submit -H -J named --wrap 'echo ran'); scontrol sh job $id | grep -o 'JobName=.*'; scontrol release name=named; outcome $id
 ### hold and release
 id=$(submit --begin=now+1hour --wrap true); scontrol hold $id; squeue -h -o %T -j $id; scontrol release $id; squeue -h -o %T -j $id
 ### suspend and resume
@@ -175,7 +179,7 @@ sbatch -W -N2 --wrap 'srun printenv SLURMD_NODENAME | sort'
 ### variables of tasks
 sbatch -W -N2 --ntasks-per-node=2 --wrap 'srun true; srun -l bash -c "echo \$SLURMD_NODENAME \$SLURM_PROCID \$SLURM_LOCALID \$SLURM_NODEID \$SLURM_GTIDS \$SLURM_NTASKS \$SLURM_NNODES \$SLURM_STEP_ID \$SLURM_STEP_NODELIST \$SLURM_STEP_TASKS_PER_NODE \$SLURM_STEP_NUM_TASKS" | sort'
 ### steps on some of the nodes
-salloc -Q -N2 --ntasks-per-node=2 bash -c 'for options in "-N1 -n1 -w n2" "-N1 -n2" "-n1 -r1" "-m cyclic" "-n3" "-N1 -n1 -x n1"; do
+salloc -Q -N2 --ntasks-per-node=2 bash -c 'for options in "-N1 -n1 -w n2" "-N1 -n2" "-n1 -r1" "-m cyclic" "-n3" "-N1 -n1 -x n1" "-w n2 -n2"; do
   srun -l $options printenv SLURMD_NODENAME | sort | xargs; done'
 ### steps run at once
 sbatch -W -N2 --wrap 'for n in 1 2; do srun -N1 -n1 sh -c "touch up$n; until [ -e up1 -a -e up2 ]; do sleep 0.1; done; echo \$SLURMD_NODENAME" & done | sort'

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pytest
 
 from rota.sdk.client import Client
-from rota.sdk.uploads import attach
 from rota.sdk.files import get_outputs
+from rota.sdk.uploads import attach
 from tests.support.files import contents
 from tests.support.runtimes import AGENTS, RUNTIMES, cluster_for_runtimes
 from tests.support.waiting import until

@@ -90,6 +90,37 @@ def test_a_job_is_sized_for_the_nodes(shell, options, shown):
     assert shell(f"squeue -h -o '%D %C %b %m' -j $(submit -H {options} --wrap :)").stdout == f"{shown}\n"
 
 
+@pytest.mark.parametrize(
+    ("job", "step", "seen"),
+    [
+        ("--gpus=2 --ntasks-per-gpu=2", "", "0 0 1 1"),
+        ("-n2 --gpus=2", "--gpu-bind=map_gpu:1,0", "1 0"),
+        ("-n2 --gpus-per-task=1", "--gpu-bind=none", "0,1 0,1"),
+        ("--gpus=2", "--gres=gpu:0", ""),
+    ],
+)
+def test_tasks_are_bound_to_gpus(shell, job, step, seen):
+    script = f"srun -l {step} printenv CUDA_VISIBLE_DEVICES | sort | cut -c4- | xargs"
+    assert shell(f"sbatch -Q -W -o out -N1 {job} --wrap '{script}'; cat out").stdout == f"{seen}\n"
+
+
+def test_exclusive_steps_take_turns_on_the_jobs_gpu(shell):
+    step = 'srun -n1 --exclusive sh -c "mkdir lock && sleep 0.3 && echo ok >> done && rmdir lock"'
+    assert (
+        shell(f"sbatch -Q -W -n2 --gres=gpu:1 --wrap '{step} & {step}; wait'; cat done").stdout == "ok\nok\n"
+    )
+
+
+def test_a_waiting_task_shows_its_own_time_limit(shell):
+    update = "id=$(submit -H -a 1-3 -t 20 --wrap :); scontrol up job ${id}_2 TimeLimit=30"
+    assert shell(f"{update}; squeue -h -o '%K %l'").stdout == "1,3 20:00\n2 30:00\n"
+
+
+def test_sacct_lists_each_run_of_a_requeued_job(shell):
+    script = '[ -n "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID'
+    assert shell(f"sacct -DXnP -o State -j $(submit -W --wrap '{script}')").stdout == "REQUEUED\nCOMPLETED\n"
+
+
 def test_the_lines_of_several_nodes_stay_whole(shell):
     count = "srun seq 30000 | sort -n | uniq -c | grep -c '^ *4 '"
     assert shell(f'sbatch -Q -W -o out -N2 --ntasks-per-node=2 --wrap "{count}"; cat out').stdout == "30000\n"

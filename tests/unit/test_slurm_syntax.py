@@ -49,6 +49,8 @@ def test_a_bad_or_huge_array_is_refused(text):
         ("now+90minutes", "2030-01-31T13:30"),
         ("now+60", "2030-01-31T12:01"),
         ("02/03/31-04:05", "2031-02-03T04:05"),
+        ("4pm", "2030-01-31T16:00"),
+        ("2030-3-1T04:05:06", "2030-03-01T04:05:06"),
         ("2030-03-01", "2030-03-01T00:00"),
     ],
 )
@@ -99,3 +101,23 @@ def test_convert_carries_the_directives_over_and_drops_srun():
     assert (launch.shell, launch.time_limit, launch.warn_signal) == ("/bin/bash -l", 86_400, "USR1")
     assert launch.tasks[0].command == 'exec python train.py --name "a b" $SLURM_JOB_NODELIST\n'
     assert any("still uses SLURM_JOB_NODELIST" in warning for warning in warnings)
+
+
+def test_the_usual_raw_id_fits_in_32_bits():
+    assert job_ids.raw_id(300_000, 9_999) < 2**32
+    assert job_ids.JobId(str(job_ids.raw_id(430, 7))).tasks == {7}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "srun -n1 --exclusive work $i &",
+        "srun $OPTIONS work",
+        "srun --export=ALL,A=1 work",
+        "srun -o log work",
+    ],
+)
+def test_convert_leaves_a_step_that_a_gang_cannot_stand_for(line):
+    document, warnings = convert(f"#!/bin/bash\n#SBATCH -n3\nsrun prepare\n{line}\n", "farm")
+    assert document["jobs"]["main"] == {"cpus": 3, "command": f"srun prepare\n{line}\n"}
+    assert any("still uses srun" in warning for warning in warnings)

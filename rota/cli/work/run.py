@@ -194,7 +194,7 @@ def _explain_silence(client: Client, ref: str, explain: bool) -> None:
     """Print why the job is queued, or which ports it serves, so that a silent job does not look like a hang."""
     with suppress(RotaError):
         found = client.show(ref, limit=1)
-        if found.state == "queued" and explain:
-            note(f"{ref} is queued. {client.why(ref).summary}")
+        if found.state in ("queued", "paused") and explain:
+            note(f"{ref} is {found.state}. {client.why(ref).summary}")
         for name, address in found.ports.items() if isinstance(found, views.Job) else ():
             note(f"{ref} has the port {name} at {address}; `rota forward {ref} {name}` brings it here.")

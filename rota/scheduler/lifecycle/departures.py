@@ -9,7 +9,7 @@ from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
 ACTOR = "rota"
-REASON = "its allocation is ending"
+REASON = "it is leaving the cluster"
 
 
 def follow_inventory(state: State, node: Node, now: float) -> Iterator[Fact]:
@@ -25,6 +25,6 @@ def remove_if_gone(state: State, node: Node, now: float) -> Iterator[Fact]:
     """Remove a silent node that said it was leaving, or whose time is over."""
     inventory = node.inventory
     if inventory.leaving or (inventory.ends_at is not None and inventory.ends_at < now):
-        yield from attempts.lose_ranks(state, node, f"the allocation of {node.name} ended", now)
+        yield from attempts.lose_ranks(state, node, f"{node.name} left the cluster", now)
         yield facts.NodeRemoved(now, node.name, ACTOR)
         yield from declines.after_node_removed(state, now)

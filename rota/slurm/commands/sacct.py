@@ -213,7 +213,8 @@ def _choose(client: Client, options: Options, ids: list[job_ids.JobId]) -> list[
 def _lines(found: list[Job], options: Options, ids: list[job_ids.JobId], unit: str) -> Iterator[Line]:
     steps = {id.step for id in ids} or {None}
     for group in found:
-        for job in group.each_task() if "array" in options else [group]:
+        earlier = group.earlier_runs() if "duplicates" in options else ()
+        for job in (*earlier, *(group.each_task() if "array" in options else [group])):
             yield Line(job, False, unit)
             if (
                 "allocations" not in options

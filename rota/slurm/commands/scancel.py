@@ -1,6 +1,7 @@
 """`scancel`: cancel jobs, or signal them."""
 
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -15,8 +16,8 @@ from rota.slurm.syntax.arguments import Options, Parser
 
 PARSER = Parser(
     "scancel [OPTIONS] [JOB_ID[_TASK_ID][.STEP]...]",
-    """A,account+ b,batch ctld f,full H,hurry M,cluster,clusters= me n,jobname,name+ p,partition+ Q,quiet q,qos+
-    s,signal= t,state,states+ u,user+ v,verbose w,nodelist= wckey+""",
+    """A,account+ b,batch ctld f,full H,hurry i,interactive M,cluster,clusters= me n,jobname,name+ p,partition+
+    Q,quiet q,qos+ s,signal= t,state,states+ u,user+ v,verbose w,nodelist= wckey+""",
 )
 
 
@@ -57,12 +58,21 @@ def main(arguments: list[str]) -> int:
         )
     status = 0
     for target, action in actions:
+        if "interactive" in options and not _confirms(
+            f"{'Signal' if name else 'Cancel'} job {target} [y/n]? "
+        ):
+            continue
         try:
             action()
         except Refused as error:
             note(f"error: Kill job error on job id {target}: {error}")
             status = 1
     return status
+
+
+def _confirms(question: str) -> bool:
+    print(question, end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _signal(client: Client, job: Job, name: str, options: Options, step: str | None) -> None:

@@ -16,11 +16,26 @@ PARSER = Parser(
        scontrol ping""",
     "a,all d,details M,clusters= local o,oneliner Q,quiet v,verbose",
 )
+VERBS = (
+    "show",
+    "hold",
+    "uhold",
+    "release",
+    "requeue",
+    "requeuehold",
+    "suspend",
+    "resume",
+    "update",
+    "write",
+    "ping",
+)
 
 
 def main(arguments: list[str]) -> int:
     options, words = PARSER.parse(arguments, intermixed=True)
     verb, subject, *rest = [*words, "", ""][: max(2, len(words))]
+    meant = [each for each in VERBS if each.startswith(verb.lower())]
+    verb = meant[0] if len(meant) == 1 else verb
     if verb.lower() == "show" and subject.lower().startswith("host"):
         _convert_hosts(subject.lower(), " ".join(rest))
         return 0

@@ -33,7 +33,7 @@ def run(verb: str, words: list[str], *, one_line: bool) -> None:
         subject, _, name = words[0].partition("=")
         _show(client, subject.lower(), name or " ".join(words[1:]), one_line)
     elif verb in ("hold", "uhold", "release", "suspend", "resume", "requeue", "requeuehold"):
-        _control(client, verb, job_ids.parse_list(",".join(word.rpartition("=")[2] for word in words)))
+        _control(client, verb, [id for word in words for id in _named_jobs(client, word)])
     elif verb == "update":
         _update(client, words)
     elif verb == "write" and len(words) > 1 and words[0] == "batch_script":
@@ -84,6 +84,17 @@ def _find(client: Client, text: str) -> list[Job]:
     return found
 
 
+def _named_jobs(client: Client, word: str) -> list[job_ids.JobId]:
+    """The jobs of a list of ids, or of `name=NAME`, which means the caller's unfinished jobs with that name."""
+    key, _, value = word.rpartition("=")
+    if key.lower() not in ("name", "jobname"):
+        return job_ids.parse_list(value)
+    rows = client.all_jobs(unfinished=True, user=client.status().user, search=value[:256])
+    if not (numbers := {row.experiment for row in rows if row.name == value}):
+        raise SlurmError(f"You have no unfinished job named {value[:100]!r}")
+    return [job_ids.JobId(str(number)) for number in sorted(numbers)]
+
+
 def _control(client: Client, verb: str, ids: list[job_ids.JobId]) -> None:
     if not ids:
         raise SlurmError(f"too few arguments for keyword: {verb}")
@@ -126,6 +137,8 @@ def _requeue(client: Client, text: str, found: list[Job], among: list[Job], *, h
 
 
 def _update(client: Client, words: list[str]) -> None:
+    if len(words) > 1 and "=" not in words[0] + words[1]:  # as in `job 41`
+        words = [f"{words[0]}={words[1]}", *words[2:]]
     given = {key.lower(): value for key, _, value in (word.partition("=") for word in words) if value}
     if names := given.pop("nodename", None) or given.pop("node", None):
         state, reason = given.pop("state", "").upper(), given.pop("reason", "")

@@ -17,7 +17,7 @@ from rota.slurm.syntax.values import MEGABYTE
 PARSER = Parser(
     "sinfo [OPTIONS]",
     """a,all d,dead e,exact o,format= O,Format= h,noheader hide l,long local M,cluster,clusters= n,node,nodes= noconvert
-    N,Node p,partition+ r,responding R,list-reasons s,summarize S,sort= t,state,states+ v,verbose""",
+    N,Node p,partition+ r,responding R,list-reasons s,summarize S,sort= t,state,states+ T,reservation v,verbose""",
 )
 _KNOWN_STATES = (
     "allocated completing down drained draining fail future idle maint mixed no_respond reserved unknown"
@@ -89,7 +89,7 @@ FIELDS: list[Field[Line]] = [
           lambda line: line.partition + "*" * (line.partition == nodes.DEFAULT_PARTITION)),
     Field("R", "partitionname", "PARTITION", lambda line: line.partition),
     Field("t", "statecompact", "STATE", _short_state),
-    Field("T", "statelong", "STATE", lambda line: nodes.state(line.first)),
+    Field("T", "statelong statecomplete", "STATE", lambda line: nodes.state(line.first)),
     Field("v", "version", "VERSION", lambda line: line.first.version),
     Field("X", "sockets", "SOCKETS", _least(lambda node: int(node.cpus))),
     Field("z", "socketcorethread", "S:C:T", lambda line: f"{min(int(node.cpus) for node in line.nodes)}:1:1"),
@@ -128,6 +128,9 @@ def main(arguments: list[str]) -> int:
     if flags.keys() & {"Format", "long", "Node", "summarize", "list-reasons"}:
         options.pop("format", None)
     options |= flags
+    if "reservation" in options:
+        print("No reservations in the system")
+        return 0
     members = nodes.by_partition(sorted(Client().nodes(), key=lambda node: hostlists.sort_key(node.name)))
     table = tables.Format(FIELDS, options, _default_format(options, members))
     merged = _SUMMED if "exact" in options else _SUMMED | _RANGED

@@ -14,7 +14,7 @@ from rota.slurm.syntax.arguments import Options
 from rota.slurm.syntax.job_ids import JobId
 
 PARSER = job_options.parser("srun", "srun [OPTIONS] COMMAND [ARGUMENT...]")
-_OF_THE_JOB = ("exclude", "gpus", "gpus-per-node", "gres", "nodelist", "nodes", "time")
+_OF_THE_JOB = ("exclusive", "exclude", "gpus", "gpus-per-node", "gres", "nodelist", "nodes", "time")
 """Options that a new job's allocation has met, so that its step simply takes all of it."""
 
 
@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
     flags, command = PARSER.parse(arguments)
     if not command:
         raise SlurmError("No command given to execute.")
-    if command[0] == ":":
+    if ":" in command:
         raise SlurmError("Rota has no heterogeneous jobs; start each part with an srun of its own")
     options = job_options.merged(flags)
     ignored = job_options.check("srun", options)

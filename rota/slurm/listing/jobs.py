@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
 
+from msgspec.structs import replace
+
 from rota.schemas.base.indices import Indices
 from rota.schemas.views import Attempt, JobRow
 from rota.sdk.client import Client
@@ -25,7 +27,7 @@ MAX_IDS_A_REQUEST = 500
 SHORT_STATES = {
     "PENDING": "PD", "RUNNING": "R", "SUSPENDED": "S", "COMPLETING": "CG", "COMPLETED": "CD", "CANCELLED": "CA",
     "FAILED": "F", "TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM",
-    # No job of Rota's is ever in these, but filters name them.
+    # Filters name these too. A job of Rota's is in none, except that an earlier run of it may be REQUEUED.
     "CONFIGURING": "CF", "PREEMPTED": "PR", "BOOT_FAIL": "BF", "DEADLINE": "DL", "REQUEUED": "RQ", "RESIZING": "RS",
     "REVOKED": "RV", "STOPPED": "ST", "SPECIAL_EXIT": "SE", "REQUEUE_HOLD": "RH", "REQUEUE_FED": "RF",
     "SIGNALING": "SI", "STAGE_OUT": "SO", "RESV_DEL_HOLD": "RD",
@@ -35,7 +37,7 @@ _STATES = {
     "starting": "RUNNING", "running": "RUNNING", "paused": "SUSPENDED", "stopping": "COMPLETING",
     "succeeded": "COMPLETED", "cancelled": "CANCELLED", "skipped": "CANCELLED",
 }
-_FAILURES = {"timeout": "TIMEOUT", "oom": "OUT_OF_MEMORY", "node_lost": "NODE_FAIL"}
+_FAILURES = {"timeout": "TIMEOUT", "oom": "OUT_OF_MEMORY", "node_lost": "NODE_FAIL", "preempted": "REQUEUED"}
 _REASONS = {
     "dependencies": "Dependency", "unpause": "JobHeldUser", "admin": "JobHeldAdmin", "time": "BeginTime",
     "max_parallel": "JobArrayTaskLimit", "exit": "NonZeroExitCode", "signal": "RaisedSignal", "timeout": "TimeLimit",
@@ -118,6 +120,16 @@ class Job:
     def each_task(self) -> Iterator["Job"]:
         return (Job(self.row, [index]) for index in self.indices)
 
+    def earlier_runs(self) -> Iterator["Job"]:
+        """The job as it was at the end of each attempt after which it ran again."""
+        job = self.row.job
+        for at, attempt in enumerate(job.attempts):
+            if attempt.started_at and attempt.ended_at and attempt is not self.attempt:
+                elapsed = (_seconds(attempt.ended_at) or 0) - (_seconds(attempt.started_at) or 0)
+                then = replace(job, state="failed", attempts=job.attempts[: at + 1], elapsed=elapsed)
+                then.reason, then.exit_code = attempt.reason, attempt.exit_code
+                yield Job(replace(self.row, job=then, ended_at=attempt.ended_at))
+
     @property
     def attempt(self) -> Attempt | None:
         """The attempt that runs, or with which the job ended."""
@@ -185,7 +197,7 @@ class Job:
     def exit(self) -> tuple[int, int]:
         """The exit code and the signal."""
         job = self.row.job
-        if job.state != "failed" or job.reason == "timeout":
+        if job.state != "failed" or job.reason in ("timeout", "preempted"):
             return 0, 0
         if job.reason == "signal" and job.exit_code:
             return 0, job.exit_code - 128

@@ -87,6 +87,8 @@ class Supervisor:
             "SLURM_JOB_GID": str(os.getgid()),
             **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), "0"),
         }
+        if limit := self._submitted["time_limit"]:
+            variables["SLURM_JOB_END_TIME"] = str(int(self._started_at) + limit)
         self._variables = job.allocation_variables(variables, allocation)
         with open(allocation["node_env"][job.ALLOCATION_VARIABLE], "w") as file:
             json.dump(allocation, file)

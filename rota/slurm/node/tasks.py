@@ -36,7 +36,8 @@ class Part(TypedDict):
     """The ids of this node's tasks within the step."""
     gpus: list[int] | None
     """The step's GPUs, by their position among the job's on this node. None for all."""
-    gpus_per_task: int | None
+    bound_gpus: list[list[int]] | None
+    """Each task's GPUs, by their position among the step's on this node. None if every task sees them all."""
     readers: list[int]
     """The tasks that get srun's standard input."""
     input: str | None
@@ -85,7 +86,7 @@ def _environments(part: Part) -> Iterator[dict[str, str]]:
     if devices:
         shared |= {"SLURM_GPUS_ON_NODE": str(len(devices)), "SLURM_STEP_GPUS": ",".join(devices)}
     for local, task in enumerate(part["tasks"]):
-        own = devices[local * count : (local + 1) * count] if (count := part["gpus_per_task"]) else devices
+        own = devices if part["bound_gpus"] is None else [devices[at] for at in part["bound_gpus"][local]]
         yield shared | {
             "SLURM_PROCID": str(task),
             "SLURM_LOCALID": str(local),

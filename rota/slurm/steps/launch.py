@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 KILL_WAIT_SECONDS = 30.0
 MAX_CONNECTING = 16
+KILL = "HUP"
+"""The signal on which a runner kills its tasks. KILL itself would end only the runner."""
 
 
 @cache
@@ -81,7 +83,7 @@ class Step:
                 if code and self._first["kills_on_bad_exit"]:
                     self._stop_after(0)
                 elif self._first["wait"]:
-                    self._signal_after(self._first["wait"], "HUP")
+                    self._signal_after(self._first["wait"], KILL)
         return highest
 
     def _start(self, name: str) -> Runner:
@@ -101,7 +103,7 @@ class Step:
         except ReportableError as error:
             note(f"error: {name}: {error}")
             code = 1
-        self._signal("HUP")
+        self._signal(KILL)
         return code
 
     def _feed(self) -> None:
@@ -119,13 +121,13 @@ class Step:
 
     def _pass_on(self, name: str) -> None:
         self._interrupts += name == "INT"
-        self._signal("HUP" if self._interrupts > 1 else name)
+        self._signal(KILL if self._interrupts > 1 else name)
         if name == "TERM":
-            self._signal_after(KILL_WAIT_SECONDS, "HUP")
+            self._signal_after(KILL_WAIT_SECONDS, KILL)
 
     def _stop_after(self, seconds: float) -> None:
         self._signal_after(seconds, "TERM")
-        self._signal_after(seconds + KILL_WAIT_SECONDS, "HUP")
+        self._signal_after(seconds + KILL_WAIT_SECONDS, KILL)
 
     def _signal_after(self, seconds: float, name: str) -> None:
         timer = threading.Timer(seconds, self._signal, [name])

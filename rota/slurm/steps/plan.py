@@ -32,6 +32,7 @@ _INHERITED = {
     "SLURM_UNBUFFEREDIO": "unbuffered",
     "SLURM_STEP_ID": "overlap",  # a step within a step would otherwise wait for the CPUs that its parent holds
 }
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gres", "ntasks-per-gpu")
 _OF_ONE_TASK = re.compile(r"%[0-9]*[tnN]")
 
 
@@ -48,18 +49,31 @@ class Plan:
             inherited.pop("gpus-per-task", None)
         self.options = options = inherited | given
         self._command, self._allocation = command, allocation
-        self.demand = demand = self._demand()
+        self.demand = self._demand()
+        # Releases of Slurm differ in what a step inherits, so where it does not fit, take the other reading.
         if (
-            "cpus-per-task" not in given
-            and math.ceil(demand.tasks / demand.nodes) * demand.cpus_per_task > allocation["cpus"]
+            self._is_too_large
+            and "ntasks" not in given
+            and (per_node := os.environ.get("SLURM_NTASKS_PER_NODE"))
         ):
-            # Slurm 22.05 does not pass the job's --cpus-per-task on to steps, and scripts for it rely on that.
+            options["ntasks"] = str(
+                min(self.demand.tasks, self.demand.nodes * values.whole("ntasks-per-node", per_node))
+            )
+            self.demand = self._demand()
+        if self._is_too_large and "cpus-per-task" not in given:
             options.pop("cpus-per-task", None)
             self.demand = self._demand()
-        if options.get("mpi", "none") != "none" and demand.tasks > 1:
+        if options.get("mpi", "none") != "none" and self.demand.tasks > 1:
             raise SlurmError(
                 f"Rota has no PMI, so it cannot follow --mpi={options['mpi']}; start the program with mpirun"
             )
+
+    @property
+    def _is_too_large(self) -> bool:
+        return (
+            math.ceil(self.demand.tasks / self.demand.nodes) * self.demand.cpus_per_task
+            > self._allocation["cpus"]
+        )
 
     def _demand(self) -> Demand:
         options, allocated = self.options, self._allocation["nodes"]
@@ -86,13 +100,15 @@ class Plan:
         nodes = min(nodes, tasks, gpus.total or nodes)
         if per_node and "nodes" not in options:
             nodes = min(nodes, max(math.ceil(tasks / per_node), len(required)))
+        # As in Slurm, a step that asks to be kept apart from others, and for no GPUs, takes all of its nodes' GPUs.
+        takes_all = options.keys() & {"exact", "exclusive"} and options.keys().isdisjoint(_GPU_OPTIONS)
         return Demand(
             tasks,
             nodes,
             candidates,
             required[:nodes],
             0 if "overcommit" in options else sizing.number(options, "cpus-per-task") or 1,
-            gpus.per_node or math.ceil(gpus.total / nodes),
+            self._allocation["gpus"] if takes_all else gpus.per_node or math.ceil(gpus.total / nodes),
             gpus.per_task,
             "overlap" in options or "pty" in options,
         )
@@ -102,10 +118,12 @@ class Plan:
         env = self.variables(number, layout)
         input = options.get("input", "all")
         output = self.file_pattern("output")
-        binds = not options.get("gpu-bind", "").endswith("none")
+        gpu_options = (options.get(name, "").lower() for name in ("gres", "gpus", "gpus-per-node"))
+        wants_no_gpus = any(text in ("none", "0") or text.endswith(":0") for text in gpu_options)
         found = {}
         for at, (name, ids) in enumerate(self._task_ids(layout).items()):
             share = layout[name]
+            gpus = share["gpus"] or ([] if wants_no_gpus else None)
             own = {"SLURMD_NODENAME": name, "SLURM_NODEID": str(at), "SLURM_GTIDS": ",".join(map(str, ids))}
             found[name] = Part(
                 command=self._command,
@@ -119,8 +137,10 @@ class Plan:
                 folder=os.path.abspath(options.get("chdir") or "."),
                 umask=environment.umask(),
                 tasks=ids,
-                gpus=share["gpus"] or ([] if options.get("gres", "").lower() == "none" else None),
-                gpus_per_task=self.demand.gpus_per_task if binds else None,
+                gpus=gpus,
+                bound_gpus=self._bound_gpus(
+                    len(ids), self._allocation["gpus"] if gpus is None else len(gpus)
+                ),
                 readers=[
                     task for task in ids if input == str(task) or not (input.isdigit() or input == "none")
                 ],
@@ -173,6 +193,31 @@ class Plan:
         for name in options.keys() & {"cpus-per-task", "ntasks-per-node", "job-name"}:
             env[f"SLURM_{name.upper().replace('-', '_')}"] = options[name]
         return env
+
+    def _bound_gpus(self, tasks: int, gpus: int) -> list[list[int]] | None:
+        """Follow --gpu-bind, or the binding that --gpus-per-task or --ntasks-per-gpu implies."""
+        per_gpu, per_task = (
+            self.options.get("ntasks-per-gpu") or os.environ.get("SLURM_NTASKS_PER_GPU"),
+            self.demand.gpus_per_task,
+        )
+        implied = f"per_task:{per_task}" if per_task else f"single:{per_gpu}" if per_gpu else "none"
+        given = self.options.get("gpu-bind", "").removeprefix("verbose").lstrip(",")
+        kind, _, value = (implied if given in ("", "closest") else given).partition(":")
+        if kind == "none" or not gpus:
+            return None
+        if kind == "map_gpu":
+            listed = [values.whole("gpu-bind", each, 0) for each in value.split(",")]
+            return [[listed[task % len(listed)] % gpus] for task in range(tasks)]
+        if kind == "single":
+            return [[task // values.whole("gpu-bind", value) % gpus] for task in range(tasks)]
+        if kind == "per_task":
+            size = values.whole("gpu-bind", value)
+            return [
+                sorted({at % gpus for at in range(task * size, (task + 1) * size)}) for task in range(tasks)
+            ]
+        raise SlurmError(
+            f"Rota cannot follow --gpu-bind={given}; use none, single:N, per_task:N or map_gpu:LIST"
+        )
 
     def _task_ids(self, layout: Layout) -> dict[str, list[int]]:
         distribution = re.split("[:,=]", self.options.get("distribution", "block"))[0]

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from contextlib import suppress
 
 from rota.slurm.errors import SlurmError
 from rota.slurm.submission import job_keys, sizing
@@ -25,6 +24,7 @@ _FROM_ROTA = {
     "SLURM_PROCID": "${RANK:-0}",
     "SLURM_RESTART_COUNT": "$((ROTA_ATTEMPT - 1))",
 }
+_TASKS_OWN_ID = "$ROTA_EXPERIMENT$(printf %04d $ROTA_INDEX)"
 _DROPPED = {
     "output": "`rota logs` has the output",
     "error": "`rota logs` has the output",
@@ -33,6 +33,7 @@ _DROPPED = {
     "exclusive": "ask for all of a node's `cpus`",
     "nodefile": "list the nodes under `node`",
 }
+_OF_NO_EFFECT = ("cpus-per-task", "kill-on-bad-exit", "label", "quiet", "unbuffered", "verbose", "wait")
 _SRUN = re.compile(r"^([ \t]*(?:exec[ \t]+)?)srun[ \t]+((?:.*\\\n)*.*)", re.MULTILINE)
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+""")
 
@@ -44,11 +45,12 @@ def convert(script: str, name: str) -> tuple[dict[str, object], list[str]]:
     warnings = [f"Ignoring {', '.join(ignored)}."] * bool(ignored)
     warnings += (f"--{name} is left out: {fix}." for name, fix in _DROPPED.items() if name in options)
     shebang, *lines = script.split("\n")
-    body, steps = _SRUN.subn(
-        _without_srun, "\n".join(line for line in lines if not scripts.is_directive(line))
-    )
+    body = "\n".join(line for line in lines if not scripts.is_directive(line))
+    commands = [_command_of(match[2]) for match in _SRUN.finditer(body)]
+    if has_steps := bool(commands) and all(commands):
+        body = _SRUN.sub(lambda match: f"{match[1]}{_command_of(match[2])}", body)
     size = sizing.size(options, 1, list)
-    keys = job_keys.scheduling(options) | _resources(options, size, steps > 0) | _others(options, warnings)
+    keys = job_keys.scheduling(options) | _resources(options, size, has_steps) | _others(options, warnings)
     if "ranks" in keys:
         warnings.append("Every rank runs the whole command. Guard what must happen once with [ $RANK = 0 ].")
     interpreter = shebang[2:].strip().removeprefix("/usr/bin/env ").removeprefix("-S ").strip()
@@ -60,6 +62,8 @@ def convert(script: str, name: str) -> tuple[dict[str, object], list[str]]:
     if env := {each: known[each] for each in mentioned if each in known} | _assignments(options):
         keys["env"] = env
     is_shell = os.path.basename((interpreter.split() or [""])[0]) in _SHELLS
+    if not is_shell:
+        warnings.append(f"The script is now the text after `{interpreter} -c`, and not a file of its own.")
     exported = [each for each in mentioned if each in _FROM_ROTA and is_shell]
     lacking = [each for each in mentioned if each not in (*known, *exported, "SLURM_ARRAY_TASK_ID")]
     lacking += dict.fromkeys(
@@ -70,18 +74,31 @@ def convert(script: str, name: str) -> tuple[dict[str, object], list[str]]:
     warnings.append(
         "A job does not get the submitter's whole environment; name what it needs under `pass_env`."
     )
-    command = "".join(f"export {each}={_FROM_ROTA[each]}\n" for each in exported) + body.strip("\n") + "\n"
+    of_task = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), _TASKS_OWN_ID) if "array" in options else {}
+    command = (
+        "".join(f"export {each}={(_FROM_ROTA | of_task)[each]}\n" for each in exported)
+        + body.strip("\n")
+        + "\n"
+    )
     top = {"name": name} | ({"project": options["account"]} if "account" in options else {})
     return {**top, "jobs": {"main": keys | {"command": command}}}, warnings
 
 
-def _without_srun(match: re.Match[str]) -> str:
-    """A line that starts with srun, as the command that it runs."""
-    words = list(_WORD.finditer(match[2]))
-    with suppress(SlurmError, ValueError):
-        if rest := job_options.parser("srun", "").parse(["".join(shlex.split(word[0])) for word in words])[1]:
-            return match[1] + match[2][words[-len(rest)].start() :]
-    return match[0]
+def _command_of(arguments: str) -> str | None:
+    """The command after srun's options, if it runs as all of the job's tasks, as each rank of a gang would run it."""
+    words = list(_WORD.finditer(arguments))
+    try:
+        options, rest = job_options.parser("srun", "").parse(
+            ["".join(shlex.split(word[0])) for word in words]
+        )
+        ignored = job_options.check("srun", options)
+    except (SlurmError, ValueError):
+        return None
+    has_effect = any(name not in _OF_NO_EFFECT and f"--{name}" not in ignored for name in options)
+    # A variable there may hold more options.
+    if not rest or has_effect or rest[0].startswith("$") or arguments.rstrip().endswith("&"):
+        return None
+    return arguments[words[-len(rest)].start() :]
 
 
 def _resources(options: Options, size: sizing.Size, has_steps: bool) -> Keys:
@@ -117,6 +134,9 @@ def _others(options: Options, warnings: list[str]) -> Keys:
         keys["workdir"] = options["chdir"]
     if warning := job_keys.warning(options):
         keys |= {"warn_signal": warning[0], "warn_before": f"{warning[2]}s"}
+        warnings.append(
+            f"{warning[0]} goes to every process that handles it, whether the shell or its commands."
+        )
     after: list[str] = []
     for clause in items(options, "dependency"):
         kind, *ids = clause.split(":")

@@ -6,7 +6,8 @@ import re
 from rota.slurm.node.job import without_job_commands
 
 _OF_THE_SUBMITTERS_JOB = re.compile(
-    r"ROTA_(?!HOME$|JOIN$|CACHE$).*|CUDA_VISIBLE_DEVICES|SLURMD_NODENAME|SLURM_(?!CONF$|TIME_FORMAT$|EXPORT_ENV$).*"
+    r"ROTA_(?!HOME$|JOIN$|CACHE$).*|CUDA_VISIBLE_DEVICES|SLURMD_NODENAME|SLURM_((JOB|ARRAY|STEP|SUBMIT|CPUS|GPU|MEM_PER"
+    r"|NTASKS|TASK).*|NODELIST|NNODES|NPROCS|PROCID|LOCALID|NODEID|GTIDS|RESTART_COUNT|DISTRIBUTION|OVERCOMMIT)"
 )
 """Variables that describe the job that submits, or hold its token. The new job gets its own."""
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from rota.slurm.errors import SlurmError, note
+from rota.slurm.listing.nodes import CLUSTER
 from rota.slurm.syntax.arguments import Options, Parser
 
 _FOLLOWED = """
@@ -128,8 +129,10 @@ def check(command: str, options: Options) -> list[str]:
     ignored = _names(f"{_IGNORED} {_OWN_IGNORED[command]}")
     if options.get("kill-on-invalid-dep", "yes") != "yes":
         ignored.add("kill-on-invalid-dep")
-    if not options.get("gpu-bind", "none").endswith("none"):
+    if options.get("gpu-bind", "").endswith("closest"):
         ignored.add("gpu-bind")
+    if options.get("clusters", CLUSTER) not in (CLUSTER, "all"):
+        ignored.add("clusters")
     return [f"--{name}" for name in options if name in ignored]
 
 

@@ -52,7 +52,7 @@ def read_gpus(options: Options) -> Gpus:
         if name == "gres" and text.lower() not in ("", "none"):
             if not (match := re.fullmatch(r"(?:gres[:/])?gpu(?::([^,]+))?", text, re.IGNORECASE)):
                 raise SlurmError(
-                    f"Invalid generic resource (gres) specification {text[:100]!r}; Rota has only one gpu:N"
+                    f"Invalid generic resource (gres) specification {text[:100]!r}; Rota reads only gpu[:MODEL]:N"
                 )
             text = match[1] or "1"
             text += "" if text.rpartition(":")[2].isdigit() else ":1"
@@ -85,7 +85,9 @@ def size(options: Options, least_nodes: int, candidates: Callable[[], Sequence[N
     least, most = node_range(options) or (1, tasks or gpus.total or 1)
     needed = math.ceil(tasks / per_node) if per_node else 1
     if "nodes" in options and max(needed, least_nodes) > most:
-        raise SlurmError(f"The tasks or the --nodelist need more than the {most} of --nodes")
+        raise SlurmError(
+            f"--nodes allows {most}, but --ntasks-per-node or --nodelist calls for {max(needed, least_nodes)}"
+        )
     least, most = max(least, needed, least_nodes), max(most, least_nodes)
     if tasks:
         least, most = min(least, tasks), min(most, tasks)

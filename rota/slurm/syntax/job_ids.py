@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from rota.slurm.errors import SlurmError
 
 MAX_ARRAY_SIZE = 4_000_001
-_RAW_BASE = 10_000_000
+_RAW_FORMS = ((10**9, 10**4), (10**10, 10**7))
+"""The first raw id of each form, and how many each experiment has. Scripts seed NumPy with a raw id, which takes only
+32 bits, so the short form is used wherever it stays below that."""
 _RAW_SPREAD = 1009
 """Lightning and JAX derive a port from the last digits of a raw id, so those must differ between arrays."""
 
@@ -25,9 +27,11 @@ class JobId:
         self.experiment = int(match[1])
         self.tasks = None if match[2] in (None, "*") else set(parse_array(match[2].strip("[]"))[0])
         self.step: str | None = match[3]
-        if self.experiment >= _RAW_BASE:
-            self.experiment, rest = divmod(self.experiment, _RAW_BASE)
-            self.tasks = {(rest - _RAW_SPREAD * self.experiment) % _RAW_BASE}
+        for first, size in reversed(_RAW_FORMS):
+            if self.experiment >= first:
+                self.experiment, rest = divmod(self.experiment - first, size)
+                self.tasks = {(rest - _RAW_SPREAD * self.experiment) % size}
+                break
 
 
 def parse_list(text: str) -> list[JobId]:
@@ -37,7 +41,10 @@ def parse_list(text: str) -> list[JobId]:
 def raw_id(experiment: int, task: int | None) -> int:
     if task is None:
         return experiment
-    return experiment * _RAW_BASE + (task + _RAW_SPREAD * experiment) % _RAW_BASE
+    short, long = (
+        first + experiment * size + (task + _RAW_SPREAD * experiment) % size for first, size in _RAW_FORMS
+    )
+    return short if task < _RAW_FORMS[0][1] and short < 2**32 else long
 
 
 def parse_array(text: str) -> tuple[Sequence[int], int | None]:

@@ -1,8 +1,10 @@
 """Slurm's counts, durations, sizes, instants and signals, read and written. A reader's error names the option."""
 
 import math
+import os
 import re
 import signal
+import time
 from datetime import datetime, timedelta
 
 from rota.slurm.errors import UsageError
@@ -63,13 +65,17 @@ def instant(option: str, text: str, now: float, *, is_future: bool) -> float:
             return now + int(match[1] or 0) * _SECONDS_IN[match[2] or "s"]
         if typed in ("today", "tomorrow"):
             return (today + timedelta(days=typed == "tomorrow")).timestamp()
-        if re.match(r"[0-9]{4}-", typed):
-            return datetime.fromisoformat(typed.upper()).timestamp()
+        if match := re.fullmatch(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})(?:[t ](.+))?", typed):
+            return (
+                datetime(int(match[1]), int(match[2]), int(match[3])) + _time_of_day(match[4] or "0")
+            ).timestamp()
         if match := re.fullmatch(r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-(.+))?", typed):
             year = 2000 + int(match[3]) if match[3] else today.year
             return (
                 datetime(year, int(match[1]), int(match[2])) + _time_of_day(match[4] or "0:00")
             ).timestamp()
+        if typed.isdecimal():  # a bare number could be an hour or a delay
+            raise ValueError(typed)
         moment = today + _time_of_day(typed)
         return (moment + timedelta(days=is_future and moment.timestamp() < now)).timestamp()
     except (ValueError, OverflowError):
@@ -79,10 +85,12 @@ def instant(option: str, text: str, now: float, *, is_future: bool) -> float:
 def _time_of_day(typed: str) -> timedelta:
     if typed in _NAMED_HOURS:
         return timedelta(hours=_NAMED_HOURS[typed])
-    if not (match := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))? ?([ap]m)?", typed)):
+    if not (
+        match := re.fullmatch(r"([01]?[0-9]|2[0-3])(?::([0-5][0-9]))?(?::([0-5][0-9]))? ?([ap]m)?", typed)
+    ):
         raise ValueError(typed)
     hours = int(match[1]) % 12 + 12 * (match[4] == "pm") if match[4] else int(match[1])
-    return timedelta(hours=hours, minutes=int(match[2]), seconds=int(match[3] or 0))
+    return timedelta(hours=hours, minutes=int(match[2] or 0), seconds=int(match[3] or 0))
 
 
 def format_clock(seconds: float | None, *, short: bool = False) -> str:
@@ -98,7 +106,10 @@ def format_clock(seconds: float | None, *, short: bool = False) -> str:
 
 
 def format_instant(seconds: float | None, unknown: str) -> str:
-    return unknown if seconds is None else datetime.fromtimestamp(seconds).isoformat(timespec="seconds")
+    if seconds is None:
+        return unknown
+    chosen = os.environ.get("SLURM_TIME_FORMAT", "")
+    return time.strftime(chosen if "%" in chosen else "%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
 
 
 def format_size(size_bytes: int, unit: str = "") -> str:
