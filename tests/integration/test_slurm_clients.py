@@ -91,6 +91,20 @@ NEXTFLOW_POM = """<project>
     <groupId>io.nextflow</groupId><artifactId>nextflow</artifactId><version>24.10.0</version>
   </dependency></dependencies>
 </project>"""
+MPI = r"""
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int main(int count, char **arguments) {
+    int rank, sum;
+    MPI_Init(&count, &arguments);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    printf("%d %d %s\n", rank, sum, getenv("ROTA_NODE"));
+    return MPI_Finalize();
+}
+"""
 # Lightning's packages import PyTorch, which its detection of Slurm does not need. So their __init__ files are skipped.
 LIGHTNING = """
 import sys, types
@@ -169,3 +183,16 @@ def test_nextflow_with_arrays(env, tmp_path):
         env, tmp_path, "main.nf", NEXTFLOW, f"{nextflow} run main.nf -process.executor=slurm -ansi-log false"
     )
     assert sorted(lines) == ["16:2", "1:2", "4:2", "9:2"]
+
+
+def test_mpirun_starts_its_ranks_on_both_nodes(env, tmp_path):
+    settings = {
+        **dict.fromkeys(("oob_tcp_if_include", "btl_tcp_if_include"), "lo"),
+        "btl": "self,tcp",
+        "if_base_do_not_resolve": "1",
+        "hwloc_base_binding_policy": "none",
+    }
+    env = env | {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+    job = "sbatch -Q -W -N2 --ntasks-per-node=2 -o out -e err --wrap 'mpirun --allow-run-as-root ./a.out'"
+    lines = run(env, tmp_path, "main.c", MPI, f"mpicc main.c && {job} && sort out || ! cat err")
+    assert lines == ["0 6 n1", "1 6 n1", "2 6 n2", "3 6 n2"]
