@@ -129,7 +129,7 @@ outcome $id
 id=$(submit --begin=2040-01-02T03:04:05 --wrap true); until squeue -h -o %r -j $id | grep -q Begin; do sleep 0.2; done
 squeue -h -o '%T %r' -j $id; squeue -h -o %S -j $id | tr -d :T-; outcome $(submit --begin=now+2 --wrap 'echo later')
 ### scontrol takes names and abbreviations
-id=$(submit -H -J named --wrap 'echo ran'); scontrol sh job $id | grep -o 'JobName=.*'; scontrol release name=named; outcome $id
+id=$(submit -H -J named --wrap 'echo ran'); scontrol sho job $id | grep -o 'JobName=.*'; scontrol release name=named; outcome $id
 ### hold and release
 id=$(submit --begin=now+1hour --wrap true); scontrol hold $id; squeue -h -o %T -j $id; scontrol release $id; squeue -h -o %T -j $id
 ### suspend and resume
@@ -190,9 +190,9 @@ sbatch -W -n1 --wrap 'for n in 1 2; do srun --overlap sh -c "touch up$n; until [
 ### srun exits with the highest code
 salloc -Q -N2 --ntasks-per-node=2 bash -c 'srun sh -c "exit \$SLURM_PROCID" 2>errors; echo $?; sort errors; rm errors; srun -n1 -N1 sh -c "kill -USR1 \$\$"; echo $?; srun -n1 -N1 none-such; echo $?'
 ### kill on bad exit
-salloc -Q -N2 bash -c 'srun -K sh -c "[ \$SLURM_PROCID = 1 ] && exit 3; sleep 100; touch survived" || echo failed'
+salloc -Q -N2 bash -c 'srun -K sh -c "[ \$SLURM_PROCID = 1 ] && exit 3; sleep 100 && touch survived" || echo failed'
 ### wait ends the other tasks
-salloc -Q -N2 bash -c 'srun --wait=1 sh -c "[ \$SLURM_PROCID = 1 ] || { sleep 100; touch survived; }"; echo over'
+salloc -Q -N2 bash -c 'srun --wait=1 sh -c "[ \$SLURM_PROCID = 1 ] || { sleep 100 && touch survived; }"; echo over'
 ### steps that are too large
 salloc -Q -n2 bash -c 'srun -n9 true; echo $?; srun -N3 true; echo $?; srun; echo $?'
 ### input goes to every task
