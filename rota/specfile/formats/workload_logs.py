@@ -124,6 +124,9 @@ def read_log(path: Path, nodes: dict[str, Inventory]) -> Log | None:
     """
     lines = _Lines(path)
     is_sacct = lines.find_header("jobid", "jobidraw") and "duration" not in lines.header
+    is_sacct = is_sacct and (
+        "submit" in lines.header or "|" in lines.first
+    )  # a spreadsheet may have a JobID too
     if re.match(r"JobID(Raw)? +\w", lines.first):
         raise lines.error(f"it is sacct's table, which cuts values short; make it with {SACCT_COMMAND}")
     if not (
