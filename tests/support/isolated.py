@@ -77,7 +77,7 @@ class IsolatedCluster(Cluster):
                     turn += self._place_on(admin, NODES if has_gang else [NODES[turn % 2]])
 
     def _place_on(self, admin, names):
-        """Undrain these nodes briefly, and return whether any job was placed.
+        """Undrain these nodes briefly, and return whether any job is now on a node.
 
         Their agents are suspended meanwhile, so no job can end and let a dependent job onto the same node.
         """
@@ -88,7 +88,7 @@ class IsolatedCluster(Cluster):
                 admin.undrain(name)
             for name in names:
                 admin.drain(name)
-            return _is_busy(admin)
+            return any(node.jobs for node in admin.nodes())
         finally:
             for agent in agents:
                 agent.resume()
@@ -103,4 +103,6 @@ class IsolatedCluster(Cluster):
 
 
 def _is_busy(admin):
-    return any(node.jobs for node in admin.nodes())
+    """Whether a job is running, apart from one that waits for a job that it has submitted."""
+    running = (admin.job(holder.job) for node in admin.nodes() for holder in node.jobs)
+    return any("rota run" not in str(job.command) for job in running)
