@@ -1,11 +1,8 @@
 """A browser for each module. Playwright keeps an event loop running, which must not outlive these tests."""
 
 import pytest
-from playwright.sync_api import expect
 
 from tests.support.browser import Tab, chromium
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,6 @@ def test_a_cell_runs_in_jupyterlab_through_forward(broker, start_cluster, tmp_pa
         page.get_by_text("| Idle").wait_for()
         page.locator(".jp-Notebook .cm-content").fill("import os; print(os.environ['ROTA_NODE'], 6 * 7)")
         page.keyboard.press("Shift+Enter")
-        expect(page.locator(".jp-OutputArea-output")).to_have_text("closed 42", timeout=30_000)
+        expect(page.locator(".jp-OutputArea-output")).to_have_text("closed 42")
         client.cancel(job)
         assert forward.wait(60) == 0

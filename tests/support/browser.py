@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 FLAGS = [
     "--disable-gpu",
@@ -16,6 +16,9 @@ FLAGS = [
 ]
 LAPTOP = {"width": 1440, "height": 900}
 PHONE = {"width": 390, "height": 844}
+WAIT_MILLISECONDS = 60_000
+
+expect.set_options(timeout=WAIT_MILLISECONDS)
 
 
 @contextlib.contextmanager
@@ -34,7 +37,7 @@ class Tab:
     def __init__(self, browser, url, viewport=LAPTOP, **options):
         self.url = url
         self.context = browser.new_context(viewport=viewport, locale="en-GB", **options)
-        self.context.set_default_timeout(60_000)
+        self.context.set_default_timeout(WAIT_MILLISECONDS)
         self.page = self.context.new_page()
         self._logged, self._allowed = [], []
         self.page.on("pageerror", lambda error: self._logged.append(error.stack or error.message))
