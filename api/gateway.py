@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 5.0
 AGENT_USER = "agent"
+
+BackgroundTask = Callable[["Gateway"], Coroutine[Any, Any, None]]
 
 
 class Gateway:
@@ -124,7 +126,7 @@ class Gateway:
         }
         return [auth.token_for(secret, actor) for secret, actor in wanted.items() if secret]
 
-    async def run(self) -> None:
+    async def run(self, once_ready: Iterable[BackgroundTask]) -> None:
         """Run the background tasks until this is cancelled, or one of them fails."""
         keep_releasing_memory()
         async with asyncio.TaskGroup() as tasks:
@@ -142,6 +144,8 @@ class Gateway:
                 raise CannotStart("No token exists yet, so no one could sign in; set ROTA_ADMIN_TOKEN.")
             self.ready = True
             self.changes.fire(notify.ANY_FACT)
+            for task in once_ready:
+                tasks.create_task(task(self))
 
     def _once_caught_up(self) -> list[Coroutine[Any, Any, None]]:
         return [

@@ -19,7 +19,7 @@ import uvloop
 
 from rota.api.gateway import Gateway
 from rota.api.problems import CannotStart, Problem
-from rota.api.server.app import make_app
+from rota.api.server.app import load_routes, make_app
 from rota.api.server.uvicorn_protocols import BoundedHeads, BundledMessages
 from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
@@ -71,7 +71,8 @@ async def _serve(gateway: Gateway, listener: socket.socket) -> None:
 async def _serve_until_stopped(gateway: Gateway, server: "_Server", listener: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.stop.set)
-    working = asyncio.create_task(gateway.run())
+    tasks = [task for module in load_routes(gateway.settings.compat) for task in module.tasks]
+    working = asyncio.create_task(gateway.run(tasks))
     working.add_done_callback(lambda _: server.stop.set())
     try:
         await server.serve([listener])

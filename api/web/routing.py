@@ -18,11 +18,11 @@ from starlette.websockets import WebSocket
 
 from rota.api import auth
 from rota.api.auth import Access
-from rota.api.gateway import Gateway
+from rota.api.gateway import BackgroundTask, Gateway
 from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.queries.paging import Paged
-from rota.api.web import disconnects
+from rota.api.web import disconnects, node_rights
 from rota.api.web.context import RequestContext
 from rota.api.web.websocket import Socket
 from rota.schemas.base import codec
@@ -103,6 +103,8 @@ class Endpoint:
             if not context.gateway.ready or context.gateway.follower.broken:
                 await self._until_ready(context.gateway)
             await context.sign_in(self.access, secret)
+            if context.actor.role == "agent":
+                await node_rights.check(context, self.method, self.path)
         return (
             {"query": _parse_query(context.connection, self.hints["query"])} if "query" in self.hints else {}
         )
@@ -180,6 +182,12 @@ class Routes:
         self.endpoints: list[Endpoint] = []
         self.mounts: list[BaseRoute] = []
         """Plain Starlette routes, for paths that are not part of the API, such as the dashboard's."""
+        self.tasks: list[BackgroundTask] = []
+
+    def background(self, task: BackgroundTask) -> BackgroundTask:
+        """Register a task that runs from when the gateway is ready. If it raises, the gateway stops."""
+        self.tasks.append(task)
+        return task
 
     def get(self, path: str, access: Access = "viewer", **options: Any) -> Callable[[H], H]:
         return self._add("GET", path, access, options)

@@ -1,11 +1,32 @@
 """`apply(state, fact)`: the fold of the journal. It decides nothing, so old history replays under any policy."""
 
-from rota.projections.apply import attempts, cluster, experiments, groups, nodes, prefetch, searches
+from rota.projections.apply import (
+    attempts,
+    cluster,
+    credentials,
+    experiments,
+    groups,
+    nodes,
+    prefetch,
+    searches,
+    storage,
+)
 from rota.projections.apply.table import EFFECTS
 from rota.projections.live.state import BrokenInvariant, State
 from rota.schemas.journal.facts import Fact
 
-__all__ = ["apply", "attempts", "cluster", "experiments", "groups", "nodes", "prefetch", "searches"]
+__all__ = [
+    "apply",
+    "attempts",
+    "cluster",
+    "credentials",
+    "experiments",
+    "groups",
+    "nodes",
+    "prefetch",
+    "searches",
+    "storage",
+]
 
 
 def apply(state: State, fact: Fact) -> None:

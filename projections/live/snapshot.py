@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from rota.projections.live import dependants
 from rota.projections.live.account import Account
+from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
+from rota.projections.live.storage import Storage
 from rota.projections.live.timers import JobDelay
 from rota.projections.live.transitions import set_deferral
 from rota.schemas.base import codec
@@ -17,7 +19,7 @@ from rota.schemas.journal.facts import Reservation
 from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import Policy, Token
 
-VERSION = 7
+VERSION = 8
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):
@@ -41,6 +43,8 @@ class Snapshot(Struct, tag=f"state.v{VERSION}"):
     forgotten_until: float
     finished: dict[int, float]
     recalled: dict[int, float]
+    credentials: Credentials
+    storage: Storage
 
 
 def dump(state: State) -> bytes:
@@ -66,6 +70,8 @@ def dump(state: State) -> bytes:
             state.forgotten_until,
             dict(state.finished),
             state.recalled,
+            state.credentials,
+            state.storage,
         )
     )
 
@@ -82,6 +88,7 @@ def load(data: bytes) -> State:
     state.accounts, state.policies = saved.accounts, saved.policies
     state.tokens, state.revoked = {token.hash: token for token in saved.tokens}, saved.revoked
     state.manifests, state.reservations = saved.manifests, saved.reservations
+    state.credentials, state.storage = saved.credentials, saved.storage
     state.shapes = dict(saved.shapes)
     state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled

@@ -3,9 +3,11 @@
 from collections import OrderedDict
 
 from rota.projections.live.account import Account
+from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.node import Node
 from rota.projections.live.queue import Queue
+from rota.projections.live.storage import Storage
 from rota.projections.live.timers import TimerQueue
 from rota.schemas.base.ids import Ref
 from rota.schemas.journal.facts import Reservation
@@ -41,6 +43,8 @@ class State:
         """The valid access tokens, by hash."""
         self.revoked: dict[str, float] = {}
         """When each revoked token's hash was revoked. It can never be created again."""
+        self.credentials = Credentials()
+        self.storage = Storage()
         self.manifests: dict[str, str] = {}
         """The blob that lists each project's synced folders."""
         self.reservations: list[Reservation] = []

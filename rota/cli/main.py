@@ -38,6 +38,7 @@ SECTIONS = {
         "nodes": ("admin.nodes", "List the nodes, or remove one."),
         "resources": ("reports.resources", "Print the resource use of a job or a node."),
         "usage": ("reports.usage", "Compare hours allocated with hours used."),
+        "du": ("admin.storage", "Show what takes disk space."),
         "events": ("reports.events", "Print who did what, where and when."),
         "audit": ("reports.events", "Replay the journal and check every invariant."),
         "simulate": ("reports.simulate", "Try other hardware or policy on a past workload."),
@@ -50,6 +51,7 @@ SECTIONS = {
         "retry": ("work.controls", "Requeue the jobs that did not succeed."),
         "rerun": ("work.controls", "Run an experiment again, as a new one."),
         "set": ("work.controls", "Change the priority, time limit or trials of jobs."),
+        "keep": ("admin.storage", "Pin outputs, so that they do not expire."),
         "rm": ("work.controls", "Delete a finished experiment's files from the nodes."),
     },
     "Administer a cluster": {
@@ -57,6 +59,7 @@ SECTIONS = {
         "up": ("admin.cluster", "Start a whole cluster on this machine."),
         "down": ("admin.cluster", "Stop the cluster on this machine."),
         "status": ("admin.status", "Show the cluster's addresses, leader, processes and problems."),
+        "doctor": ("admin.doctor", "Check the whole cluster, and say how to fix what is wrong."),
         "login": ("admin.access", "Log in to a remote cluster."),
         "join-token": ("admin.access", "Make a token with which a node joins."),
         "agent": ("admin.roles", "Make this machine a node."),
@@ -68,6 +71,8 @@ SECTIONS = {
         "undrain": ("admin.nodes", "Let a drained node accept jobs again."),
         "policy": ("admin.policy", "Show or set weights, quotas and limits."),
         "token": ("admin.tokens", "Create, list or revoke users' tokens."),
+        "user": ("admin.users", "List users, or remove one."),
+        "gc": ("admin.storage", "Delete stored files that nothing needs."),
         "kafka-config": ("admin.access", "Print a configuration file for kcat."),
         "backup": ("admin.backup", "Save the journal and its blobs in one file."),
         "restore": ("admin.backup", "Restore a backup."),
@@ -79,7 +84,7 @@ COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in sect
 _CLIENT_SECTIONS = ("Run jobs", "Get inside a running job", "Inspect", "Control jobs")
 _WAIT_FOR_THE_CLUSTER = {
     *(name for section in _CLIENT_SECTIONS for name in SECTIONS[section]),
-    *("drain", "undrain", "policy", "token", "join-token"),
+    *("drain", "undrain", "policy", "token", "user", "gc", "join-token"),
 } - {"convert", "slurm"}
 """The commands that tell the user when a problem of the cluster delays them."""
 

@@ -8,24 +8,27 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from rota.schemas import views
 from rota.schemas.base import codec
-from rota.schemas.base.ids import EXPERIMENT_OUTCOMES, JobState, Role
+from rota.schemas.base.ids import EXPERIMENT_OUTCOMES, JobState
 from rota.sdk import sockets
 from rota.sdk.addresses import (
     Moment,
     RefLike,
     at_query,
-    checked_name,
     experiment_path,
     name_part,
     ref_path,
     split_ref,
     time_query,
 )
+from rota.sdk.doctor import DoctorMethods
 from rota.sdk.errors import Refused, WaitTimeout
 from rota.sdk.interactive import InteractiveMethods
 from rota.sdk.login import find_login
+from rota.sdk.nodes import NodeMethods
+from rota.sdk.storage import StorageMethods
 from rota.sdk.submission import Submission
 from rota.sdk.transport import PATIENCE_SECONDS, Transport
+from rota.sdk.users import UserMethods
 
 if TYPE_CHECKING:
     from rota.specfile.files import Draft
@@ -46,7 +49,7 @@ class Filters(TypedDict, total=False):
     node: str | None
 
 
-class Client(InteractiveMethods):
+class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, DoctorMethods):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
     A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`,
@@ -416,99 +419,6 @@ class Client(InteractiveMethods):
         Raises `Refused` if `at` is not a valid time or position.
         """
         return self.http.call("GET", "/v1/cluster", views.Cluster, at=at_query(at))
-
-    def nodes(self, *, at: Moment = None) -> list[views.Node]:
-        """Return all nodes, sorted by name, with their latest readings. Raises `Refused` for a bad `at`."""
-        return list(self.http.pages("/v1/nodes", views.Node, at=at_query(at)))
-
-    def node(self, name: str, *, at: Moment = None) -> views.Node:
-        """Return one node. Raises `Refused` (404) if there is none of that name."""
-        return self.http.call("GET", f"/v1/nodes/{name_part(name)}", views.Node, at=at_query(at))
-
-    def node_resources(
-        self, name: str, *, since: Moment = None, until: Moment = None
-    ) -> Iterator[views.NodePoint]:
-        """Iterate over a node's resource readings, oldest first. Raises `Refused` (404) for an unknown node."""
-        path = f"/v1/nodes/{name_part(name)}/resources"
-        return self.http.pages(path, views.NodePoint, since=time_query(since), until=time_query(until))
-
-    def drain(self, name: str, reason: str = "", *, evacuate: bool = False) -> views.Changed:
-        """Stop placing jobs on a node. Those that run there may finish.
-
-        `evacuate` also preempts its preemptible jobs, and then copies the files that only it has to the blob
-        store; `node(name).evacuation` shows the progress. Raises `Refused` unless the token is an admin's
-        (403), if there is no such node (404), or if its agent is too old to evacuate (409).
-        """
-        body = {"reason": reason, "evacuate": True} if evacuate else {"reason": reason}
-        return self._change(f"nodes/{name_part(name)}/drain", body)
-
-    def undrain(self, name: str) -> views.Changed:
-        """Let a drained node accept jobs again, and stop its evacuation if there is one.
-
-        Raises `Refused` unless the token is an admin's (403), or if there is no such node (404).
-        """
-        return self._change(f"nodes/{name_part(name)}/undrain")
-
-    def keep_nodes(self, count: int) -> views.Changed:
-        """Scale to `count` nodes: drain the surplus, or undrain nodes that an earlier call drained.
-
-        Raises `Refused` (403) unless the token is an admin's.
-        """
-        return self._change("scale", {"keep": count})
-
-    def remove_node(self, name: str) -> views.Changed:
-        """Remove a node that is drained or gone. The returned message warns of outputs that only it had.
-
-        Raises `Refused` unless the token is an admin's (403), if there is no such node (404), or if it is
-        ready or still draining (409).
-        """
-        return self.http.call("DELETE", f"/v1/nodes/{name_part(name)}", views.Changed)
-
-    def policies(self) -> views.Policies:
-        """Return the policy keys that are set for the cluster, for users and for projects.
-
-        Raises only the errors that any request can.
-        """
-        return self.http.call("GET", "/v1/policy", views.Policies)
-
-    def set_policy(
-        self,
-        changes: Mapping[str, str | float | None],
-        *,
-        user: str | None = None,
-        project: str | None = None,
-    ) -> views.Changed:
-        """Set policy keys for a user, a project, or by default the cluster. A value of None unsets its key.
-
-        Raises `Refused` unless the token is an admin's (403), for an unknown key or a bad value, and if both
-        `user` and `project` are given.
-        """
-        texts = {key: None if value is None else str(value) for key, value in changes.items()}
-        scope = {"user": user and checked_name(user), "project": project and checked_name(project)}
-        return self._change("policy", {**scope, "set": texts})
-
-    def tokens(self) -> list[views.TokenInfo]:
-        """List the tokens that have not been revoked, without their secrets.
-
-        Raises `Refused` (403) unless the token is an admin's for all projects.
-        """
-        return list(self.http.pages("/v1/tokens", views.TokenInfo))
-
-    def create_token(self, user: str, role: Role = "member", projects: Sequence[str] = ()) -> views.NewToken:
-        """Create a token, limited to `projects` if any are given. Its secret is returned only this once.
-
-        Raises `Refused` unless the token in use is an admin's (403), or for a malformed name or role.
-        """
-        body = {"user": checked_name(user), "role": role, "projects": list(map(checked_name, projects))}
-        return self.http.call("POST", "/v1/tokens", views.NewToken, body)
-
-    def revoke_token(self, id: str) -> views.Changed:
-        """Revoke a token by its id, and close its open streams.
-
-        Raises `Refused` unless the token in use is an admin's (403), if there is no such id (404), or if it
-        is the last admin token (409).
-        """
-        return self.http.call("DELETE", f"/v1/tokens/{name_part(id)}", views.Changed)
 
     # History
 

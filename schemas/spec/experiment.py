@@ -180,6 +180,8 @@ class GroupSpec(Struct, omit_defaults=True):
     """The Unix time before which no job of the group starts."""
     ends_with: Literal["all", "first"] = "all"
     """With `first`, the end of a gang's rank 0 stops its other ranks."""
+    keep: Seconds | None = None
+    """How long after their end the jobs' outputs are kept. None leaves that to the policy."""
 
     def attachments_of(self, index: int) -> dict[str, str]:
         """The blob of each attachment of one job."""

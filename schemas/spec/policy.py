@@ -20,6 +20,8 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     default_time_limit: Seconds | None = None
     max_time_limit: Seconds | None = None
     default_memory: Count | None = None
+    keep: Seconds | None = None
+    max_uploads: Count | None = None
 
 
 def user_scope(user: str) -> str:

@@ -1,4 +1,4 @@
-"""What admins do: drain and remove nodes, set policy, and issue tokens."""
+"""What admins do: drain nodes, set policy, and issue tokens."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -11,7 +11,7 @@ from rota.projections.live.state import State
 from rota.scheduler.commands import scale_down
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
-from rota.scheduler.lifecycle import attempts, declines
+from rota.scheduler.lifecycle import attempts
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
@@ -25,7 +25,7 @@ from rota.schemas.spec.policy import CLUSTER, Policy
 def drain(state: State, command: Command, action: commands.Drain, now: float) -> Decision:
     name, actor = action.node, command.actor.user
     if (node := state.nodes.get(name)) is None:
-        return _no_such_node(state, name)
+        return no_such_node(state, name)
     if not action.evacuate:
         yield from _drain(state, node, actor, action.reason, False, now)
         left = f"draining, with {plural(len(node.ranks), 'job')} left to finish"
@@ -42,24 +42,11 @@ def drain(state: State, command: Command, action: commands.Drain, now: float) ->
 def undrain(state: State, command: Command, action: commands.Undrain, now: float) -> Decision:
     name = action.node
     if (node := state.nodes.get(name)) is None:
-        return _no_such_node(state, name)
+        return no_such_node(state, name)
     if node.drain is None:
         return Outcome("done", f"{name} is not drained.")
     yield from _undrain(node, command.actor.user, now)
     return _changed(name, f"{name} takes work again.")
-
-
-@for_admins
-def remove_node(state: State, command: Command, action: commands.RemoveNode, now: float) -> Decision:
-    name, actor = action.node, command.actor.user
-    if (node := state.nodes.get(name)) is None:
-        return _no_such_node(state, name)
-    if node.state in ("ready", "draining"):
-        return Outcome("conflict", f"{name} is {node.state}: `rota drain {name}` and stop its agent first.")
-    yield from attempts.lose_ranks(state, node, f"{actor} removed the node {name}", now)
-    yield facts.NodeRemoved(now, name, actor)
-    yield from declines.after_node_removed(state, now)
-    return _changed(name, f"Removed {name}. If its agent is still running, it joins again.")
 
 
 @for_admins
@@ -115,7 +102,7 @@ def revoke_token(state: State, command: Command, action: commands.RevokeToken, n
     return Outcome("done", f"Revoked token {action.id}.", changed=1)
 
 
-def _no_such_node(state: State, name: str) -> Outcome:
+def no_such_node(state: State, name: str) -> Outcome:
     near = get_close_matches(name, state.nodes, n=1)
     fix = f"did you mean {near[0]}?" if near else "`rota nodes` lists them."
     return Outcome("not_found", f"There is no node {name}: {fix}")

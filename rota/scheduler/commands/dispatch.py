@@ -8,7 +8,7 @@ from typing import assert_never
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.commands import admin, files, interactive, jobs, searches, submit  # noqa: F401  (handlers)
+from rota.scheduler.commands import admin, credentials, files, interactive, jobs, searches, submit  # noqa: F401  (handlers)
 from rota.scheduler.commands.registry import HANDLERS
 from rota.scheduler.lifecycle import attempts, departures, prefetch
 from rota.schemas.journal import facts

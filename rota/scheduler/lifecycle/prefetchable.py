@@ -31,6 +31,7 @@ ALLOWED: dict[str, tuple[object, ...] | None] = {
     "attachments": ANY_VALUE,
     "after_conditions": ANY_VALUE,
     "paused": ANY_VALUE,
+    "keep": ANY_VALUE,
     "start_at": ANY_VALUE,
     "ends_with": ANY_VALUE,
     "launch.tasks": ANY_VALUE,

@@ -28,6 +28,8 @@ class Limits(NamedTuple):
     default_time_limit: float | None
     max_time_limit: float | None
     default_memory: int | None
+    keep: float | None
+    max_uploads: int | None
 
 
 def limits(state: State, user: str, project: str) -> Limits:
@@ -46,6 +48,8 @@ def limits(state: State, user: str, project: str) -> Limits:
         _first(own.default_time_limit, shared.default_time_limit, cluster.default_time_limit),
         _first(own.max_time_limit, shared.max_time_limit, cluster.max_time_limit),
         _first(own.default_memory, shared.default_memory, cluster.default_memory),
+        _first(own.keep, shared.keep, cluster.keep),
+        _first(own.max_uploads, cluster.max_uploads),
     )
 
 

@@ -16,6 +16,8 @@ _READERS: dict[str, tuple[Callable[[str], float], str]] = {
     "default_time_limit": _DURATION,
     "max_time_limit": _DURATION,
     "default_memory": (parse_size, "a size such as 512M or 8G"),
+    "keep": _DURATION,
+    "max_uploads": (parse_size, "a size such as 512M or 8G"),
 }
 
 

@@ -1,16 +1,14 @@
-"""Commands: what gateways ask of the scheduler on `rota.commands`. One `CommandDone` fact answers each."""
+"""Actions that submit, change or enter work."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from rota.schemas.base.bounds import Amount, Count, Digest, Name, Positive, Seconds, Sentence, Whole
+from rota.schemas.base.bounds import Count, Name, Positive, Seconds, Whole
 from rota.schemas.base.ids import EntryKind, JobOutcome
 from rota.schemas.base.indices import Ranges
-from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.spec.archive import Archive
 from rota.schemas.spec.experiment import ExperimentSpec
-from rota.schemas.spec.policy import Actor, Policy, Token
 
 
 class Submit(Struct, tag="submit.v1", omit_defaults=True):
@@ -134,70 +132,7 @@ class View(Struct, tag="view.v1"):
     what: Literal["logs", "resources"]
 
 
-class Drain(Struct, tag="drain.v1"):
-    """Place no more jobs on a node. With `evacuate`, then copy the files that only it holds to the blob store."""
-
-    node: Name
-    reason: Sentence = ""
-    evacuate: bool = False
-
-
-class Undrain(Struct, tag="undrain.v1"):
-    """Let a drained node run jobs again."""
-
-    node: Name
-
-
-class Keep(Struct, tag="keep.v1"):
-    """Drain all but this many nodes, or undo earlier such drains to reach that number."""
-
-    nodes: Count
-
-
-class RemoveNode(Struct, tag="remove_node.v1"):
-    """Remove a node that is drained or gone."""
-
-    node: Name
-
-
-class SetPolicy(Struct, tag="set_policy.v1"):
-    """Set and unset policy keys for one scope: `cluster`, `user:NAME` or `project:NAME`."""
-
-    scope: Sentence
-    changes: Policy
-    unset: list[str] = []
-
-
-class CreateToken(Struct, tag="create_token.v1"):
-    """Add a token. Only the hash of its secret is sent."""
-
-    token: Token
-
-
-class RevokeToken(Struct, tag="revoke_token.v1"):
-    """Revoke the token with this id."""
-
-    id: Name
-
-
-class SendFileOperation(Struct, tag="send_errand.v1"):
-    """Send a file operation to nodes, under this command's id. The gateway has already checked the actor's rights."""
-
-    errand: FileOperation
-    nodes: list[Name]
-
-
-class PublishFolders(Struct, tag="publish_folders.v1"):
-    """Replace the manifest of a project's synced folders, unless it has changed since `base`."""
-
-    project: Name
-    base: Digest | None
-    manifest: Digest
-    removed: Sentence | None = None
-    """The path that the new manifest no longer has. The gateway has checked that the actor may remove it."""
-
-
-Action = (
+WorkAction = (
     Submit
     | Cancel
     | Pause
@@ -207,36 +142,10 @@ Action = (
     | SetTrials
     | Suggest
     | Prune
-    | SetPriority
     | SetTimeLimit
+    | SetPriority
     | Remove
     | Enter
     | SendSignal
     | View
-    | Drain
-    | Undrain
-    | Keep
-    | RemoveNode
-    | SetPolicy
-    | CreateToken
-    | RevokeToken
-    | SendFileOperation
-    | PublishFolders
 )
-
-
-class Command(Struct, tag="command.v1", omit_defaults=True):
-    """An action, with who asks for it and what is needed to decide it only once."""
-
-    id: Annotated[str, Meta(min_length=1, max_length=128)]
-    """The scheduler decides each id once, however often the command is sent."""
-    timeline: str
-    seen: Amount
-    """The time of the last fact that the gateway had read when it found no outcome for this id.
-
-    The scheduler refuses the command as stale if it has forgotten ids that recent.
-    """
-    actor: Actor
-    action: Action
-    fingerprint: Annotated[str, Meta(max_length=64)] = ""
-    """A hash of the HTTP request, kept with the outcome, so that a gateway can detect a reused Idempotency-Key."""

@@ -1,0 +1,5 @@
+"""The route of `rota doctor`."""
+
+from rota.api.web.routing import Routes
+
+routes = Routes()

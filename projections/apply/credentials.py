@@ -1,0 +1,1 @@
+"""The effects of the facts in `rota.schemas.journal.facts.credentials`."""

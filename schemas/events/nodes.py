@@ -1,0 +1,55 @@
+"""Events about nodes."""
+
+from msgspec import Struct
+
+
+class OfNode(Struct):
+    """An event about a node."""
+
+    node: str
+
+
+class NodeActed(OfNode):
+    """An event about a node, caused by the user `actor`."""
+
+    actor: str
+
+
+class Gpu(Struct):
+    """One GPU of a node. `taken` means that a process outside Rota is using it."""
+
+    index: int
+    model: str
+    healthy: bool
+    taken: bool
+
+
+class NodeInventory(OfNode):
+    """The resources that a node offers, when it joins or when they change."""
+
+    cpus: float
+    memory: int
+    gpus: list[Gpu]
+    labels: dict[str, str]
+    version: str
+
+
+class NodeDraining(NodeActed):
+    """A node takes no more jobs. With `evacuate`, files that only it holds are then copied to the blob store."""
+
+    reason: str
+    evacuate: bool
+
+
+NODE_DATA: dict[str, type[Struct]] = {
+    "rota.input.rejected.v1": OfNode,
+    "rota.node.joined.v1": NodeInventory,
+    "rota.node.changed.v1": NodeInventory,
+    "rota.node.reported.v1": OfNode,
+    "rota.node.unreachable.v1": OfNode,
+    "rota.node.lost.v1": OfNode,
+    "rota.node.returned.v1": OfNode,
+    "rota.node.draining.v1": NodeDraining,
+    "rota.node.drained.v1": OfNode,
+    "rota.node.undrained.v1": NodeActed,
+}

@@ -1,0 +1,45 @@
+"""Events about stored files."""
+
+from msgspec import Struct
+
+from rota.schemas.events.attempts import OfAttempt
+from rota.schemas.events.base import Acted
+from rota.schemas.events.nodes import NodeActed, OfNode
+
+
+class FoldersPublished(Acted):
+    """A project's synced folders changed. `removed` is the path that `rota sync --remove` took out, if any."""
+
+    project: str
+    removed: str | None = None
+
+
+class OutputsStored(OfAttempt):
+    """What the attempt wrote on `node` was copied to the blob store: after its end if `final`, else as it ran."""
+
+    node: str
+    files: int
+    size: int
+    final: bool
+
+
+class ErrandSent(NodeActed):
+    """A file operation (an "errand"), such as removing or uploading outputs, was sent to a node."""
+
+    id: str
+    kind: str
+
+
+class ErrandDone(OfNode):
+    """A node finished a file operation (an "errand"). `error` is null if it succeeded."""
+
+    id: str
+    error: str | None
+
+
+STORAGE_DATA: dict[str, type[Struct]] = {
+    "rota.folders.published.v1": FoldersPublished,
+    "rota.outputs.stored.v1": OutputsStored,
+    "rota.errand.sent.v1": ErrandSent,
+    "rota.errand.done.v1": ErrandDone,
+}
