@@ -203,6 +203,10 @@ class Tick(Struct, tag="tick.v1"):
     """How far the leader is behind its inputs."""
     unexported: Count = 0
     """The number of facts that have not yet been exported as public events."""
+    version: str = ""
+    """The leader's release. Empty if it is too old to say."""
+    time: float | None = None
+    """The time by the leader's clock, which `rota doctor` compares with Kafka's."""
 
 
 TICK_SECONDS = 1.0
