@@ -187,6 +187,8 @@ class Reports(Struct, tag="reports.v1", omit_defaults=True):
     """The number of the first report here. Each incarnation counts from 1."""
     reports: list[Report] = []
     hello: Hello | None = None
+    credential: str = ""
+    """The id of the credential that signed the record. The leader sets it on receipt, whatever a node sent."""
 
 
 class Tick(Struct, tag="tick.v1"):
