@@ -57,6 +57,7 @@ GPUS = _node("gpus", "GPUs that the node offers, healthy or not.")
 ALLOCATED_CPUS = _node("allocated_cpus", "CPUs that jobs hold.")
 ALLOCATED_MEMORY = _node("allocated_memory_bytes", "Memory that jobs have reserved.")
 ALLOCATED_GPUS = _node("allocated_gpus", "GPUs that jobs hold.")
+SHORT_OF_DISK = _node("short_of_disk", "1 while the node takes no new work for lack of disk space.")
 GPU_HEALTHY = _gpu("healthy", "0 for a device that is lost or hangs.")
 GPU_TAKEN = _gpu("taken", "1 while a process outside Rota uses the GPU.")
 
@@ -145,6 +146,7 @@ def _node_points(node: Node) -> Iterator[Point]:
     yield ALLOCATED_CPUS, labels, node.cpu_millis / WHOLE
     yield ALLOCATED_MEMORY, labels, node.memory_bytes
     yield ALLOCATED_GPUS, labels, sum(node.gpu_millis.values()) / WHOLE
+    yield SHORT_OF_DISK, labels, bool(inventory.short_of_disk)
     for gpu in inventory.gpus:
         yield GPU_HEALTHY, (node.name, str(gpu.index)), gpu.healthy
         yield GPU_TAKEN, (node.name, str(gpu.index)), gpu.taken

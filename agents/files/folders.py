@@ -165,19 +165,27 @@ class JobFolder:
         self.name = name
         self.path = path
         self.kept = experiment.records / f"kept-{name}"
-        self._record = experiment.records / f"record-{name}"
+        self.record_path = experiment.records / f"record-{name}"
 
     def read(self) -> Record | None:
         try:
-            return msgspec.msgpack.decode(self._record.read_bytes(), type=Record)
+            return msgspec.msgpack.decode(self.record_path.read_bytes(), type=Record)
         except FileNotFoundError:
             return None
         except msgspec.DecodeError:  # a crash emptied the record; the folder then counts as an original
             return None
 
     def write(self, record: Record) -> None:
-        with replacing(self._record) as file:
+        with replacing(self.record_path) as file:
             file.write(msgspec.msgpack.encode(record))
+
+    def forget_copy(self) -> None:
+        """Record that a copy was deleted, so that the next job fetches it again."""
+        record = self.read()
+        if record and record.kept_before:
+            self.write(Record(kept_before=record.kept_before))
+        else:
+            self.record_path.unlink(missing_ok=True)
 
     def find(self, attempt: int, exact: bool = False) -> Found | None:
         """What an attempt wrote here. Unless `exact`, a later attempt may have continued in the same folder."""

@@ -1,6 +1,7 @@
-"""File operations: removing an experiment's files, sending or evacuating its outputs, and syncing a project by hand."""
+"""File operations: removing, sending or evacuating outputs, syncing a project, and measuring or collecting the disk."""
 
 import hashlib
+import io
 import logging
 import os
 import stat
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rota.agents.files.disk.manager import DiskManager
 from rota.agents.files.gateway_client import FilesError
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.serving import evacuate, send_files
@@ -19,12 +21,16 @@ from rota.agents.files.workspace import Workspaces, explained
 from rota.agents.owner import Owner, acting_as
 from rota.fs.listing import make_links_relative
 from rota.fs.unpacking import CHUNK_BYTES
+from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.http.outputs import LOOSE_FILES, Entry
 from rota.schemas.messages.file_operations import (
+    CollectDisk,
     Evacuate,
     ExperimentFileOperation,
+    MeasureDisk,
     RemoveFiles,
+    RemoveOutputs,
     SendFiles,
     UploadOutputs,
 )
@@ -45,6 +51,7 @@ class FileOperations:
     owner_of: Callable[[str], Owner | None]
     report: Callable[[OutputsStored], None]
     """Sends a report to the scheduler. Any thread may call it."""
+    disk: DiskManager | None = None
 
     def run(self, order: RunFileOperation, position: int) -> FileOperationDone:
         """Run an operation to its end. It never raises, and running an operation twice does no harm.
@@ -63,6 +70,8 @@ class FileOperations:
 
     def _run(self, order: RunFileOperation, position: int) -> str | None:
         operation, workspaces = order.errand, self.workspaces
+        if isinstance(operation, MeasureDisk | CollectDisk | RemoveOutputs):
+            return self._run_on_disk(order.id, operation)
         if isinstance(operation, ExperimentFileOperation):
             return self._run_on_outputs(order.id, operation)
         if isinstance(operation, Evacuate):
@@ -76,6 +85,25 @@ class FileOperations:
         else:
             workspaces.apply_removals(operation.project)
         return None
+
+    def _run_on_disk(self, id: str, operation: MeasureDisk | CollectDisk | RemoveOutputs) -> str | None:
+        if self.disk is None:
+            raise FilesError("The agent is still starting: ask again.")
+        if isinstance(operation, RemoveOutputs):
+            self.disk.remove_outputs(operation, self.owner_of(operation.user))
+            return None
+        if isinstance(operation, MeasureDisk):
+            answer = codec.encode(self.disk.measure())
+        else:
+            answer = codec.encode(self.disk.collect(operation.older_than, dry_run=operation.dry_run))
+            if not operation.dry_run:
+                self.disk.compact_state_store()
+        # The first line makes the blob's digest unique, so the gateway can delete it once read and harm no other.
+        content = f"{id} {self.workspaces.node}\n".encode() + answer
+        digest = hashlib.sha256(content).hexdigest()
+        with self.workspaces.gateway.connection() as connection:
+            connection.upload(digest, io.BytesIO(content), len(content))
+        return digest
 
     def _run_on_outputs(self, id: str, operation: RemoveFiles | UploadOutputs | SendFiles) -> str | None:
         """The user chose the path of the outputs folder, so it is touched only with that user's rights."""

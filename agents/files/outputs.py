@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -47,6 +47,12 @@ class Outputs:
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._claimed: PerExperiment[bool] = PerExperiment()
+        self.on_forget: list[Callable[[str], None]] = [self._claimed.forget]
+        """Called with an experiment some of whose files are being deleted, so that no hook counts on them."""
+
+    def forget(self, experiment: int) -> None:
+        for forget in self.on_forget:
+            forget(str(experiment))
 
     def folder(self, experiment: int, outputs: str | None, submitted_at: float | None) -> ExperimentFolder:
         return ExperimentFolder(Path(outputs or self._settings.outputs_folder), experiment, submitted_at)
@@ -81,6 +87,6 @@ class Outputs:
         self._claimed.put(context.experiment, None, True)
 
     def remove(self, experiment: int, folder: ExperimentFolder, owner: Owner | None) -> None:
-        self._claimed.forget(str(experiment))
+        self.forget(experiment)
         with acting_as(owner):
             folder.remove()

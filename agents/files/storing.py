@@ -104,6 +104,25 @@ class FolderCopy:
         should_stop: Callable[[], bool] = lambda: False,
     ) -> Stored | None:
         """Upload what has changed, and a manifest of the whole folder. None if `should_stop` interrupted it."""
+        before = dict(self._last), dict(self._stamps)
+        stored = None
+        try:
+            stored = self._store(connection, folder, entries, stamps, being_written, should_stop)
+        finally:
+            # No reported manifest names the blocks of a pass that did not end, so they may be collected.
+            if stored is None:
+                self._last, self._stamps = before
+        return stored
+
+    def _store(
+        self,
+        connection: GatewayConnection,
+        folder: int,
+        entries: list[Entry],
+        stamps: dict[bytes, Stamp],
+        being_written: set[Inode],
+        should_stop: Callable[[], bool],
+    ) -> Stored | None:
         make_links_relative(entries, self._experiment_dir, self._job)
         copy: dict[bytes, Entry] = {}
         unfinished, known = set(), set(self._last)

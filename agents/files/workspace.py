@@ -2,6 +2,7 @@
 
 ```
 code/42-1a2b3c4d5e6f/    the code of experiment 42, with a link for each synced folder
+code/42-1a2b3c4d5e6f.unpacked    its fingerprint before any job ran. Its mtime is the time of the last use
 sync/vision/1000/        account 1000's copy of project vision's folders
 sync/vision/1000.json    that copy's file versions at its last sync, which only the agent can read
 ```
@@ -15,12 +16,15 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from rota.agents.files.gateway_client import FilesError, GatewayClient, GatewayConnection
+from rota.agents.files.gateway_client import FilesError, GatewayClient, GatewayConnection, GatewayRefused
+from rota.agents.files.leases import Leases
 from rota.agents.files.replica import Record, Replica
 from rota.agents.files.sync import Folders, pull, push, seed
+from rota.agents.files.trees import fingerprint
 from rota.agents.owner import Owner, acting_as
 from rota.fs.atomic import link, replacing
 from rota.fs.removal import remove_tree
@@ -33,6 +37,8 @@ from rota.schemas.spec.experiment import SyncSpec, Workspace
 
 __all__ = ["FilesError", "Workspaces"]
 
+UNPACKED_SUFFIX = ".unpacked"
+
 
 class Workspaces:
     """This node's unpacked code and its copies of projects' synced folders."""
@@ -42,6 +48,7 @@ class Workspaces:
         self.gateway = gateway
         self.root = root
         self.node = node
+        self.leases = Leases()
         self._run_as = run_as
         self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
         self._locks_lock = threading.Lock()
@@ -54,8 +61,14 @@ class Workspaces:
             with self._locked(folder):
                 if not folder.exists():
                     self._unpack(start, experiment, folder, self._account(owner))
+            with suppress(OSError):
+                os.utime(folder.with_suffix(UNPACKED_SUFFIX))
             self.chown_for_container(folder, owner)
         return folder
+
+    def is_as_unpacked(self, folder: Path) -> bool:
+        """Whether no job has changed a folder of code, so that unpacking it again would lose nothing."""
+        return folder.with_suffix(UNPACKED_SUFFIX).read_bytes() == fingerprint(folder, self.root / "sync")
 
     def link_synced(self, start: Start, spec: SyncSpec, code: Path, owner: Owner | None) -> Path:
         """Bring the synced folders up to date and link them into the code. Returns the node's copy."""
@@ -84,7 +97,12 @@ class Workspaces:
         """Publish the changes in every copy of every project that is here."""
         for project in sorted((self.root / "sync").glob("*")):
             for account in self._accounts(project.name):
-                self._push(project.name, account, None, None)
+                try:
+                    self._push(project.name, account, None, None)
+                except GatewayRefused as refusal:
+                    # A node may publish only to projects whose jobs it has run, and only jobs change a copy.
+                    if refusal.status != HTTPStatus.FORBIDDEN:
+                        raise
 
     def apply_removals(self, project: str) -> None:
         for account in self._accounts(project):
@@ -125,6 +143,7 @@ class Workspaces:
             if start.workspace.sync is not None:
                 with acting_as(account):
                     self._seed(connection, start, _folders(start.workspace.sync), experiment, draft)
+        folder.with_suffix(UNPACKED_SUFFIX).write_bytes(fingerprint(draft, self.root / "sync"))
         draft.rename(folder)
 
     def _seed(

@@ -52,6 +52,7 @@ class InputsHook(StagingHook):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._stagings: PerExperiment[_Staging] = PerExperiment()
+        services.outputs.on_forget.append(self._stagings.forget)
 
     def needs_prestart(self, context: RankContext) -> bool:
         return context.start.inputs_revision > 0

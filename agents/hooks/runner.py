@@ -5,6 +5,7 @@ import logging
 import time
 
 from rota.agents.errors import StartError
+from rota.agents.files.leases import experiment_lease
 from rota.agents.hooks.attachments import AttachmentsHook
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.hooks.code import CodeHook
@@ -54,6 +55,7 @@ class HookRunner:
 
     def __init__(self, services: Services) -> None:
         self._loop = services.loop
+        self._leases = services.workspaces.leases
         self._hooks = [kind(services) for kind in HOOKS]
         self._periodic = [hook for hook in self._hooks if type(hook).period is not Hook.period]
         self._after = [
@@ -77,7 +79,7 @@ class HookRunner:
         if now < self._last_plain_until and settings == self._last_plain:
             return None
         if hooks := [hook for hook in self._hooks if hook.needs_prestart(context)]:
-            return in_thread(lambda: _prestart(hooks, context))
+            return in_thread(lambda: self._prestart(hooks, context))
         self._last_plain, self._last_plain_until = settings, now + RECHECK_SECONDS
         return None
 
@@ -92,6 +94,16 @@ class HookRunner:
         hooks = [hook for hook in self._after if hook.needs_poststop(context)]
         return in_thread(lambda: _poststop(hooks, context)) if hooks else None
 
+    def _prestart(self, hooks: list[Hook], context: RankContext) -> None:
+        try:
+            with self._leases.shared(experiment_lease(context.experiment)):
+                for hook in hooks:
+                    if not context.abandoned:
+                        hook.prestart(context)
+        except OSError as error:
+            place = error.filename or "the job"
+            raise StartError(f"cannot prepare {place}: {error.strerror or error}") from None
+
     def _schedule(self, hook: Hook, context: RankContext, seconds: float) -> None:
         def call() -> None:
             if not context.abandoned:
@@ -103,15 +115,6 @@ class HookRunner:
             self._loop.call_later(seconds, call)
 
         self._loop.call_later(seconds, call)
-
-
-def _prestart(hooks: list[Hook], context: RankContext) -> None:
-    try:
-        for hook in hooks:
-            if not context.abandoned:
-                hook.prestart(context)
-    except OSError as error:
-        raise StartError(f"cannot prepare {error.filename or 'the job'}: {error.strerror or error}") from None
 
 
 def _poststop(hooks: list[Hook], context: RankContext) -> str | None:

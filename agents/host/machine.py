@@ -5,10 +5,13 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
+from rota.agents.files.disk.layout import Layout
+from rota.agents.files.disk.manager import DiskManager
 from rota.agents.files.gateway_client import GatewayClient
 from rota.agents.files.outputs import Outputs
 from rota.agents.files.workspace import Workspaces
 from rota.agents.host.inventory import detect
+from rota.agents.host.job_account import job_account
 from rota.agents.runtimes.base import Runtime
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.docker import DockerEngine
@@ -18,6 +21,7 @@ from rota.agents.runtimes.process import ProcessRuntime
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
 from rota.agents.state.directory import StateFolder
+from rota.agents.state.store import StateStore
 from rota.config.agent import AgentSettings
 from rota.schemas.base.units import parse_duration
 from rota.schemas.spec import experiment
@@ -44,6 +48,10 @@ class Machine:
             "image": ImageRuntime(self.engine, folder.notes, settings, gpus),
             "container": ExecRuntime(self.engine, folder.notes),
         }
+        self.disk: DiskManager | None = None
+        """Set by `watch_disk`."""
+        self._settings, self._folder = settings, folder
+        self._account = job_account(settings)
         self.is_leaving = False
         self.ends_at: float | None = None
         """For a node with a `lifetime`, the Unix time at which it begins to leave."""
@@ -73,7 +81,16 @@ class Machine:
             streams_files=True,
             ends_at=self.ends_at,
             leaving=self.is_leaving,
+            manages_disk=self.disk is not None,
+            short_of_disk=self.disk.short_of_disk if self.disk else "",
+            job_account=self._account,
         )
+
+    async def watch_disk(self, state_store: StateStore) -> None:
+        """Begin to watch the disk. The state store says which files the node's ranks are using."""
+        layout = Layout(self._settings, self._folder, state_store, self.workspaces, self.outputs)
+        self.disk = DiskManager(layout, self.ends_at)
+        await self.disk.start()
 
     def poll_docker(self, known_rank_ids: Container[int]) -> None:
         """List the running containers, and remove those that this node made for ranks it no longer has. Blocks."""

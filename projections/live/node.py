@@ -111,6 +111,11 @@ class Node(Struct, gc=False):
         return "drained" if self.drain.done else "draining"
 
     @property
+    def takes_work(self) -> bool:
+        """Whether new jobs may be placed here. A node that is short of disk is `ready`, and still takes none."""
+        return self.contact == "heard" and self.drain is None and not self.inventory.short_of_disk
+
+    @property
     def free_cpu_millis(self) -> int:
         return max(0, self.inventory.cpu_millis - self.cpu_millis)
 

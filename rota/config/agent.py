@@ -57,6 +57,15 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     log_cap: Annotated[
         str, about("Output kept from the start of each rank. Past it, only the last 1M is kept.")
     ] = "1G"
+    min_free_disk: Annotated[
+        str,
+        about(
+            "With less free disk, drop caches, and then take no new work. Default: 5%, up to 2G. 0 is off."
+        ),
+    ] = ""
+    cache_age: Annotated[
+        str, about("Drop environments, unpacked code and copies of inputs that are unused for this long.")
+    ] = "30d"
     sample_seconds: Annotated[
         float, about("The interval between resource readings."), Meta(ge=0.1, le=3600)
     ] = 2.0
@@ -72,9 +81,14 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.name and not is_name(self.name):
             raise ValueError(f"name is {quote(self.name)}; use up to 128 letters, digits, '.', '_' and '-'")
-        for key, size in (("memory", self.memory or "0B"), ("log_cap", self.log_cap)):
+        for key, parsed in (
+            ("memory", "memory_bytes"),
+            ("log_cap", "log_cap_bytes"),
+            ("min_free_disk", "min_free_disk_bytes"),
+            ("cache_age", "cache_age_s"),
+        ):
             try:
-                parse_size(size)
+                getattr(self, parsed)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
         try:
@@ -110,6 +124,16 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     @property
     def log_cap_bytes(self) -> int:
         return parse_size(self.log_cap)
+
+    @property
+    def min_free_disk_bytes(self) -> int | None:
+        if self.min_free_disk == "0":
+            return 0
+        return parse_size(self.min_free_disk) if self.min_free_disk else None
+
+    @property
+    def cache_age_s(self) -> float:
+        return parse_duration(self.cache_age)
 
     @property
     def labels(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ Stored tags and fields call a file operation an "errand".
 
 from msgspec import Struct
 
-from rota.schemas.base.bounds import Digest, Name, Positive
+from rota.schemas.base.bounds import Amount, Digest, Name, Positive
 
 
 class ExperimentFileOperation(Struct, omit_defaults=True):
@@ -48,4 +48,38 @@ class SyncFolders(Struct, tag="sync_folders", omit_defaults=True):
     """The requesting user, for whom a node without a copy makes one. If empty, the node only applies removals."""
 
 
-FileOperation = RemoveFiles | UploadOutputs | SyncFolders | SendFiles | Evacuate
+class RemoveOutputs(ExperimentFileOperation, tag="remove_outputs"):
+    """Delete the outputs of some jobs, and the node's copies of them. Only for agents with `manages_disk`."""
+
+    jobs: dict[str, int] = {}
+    """By the name of a job or a whole group, the last attempt whose outputs go. A later attempt's outputs stay."""
+    loose_files: bool = False
+    """Whether to delete the files in the experiment's folder that belong to no job, too."""
+    groups: list[str] = []
+    """With `loose_files`, the names of all the experiment's groups, which tell jobs' folders from loose files."""
+    spare: list[str] = []
+    """Single jobs whose outputs stay although their group is in `jobs`."""
+
+
+class MeasureDisk(Struct, tag="measure_disk"):
+    """Upload a `rota.schemas.http.node_disks.DiskUsage` as a blob. Only for agents with `manages_disk`."""
+
+
+class CollectDisk(Struct, tag="collect_disk", omit_defaults=True):
+    """Drop the caches that no job uses, and upload a `Dropped` as a blob. Only for agents with `manages_disk`."""
+
+    older_than: Amount = 0.0
+    """Seconds. What was used more recently is kept."""
+    dry_run: bool = False
+
+
+FileOperation = (
+    RemoveFiles
+    | UploadOutputs
+    | SyncFolders
+    | SendFiles
+    | Evacuate
+    | RemoveOutputs
+    | MeasureDisk
+    | CollectDisk
+)

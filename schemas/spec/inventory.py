@@ -23,6 +23,20 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     """True if a process outside Rota is using the GPU."""
 
 
+class JobAccount(Struct, frozen=True, omit_defaults=True):
+    """The Unix account under which a node runs jobs. `rota doctor` works out from it what they could read."""
+
+    run_as: str = ""
+    uid: int | None = None
+    """None under `--run-as submitter`."""
+    machine: str = ""
+    """The agent's `machine_id`."""
+    reads_agent_secrets: bool = False
+    """Whether the account is the agent's own, is root, or can become root through Docker."""
+    reads_server_secrets: bool = False
+    """Whether the agent's ROTA_HOME is a server's, whose secrets the account can read."""
+
+
 class Inventory(Struct, omit_defaults=True):
     """The resources and capabilities that a node offers."""
 
@@ -44,6 +58,12 @@ class Inventory(Struct, omit_defaults=True):
     """For a temporary node, such as one in a Slurm allocation, the Unix time by which its jobs must have ended."""
     leaving: bool = False
     """Whether a temporary node has begun to leave the cluster."""
+    manages_disk: bool = False
+    """Whether the agent knows `MeasureDisk`, `CollectDisk` and `RemoveOutputs`, which an older one cannot decode."""
+    short_of_disk: Annotated[str, Meta(max_length=1000)] = ""
+    """If not empty, the node takes no new work, and this says why: `the disk of /data needs 3G free`."""
+    job_account: JobAccount | None = None
+    """None if the agent is too old to say."""
 
     def is_outlasted(self, ends_by: float) -> bool:
         """Whether a job whose time limit falls then would outlast the node. One with no limit is not known to."""

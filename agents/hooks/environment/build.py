@@ -5,7 +5,7 @@ environments/1000/              account 1000's. Only the agent can change what t
     cache/                      uv's downloads and interpreters
     1a2b3c4d5e6f7a8b/files/     what the installer read
     1a2b3c4d5e6f7a8b/venv/      built in place, since a venv cannot be moved
-    1a2b3c4d5e6f7a8b.ready      made last. Its mtime is the time of the last use
+    1a2b3c4d5e6f7a8b.ready      made last. It names the user, and its mtime is the time of the last use
 ```
 """
 
@@ -19,6 +19,8 @@ from functools import partial
 from pathlib import Path
 
 from rota.agents.errors import StartError
+from rota.agents.files.disk.layout import BUILT_FOR
+from rota.agents.files.leases import environments_lease
 from rota.agents.hooks.environment.shared_step import CommandFailed, SharedStep
 from rota.agents.owner import Owner, acting_as
 from rota.agents.runtimes.context import RankContext
@@ -62,9 +64,11 @@ class EnvironmentHook(SharedStep):
                 # An upgrade of the node may have removed the interpreter that it links to.
                 return record.exists() and (venv / "bin" / "python").exists()
 
-        make_folder(account, TRAVERSABLE)
         what = f"building the environment of {start.launch.environment}"
-        self.once(context, record, what, is_done, partial(self._build, context, files, folder))
+        with self.services.workspaces.leases.shared(environments_lease(account.name)):
+            make_folder(account, TRAVERSABLE)
+            build = partial(self._build, context, files, folder)
+            self.once(context, record, what, is_done, build, content=f"{BUILT_FOR}{start.user}")
         given = start.workspace.process_env | start.launch.env | start.params | context.rank_state.variables
         search_path = given.get("PATH", DEFAULT_PATH).removeprefix(f"{venv}/bin:")
         context.rank_state.variables["PATH"] = f"{venv}/bin:{search_path}"
@@ -76,6 +80,7 @@ class EnvironmentHook(SharedStep):
         try:
             for each in (folder, folder.parent / "cache"):
                 make_folder(each)
+                os.utime(each)  # the cache's mtime is the time of its last use
                 if owner:
                     os.chown(each, owner.uid, owner.gid)
             self._unpack(files, folder, owner)

@@ -86,8 +86,9 @@ class SharedStep(Hook):
         what: str,
         is_done: Callable[[], bool],
         work: Callable[[], None],
+        content: str = "",
     ) -> None:
-        """Do the work and create the file `record`, unless `is_done`. `what` names the work in messages."""
+        """Do the work and write `content` to the file `record`, unless `is_done`. `what` names the work in messages."""
         if is_done():
             return
         lock = self.lock(record)
@@ -100,7 +101,7 @@ class SharedStep(Hook):
         try:
             if not (context.abandoned or is_done()):
                 self._raise_earlier_failure(context, record)
-                self._do(context, record, what, work)
+                self._do(context, record, what, work, content)
         finally:
             lock.release()
 
@@ -142,7 +143,9 @@ class SharedStep(Hook):
         cause = "it ran out of memory" if verdict.out_of_memory else f"exit code {code}"
         raise CommandFailed(verdict.start_error or verdict.lost or verdict.cause or cause, output)
 
-    def _do(self, context: RankContext, record: Path, what: str, work: Callable[[], None]) -> None:
+    def _do(
+        self, context: RankContext, record: Path, what: str, work: Callable[[], None], content: str
+    ) -> None:
         unfinished = record.with_suffix(".unfinished")
         self.write_log(context, f"[rota: {what} on {self.services.state_store.header.node}]\n".encode())
         try:
@@ -153,6 +156,7 @@ class SharedStep(Hook):
             unfinished.touch(0o600)
             unfinished.write_text(str(context.rank_id))
             work()
+            unfinished.write_text(content)
             _flush_file_system(record.parent)
             unfinished.replace(record)
         except Abandoned:

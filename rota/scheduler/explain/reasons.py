@@ -81,6 +81,8 @@ def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation], ends_
         return _missing_when_idle(capacity, shape)
     if node.state != "ready":
         return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
+    if node.inventory.short_of_disk:
+        return f"is short of disk ({node.inventory.short_of_disk})"
     if node.inventory.is_outlasted(ends_by):
         return "leaves the cluster before the job's time_limit would end"
     if obstacle(capacity_of(node), shape):

@@ -17,7 +17,7 @@ from rota.projections.live.experiment import (
 from rota.projections.live.state import State
 from rota.scheduler.explain.queue_position import jobs_ahead
 from rota.scheduler.explain.reasons import never_fits, node_reasons, request
-from rota.scheduler.fit import capacity_of, fits_among, free_resources_of, obstacle
+from rota.scheduler.fit import allowed, capacity_of, fits_among, free_resources_of, obstacle
 from rota.scheduler.forecast import estimate
 from rota.scheduler.lifecycle import dependencies, prefetch, trials
 from rota.scheduler.planning import aging, backfill
@@ -307,10 +307,10 @@ def _lack_of_resources(
     now: float,
 ) -> Iterator[str]:
     shape = group.shape
-    ready = {name: node for name, node in state.nodes.items() if node.state == "ready"}
+    ready = {name: node for name, node in state.nodes.items() if node.takes_work}
     free_by_node = {name: free_resources_of(node) for name, node in ready.items()}
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):
-        yield f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."
+        yield _no_usable_node(state, shape)
         return
     if outlasted := backfill.outlasted(state, ready, group, now):
         free_by_node = {name: free for name, free in free_by_node.items() if name not in outlasted}
@@ -337,9 +337,26 @@ def _lack_of_resources(
         yield _queue_position(state, group, position, now)
 
 
+def _no_usable_node(state: State, shape: Shape) -> str:
+    short = [
+        node
+        for name, node in sorted(state.nodes.items())
+        if node.state == "ready" and not node.takes_work
+        if allowed(name, shape) and not obstacle(capacity_of(node), shape)
+    ]
+    if not short:
+        return (
+            f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."
+        )
+    return (
+        f"It needs {request(shape)}, and {listed([node.name for node in short])} "
+        f"{'is' if len(short) == 1 else 'are'} short of disk: `rota du` shows what fills it, and `rota rm` frees it."
+    )
+
+
 def _waits_though_it_fits(state: State, group: Group, bound: list[ActiveReservation], now: float) -> str:
     job_class = state.queue.job_class_of(group)
-    capacities = {name: capacity_of(node) for name, node in state.nodes.items() if node.state == "ready"}
+    capacities = {name: capacity_of(node) for name, node in state.nodes.items() if node.takes_work}
     for reservation in bound:
         if job_class and aging.blocks(
             state, reservation, job_class, now, partial(backfill.covers, capacities)

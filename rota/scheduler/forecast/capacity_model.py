@@ -78,7 +78,7 @@ class CapacityModel:
         self._ready: dict[FreeResources, list[str]] = {}
         for name, capacity in self._capacities.items():
             self._known.setdefault(capacity, []).append(name)
-            if state.nodes[name].state == "ready":
+            if state.nodes[name].takes_work:
                 self._ready.setdefault(capacity, []).append(name)
         self._sizes: dict[Shape, Size] = {}
         self._pools: dict[object, Pool] = {}

@@ -88,10 +88,10 @@ class Reservations:
     def refresh(self, name: str) -> FreeResources | None:
         """Index a node again after a change.
 
-        Returns its free resources, withheld or not, or None if it is not ready.
+        Returns its free resources, withheld or not, or None if it takes no work.
         """
         node = self._state.nodes.get(name)
-        if node is None or node.state != "ready" or name in self._state.unheard:
+        if node is None or not node.takes_work or name in self._state.unheard:
             self._set_capacity(name, None)
             self._inventories.pop(name, None)
             self._temporary.pop(name, None)

@@ -71,6 +71,7 @@ def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
         cpu_millis=max(round(like.cpu_millis * scale), added.gpus * WHOLE),
         memory_bytes=round(like.memory_bytes * scale),
         gpus=[Gpu(index, f"added-{index}", model) for index in range(added.gpus)],
+        short_of_disk="",
     )
 
 
