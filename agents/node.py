@@ -117,6 +117,7 @@ class Node:
             rank.adopt()
         await self._connect_keeper(self._rebooted)
         await in_thread(lambda: self._machine.poll_docker(self._state_store.starts))
+        await self._machine.watch_disk(self._state_store)
         await self._sample()
         self._session.inventory = self._machine.inventory()
         if any(isinstance(report, InventoryChanged) for report in self._state_store.outbox.reports):
@@ -276,10 +277,16 @@ class Node:
             self._file_operation_ids.remove(order.id)
             self._report(work.result())
             self._is_evacuated = isinstance(order.errand, Evacuate) or self._is_evacuated
+            if isinstance(order.errand, Evacuate) and self._machine.is_leaving and self._machine.disk:
+                self._machine.disk.record_departure(evacuated=work.result().error is None)
 
         self._file_operation_ids.add(order.id)
         operations = FileOperations(
-            self._machine.workspaces, self._machine.outputs, self._owner_of, self._report_from_thread
+            self._machine.workspaces,
+            self._machine.outputs,
+            self._owner_of,
+            self._report_from_thread,
+            self._machine.disk,
         )
         position = self._state_store.outbox.position
         in_thread(lambda: operations.run(order, position)).add_done_callback(done)
