@@ -27,7 +27,7 @@ FINE_SECONDS = 6 * 3600.0
 MEAN_SECONDS = 300.0
 SHARES: dict[Table, float] = {"fine": 0.5, "means": 0.2, "curves": 0.2}
 """Each table's share of the size limit. The remainder allows for SQLite's overhead."""
-_ROW_OVERHEAD_BYTES = 96
+ROW_OVERHEAD_BYTES = 96
 _RECENT_REPORTS = 200
 _ROWS_AT_ONCE = 64
 
@@ -151,6 +151,19 @@ class SeriesStore:
                 return True
         return False
 
+    def delete_reports(self, rows: Sequence[tuple[int, int]]) -> None:
+        """Delete rows of the table `curves`, each given as its id and the length of its data."""
+        self._db.executemany("DELETE FROM curves WHERE rowid = ?", [(rowid,) for rowid, _ in rows])
+        self._count("curves", -sum(size for _, size in rows), -len(rows))
+
+    def report_bytes_by_experiment(self) -> dict[int, int]:
+        query = "SELECT CAST(key AS INTEGER), sum(length(data) + ?) FROM curves GROUP BY 1"
+        return dict(self._db.execute(query, (ROW_OVERHEAD_BYTES,)))
+
+    def oldest_reports(self) -> Iterator[tuple[int, int, int]]:
+        """Each row of `curves` as its experiment, its id and the length of its data, oldest first."""
+        return self._db.execute("SELECT CAST(key AS INTEGER), rowid, length(data) FROM curves ORDER BY rowid")
+
     def newest(self, table: Table) -> int:
         """The id of the row that was added last to a table, or 0."""
         return int(self._db.execute(f"SELECT coalesce(max(rowid), 0) FROM {table}").fetchone()[0])
@@ -224,5 +237,5 @@ class SeriesStore:
 
     def _count(self, table: Table, data_bytes: int, rows: int) -> None:
         self.progress.sizes[table] = (
-            self.progress.sizes.get(table, 0) + data_bytes + rows * _ROW_OVERHEAD_BYTES
+            self.progress.sizes.get(table, 0) + data_bytes + rows * ROW_OVERHEAD_BYTES
         )
