@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rota.schemas.base.errors import ReportableError
+from rota.schemas.base.errors import REVOKED, ReportableError
 
 if TYPE_CHECKING:  # a shim imports this module without the installed packages
     from rota.schemas.messages.reports import Declined
@@ -10,6 +10,12 @@ if TYPE_CHECKING:  # a shim imports this module without the installed packages
 
 class AgentError(ReportableError):
     """The agent cannot run. Its tasks are left alone."""
+
+
+class Revoked(ReportableError):
+    """The cluster has shut this node out, and has given its jobs to others."""
+
+    exit_status = REVOKED
 
 
 class StartError(Exception):

@@ -110,6 +110,10 @@ class Node:
     def is_busy(self) -> bool:
         return bool(self._ranks.live)
 
+    @property
+    def is_in_contact(self) -> bool:
+        return self._session.synced
+
     async def start(self, replaces: str | None) -> None:
         """Adopt the tasks that are already running, and take the first sample."""
         self._session.replaces = replaces

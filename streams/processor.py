@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 import signal
 import socket
 import sys
@@ -64,12 +65,15 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     timeouts = Timeouts(
         round(settings.unreachable_seconds / TICK_SECONDS), round(settings.lost_seconds / TICK_SECONDS)
     )
-    inputs, dispatcher = Inputs(health), Dispatcher(orders, health)
+    tick_key = secrets.token_hex(32)
+    inputs, dispatcher = Inputs(health, tick_key), Dispatcher(orders, health, tick_key)
     apps = [
         scheduler_app(kafka, host, inputs),
         create_app(kafka, "telemetry", host, broker_heartbeat_interval=host.session_timeout_s / 3),
     ]
-    gauges = Gauges(registry, lambda: election.leading_state, Telemetry(apps[1], kafka))
+    gauges = Gauges(
+        registry, lambda: election.leading_state, Telemetry(apps[1], kafka, lambda: election.state)
+    )
     context = LeaderContext(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     metrics_url = _metrics_url(settings.metrics_listen, port)
     election: LeaderElection = LeaderElection(kafka, journal, context, name, metrics_url)

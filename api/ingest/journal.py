@@ -133,8 +133,8 @@ class JournalFollower:
             return False
         return True
 
-    async def sync(self) -> None:
-        """Catch up with the journal's current end, waiting at most `SYNC_SECONDS`.
+    async def sync(self) -> bool:
+        """Catch up with the journal's current end, waiting at most `SYNC_SECONDS`. False if that was too short.
 
         A client may refer to something that it created through another gateway, which this one has not read yet.
         """
@@ -147,6 +147,8 @@ class JournalFollower:
                 end = await self._end_offset()
                 while self.recorder.acceptor.offset < end and not self.broken:
                     await notify.changed(event)
+                return True
+        return False
 
     async def _end_offset(self) -> int:
         # Concurrent callers share one request to Kafka, but not one that began earlier: its answer may be stale.

@@ -5,11 +5,13 @@ import errno
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rota.api.ingest import notify
 from rota.api.ingest.journal import DISK_RETRY_SECONDS, JournalFollower
 from rota.api.ingest.notify import CooperativeYield
+from rota.api.ingest.origins import Origins
 from rota.api.stores.logs import LogFile, LogStore
 from rota.config.kafka import KafkaSettings
 from rota.projections.history import AttemptRecord
@@ -17,7 +19,8 @@ from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref, is_name
 from rota.schemas.journal.facts import ExperimentRemoved, Fact
 from rota.schemas.messages.logs import Chunk
-from rota.streams.kafka.tail import Tail
+from rota.streams.kafka.signatures import Forged
+from rota.streams.kafka.tail import Record, Tail
 from rota.streams.kafka.topics import LOGS
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ class LogIngest:
 
     def __init__(self, follower: JournalFollower, folder: Path, max_bytes: int) -> None:
         self._follower = follower
+        self._origins = Origins(follower, LOGS)
         self._store = LogStore(folder)
         self._max_bytes = max_bytes
         self._unmeasured_bytes = 0
@@ -41,6 +45,7 @@ class LogIngest:
         self.listeners: list[Callable[[Ref], None]] = []
         """Called with each job that has new output."""
         self.malformed = 0
+        """How many records were malformed or forged."""
         self._starting = True
         self._lagged_at = 0.0
         follower.listeners.append(self._queue_removals)
@@ -66,8 +71,10 @@ class LogIngest:
             save_at = time.monotonic() + SAVE_SECONDS
             async for batch in tail.batches():
                 yielder = CooperativeYield()
+                self._origins.begin_batch()
                 for record in batch:
-                    while not self._store_chunk(record.value, record.time):
+                    chunk = await self._verified(record)
+                    while chunk and not self._store_chunk(chunk, record.time):
                         self._lagged_at = time.time()
                         await asyncio.sleep(DISK_RETRY_SECONDS)
                     self._offsets[record.partition] = record.offset + 1
@@ -82,10 +89,25 @@ class LogIngest:
             self._save(offsets_path)
             await asyncio.to_thread(tail.close)
 
-    def _store_chunk(self, value: bytes, sent_at: float) -> bool:
+    async def _verified(self, record: Record) -> Chunk | None:
+        """The record's chunk, unless it is malformed or does not come from the node that ran its rank."""
+        origins = self._origins
+        with suppress(codec.Malformed):
+            chunk = codec.decode(record.value, Chunk)
+            while True:
+                with suppress(Forged):
+                    if origins.is_of_own_rank(
+                        origins.sender(record), record, chunk.job, chunk.attempt, chunk.rank
+                    ):
+                        return chunk
+                if not await origins.catch_up():
+                    break
+        self.malformed += 1
+        return None
+
+    def _store_chunk(self, chunk: Chunk, sent_at: float) -> bool:
         """Store one chunk, or skip a malformed one. Returns False if the disk write failed and must be retried."""
         try:
-            chunk = codec.decode(value, Chunk)
             ref, data = Ref.parse(chunk.job), chunk.data
             numbers_fit = all(
                 0 <= number < MAX_LOG_BYTES for number in (chunk.offset, chunk.attempt, chunk.rank)

@@ -9,8 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rota.api.ingest.journal import DAMAGE, DISK_RETRY_SECONDS, JournalFollower
 from rota.api.ingest.notify import CooperativeYield, subscribed
+from rota.api.ingest.origins import Origins
 from rota.api.stores.database import delete_database
 from rota.api.stores.series import Report, SeriesStore
 from rota.config.kafka import KafkaSettings
@@ -19,6 +22,7 @@ from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.journal.facts import AttemptEnded, Fact
 from rota.schemas.messages.samples import Latest, RankReading, Sample
+from rota.streams.kafka.signatures import Forged
 from rota.streams.kafka.tail import Record, Tail
 from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 
@@ -43,6 +47,7 @@ class Readings:
     def __init__(self, follower: JournalFollower, path: Path, max_bytes: int) -> None:
         self._follower = follower
         self._max_bytes = max_bytes
+        self._origins = Origins(follower, RESOURCES)
         self.path = path
         try:
             self.series = SeriesStore.writing(path)
@@ -57,6 +62,7 @@ class Readings:
         self._rank_listeners: dict[str, list[Callable[[Arrival], None]]] = {}
         """By experiment id: callbacks for its part of each sample, called after the sample is in the series."""
         self.malformed = 0
+        """How many records were malformed, or forged in whole or in part."""
         follower.listeners.append(self._forget_ended)
 
     def reported(self, job: str) -> Reported | None:
@@ -110,8 +116,11 @@ class Readings:
         try:
             async for batch in tail.batches():
                 yielder = CooperativeYield()
+                self._origins.begin_batch()
                 for record in batch:
-                    self._store_sample(record)
+                    if sample := await self._verified(record):
+                        self._store_sample(record, sample)
+                    self.series.progress.offsets[record.partition] = record.offset + 1
                     await yielder.share()
                 while self.series.shrink(time.time(), self._max_bytes):
                     await yielder.share()
@@ -121,16 +130,37 @@ class Readings:
         finally:
             await asyncio.to_thread(tail.close)
 
-    def _store_sample(self, record: Record) -> None:
-        self.series.progress.offsets[record.partition] = record.offset + 1
+    async def _verified(self, record: Record) -> Sample | None:
+        """The record's sample, without readings of other nodes' ranks. None if it is malformed, or not its node's."""
         try:
             sample = codec.decode(record.value, Sample)
         except codec.Malformed:
             self.malformed += 1
-            return
-        self.series.progress.timeline = self._follower.recorder.state.timeline
-        if sample.timeline != self.series.progress.timeline:
+            return None
+        if sample.timeline != self._follower.recorder.state.timeline:
             sample.ranks = []  # a sample from before a restore: its job names now mean other jobs
+        while (own := self._own_ranks(record, sample)) is None or len(own) < len(sample.ranks):
+            if not await self._origins.catch_up():
+                self.malformed += 1
+                break
+        return None if own is None else replace(sample, ranks=own)
+
+    def _own_ranks(self, record: Record, sample: Sample) -> list[RankReading] | None:
+        origins = self._origins
+        try:
+            sender = origins.sender(record)
+        except Forged:
+            return None
+        if not origins.speaks_for(sender, sample.node, record):
+            return None
+        return [
+            each
+            for each in sample.ranks
+            if origins.is_of_own_rank(sender, record, each.job, each.attempt, each.rank)
+        ]
+
+    def _store_sample(self, record: Record, sample: Sample) -> None:
+        self.series.progress.timeline = self._follower.recorder.state.timeline
         self.series.add(record.time, sample)
         for rank in sample.ranks:
             if rank.points or rank.progress is not None:

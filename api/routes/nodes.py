@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from rota.api.queries import cluster, outputs
 from rota.api.queries.paging import At, AtQuery, Paged, PageQuery
+from rota.api.web import kafka_users
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.schemas import views
@@ -17,6 +18,12 @@ class NodesQuery(PageQuery, kw_only=True):
     """Pagination for the list of nodes."""
 
     at: At | None = None
+
+
+class RemovalQuery(Struct):
+    """Whether to shut the node out as well."""
+
+    revoke: bool = False
 
 
 class Draining(Struct, forbid_unknown_fields=True):
@@ -53,13 +60,18 @@ async def show_node(context: RequestContext, query: AtQuery) -> views.Node:
 
 
 @routes.delete("/v1/nodes/{node}", "admin")
-async def remove_node(context: RequestContext) -> views.Changed:
-    """Remove a node that is drained or gone. The answer warns of outputs that exist only on that node."""
+async def remove_node(context: RequestContext, query: RemovalQuery) -> views.Changed:
+    """Remove a node that is drained or gone, or with `revoke` shut one out in any state, at once.
+
+    The answer warns of outputs that exist only on that node.
+    """
     name = context.name("node")
-    changed = await context.change(commands.RemoveNode(name))
+    changed = await context.change(commands.RevokeNode(name) if query.revoke else commands.RemoveNode(name))
+    if query.revoke:
+        changed.message += await kafka_users.apply_now(context.gateway)
     if (at_risk := await context.run_query(None, True, outputs.sole_copies, name)).jobs:
-        fix = f"To keep them, start its agent again and run `rota drain {name} --evacuate`."
-        changed.message += f" {at_risk.warning(name)} {fix}"
+        fix = f" To keep them, start its agent again and run `rota drain {name} --evacuate`."
+        changed.message += f" {at_risk.warning(name)}{'' if query.revoke else fix}"
     return changed
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from rota.config.kafka import Mechanism
 from rota.schemas.base import codec
+from rota.schemas.base.bounds import Digest, Name
 
 TOKEN_PREFIX = "rota-join-v1."
 MAX_TOKEN_CHARACTERS = 64 * 1024
@@ -21,13 +22,17 @@ class TicketRequest(Struct, forbid_unknown_fields=True):
 
     lifetime: Annotated[float, Meta(gt=0, le=MAX_LIFETIME_SECONDS)] = 86_400
     """How long the token is valid, in seconds."""
+    single_use: bool = False
+    """Whether it admits only one node."""
 
 
 class Ticket(Struct):
-    """The signed secret of a join token. Until it expires it authorises `POST /v1/join`, and nothing else."""
+    """The secret of a join token. Until it expires it authorises `POST /v1/join`, and nothing else."""
 
     secret: str
     expires_at: str
+    id: str = ""
+    """The public id by which the token is listed and revoked."""
 
 
 class Invitation(Struct):
@@ -43,6 +48,22 @@ class Invitation(Struct):
         return TOKEN_PREFIX + base64.urlsafe_b64encode(codec.encode(self)).decode().rstrip("=")
 
 
+class OwnCredential(Struct):
+    """The secrets that a node has made for itself."""
+
+    node: Name
+    token: Annotated[str, Meta(pattern=r"\A[!-~]{32,512}\Z")]
+    key: Digest
+    incarnation: Annotated[str, Meta(max_length=128)] = ""
+    """From the node's state store. With it, a node on the shared credential proves that the name is its own."""
+
+
+class JoinRequest(Struct):
+    """What a node sends to join. An agent of the first release sends no credential."""
+
+    credential: OwnCredential | None = None
+
+
 class Membership(Struct):
     """The Kafka settings and credentials that a gateway gives to a node that joins."""
 
@@ -56,6 +77,10 @@ class Membership(Struct):
     kafka_authority: str | None
     """The certificate authority to trust for Kafka, as PEM."""
     agent_token: str
+    """The shared token. Empty for a node that has a credential of its own."""
+    credential: str = ""
+    """The id under which the node's own credential is registered."""
+    own_kafka_user: bool = False
 
 
 def read_token(token: str) -> Invitation:

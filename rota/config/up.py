@@ -65,6 +65,9 @@ class JoinSettings(Settings, frozen=True, kw_only=True):
     agent_kafka_authority: Annotated[
         Path | None, about("The authority that nodes trust for Kafka, if not kafka_authority.")
     ] = None
+    node_kafka_users: Annotated[
+        bool, about("Create a SCRAM user for each node in an existing Kafka, as on Rota's own brokers.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.agent_kafka_user and not self.agent_kafka_password:

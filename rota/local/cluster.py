@@ -102,7 +102,10 @@ class LocalCluster:
         self._wait_for("processor", self._readiness.processor)
         self._wait_for("gateway", self._gateway_ready)
         if layout.with_agent:
-            self._wait_for("agent", self._readiness.agent)
+            agent = self._children["agent"]
+            self._wait_for("agent", lambda: agent.was_revoked or self._readiness.agent())
+            if agent.was_revoked:
+                self._say(f"This machine runs no jobs. {agent.last_log_line().removeprefix('rota: ')}")
         last_start.write(self._home, self._start)
         self._save_cli_login()
         for child in self._children.values():
@@ -175,7 +178,7 @@ class LocalCluster:
         started = reported_at = time.monotonic()
         while not ready():
             for child in self._children.values():
-                if child.ended:
+                if child.ended and not child.was_revoked:
                     cause = child.last_log_line().removeprefix("rota: ").rstrip(".")
                     raise LocalError(
                         f"The {child.name} process did not start: {cause} (see {child.log_file})."

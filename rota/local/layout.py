@@ -128,6 +128,7 @@ def _join_settings(broker: Broker, authority: Path | None) -> JoinSettings:
         agent_kafka_password=broker.passwords[AGENT],
         agent_kafka_tls=broker.public is not None,
         agent_kafka_authority=authority,
+        node_kafka_users=True,
     )
 
 

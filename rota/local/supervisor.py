@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from rota.schemas.base.errors import REVOKED
+
 log = logging.getLogger(__name__)
 
 FIRST_RESTART_DELAY_SECONDS = 0.1
@@ -46,6 +48,11 @@ class Child:
     @property
     def ended(self) -> bool:
         return self._process.poll() is not None
+
+    @property
+    def was_revoked(self) -> bool:
+        """Whether this is an agent that has exited because its node is shut out. It is not restarted."""
+        return self._process.poll() == REVOKED
 
     def keep_running(self) -> None:
         threading.Thread(target=self._restart_for_ever, name=self.name, daemon=True).start()
@@ -102,6 +109,9 @@ class Child:
         while True:
             started = time.monotonic()
             status = self._process.wait()
+            if self.was_revoked:
+                log.warning("The %s process is not started again: %s", self.name, self.last_log_line())
+                return
             if time.monotonic() - started > HEALTHY_AFTER_SECONDS:
                 delay_s = FIRST_RESTART_DELAY_SECONDS
             if self._stopping.wait(delay_s):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rota.schemas import views
+from rota.schemas.http.credentials import CredentialsInfo, JoinTokenInfo
 from rota.sdk.addresses import Moment, at_query, name_part, time_query
 from rota.sdk.transport import Transport
 
@@ -51,13 +52,39 @@ class NodeMethods:
         """
         return self._post("scale", {"keep": count})
 
-    def remove_node(self, name: str) -> views.Changed:
+    def remove_node(self, name: str, *, revoke: bool = False) -> views.Changed:
         """Remove a node that is drained or gone. The returned message warns of outputs that only it had.
 
-        Raises `Refused` unless the token is an admin's (403), if there is no such node (404), or if it is
-        ready or still draining (409).
+        `revoke` shuts a node out at once, in any state: its jobs are requeued, and its credential and the join
+        token that it used stop working. Raises `Refused` unless the token is an admin's (403), if there is no
+        such node (404), or without `revoke` if it is ready or still draining (409).
         """
-        return self.http.call("DELETE", f"/v1/nodes/{name_part(name)}", views.Changed)
+        return self.http.call("DELETE", f"/v1/nodes/{name_part(name)}", views.Changed, revoke=revoke)
+
+    def node_credentials(self) -> CredentialsInfo:
+        """Return which nodes have a credential of their own, which use the shared one, and which are revoked.
+
+        Raises `Refused` (403) unless the token is an admin's.
+        """
+        return self.http.call("GET", "/v1/credentials", CredentialsInfo)
+
+    def retire_shared_credential(self) -> views.Changed:
+        """Retire the credential that nodes once shared.
+
+        Raises `Refused` unless the token is an admin's (403), or while some nodes still use it (409).
+        """
+        return self.http.call("DELETE", "/v1/credentials/shared", views.Changed)
+
+    def join_tokens(self) -> list[JoinTokenInfo]:
+        """Return the join tokens that have not expired. Raises `Refused` (403) unless the token is an admin's."""
+        return self.http.call("GET", "/v1/join-tokens", list[JoinTokenInfo])
+
+    def revoke_join_token(self, id: str) -> views.Changed:
+        """Stop a join token from admitting more nodes. Those that joined with it stay.
+
+        Raises `Refused` unless the token is an admin's (403), or if there is no such join token (404).
+        """
+        return self.http.call("DELETE", f"/v1/join-tokens/{name_part(id)}", views.Changed)
 
     def _post(self, path: str, body: object = None) -> views.Changed:
         return self.http.call("POST", f"/v1/{path}", views.Changed, body)

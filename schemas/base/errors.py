@@ -5,6 +5,8 @@ from typing import ClassVar
 FAILED = 1
 BAD_INPUT = 2
 UNREACHABLE = 3
+REVOKED = 77
+"""An agent's node is shut out, so starting the agent again is of no use."""
 TIMED_OUT = 124
 
 

@@ -13,6 +13,8 @@ class Claim(Struct, tag="claim.v1", omit_defaults=True):
     leader: str
     at: float
     metrics_url: str | None = None
+    tick_key: str | None = None
+    """The secret that signs this leader's ticks. Nodes can write to their topic, but cannot read the journal."""
 
 
 class Batch(Struct, tag="batch.v1"):

@@ -4,6 +4,7 @@ from typing import Any
 
 from rota.config.kafka import KafkaSettings
 from rota.streams.apps.adapter import App, Host, create_app
+from rota.streams.kafka.signatures import signature_in
 from rota.streams.kafka.topics import COMMANDS, REPORTS
 from rota.streams.leadership.inputs import Inputs
 
@@ -22,7 +23,9 @@ def scheduler_app(kafka: KafkaSettings, host: Host, inputs: Inputs) -> App:
     async def receive(stream: Any) -> None:
         async for event in stream.events():
             record = event.message
-            inputs.put(topics[record.topic], record.value or b"", record.timestamp)
+            inputs.put(
+                topics[record.topic], record.value or b"", record.timestamp, signature_in(record.headers)
+            )
 
     # One Faust agent per topic, or commands would share a queue with a backlog of reports.
     for name, topic in topics.items():

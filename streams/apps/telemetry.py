@@ -7,6 +7,7 @@ Processors share the topic's partitions. Each recovers its part of the table fro
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 import faust
@@ -14,10 +15,12 @@ from faust.stores import memory
 from faust.types import TP, EventT, Message, StoreT
 
 from rota.config.kafka import KafkaSettings
+from rota.projections.live.state import State
 from rota.projections.resources import fold, is_expired
 from rota.schemas.base import codec
 from rota.schemas.messages.samples import Latest, Sample
 from rota.streams.apps.adapter import App
+from rota.streams.kafka import signatures
 from rota.streams.kafka.topics import RESOURCES, RESOURCES_LATEST
 
 log = logging.getLogger(__name__)
@@ -40,7 +43,9 @@ class _Table(faust.Table[bytes, bytes]):
 class Telemetry:
     """Maintains this processor's partitions of the latest-resource table."""
 
-    def __init__(self, app: App, kafka: KafkaSettings) -> None:
+    def __init__(self, app: App, kafka: KafkaSettings, state: Callable[[], State | None]) -> None:
+        """`state` gives the state that verifies samples. While there is none they are skipped."""
+        self._state = state
         self.samples = 0
         self.rejected = 0
         self.lag_s = 0.0
@@ -90,7 +95,11 @@ class Telemetry:
                     log.warning("Discarded %d records of %s. The last: %s", self.rejected, self._topic, error)
 
     def _handle(self, record: Message) -> None:
+        if (state := self._state()) is None:
+            return
         sample = codec.decode(record.value or b"", Sample)
+        if not state.credentials.are_all_shared:
+            _verify(state, record, sample)
         key = sample.node.encode()
         if record.key != key:
             raise codec.Malformed("its key is not its node's name")
@@ -114,6 +123,18 @@ class Telemetry:
                 keys.remove(key)
                 with contextlib.suppress(KeyError):
                     del self._table[key]
+
+
+def _verify(state: State, record: Message, sample: Sample) -> None:
+    """Raise `Forged` unless a sample is its node's, and drop its readings of ranks that are not on that node."""
+    credentials, signature = state.credentials, signatures.signature_in(record.headers)
+    sender = signatures.sender(credentials, RESOURCES, record.value or b"", signature, record.timestamp)
+    if not signatures.speaks_for(credentials, sender, sample.node, record.timestamp):
+        raise signatures.Forged(f"it lacks the signature of {sample.node}")
+    node = state.nodes.get(sample.node)
+    own = {(job, rank) for job, ranks in node.ranks.items() for rank in ranks} if node else set()
+    own.update((each.job, 0) for each in (node.prefetched_jobs() if node else ()))
+    sample.ranks = [reading for reading in sample.ranks if (reading.job, reading.rank) in own]
 
 
 def read_entry(value: bytes | None) -> Latest | None:

@@ -85,7 +85,7 @@ class Admin:
 
         def request() -> dict[str, str]:
             answer = self.client.describe_configs([resource], request_timeout=self.timeout_s)[resource]
-            return {key: entry.value for key, entry in self._result(answer).items()}
+            return {key: entry.value for key, entry in self.result(answer).items()}
 
         return self._retry(request)
 
@@ -107,11 +107,11 @@ class Admin:
         def request() -> dict[int, int]:
             asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
             answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
-            return {part.partition: self._result(answer).offset for part, answer in answers.items()}
+            return {part.partition: self.result(answer).offset for part, answer in answers.items()}
 
         return self._retry(request)
 
-    def _result(self, answer: "Future[T]") -> T:
+    def result(self, answer: "Future[T]") -> T:
         """Wait for an answer, without relying on librdkafka to time its request out."""
         try:
             return answer.result(self.timeout_s + _TRY_SECONDS)

@@ -15,6 +15,7 @@ from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.admin import explained
 from rota.streams.kafka.config import producer_config
 from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable, explain
+from rota.streams.kafka.signatures import HEADER, sign
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,12 @@ _IDLE_SECONDS = 5.0
 class Producer:
     """Sends records, in order for each key. It is thread-safe, and its constructor never blocks."""
 
-    def __init__(self, kafka: KafkaSettings, *, delivery_timeout_s: float = 30.0) -> None:
+    def __init__(
+        self, kafka: KafkaSettings, *, delivery_timeout_s: float = 30.0, signer: tuple[str, str] | None = None
+    ) -> None:
+        """With `signer`, a node's name and key, every record is signed."""
         self._kafka = kafka
+        self._signer = signer
         self._config = {**producer_config(kafka), "message.timeout.ms": int(delivery_timeout_s * 1000)}
         with explained(kafka):
             self._client = confluent_kafka.Producer(self._config)
@@ -60,6 +65,8 @@ class Producer:
             options["partition"] = partition
         if headers:
             options["headers"] = dict(headers)
+        elif self._signer:
+            options["headers"] = [(HEADER, sign(*self._signer, topic, value or b""))]
         if on_delivery:
             options["on_delivery"] = lambda error, message: self._report(on_delivery, error, message)
         client = self._client

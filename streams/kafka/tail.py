@@ -13,6 +13,7 @@ from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.admin import TIMEOUT_SECONDS, Admin, explained
 from rota.streams.kafka.config import consumer_config
 from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable, OffsetMissing, explain
+from rota.streams.kafka.signatures import signature_in
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes  # empty for a tombstone
     time: float  # when the broker wrote it, in Unix seconds
+    signature: bytes | None = None
 
 
 class Since(NamedTuple):
@@ -163,7 +165,8 @@ class Tail:
         key = message.key()
         if self._keys and key not in self._keys:
             return None
-        return Record(partition, offset, key, message.value() or b"", message.timestamp()[1] / 1000)
+        written_at, signature = message.timestamp()[1] / 1000, signature_in(message.headers())
+        return Record(partition, offset, key, message.value() or b"", written_at, signature)
 
     def _raise_if_permanent(self, error: KafkaError, partition: int) -> None:
         where = f"Offset {self.offsets.get(partition)} of {self._kafka.topic(self._topic)}"

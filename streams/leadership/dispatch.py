@@ -3,14 +3,19 @@
 Any of it may be lost. A node that misses an order is sent a sync, which is its whole desired state.
 """
 
+import time
 from collections.abc import Iterable
+from importlib.metadata import version
 from itertools import count
 
+from rota.projections.live.credentials import Credentials
 from rota.schemas.base import codec
 from rota.schemas.messages import parts
 from rota.schemas.messages.orders import EVERY_NODE, Claimed, Orders, Refused
 from rota.schemas.messages.reports import TICK_SECONDS, Tick
 from rota.streams.health import Health
+from rota.streams.kafka import signatures
+from rota.streams.kafka.encryption import encrypt
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.topics import ORDERS, REPORTS
@@ -19,14 +24,21 @@ NodeRecord = tuple[str, bytes]
 """A node's name, and an encoded record for it on the orders topic."""
 
 
-def pack(dispatches: Iterable[tuple[str, Orders | Refused]]) -> list[NodeRecord]:
-    return [(node, value) for node, message in dispatches for value in parts.pack(message)]
+def pack(dispatches: Iterable[tuple[str, Orders | Refused]], credentials: Credentials) -> list[NodeRecord]:
+    """Orders are encrypted for a node that has a key. A refusal is not, since it is for an agent that may lack it."""
+    records = []
+    for node, message in dispatches:
+        own = credentials.standing.get(node) if type(message) is Orders else None
+        records += [(node, encrypt(own.key, value) if own else value) for value in parts.pack(message)]
+    return records
 
 
 class Dispatcher:
     """Sends orders and ticks. It has its own producer, so that no order waits for the journal's flush to disk."""
 
-    def __init__(self, producer: Producer, health: Health) -> None:
+    def __init__(self, producer: Producer, health: Health, tick_key: str) -> None:
+        self.tick_key = tick_key
+        self._version = version("rota")
         self._producer = producer
         self._health = health
         self._tick_in_flight = False
@@ -60,8 +72,12 @@ class Dispatcher:
                 self._epoch, self.last_handled_tick = epoch, number - 1
             backlog_seconds = round(max(0, number - 1 - self.last_handled_tick) * TICK_SECONDS)
             unexported = 0 if health.exported is None else max(0, health.position - health.exported)
-            tick = Tick(epoch, number, health.position, backlog_seconds, unexported)
-            self._producer.send(REPORTS, codec.encode(tick), on_delivery=self._tick_delivered)
+            tick = Tick(
+                epoch, number, health.position, backlog_seconds, unexported, self._version, time.time()
+            )
+            value = codec.encode(tick)
+            headers = {signatures.HEADER: signatures.sign_tick(self.tick_key, value)}
+            self._producer.send(REPORTS, value, headers=headers, on_delivery=self._tick_delivered)
 
     def _tick_delivered(self, outcome: int | KafkaProblem) -> None:
         self._tick_in_flight = False

@@ -43,6 +43,8 @@ class LeaderElection:
         self._metrics_url = metrics_url
         self._retiring = False
         self.leading_state: State | None = None
+        self.state: State | None = None
+        """The state that this processor follows or leads. None while it replays the journal."""
 
     async def run(self) -> None:
         """Run until `retire`. Raises only errors that a rebuild cannot fix: DamagedJournal and KafkaRefused."""
@@ -76,6 +78,7 @@ class LeaderElection:
         replica = await asyncio.to_thread(self._restore)
         try:
             await self._follow_to(replica, await asyncio.to_thread(replica.reader.end_offset))
+            self.state, self._inputs.credentials = replica.state, replica.state.credentials
             while not self._retiring:
                 self._health.caught_up = True
                 if not self._inputs.assigned:
@@ -84,7 +87,7 @@ class LeaderElection:
                     # The journal has accepted every fact in the state, so follow on from here with no replay.
                     replica.reader = await asyncio.to_thread(JournalReader, self._kafka, writer.bookmark())
         finally:
-            self._health.caught_up = False
+            self._health.caught_up, self.state = False, None
             _close_soon(replica.reader)
 
     def _restore(self) -> Replica:
@@ -104,7 +107,7 @@ class LeaderElection:
         partitions = await asyncio.to_thread(self._context.admin.partitions, ORDERS)
         if self._inputs.assignments != assignment:
             return None  # the partitions have moved: a claim now would depose the new leader
-        claim = Claim(self._name, time.time(), self._metrics_url)
+        claim = Claim(self._name, time.time(), self._metrics_url, self._context.dispatcher.tick_key)
         epoch = await self._producer.deliver(JOURNAL, codec.encode(claim))
         await self._follow_to(replica, epoch + 1)
         if replica.reader.acceptor.epoch != epoch:

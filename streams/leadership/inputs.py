@@ -5,26 +5,29 @@ import logging
 import time
 from collections import deque
 from itertools import cycle, islice
-from typing import Any, cast
 
+from rota.projections.live.credentials import Credentials
 from rota.scheduler.engine import Input
 from rota.schemas.base import codec
 from rota.schemas.messages.commands import Command
 from rota.schemas.messages.parts import Unpacker
 from rota.schemas.messages.reports import Reports, Tick
 from rota.streams.health import Health
+from rota.streams.kafka import signatures
+from rota.streams.kafka.signatures import Forged
 from rota.streams.kafka.topics import COMMANDS, REPORTS
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 20_000
 """The most inputs buffered per topic, as during a rebuild. The oldest are dropped, and their senders resend them."""
+_PART_START = b'{"type":"part.'
 
 
 class Inputs:
-    """Decodes and buffers the leader's inputs, and tracks whether this processor has the input partitions."""
+    """Verifies, decodes and buffers the leader's inputs, and tracks whether this processor has the input partitions."""
 
-    def __init__(self, health: Health) -> None:
+    def __init__(self, health: Health, tick_key: str) -> None:
         self._waiting: dict[str, deque[Input]] = {
             topic: deque(maxlen=MAX_WAITING) for topic in (COMMANDS, REPORTS)
         }
@@ -34,12 +37,13 @@ class Inputs:
         self.assignments = 0
         """A count of assignment changes. Each change loses the inputs in flight, so it ends the leader's term."""
         self.changed = asyncio.Event()
+        self.credentials: Credentials | None = None
+        """What verifies nodes' records. Until the journal has been read they are dropped, and nodes resend them."""
         self._health = health
-        # One decoder per topic. Nodes can write to the reports topic, so nothing there may decode as a command.
-        self._unpackers: dict[str, Unpacker[Any]] = {
-            COMMANDS: Unpacker(Command),
-            REPORTS: Unpacker(cast(type[Any], Reports | Tick)),
-        }
+        self._tick_key = tick_key
+        self._commands = Unpacker(Command)
+        self._parts: dict[str, Unpacker[Reports]] = {}
+        """By credential, so that no node can add a part to another's message."""
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
@@ -62,13 +66,14 @@ class Inputs:
         self.assignments += 1
         for waiting in self._waiting.values():
             waiting.clear()
+        self._parts.clear()
         self.changed.set()
 
-    def put(self, topic: str, value: bytes, written_at: float) -> None:
+    def put(self, topic: str, value: bytes, written_at: float, signature: bytes | None = None) -> None:
         """Decode and buffer one record. It never raises, because Faust would then skip the record silently."""
         try:
-            message = self._unpackers[topic].feed(value)
-        except codec.Malformed as error:
+            message = self._commands.feed(value) if topic == COMMANDS else self._read_report(value, signature)
+        except (codec.Malformed, Forged) as error:
             self._discard(topic, error)
             return
         if message is not None and self.assigned:
@@ -76,8 +81,34 @@ class Inputs:
             self._waiting[topic].append(message)
             self.changed.set()
 
+    def _read_report(self, value: bytes, signature: bytes | None) -> Reports | Tick | None:
+        """Establish who signed a record. Whether that credential speaks for the node is for the engine to decide."""
+        if signature and signature.startswith(signatures.LEADER.encode()):
+            if not signatures.is_tick_of(self._tick_key, value, signature):
+                raise Forged("it is not a tick of this processor")
+            return codec.decode(value, Tick)
+        if self.credentials is None:
+            return None
+        signer = None if signature is None else signatures.signer(self.credentials, REPORTS, value, signature)
+        credential = signer.id if signer else ""
+        if not value.startswith(_PART_START):
+            record = codec.decode(value, Reports)
+        elif whole := self._parts.setdefault(credential, Unpacker(Reports)).feed(value):
+            record = whole
+        else:
+            return None
+        if signer and signer.node != record.node:
+            raise Forged(f"{signer.node} reported as {record.node}")
+        standing = self.credentials.standing.get(record.node)
+        if (
+            standing and standing.id != credential and record.hello is None
+        ):  # a hello is told why it is refused
+            raise Forged(f"it lacks the signature of {record.node}")
+        record.credential = credential
+        return record
+
     def _discard(self, topic: str, error: Exception) -> None:
         self._health.rejected[topic] += 1
         count = self._health.rejected[topic]
         if count.bit_count() == 1:  # the 1st, 2nd, 4th and so on, so that a flood cannot fill the log
-            log.warning("Discarded malformed record number %d on %s: %.200s", count, topic, error)
+            log.warning("Discarded malformed or forged record number %d on %s: %.200s", count, topic, error)

@@ -105,7 +105,7 @@ class Leader:
         facts, dispatches = self._engine.drain()
         health, position = self._context.health, self._state.position
         deliveries = self._send(facts) if facts else None
-        records = dispatch.pack(dispatches)
+        records = dispatch.pack(dispatches, self._state.credentials)
         if deliveries is not None:
             sent = time.perf_counter()
             health.decision_seconds.observe(sent - (started or sent))

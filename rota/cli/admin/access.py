@@ -5,13 +5,16 @@ from pathlib import Path
 
 import click
 
-from rota.cli.display.output import json_option, note, print_json, say
+from rota.cli.display import words
+from rota.cli.display.output import json_option, note, print_json, print_table, say
 from rota.cli.errors import Failure
+from rota.cli.work.controls import report
 from rota.config.join import Invitation, Ticket, TicketRequest, certificates_in
 from rota.local.access import trust
 from rota.local.home import OPERATOR, READER, Home
 from rota.schemas import views
 from rota.schemas.base.units import parse_duration
+from rota.schemas.http.credentials import JoinTokenInfo
 from rota.sdk.client import Client
 from rota.sdk.login import Login, login_file, save_login
 from rota.sdk.transport import Transport
@@ -54,34 +57,83 @@ def login(url: str, token: str | None, fingerprint: str | None, authority: str |
         say(f"Logged in to {saved.url} as {found.user} ({found.role}); saved in {login_file()}.")
 
 
-@click.command("join-token")
+@click.group("join-token", invoke_without_command=True)
 @click.option(
     "--expires", default="1d", show_default=True, metavar="DURATION", help="How long the token is valid."
 )
+@click.option("--single-use", is_flag=True, help="Admit only one node.")
 @json_option
-def join_token(expires: str, as_json: bool) -> None:
-    """Print a token with which any number of nodes may join until it expires. For admins.
+@click.pass_context
+def join_token(context: click.Context, expires: str, single_use: bool, as_json: bool) -> None:
+    """Print a token with which nodes may join until it expires. For admins.
 
     It contains the addresses of your gateways, and pins their certificate authority.
 
     \b
     Example:
-      ssh node2 rota agent --join "$(rota join-token)"
+      ssh node2 rota agent --join "$(rota join-token --single-use)"
     """
+    if context.invoked_subcommand is not None:
+        return
     try:
-        request = TicketRequest(parse_duration(expires))
+        request = TicketRequest(parse_duration(expires), single_use)
     except ValueError as error:
         raise Failure(f"--expires: {error}.") from None
     http = Client().http
     ticket = http.call("POST", "/v1/join-tokens", Ticket, request)
     token = Invitation(",".join(http.urls), _authority_text(http.login), ticket.secret).token()
     if as_json:
-        print_json({"token": token, "expires_at": ticket.expires_at})
+        print_json(
+            {"token": token, "expires_at": ticket.expires_at, "id": ticket.id, "single_use": single_use}
+        )
         return
     say(token)
-    note(f"Until {ticket.expires_at}, a machine joins with: rota agent --join TOKEN")
+    note(
+        f"Until {ticket.expires_at}, {'one' if single_use else 'a'} machine joins with: rota agent --join TOKEN"
+    )
     if http.urls[0].startswith("http://127."):
         note("Only this machine can reach the cluster; `rota up --listen ADDR` lets others in.")
+
+
+@join_token.command("list")
+@json_option
+def list_join_tokens(as_json: bool) -> None:
+    """List the join tokens that have not expired, and the nodes that joined with each.
+
+    \b
+    Example:
+      rota join-token list
+    """
+    found = Client().join_tokens()
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("There are no join tokens; `rota join-token` makes one.")
+    else:
+        rows = [
+            (each.id, each.created_by, each.expires_at, _admits(each), words.some(each.nodes))
+            for each in found
+        ]
+        print_table(("ID", "MADE BY", "EXPIRES", "ADMITS", "NODES"), rows)
+
+
+@join_token.command("revoke")
+@click.argument("id")
+@json_option
+def revoke_join_token(id: str, as_json: bool) -> None:
+    """Revoke a join token by its id in `rota join-token list`. The nodes that joined with it stay.
+
+    \b
+    Example:
+      rota join-token revoke 3f9a1c2e77b0
+    """
+    report(Client().revoke_join_token(id), as_json)
+
+
+def _admits(token: JoinTokenInfo) -> str:
+    if not token.single_use:
+        return "any number"
+    return "no more" if token.uses else "one"
 
 
 @click.command("kafka-config")

@@ -8,7 +8,7 @@ import click
 
 from rota.cli.admin import evacuation
 from rota.cli.display import words
-from rota.cli.display.output import Styled, json_option, shorten, table
+from rota.cli.display.output import Styled, json_option, print_json, print_table, say, shorten, table
 from rota.cli.display.screen import present
 from rota.cli.errors import Failure
 from rota.cli.options import at_option, complete_node, watch_option
@@ -40,20 +40,70 @@ def nodes(context: click.Context, at: str | None, watch: bool, as_json: bool) ->
 @nodes.command()
 @click.argument("node", shell_complete=complete_node)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask, even if outputs would be lost.")
+@click.option(
+    "--revoke", is_flag=True, help="Shut it out at once, even if it is busy. Its credential stops working."
+)
 @json_option
-def remove(node: str, yes: bool, as_json: bool) -> None:
+def remove(node: str, yes: bool, revoke: bool, as_json: bool) -> None:
     """Remove a node that has left the cluster permanently. For admins.
 
-    On a terminal, it asks first if the node holds the only copy of some job's outputs.
+    On a terminal, it asks first if the node holds the only copy of some job's outputs. With --revoke,
+    which is for a machine that is lost or not trusted, it does not ask.
 
     \b
     Example:
       rota nodes remove gpu7
+      rota nodes remove laptop --revoke
     """
     client = Client()
-    if not yes and sys.stdin.isatty():
+    if not (yes or revoke) and sys.stdin.isatty():
         evacuation.confirm_loss(client, node)
-    report(client.remove_node(node), as_json)
+    report(client.remove_node(node, revoke=revoke), as_json)
+
+
+@nodes.command()
+@json_option
+def credentials(as_json: bool) -> None:
+    """Show which nodes have a credential of their own, which share one, and which are revoked. For admins.
+
+    \b
+    Example:
+      rota nodes credentials
+    """
+    found = Client().node_credentials()
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            each.node,
+            "own",
+            each.issued_at,
+            each.join_token or "",
+            "" if each.in_cluster else "not in the cluster",
+        )
+        for each in found.nodes
+    ]
+    rows += [(name, "shared", "", "", "") for name in found.shared_nodes]
+    rows += [(name, "revoked", at, "", "") for name, at in found.revoked.items()]
+    print_table(("NODE", "CREDENTIAL", "SINCE", "JOIN TOKEN", "NOTE"), sorted(rows))
+    fix = "" if found.shared == "retired" else "; `rota nodes retire-shared` ends it"
+    say(f"The shared credential is {found.shared}{fix}.")
+
+
+@nodes.command("retire-shared")
+@json_option
+def retire_shared(as_json: bool) -> None:
+    """Retire the credential that nodes once shared, so that each must have its own. For admins.
+
+    It refuses, and names them, while some nodes still use it. Agents that are too old to have a credential
+    of their own cannot join afterwards.
+
+    \b
+    Example:
+      rota nodes retire-shared
+    """
+    report(Client().retire_shared_credential(), as_json)
 
 
 @click.command()

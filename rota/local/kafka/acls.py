@@ -1,4 +1,4 @@
-"""The Kafka ACLs of agents, readers and operators on Rota's own brokers. The server is a super user."""
+"""The ACLs of the fixed users of Rota's own brokers. The server is a super user, and gateways manage nodes' own."""
 
 from confluent_kafka.admin import (
     AclBinding,
@@ -12,11 +12,9 @@ from rota.config.kafka import KafkaSettings
 from rota.local.home import AGENT, OPERATOR, READER
 from rota.streams.kafka import topics
 from rota.streams.kafka.admin import Admin, explained
-from rota.streams.kafka.config import UNJOINED_GROUP
+from rota.streams.kafka.users import node_rights
 
-WRITES = {AGENT: (topics.REPORTS, topics.RESOURCES, topics.LOGS)}
 READS = {
-    AGENT: (topics.ORDERS,),
     READER: (topics.EVENTS, topics.RESOURCES, topics.RESOURCES_LATEST),
     OPERATOR: tuple(topics.PLANS),
 }
@@ -25,12 +23,11 @@ READS = {
 def grant_rights(kafka: KafkaSettings) -> None:
     """Create the ACLs for one topic prefix. It is idempotent."""
     bindings = [
-        _binding(principal, operation, ResourceType.TOPIC, kafka.topic(topic))
-        for operation, rights in ((AclOperation.WRITE, WRITES), (AclOperation.READ, READS))
-        for principal, names in rights.items()
+        _binding(principal, AclOperation.READ, ResourceType.TOPIC, kafka.topic(topic))
+        for principal, names in READS.items()
         for topic in names
     ]
-    bindings.append(_binding(AGENT, AclOperation.DESCRIBE, ResourceType.GROUP, UNJOINED_GROUP))
+    bindings += node_rights(kafka, AGENT)
     for principal in (READER, OPERATOR):
         # External consumers may use any group name except Rota's own: one that joined those would be assigned
         # the scheduler's input partitions.

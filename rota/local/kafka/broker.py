@@ -32,6 +32,8 @@ _JVM_OPTIONS = (
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
 )
 
+_SCRAM_LOGIN = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+
 _TUNING = {
     "auto.create.topics.enable": "false",
     "group.initial.rebalance.delay.ms": 0,
@@ -151,7 +153,14 @@ class Broker:
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "MAIN",
             **self._stores(),
-            "sasl.enabled.mechanisms": "PLAIN",
+            # The fixed users are in this file. Nodes' users are SCRAM users, which come and go with no restart.
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256",
+            "listener.name.controller.sasl.enabled.mechanisms": "PLAIN",
+            **{
+                f"listener.name.{name.lower()}.scram-sha-256.sasl.jaas.config": _SCRAM_LOGIN
+                for name in bound
+                if name != "CONTROLLER"
+            },
             "sasl.mechanism.inter.broker.protocol": "PLAIN",
             "sasl.mechanism.controller.protocol": "PLAIN",
             **{f"listener.name.{name.lower()}.plain.sasl.jaas.config": self._logins(name) for name in bound},

@@ -84,6 +84,8 @@ class Liveness:
                 yield from attempts.lose_ranks(self._state, node, f"{node.name} fell silent", now)
         for node in [node for node in nodes.values() if node.contact != "heard"]:
             yield from departures.remove_if_gone(self._state, node, now)
+            if node.name not in nodes and node.name in self._state.credentials.standing:
+                yield facts.CredentialEnded(now, node.name, "left")
 
     def _silence(self, node: Node) -> int:
         return self.ticks - max(self._last_contact.get(node.name, 0), self._counting_since)

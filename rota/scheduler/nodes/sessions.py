@@ -10,6 +10,7 @@ from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
 from rota.scheduler.lifecycle import attempts, departures
+from rota.scheduler.nodes import identity
 from rota.scheduler.nodes.liveness import Liveness
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
@@ -53,6 +54,11 @@ class Sessions:
 
     def handle(self, record: Reports, now: float) -> Iterator[Fact]:
         node = self._state.nodes.get(record.node)
+        if reason := identity.refusal(self._state, record):
+            # An agent exits when it is refused, so a record that anyone could have sent must not end the node's own.
+            if node is None or node.session != record.session:
+                self._refusals.append((record.node, Refused(record.session, reason)))
+            return
         if node is not None and node.has_unreported and node.contact != "heard":
             self._state.unheard.add(node.name)
         if node is None or node.session != record.session:
@@ -151,8 +157,8 @@ class Sessions:
             self.current_report = number
             if self._rejected and (error := self._rejected.pop((node.name, node.incarnation, number), None)):
                 yield self._reject_report(node, report, error, now)
-            else:
-                yield from dispatch.report(self._state, node, report, now)
+            elif own := identity.confined(self._state, node, report):
+                yield from dispatch.report(self._state, node, own, now)
             if type(report) is RankEnded:
                 self.prefetch_depths[node.name] = report.line_length
         self.current_report = None
