@@ -29,6 +29,7 @@ from rota.api.queries.workers import Workers
 from rota.api.search.driver import Searches
 from rota.api.stores.blobs import Blobs
 from rota.api.stores.database import checkpoint_wal
+from rota.api.user_limits import OpenCount, Slots
 from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
 from rota.config.up import JoinSettings
@@ -72,6 +73,13 @@ class Gateway:
         self.searches = Searches(self.follower, self.readings, self.commands, self.changes)
         self.feeds: dict[Hashable, Feed] = {}
         self.sockets = 0
+        self.user_sockets = OpenCount(settings.max_user_connections, "WebSockets open")
+        self.user_requests = OpenCount(settings.max_user_connections, "requests in progress")
+        self.user_workers = Slots(1)
+        """A member uses one worker process at a time, which leaves the others to other users."""
+        self.user_large_bodies = Slots(2)
+        self.seen_at: dict[str, float] = {}
+        """When each user last made a request of this gateway."""
         self.slow_clients = 0
         self.auditing = asyncio.Lock()
         """Audits run one at a time, so that they never occupy every worker process."""

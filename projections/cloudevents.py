@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota.projections.live.state import State
 from rota.projections.subjects import KINDS, experiment_of
@@ -20,6 +21,7 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.events import MAX_LISTED, MAX_TEXT
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
+from rota.schemas.spec import sharing
 from rota.schemas.spec.experiment import WHOLE, ExperimentSpec, GroupSpec
 from rota.schemas.views import timestamp
 
@@ -112,14 +114,22 @@ def _policy_set(fact: facts.PolicySet, _: Owner | None) -> Data:
     return {
         "user": name if kind == "user" else None,
         "project": name if kind == "project" else None,
-        "policy": codec.to_document(fact.policy),
+        "policy": codec.to_document(replace(fact.policy, members=None)),
+        "members": fact.policy.members and list(fact.policy.members[:MAX_LISTED]),
     }
 
 
 def _token_created(fact: facts.TokenCreated, _: Owner | None) -> Data:
     holder = fact.token.actor
     projects = list(holder.projects[:MAX_LISTED])
-    return {"id": fact.token.id, "user": holder.user, "role": holder.role, "projects": projects}
+    expires_at = fact.token.expires_at and _time(fact.token.expires_at)
+    return {
+        "id": fact.token.id,
+        "user": holder.user,
+        "role": holder.role,
+        "projects": projects,
+        "expires_at": expires_at,
+    }
 
 
 def _reservations(fact: facts.ReservationsChanged, _: Owner | None) -> Data:
@@ -136,6 +146,7 @@ def _reservations(fact: facts.ReservationsChanged, _: Owner | None) -> Data:
 
 def _submitted(fact: facts.ExperimentSubmitted, _: Owner | None) -> Data:
     spec = fact.spec
+    listed = sharing.expand(replace(spec, groups=dict(islice(spec.groups.items(), MAX_LISTED))))
     return {
         "user": fact.user,
         "actor": fact.user,
@@ -143,7 +154,7 @@ def _submitted(fact: facts.ExperimentSubmitted, _: Owner | None) -> Data:
         "name": spec.name[:MAX_TEXT],
         "job_count": sum(group.size for group in spec.groups.values()),
         "group_count": len(spec.groups),
-        "groups": [_group(*entry) for entry in islice(spec.groups.items(), MAX_LISTED)],
+        "groups": [_group(*entry) for entry in listed.groups.items()],
         "deadline": None if spec.deadline is None else _time(fact.at + spec.deadline),
     }
 

@@ -323,6 +323,10 @@ class Node(Struct, kw_only=True):
     evacuation: Evacuation | None = None
     ends_at: str | None = None
     """When a temporary node, such as one in a Slurm allocation, begins to leave the cluster."""
+    shared_credential: bool = False
+    """True if the node has no credentials of its own, and uses the shared one."""
+    short_of_disk: str | None = None
+    """Why a `ready` node takes no new work, such as `the disk of /data needs 3G free`."""
 
 
 class IdleGpu(Struct):
@@ -476,7 +480,11 @@ class Policies(Struct):
     projects: dict[str, Policy]
 
 
-class TokenInfo(Struct):
+class _Expiring(Struct, kw_only=True):
+    expires_at: str | None = None
+
+
+class TokenInfo(_Expiring):
     """A token without its secret. An empty `projects` allows all projects."""
 
     id: str
@@ -489,6 +497,27 @@ class NewToken(TokenInfo):
     """A newly created token. `token` is its secret, which is shown only this once."""
 
     token: str
+
+
+class User(Struct, kw_only=True):
+    """Someone who has a token, or has submitted work."""
+
+    name: str
+    roles: list[Role]
+    """The roles of their valid tokens. Empty if they have none."""
+    tokens: list[TokenInfo]
+    projects: list[str]
+    """The projects that list them under `members`."""
+    active_at: str | None
+    """Their last command, or their last request to this gateway since it started."""
+    running: int
+    """Their jobs that hold resources. `waiting` counts their other unfinished jobs."""
+    waiting: int
+    cpus: float
+    gpus: float
+    disk: int
+    """The bytes of their outputs, logs and blobs."""
+    removed_at: str | None
 
 
 class Event(Struct, kw_only=True, omit_defaults=True):

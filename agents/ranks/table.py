@@ -97,7 +97,7 @@ class RankTable(ABC, Generic[R]):
         elif rank.rank_state.phase in ("finishing", "ended"):
             return
         elif isinstance(order, orders.Stop):
-            rank.stop(order.reason)
+            rank.stop(order.reason, at_once=order.force)
         elif isinstance(order, orders.SetTimeLimit):
             rank.set_time_limit(order.time_limit)
         elif isinstance(order, SendSignal):
@@ -157,7 +157,7 @@ class RankTable(ABC, Generic[R]):
         for signal in wanted.signals:
             rank.send_signal(signal)
         if wanted.stop:
-            rank.stop(wanted.stop)
+            rank.stop(wanted.stop, at_once=wanted.force)
             return
         rank.set_time_limit(wanted.start.launch.time_limit)
         if wanted.paused:

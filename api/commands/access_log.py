@@ -43,7 +43,7 @@ class AccessLog:
     async def _send(self, actor: Actor, view: View, named: set[str | None]) -> None:
         envelope = self._commands.envelope(secrets.token_hex(12), actor)
         try:
-            await self._commands.send(envelope, envelope.pack(view))
+            await self._commands.send_unmetered(envelope, envelope.pack(view))
         except Problem:
             named.discard(view.job)  # so that the next access is recorded
 

@@ -5,10 +5,12 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rota.api import user_limits
 from rota.api.ingest import notify
 from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.recorder import KEYED
 from rota.api.problems import Problem
+from rota.scheduler.policy.limits import limits
 from rota.schemas.journal.facts import CommandDone, Fact, Outcome
 from rota.schemas.messages import parts
 from rota.schemas.messages.commands import Action, Command
@@ -20,6 +22,8 @@ from rota.streams.kafka.topics import COMMANDS
 TIMEOUT_SECONDS = 20.0
 """How long to wait for a command's outcome. It is longer than a failover to a standby scheduler takes."""
 MAX_WAITING = 10_000
+MAX_SENT_PER_USER = 16
+"""The most commands of one user that the scheduler has yet to answer. More wait in the gateway."""
 _RESEND_BYTES_PER_SECOND = 2 << 20
 
 _NO_ANSWER = "The scheduler has not answered; `rota status` may say why."
@@ -45,6 +49,8 @@ class Done(NamedTuple):
     id: str
     position: int
     outcome: Outcome
+    facts: int = 0
+    """About how many facts the command caused."""
 
 
 class _Pending:
@@ -60,6 +66,8 @@ class Commands:
         self._follower = follower
         self._producer = producer
         self._pending: dict[str, list[_Pending]] = {}
+        self._rate = user_limits.CommandRate()
+        self._slots = user_limits.Slots(MAX_SENT_PER_USER)
         self.blocked_by: Callable[[], str | None] = lambda: None
         """Returns the reason why the scheduler is not answering, if one is known."""
         follower.listeners.append(self._on_facts)
@@ -80,6 +88,30 @@ class Commands:
 
     async def send(self, envelope: Envelope, values: list[bytes]) -> Done:
         """Send a packed command, and return once this gateway's state reflects it. Raises Problem if it is refused."""
+        if not user_limits.is_bounded(actor := envelope.actor):
+            return await self.send_unmetered(envelope, values)
+        if done := self.recall(envelope):
+            return done
+        self.require_rate(actor)
+        self._charge(actor.user, 1 + sum(map(len, values)) / user_limits.BYTES_PER_COMMAND)
+        async with self._slots.take(actor):
+            done = await self.send_unmetered(envelope, values)
+        self._charge(actor.user, done.facts / user_limits.FACTS_PER_COMMAND)
+        return done
+
+    def require_rate(self, actor: Actor) -> None:
+        """Raise 429 if the actor may send no command now. Call it before preparing a command that is costly."""
+        if user_limits.is_bounded(actor):
+            self._rate.require(actor.user, self._rate_of(actor.user))
+
+    def _charge(self, user: str, commands: float) -> None:
+        self._rate.charge(user, self._rate_of(user), commands)
+
+    def _rate_of(self, user: str) -> float:
+        return limits(self._follower.recorder.state, user, "").max_command_rate
+
+    async def send_unmetered(self, envelope: Envelope, values: list[bytes]) -> Done:
+        """Like `send`, for a command that the gateway itself sends in a user's name."""
         # Do not await between this lookup and registering the request below, or its outcome could be missed.
         if done := self.recall(envelope):
             return done
@@ -115,11 +147,17 @@ class Commands:
     def _on_facts(self, batch: list[Fact]) -> None:
         if not self._pending:
             return
-        for position, fact in enumerate(batch, self._follower.recorder.state.position - len(batch) + 1):
+        before = self._follower.recorder.state.position - len(batch)
+        first = 0  # where the present decision's facts begin: they all have one time
+        for index, fact in enumerate(batch):
+            if fact.at != batch[first].at:
+                first = index
             if type(fact) is CommandDone:
                 for pending in self._pending.get(fact.command, ()):
-                    pending.done = pending.done or Done(fact.command, position, fact.outcome)
+                    done = Done(fact.command, before + index + 1, fact.outcome, index - first)
+                    pending.done = pending.done or done
                     pending.wake.set()
+                first = index
 
     def _resend_all(self) -> None:
         for requests in self._pending.values():

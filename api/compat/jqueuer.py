@@ -37,7 +37,7 @@ async def add(context: RequestContext) -> Response:
     if len(body) <= INLINE_BYTES:
         packed, warnings = pack_file(envelope, body)
     else:
-        packed, warnings = await gateway.workers.run(pack_file, envelope, body)
+        packed, warnings = await context.in_worker(pack_file, envelope, body)
     done = await gateway.commands.send(envelope, packed)
     return _reply(f"{done.outcome.experiment} has been added.", *(f"Warning: {each}" for each in warnings))
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from rota.api.problems import Problem
@@ -23,6 +24,9 @@ Span = tuple[Group, int, int]
 """A group, and the start and stop of a range of its job indices."""
 
 _JOBS_AT_ONCE = 4096
+
+MAX_PAGE_BYTES = 16 << 20
+"""The most bytes of `env` and commands in one answer. Each job's view repeats its group's."""
 
 
 def summaries(view: ClusterView, wanted: Filter, limit: int, at_most: int) -> Paged[views.ExperimentSummary]:
@@ -78,7 +82,7 @@ def describe(view: ClusterView, actor: Actor, ref: Ref, limit: int) -> views.Exp
     if single_job(experiment, ref):
         return next(render(view, actor, experiment, select(experiment, ref)))
     spans = select(experiment, ref)
-    jobs = list(render(view, actor, experiment, first_jobs(spans, limit)))
+    jobs = list(render(view, actor, experiment, first_jobs(spans, fitting(spans, limit))))
     return with_jobs(view, experiment, ref, [group for group, _, _ in spans], jobs)
 
 
@@ -100,6 +104,8 @@ def jobs(
         if (group.order, high) > start
     )
     chosen = first_jobs(_in_state(view, spans, state) if state else spans, limit + 1)
+    limit = fitting(chosen, limit)
+    chosen = first_jobs(chosen, limit + 1)
     more = sum(high - low for _, low, high in chosen) > limit
     found = list(render(view, actor, experiment, first_jobs(chosen, limit)))
     return Paged(found, f"{chosen[-1][0].order}.{chosen[-1][2] - 1}" if more else None)
@@ -127,6 +133,17 @@ def first_jobs(spans: Iterable[Span], limit: int) -> list[Span]:
         chosen.append((group, start, min(stop, start + limit)))
         limit -= stop - start
     return chosen
+
+
+def fitting(spans: Iterable[Span], limit: int) -> int:
+    """How many of the first jobs go in one answer: up to `limit`, and fewer if they have a large `env` or command."""
+    count, left = 0, MAX_PAGE_BYTES
+    for group, start, stop in first_jobs(spans, limit):
+        size = len(msgspec.msgpack.encode((group.spec.launch.env, group.spec.launch.tasks[0].command)))
+        if size * (stop - start) > left:
+            return max(1, count + left // size)
+        count, left = count + stop - start, left - size * (stop - start)
+    return limit
 
 
 def render(

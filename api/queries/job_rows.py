@@ -5,7 +5,9 @@ from heapq import merge
 from itertools import islice
 from typing import NamedTuple
 
-from rota.api.queries.experiments import matches, render
+import msgspec
+
+from rota.api.queries.experiments import MAX_PAGE_BYTES, matches, render
 from rota.api.queries.paging import Paged
 from rota.api.queries.view import ClusterView
 from rota.api.stores.history import Filter
@@ -40,7 +42,14 @@ def rows(
         for experiment in _experiments(view, selection, start[0])
         for row in _rows(view, actor, experiment, selection, start[1] if experiment.id == start[0] else 0)
     )
-    found, since = list(islice(every, limit + 1)), optional_timestamp(selection.wanted.since) or ""
+    found: list[views.JobRow] = []
+    since, size = optional_timestamp(selection.wanted.since) or "", 0
+    for row in islice(every, limit + 1):
+        found.append(row)
+        if size > MAX_PAGE_BYTES:
+            limit = len(found) - 1
+            break
+        size += len(msgspec.msgpack.encode((row.job.env, row.job.command)))
     kept = [row for row in found[:limit] if row.ended_at is None or row.ended_at >= since]
     if len(found) <= limit:
         return Paged(kept)

@@ -5,6 +5,7 @@ A worker is started when needed and ends when idle, or as soon as its gateway ha
 
 import asyncio
 import gc
+import os
 import pickle
 import signal
 import struct
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 MAX_WORKERS = 3
 MAX_WAITING = 64
+NICENESS = 10
+"""One user's heavy request yields the CPU to the gateway's loop, and to a scheduler on the same machine."""
 IDLE_SECONDS = 60.0
 ABANDONED_SECONDS = 0.5
 """How long a worker may go on with a cancelled call before it is killed. Starting another costs about as much."""
@@ -112,6 +115,7 @@ async def _exchange(worker: Worker, request: bytes) -> bytes:
 
 def serve() -> None:
     """The main loop of a worker process: run each pickled call from stdin, and write its result to stdout."""
+    os.nice(NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gc.set_threshold(20_000, 20, 100)  # a replay makes many objects, and no cycles

@@ -1,21 +1,24 @@
 """Tokens, browser sessions and policy."""
 
+import time
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
 from rota.api import auth
 from rota.api.problems import Problem
+from rota.api.queries import users
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
-from rota.scheduler.policy.parsing import read_value
+from rota.scheduler.policy.parsing import PolicyValue, read_value
 from rota.schemas import views
 from rota.schemas.base import codec
-from rota.schemas.base.bounds import Name
+from rota.schemas.base.bounds import MAX_SECONDS, Name
 from rota.schemas.base.ids import Role
 from rota.schemas.messages import commands
-from rota.schemas.spec.policy import CLUSTER, Actor, Policy, Token, project_scope, user_scope
+from rota.schemas.spec.policy import CLUSTER, Actor, Policy, project_scope, user_scope
 
 routes = Routes()
 
@@ -29,6 +32,8 @@ class TokenRequest(Struct, forbid_unknown_fields=True):
     user: Name
     role: Role
     projects: Annotated[list[Name], Meta(max_length=MAX_PROJECTS)] = []
+    lifetime: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    """How long the token is valid, in seconds. By default it never expires."""
 
 
 class PolicyChange(Struct, forbid_unknown_fields=True):
@@ -40,15 +45,11 @@ class PolicyChange(Struct, forbid_unknown_fields=True):
     project: Name | None = None
 
 
-def _info(token: Token) -> tuple[str, str, Role, list[str]]:
-    return token.id, token.actor.user, token.actor.role, list(token.actor.projects)
-
-
 @routes.get("/v1/tokens", "admin")
 async def list_tokens(context: RequestContext) -> list[views.TokenInfo]:
-    """List the valid tokens. Their secrets are not stored, so they are not shown."""
+    """List the tokens that are not revoked. Their secrets are not stored, so they are not shown."""
     auth.require_all_projects(context.actor)
-    return [views.TokenInfo(*_info(token)) for token in context.gateway.state.tokens.values()]
+    return list(map(users.token_info, context.gateway.state.tokens.values()))
 
 
 @routes.post("/v1/tokens", "admin", status=201)
@@ -57,12 +58,13 @@ async def create_token(context: RequestContext, body: TokenRequest) -> views.New
     envelope = await context.envelope()
     secret = f"rota_{context.derive_secret(envelope)}"
     token = auth.token_for(secret, Actor(body.user, body.role, tuple(dict.fromkeys(body.projects))))
+    token = replace(token, expires_at=body.lifetime and time.time() + body.lifetime)
     await context.gateway.commands.send(envelope, envelope.pack(commands.CreateToken(token)))
     if token.hash not in context.gateway.state.tokens:
         raise Problem(
             409, "This Idempotency-Key made a token that is revoked or was another's; use a new key."
         )
-    return views.NewToken(*_info(token), secret)
+    return views.NewToken(token=secret, **asdict(users.token_info(context.gateway.state.tokens[token.hash])))
 
 
 @routes.delete("/v1/tokens/{token}", "admin")
@@ -129,7 +131,7 @@ async def set_policy(context: RequestContext, body: PolicyChange) -> views.Chang
     return await context.change(commands.SetPolicy(scope, codec.from_document(values, Policy), unset))
 
 
-def _policy_value(key: str, typed: str | float | None) -> float | None:
+def _policy_value(key: str, typed: str | float | None) -> PolicyValue | None:
     try:
         return read_value(key, None if typed is None else str(typed))
     except ValueError as error:

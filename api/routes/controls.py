@@ -28,6 +28,12 @@ class Settings(Struct, forbid_unknown_fields=True):
     trials: Positive | None = None
 
 
+class CancelQuery(Struct):
+    """With `force`, running jobs are killed at once, with no grace period."""
+
+    force: bool = False
+
+
 async def control(context: RequestContext, kind: type[commands.JobsAction], **fields: Any) -> views.Changed:
     """Send a command about the jobs that the path names."""
     ref = await context.ref()
@@ -55,9 +61,9 @@ def _history_for_retry(context: RequestContext, experiment: Experiment) -> dict[
 
 
 @routes.post(f"{REF}/cancel")
-async def cancel(context: RequestContext) -> views.Changed:
+async def cancel(context: RequestContext, query: CancelQuery) -> views.Changed:
     """Cancel the jobs that have not ended."""
-    return await control(context, commands.Cancel)
+    return await control(context, commands.Cancel, force=query.force)
 
 
 @routes.post(f"{REF}/pause")

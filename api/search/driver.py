@@ -124,7 +124,7 @@ class Searches:
 
     async def _send(self, experiment: Experiment, action: Action) -> None:
         envelope = self._commands.envelope(secrets.token_hex(12), Actor(experiment.user, "member"))
-        await self._commands.send(envelope, envelope.pack(action))
+        await self._commands.send_unmetered(envelope, envelope.pack(action))
 
 
 def _suggest(given: inputs.SamplingInput) -> dict[str, str]:

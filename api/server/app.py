@@ -1,5 +1,6 @@
 """The Starlette application: every module's routes, bound to one gateway."""
 
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 
@@ -8,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from rota.api.gateway import Gateway
@@ -65,10 +67,7 @@ def make_app(gateway: Gateway) -> Starlette:
         else:
             by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     routes = [
-        *(
-            Route(path, partial(_dispatch, gateway, methods), methods=methods)
-            for path, methods in by_path.items()
-        ),
+        *(Route(path, _Dispatcher(gateway, methods), methods=methods) for path, methods in by_path.items()),
         *sockets,
         WebSocketRoute("/{rest:path}", _no_such_socket),
         *(mount for module in modules for mount in module.mounts),
@@ -79,11 +78,19 @@ def make_app(gateway: Gateway) -> Starlette:
     return app
 
 
-async def _dispatch(gateway: Gateway, methods: dict[str, Endpoint], request: Request) -> Response:
-    endpoint = methods["GET" if request.method == "HEAD" else request.method]
-    response = await endpoint.handle(gateway, request)
-    gateway.responses[response.status_code] += 1
-    return response
+class _Dispatcher:
+    """The ASGI application of one path, which passes each request to the endpoint of its method."""
+
+    def __init__(self, gateway: Gateway, methods: dict[str, Endpoint]) -> None:
+        self._gateway, self._methods = gateway, methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive, send)
+        endpoint = self._methods["GET" if request.method == "HEAD" else request.method]
+        with ExitStack() as until_sent:
+            response = await endpoint.handle(self._gateway, request, until_sent)
+            self._gateway.responses[response.status_code] += 1
+            await response(scope, receive, send)
 
 
 async def _no_such_socket(websocket: WebSocket) -> None:

@@ -64,18 +64,29 @@ class RequestContext:
 
     async def sign_in(self, access: auth.Access, secret: str) -> None:
         hashed = auth.hash_of(secret)
-        if hashed not in self.gateway.state.tokens and (holder := holder_of(secret)):
+        if own := self.gateway.state.credentials.token(hashed):
+            token = own
+        elif hashed not in self.gateway.state.tokens and (holder := holder_of(secret)):
             token = await job_tokens.find(self.gateway, holder, hashed)
         else:
             token = await self._issued_token(hashed)
+        if token.has_expired(now := time.time()):
+            expired = views.timestamp(token.expires_at or 0)
+            raise Problem(
+                401,
+                f"The token expired at {expired}; ask an admin for another, and run `rota login`.",
+                auth.CHALLENGE,
+            )
         auth.require(token.actor, access)
+        if not holder_of(secret):
+            self.gateway.seen_at[token.actor.user] = now
         self._secret, self._token = secret, token
 
     async def _issued_token(self, hashed: str) -> Token:
         gateway = self.gateway
         if hashed not in gateway.state.tokens and hashed not in gateway.state.revoked:
             await gateway.follower.sync()
-        token = gateway.state.tokens.get(hashed)
+        token = gateway.state.tokens.get(hashed) or gateway.state.credentials.token(hashed)
         if token is None and gateway.follower.broken and hashed not in gateway.state.revoked:
             token = next((own for own in gateway.own_tokens() if own.hash == hashed), None)
         if token is None:
@@ -197,8 +208,13 @@ class RequestContext:
             return query_function(gateway.present(), *args, **_)
         position, when = self.instant(at)
         instant = time_travel.Instant(gateway.history_path(), gateway.readings.shared_path(), position, when)
-        answer: Any = await gateway.workers.run(time_travel.answer, instant, query_function, *args)
+        answer: Any = await self.in_worker(time_travel.answer, instant, query_function, *args)
         return cast(T, answer)
+
+    async def in_worker(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a module-level function in a worker process, after the caller's earlier calls have ended."""
+        async with self.gateway.user_workers.take(self.actor):
+            return await self.gateway.workers.run(function, *args, **kwargs)
 
     def instant(self, at: str | None) -> tuple[int, float | None]:
         """The journal position that `at` names, with its time. The time is None if `at` is itself a position."""

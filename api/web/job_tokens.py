@@ -26,6 +26,8 @@ async def find(gateway: Gateway, holder: TokenHolder, hashed: str) -> Token:
     if recorded != hashed:
         raise Problem(401, "This is the token of a job's attempt that is not running.", auth.CHALLENGE)
     experiment = gateway.state.experiments[gateway.state.attempts[holder.job].experiment]
+    if experiment.user in gateway.state.removed_users:
+        raise Problem(401, f"This job's owner, {experiment.user}, was removed.", auth.CHALLENGE)
     actor = Actor(experiment.user, "member", (experiment.spec.project,))
     return Token(auth.job_token_id(holder.job, holder.attempt), hashed, actor)
 

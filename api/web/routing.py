@@ -5,7 +5,7 @@ import codecs
 import re
 import sqlite3
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_type_hints
 from urllib.parse import quote, urlencode
@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.websockets import WebSocket
 
-from rota.api import auth
+from rota.api import auth, user_limits
 from rota.api.auth import Access
 from rota.api.gateway import BackgroundTask, Gateway
 from rota.api.ingest import notify
@@ -34,6 +34,7 @@ BYTES = "application/octet-stream"
 MAX_BODY_BYTES = 64 * 1024
 MAX_QUERY_BYTES = 8 * 1024
 MAX_SOCKETS = 10_000
+"""Past this many, only admins and nodes may open a socket."""
 START_SECONDS = 10.0
 """How long a request waits for a gateway that is starting."""
 
@@ -62,10 +63,13 @@ class Endpoint:
     def __post_init__(self) -> None:
         self.hints = get_type_hints(self.handler, include_extras=True)
 
-    async def handle(self, gateway: Gateway, request: Request) -> Response:
+    async def handle(self, gateway: Gateway, request: Request, until_sent: ExitStack) -> Response:
+        """The caller must close `until_sent` once the response has been sent, which for a stream is much later."""
         context = RequestContext(gateway, request, self.max_bytes)
         try:
             arguments = await self._authorize_and_parse(context)
+            if self.access != "open":
+                until_sent.enter_context(gateway.user_requests.hold(context.actor))
             if "body" in self.hints:
                 arguments["body"] = _parse_body(await context.body(), self.hints["body"])
             # Cancel a GET if its client disconnects. Other requests may write, so they run to their end.
@@ -86,12 +90,13 @@ class Endpoint:
         socket = Socket(gateway, websocket)
         gateway.sockets += 1
         try:
-            if gateway.sockets > MAX_SOCKETS:
+            arguments = await self._authorize_and_parse(socket)
+            if gateway.sockets > MAX_SOCKETS and user_limits.is_bounded(socket.actor):
                 raise Problem(
                     503, f"This gateway has its limit of {MAX_SOCKETS:,} sockets open; use another."
                 )
-            arguments = await self._authorize_and_parse(socket)
-            await socket.serve(lambda: self.handler(socket, **arguments))
+            with gateway.user_sockets.hold(socket.actor):
+                await socket.serve(lambda: self.handler(socket, **arguments))
         except Problem as problem:
             await socket.refuse(problem)
         finally:

@@ -1,6 +1,7 @@
 """WebSocket connections, which are closed when the client falls behind or its token is revoked."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 
@@ -94,17 +95,25 @@ class Socket(RequestContext):
                 del feeds[key]
 
     async def serve(self, handler: Callable[[], Awaitable[None]]) -> None:
-        """Run a route until it returns, the client leaves, or the token is revoked."""
+        """Run a route until it returns, the client leaves, or the token is revoked or expires."""
         with self.gateway.changes.watch(notify.token(self._token.id if self._token else "")) as revoked:
             sending = asyncio.ensure_future(handler())
             others = [asyncio.ensure_future(self._until_closed()), asyncio.ensure_future(revoked.wait())]
+            expires_at = self._token.expires_at if self._token else None
             try:
-                await asyncio.wait([sending, *others], return_when=asyncio.FIRST_COMPLETED)
+                ended, _ = await asyncio.wait(
+                    [sending, *others],
+                    timeout=expires_at and expires_at - time.time(),
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
             finally:
                 for task in (sending, *others):
                     task.cancel()
-            if revoked.is_set():
-                await self._close(REVOKED, "The token was revoked.")
+            if revoked.is_set() or not ended:
+                why = "The token was revoked." if revoked.is_set() else "The token has expired."
+                if not self._accepted.is_set():
+                    raise Problem(401, why)
+                await self._close(REVOKED, why)
             if sending.done():
                 await self._finish(sending)
 

@@ -14,7 +14,7 @@ from rota.projections.live.transitions import place, recount
 from rota.schemas.base.ids import Ref
 from rota.schemas.journal import facts
 from rota.schemas.messages.orders import OpenTunnel, Pause, SendSignal, Stop, Unpause
-from rota.schemas.spec.archive import Tries
+from rota.schemas.spec.archive import BRIEF_SECONDS, Tries
 from rota.schemas.spec.experiment import WHOLE, Shape
 from rota.schemas.spec.inventory import Inventory
 
@@ -125,6 +125,8 @@ def unpaused(state: State, fact: facts.AttemptUnpaused) -> None:
         raise BrokenInvariant(f"{fact.job} was unpaused without being paused")
     before = attempt.state
     attempt.paused_seconds += fact.at - attempt.paused_at
+    if fact.actor != state.experiments[fact.experiment].user:
+        attempt.excused_seconds += fact.at - attempt.paused_at
     attempt.paused_at = None
     recount(state.experiments[fact.experiment], before, attempt.state)
     if attempt.stopping is None:
@@ -136,7 +138,7 @@ def stopping(state: State, fact: facts.AttemptStopping) -> None:
     attempt = _attempt(state, fact)
     recount(state.experiments[fact.experiment], attempt.state, "stopping")
     attempt.stopping = Ending(fact.reason, fact.exit_code, fact.message)
-    attempt.requeued = fact.requeue
+    attempt.requeued, attempt.forced = fact.requeue, fact.force
     orders.issue_to_ranks(state, attempt, Stop)
 
 
@@ -230,6 +232,10 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
     tries = group.tried[attempt.index]
     if fact.charged:
         tries.failures += 1
+    if fact.elapsed >= BRIEF_SECONDS:
+        tries.brief = 0
+    elif fact.charged or fact.reason == "timeout":
+        tries.brief += 1
     if group.trials and fact.reason != "pruned":
         group.trials.pruned.pop(attempt.index, None)  # it ended by itself first, or was cancelled
     if fact.reason == "node_lost":

@@ -6,6 +6,9 @@ from rota.projections.live.state import REMEMBERED_COMMANDS, State
 from rota.schemas.journal import facts
 from rota.schemas.spec.policy import Policy
 
+_SENT_FOR_USERS = ("suggest", "prune")
+"""Actions that a gateway sends in a user's name, and that show no activity of theirs."""
+
 
 @effect
 def timeline_started(state: State, fact: facts.TimelineStarted) -> None:
@@ -19,6 +22,8 @@ def timeline_started(state: State, fact: facts.TimelineStarted) -> None:
 @effect
 def command_done(state: State, fact: facts.CommandDone) -> None:
     state.commands[fact.command] = fact.at
+    if fact.action not in _SENT_FOR_USERS:
+        state.active_at[fact.actor] = fact.at
     if len(state.commands) > REMEMBERED_COMMANDS:
         _, state.forgotten_until = state.commands.popitem(last=False)
 
@@ -44,6 +49,7 @@ def policy_set(state: State, fact: facts.PolicySet) -> None:
 @effect
 def token_created(state: State, fact: facts.TokenCreated) -> None:
     state.tokens[fact.token.hash] = fact.token
+    state.removed_users.pop(fact.token.actor.user, None)
 
 
 @effect
@@ -51,6 +57,11 @@ def token_revoked(state: State, fact: facts.TokenRevoked) -> None:
     for token in [token for token in state.tokens.values() if token.id == fact.id]:
         del state.tokens[token.hash]
         state.revoked[token.hash] = fact.at
+
+
+@effect
+def user_removed(state: State, fact: facts.UserRemoved) -> None:
+    state.removed_users[fact.user] = fact.at
 
 
 @effect

@@ -6,12 +6,14 @@ from rota.projections.apply import searches
 from rota.projections.apply.table import effect
 from rota.projections.live import archive, dependants, orders
 from rota.projections.live.account import Account, scopes
-from rota.projections.live.experiment import Experiment, Group, Phase
+from rota.projections.live.experiment import PREFETCHED, Experiment, Group, Phase
 from rota.projections.live.state import REMEMBERED_SHAPES, BrokenInvariant, State
 from rota.projections.live.timers import JobDelay
 from rota.projections.live.transitions import move, reopen, set_deferral, set_outcome
 from rota.schemas.base.indices import Indices
 from rota.schemas.journal import facts
+from rota.schemas.spec.archive import Lock
+from rota.schemas.spec.policy import user_scope
 
 
 def set_hold(state: State, experiment: Experiment, reason: str | None) -> None:
@@ -31,6 +33,9 @@ def submitted(state: State, fact: facts.ExperimentSubmitted) -> None:
     for scope in scopes(fact.user, fact.spec.project):
         if scope not in state.accounts:
             state.accounts[scope] = Account()
+    account = state.accounts[user_scope(fact.user)]
+    account.unfinished_jobs += sum(experiment.counts.values())
+    account.unfinished_groups += experiment.unfinished
     dependants.add(state, experiment)
     shapes = state.shapes
     for group in experiment.groups.values():
@@ -115,6 +120,47 @@ def time_limit_set(state: State, fact: facts.TimeLimitSet) -> None:
 
 
 @effect
+def group_limited(state: State, fact: facts.GroupLimited) -> None:
+    experiment = state.experiments[fact.experiment]
+    group = experiment.groups[fact.group]
+    state.queue.remove(group)
+
+    def bounded(limit: float | None) -> float | None:
+        return min(filter(None, (limit, fact.time_limit)), default=None)
+
+    # A sync would pass a new limit on to the jobs that are on nodes, so each of those keeps the one it has.
+    on_nodes = {index: group.time_limit(index) for index in Indices.of(group.select(("placed", *PREFETCHED)))}
+    group.time_limits = {index: bounded(limit) for index, limit in group.time_limits.items()} | on_nodes
+    launch = replace(group.spec.launch, time_limit=bounded(group.spec.launch.time_limit), grace=fact.grace)
+    group.spec = experiment.spec.groups[group.name] = replace(group.spec, launch=launch)
+    state.queue.update(experiment, group)
+
+
+@effect
+def job_locked(state: State, fact: facts.JobLocked) -> None:
+    group = state.experiments[fact.experiment].groups[fact.group]
+    members = _other_locked_jobs(group, fact)
+    for span in fact.indices:
+        members.add(*span)
+    group.locks[fact.kind] = Lock(fact.actor, members.ranges())
+
+
+@effect
+def job_unlocked(state: State, fact: facts.JobUnlocked) -> None:
+    group = state.experiments[fact.experiment].groups[fact.group]
+    if members := _other_locked_jobs(group, fact):
+        group.locks[fact.kind] = Lock(group.locks[fact.kind].actor, members.ranges())
+    else:
+        del group.locks[fact.kind]
+
+
+def _other_locked_jobs(group: Group, fact: facts.JobLocked | facts.JobUnlocked) -> Indices:
+    members = Indices.of(group.locks[fact.kind].jobs if fact.kind in group.locks else [])
+    members.discard(fact.indices)
+    return members
+
+
+@effect
 def dependency_changed(state: State, fact: facts.DependencyChanged) -> None:
     experiment = state.experiments[fact.experiment]
     if experiment.after[fact.after].outcome is not None:
@@ -164,7 +210,7 @@ def job_retried(state: State, fact: facts.JobRetried) -> None:
     group = _move(state, fact, "blocked")
     for index, tries in group.tried.items():
         if index in group.jobs["blocked"]:
-            tries.failures = tries.losses = 0
+            tries.failures = tries.losses = tries.brief = 0
     for attempts, ranges in fact.attempts.items():
         for members in group.past_attempts.values():
             members.discard(ranges)

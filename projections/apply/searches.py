@@ -33,7 +33,7 @@ def pruned(state: State, fact: facts.TrialPruned) -> None:
 @effect
 def extended(state: State, fact: facts.SearchExtended) -> None:
     experiment = state.experiments[fact.experiment]
-    add_jobs(experiment, experiment.groups[fact.group], fact.trials)
+    add_jobs(state, experiment, experiment.groups[fact.group], fact.trials)
     reopen(state, experiment, fact.at)
 
 

@@ -33,6 +33,9 @@ class Account(Struct, gc=False):
     gpu_millis: int = 0
     used: float = 0.0
     """Decayed usage in cost-seconds, as of the time `at`."""
+    unfinished_jobs: int = 0
+    unfinished_groups: int = 0
+    """With `unfinished_jobs`, counted only in a user's account."""
     at: float = 0.0
 
     def usage(self, now: float) -> float:

@@ -9,12 +9,16 @@ from rota.projections.live.state import BrokenInvariant
 from rota.projections.live.transitions import set_outcome
 from rota.schemas.base.ids import JOB_OUTCOMES, JobState
 from rota.schemas.base.indices import Indices
+from rota.schemas.spec import sharing
 from rota.schemas.spec.archive import Archive, ArchivedGroup
 from rota.schemas.spec.experiment import ExperimentSpec
 from rota.schemas.spec.search import Trials
 
 
 def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment:
+    spec = sharing.expand(
+        spec
+    )  # a copy, so a later change of time limit does not alter the submission's fact
     groups, after = {}, dict[str, Dependency]()
     for order, (name, group_spec) in enumerate(spec.groups.items()):
         size, awaited = group_spec.size, group_spec.awaited
@@ -40,8 +44,6 @@ def submitted(id: int, user: str, spec: ExperimentSpec, at: float) -> Experiment
     for group in groups.values():
         for need in group.spec.needs:
             groups[need].dependants.append(group.name)
-    # Copy the spec, so that a later change of time limit does not alter the submission's fact.
-    spec = replace(spec, groups=dict(spec.groups))
     experiment = Experiment(id, user, spec, at, groups, _count(groups), unfinished=len(groups), after=after)
     experiment.has_objective = any(group.trials for group in groups.values())
     return experiment
@@ -58,13 +60,14 @@ def archive(experiment: Experiment) -> Archive:
             {attempts: members.ranges() for attempts, members in group.past_attempts.items()},
             group.time_limits,
             group.trials,
+            group.locks,
         )
         for name, group in experiment.groups.items()
     }
     return Archive(
         experiment.id,
         experiment.user,
-        experiment.spec,
+        sharing.strip(experiment.spec),
         experiment.submitted_at,
         experiment.started_at,
         experiment.ended_at,
@@ -90,7 +93,7 @@ def recall(stored: Archive) -> Experiment:
             number: Indices.of(ranges) for number, ranges in archived.past_attempts.items()
         }
         group.time_limits = dict(archived.time_limits)
-        group.trials = deepcopy(archived.trials)
+        group.trials, group.locks = deepcopy(archived.trials), dict(archived.locks)
     for ref, outcome in stored.after.items():
         set_outcome(experiment, ref, outcome)
     return replace(

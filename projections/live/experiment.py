@@ -7,11 +7,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.schemas.base.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, Reason
+from rota.schemas.base.ids import ExperimentOutcome, ExperimentState, JobOutcome, JobState, LockKind, Reason
 from rota.schemas.base.indices import Indices, Ranges
 from rota.schemas.messages.orders import SendSignal
 from rota.schemas.spec import grid
-from rota.schemas.spec.archive import Tries
+from rota.schemas.spec.archive import Lock, Tries
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Shape
 from rota.schemas.spec.search import Trials
 
@@ -42,6 +42,7 @@ WAITING: tuple[Phase, ...] = ("blocked", *SHOWN_QUEUED, "paused")
 RETRYABLE: tuple[Phase, ...] = ("failed", "cancelled", "skipped")
 PREFETCHED: tuple[Phase, ...] = ("lined", "lined_paused", "lined_cancelled")
 """The phases of a prefetched job. In the last two, the node has yet to report whether the job had already started."""
+UNFINISHED: tuple[Phase, ...] = (*WAITING, *PREFETCHED, "placed")
 
 
 class Rank(Struct, omit_defaults=True, gc=False):
@@ -87,6 +88,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     paused_at: float | None = None
     paused_seconds: float = 0.0
     """The total length of the pauses that have ended."""
+    excused_seconds: float = 0.0
+    """The part of `paused_seconds` that someone other than the owner ended, so that the owner is not to blame."""
     elapsed: float = 0.0
     """The longest run time among the ranks that have ended."""
     stopping: Ending | None = None
@@ -102,6 +105,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     unreported: dict[int, str] | None = None
     """The node of each rank that was declared lost without a report from that node."""
     requeued: bool = False
+    forced: bool = False
+    """Whether its ranks were ordered to stop without a grace period."""
 
     @property
     def state(self) -> JobState:
@@ -186,6 +191,7 @@ class Group(Struct, omit_defaults=True, gc=False):
     """Set if the group has an objective."""
     lack_folder: list[str] = []
     """With `without_folder`, the nodes that are known to lack the working folder."""
+    locks: dict[LockKind, Lock] = {}
 
     def params(self, index: int) -> dict[str, str]:
         """A job's parameters. A trial has none until it is sampled."""

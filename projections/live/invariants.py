@@ -25,6 +25,7 @@ def violations(state: State) -> Iterator[str]:
     yield from _nodes(state)
     yield from _prefetch_queues(state)
     yield from _accounts(state)
+    yield from _unfinished_work(state)
     yield from _indexes(state)
 
 
@@ -134,6 +135,17 @@ def _accounts(state: State) -> Iterator[str]:
     for scope, account in state.accounts.items():
         if (account.cpu_millis, account.gpu_millis) != (cpu_millis[scope], gpu_millis[scope]):
             yield f"the account of {scope} disagrees with its attempts"
+
+
+def _unfinished_work(state: State) -> Iterator[str]:
+    jobs: Counter[str] = Counter()
+    groups: Counter[str] = Counter()
+    for experiment in state.experiments.values():
+        jobs[user_scope(experiment.user)] += sum(group.unfinished for group in experiment.groups.values())
+        groups[user_scope(experiment.user)] += experiment.unfinished
+    for scope, account in state.accounts.items():
+        if (account.unfinished_jobs, account.unfinished_groups) != (jobs[scope], groups[scope]):
+            yield f"the account of {scope} miscounts its unfinished jobs"
 
 
 def _indexes(state: State) -> Iterator[str]:

@@ -56,7 +56,9 @@ def issue_to_ranks(state: State, attempt: Attempt, kind: type[Stop | Pause | Unp
             issue(
                 state,
                 rank.node,
-                Stop(attempt.job, attempt.number, number, _stop_reason(attempt) or "cancelled"),
+                Stop(
+                    attempt.job, attempt.number, number, _stop_reason(attempt) or "cancelled", attempt.forced
+                ),
             )
         else:
             issue(state, rank.node, kind(attempt.job, attempt.number, number))
@@ -97,6 +99,7 @@ def sync(state: State, node: Node, nonce: str | None) -> Sync:
                 paused=attempt.paused_at is not None,
                 started=attempt.ranks[number].started,
                 signals=list(attempt.ranks[number].signals),
+                force=attempt.forced,
             )
             for number in numbers
             if attempt.ranks[number].ordered

@@ -16,6 +16,7 @@ from rota.projections.live.timers import JobDelay
 from rota.projections.live.transitions import set_deferral
 from rota.schemas.base import codec
 from rota.schemas.journal.facts import Reservation
+from rota.schemas.spec import sharing
 from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import Policy, Token
 
@@ -45,6 +46,8 @@ class Snapshot(Struct, tag=f"state.v{VERSION}"):
     recalled: dict[int, float]
     credentials: Credentials
     storage: Storage
+    active_at: dict[str, float]
+    removed_users: dict[str, float]
 
 
 def dump(state: State) -> bytes:
@@ -55,8 +58,7 @@ def dump(state: State) -> bytes:
             state.position,
             state.now,
             state.last_experiment,
-            # Each group holds its own spec, so the experiment's copy is left out.
-            [replace(each, spec=replace(each.spec, groups={})) for each in state.experiments.values()],
+            list(map(_stored, state.experiments.values())),
             list(state.attempts.values()),
             list(state.nodes.values()),
             state.accounts,
@@ -72,8 +74,18 @@ def dump(state: State) -> bytes:
             state.recalled,
             state.credentials,
             state.storage,
+            state.active_at,
+            state.removed_users,
         )
     )
+
+
+def _stored(experiment: Experiment) -> Experiment:
+    """The experiment without repeats: each group holds its own spec, and that without its shared fields."""
+    groups = experiment.groups
+    if experiment.spec.shared:
+        groups = {name: replace(each, spec=sharing.strip_group(each.spec)) for name, each in groups.items()}
+    return replace(experiment, spec=replace(experiment.spec, groups={}), groups=groups)
 
 
 def load(data: bytes) -> State:
@@ -89,6 +101,7 @@ def load(data: bytes) -> State:
     state.tokens, state.revoked = {token.hash: token for token in saved.tokens}, saved.revoked
     state.manifests, state.reservations = saved.manifests, saved.reservations
     state.credentials, state.storage = saved.credentials, saved.storage
+    state.active_at, state.removed_users = saved.active_at, saved.removed_users
     state.shapes = dict(saved.shapes)
     state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled
@@ -96,8 +109,10 @@ def load(data: bytes) -> State:
     for experiment in saved.experiments:
         if experiment.outcome is None:
             dependants.add(state, experiment)
+        specs = {name: group.spec for name, group in experiment.groups.items()}
+        experiment.spec = sharing.expand(replace(experiment.spec, groups=specs))
         for group in experiment.groups.values():
-            experiment.spec.groups[group.name] = group.spec
+            group.spec = experiment.spec.groups[group.name]
             state.queue.update(experiment, group)
             if group.deferral is not None:
                 set_deferral(state, group, group.deferral)

@@ -43,6 +43,10 @@ class State:
         """The valid access tokens, by hash."""
         self.revoked: dict[str, float] = {}
         """When each revoked token's hash was revoked. It can never be created again."""
+        self.active_at: dict[str, float] = {}
+        """When each user's last command was decided."""
+        self.removed_users: dict[str, float] = {}
+        """When each removed user was removed. A new token for them undoes it."""
         self.credentials = Credentials()
         self.storage = Storage()
         self.manifests: dict[str, str] = {}

@@ -9,6 +9,7 @@ from rota.projections.live.timers import GroupDeferral, JobDelay
 from rota.schemas.base.ids import JOB_OUTCOMES, JobOutcome, JobState
 from rota.schemas.base.indices import Indices, Ranges
 from rota.schemas.spec.grid import Copies
+from rota.schemas.spec.policy import user_scope
 
 SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "blocked": ("paused", "queued", "deferred", "placed", *JOB_OUTCOMES, "unsampled"),
@@ -45,14 +46,14 @@ def move(state: State, experiment: Experiment, group: Group, ranges: Ranges, tar
     state.queue.update(experiment, group)
 
 
-def add_jobs(experiment: Experiment, group: Group, size: int) -> None:
+def add_jobs(state: State, experiment: Experiment, group: Group, size: int) -> None:
     """Grow a search to `size` trials. The new ones are blocked."""
     added = size - group.size
     group.jobs.setdefault("blocked", Indices()).add(group.size, size)
     group.spec = experiment.spec.groups[group.name] = replace(group.spec, grid=[Copies(size)])
     group.size = size
     experiment.counts["blocked"] = experiment.counts.get("blocked", 0) + added
-    _change_unfinished(experiment, group, added)
+    _change_unfinished(state, experiment, group, added)
 
 
 def reopen(state: State, experiment: Experiment, at: float) -> None:
@@ -113,9 +114,9 @@ def _move_run(
 
     recount(experiment, shown_as(source), shown_as(target), moved)
     if target in JOB_OUTCOMES:
-        _change_unfinished(experiment, group, -moved)
+        _change_unfinished(state, experiment, group, -moved)
     elif source in JOB_OUTCOMES:
-        _change_unfinished(experiment, group, moved)
+        _change_unfinished(state, experiment, group, moved)
     return start + moved
 
 
@@ -133,10 +134,13 @@ def _shift(jobs: dict[Phase, Indices], source: Phase, target: Phase, start: int,
     return moved
 
 
-def _change_unfinished(experiment: Experiment, group: Group, change: int) -> None:
+def _change_unfinished(state: State, experiment: Experiment, group: Group, change: int) -> None:
     was_unfinished = group.unfinished > 0
     group.unfinished += change
+    account = state.accounts[user_scope(experiment.user)]
+    account.unfinished_jobs += change
     if step := (group.unfinished > 0) - was_unfinished:
         experiment.unfinished += step
+        account.unfinished_groups += step
         for name in group.dependants:
             experiment.groups[name].unfinished_needs += step

@@ -18,9 +18,9 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 _AGENT_MODULES = {"docker", "pynvml"}
-_SHARED_MODULES = {"confluent_kafka", "filelock", "psutil"}
+_SHARED_MODULES = {"confluent_kafka", "cryptography", "filelock", "psutil"}
 _SERVER_MODULES = {
-    *("aiokafka", "apispec", "cryptography", "faust", "fsspec", "httptools"),
+    *("aiokafka", "apispec", "faust", "fsspec", "httptools"),
     *("prometheus_client", "rattler", "starlette", "uvicorn", "uvloop"),
 }
 

@@ -44,6 +44,9 @@ def ref_argument(required: bool = True) -> Callable[[F], F]:
     return click.argument("ref", required=required, shell_complete=_complete_ref)
 
 
+refs_argument = click.argument("refs", metavar="[REF]...", nargs=-1, shell_complete=_complete_ref)
+
+
 def seconds(_: Context, __: Parameter, typed: str | None) -> float | None:
     """The callback of an option that takes a duration, or a number of seconds."""
     try:

@@ -39,14 +39,31 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
     ] = 2048
     logs_megabytes: Annotated[
         int,
-        about("The most disk that a gateway's copy of jobs' output takes; the oldest goes first."),
+        about(
+            "The most disk that a gateway's copy of jobs' output takes. Past it, the largest user's is cut."
+        ),
         Meta(ge=1),
     ] = 20_480
+    log_archive_megabytes: Annotated[
+        int,
+        about("The most that one user's compressed logs take in the blob store. 0 archives none."),
+        Meta(ge=0),
+    ] = 102_400
     max_user_streams: Annotated[
         int,
         about("The most streams of `exec`, `attach`, `forward` and `stack` that a user has open."),
         Meta(ge=0),
     ] = 64
+    max_user_connections: Annotated[
+        int,
+        about("The most WebSockets that a member or viewer has open, and the most requests in progress."),
+        Meta(ge=1),
+    ] = 500
+    gc_minutes: Annotated[
+        float,
+        about("How often garbage is collected and outputs expire. 0 leaves it to `rota gc`."),
+        Meta(ge=0, le=525_600),
+    ] = 60
 
     def __post_init__(self) -> None:
         if (self.tls_certificate is None) != (self.tls_key is None):

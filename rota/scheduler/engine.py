@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rota.projections.apply import apply
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
-from rota.scheduler.lifecycle import prefetch, timers
+from rota.scheduler.lifecycle import overstays, prefetch, timers
 from rota.scheduler.nodes.liveness import Liveness, Timeouts
 from rota.scheduler.nodes.sessions import Sessions
 from rota.scheduler.planning.planner import Planner
@@ -69,6 +69,7 @@ class Engine:
         self._liveness = Liveness(state, timeouts or Timeouts())
         self._sessions = Sessions(state, self._liveness)
         self._planner = Planner(state)
+        self._overstays_due_at = 0.0
 
     def start_timeline(self, timeline: str, now: float) -> None:
         self._record([facts.TimelineStarted(self._clock(now), timeline)])
@@ -84,6 +85,9 @@ class Engine:
             elif message.epoch == self._epoch:
                 self._record(self._liveness.tick(now))
                 self._sessions.answer_heartbeats()
+                if now >= self._overstays_due_at:
+                    self._overstays_due_at = now + overstays.CHECK_SECONDS
+                    self._record(overstays.stop_overstays(self.state, now))
         except Exception as error:
             raise InputFailed(self._failed_part(message), error) from error
 

@@ -332,13 +332,13 @@ class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, Docto
 
     # Changing work
 
-    def cancel(self, ref: RefLike) -> views.Changed:
+    def cancel(self, ref: RefLike, *, force: bool = False) -> views.Changed:
         """Cancel the jobs of `ref` that have not ended. If all have ended, nothing changes.
 
-        Raises `Refused` unless the token is the owner's or an admin's (403), or if `ref` does not exist
-        (404).
+        `force` kills running jobs at once, even in their grace period. Raises `Refused` unless the token is
+        the owner's or an admin's (403), or if `ref` does not exist (404).
         """
-        return self._change(f"{ref_path(ref)}/cancel")
+        return self.http.call("POST", f"/v1/{ref_path(ref)}/cancel", views.Changed, force=force)
 
     def pause(self, ref: RefLike) -> views.Changed:
         """Suspend running jobs, which keep their resources, and keep waiting jobs from starting.

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rota.schemas import views
@@ -66,6 +67,9 @@ def messages(
                 return
         except InvalidStatus as error:
             problem = refusal(error.response.status_code, bytes(error.response.body), url)
+            if error.response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+                # The caller has too many sockets open. Waiting for one to close would look like a hang.
+                problem = Refused(str(problem), error.response.status_code)
         except ConnectionClosed as error:
             if error.rcvd and (error.rcvd.code == _POLICY_VIOLATION or 4400 <= error.rcvd.code < 4500):
                 raise Refused(error.rcvd.reason or "The gateway closed the stream.", 403) from None

@@ -22,7 +22,7 @@ class UserMethods:
 
     def set_policy(
         self,
-        changes: Mapping[str, str | float | None],
+        changes: Mapping[str, str | float | Sequence[str] | None],
         *,
         user: str | None = None,
         project: str | None = None,
@@ -32,7 +32,7 @@ class UserMethods:
         Raises `Refused` unless the token is an admin's (403), for an unknown key or a bad value, and if both
         `user` and `project` are given.
         """
-        texts = {key: None if value is None else str(value) for key, value in changes.items()}
+        texts = {key: _as_typed(value) for key, value in changes.items()}
         scope = {"user": user and checked_name(user), "project": project and checked_name(project)}
         return self.http.call("POST", "/v1/policy", views.Changed, {**scope, "set": texts})
 
@@ -43,13 +43,17 @@ class UserMethods:
         """
         return list(self.http.pages("/v1/tokens", views.TokenInfo))
 
-    def create_token(self, user: str, role: Role = "member", projects: Sequence[str] = ()) -> views.NewToken:
+    def create_token(
+        self, user: str, role: Role = "member", projects: Sequence[str] = (), *, lifetime: float | None = None
+    ) -> views.NewToken:
         """Create a token, limited to `projects` if any are given. Its secret is returned only this once.
 
+        With `lifetime`, it expires after that many seconds.
         Raises `Refused` unless the token in use is an admin's (403), or for a malformed name or role.
         """
         body = {"user": checked_name(user), "role": role, "projects": list(map(checked_name, projects))}
-        return self.http.call("POST", "/v1/tokens", views.NewToken, body)
+        expiry = {} if lifetime is None else {"lifetime": lifetime}
+        return self.http.call("POST", "/v1/tokens", views.NewToken, {**body, **expiry})
 
     def revoke_token(self, id: str) -> views.Changed:
         """Revoke a token by its id, and close its open streams.
@@ -58,3 +62,24 @@ class UserMethods:
         is the last admin token (409).
         """
         return self.http.call("DELETE", f"/v1/tokens/{name_part(id)}", views.Changed)
+
+    def users(self) -> list[views.User]:
+        """List everyone who has a token or has submitted work, with their activity, jobs and disk.
+
+        Raises `Refused` (403) unless the token is an admin's for all projects.
+        """
+        return self.http.call("GET", "/v1/users", list[views.User])
+
+    def remove_user(self, name: str) -> views.Changed:
+        """Revoke a user's tokens and cancel their work. Their files and history stay.
+
+        Raises `Refused` unless the token in use is an admin's (403), if there is no such user (404), or if
+        they have the last admin token (409).
+        """
+        return self.http.call("DELETE", f"/v1/users/{name_part(name)}", views.Changed)
+
+
+def _as_typed(value: str | float | Sequence[str] | None) -> str | None:
+    if isinstance(value, list | tuple):
+        return ",".join(value)
+    return None if value is None else str(value)

@@ -35,6 +35,8 @@ Reason = Literal[
 EntryKind = Literal["exec", "attach", "forward", "stack"]
 """The ways to enter a running job, named after their commands."""
 
+LockKind = Literal["pause", "cancel", "priority", "time_limit"]
+"""What an admin did to jobs of another user, which that user cannot undo."""
 Role = Literal["admin", "member", "viewer", "agent"]
 
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)

@@ -32,6 +32,8 @@ class PolicySet(Acted):
     user: str | None
     project: str | None
     policy: dict[str, float]
+    members: list[str] | None = None
+    """The key `members` of a project, which `policy` leaves out."""
 
 
 class TokenCreated(Acted):
@@ -41,12 +43,19 @@ class TokenCreated(Acted):
     user: str
     role: Role
     projects: list[str]
+    expires_at: Time | None = None
 
 
 class TokenRevoked(Acted):
     """The token with this id was revoked."""
 
     id: str
+
+
+class UserRemoved(Acted):
+    """The user `user` was removed, after their tokens were revoked and their work cancelled."""
+
+    user: str
 
 
 class Reservation(Struct):
@@ -70,5 +79,6 @@ CLUSTER_DATA: dict[str, type[Struct]] = {
     "rota.policy.set.v1": PolicySet,
     "rota.token.created.v1": TokenCreated,
     "rota.token.revoked.v1": TokenRevoked,
+    "rota.user.removed.v1": UserRemoved,
     "rota.reservations.changed.v1": ReservationsChanged,
 }

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rota.schemas.base.ids import ExperimentOutcome, JobOutcome
+from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, LockKind
 from rota.schemas.events.base import Acted, Time
 
 
@@ -117,6 +117,13 @@ class GroupExcluded(OfGroup):
     message: str
 
 
+class GroupLimited(OfGroup):
+    """A group that runs again was given the time limit and grace period that the policy now allows."""
+
+    time_limit: float | None
+    grace: float
+
+
 class GroupResumed(OfGroup):
     """A deferred group may be placed again. `actor` is set if a user's retry caused this."""
 
@@ -136,6 +143,12 @@ class JobsActed(OfJobs):
     """An event about jobs of one group, caused by the user `actor`."""
 
     actor: str
+
+
+class JobLocked(JobsActed):
+    """A lock was set or lifted. While it is set, the jobs' owner cannot undo an admin's change of this `kind`."""
+
+    kind: LockKind
 
 
 class JobDeferred(OfJobs):
@@ -186,6 +199,9 @@ EXPERIMENT_DATA: dict[str, type[Struct]] = {
     "rota.job.viewed.v1": JobViewed,
     "rota.group.deferred.v1": GroupDeferred,
     "rota.group.excluded.v1": GroupExcluded,
+    "rota.group.limited.v1": GroupLimited,
+    "rota.job.locked.v1": JobLocked,
+    "rota.job.unlocked.v1": JobLocked,
     "rota.group.resumed.v1": GroupResumed,
     "rota.job.queued.v1": OfJobs,
     "rota.job.deferred.v1": JobDeferred,

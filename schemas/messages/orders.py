@@ -55,6 +55,8 @@ class Stop(RankOrder, tag="stop.v1"):
     """Stop a rank. Unless it has already ended, it ends with this reason, whatever its exit code."""
 
     reason: Reason
+    force: bool = False
+    """Kill it at once. An agent of release 0.1 ignores this."""
 
 
 class Pause(RankOrder, tag="pause.v1"):
@@ -117,6 +119,8 @@ class Wanted(Struct, omit_defaults=True):
     A node with no record of it then reports it lost, and never starts it.
     """
     signals: list[SendSignal] = []
+    force: bool = False
+    """With `stop`: kill it at once."""
 
 
 class Sync(Struct, omit_defaults=True):

@@ -3,10 +3,12 @@
 from msgspec import Struct
 
 from rota.schemas.base.bounds import Amount, Count, Name, Positive, Whole
-from rota.schemas.base.ids import ExperimentOutcome, JobOutcome
+from rota.schemas.base.ids import ExperimentOutcome, JobOutcome, LockKind
 from rota.schemas.base.indices import Ranges
 from rota.schemas.spec.experiment import ExperimentSpec
 from rota.schemas.spec.search import Trials
+
+BRIEF_SECONDS = 10.0
 
 
 class Tries(Struct, omit_defaults=True, gc=False):
@@ -23,6 +25,15 @@ class Tries(Struct, omit_defaults=True, gc=False):
     """Whether some attempt may have left outputs. Older archives lack the field, so it defaults to True."""
     output_bytes: Count = 0
     """The size of the outputs that the first rank of the last attempt left on `node`."""
+    brief: Count = 0
+    """How many of the latest attempts in a row ran for under `BRIEF_SECONDS`, and ended by the job's own doing."""
+
+
+class Lock(Struct, gc=False):
+    """The jobs of a group on which an admin's change stands, and the last admin who made one."""
+
+    actor: str
+    jobs: Ranges
 
 
 class ArchivedGroup(Struct, omit_defaults=True):
@@ -34,6 +45,7 @@ class ArchivedGroup(Struct, omit_defaults=True):
     past_attempts: dict[int, Ranges] = {}
     time_limits: dict[int, float | None] = {}
     trials: Trials | None = None
+    locks: dict[LockKind, Lock] = {}
 
 
 class Archive(Struct):

@@ -4,12 +4,13 @@ Each entry under `jobs` is a *group*: one job, or the many jobs of a grid.
 """
 
 from itertools import accumulate
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from rota.schemas.base.bounds import Count, Digest, Name, Positive, Seconds, Whole
 from rota.schemas.base.ids import Ref
+from rota.schemas.base.indices import Ranges
 from rota.schemas.spec import grid
 from rota.schemas.spec.grid import Axis
 from rota.schemas.spec.search import Objective, Search
@@ -18,6 +19,7 @@ MAX_JOBS = 10_000_000
 MAX_GROUPS = 100_000
 MAX_RANKS = 4096
 MAX_TASKS = 100_000
+DEFAULT_GRACE_SECONDS = 30.0
 
 WHOLE = 1000
 """CPUs and GPUs are counted in thousandths, so that shares add up exactly."""
@@ -86,7 +88,7 @@ class Launch(Struct, omit_defaults=True):
     time_limit: Seconds | None = None
     stop_signal: str = "TERM"
     stop_target: Literal["all", "main"] = "all"
-    grace: Seconds = 30.0
+    grace: Seconds = DEFAULT_GRACE_SECONDS
     warn_signal: str | None = None
     warn_before: Seconds | None = None
     image: str | None = None
@@ -182,6 +184,8 @@ class GroupSpec(Struct, omit_defaults=True):
     """With `first`, the end of a gang's rank 0 stops its other ranks."""
     keep: Seconds | None = None
     """How long after their end the jobs' outputs are kept. None leaves that to the policy."""
+    shared: dict[str, Ranges] = {}
+    """The fields, such as `launch.env`, that are made of these items of `ExperimentSpec.shared`."""
 
     def attachments_of(self, index: int) -> dict[str, str]:
         """The blob of each attachment of one job."""
@@ -272,6 +276,11 @@ class ExperimentSpec(Struct, omit_defaults=True):
     """The file as it was submitted. It may hold `env` values, so only the owner and admins see it."""
     tags: dict[str, str] = {}
     """Annotations from the submitting client, such as the file's format. The scheduler does not read them."""
+    shared: list[Any] = []
+    """The items of the groups' large fields, each once.
+
+    Facts, commands and archives leave those fields empty: see `rota.schemas.spec.sharing`.
+    """
 
     @property
     def blobs(self) -> list[str]:

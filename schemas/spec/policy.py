@@ -8,6 +8,8 @@ from rota.schemas.base.bounds import Amount, Count, Digest, Name, Seconds, Whole
 from rota.schemas.base.ids import Role
 
 CLUSTER = "cluster"
+EVERYONE = "*"
+MAX_MEMBERS = 1000
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
@@ -22,6 +24,11 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     default_memory: Count | None = None
     keep: Seconds | None = None
     max_uploads: Count | None = None
+    max_grace: Seconds | None = None
+    max_queued_jobs: Count | None = None
+    max_command_rate: Annotated[float, Meta(ge=0.001, le=1e6)] | None = None
+    members: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_MEMBERS)] | None = None
+    """The users who may submit to a project. `EVERYONE` among them stands for all."""
 
 
 def user_scope(user: str) -> str:
@@ -48,9 +55,18 @@ class Actor(Struct, frozen=True, omit_defaults=True):
         return self.sees(project) and (self.role == "admin" or (self.role == "member" and self.user == user))
 
 
-class Token(Struct, frozen=True):
+class Token(Struct, frozen=True, omit_defaults=True):
     """An access token as the journal stores it: a public id and the hash of its secret."""
 
     id: Name
     hash: Digest
     actor: Actor
+    expires_at: float | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    @property
+    def is_lasting_admin(self) -> bool:
+        """Whether it is an admin's for the whole cluster, and never expires. A cluster always keeps one such token."""
+        return self.actor.role == "admin" and not self.actor.projects and self.expires_at is None

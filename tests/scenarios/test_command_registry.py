@@ -11,6 +11,7 @@ from rota.schemas.messages import commands
 from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Policy, Token
+from tests.support import nodes_history
 from tests.support.core import Core
 
 SPEC = ExperimentSpec("e", {"a": GroupSpec(Launch([TaskSpec("a", "true")]))})
@@ -34,6 +35,8 @@ EXAMPLES = [
     ("anyone", commands.View(1, None, "default", "logs")),
     ("anyone", commands.SendFileOperation(SyncFolders("default"), ["n"])),
     ("member", commands.Submit(SPEC)),
+    ("member", commands.SubmitShared(SPEC)),
+    ("admin", commands.RemoveUser("ada")),
     ("member or agent", commands.PublishFolders("default", None, "ab" * 32)),
     ("owner", commands.Cancel(experiment=1)),
     ("owner", commands.Pause(experiment=1)),
@@ -55,6 +58,7 @@ EXAMPLES = [
     ("admin", commands.SetPolicy("cluster", Policy())),
     ("admin", commands.CreateToken(Token("t", "ab" * 32, Actor("eve", "member")))),
     ("admin", commands.RevokeToken("t")),
+    *nodes_history.EXAMPLES,
 ]
 
 

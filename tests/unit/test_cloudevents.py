@@ -18,6 +18,7 @@ from rota.schemas.journal import facts
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.policy import Actor, Token
+from tests.support import nodes_history
 from tests.support.core import ADMIN, Core, inventory
 
 SECRET = "hunter2"
@@ -86,6 +87,8 @@ def everything():
     core.command(commands.RemoveNode("n1"))
     declines_and_dependencies(core)
     a_search(core)
+    locks_and_limits(core)
+    nodes_history.add(core)
     return core.facts
 
 
@@ -114,6 +117,19 @@ def a_search(core):
     core.act(commands.Prune, f"{number}/tune.0", attempt=1, step=4, score=0.5)
     core.finish_stopping()
     core.act(commands.SetTrials, number, trials=2)
+
+
+def locks_and_limits(core):
+    defaults = {"env": {"KEY": SECRET * 100}, "node": "n3"}
+    number = core.submit({"a": {}, "b": {}}, user="eve", defaults=defaults)
+    core.command(commands.CreateToken(Token("t2", "ef" * 32, Actor("eve", "member"), core.now + 60)))
+    core.set_policy("project:vision", members=("ada",))
+    core.act(commands.Cancel, number, force=True)
+    core.finish_stopping()
+    core.set_policy("user:eve", max_time_limit=60)
+    core.act(commands.Retry, number)
+    core.command(commands.RemoveUser("eve"))
+    core.finish_stopping()
 
 
 def events_of(history):

@@ -1,5 +1,8 @@
 """`rota policy`: show or set weights, quotas and limits."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 from rota.cli.display import words
@@ -10,6 +13,12 @@ from rota.cli.work.controls import report
 from rota.schemas.spec.policy import Policy
 from rota.schemas.views import Policies
 from rota.sdk.client import Client
+
+_SHOWN_AS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("default_time_limit", "max_time_limit", "max_grace", "keep"), words.duration),
+    **dict.fromkeys(("default_memory", "max_uploads"), words.size),
+    "members": ",".join,
+}
 
 user_option = click.option("--user", metavar="NAME", help="For this user.")
 project_option = click.option("--project", metavar="NAME", help="For this project.")
@@ -59,9 +68,7 @@ def show(user: str | None, project: str | None, as_json: bool) -> None:
 def _keys(keys: Policy) -> str:
     shown = {key: value for key in Policy.__struct_fields__ if (value := getattr(keys, key)) is not None}
     for key, value in shown.items():
-        shown[key] = (
-            words.duration(value) if "time" in key else words.size(value) if "memory" in key else value
-        )
+        shown[key] = _SHOWN_AS[key](value) if key in _SHOWN_AS else value
     return words.pairs(shown)
 
 
@@ -80,6 +87,12 @@ def set_(changes: tuple[str, ...], user: str | None, project: str | None, as_jso
     default_time_limit  for jobs that set no time limit
     max_time_limit      the longest time limit to ask for
     default_memory      for jobs that request no memory
+    max_grace           the longest grace to ask for; 1h by default
+    max_queued_jobs     a user's unfinished jobs; 20 million by default
+    max_command_rate    a user's commands a second, on average; 20 by default
+    max_uploads         a user's uploads that no experiment names yet
+    keep                how long outputs are kept; for ever by default
+    members             who may submit to a project, as in ada,bob
 
     \b
     Example:

@@ -1,10 +1,15 @@
 """`rota token`: create, list and revoke users' tokens."""
 
+import time
+
 import click
 
+from rota.cli.display import words
 from rota.cli.display.output import json_option, note, print_json, print_table, say
+from rota.cli.options import seconds
 from rota.cli.work.controls import report
 from rota.schemas.base.ids import Role
+from rota.schemas.views import TokenInfo
 from rota.sdk.client import Client
 
 
@@ -30,16 +35,22 @@ def token() -> None:
 @click.option(
     "--project", "projects", multiple=True, metavar="NAME", help="Limit it to this project; may repeat."
 )
+@click.option(
+    "--expires",
+    metavar="DURATION",
+    callback=seconds,
+    help="How long it is valid, such as 90d. Default: for ever.",
+)
 @json_option
-def create(user: str, role: Role, projects: tuple[str, ...], as_json: bool) -> None:
+def create(user: str, role: Role, projects: tuple[str, ...], expires: float | None, as_json: bool) -> None:
     """Print a new token. Rota keeps only its hash, so it is shown this once.
 
     \b
     Example:
-      rota token create ada --role member --project vision
+      rota token create ada --role member --project vision --expires 90d
     """
     client = Client()
-    created = client.create_token(user, role, projects)
+    created = client.create_token(user, role, projects, lifetime=expires)
     if as_json:
         print_json(created)
         return
@@ -60,8 +71,16 @@ def list_(as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        rows = [(each.id, each.user, each.role, ", ".join(each.projects) or "all") for each in found]
-        print_table(("ID", "USER", "ROLE", "PROJECTS"), rows)
+        rows = [
+            (each.id, each.user, each.role, ", ".join(each.projects) or "all", expiry(each)) for each in found
+        ]
+        print_table(("ID", "USER", "ROLE", "PROJECTS", "EXPIRES"), rows)
+
+
+def expiry(info: TokenInfo) -> str:
+    if info.expires_at is None:
+        return ""
+    return "expired" if words.unix(info.expires_at) <= time.time() else words.local(info.expires_at)
 
 
 @token.command()

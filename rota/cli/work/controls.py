@@ -2,14 +2,20 @@
 
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import click
 
 from rota.cli.display.output import json_option, note, print_json, say
 from rota.cli.errors import Failure
 from rota.cli.options import pair, ref_argument
+from rota.cli.work import selection
+from rota.cli.work.selection import Action, selection_options
+from rota.schemas.base.ids import JobState
 from rota.schemas.base.units import parse_duration
-from rota.schemas.views import Changed
+from rota.schemas.views import Changed, ExperimentSummary
 from rota.sdk.client import Client
 
 wait_option = click.option(
@@ -24,63 +30,66 @@ def report(changed: Changed, as_json: bool) -> None:
         say(changed.message)
 
 
+def _has(*states: JobState) -> Callable[[ExperimentSummary], bool]:
+    return lambda experiment: any(state in experiment.counts for state in states)
+
+
 @click.command()
-@ref_argument()
-@json_option
-def cancel(ref: str, as_json: bool) -> None:
-    """Cancel an experiment, a grid or a job. Running tasks get their stop signal, and KILL after the grace period.
+@selection_options
+@click.option("--force", is_flag=True, help="Kill running jobs at once, with no grace period.")
+def cancel(force: bool, **selected: Any) -> None:
+    """Cancel experiments, grids or jobs. Running tasks get their stop signal, and KILL after the grace period.
 
     \b
     Example:
       rota cancel 42/train.3
+      rota cancel --user ada --state queued --dry-run
     """
-    report(Client().cancel(ref), as_json)
+    change = partial(Client.cancel, force=force)
+    selection.apply(Action("cancel", change, lambda each: each.ended_at is None), **selected)
 
 
 @click.command()
-@ref_argument()
-@json_option
-def pause(ref: str, as_json: bool) -> None:
+@selection_options
+def pause(**selected: Any) -> None:
     """Suspend running jobs, which keep their resources, and keep waiting jobs from starting.
 
     \b
     Example:
-      rota pause 42
+      rota pause 42 43
     """
-    report(Client().pause(ref), as_json)
+    selection.apply(Action("pause", Client.pause, lambda each: each.ended_at is None), **selected)
 
 
 @click.command()
-@ref_argument()
-@json_option
-def unpause(ref: str, as_json: bool) -> None:
+@selection_options
+def unpause(**selected: Any) -> None:
     """Resume paused jobs. For an admin, it also releases an experiment that is held.
 
     \b
     Example:
       rota unpause 42
     """
-    report(Client().unpause(ref), as_json)
+    action = Action("unpause", Client.unpause, lambda each: bool(each.held) or "paused" in each.counts)
+    selection.apply(action, **selected)
 
 
 @click.command()
-@ref_argument()
-@json_option
-def requeue(ref: str, as_json: bool) -> None:
+@selection_options
+def requeue(**selected: Any) -> None:
     """Stop running jobs and queue them again. It uses no retry, and each finds its earlier outputs.
 
     \b
     Example:
       rota requeue 42/train
     """
-    report(Client().requeue(ref), as_json)
+    selection.apply(Action("requeue", Client.requeue, _has("starting", "running", "paused")), **selected)
 
 
 @click.command()
-@ref_argument()
+@selection_options
 @wait_option
-@json_option
-def retry(ref: str, wait: bool, as_json: bool) -> None:
+def retry(wait: bool, **selected: Any) -> None:
     """Requeue the jobs that failed, were cancelled or were skipped, with the original code.
 
     Jobs that depend on them run again too, as does a job whose outputs were found to be gone.
@@ -89,16 +98,23 @@ def retry(ref: str, wait: bool, as_json: bool) -> None:
     \b
     Example:
       rota retry last --wait
+      rota retry --state failed --since 1d
     """
-    client = Client()
-    changed = client.retry(ref)
     if not wait:
-        report(changed, as_json)
+        is_retryable = _has("failed", "cancelled", "skipped")
+        selection.apply(
+            Action("retry", Client.retry, lambda each: is_retryable(each) and not each.removed), **selected
+        )
         return
     from rota.cli.work.wait import follow
 
-    note(changed.message)
-    sys.exit(follow(client, ref, as_json=as_json))
+    client, refs, as_json = Client(), selected.pop("refs"), selected.pop("as_json")
+    if len(refs) != 1 or any(selected.values()):
+        raise Failure(
+            "--wait follows one reference; for several, retry them and then run `rota wait` on each."
+        )
+    note(client.retry(refs[0]).message)
+    sys.exit(follow(client, refs[0], as_json=as_json))
 
 
 @click.command()
@@ -169,13 +185,14 @@ def _time_limit(text: str) -> float | None:
 
 
 @click.command()
-@ref_argument()
-@json_option
-def rm(ref: str, as_json: bool) -> None:
-    """Delete a finished experiment's logs, and its outputs and code on the nodes. Its history stays.
+@selection_options
+def rm(**selected: Any) -> None:
+    """Delete finished experiments' logs, outputs and code. Their history stays.
 
     \b
     Example:
       rota rm 42
+      rota rm --until 90d --dry-run
     """
-    report(Client().remove(ref), as_json)
+    action = Action("remove", Client.remove, lambda each: each.ended_at is not None and not each.removed)
+    selection.apply(action, **selected)

@@ -1,4 +1,4 @@
-"""What admins do: drain nodes, set policy, and issue tokens."""
+"""What admins do: drain nodes, and set policy."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -19,6 +19,8 @@ from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands
 from rota.schemas.messages.commands import Command
 from rota.schemas.spec.policy import CLUSTER, Policy
+
+_PER_USER_KEYS = ("max_uploads", "max_queued_jobs", "max_command_rate")
 
 
 @for_admins
@@ -69,37 +71,18 @@ def set_policy(state: State, command: Command, action: commands.SetPolicy, now: 
     kind, _, name = action.scope.partition(":")
     if action.scope != CLUSTER and not (kind in ("user", "project") and is_name(name)):
         return Outcome("invalid", "A policy is for the cluster, one user or one project.")
+    if kind != "project" and action.changes.members:
+        return Outcome("invalid", "Only a project has `members`: give --project.")
+    for key in _PER_USER_KEYS if kind == "project" else ():
+        if getattr(action.changes, key) is not None:
+            return Outcome(
+                "invalid", f"{key} bounds each user, across projects: set it for a user or the cluster."
+            )
     keys = asdict(state.policies.get(action.scope, Policy()))
     keys |= {key: value for key, value in asdict(action.changes).items() if value is not None}
     policy = Policy(**{key: value for key, value in keys.items() if key not in action.unset})
     yield facts.PolicySet(now, command.actor.user, action.scope, policy)
     return Outcome("done", f"Set the policy of {f'{kind} {name}' if name else 'the cluster'}.", changed=1)
-
-
-@for_admins
-def create_token(state: State, command: Command, action: commands.CreateToken, now: float) -> Decision:
-    token = action.token
-    if token.hash in state.tokens:
-        return Outcome("done", "That token exists already.")
-    if token.hash in state.revoked or any(other.id == token.id for other in state.tokens.values()):
-        return Outcome("conflict", "That token was revoked, or its id is taken: create another.")
-    yield facts.TokenCreated(now, command.actor.user, token)
-    return Outcome("done", f"Created token {token.id} for {token.actor.user}.", changed=1)
-
-
-@for_admins
-def revoke_token(state: State, command: Command, action: commands.RevokeToken, now: float) -> Decision:
-    if all(token.id != action.id for token in state.tokens.values()):
-        return Outcome("not_found", f"There is no token {action.id}: `rota token list` gives the ids.")
-    admins = [
-        token.id
-        for token in state.tokens.values()
-        if token.actor.role == "admin" and not token.actor.projects
-    ]
-    if admins == [action.id]:
-        return Outcome("conflict", "That is the last admin token: create another before you revoke it.")
-    yield facts.TokenRevoked(now, command.actor.user, action.id)
-    return Outcome("done", f"Revoked token {action.id}.", changed=1)
 
 
 def no_such_node(state: State, name: str) -> Outcome:

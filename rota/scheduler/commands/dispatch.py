@@ -8,7 +8,16 @@ from typing import assert_never
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.commands import admin, credentials, files, interactive, jobs, searches, submit  # noqa: F401  (handlers)
+from rota.scheduler.commands import (  # noqa: F401  (handlers)
+    admin,
+    credentials,
+    files,
+    interactive,
+    jobs,
+    searches,
+    submit,
+    users,
+)
 from rota.scheduler.commands.registry import HANDLERS
 from rota.scheduler.lifecycle import attempts, departures, prefetch
 from rota.schemas.journal import facts
@@ -30,6 +39,9 @@ def command(state: State, command: Command, now: float) -> Iterator[Fact]:
         outcome = Outcome(
             "stale", "This was sent too long ago to tell whether it was done: look, and send it again."
         )
+    elif command.actor.role == "member" and command.actor.user in state.removed_users:
+        # A job's token outlives its owner's, until the job has stopped.
+        outcome = Outcome("forbidden", f"The user {command.actor.user} was removed: ask an admin.")
     else:
         outcome = yield from HANDLERS[type(command.action)].decide(state, command, command.action, now)
     yield done(command, outcome, now)

@@ -3,16 +3,18 @@
 from collections.abc import Generator
 
 from rota.projections.live import orders
-from rota.projections.live.experiment import RETRYABLE, SHOWN_QUEUED, WAITING, Ending, Group
+from rota.projections.live.experiment import RETRYABLE, SHOWN_QUEUED, UNFINISHED, WAITING, Ending, Group
 from rota.projections.live.state import State
-from rota.scheduler.commands import retry, submit
+from rota.scheduler.commands import retry
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_anyone
 from rota.scheduler.commands.target import Target, for_owner
 from rota.scheduler.lifecycle import attempts, dependencies
+from rota.scheduler.policy import admission, locks
 from rota.scheduler.policy.limits import limits
 from rota.schemas.base import indices
 from rota.schemas.base.ids import Ref
+from rota.schemas.base.indices import Ranges
 from rota.schemas.base.units import format_duration, plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
@@ -50,7 +52,21 @@ def _has_ended(state: State, target: Target) -> str:
 def cancel(state: State, command: Command, action: commands.Cancel, target: Target, now: float) -> Decision:
     if target.ended:
         return target.unchanged(f"{_has_ended(state, target)}, so there is nothing to cancel.")
-    actor, experiment, changed = command.actor, target.experiment, 0
+    changed = yield from cancel_jobs(state, command.actor, target, action.force, now)
+    outcome = target.done("Killed" if action.force else "Cancelled", changed)
+    if action.force and (old := _nodes_that_cannot_force(state, target)):
+        outcome.message += (
+            f" The agent of {min(old)} is too old to cut the grace short: upgrade and restart it."
+        )
+    return outcome
+
+
+def cancel_jobs(
+    state: State, actor: Actor, target: Target, force: bool, now: float
+) -> Generator[Fact, None, int]:
+    """Cancel the target's unfinished jobs, and return how many there were."""
+    experiment, changed = target.experiment, 0
+    yield from locks.lock(actor, experiment, "cancel", target.jobs(UNFINISHED), now)
     if target.ref.group is None and not experiment.cancelled:
         yield facts.ExperimentCancelled(now, experiment.id, actor.user)
     for group, ranges in target.jobs(WAITING):
@@ -58,11 +74,16 @@ def cancel(state: State, command: Command, action: commands.Cancel, target: Targ
         changed += indices.count(ranges)
     changed += yield from target.signal_prefetched(state, "cancel", actor, now)
     for attempt in target.attempts(state):
-        ending = Ending("cancelled", None, f"cancelled by {actor.user}")
-        yield from attempts.stop(state, attempt, ending, now, actor.user)
+        ending = Ending("cancelled", None, f"{'killed' if force else 'cancelled'} by {actor.user}")
+        yield from attempts.stop(state, attempt, ending, now, actor.user, force=force)
         changed += 1
     yield from dependencies.resolve_dependencies(experiment, target.groups, now)
-    return target.done("Cancelled", changed)
+    return changed
+
+
+def _nodes_that_cannot_force(state: State, target: Target) -> set[str]:
+    nodes = {rank.node for attempt in target.attempts(state) for rank in attempt.ranks if not rank.ended}
+    return {name for name in nodes if state.nodes[name].inventory.lacks_hooks}
 
 
 @for_owner
@@ -70,6 +91,7 @@ def pause(state: State, command: Command, action: commands.Pause, target: Target
     if target.ended:
         return _too_late(state, target)
     actor, changed = command.actor, 0
+    yield from locks.lock(actor, target.experiment, "pause", target.jobs(UNFINISHED), now)
     for group, ranges in target.jobs(("blocked", *SHOWN_QUEUED)):
         yield facts.JobPaused(now, group.experiment, group.name, ranges, actor.user)
         changed += indices.count(ranges)
@@ -90,6 +112,9 @@ def unpause(state: State, command: Command, action: commands.Unpause, target: Ta
     if held and (actor.role != "admin" or target.ref.group is not None):
         fix = f"an admin can release it with `rota unpause {experiment.id}`"
         return Outcome("forbidden", f"Experiment {experiment.id} is held because {experiment.held}: {fix}.")
+    if refusal := locks.refusal(actor, ("pause",), target.jobs(UNFINISHED)):
+        return refusal
+    yield from locks.unlock(actor, ("pause",), target.jobs((*UNFINISHED, *RETRYABLE)), now)
     if held:
         yield facts.ExperimentReleased(now, experiment.id, actor.user)
     for group, ranges in target.jobs(("paused",)):
@@ -110,6 +135,8 @@ def unpause(state: State, command: Command, action: commands.Unpause, target: Ta
 def requeue(state: State, command: Command, action: commands.Requeue, target: Target, now: float) -> Decision:
     if target.ended:
         return _too_late(state, target)
+    if refusal := locks.refusal(command.actor, ("pause",), target.jobs(("placed",))):
+        return refusal  # a stop resumes a paused job for its grace period
     user = command.actor.user
     running = [
         attempt
@@ -145,12 +172,20 @@ def _set_priority(state: State, actor: Actor, target: Target, priority: int, now
             "invalid", f"The jobs of a grid share one priority: set it on {ref.experiment}/{ref.group}."
         )
     allowed = limits(state, experiment.user, experiment.spec.project)
-    if refusal := submit.priority_refusal(actor, allowed, priority):
+    jobs = target.jobs(UNFINISHED)
+    if refusal := admission.priority_refusal(actor, allowed, priority) or locks.refusal(
+        actor, ("priority",), _whole_groups(jobs)
+    ):
         return refusal
+    yield from locks.lock(actor, experiment, "priority", _whole_groups(jobs), now)
     groups = [group for group in target.groups if group.unfinished]
     for group in groups:
         yield facts.PrioritySet(now, experiment.id, group.name, priority, actor.user)
     return target.done(f"Set priority {priority} for", sum(group.unfinished for group in groups))
+
+
+def _whole_groups(jobs: list[tuple[Group, Ranges]]) -> list[tuple[Group, Ranges]]:
+    return [(group, [(0, group.size)]) for group, _ in jobs]
 
 
 @for_owner
@@ -168,6 +203,9 @@ def set_time_limit(
         return Outcome(
             "forbidden", f"That is above the max_time_limit of {format_duration(max_time_limit)}: {fix}."
         )
+    jobs = target.jobs(UNFINISHED) if index is not None else _whole_groups(target.jobs(UNFINISHED))
+    if refusal := locks.refusal(actor, ("time_limit",), jobs):
+        return refusal
     for group in groups:
         if refusal := _time_limit_refusal(state, group, index, seconds):
             return refusal
@@ -177,6 +215,7 @@ def set_time_limit(
         if outcome.status != "done":
             return outcome
         what = f"priority {action.priority} and {what}"
+    yield from locks.lock(actor, experiment, "time_limit", jobs, now)
     for group in groups:
         yield facts.TimeLimitSet(now, experiment.id, group.name, seconds, actor.user, index)
     return target.done(f"Set {what} for", sum(group.unfinished for group in groups) if index is None else 1)
@@ -214,8 +253,11 @@ def retry_jobs(
         return target.unchanged(
             f"Nothing in {ref} failed, was cancelled or was skipped, so nothing is retried."
         )
-    live = yield from recall(state, command, action, target, now)
-    return live if isinstance(live, Outcome) else (yield from retry.retry(state, user, live, action, now))
+    if refusal := retry.refusal(state, command.actor, target, action):
+        return refusal
+    if isinstance(live := (yield from recall(state, command, action, target, now)), Outcome):
+        return live
+    return (yield from retry.retry(state, command.actor, live, action, now))
 
 
 def recall(

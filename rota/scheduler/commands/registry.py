@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_type_hints
 
 from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
+from rota.scheduler.policy import membership
 from rota.schemas.journal.facts import Outcome
 from rota.schemas.messages.commands import Command
 
@@ -57,6 +58,8 @@ def for_members(to: str, *, or_agents: bool = False) -> Callable[[Decider[P]], D
         def checked(state: State, command: Command, action: P, now: float) -> Decision:
             if command.actor.role not in roles or not command.actor.sees(action.project):
                 return Outcome("forbidden", f"This token may not {to} {action.project}: ask an admin.")
+            if message := membership.refusal(state, command.actor, action.project):
+                return Outcome("forbidden", message)
             return (yield from function(state, command, action, now))
 
         register(function, Handler("member or agent" if or_agents else "member", checked))

@@ -12,13 +12,18 @@ from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.target import Target
 from rota.scheduler.lifecycle import after, dependencies
+from rota.scheduler.policy import admission, locks
 from rota.schemas.base import indices
-from rota.schemas.base.ids import Ref
+from rota.schemas.base.ids import LockKind, Ref
 from rota.schemas.base.indices import Indices, Ranges
 from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands
+from rota.schemas.spec.policy import Actor
+
+STOPPING_LOCKS: tuple[LockKind, ...] = ("cancel", "pause")
+"""The locks that keep an owner from running ended jobs again."""
 
 
 def with_lost_outputs(target: Target, action: commands.Retry) -> list[tuple[Group, Ranges]]:
@@ -38,12 +43,30 @@ def forget_declines(groups: list[Group], actor: str, now: float) -> Iterator[Fac
             yield facts.GroupResumed(now, group.experiment, group.name, actor)
 
 
-def retry(state: State, actor: str, target: Target, action: commands.Retry, now: float) -> Decision:
+def refusal(state: State, actor: Actor, target: Target, action: commands.Retry) -> Outcome | None:
+    """Why the actor may not retry the target: the policy's limits, or an admin's lock on all its jobs."""
     experiment = target.experiment
+    chosen, _ = _choose(actor, target, with_lost_outputs(target, action))
+    if not chosen:
+        return locks.refusal(actor, STOPPING_LOCKS, target.jobs((*RETRYABLE, "succeeded")))
+    jobs, groups = (
+        sum(map(len, chosen.values())),
+        sum(not each.unfinished for each in _groups(experiment, chosen)),
+    )
+    return admission.refusal(state, actor, experiment.user, experiment.spec.project, jobs, groups)
+
+
+def retry(state: State, caller: Actor, target: Target, action: commands.Retry, now: float) -> Decision:
+    experiment, actor = target.experiment, caller.user
     yield from after.refresh(state, experiment, action.ended, now)
     lost = with_lost_outputs(target, action)
-    chosen, outdated = _choose(target, lost)
+    chosen, outdated = _choose(caller, target, lost)
     groups = [group for group in experiment.groups.values() if group.name in chosen]
+    left_out = locks.refusal(caller, STOPPING_LOCKS, target.jobs(RETRYABLE))
+    yield from locks.unlock(
+        caller, STOPPING_LOCKS, [(each, chosen[each.name].ranges()) for each in groups], now
+    )
+    lowered = yield from admission.readmit(state, caller, experiment, groups, now)
     yield from forget_declines(target.groups + groups, actor, now)
 
     lost_names = {group.name for group, _ in lost}
@@ -71,7 +94,8 @@ def retry(state: State, actor: str, target: Target, action: commands.Retry, now:
     message = f"Retrying {plural(changed, 'job')} of experiment {experiment.id}"
     if gone := sum(indices.count(ranges) for _, ranges in lost):
         message += f", including {gone:,} whose outputs are gone"
-    return Outcome("done", f"{message}.", experiment.id, changed)
+    message += f".{lowered} {left_out.message}" if left_out else f".{lowered}"
+    return Outcome("done", message, experiment.id, changed)
 
 
 def rerun_dependants(
@@ -112,13 +136,15 @@ def retried(
     return fact
 
 
-def _choose(target: Target, lost: list[tuple[Group, Ranges]]) -> tuple[dict[str, Indices], list[Group]]:
+def _choose(
+    actor: Actor, target: Target, lost: list[tuple[Group, Ranges]]
+) -> tuple[dict[str, Indices], list[Group]]:
     """The ended jobs to rerun, by group; and the groups whose running attempts the retry makes outdated."""
     experiment = target.experiment
     chosen: dict[str, Indices] = {}
 
     def choose(group: Group, ranges: Ranges) -> None:
-        if ranges:
+        if ranges := locks.open_to(actor, group, STOPPING_LOCKS, ranges):
             members = chosen.setdefault(group.name, Indices())
             members.discard(ranges)
             for span in ranges:

@@ -22,7 +22,7 @@ def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
         attempts = [state.attempts[job] for job in node.ranks]
         ends = (capacity_model.end(state.experiments[attempt.experiment], attempt) for attempt in attempts)
         return (
-            node.contact == "heard",
+            node.contact == "heard" and not node.inventory.short_of_disk,
             node.name in needed,
             max(ends, default=-math.inf),
             len(attempts),

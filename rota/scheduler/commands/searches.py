@@ -1,18 +1,20 @@
 """Commands on searches. Gateways sample and prune, and the scheduler only records what is still valid."""
 
-from rota.projections.live.experiment import Ending, Group
+from rota.projections.live.experiment import Ending, Experiment, Group
 from rota.projections.live.state import State
 from rota.scheduler.commands import retry
 from rota.scheduler.commands.jobs import recall
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.target import Target, for_owner
-from rota.scheduler.lifecycle import attempts
+from rota.scheduler.lifecycle import attempts, dependencies
+from rota.scheduler.policy import admission, locks
 from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Outcome
 from rota.schemas.messages import commands
 from rota.schemas.messages.commands import Command
 from rota.schemas.spec.experiment import MAX_JOBS
+from rota.schemas.spec.policy import Actor
 from rota.schemas.spec.search import MAX_TRIALS
 
 
@@ -54,15 +56,34 @@ def set_trials(
     name, added = f"{searches[0].experiment}/{searches[0].name}", action.trials - searches[0].size
     if not added:
         return target.unchanged(f"{name} already has {plural(action.trials, 'trial')}.")
-    if refusal := _size_refusal(target, searches[0], action.trials):
+    if refusal := _size_refusal(target, searches[0], action.trials) or _policy_refusal(
+        state, command.actor, target.experiment, searches[0], added
+    ):
         return refusal
     live = yield from recall(state, command, action, target, now)
     if isinstance(live, Outcome):
         return live
     group, actor = live.experiment.groups[searches[0].name], command.actor.user
+    groups = [group, *dependencies.downstream(live.experiment, [group])]
+    lowered = yield from admission.readmit(state, command.actor, live.experiment, groups, now)
     yield facts.SearchExtended(now, group.experiment, group.name, [(group.size, action.trials)], actor)
     yield from retry.rerun_dependants(state, actor, live.experiment, group, action, now)
-    return Outcome("done", f"{name} now has {plural(action.trials, 'trial')}.", group.experiment, added)
+    return Outcome(
+        "done", f"{name} now has {plural(action.trials, 'trial')}.{lowered}", group.experiment, added
+    )
+
+
+def _policy_refusal(
+    state: State, actor: Actor, experiment: Experiment, search: Group, added: int
+) -> Outcome | None:
+    later = dependencies.downstream(experiment, [search])
+    if refusal := locks.refusal(
+        actor, retry.STOPPING_LOCKS, [(each, [(0, each.size)]) for each in (search, *later)]
+    ):
+        return refusal
+    jobs = added + sum(each.size - each.unfinished - each.count("cancelled") for each in later)
+    groups = sum(not each.unfinished for each in (search, *later))
+    return admission.refusal(state, actor, experiment.user, experiment.spec.project, jobs, groups)
 
 
 def _size_refusal(target: Target, group: Group, trials: int) -> Outcome | None:

@@ -8,13 +8,15 @@ from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_members
 from rota.scheduler.lifecycle import after, dependencies
-from rota.scheduler.policy.limits import Limits, limits
+from rota.scheduler.policy import admission
+from rota.scheduler.policy.limits import limits
 from rota.schemas.base.ids import Ref, is_group_name
-from rota.schemas.base.units import format_duration, plural
+from rota.schemas.base.units import plural
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Outcome
-from rota.schemas.messages.commands import Command, Submit
-from rota.schemas.spec.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec, GroupSpec
+from rota.schemas.messages.commands import Command, Submit, SubmitShared
+from rota.schemas.spec import sharing
+from rota.schemas.spec.experiment import MAX_GROUPS, MAX_JOBS, ExperimentSpec
 from rota.schemas.spec.policy import Actor
 
 
@@ -23,24 +25,31 @@ def handle_submit(state: State, command: Command, action: Submit, now: float) ->
     return submit(state, command.actor, action, now)
 
 
+@for_members(to="submit to the project")
+def handle_submit_shared(state: State, command: Command, action: SubmitShared, now: float) -> Decision:
+    return submit(state, command.actor, action, now)
+
+
 def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     """Check an experiment and record it. The simulator calls this too, to replay past submissions."""
-    spec = action.spec
+    spec = sharing.expand(action.spec)
     if error_message := _spec_error(spec):
         return Outcome("invalid", error_message)
     for text in dict.fromkeys(text for group in spec.groups.values() for text in group.awaited):
         if refusal := _dependency_refusal(state, actor, text, text in action.ended):
             return refusal
-    allowed = limits(state, actor.user, spec.project)
-    for name, group in spec.groups.items():
-        if refusal := priority_refusal(actor, allowed, group.priority) or _time_refusal(allowed, name, group):
-            return refusal
-    groups = {name: _with_defaults(group, allowed) for name, group in spec.groups.items()}
+    jobs = sum(group.size for group in spec.groups.values())
+    if refusal := admission.refusal(state, actor, actor.user, spec.project, jobs, len(spec.groups)):
+        return refusal
+    allowed, groups = limits(state, actor.user, spec.project), {}
+    for name, given in spec.groups.items():
+        if isinstance(group := admission.admitted(actor, allowed, name, given), Outcome):
+            return group
+        groups[name] = group
     id = state.last_experiment + 1
     spec = replace(spec, groups=groups, workspace=replace(spec.workspace, submitted_at=now))
-    yield facts.ExperimentSubmitted(now, id, actor.user, spec, action.rerun_of)
+    yield facts.ExperimentSubmitted(now, id, actor.user, sharing.strip(spec), action.rerun_of)
     experiment = state.experiments[id]
-    jobs = sum(experiment.counts.values())
     for name, group in groups.items():
         if group.start_at is not None and group.start_at > now:
             yield facts.GroupDeferred(now, id, name, "", until=group.start_at)
@@ -50,15 +59,6 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
         yield from after.refresh(state, experiment, action.ended, now)
         yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
     return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
-
-
-def priority_refusal(actor: Actor, allowed: Limits, priority: int) -> Outcome | None:
-    if actor.role == "admin" or priority <= max(allowed.max_priority, 0):
-        return None
-    return Outcome(
-        "forbidden",
-        f"Priority {priority} is above your max_priority of {allowed.max_priority}: lower it, or ask an admin.",
-    )
 
 
 def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) -> Outcome | None:
@@ -77,26 +77,6 @@ def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) 
     if live is None or str(ref) != text or not actor.sees(live.spec.project) or not after.exists(live, ref):
         return Outcome("invalid", f"There is no {text} to come after: `rota ls` lists the experiments.")
     return None
-
-
-def _time_refusal(allowed: Limits, name: str, group: GroupSpec) -> Outcome | None:
-    limit = allowed.max_time_limit
-    if limit is None or (group.launch.time_limit or 0) <= limit:
-        return None
-    return Outcome(
-        "forbidden",
-        f"The time_limit of {name} is above the max_time_limit of {format_duration(limit)}: lower it, or ask an admin.",
-    )
-
-
-def _with_defaults(group: GroupSpec, allowed: Limits) -> GroupSpec:
-    if group.launch.time_limit is None:
-        bounds = [limit for limit in (allowed.default_time_limit, allowed.max_time_limit) if limit]
-        if bounds:
-            group = replace(group, launch=replace(group.launch, time_limit=min(bounds)))
-    if not group.shape.memory_bytes and allowed.default_memory:
-        group = replace(group, shape=replace(group.shape, memory_bytes=allowed.default_memory))
-    return group
 
 
 def _spec_error(spec: ExperimentSpec) -> str | None:

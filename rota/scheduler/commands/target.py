@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
 from rota.projections.live import archive
-from rota.projections.live.experiment import PREFETCHED, WAITING, Attempt, Experiment, Group, Phase, job_state
+from rota.projections.live.experiment import UNFINISHED, Attempt, Experiment, Group, Phase, job_state
 from rota.projections.live.state import State
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import Handler, register
@@ -49,7 +49,7 @@ class Target(NamedTuple):
 
     @property
     def ended(self) -> bool:
-        return not self.jobs((*WAITING, *PREFETCHED, "placed"))
+        return not self.jobs(UNFINISHED)
 
     def done(self, verb: str, jobs: int) -> Outcome:
         what = str(self.ref) if jobs == 1 and self.ref.group else f"{plural(jobs, 'job')} of {self.ref}"

@@ -22,6 +22,9 @@ from rota.schemas.spec.experiment import GroupSpec
 
 FREE_LOSSES = 3
 """How often a job may lose its node before that counts against its retries."""
+FREE_BRIEF_ATTEMPTS = 5
+"""How many brief attempts in a row a job may have before it backs off: for a second, and twice as long each time."""
+MAX_BACKOFF_SECONDS = 3600.0
 OWN_ENDINGS = ("exit", "signal", "timeout", "oom")
 """The end reasons that the job itself caused, as opposed to a cancel, a preemption or a lost node."""
 LATE_END_SECONDS = 600.0
@@ -52,10 +55,13 @@ def stop(
     actor: str | None = None,
     *,
     requeue: bool = False,
+    force: bool = False,
 ) -> Iterator[Fact]:
     """Order an attempt's ranks to stop. The attempt ends, and its resources are freed, only once they have."""
-    if attempt.stopping is not None and (
-        not (requeue or ending.reason == "cancelled") or attempt.stopping.reason == "cancelled"
+    if (
+        attempt.stopping is not None
+        and not (force and not attempt.forced)
+        and (not (requeue or ending.reason == "cancelled") or attempt.stopping.reason == "cancelled")
     ):
         return
     yield facts.AttemptStopping(
@@ -68,6 +74,7 @@ def stop(
         ending.message,
         actor,
         requeue,
+        force,
     )
     for number, rank in enumerate(attempt.ranks):
         if not rank.ordered and not rank.ended:
@@ -304,8 +311,8 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield facts.JobPaused(*about, experiment.user)
     elif attempt.outdated or group.awaits_dependencies:
         yield facts.JobBlocked(*about)
-    elif charged and group.spec.retry_delay:
-        yield facts.JobDeferred(*about, now + group.spec.retry_delay)
+    elif delay := _retry_delay(group, attempt, ending, charged):
+        yield facts.JobDeferred(*about, now + delay)
     else:
         yield facts.JobQueued(*about)
     if lost_inputs and outcome == "failed" and (waiting := group.select(WAITING)):
@@ -318,6 +325,15 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield from _enforce_max_failures(experiment, group, now)
     if not group.unfinished or attempt.outdated:
         yield from dependencies.resolve_dependencies(experiment, [group], now)
+
+
+def _retry_delay(group: Group, attempt: Attempt, ending: Ending, charged: bool) -> float:
+    """How long a job waits before its next attempt: its `retry_delay`, or longer if it keeps ending at once."""
+    if not charged and ending.reason != "timeout":
+        return 0.0
+    excess = min(group.tried[attempt.index].brief - FREE_BRIEF_ATTEMPTS, 32)
+    backoff = min(2.0 ** (excess - 1), MAX_BACKOFF_SECONDS) if excess > 0 else 0.0
+    return max(backoff, group.spec.retry_delay if charged else 0.0)
 
 
 def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:

@@ -76,7 +76,7 @@ def _may_reuse_allocation(state: State, node: Node, group: Group) -> bool:
     experiment, inventory = state.experiments[group.experiment], node.inventory
     scopes = (user_scope(experiment.user), project_scope(experiment.spec.project))
     return (
-        node.state == "ready"
+        node.takes_work
         and node.cpu_millis <= inventory.cpu_millis
         and node.memory_bytes <= inventory.memory_bytes
         and allowed(node.name, group.shape)

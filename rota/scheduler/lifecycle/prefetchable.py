@@ -32,6 +32,7 @@ ALLOWED: dict[str, tuple[object, ...] | None] = {
     "after_conditions": ANY_VALUE,
     "paused": ANY_VALUE,
     "keep": ANY_VALUE,
+    "shared": ANY_VALUE,
     "start_at": ANY_VALUE,
     "ends_with": ANY_VALUE,
     "launch.tasks": ANY_VALUE,

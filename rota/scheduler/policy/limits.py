@@ -3,10 +3,14 @@
 from typing import NamedTuple, TypeVar
 
 from rota.projections.live.state import State
-from rota.schemas.spec.experiment import WHOLE
+from rota.schemas.spec.experiment import MAX_JOBS, WHOLE
 from rota.schemas.spec.policy import CLUSTER, Policy, project_scope, user_scope
 
 T = TypeVar("T")
+
+DEFAULT_MAX_GRACE_SECONDS = 3600.0
+DEFAULT_MAX_QUEUED_JOBS = 2 * MAX_JOBS
+DEFAULT_MAX_COMMAND_RATE = 20.0
 
 _UNSET = Policy()
 
@@ -30,6 +34,9 @@ class Limits(NamedTuple):
     default_memory: int | None
     keep: float | None
     max_uploads: int | None
+    max_grace: float
+    max_queued_jobs: int
+    max_command_rate: float
 
 
 def limits(state: State, user: str, project: str) -> Limits:
@@ -50,11 +57,18 @@ def limits(state: State, user: str, project: str) -> Limits:
         _first(own.default_memory, shared.default_memory, cluster.default_memory),
         _first(own.keep, shared.keep, cluster.keep),
         _first(own.max_uploads, cluster.max_uploads),
+        _or_default(DEFAULT_MAX_GRACE_SECONDS, own.max_grace, shared.max_grace, cluster.max_grace),
+        _or_default(DEFAULT_MAX_QUEUED_JOBS, own.max_queued_jobs, cluster.max_queued_jobs),
+        _or_default(DEFAULT_MAX_COMMAND_RATE, own.max_command_rate, cluster.max_command_rate),
     )
 
 
 def _first(*values: T | None) -> T | None:
     return next((value for value in values if value is not None), None)
+
+
+def _or_default(default: T, *values: T | None) -> T:
+    return default if (value := _first(*values)) is None else value
 
 
 def _quota(cpus: float | None, gpus: float | None) -> Quota:

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from rota.projections.live.state import State
 from rota.scheduler.fit import model_matches
-from rota.scheduler.policy.parsing import read_value
+from rota.scheduler.policy.parsing import PolicyValue, read_value
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import format_size, plural, quote
 from rota.schemas.http.simulation import Scenario
@@ -79,7 +79,7 @@ class PolicyChanges:
     """Overrides of the real policies, parsed from `KEY=VALUE`, `user:NAME:KEY=VALUE` and `project:NAME:KEY=VALUE`."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self.scopes: dict[str, dict[str, float | None]] = {}
+        self.scopes: dict[str, dict[str, PolicyValue | None]] = {}
         for text in texts:
             match = re.fullmatch(r"(?:(user|project):([^:=]+)[:.])?(\w+)=(.*)", text.strip())
             if not match or (match[1] and not is_name(match[2])):

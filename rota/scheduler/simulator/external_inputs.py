@@ -18,6 +18,7 @@ from rota.schemas.base.indices import Ranges
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 from rota.schemas.messages import commands
+from rota.schemas.spec import sharing
 from rota.schemas.spec.policy import Actor
 
 _NODE_CHANGES = (
@@ -40,6 +41,7 @@ _OTHER_INPUTS = (
     facts.ExperimentRecalled,
     facts.PrioritySet,
     facts.TimeLimitSet,
+    facts.GroupLimited,
     facts.DependencyChanged,
     facts.JobPaused,
     facts.JobUnpaused,
@@ -109,7 +111,7 @@ class ExternalInputs:
             # Keep the real experiment ids, even if a changed policy refused the previous submission.
             state.last_experiment = fact.experiment - 1
             # Assume that archived experiments succeeded. If one did not, the next `DependencyChanged` corrects that.
-            awaited = (ref for group in fact.spec.groups.values() for ref in group.awaited)
+            awaited = (ref for group in sharing.expand(fact.spec).groups.values() for ref in group.awaited)
             submit = commands.Submit(fact.spec, ended=dict.fromkeys(awaited, "succeeded"))
             yield from admission.submit(state, Actor(fact.user, "admin"), submit, fact.at)
         elif isinstance(fact, facts.ExperimentRecalled):
@@ -117,7 +119,9 @@ class ExternalInputs:
         elif isinstance(fact, facts.ExperimentFact) and (
             experiment := state.experiments.get(fact.experiment)
         ):
-            if isinstance(fact, facts.SearchExtended):
+            if isinstance(fact, facts.GroupLimited):
+                yield fact
+            elif isinstance(fact, facts.SearchExtended):
                 yield fact
                 self._unresolved.setdefault(experiment.id, []).append(experiment.groups[fact.group])
             elif isinstance(fact, facts.JobsFact):

@@ -68,6 +68,8 @@ class AttemptStopping(AttemptFact, tag="attempt.stopping.v1"):
     actor: str | None = None
     requeue: bool = False
     """With the reason `preempted`: a user asked for the job to run again, even if this attempt exits with 0."""
+    force: bool = False
+    """The ranks are killed at once, with no grace period."""
 
     enters_state = "stopping"
 

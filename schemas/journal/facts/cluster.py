@@ -73,6 +73,13 @@ class TokenRevoked(BaseFact, tag="token.revoked.v1"):
     id: str
 
 
+class UserRemoved(BaseFact, tag="user.removed.v1"):
+    """A user was shut out. The facts before this revoked their tokens and cancelled their work."""
+
+    actor: str
+    user: str
+
+
 class Reservation(Struct, omit_defaults=True):
     """Nodes reserved for the first queued job of a group, which does not fit yet."""
 
@@ -99,5 +106,6 @@ AboutCluster = (
     | PolicySet
     | TokenCreated
     | TokenRevoked
+    | UserRemoved
     | ReservationsChanged
 )

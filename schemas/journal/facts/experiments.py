@@ -141,6 +141,14 @@ class GroupExcluded(GroupFact, tag="group.excluded.v1"):
     about_node = "node"
 
 
+class GroupLimited(GroupFact, tag="group.limited.v1"):
+    """The group is to run again, and the policy has tightened since its submission. Running jobs keep their limit."""
+
+    time_limit: float | None
+    """No job of the group has a longer time limit from now on."""
+    grace: float
+
+
 class GroupResumed(GroupFact, tag="group.resumed.v1"):
     """The group is no longer deferred. If `actor` is set, a user retried it, which also clears its excluded nodes."""
 
@@ -164,5 +172,6 @@ AboutExperiments = (
     | JobViewed
     | GroupDeferred
     | GroupExcluded
+    | GroupLimited
     | GroupResumed
 )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rota.schemas.base.ids import JobOutcome
+from rota.schemas.base.ids import JobOutcome, LockKind
 from rota.schemas.base.indices import Ranges
 from rota.schemas.journal.facts.experiments import ExperimentFact
 
@@ -75,6 +75,20 @@ class JobEnded(JobsFact, tag="job.ended.v1"):
     enters_state = "ended"
 
 
+class JobLocked(JobsFact, tag="job.locked.v1"):
+    """An admin's change to these jobs, running or not, cannot be undone by their owner."""
+
+    kind: LockKind
+    actor: str
+
+
+class JobUnlocked(JobsFact, tag="job.unlocked.v1"):
+    """An admin undid a change that was locked."""
+
+    kind: LockKind
+    actor: str
+
+
 class PrefetchFact(JobsFact):
     """The base of facts about jobs in a node's prefetch queue."""
 
@@ -112,6 +126,8 @@ AboutJobs = (
     | JobRetried
     | JobBlocked
     | JobEnded
+    | JobLocked
+    | JobUnlocked
     | JobPrefetched
     | JobSignalled
     | JobReturned

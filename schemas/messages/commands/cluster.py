@@ -46,4 +46,10 @@ class RevokeToken(Struct, tag="revoke_token.v1"):
     id: Name
 
 
-ClusterAction = Drain | Undrain | Keep | SetPolicy | CreateToken | RevokeToken
+class RemoveUser(Struct, tag="remove_user.v1"):
+    """Revoke a user's tokens, and cancel their work."""
+
+    user: Name
+
+
+ClusterAction = RemoveUser | Drain | Undrain | Keep | SetPolicy | CreateToken | RevokeToken

@@ -24,6 +24,17 @@ class Submit(Struct, tag="submit.v1", omit_defaults=True):
         return self.spec.project
 
 
+class SubmitShared(Submit, tag="submit.v2"):
+    """Submit an experiment that has shared fields. An older scheduler would take those fields for empty."""
+
+
+def submission(
+    spec: ExperimentSpec, rerun_of: int | None = None, ended: dict[str, JobOutcome] | None = None
+) -> Submit:
+    """The action that submits a spec in its stored form."""
+    return (SubmitShared if spec.shared else Submit)(spec, rerun_of, ended or {})
+
+
 class JobsAction(Struct, omit_defaults=True, kw_only=True):
     """The base of actions on an experiment, or on the jobs in it that `job` names (`train`, `train.3`)."""
 
@@ -35,6 +46,9 @@ class JobsAction(Struct, omit_defaults=True, kw_only=True):
 
 class Cancel(JobsAction, tag="cancel.v1"):
     """Cancel the jobs that have not ended."""
+
+    force: bool = False
+    """Kill running jobs at once, even those that are already in their grace period."""
 
 
 class Pause(JobsAction, tag="pause.v1"):
@@ -134,6 +148,7 @@ class View(Struct, tag="view.v1"):
 
 WorkAction = (
     Submit
+    | SubmitShared
     | Cancel
     | Pause
     | Unpause
