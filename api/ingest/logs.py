@@ -8,16 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rota.api.ingest import notify
 from rota.api.ingest.journal import DISK_RETRY_SECONDS, JournalFollower
+from rota.api.ingest.log_folder import LogFolder
 from rota.api.ingest.notify import CooperativeYield
 from rota.api.ingest.origins import Origins
-from rota.api.stores.logs import LogFile, LogStore
+from rota.api.stores.logs import LogFile
 from rota.config.kafka import KafkaSettings
 from rota.projections.history import AttemptRecord
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref, is_name
-from rota.schemas.journal.facts import ExperimentRemoved, Fact
 from rota.schemas.messages.logs import Chunk
 from rota.streams.kafka.signatures import Forged
 from rota.streams.kafka.tail import Record, Tail
@@ -31,16 +30,12 @@ MAX_LOG_BYTES = 1 << 40
 
 
 class LogIngest:
-    """Consumes log chunks into a `LogStore`, and deletes the logs that are removed or over the limit."""
+    """Consumes log chunks into a `LogFolder`, which keeps them within the limit."""
 
     def __init__(self, follower: JournalFollower, folder: Path, max_bytes: int) -> None:
         self._follower = follower
         self._origins = Origins(follower, LOGS)
-        self._store = LogStore(folder)
-        self._max_bytes = max_bytes
-        self._unmeasured_bytes = 0
-        self._removed: list[int] = []
-        self._needs_clean_up = asyncio.Event()
+        self.folder = LogFolder(follower, folder, max_bytes)
         self._offsets: dict[int, int] = {}
         self.listeners: list[Callable[[Ref], None]] = []
         """Called with each job that has new output."""
@@ -48,7 +43,6 @@ class LogIngest:
         """How many records were malformed or forged."""
         self._starting = True
         self._lagged_at = 0.0
-        follower.listeners.append(self._queue_removals)
 
     @property
     def behind(self) -> bool:
@@ -56,12 +50,11 @@ class LogIngest:
         return self._starting or time.time() - self._lagged_at < DISK_RETRY_SECONDS + LAG_SECONDS
 
     def file(self, record: AttemptRecord, job: str, rank: int) -> LogFile:
-        timeline = self._follower.recorder.history.timeline_at(record.position)
-        return self._store.file(timeline, record.experiment, job, record.number, rank)
+        return self.folder.file(record, job, rank)
 
     async def run(self, kafka: KafkaSettings) -> None:
         """Consume the log topic. Start this after the journal is read, so that timelines and removals are known."""
-        offsets_path = self._store.folder / self._follower.recorder.state.timeline / "offsets.json"
+        offsets_path = self.folder.path / self._follower.recorder.state.timeline / "offsets.json"
         offsets_path.parent.mkdir(parents=True, exist_ok=True)
         self._offsets = _read_offsets(offsets_path)
         tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self._offsets), lossy=True)
@@ -73,6 +66,7 @@ class LogIngest:
                 yielder = CooperativeYield()
                 self._origins.begin_batch()
                 for record in batch:
+                    await self.folder.make_room()
                     chunk = await self._verified(record)
                     while chunk and not self._store_chunk(chunk, record.time):
                         self._lagged_at = time.time()
@@ -119,17 +113,14 @@ class LogIngest:
             return True
         if not data or ref.experiment in self._follower.recorder.history.removed:
             return True
-        file = self._store.file(chunk.timeline, ref.experiment, ref.job, chunk.attempt, chunk.rank)
         try:
-            self._unmeasured_bytes += file.write(chunk.offset, data, sent_at)
+            self.folder.write(chunk, ref, data, sent_at)
         except OSError as error:
             if error.errno in (errno.ENAMETOOLONG, errno.EFBIG):
                 self.malformed += 1
                 return True
             log.error("Output cannot be stored (%s); free some disk space.", error)
             return False
-        if self._unmeasured_bytes > self._max_bytes // 10:
-            self._needs_clean_up.set()
         for listener in self.listeners:
             listener(ref)
         return True
@@ -140,24 +131,9 @@ class LogIngest:
         except OSError as error:
             log.error("%s cannot be written (%s); free some disk space.", offsets_path, error)
 
-    def _queue_removals(self, batch: list[Fact]) -> None:
-        if removed := [fact.experiment for fact in batch if type(fact) is ExperimentRemoved]:
-            self._removed += removed
-            self._needs_clean_up.set()
-
     async def clean_up(self) -> None:
-        """Keep deleting the logs of experiments removed by `rota rm`, and the oldest logs beyond the size limit."""
-        recorder = self._follower.recorder
-        self._unmeasured_bytes = self._max_bytes
-        while True:
-            while self._removed:
-                if (experiment := self._removed.pop()) in recorder.history.removed:
-                    await asyncio.to_thread(self._store.remove, experiment)
-            if self._unmeasured_bytes > self._max_bytes // 10:
-                self._unmeasured_bytes = 0
-                unfinished = recorder.state.experiments.keys() - recorder.state.finished.keys()
-                await asyncio.to_thread(self._store.trim, self._max_bytes * 9 // 10, unfinished)
-            await notify.changed(self._needs_clean_up)
+        """Keep deleting the logs of experiments removed by `rota rm`."""
+        await self.folder.run()
 
 
 def _read_offsets(offsets_path: Path) -> dict[int, int]:

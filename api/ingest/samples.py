@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rota.api.ingest.curve_limit import trim_curves
 from rota.api.ingest.journal import DAMAGE, DISK_RETRY_SECONDS, JournalFollower
 from rota.api.ingest.notify import CooperativeYield, subscribed
 from rota.api.ingest.origins import Origins
@@ -122,6 +123,7 @@ class Readings:
                         self._store_sample(record, sample)
                     self.series.progress.offsets[record.partition] = record.offset + 1
                     await yielder.share()
+                await trim_curves(self.series, self.path, self._max_bytes, self._follower.recorder.owner)
                 while self.series.shrink(time.time(), self._max_bytes):
                     await yielder.share()
                 if time.monotonic() > commit_at:
