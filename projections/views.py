@@ -286,6 +286,8 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
         stale=stale,
         evacuation=_evacuation(found),
         ends_at=optional_timestamp(inventory.ends_at),
+        shared_credential=found.name not in state.credentials.standing,
+        short_of_disk=inventory.short_of_disk or None,
     )
 
 

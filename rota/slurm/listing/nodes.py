@@ -31,6 +31,8 @@ def state(node: Node) -> str:
     """As sinfo writes it. A star marks a node that does not respond."""
     if node.state in ("draining", "drained"):
         return node.state
+    if node.state == "ready" and node.short_of_disk:
+        return "draining" if node.jobs else "drained"
     if node.state == "lost":
         return "down*"
     use = "idle" if node.free.cpus == node.cpus else "mixed" if node.free.cpus >= 1 else "allocated"
@@ -40,7 +42,8 @@ def state(node: Node) -> str:
 def cpu_counts(node: Node) -> tuple[int, int, int, int]:
     """How many CPUs are allocated, idle and unusable, and their total."""
     total, free = int(node.cpus), int(node.free.cpus)
-    return (total - free, free, 0, total) if node.state == "ready" else (total - free, 0, free, total)
+    is_usable = node.state == "ready" and not node.short_of_disk
+    return (total - free, free, 0, total) if is_usable else (total - free, 0, free, total)
 
 
 def gres(node: Node, *, used: bool = False) -> str:
