@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from rota.projections.apply import apply
+from rota.projections.expiry import Expiry
 from rota.projections.live.experiment import Experiment
 from rota.projections.live.state import State
 from rota.schemas.base.ids import Reason, Ref
@@ -102,6 +103,8 @@ class History(Struct):
     """By experiment and group, the jobs whose outputs another job found to be gone, until they succeed again."""
     given_up: dict[str, AttemptRecord] = {}
     """Attempts that ended as `node_lost`, by job. Their nodes may yet return and report the real result."""
+    expired: dict[int, list[Expiry]] = {}
+    """By experiment, each time that outputs passed their `keep`, oldest first."""
 
     def advance(self, state: State, run: Iterable[facts.Fact], finished: Finished) -> None:
         """Apply facts to `state`, and fold them here."""
@@ -135,6 +138,10 @@ def _timeline_started(history: History, state: State, fact: facts.TimelineStarte
 def _removed(history: History, state: State, fact: facts.ExperimentRemoved, finished: Finished) -> None:
     history.removed.add(fact.experiment)
     _notable(history, state, fact, finished)
+
+
+def _expired(history: History, state: State, fact: facts.OutputsExpired, _: Finished) -> None:
+    history.expired.setdefault(fact.experiment, []).append(Expiry.of(fact))
 
 
 def _retried(history: History, state: State, fact: facts.JobsFact, _: Finished) -> None:
@@ -247,6 +254,7 @@ def _ended(history: History, state: State, fact: facts.AttemptEnded, finished: F
 _FOLDS: dict[type, Callable[[History, State, Any, Finished], None]] = {
     facts.TimelineStarted: _timeline_started,
     facts.ExperimentRemoved: _removed,
+    facts.OutputsExpired: _expired,
     facts.JobRetried: _retried,
     facts.SearchExtended: _retried,
     facts.ExperimentSubmitted: _notable,

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from rota.api.queries.paging import Paged, bad_cursor, whole_number
 from rota.api.queries.view import ClusterView, find_group, select
+from rota.projections.expiry import expired_at
 from rota.projections.history import AttemptRecord, RankRecord
 from rota.projections.live.experiment import Experiment, Group
 from rota.projections.live.state import State
@@ -21,6 +22,7 @@ from rota.schemas.http.outputs import (
     Part,
 )
 from rota.schemas.journal.facts import OutputsStored
+from rota.schemas.views import timestamp
 
 
 class Span(NamedTuple):
@@ -82,7 +84,7 @@ def only_on_node(view: ClusterView, node: str, cursor: str | None) -> Paged[Node
     found = [] if within else [_loose_files(view.state, experiment, node)]
     for outputs in (each for span in spans for each in _locate(view, span, Choice())):
         outputs.parts = [part for part in outputs.parts if part.node == node and _is_only_copy(part)]
-        if outputs.parts:
+        if outputs.parts and outputs.expired_at is None:
             found.append(NodeOutputs(**asdict(outputs), root=root_of(experiment)))
     return Paged(found, f"{number}-{following}" if following else str(number + 1))
 
@@ -209,6 +211,7 @@ def _page(spans: Sequence[Span], cursor: str | None) -> tuple[list[Span], str | 
 
 def _locate(view: ClusterView, span: Span, choice: Choice) -> Iterator[JobOutputs]:
     group, store = span.group, view.store()
+    expiries = view.history.expired.get(group.experiment, ())
     has_copies = store.has_stored_outputs(group.experiment)
     for index, attempts in sorted(view.attempts(group, span.start, span.stop).items()):
         started = [each for each in attempts if any(rank.tasks for rank in each.ranks)]
@@ -217,13 +220,18 @@ def _locate(view: ClusterView, span: Span, choice: Choice) -> Iterator[JobOutput
             continue
         job = group.spec.job_name(group.name, index)
         later = {rank.node for each in started if each.position > chosen.position for rank in each.ranks}
-        parts = []
+        parts, expiry = [], expired_at(expiries, job, chosen.placed_at)
         for node, ranks in _ranks_by_node(chosen).items():
             copy = store.stored_outputs(group.experiment, job, chosen.number, node) if has_copies else None
-            parts.append(_part(view.state, node, ranks, copy, node in later))
+            parts.append(_part(view.state, node, ranks, None if expiry else copy, node in later))
         running = chosen.ended_at is None
         yield JobOutputs(
-            experiment=group.experiment, job=job, attempt=chosen.number, running=running, parts=parts
+            experiment=group.experiment,
+            job=job,
+            attempt=chosen.number,
+            running=running,
+            parts=parts,
+            expired_at=timestamp(expiry) if expiry else None,
         )
 
 

@@ -7,6 +7,7 @@ reach the gateway at which the receiver waits.
 """
 
 import asyncio
+import hashlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -19,7 +20,8 @@ from starlette.concurrency import iterate_in_threadpool
 from rota.api.gateway import Gateway
 from rota.api.problems import Problem
 from rota.api.queries.outputs import node_state, root_of
-from rota.api.stores import streams
+from rota.api.stores import leases, streams
+from rota.api.stores.blobs import Blobs
 from rota.fs.frames import Failed, Waiting, pack
 from rota.projections.live.experiment import Experiment
 from rota.schemas.base import codec
@@ -30,6 +32,8 @@ from rota.schemas.messages.file_operations import FileOperation, SendFiles, Uplo
 from rota.schemas.spec.policy import Actor
 
 MAX_TRANSFERS = 512
+MAX_USER_TRANSFERS = 64
+"""The most that one user has at a gateway, so that the rest are there for others, and for jobs' inputs."""
 MAX_QUEUED_CHUNKS = 4
 CHECK_SECONDS = 2.0
 """How often a waiting receiver is sent a `Waiting` frame, and the sending node's connection is checked."""
@@ -40,7 +44,9 @@ ANSWER_SECONDS = 300.0
 class Relay:
     """One file stream in transit: a short queue between the node's request and the receiver's."""
 
-    def __init__(self) -> None:
+    def __init__(self, user: str | None = None) -> None:
+        self.user = user
+        """Who receives it. None for a node."""
         self.has_sender = False
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue(MAX_QUEUED_CHUNKS)
         """The chunks not yet passed to the receiver. An empty chunk ends the stream."""
@@ -79,19 +85,26 @@ async def from_node(
     gateway: Gateway, actor: Actor, experiment: Experiment, request: FileRequest
 ) -> AsyncIterator[bytes]:
     """Stream the requested files from a node. A failure before the first file is sent as a `Failed` frame."""
-    if refusal := _refusal(gateway, request.node):
+    user = None if actor.role == "agent" else actor.user
+    if refusal := _refusal(gateway, request.node, user):
         yield pack(refusal)
         return
     root, operation_id = root_of(experiment, request.loose_files), secrets.token_hex(12)
     transfer = Transfer(operation_id, request, time.time() + ANSWER_SECONDS, list(root.groups))
-    digest = await asyncio.to_thread(gateway.blobs.put, codec.encode(transfer))
+    encoded = codec.encode(transfer)
+    digest = hashlib.sha256(encoded).hexdigest()
     about = (experiment.id, root.outputs, root.user, root.submitted_at)
     inventory = gateway.state.nodes[request.node].inventory
     can_stream, folder = inventory.streams_files, Path(root.outputs or inventory.outputs, str(experiment.id))
     operation: FileOperation = SendFiles(*about, transfer=digest)
     if not can_stream:
         operation = UploadOutputs(*about, [] if request.loose_files else [each.job for each in request.jobs])
-    relay = RELAYS[digest] = Relay()
+    relay = RELAYS[digest] = Relay(user)  # before the first await, so that the limits count this one
+    try:
+        await asyncio.to_thread(gateway.blobs.put, encoded)
+    except BaseException:
+        del RELAYS[digest]
+        raise
     watch = asyncio.create_task(
         _run_file_operation(gateway, actor, operation_id, operation, request.node, relay)
     )
@@ -136,12 +149,26 @@ async def _relayed(relay: Relay) -> AsyncIterator[bytes]:
         chunk = await relay.receive()
 
 
-def _refusal(gateway: Gateway, node: str) -> Failed | None:
+def _refusal(gateway: Gateway, node: str, user: str | None) -> Failed | None:
     if node_state(gateway.state, node) != "up":
         return Failed(f"Node {node} is away; start its agent, and ask again.", "away")
     if len(RELAYS) >= MAX_TRANSFERS:
         return Failed(f"The gateway is at its limit of {MAX_TRANSFERS} transfers.", "interrupted")
+    if user and sum(relay.user == user for relay in RELAYS.values()) >= MAX_USER_TRANSFERS:
+        return Failed(f"{user} has the limit of {MAX_USER_TRANSFERS} transfers under way.", "interrupted")
     return None
+
+
+def is_result_of(blobs: Blobs, digest: str, operation_id: str) -> bool:
+    """Whether a blob was made for this file operation: both a file stream and a tar archive begin with its id.
+
+    A node says which blob it uploaded, and must not have any other one streamed and deleted. This blocks.
+    """
+    try:
+        with blobs.open(digest) as blob:
+            return operation_id.encode() in blob.read(2048)
+    except FileNotFoundError:
+        return False
 
 
 async def _run_file_operation(
@@ -165,6 +192,8 @@ async def _run_file_operation(
         relay.close()
     if done is None:
         return Failed(f"{node} went away while it was sending outputs; try again when it is back.", "away")
+    if done.blob and not await asyncio.to_thread(is_result_of, gateway.blobs, done.blob, operation_id):
+        return Failed(f"{node} named a blob that does not hold these outputs.", "interrupted")
     return done.blob or Failed(f"{node} could not send its outputs. {done.error or ''}", "interrupted")
 
 
@@ -174,7 +203,7 @@ def _from_blob(gateway: Gateway, digest: str, transfer: Transfer, archived: Path
     `archived` is set for an older agent that cannot stream files. The blob is then a tar archive of that folder.
     """
     try:
-        with gateway.blobs.open(digest) as blob:
+        with leases.holding(gateway.blobs, [digest]), gateway.blobs.open(digest) as blob:
             yield from streams.from_tar(blob, transfer, archived) if archived else streams.blocks(blob)
     finally:
         gateway.blobs.delete(digest)

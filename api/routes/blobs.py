@@ -10,6 +10,7 @@ from typing import IO
 from starlette.responses import Response, StreamingResponse
 
 from rota.api.problems import Problem
+from rota.api.storage import uploads
 from rota.api.stores.blobs import MAX_BLOB_BYTES
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
@@ -49,16 +50,21 @@ async def _store(context: RequestContext, header: bytes, digest: str | None) -> 
         found.update(chunk)
         file.write(chunk)
 
-    with tempfile.TemporaryFile(dir=context.gateway.folder) as file:
-        keep(file, header)
-        async for chunk in context.chunks():
-            await asyncio.to_thread(keep, file, chunk)
-        if digest not in (None, found.hexdigest()):
-            raise Problem(
-                422, f"The body's SHA-256 is {found.hexdigest()}, not that of the path; send it again."
-            )
-        file.seek(0)
-        await asyncio.to_thread(context.gateway.blobs.store, found.hexdigest(), file)
+    async with uploads.arriving(context, digest) as upload:
+        with tempfile.TemporaryFile(dir=context.gateway.folder) as file:
+            keep(file, header)
+            async for chunk in context.chunks():
+                await upload.reserve(
+                    file.tell() - len(header) + len(chunk)
+                )  # a chunked body declares no size
+                await asyncio.to_thread(keep, file, chunk)
+            if digest not in (None, found.hexdigest()):
+                raise Problem(
+                    422, f"The body's SHA-256 is {found.hexdigest()}, not that of the path; send it again."
+                )
+            await uploads.lease(context, found.hexdigest(), file.tell())
+            file.seek(0)
+            await asyncio.to_thread(context.gateway.blobs.store, found.hexdigest(), file)
     return found.hexdigest()
 
 
@@ -66,17 +72,22 @@ async def _store(context: RequestContext, header: bytes, digest: str | None) -> 
 async def get_blob(context: RequestContext) -> Response:
     """Fetch a blob, or check with HEAD whether it exists. Any token that knows the digest may read it.
 
-    An attachment is given only to its owner, the nodes and admins.
+    An attachment is given only to its owner, the nodes and admins. A blob that HEAD has found for anyone but a
+    viewer is not collected for an hour, so that they can name it in a submission.
     """
     digest, blobs = path_digest(context), context.gateway.blobs
+    missing = Problem(
+        404, f"There is no blob {digest}; with several gateways, give them the same `blobs` setting."
+    )
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
-        raise Problem(
-            404, f"There is no blob {digest}; with several gateways, give them the same `blobs` setting."
-        )
+        raise missing
 
     def attachment_owner() -> str | None:
-        with blobs.open(digest) as file:
-            return attachments.owner_of(file.read(attachments.MAX_HEADER_BYTES))
+        try:
+            with blobs.open(digest) as file:
+                return attachments.owner_of(file.read(attachments.MAX_HEADER_BYTES))
+        except FileNotFoundError:  # it has just been collected
+            raise missing from None
 
     actor = context.actor
     if actor.role not in ("agent", "admin") or actor.projects:
@@ -85,6 +96,11 @@ async def get_blob(context: RequestContext) -> Response:
             raise Problem(
                 403, "This blob is another user's attachment; only they and their jobs may read it."
             )
+
+    if context.request.method == "HEAD" and actor.role != "viewer":
+        await uploads.lease(context, digest, size)
+        if await asyncio.to_thread(blobs.size, digest) is None:
+            raise missing
 
     def blocks() -> Iterator[bytes]:
         with blobs.open(digest) as file:

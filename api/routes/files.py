@@ -2,19 +2,22 @@
 
 import asyncio
 import tarfile
-import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from itertools import islice, takewhile
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from rota.api.gateway import Gateway
 from rota.api.problems import Problem
+from rota.api.queries import expiry
 from rota.api.queries.paging import Paged, whole_number
 from rota.api.queries.view import ClusterView, select, single_job
+from rota.api.readers.transfers import is_result_of
+from rota.api.storage import uploads
+from rota.api.stores import leases
 from rota.api.stores.blobs import Blobs
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
@@ -30,12 +33,8 @@ routes = Routes()
 
 WAIT_SECONDS = 5.0
 """How long one request waits for a node. The client then asks again, and is told if the node has gone."""
-KEEP_SECONDS = 3600.0
-"""How long outputs that nobody fetches stay in the blob store."""
 HEAVY_JOBS = 1000
 TAR = "application/x-tar"
-
-_cleanups: set[asyncio.Task[None]] = set()
 
 
 class CodeQuery(Struct):
@@ -66,7 +65,9 @@ def _list_code(blobs: Blobs, digest: str, start: int, stop: int) -> list[File]:
             files = (File(_text(member.name), member.size) for member in members if not member.isdir())
             return list(islice(files, start, stop))
     except FileNotFoundError:
-        raise Problem(404, "The shipped code is no longer in the blob store; submit it again.") from None
+        raise Problem(
+            404, "The shipped code is no longer in the blob store, as after `rota rm`; submit it again."
+        ) from None
     except tarfile.TarError:
         raise Problem(422, "The shipped code is not a tar archive; submit it with `rota submit`.") from None
 
@@ -83,6 +84,7 @@ async def collect(context: RequestContext) -> Collection:
     experiment = present.experiment(ref.experiment)
     if ref.experiment in present.history.removed:
         raise Problem(404, f"The files of experiment {ref.experiment} were deleted by `rota rm`; rerun it.")
+    expiry.require_unexpired(present, ref)
     heavy = sum(stop - start for _, start, stop in select(experiment, ref)) > HEAVY_JOBS
     sources = await context.run_query(None, heavy, find_sources, ref)
     if not sources:
@@ -99,9 +101,9 @@ async def collect(context: RequestContext) -> Collection:
         operation = UploadOutputs(
             ref.experiment, workspace.outputs, experiment.user, workspace.submitted_at, jobs
         )
+        sizes = await context.run_query(None, heavy, reported_bytes, ref)
+        await uploads.admit_archives(context, envelope.id, {node: sizes[node] for node in nodes})
         await context.gateway.commands.send(envelope, envelope.pack(SendFileOperation(operation, nodes)))
-        _cleanups.add(cleanup := asyncio.create_task(_delete_unfetched(context.gateway, envelope.id, nodes)))
-        cleanup.add_done_callback(_cleanups.discard)
     folder = ref.job if single_job(experiment, ref) else None
     return Collection(
         experiment=ref.experiment, errand=envelope.id, folder=folder, sources=reachable, away=away
@@ -122,6 +124,17 @@ def find_sources(view: ClusterView, ref: Ref) -> list[Source]:
                 superseded.setdefault(node, set()).add(group.spec.job_name(group.name, index))
     nodes = sorted(lowest_rank, key=lambda node: (lowest_rank[node], node))
     return [Source(node, sorted(superseded.get(node, ()))) for node in nodes]
+
+
+def reported_bytes(view: ClusterView, ref: Ref) -> Counter[str]:
+    """The size of the outputs on each node, as far as ended attempts have reported it."""
+    sizes: Counter[str] = Counter()
+    for group, start, stop in select(view.experiment(ref.experiment), ref):
+        for attempts in view.attempts(group, start, stop).values():
+            sizes.update(
+                {rank.node: rank.outputs.size for each in attempts for rank in each.ranks if rank.outputs}
+            )
+    return sizes
 
 
 def is_reachable(state: State, name: str) -> bool:
@@ -147,36 +160,34 @@ async def outputs(context: RequestContext) -> Response:
         raise Problem(409, f"{node} went away while it was sending outputs; try again when it is back.")
     if done is None:
         return Response(status_code=202)
+    on_fetched = partial(uploads.archive_fetched, gateway, context.actor.user, operation_id, node)
     if done.blob is None:
+        await asyncio.to_thread(on_fetched)
         raise Problem(409, f"{node} could not send its outputs. {done.error}")
     size = await asyncio.to_thread(gateway.blobs.size, done.blob)
-    if size is None:
+    if size is None or not await asyncio.to_thread(is_result_of, gateway.blobs, done.blob, operation_id):
         raise unknown
-    chunks = _stream_blob(gateway.blobs, done.blob, size, once=context.request.method == "GET")
+    chunks = _stream_blob(
+        gateway.blobs, done.blob, size, on_fetched if context.request.method == "GET" else None
+    )
     return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type=TAR)
 
 
-async def _stream_blob(blobs: Blobs, digest: str, size: int, once: bool) -> AsyncIterator[bytes]:
-    """Stream a blob, and with `once` delete it.
+async def _stream_blob(
+    blobs: Blobs, digest: str, size: int, on_fetched: Callable[[], None] | None
+) -> AsyncIterator[bytes]:
+    """Stream a blob, and with `on_fetched` delete it. One that nobody fetches is collected after an hour.
 
     It is deleted before the last chunk is sent: a client that has all the bytes disconnects, which cancels this.
     """
-    with await asyncio.to_thread(blobs.open, digest) as blob:
-        while size and (chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES)):
-            size -= len(chunk)
-            if once and not size:
-                await asyncio.to_thread(blobs.delete, digest)
-            yield chunk
-
-
-async def _delete_unfetched(gateway: Gateway, operation_id: str, nodes: list[str]) -> None:
-    """Delete uploaded outputs that no client fetched. This loops, because a large upload may take hours."""
-    while nodes:
-        await asyncio.sleep(KEEP_SECONDS)
-        ended = {node: await gateway.wait_for_file_operation(operation_id, node, 0) for node in nodes}
-        for done in ended.values():
-            if done is not None and done.blob is not None:
-                await asyncio.sleep(max(0.0, done.at + KEEP_SECONDS - time.time()))
-                with suppress(OSError):
-                    await asyncio.to_thread(gateway.blobs.delete, done.blob)
-        nodes = [node for node, done in ended.items() if done is None and node in gateway.state.nodes]
+    lease = await asyncio.to_thread(leases.hold, blobs, [digest])
+    try:
+        with await asyncio.to_thread(blobs.open, digest) as blob:
+            while size and (chunk := await asyncio.to_thread(blob.read, CHUNK_BYTES)):
+                size -= len(chunk)
+                if on_fetched and not size:
+                    await asyncio.to_thread(blobs.delete, digest)
+                    await asyncio.to_thread(on_fetched)
+                yield chunk
+    finally:
+        asyncio.get_running_loop().run_in_executor(None, blobs.remove, [lease])

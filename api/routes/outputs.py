@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
 from rota.api.problems import Problem
-from rota.api.queries import outputs
+from rota.api.queries import expiry, outputs
 from rota.api.queries.paging import Cursor, Number, Paged
 from rota.api.readers import transfers
 from rota.api.routes.blobs import path_digest
@@ -22,6 +22,7 @@ from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
 from rota.fs.frames import MEDIA_TYPE
 from rota.fs.listing import Selection
+from rota.projections.expiry import expired_at
 from rota.schemas.base import codec
 from rota.schemas.base.bounds import Positive
 from rota.schemas.base.ids import Ref
@@ -64,6 +65,8 @@ async def locations(context: RequestContext, query: LocationsQuery) -> Paged[Job
     await _catch_up(context, query.position)
     ref = await context.ref()
     _require_kept(context, ref)
+    if context.actor.role != "agent":  # a node goes on without them, or says which inputs are gone
+        expiry.require_unexpired(context.gateway.present(), ref)
     choice = outputs.Choice(query.attempt, query.before)
     return outputs.locations(context.gateway.present(), ref, choice, context.cursor(query.cursor))
 
@@ -106,7 +109,11 @@ async def files(context: RequestContext, query: PositionQuery, body: FileRequest
         copies = {
             job: store.stored_outputs(ref.experiment, job, attempt, body.node) for job, attempt in wanted
         }
-        manifests = {job: copy.manifest if copy else None for job, copy in copies.items()}
+        expiries = gateway.recorder.history.expired.get(ref.experiment, ())
+        manifests = {
+            job: copy.manifest if copy and expired_at(expiries, job, copy.at) is None else None
+            for job, copy in copies.items()
+        }
         content = streams.from_stored(gateway.blobs, manifests, body)
     elif body.node not in experiment.nodes:
         raise Problem(

@@ -1,12 +1,14 @@
 """A project's synced folders: the nodes' routes for its manifest, and `rota sync`."""
 
 import asyncio
+import hashlib
 from contextlib import suppress
 
 from rota.api.gateway import Gateway
 from rota.api.ingest import notify
 from rota.api.problems import Problem
 from rota.api.routes.files import WAIT_SECONDS, is_reachable
+from rota.api.stores import leases
 from rota.api.stores.blobs import Blobs
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
@@ -85,20 +87,30 @@ async def _remove(context: RequestContext, project: str, text: str) -> int:
     blobs, removal = context.gateway.blobs, (await context.envelope()).id
     for _ in range(REMOVAL_TRIES):
         base = context.gateway.state.manifests[project]
-        manifest = await asyncio.to_thread(_read, blobs, base)
+        try:
+            manifest = await asyncio.to_thread(_read, blobs, base)
+        except Problem:
+            await context.gateway.follower.sync()
+            if context.gateway.state.manifests[project] == base:
+                raise
+            continue  # it was replaced, and collected
         if not any(is_under(path, folder) or is_under(folder, path) for folder in manifest.folders):
             folders = ", ".join(list(manifest.folders)[:8])
             raise Problem(404, f"{quote(path)} is in no synced folder of {project}; they are {folders}.")
         if removal not in manifest.removals.values():  # else this is a retry of a removal that was allowed
             await _require_publisher(context, project, manifest, path)
         removed = await asyncio.to_thread(manifest.remove, path, removal)
-        digest = await asyncio.to_thread(_write, blobs, manifest)
+        digest, lease = await asyncio.to_thread(_write, blobs, manifest)
         try:
             await context.command(PublishFolders(project, base, digest, removed=path), salt=base)
-            return removed
         except Problem as problem:
+            if problem.status != 504:  # else it may yet be published, and the lease is left to expire
+                await asyncio.to_thread(blobs.remove, [lease])
             if problem.status != 409:
                 raise
+        else:
+            await asyncio.to_thread(blobs.remove, [lease])
+            return removed
     raise Problem(409, f"Nodes kept publishing {project} meanwhile, so nothing was removed; try again.")
 
 
@@ -175,5 +187,8 @@ def _read(blobs: Blobs, digest: str) -> Manifest:
         ) from None
 
 
-def _write(blobs: Blobs, manifest: Manifest) -> str:
-    return blobs.put(codec.encode(manifest))
+def _write(blobs: Blobs, manifest: Manifest) -> tuple[str, str]:
+    """Store a manifest, and return its digest and the lease that holds it."""
+    content = codec.encode(manifest)
+    lease = leases.hold(blobs, [hashlib.sha256(content).hexdigest()])
+    return blobs.put(content), lease

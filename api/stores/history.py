@@ -232,6 +232,13 @@ class HistoryStore:
         records = (_decode_record(data) for (data,) in rows)
         return list({(record.index, record.number): record for record in records}.values())
 
+    def attempts_since_removal(self, experiment: int) -> Iterator[AttemptRecord]:
+        """An experiment's ended attempts since its last `rota rm`, ordered by job and then by time."""
+        query = """SELECT record FROM attempts WHERE experiment = :id
+                   AND position > coalesce((SELECT position FROM removals WHERE experiment = :id), 0)
+                   ORDER BY grp, idx, position"""
+        return (_decode_record(data) for (data,) in self.db.execute(query, {"id": experiment}))
+
     def verdicts(
         self, experiment: int, group: str, start: int, stop: int, position: int
     ) -> dict[int, tuple[int, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rota.api.problems import Problem
+from rota.api.queries.expiry import require_unexpired
 from rota.api.queries.view import find_group, ranked_group
 from rota.api.web.context import RequestContext
 from rota.scheduler.lifecycle import after
@@ -45,6 +46,7 @@ async def submission(context: RequestContext, spec: ExperimentSpec, rerun_of: in
                 f"`inputs` of {name}: `rota rm` deleted the files of experiment {ref.experiment}; "
                 f"`rota rerun {ref.experiment}` makes them again, under a new id.",
             )
+        require_unexpired(context.gateway.present(), ref, 422)
 
     def resolved(given: Input) -> Input:
         ref = refs.get(f"{given.experiment}/{given.job}")

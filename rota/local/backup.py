@@ -9,6 +9,7 @@ The file is a zip archive, whose checksums cover every member:
 
 import hashlib
 import itertools
+import logging
 import re
 import shutil
 import time
@@ -16,13 +17,14 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal, cast
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from msgspec import Struct
 
+from rota.api.stores import blob_records, leases
 from rota.api.stores.blobs import Blobs
 from rota.config.kafka import KafkaSettings
 from rota.fs.atomic import replacing
@@ -37,6 +39,8 @@ from rota.streams.journal.reader import JournalReader
 from rota.streams.journal.writer import append
 from rota.streams.kafka.admin import Admin, explained
 from rota.streams.kafka.topics import JOURNAL, RESTORING, create_topics
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 MANIFEST, FACTS, BLOBS = "manifest.json", "facts.jsonl", "blobs/"
@@ -87,6 +91,24 @@ class Saved(Struct):
 
 def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = False) -> Saved:
     """Write a backup, with mode 0600. The cluster may be running. If this fails, no file is created."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(leases.backing_up(blobs))
+        except OSError as error:
+            log.warning(
+                "%s cannot be written (%s), so `rota gc` will not wait for this backup, and `rota doctor` "
+                "will not know of it.",
+                blobs.url,
+                error,
+            )
+            return _write(kafka, blobs, path, allow_missing)
+        made_at = time.time()
+        saved = _write(kafka, blobs, path, allow_missing)
+        blob_records.record_backup(blobs, blob_records.LastBackup(made_at, saved.facts, saved.blobs))
+    return saved
+
+
+def _write(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool) -> Saved:
     with (
         replacing(path, 0o600, durable=True) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -221,14 +243,22 @@ class Backup:
         admin = Admin(kafka, timeout_s=30)
         _open_empty_journal(admin)
         self._blobs.make_private()
-        for digest in self._digests:
-            if not _is_intact(self._blobs, digest):
-                self._blobs.delete(digest)
-                with self._archive.open(BLOBS + digest) as blob:
-                    self._blobs.store(digest, blob)
-        started = TimelineStarted(max(time.time(), self._state.now), uuid.uuid4().hex, restored=True)
-        append(kafka, "restore", itertools.chain(self._batches(), [[started]]))
-        _mark_restore_complete(admin)
+        timeline = uuid.uuid4().hex
+        # This keeps a cluster that still runs on the same store from collecting what is restored.
+        blob_records.record_cluster(self._blobs, timeline)
+        try:
+            for digest in self._digests:
+                if not _is_intact(self._blobs, digest):
+                    self._blobs.delete(digest)
+                    with self._archive.open(BLOBS + digest) as blob:
+                        self._blobs.store(digest, blob)
+            started = TimelineStarted(max(time.time(), self._state.now), timeline, restored=True)
+            append(kafka, "restore", itertools.chain(self._batches(), [[started]]))
+            _mark_restore_complete(admin)
+        except BaseException:
+            with suppress(OSError):
+                blob_records.forget_cluster(self._blobs, timeline)
+            raise
         apply(self._state, started)
         held = [number for number, experiment in self._state.experiments.items() if experiment.held]
         return Restored(self.manifest.facts, self.manifest.blobs, started.timeline, held, self._missing)

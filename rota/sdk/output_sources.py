@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rota.fs.download import Download, DownloadFailed, Receiver, response_reader
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
+from rota.schemas.base.units import listed
 from rota.schemas.http.outputs import (
     LOOSE_FILES,
     MAX_JOBS_PER_REQUEST,
@@ -57,6 +58,13 @@ class OutputSources:
         self._has_loose_files = not named and attempt is None
         self.missing: dict[str, str] = {}
         self.notes: list[str] = []
+        if expired := [job for job in self.jobs if job.expired_at]:
+            self.jobs = [job for job in self.jobs if not job.expired_at]
+            names = listed(f"{self.experiment}/{job.job}" for job in expired)
+            message = f"The outputs of {names} expired at {str(expired[0].expired_at)[:19]}Z"
+            if not self.jobs:
+                raise Refused(f"{message}; `rota rerun {self.experiment}` makes them again.", 410)
+            self.notes.append(f"{message}.")
 
     def prefix(self, job: str) -> str:
         return "" if self.single_job or job == LOOSE_FILES else f"{job}/"

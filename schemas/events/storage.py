@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from rota.schemas.events.attempts import OfAttempt
 from rota.schemas.events.base import Acted
+from rota.schemas.events.experiments import ExperimentActed, OfExperiment
 from rota.schemas.events.nodes import NodeActed, OfNode
 
 
@@ -23,6 +24,12 @@ class OutputsStored(OfAttempt):
     final: bool
 
 
+class OutputsPinned(ExperimentActed):
+    """`rota keep` set or lifted a pin. `part` is the group or job, and null for the whole experiment."""
+
+    part: str | None
+
+
 class ErrandSent(NodeActed):
     """A file operation (an "errand"), such as removing or uploading outputs, was sent to a node."""
 
@@ -40,6 +47,9 @@ class ErrandDone(OfNode):
 STORAGE_DATA: dict[str, type[Struct]] = {
     "rota.folders.published.v1": FoldersPublished,
     "rota.outputs.stored.v1": OutputsStored,
+    "rota.outputs.expired.v1": OfExperiment,
+    "rota.outputs.pinned.v1": OutputsPinned,
+    "rota.outputs.unpinned.v1": OutputsPinned,
     "rota.errand.sent.v1": ErrandSent,
     "rota.errand.done.v1": ErrandDone,
 }

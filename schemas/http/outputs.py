@@ -81,6 +81,8 @@ class JobOutputs(Struct, kw_only=True):
     running: bool
     parts: list[Part]
     """One part for each node, ordered by the lowest rank on it."""
+    expired_at: str | None = None
+    """When the outputs passed their `keep`, and were deleted."""
 
 
 class OutputsRoot(Struct, frozen=True):

@@ -17,7 +17,7 @@ from rota.sdk.errors import Refused
 from rota.sdk.executor import own_modules, runner
 from rota.sdk.executor.futures import Chunk
 from rota.sdk.submission import Submission
-from rota.sdk.uploads import attach, upload
+from rota.sdk.uploads import attach, reattach, upload
 from rota.specfile import Invalid
 from rota.specfile.files import Draft, load_mapping
 from rota.specfile.keys import EXPERIMENT_KEYS
@@ -42,7 +42,7 @@ class Submitter:
             key: value for key, value in keys.items() if key not in EXPERIMENT_KEYS
         }
         self._runner: str | None = None
-        self._modules: tuple[object, str] | None = None
+        self._modules: tuple[object, bytes] | None = None
         self._draft("call", 1)
 
     def submit(self, client: Client, chunks: Sequence[Chunk]) -> Submission:
@@ -52,7 +52,7 @@ class Submitter:
             submission.pop("folder", None)
             submission["code"] = self._ship_modules(client)
         paths = own_modules.import_paths_within(draft.code) if draft.code else ["."]
-        self._runner = self._runner or attach(client.http, _runner_zip())
+        self._runner = reattach(client.http, _runner_zip(), self._runner)
         attached = {
             _RUNNER_VARIABLE: [[self._runner, len(chunks)]],
             runner.CALLS_VARIABLE: [
@@ -86,10 +86,10 @@ class Submitter:
         signature = own_modules.signature(modules)
         if self._modules is None or self._modules[0] != signature:
             try:
-                self._modules = signature, upload(client.http, own_modules.pack(modules))
+                self._modules = signature, own_modules.pack(modules)
             except PackingError as error:
                 raise Refused(f"The caller's modules cannot be shipped. {error}") from None
-        return self._modules[1]
+        return upload(client.http, self._modules[1])  # asked each time, since it may have been collected
 
 
 def _packs(chunks: Sequence[Chunk]) -> Iterator[dict[int, tuple[bytes, bytes]]]:

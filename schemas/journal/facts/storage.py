@@ -1,7 +1,9 @@
-"""Facts about stored files: synced folders, persisted outputs and file operations."""
+"""Facts about stored files: synced folders, persisted outputs, their expiry, and file operations."""
 
+from rota.schemas.base.indices import Ranges
 from rota.schemas.journal.facts.attempts import AttemptFact
 from rota.schemas.journal.facts.base import BaseFact
+from rota.schemas.journal.facts.experiments import ExperimentFact
 from rota.schemas.journal.facts.nodes import NodeFact
 from rota.schemas.messages.file_operations import FileOperation
 from rota.schemas.messages.reports import OutputSize
@@ -31,6 +33,29 @@ class OutputsStored(AttemptFact, tag="outputs.stored.v1"):
     about_node = "node"
 
 
+class OutputsExpired(ExperimentFact, tag="outputs.expired.v1"):
+    """The outputs of a finished experiment passed their `keep`. The file operations that follow delete them."""
+
+    jobs: dict[str, Ranges] | None = None
+    """The jobs by group. None stands for all the experiment's files."""
+
+
+class PinFact(ExperimentFact):
+    """The base of facts about a pin, which exempts outputs from `keep`. The experiment may be archived."""
+
+    part: str | None
+    """A group or one of its jobs, such as `train.3`. None stands for the whole experiment."""
+    actor: str
+
+
+class OutputsPinned(PinFact, tag="outputs.pinned.v1"):
+    """These outputs do not expire."""
+
+
+class OutputsUnpinned(PinFact, tag="outputs.unpinned.v1"):
+    """The pins on these outputs, and on any part of them, were lifted."""
+
+
 class FileOperationSent(NodeFact, tag="errand.sent.v1"):
     """A node was ordered to do the file operation in `errand`, such as removing an experiment's files."""
 
@@ -51,4 +76,12 @@ class FileOperationDone(NodeFact, tag="errand.done.v1"):
     public = False
 
 
-AboutStorage = FoldersPublished | OutputsStored | FileOperationSent | FileOperationDone
+AboutStorage = (
+    FoldersPublished
+    | OutputsStored
+    | OutputsExpired
+    | OutputsPinned
+    | OutputsUnpinned
+    | FileOperationSent
+    | FileOperationDone
+)
