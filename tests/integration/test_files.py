@@ -62,7 +62,7 @@ def copy_on(cluster, node, project):
 
 
 def blobs(cluster):
-    return {path.name: path.stat().st_mtime_ns for path in (cluster.home / "blobs").glob("*/*")}
+    return {path.name: path.stat().st_mtime_ns for path in (cluster.home / "blobs").glob("??/*")}
 
 
 def test_code_is_shipped_unpacked_once_and_removed_with_the_outputs(pair, tmp_path):

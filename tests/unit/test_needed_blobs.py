@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 from msgspec import inspect
+from msgspec.structs import replace
 
 from rota.projections.blobs import NeededBlobs
 from rota.schemas.base import codec
@@ -35,14 +36,14 @@ class Store(dict):
         return references.resolve(self.get)
 
 
-def test_code_is_needed_even_after_rm_and_a_file_operations_blob_never():
+def test_code_is_needed_until_rm_and_again_after_a_retry():
     submitted = facts.ExperimentSubmitted(0, 1, "ann", ExperimentSpec("x", {}, workspace=Workspace(code=A)))
-    history = [
-        submitted,
-        facts.FileOperationDone(0, "n1", "get", blob=B),
-        facts.ExperimentRemoved(0, 1, "ann"),
-    ]
+    history = [submitted, facts.FileOperationDone(0, "n1", "get", blob=B)]
     assert Store().needed_by(*history) == {A: "the code of experiment 1"}
+    history.append(facts.ExperimentRemoved(0, 1, "ann"))
+    assert Store().needed_by(*history) == {}
+    assert Store().needed_by(*history, replace(submitted, experiment=2)) == {A: "the code of experiment 2"}
+    assert Store().needed_by(*history, facts.JobRetried(0, 1, "main", [(0, 1)], "ann")).keys() == {A}
 
 
 def test_the_files_of_an_environment_are_needed():
@@ -51,13 +52,24 @@ def test_the_files_of_an_environment_are_needed():
     assert Store().needed_by(submitted) == {A: "the environment 'uv.lock' of experiment 1"}
 
 
-def test_each_published_manifest_is_needed_with_the_files_that_it_lists():
-    store = Store()
-    first = store.put(codec.encode(Manifest({"data/x": Version(A, 1)}, shipped={"data/y": Shipped(1, D)})))
-    second = store.put(codec.encode(Manifest({"data/x": Version(B, 1)})))
-    needed = store.needed_by(*(facts.FoldersPublished(0, "n1", "lab", each) for each in (first, second, C)))
-    assert needed.keys() == {first, second, A, B, C}
+def test_a_projects_current_files_are_needed_and_earlier_versions_only_on_request():
+    store, references = Store(), NeededBlobs()
+    first = store.put(codec.encode(Manifest({"data/x": Version(A, 1)})))
+    second = store.put(codec.encode(Manifest({"data/x": Version(B, 1)}, shipped={"data/y": Shipped(1, D)})))
+    references.observe(facts.FoldersPublished(at, "n1", "lab", each) for at, each in enumerate((C, first, second)))
+    needed = references.resolve(store.get)
+    assert needed.keys() == {second, B}
     assert needed[B] == "the synced file 'data/x' of project lab"
+    assert {need.digest for need in references.needs(store.get, {"lab": 1.5})} == {first, second, A, B}
+
+
+def test_expiry_frees_the_outputs_of_its_jobs_that_were_stored_before_it():
+    store = Store()
+    stored = [store.outputs(block, job=job) for block, job in ((A, "1/fit.0"), (B, "1/fit.1"), (C, "1/"))]
+    blocks = {A, B, C, D}
+    assert store.needed_by(*stored, facts.OutputsExpired(0, 1, {"fit": [(0, 1)]})).keys() & blocks == {B, C}
+    retried = store.outputs(D, job="1/fit.0", attempt=2)
+    assert store.needed_by(*stored, facts.OutputsExpired(0, 1), retried).keys() & blocks == {D}
 
 
 def test_only_the_latest_outputs_of_each_attempt_and_node_are_needed():
