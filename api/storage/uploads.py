@@ -136,7 +136,8 @@ async def lease(context: RequestContext, digest: str, size: int) -> None:
 
 
 def _node_of(context: RequestContext) -> str:
-    return ""
+    """Empty for the token that nodes share."""
+    return context.gateway.state.credentials.holders.get(context.token.hash, "")
 
 
 async def leases_on(gateway: Gateway, user: str, digests: Collection[str]) -> list[Lease]:

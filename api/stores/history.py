@@ -271,6 +271,10 @@ class HistoryStore:
         data = self._value(query, experiment, job, attempt, node, experiment)
         return msgspec.msgpack.decode(data, type=OutputsStored) if data else None
 
+    def removed_at(self, experiment: int) -> int:
+        """The position at which `rota rm` last removed an experiment, or 0."""
+        return self._value("SELECT position FROM removals WHERE experiment = ?", experiment) or 0
+
     def archived_on(self, node: str, first: int) -> int | None:
         """The lowest id from `first` on of an archived experiment that was placed on a node."""
         query = "SELECT id FROM summaries WHERE id >= ? AND instr(nodes, ' ' || ? || ' ') ORDER BY id LIMIT 1"

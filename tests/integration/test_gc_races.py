@@ -42,7 +42,9 @@ def lab(request, broker, tmp_path_factory):
         (folder / "second").mkdir()
         lab.collector = stack.enter_context(Collector(lab.kafka, url, folder / "second"))
         headers = {"Authorization": f"Bearer {lab.token}"}
-        lab.http = stack.enter_context(httpx.Client(base_url=lab.url, headers=headers, trust_env=False, timeout=60))
+        lab.http = stack.enter_context(
+            httpx.Client(base_url=lab.url, headers=headers, trust_env=False, timeout=60)
+        )
         lab.threads = stack.enter_context(ThreadPoolExecutor(2))
         yield lab
 
@@ -111,7 +113,9 @@ def test_code_that_is_needed_again_during_the_search_stays(lab, way):
 
 
 @pytest.mark.parametrize(("way", "kind", "status"), [("head", "user", 404), ("retry", "request", 410)])
-def test_a_request_that_comes_after_the_decision_waits_and_is_told_that_the_blob_is_gone(lab, way, kind, status):
+def test_a_request_that_comes_after_the_decision_waits_and_is_told_that_the_blob_is_gone(
+    lab, way, kind, status
+):
     number, code = removed(lab, "false")
     request = ("HEAD", f"/v1/blobs/{code}") if way == "head" else ("POST", f"/v1/experiments/{number}/retry")
     answers = []

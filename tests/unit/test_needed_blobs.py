@@ -56,7 +56,9 @@ def test_a_projects_current_files_are_needed_and_earlier_versions_only_on_reques
     store, references = Store(), NeededBlobs()
     first = store.put(codec.encode(Manifest({"data/x": Version(A, 1)})))
     second = store.put(codec.encode(Manifest({"data/x": Version(B, 1)}, shipped={"data/y": Shipped(1, D)})))
-    references.observe(facts.FoldersPublished(at, "n1", "lab", each) for at, each in enumerate((C, first, second)))
+    references.observe(
+        facts.FoldersPublished(at, "n1", "lab", each) for at, each in enumerate((C, first, second))
+    )
     needed = references.resolve(store.get)
     assert needed.keys() == {second, B}
     assert needed[B] == "the synced file 'data/x' of project lab"
