@@ -8,10 +8,11 @@ from rota.api.queries.garbage import facts_of
 from rota.api.queries.view import ClusterView, select
 from rota.projections.expiry import Expiry
 from rota.projections.live.experiment import Experiment
-from rota.projections.live.storage import WHOLE_EXPERIMENT
+from rota.projections.live.storage import WHOLE_EXPERIMENT, covers
 from rota.scheduler.policy.limits import limits
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.indices import Indices, Ranges
+from rota.schemas.http.storage import Retention
 from rota.schemas.journal import facts
 from rota.schemas.messages.commands import ExpireOutputs
 from rota.schemas.messages.file_operations import RemoveFiles, RemoveOutputs
@@ -94,6 +95,25 @@ def expired_at(view: ClusterView, ref: Ref) -> float | None:
         if expiry.jobs is None or not any(left.values()):
             return expiry.at
     return None
+
+
+def retention(view: ClusterView, ref: Ref) -> Retention:
+    experiment, part = view.experiment(ref.experiment), ref.job or WHOLE_EXPERIMENT
+    pins = view.state.storage.pins.get(ref.experiment, [])
+    related = [
+        str(Ref.of(ref.experiment, pin or None)) for pin in pins if covers(pin, part) or covers(part, pin)
+    ]
+    default = limits(view.state, experiment.user, experiment.spec.project).keep
+    keeps = (
+        default if group.spec.keep is None else group.spec.keep for group, _, _ in select(experiment, ref)
+    )
+    keep = min((each for each in keeps if each is not None), default=None)
+    if (at := expired_at(view, ref)) is not None:
+        return Retention(related, keep, None, timestamp(at))
+    is_exempt = ref.experiment in view.history.removed or any(covers(pin, part) for pin in pins)
+    if is_exempt or keep is None or experiment.outcome is None or experiment.ended_at is None:
+        return Retention(related, keep, None, None)
+    return Retention(related, keep, timestamp(experiment.ended_at + keep), None)
 
 
 def require_unexpired(view: ClusterView, ref: Ref, status: int = 410) -> None:

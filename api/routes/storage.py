@@ -11,7 +11,7 @@ from rota.api.web.routing import Routes
 from rota.projections.live.archive import archive
 from rota.schemas import views
 from rota.schemas.base.ids import Ref
-from rota.schemas.http.storage import Collected, CollectionRequest, DiskReport, Grouping, Pin
+from rota.schemas.http.storage import Collected, CollectionRequest, DiskReport, Grouping, Pin, Retention
 from rota.schemas.messages.commands import PinOutputs, UnpinOutputs
 
 routes = Routes()
@@ -39,6 +39,13 @@ async def collect_garbage(context: RequestContext, body: CollectionRequest) -> C
     return await housekeeping.collect(
         context.gateway, context.actor, older_than_s, body.dry_run, on_nodes=True
     )
+
+
+@routes.get(f"{REF}/keep")
+async def retention(context: RequestContext) -> Retention:
+    """Say when outputs expire or expired, and what is pinned."""
+    ref = await context.ref()
+    return expiry.retention(context.gateway.present(), ref)
 
 
 @routes.post(f"{REF}/keep")

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from rota.schemas.http.storage import Collected, CollectionRequest, DiskReport, Grouping, Pin
+from rota.schemas.http.storage import Collected, CollectionRequest, DiskReport, Grouping, Pin, Retention
 from rota.schemas.views import Changed
 from rota.sdk.addresses import RefLike, ref_path
 from rota.sdk.transport import Transport
@@ -40,6 +40,10 @@ class StorageMethods:
     def unpin(self, ref: RefLike) -> Changed:
         """Undo `keep`, for these outputs and any part of them. Raises `Refused` as `keep` does."""
         return self.http.call("DELETE", f"/v1/{ref_path(ref)}/keep", Changed)
+
+    def retention(self, ref: RefLike) -> Retention:
+        """When outputs expire or expired, and what is pinned. Raises `Refused` if `ref` does not exist (404)."""
+        return self.http.call("GET", f"/v1/{ref_path(ref)}/keep", Retention)
 
     def pins(self) -> list[Pin]:
         """The pinned outputs that the token may see."""

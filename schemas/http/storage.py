@@ -70,6 +70,18 @@ class Collected(Struct):
     """What was left undone, and why."""
 
 
+class Retention(Struct):
+    """How long the outputs of an experiment, a grid or a job are kept."""
+
+    pins: list[str]
+    """The references that are pinned, and that include these outputs or are among them."""
+    keep: float | None
+    """The shortest `keep` among these jobs, in seconds, from the key or else the policy. None for ever."""
+    expires_at: str | None
+    """When that runs out. None if the experiment has not ended, or the outputs are pinned or gone."""
+    expired_at: str | None
+
+
 class Pin(Struct):
     """Outputs that `rota keep` has exempted from expiry."""
 
