@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from rota.api.problems import Problem
 from rota.api.routes.experiments import REF
+from rota.api.storage import holds
 from rota.api.stores import attempt_numbers
 from rota.api.web import dependencies
 from rota.api.web.context import RequestContext
@@ -39,6 +40,16 @@ async def control(context: RequestContext, kind: type[commands.JobsAction], **fi
     ref = await context.ref()
     # Read the body now, so that no await comes between taking the archive and the command's `seen` time.
     await context.body()
+    experiment = context.gateway.present().experiment(ref.experiment)
+    if issubclass(kind, commands.RerunsJobs) and context.actor.owns(experiment.user, experiment.spec.project):
+        async with holds.for_running_again(context, experiment):
+            return await _send(context, kind, ref, fields)
+    return await _send(context, kind, ref, fields)
+
+
+async def _send(
+    context: RequestContext, kind: type[commands.JobsAction], ref: Ref, fields: dict[str, Any]
+) -> views.Changed:
     experiment = context.gateway.present().experiment(ref.experiment)
     # The scheduler may have archived a finished experiment by the time the command arrives, so send it along.
     archived = archive(experiment) if experiment.outcome else None

@@ -1,11 +1,11 @@
 """Routes that submit a new experiment, or rerun an old one."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.api.commands.sender import Done, Envelope
 from rota.api.problems import Problem
+from rota.api.storage import holds
 from rota.api.web import dependencies
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import JSON, Routes
@@ -84,11 +84,13 @@ async def _submit(context: RequestContext) -> views.Submitted:
         values, blobs, warnings = pack_submission(envelope, body, project)
     else:
         values, blobs, warnings = await context.in_worker(pack_submission, envelope, body, project)
-    await _require_blobs(context, blobs)
-    if isinstance(values, ExperimentSpec):
-        action = await dependencies.submission(context, values)
-        values = pack(envelope, action) if is_light(body) else await context.in_worker(pack, envelope, action)
-    return _submitted(context, await gateway.commands.send(envelope, values), warnings)
+    async with holds.for_submission(context, blobs):
+        if isinstance(values, ExperimentSpec):
+            action = await dependencies.submission(context, values)
+            values = (
+                pack(envelope, action) if is_light(body) else await context.in_worker(pack, envelope, action)
+            )
+        return _submitted(context, await gateway.commands.send(envelope, values), warnings)
 
 
 def _default_project(context: RequestContext) -> str | None:
@@ -105,19 +107,14 @@ async def rerun(context: RequestContext) -> views.Submitted:
     number = (await context.ref()).experiment
     original = context.gateway.present().experiment(number)
     context.require_owner(original)
-    await _require_blobs(context, original.spec.blobs)
-    envelope, action = await context.envelope(), await dependencies.submission(context, original.spec, number)
-    is_quick = len(action.spec.groups) <= INLINE_GROUPS and not action.spec.shared
-    values = pack(envelope, action) if is_quick else await context.in_worker(pack, envelope, action)
-    return _submitted(context, await context.gateway.commands.send(envelope, values))
-
-
-async def _require_blobs(context: RequestContext, digests: list[str]) -> None:
-    for digest in digests:
-        if await asyncio.to_thread(context.gateway.blobs.size, digest) is None:
-            raise Problem(
-                422, f"The experiment's code is not on the gateway; first PUT it to /v1/blobs/{digest}."
-            )
+    async with holds.for_running_again(context, original):
+        envelope, action = (
+            await context.envelope(),
+            await dependencies.submission(context, original.spec, number),
+        )
+        is_quick = len(action.spec.groups) <= INLINE_GROUPS and not action.spec.shared
+        values = pack(envelope, action) if is_quick else await context.in_worker(pack, envelope, action)
+        return _submitted(context, await context.gateway.commands.send(envelope, values))
 
 
 def _submitted(context: RequestContext, done: Done, warnings: Sequence[str] = ()) -> views.Submitted:

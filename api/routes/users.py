@@ -4,6 +4,7 @@ import time
 
 from rota.api import auth
 from rota.api.queries import users
+from rota.api.storage import usage
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
 from rota.schemas import views
@@ -17,7 +18,7 @@ async def list_users(context: RequestContext) -> list[views.User]:
     """List everyone who has a token or has submitted work, by name."""
     auth.require_all_projects(context.actor)
     gateway = context.gateway
-    disk: dict[str, int] = {}
+    disk = await usage.bytes_by_user(gateway)
     return users.listed(gateway.state, gateway.seen_at, disk, time.time())
 
 

@@ -87,7 +87,8 @@ def recalled(state: State, fact: facts.ExperimentRecalled) -> None:
 
 @effect
 def removed(state: State, fact: facts.ExperimentRemoved) -> None:
-    """No effect on the live state. The file operations that follow delete the files."""
+    """The file operations that follow delete the files."""
+    state.storage.pins.pop(fact.experiment, None)
 
 
 @effect

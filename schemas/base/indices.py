@@ -46,6 +46,8 @@ class Indices(Struct, array_like=True, gc=False):
 
     def within(self, start: int, stop: int) -> Ranges:
         """The members from `start` up to `stop`."""
+        if start >= stop:
+            return []
         low, high = bisect_right(self.bounds, start), bisect_left(self.bounds, stop)
         edges = [start] * (low % 2) + self.bounds[low:high] + [stop] * (high % 2)
         return list(zip(edges[::2], edges[1::2], strict=True))

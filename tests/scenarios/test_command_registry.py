@@ -11,7 +11,7 @@ from rota.schemas.messages import commands
 from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Policy, Token
-from tests.support import nodes_history
+from tests.support import nodes_history, storage_history
 from tests.support.core import Core
 
 SPEC = ExperimentSpec("e", {"a": GroupSpec(Launch([TaskSpec("a", "true")]))})
@@ -58,6 +58,7 @@ EXAMPLES = [
     ("admin", commands.SetPolicy("cluster", Policy())),
     ("admin", commands.CreateToken(Token("t", "ab" * 32, Actor("eve", "member")))),
     ("admin", commands.RevokeToken("t")),
+    *storage_history.EXAMPLES,
     *nodes_history.EXAMPLES,
 ]
 

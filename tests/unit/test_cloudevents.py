@@ -18,7 +18,7 @@ from rota.schemas.journal import facts
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.policy import Actor, Token
-from tests.support import nodes_history
+from tests.support import nodes_history, storage_history
 from tests.support.core import ADMIN, Core, inventory
 
 SECRET = "hunter2"
@@ -88,6 +88,7 @@ def everything():
     declines_and_dependencies(core)
     a_search(core)
     locks_and_limits(core)
+    storage_history.add(core)
     nodes_history.add(core)
     return core.facts
 
