@@ -202,6 +202,8 @@ def _require_all(unobtained: list[WantedPart]) -> None:
         where = (
             f"{part.node} was removed" if part.node_state == "removed" else f"{part.node} no longer has them"
         )
+        if expired_at := gone[0].outputs.expired_at:
+            where = f"they expired at {expired_at}"
         others = f" and {plural(len(jobs) - 1, 'other job')}" if len(jobs) > 1 else ""
         retry = first if len(jobs) == 1 else first.experiment
         raise LostInputsError(

@@ -1,4 +1,4 @@
-"""The route that returns a job's output as raw bytes."""
+"""The route that returns a job's output as raw bytes, and the task that archives it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,11 +7,20 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
+from rota.api.gateway import Gateway
 from rota.api.ingest import notify
+from rota.api.ingest.log_archiver import LogArchiver
 from rota.api.problems import Problem
 from rota.api.queries.paging import At, Number
 from rota.api.queries.view import ClusterView, require_single_job
-from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
+from rota.api.readers.logs import (
+    RECHECK_SECONDS,
+    LogReader,
+    archive_of,
+    choose_attempt,
+    require_logs,
+    require_rank,
+)
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import BYTES, Routes
 
@@ -56,9 +65,17 @@ async def read_logs(context: RequestContext, query: ReadQuery) -> Response:
         return Response(media_type=BYTES)
     require_rank(str(ref), record, query.rank or 0)
     reader = LogReader(gateway, record, ref.job or "", query.rank or 0, query.offset)
-    if past:
-        reader.rewind(_time_of(view, *past))
+    when = _time_of(view, *past) if past else None
+    await reader.open()
+    if when is not None:
+        await reader.rewind(when)
     return StreamingResponse(_stream(reader, query.tail), media_type=BYTES)
+
+
+@routes.background
+async def archive_logs(gateway: Gateway) -> None:
+    max_user_bytes = gateway.settings.log_archive_megabytes << 20
+    await LogArchiver(gateway.follower, gateway.output.folder, archive_of(gateway), max_user_bytes).run()
 
 
 def _time_of(view: ClusterView, position: int, when: float | None) -> float:
@@ -73,7 +90,7 @@ async def _stream(reader: LogReader, tail: int | None) -> AsyncIterator[bytes]:
     with reader.listening() as arrived:
         end = reader.end
         while reader.offset < end:
-            if data := reader.read(end):
+            if data := await reader.read(end):
                 yield data
                 await asyncio.sleep(0)
             elif reader.ended:

@@ -133,6 +133,7 @@ class _Follower:
             if record:
                 for reader in self._add(record, name, self._query.offset):
                     if self._query.tail is not None:
+                        await reader.open()
                         await reader.skip_to_last(self._query.tail)
                 if not await self._send_job(name):
                     self._due[name] = None
@@ -177,8 +178,9 @@ class _Follower:
             raise TooSlow
         on_time, readers = True, self._open.get(name, [])
         for reader in list(readers):
+            await reader.open()
             end = reader.end  # fixed now, so that a job that never stops writing cannot starve the others
-            while (offset := reader.offset) < end and (data := reader.read(end)):
+            while (offset := reader.offset) < end and (data := await reader.read(end)):
                 await self._socket.send(self._render(reader, offset, data))
                 await self._yielder.share()
             if reader.finished:

@@ -21,6 +21,7 @@ from rota.schemas.base.indices import Ranges
 GAP_TIMEOUT_SECONDS = 5.0
 """How long readers wait for a hole in a log to be filled, before those bytes are reported as missing."""
 READ_BYTES = 256 * 1024
+CUT = "the gateway's logs_megabytes was reached, and this user's logs were the largest"
 _MAX_NAME_BYTES = 200
 BLOCK_BYTES = 4096
 
@@ -30,6 +31,8 @@ class Piece(NamedTuple):
 
     data: bytes
     next_offset: int
+    is_notice: bool = False
+    """Whether `data` is a line that stands for missing bytes."""
 
 
 class OpenLog(NamedTuple):
@@ -108,9 +111,9 @@ class LogFile:
             for start, stop in log.holes:
                 if start <= offset < stop:
                     if start < self.cut_until:
-                        return Piece(missing(stop - offset, was_cut=True), stop)
+                        return missing(offset, stop, CUT)
                     may_arrive = time.time() - log.holes_saved_at < GAP_TIMEOUT_SECONDS
-                    return Piece(b"", offset) if may_arrive else Piece(missing(stop - offset), stop)
+                    return Piece(b"", offset) if may_arrive else missing(offset, stop)
                 if start > offset:
                     count = min(count, start - offset)
             data = log.read(offset, min(count, log.size - offset))
@@ -199,9 +202,9 @@ class LogFile:
             os.unlink(self._holes_path)
 
 
-def missing(count: int, *, was_cut: bool = False) -> bytes:
-    cause = ": the gateway's logs_megabytes was reached, and this user's logs were the largest" * was_cut
-    return f"\n[rota: {count} bytes of output are missing here{cause}]\n".encode()
+def missing(start: int, stop: int, cause: str = "") -> Piece:
+    notice = f"{stop - start} bytes of output are missing here{': ' if cause else ''}{cause}"
+    return Piece(f"\n[rota: {notice}]\n".encode(), stop, is_notice=True)
 
 
 def start_of_last(read: Callable[[int, int], bytes], lines: int, end: int) -> int:
@@ -245,25 +248,3 @@ class LogStore:
         """Delete an experiment's logs in every timeline. This blocks."""
         for folder in self.folder.glob(f"*/{experiment}"):
             shutil.rmtree(folder, ignore_errors=True)
-
-    def trim(self, max_bytes: int, spared: set[int]) -> int:
-        """Delete the least recently written experiments' logs until the rest fits, and return its size.
-
-        Experiments in `spared` are kept. This blocks.
-        """
-        measured = sorted((*_measure(folder), folder) for folder in self.folder.glob("*/[0-9]*"))
-        total = sum(size for _, size, _ in measured)
-        for _, size, folder in measured:
-            if total > max_bytes and int(folder.name) not in spared:
-                shutil.rmtree(folder, ignore_errors=True)
-                total -= size
-        return total
-
-
-def _measure(folder: Path) -> tuple[float, int]:
-    try:
-        with os.scandir(folder) as entries:
-            found = [entry.stat() for entry in entries]
-    except FileNotFoundError:
-        return 0.0, 0
-    return max((file.st_mtime for file in found), default=0.0), sum(file.st_blocks * 512 for file in found)

@@ -1,18 +1,23 @@
 """The gateway's files, without Kafka."""
 
+import asyncio
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rota.api.ingest import recorder
+from rota.api.ingest.curve_limit import trim_curves
 from rota.api.ingest.recorder import Recorder
 from rota.api.queries import time_travel
 from rota.api.readers import series
-from rota.api.stores import logs
+from rota.api.stores import log_archive, log_eviction, logs
+from rota.api.stores.blobs import Blobs
 from rota.api.stores.database import open_database, put_rows
+from rota.api.stores.log_archive import LogArchive, LogId
 from rota.api.stores.logs import LogFile, LogStore
 from rota.api.stores.series import FINE_SECONDS, Report, SeriesStore, node_key
 from rota.projections.apply import apply
@@ -23,6 +28,7 @@ from rota.schemas.journal import records as journal
 from rota.schemas.messages.samples import HostReading, MetricPoint, RankReading, Sample
 from tests.support.core import Core
 
+GOLDEN_PACKS = Path(__file__).parent.parent / "golden" / "log-packs-1"
 DATA = bytes(range(1, 101))
 SPANS = st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30)), max_size=12)
 
@@ -61,14 +67,79 @@ def test_the_last_lines_are_those_that_tail_prints(tmp_path, monkeypatch, text):
         assert read_all(file, file.start_of_last(count)) == b"".join(text.splitlines(True)[-count:])
 
 
-def test_the_oldest_finished_output_goes_first(tmp_path):
-    store = LogStore(tmp_path)
-    files = {number: store.file("t", number, "ü" * 128, 1, 0) for number in (1, 2, 3, 4)}
-    for number, file in files.items():
-        file.write(0, os.urandom(100_000))
-        os.utime(file.path, (number, number))
-    store.trim(250_000, spared={1})
-    assert [number for number, file in files.items() if file.size] == [1, 4]
+def test_a_cut_log_keeps_its_ends_and_offsets_and_says_what_is_missing(tmp_path):
+    file, data = LogStore(tmp_path).file("t", 1, "ü" * 128, 1, 0), os.urandom(1_000_000)
+    counted = sum(file.write(at, data[at : at + 1000], at + 1) for at in range(0, 900_000, 1000))
+    assert (
+        counted == log_eviction.list_logs(tmp_path / "t/1").size - (tmp_path / "t/1").stat().st_blocks * 512
+    )
+    file.cut(10_000)
+    file.write(900_000, data[900_000:])
+    assert read_all(file) == data[:10_000] + logs.missing(10_000, 890_000, logs.CUT).data + data[890_000:]
+    file.cut(5000)
+    assert read_all(file) == data[:5000] + logs.missing(5000, 995_000, logs.CUT).data + data[995_000:]
+    assert log_eviction.list_logs(tmp_path / "t/1").size < 40_000
+    assert 495_000 < file.size_at(500_000) <= 500_000
+
+
+def test_archived_logs_make_room_before_any_output_is_lost(tmp_path):
+    files = {name: LogFile(f"{tmp_path}/{name}.1.0") for name in ("archived", "large", "small")}
+    for file, size in zip(files.values(), (300_000, 900_000, 50_000), strict=True):
+        file.write(0, os.urandom(size))
+
+    def shrink(wanted_bytes):
+        log_eviction.shrink(tmp_path, wanted_bytes, {"large.1.0", "small.1.0"})
+        return [file.present_bytes for file in files.values()]
+
+    assert shrink(100_000) == [0, 900_000, 50_000]
+    assert shrink(100_000) == [0, 2 * log_eviction.KEPT_BYTES, 50_000]
+    assert shrink(100_000) == [0, 0, 50_000] and files["large"].size == 900_000
+    assert shrink(1_000_000) == [0, 0, 0] and not os.listdir(tmp_path)
+
+
+@settings(max_examples=50, deadline=None)
+@given(SPANS, st.integers(0, 60), st.integers(0, 100), st.integers(0, 5))
+def test_an_archived_log_reads_as_its_file_does(tmp_path_factory, spans, kept_bytes, offset, lines):
+    folder, text = tmp_path_factory.mktemp("log"), b"line\nlonger line\n\n" * 8
+    file, archive = LogFile(str(folder / "main.1.0")), LogArchive(Blobs(str(folder / "blobs")))
+    for sent_at, (start, length) in enumerate([(0, 1), *spans], 1):
+        file.write(start, text[start : start + length], sent_at)
+    file.cut(kept_bytes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logs, "GAP_TIMEOUT_SECONDS", -1)
+        patch.setattr(log_archive, "READ_BYTES", 7)
+        patch.setattr(log_archive, "_WINDOW_BYTES", 16)
+        archive.write("t", 1, {(wanted := LogId("main", 1, 0, 9)): file})
+        archived = archive.find("t", 1, wanted)
+        assert read_all(archived, offset) == read_all(file, offset)
+        assert archived.start_of_last(lines) == file.start_of_last(lines)
+        assert archived.size_at(lines) == file.size_at(lines)
+        assert archive.find("t", 1, wanted._replace(rank=1)) is None
+
+
+def test_the_first_format_of_packs_is_still_read():
+    archived = LogArchive(Blobs(str(GOLDEN_PACKS))).find("timeline", 1, LogId("train.0", 1, 0, 5))
+    assert read_all(archived) == b"gol" + logs.missing(3, 7, logs.CUT).data + b"og\n"
+    assert (archived.size_at(99), archived.size_at(100)) == (0, 10)
+
+
+def test_a_flood_of_metrics_costs_only_its_own_user_points(tmp_path):
+    path, limit, owners = tmp_path / "series.db", 400_000, {1: ("ada", "p"), 2: ("eve", "p"), 3: ("eve", "p")}
+
+    async def report(store, job, step):
+        store.add_report(step, "n1", job, Report(1, 0, None, [MetricPoint("loss", 0.5, step)]))
+        await trim_curves(store, path, limit, owners.get)
+        assert not store.shrink(step, limit)
+
+    async def fill(store):
+        for step in range(3100):
+            await report(store, "1/a" if step < 100 else f"{2 + step % 2}/a", step)
+
+    with closing(SeriesStore.writing(path)) as store:
+        asyncio.run(fill(store))
+        times = {job: [row.time for row in store.reports(job, 0, 2**62)] for job in ("1/a", "3/a")}
+    assert times["1/a"] == list(range(100))
+    assert times["3/a"][0] > 2000 and times["3/a"][-1] == 3099
 
 
 def sample(cores):

@@ -48,6 +48,10 @@ _FAUST_SETTINGS = {
 _FAUST_POLL_LIMIT_SECONDS = 1000
 _POLL_LIMIT_SPEEDUP = 100
 _CONSTANTS = {
+    "rota.agents.files.disk.manager.COLLECT_SECONDS": 20.0,
+    "rota.agents.files.disk.manager.FIRST_COLLECT_SECONDS": 5.0,
+    "rota.api.ingest.log_archiver.BATCH_SECONDS": 5.0,
+    "rota.api.ingest.log_archiver.SURVEY_SECONDS": 20.0,
     "rota.api.ingest.recorder.CHECKPOINT_FACTS": 100,
     "rota.api.server.run.KEEP_ALIVE_SECONDS": 5,
     "rota.api.stores.series.FINE_SECONDS": 20.0,
@@ -94,6 +98,7 @@ def shorten_in_this_process():
         consumer_config(*given, **named) | _LIBRDKAFKA_CONSUMER_SETTINGS
     )
     packages = ("rota.projections.", "rota.streams.memory.")
+    packages += ("rota.agents.",) if "agent" in sys.orig_argv else ()
     packages += ("rota.api.",) if "gateway" in sys.orig_argv else ()
     packages += ("rota.scheduler.", "rota.streams.") if "processor" in sys.orig_argv else ()
     for name, value in _CONSTANTS.items():

@@ -48,11 +48,12 @@ def leftovers(own: Path, used_before: float) -> Iterator[Path]:
             continue
         if folder == own or folder.is_symlink():
             continue
+        is_over = departure.ends_at < time.time() - CLOCK_MARGIN_SECONDS
         if departure.evacuated:
-            has_exited = not (folder / "ready").exists()
+            has_exited = is_over or not (folder / "ready").exists()
             if has_exited and modified_at(_path(folder)) <= used_before:
                 yield folder
-        elif departure.ends_at < min(used_before, time.time() - CLOCK_MARGIN_SECONDS):
+        elif is_over and departure.ends_at <= used_before:
             yield folder / "environments"
 
 

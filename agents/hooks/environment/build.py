@@ -13,7 +13,6 @@ import hashlib
 import os
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -34,7 +33,6 @@ from rota.schemas.spec.experiment import EnvironmentFiles
 
 MAX_KEPT = 32
 """How many environments each account keeps. One that is in use is never removed."""
-KEEP_SECONDS = 30 * 86_400
 _PIP_SETTINGS = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")
 """Variables of pip's that uv knows only under its own prefix."""
 
@@ -112,7 +110,7 @@ class EnvironmentHook(SharedStep):
         last_used = {folder: _last_used(folder) for folder in folders}
         kept = sorted(folders, key=last_used.__getitem__)[-MAX_KEPT:]
         for folder in folders:
-            if folder in kept and last_used[folder] > time.time() - KEEP_SECONDS:
+            if folder in kept and last_used[folder]:
                 continue
             record = folder.with_suffix(".ready")
             if (lock := self.lock(record)).acquire(blocking=False):
