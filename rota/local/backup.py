@@ -91,21 +91,23 @@ class Saved(Struct):
 
 def save(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool = False) -> Saved:
     """Write a backup, with mode 0600. The cluster may be running. If this fails, no file is created."""
+    made_at = time.time()
     with ExitStack() as stack:
-        try:
-            stack.enter_context(leases.backing_up(blobs))
-        except OSError as error:
-            log.warning(
-                "%s cannot be written (%s), so `rota gc` will not wait for this backup, and `rota doctor` "
-                "will not know of it.",
-                blobs.url,
-                error,
-            )
-            return _write(kafka, blobs, path, allow_missing)
-        made_at = time.time()
+        if blobs.folder is None or blobs.folder.is_dir():  # a misspelt folder is not created
+            with _warning_if_read_only(blobs, "`rota gc` will not wait for this backup"):
+                stack.enter_context(leases.backing_up(blobs))
         saved = _write(kafka, blobs, path, allow_missing)
+    with _warning_if_read_only(blobs, "`rota doctor` will not know of this backup"):
         blob_records.record_backup(blobs, blob_records.LastBackup(made_at, saved.facts, saved.blobs))
     return saved
+
+
+@contextmanager
+def _warning_if_read_only(blobs: Blobs, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("%s cannot be written (%s), so %s.", blobs.url, error.strerror or error, consequence)
 
 
 def _write(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool) -> Saved:

@@ -111,6 +111,7 @@ def used(broker, tmp_path_factory):
         assert cluster.client.submit({"jobs": {"train": train}}).wait(60).state == "succeeded"
         grid = cluster.client.submit({"jobs": {"main": {"command": "true", "count": 600}}})
         assert grid.wait(120).state == "succeeded"
+        cluster.rota("gc")  # the first list of synced files has been replaced
         cluster.blobs = Blobs(str(cluster.home / "blobs"))
         yield cluster
 
@@ -133,7 +134,7 @@ def test_a_restored_journal_has_whole_decisions_in_each_batch_and_a_clean_audit(
         assert [path.read_text() for path in (tmp_path / "got").rglob("model")] == ["weights\n"]
 
 
-def test_a_backup_holds_exactly_the_blobs_that_facts_name(used, tmp_path):
+def test_a_backup_holds_exactly_the_blobs_that_gc_leaves(used, tmp_path):
     named = set(used.blobs.digests())
     assert {digest_of("shipped\n"), digest_of("made\n"), digest_of("weights\n")} < named
     unnamed = used.blobs.put(b"on its way to `rota get`")
