@@ -162,7 +162,7 @@ JOB_KEYS = _table(
     Key("container", v.word, "Run inside this container, which is already up on a node.", metavar="NAME"),
 )
 
-TOP_LEVEL_JOB_KEYS = ("persist", "environment", "setup", "after")
+TOP_LEVEL_JOB_KEYS = ("persist", "keep", "environment", "setup", "after")
 """Job keys that are also allowed at the top of a file, where they mean the same as under `defaults`."""
 
 # Other schedulers' names for job keys, used to suggest the right key in an error.
