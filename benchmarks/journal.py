@@ -54,12 +54,20 @@ def main():
             "one grid, a job at a time": (args.jobs // 10, lambda jobs: grid(jobs, max_parallel=1)),
             "an experiment for each job": (args.experiments, experiments),
         }
-        print(f"{'GB for a million jobs':28} {'jobs run':>9} {'facts/job':>9} {'journal':>8} {'events':>8} {'history':>8}")
+        print(
+            f"{'GB for a million jobs':28} {'jobs run':>9} {'facts/job':>9} {'journal':>8} {'events':>8} {'history':>8}"
+        )
         for name, (jobs, work) in shapes.items():
             before = settled(cluster)
             work(jobs)
-            facts, *grown = ((after - was) / jobs for was, after in zip(before, settled(cluster), strict=True))
-            print(f"{name:28} {jobs:9,} {facts:9.1f}", *(f"{size * MILLION / 1e9:8.2f}" for size in grown), flush=True)
+            facts, *grown = (
+                (after - was) / jobs for was, after in zip(before, settled(cluster), strict=True)
+            )
+            print(
+                f"{name:28} {jobs:9,} {facts:9.1f}",
+                *(f"{size * MILLION / 1e9:8.2f}" for size in grown),
+                flush=True,
+            )
         kafka = next(row for row in cluster.client.disk_usage().rows if row.name == "Kafka")
         print(f"rota du: {kafka.journal:,} bytes; the two topics' files: {sum(sizes(cluster)[1:3]):,} bytes")
 

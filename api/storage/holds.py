@@ -32,7 +32,17 @@ async def for_submission(context: RequestContext, digests: Collection[str]) -> A
 
 @asynccontextmanager
 async def for_running_again(context: RequestContext, experiment: Experiment) -> AsyncIterator[None]:
-    """Send a rerun or a retry within this block. Raises Problem if the experiment's code has been collected."""
+    """Send a retry within this block. Raises Problem if the experiment's code has been collected."""
+    history = context.gateway.recorder.history
+    if experiment.id in history.removed or experiment.id in history.expired:
+        await _wait_for_deletion(context.gateway, experiment)
+    async with for_rerun(context, experiment):
+        yield
+
+
+@asynccontextmanager
+async def for_rerun(context: RequestContext, experiment: Experiment) -> AsyncIterator[None]:
+    """Submit an experiment again within this block. Raises Problem if its code has been collected."""
     gateway, number, digests = context.gateway, experiment.id, experiment.spec.blobs
 
     def refusal(digest: str) -> Problem:
@@ -44,8 +54,6 @@ async def for_running_again(context: RequestContext, experiment: Experiment) -> 
             "been collected. Submit it again from its folder.",
         )
 
-    if number in gateway.recorder.history.removed or number in gateway.recorder.history.expired:
-        await _wait_for_deletion(gateway, experiment)
     async with _holding(gateway, digests, refusal):
         yield
 

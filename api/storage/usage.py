@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from rota.api.gateway import Gateway
 from rota.api.queries import disk_usage
 from rota.api.queries.disk_usage import Stored
-from rota.api.readers import node_disks
+from rota.api.readers import log_usage, node_disks
 from rota.api.storage import whole_history
 from rota.schemas.http.node_disks import DiskUsage
 from rota.schemas.http.storage import KINDS, DiskReport, DiskRow, Grouping
@@ -94,6 +94,12 @@ async def _items(
     items = await asyncio.to_thread(list, _node_items(stored, nodes))
     if off_nodes:
         items += (Item("blobs", size, BLOB_STORE, *owner) for owner, size in stored.blobs.items())
+        for number, logs in (await log_usage.measure(gateway)).items():
+            owner = stored.owners.get(number, ("", ""))
+            items += [
+                Item("logs", logs.local, GATEWAY, *owner),
+                Item("logs", logs.archived, BLOB_STORE, *owner),
+            ]
     return items
 
 

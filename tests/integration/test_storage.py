@@ -69,7 +69,9 @@ def footprint(lab):
         for parent, folders, files in os.walk(top):
             for path in (os.path.join(parent, name) for name in folders + files):
                 with contextlib.suppress(FileNotFoundError):
-                    found[os.path.relpath(path, lab.folder)] = 0 if os.path.isdir(path) else os.lstat(path).st_size
+                    found[os.path.relpath(path, lab.folder)] = (
+                        0 if os.path.isdir(path) else os.lstat(path).st_size
+                    )
     return found
 
 
@@ -78,8 +80,16 @@ def test_after_200_experiments_are_run_removed_and_collected_the_disks_are_as_th
         code = write(lab.work / f"code-{number}", {"data": secrets.token_hex(5000)})
         first, second = (NODE, "far") if number % 2 else ("far", NODE)
         jobs = {
-            "a": {"command": 'cat data | tee "$ROTA_OUTPUT_DIR/copy"', "persist": number % 4 < 2, "node": first},
-            "b": {"command": 'cp "$ROTA_EXPERIMENT_DIR/a/copy" "$ROTA_OUTPUT_DIR"', "needs": "a", "node": second},
+            "a": {
+                "command": 'cat data | tee "$ROTA_OUTPUT_DIR/copy"',
+                "persist": number % 4 < 2,
+                "node": first,
+            },
+            "b": {
+                "command": 'cp "$ROTA_EXPERIMENT_DIR/a/copy" "$ROTA_OUTPUT_DIR"',
+                "needs": "a",
+                "node": second,
+            },
         }
         return run(lab.client, jobs, code=str(code))
 
@@ -105,7 +115,12 @@ def test_after_200_experiments_are_run_removed_and_collected_the_disks_are_as_th
 def test_du_charges_each_user_project_and_node_and_shows_a_token_only_its_projects(lab, member):
     ada, lim = member("ada"), member("lim", "speech")
     code = write(lab.work / "du", {"data": secrets.token_hex(MEGABYTE)})
-    run(ada, {"a": {"command": f"cat data; {WRITE}", "node": "far", "persist": True}}, code=str(code), project="vision")
+    run(
+        ada,
+        {"a": {"command": f"cat data; {WRITE}", "node": "far", "persist": True}},
+        code=str(code),
+        project="vision",
+    )
     run(lim, {"a": {"command": WRITE, "node": NODE}})
 
     def rows(by, **options):
@@ -143,7 +158,9 @@ def test_keep_expires_what_is_not_pinned_or_needed_on_nodes_and_in_the_store(lab
     assert models(lab, number) == {"fit.1", "report"}
     expired_at = kim.retention(f"{number}/fit.0").expired_at[:19]
     for command in ("get", "ls-files", "keep"):
-        assert f"expired at {expired_at}" in lab.rota(command, f"{number}/fit.0", env=kim.env, status=2).stderr
+        assert (
+            f"expired at {expired_at}" in lab.rota(command, f"{number}/fit.0", env=kim.env, status=2).stderr
+        )
     assert "expired" in lab.rota("run", "--inputs", f"{number}/fit.0", "--", "true", status=2).stderr
     listing = list_outputs(kim, number)
     assert {file.job for file in listing.files} == {"fit.1", "report"} and "fit.0 expired" in listing.notes[0]
@@ -159,7 +176,10 @@ def test_a_retry_whose_inputs_have_expired_says_so_and_can_make_them_again(lab):
     flag = lab.work / "flag"
     jobs = {
         "prepare": {"command": WRITE, "node": "far"},
-        "train": {"command": f'test -f {flag} -a -s "$ROTA_EXPERIMENT_DIR/prepare/model"', "needs": "prepare"},
+        "train": {
+            "command": f'test -f {flag} -a -s "$ROTA_EXPERIMENT_DIR/prepare/model"',
+            "needs": "prepare",
+        },
     }
     experiment = lab.client.submit({"defaults": {"keep": "1s"}, "jobs": jobs})
     assert experiment.wait(60).state == "failed"
@@ -211,7 +231,13 @@ def test_archives_of_outputs_that_are_never_fetched_are_bounded(lab, member):
     gus, path = member("gus"), f"/v1/experiments/{number}/jobs/big/outputs"
     asked = gus.web.post(path).raise_for_status().json()
     assert "max_uploads of 512K" in gus.web.post(path).text
-    until(lambda: gus.web.get(f"/v1/experiments/{number}/outputs/{asked['errand']}/{asked['sources'][0]['node']}").content)
+    until(
+        lambda: (
+            gus.web.get(
+                f"/v1/experiments/{number}/outputs/{asked['errand']}/{asked['sources'][0]['node']}"
+            ).content
+        )
+    )
     assert gus.web.post(path).is_success
     hal = member("hal")
     statuses = [hal.web.post(path.replace("big", "small")).status_code for _ in range(MAX_UNFETCHED + 1)]

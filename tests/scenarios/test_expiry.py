@@ -51,7 +51,10 @@ def retry_to_the_end(core):
         (lambda core: core.act(commands.Retry, 1), "just changed"),
         (retry_to_the_end, "just changed"),
         (lambda core: core.submit({"a": {"inputs": ["1/fit.0"]}}), "experiment 2, which depends on it"),
-        (lambda core: core.submit({"a": {"after": "1/fit.0", "paused": True}}), "experiment 2, which depends"),
+        (
+            lambda core: core.submit({"a": {"after": "1/fit.0", "paused": True}}),
+            "experiment 2, which depends",
+        ),
         (lose_the_node, "until n1 is back"),
     ],
     ids=["pin", "retry", "finished retry", "inputs", "after", "node away"],
