@@ -11,8 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
-from rota.agents.errors import AgentError, StartError
+from rota.agents.credentials import Access, wait_for_change
+from rota.agents.errors import AgentError, Revoked, StartError
 from rota.agents.host.machine import LEAVE_SECONDS, Machine
+from rota.agents.keeper.launch import end_keeper
 from rota.agents.node import Node
 from rota.agents.runtimes.context import account_for
 from rota.agents.services import in_thread
@@ -24,8 +26,8 @@ from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
 from rota.schemas.messages.orders import EVERY_NODE, Dispatch
 from rota.schemas.messages.parts import Unpacker
-from rota.streams.kafka import topics
-from rota.streams.kafka.errors import KafkaUnreachable
+from rota.streams.kafka import encryption, topics
+from rota.streams.kafka.errors import KafkaRefused, KafkaUnreachable
 from rota.streams.kafka.producer import Producer
 from rota.streams.kafka.tail import LONG_WAIT_SECONDS, Tail
 from rota.streams.shutdown import begin_shutdown, bounded_shutdown
@@ -33,26 +35,49 @@ from rota.streams.shutdown import begin_shutdown, bounded_shutdown
 log = logging.getLogger(__name__)
 
 
-def run(kafka: KafkaSettings, settings: AgentSettings) -> None:
+def run(kafka: KafkaSettings, settings: AgentSettings, access: Access) -> bool:
     """Run the agent until SIGTERM or SIGINT. Tasks keep running, and the next agent on this folder adopts them.
 
-    A node with a `lifetime` instead leaves the cluster, then or when its time is over.
+    A node with a `lifetime` instead leaves the cluster, then or when its time is over. Returns True if the node's
+    credential has changed, so that the agent must start again.
     """
-    _check(settings)
     folder = StateFolder(settings)
-    with folder.locked(), Producer(kafka) as producer:
-        state_store, replaces = folder.own_state_store(), None
+    with folder.locked():
+        state_store = folder.own_state_store()
+        try:
+            try:
+                return _run_incarnations(kafka, settings, access, folder, state_store)
+            except (AgentError, KafkaRefused):
+                # Kafka and the scheduler refuse a credential that has ended. Only a gateway can say what follows.
+                if access.recheck(is_stuck=True) != "changed":
+                    raise
+                return True
+        except Revoked:
+            end_keeper(folder.path)
+            raise
+
+
+def _run_incarnations(
+    kafka: KafkaSettings,
+    settings: AgentSettings,
+    access: Access,
+    folder: StateFolder,
+    state_store: StateStore | None,
+) -> bool:
+    replaces = None
+    with Producer(kafka, signer=(settings.node_name, access.key) if access.key else None) as producer:
         while True:
             try:
                 with bounded_shutdown():
-                    asyncio.run(_serve(kafka, settings, folder, state_store, producer, replaces))
-                return
+                    return asyncio.run(
+                        _serve(kafka, settings, access, folder, state_store, producer, replaces)
+                    )
             except HistoryDiverged as cause:
                 log.warning("The node ends its tasks and starts afresh, as %s.", cause)
                 state_store, replaces = None, cause.session
 
 
-def _check(settings: AgentSettings) -> None:
+def check_settings(settings: AgentSettings) -> None:
     if sys.platform != "linux":
         raise AgentError("The agent runs on Linux only; use --no-agent here, and add a Linux node.")
     if settings.run_as and os.geteuid() != 0:
@@ -67,11 +92,12 @@ def _check(settings: AgentSettings) -> None:
 async def _serve(
     kafka: KafkaSettings,
     settings: AgentSettings,
+    access: Access,
     folder: StateFolder,
     state_store: StateStore | None,
     producer: Producer,
     replaces: str | None,
-) -> None:
+) -> bool:
     loop = asyncio.get_running_loop()
     finished: asyncio.Future[None] = loop.create_future()
 
@@ -89,7 +115,7 @@ async def _serve(
 
     async def work() -> None:
         await node.start(replaces)
-        receiving = _receive_orders(kafka, settings.node_name, node)
+        receiving = _receive_orders(kafka, settings.node_name, access.key, node)
         await asyncio.gather(receiving, node.watch_keeper(), node.sample_periodically(), node.watch_docker())
 
     async def leave_in_time(ends_at: float) -> None:
@@ -112,16 +138,18 @@ async def _serve(
     loop.add_signal_handler(signal.SIGINT, lambda: end() if is_stopped.is_set() else on_signal())
     machine = Machine(settings, folder)
     node = Node(settings, folder, state_store or folder.new_state_store(), machine, producer)
-    tasks = [asyncio.create_task(work())]
+    changed = asyncio.create_task(wait_for_change(access, lambda: node.is_in_contact))
+    tasks = [asyncio.create_task(work()), changed]
     if machine.ends_at is not None:
         tasks.append(asyncio.create_task(leave_in_time(machine.ends_at)))
     for each in tasks:
         each.add_done_callback(lambda task: end(None if task.cancelled() else task.exception()))
     await finished
     node.close()
+    return changed.done()
 
 
-async def _receive_orders(kafka: KafkaSettings, name: str, node: Node) -> None:
+async def _receive_orders(kafka: KafkaSettings, name: str, key: str | None, node: Node) -> None:
     """Pass this node's orders from Kafka to the node loop. They are read and decoded on a separate thread."""
     loop = asyncio.get_running_loop()
     stop = threading.Event()
@@ -130,7 +158,7 @@ async def _receive_orders(kafka: KafkaSettings, name: str, node: Node) -> None:
     try:
         await in_thread(
             lambda: _read_orders(
-                tail, stop, lambda batch: loop.call_soon_threadsafe(node.handle_dispatches, batch)
+                tail, key, stop, lambda batch: loop.call_soon_threadsafe(node.handle_dispatches, batch)
             )
         )
     finally:
@@ -153,14 +181,19 @@ async def _open_orders(kafka: KafkaSettings, name: str, node: Node) -> Tail:
             await asyncio.sleep(1)
 
 
-def _read_orders(tail: Tail, stop: threading.Event, deliver: Callable[[list[Dispatch]], object]) -> None:
+def _read_orders(
+    tail: Tail, key: str | None, stop: threading.Event, deliver: Callable[[list[Dispatch]], object]
+) -> None:
     unpacker = Unpacker(cast(type[Dispatch], Dispatch))
     malformed = 0
     while not stop.is_set():
         batch = []
         for record in tail.read(LONG_WAIT_SECONDS):
             try:
-                if (dispatch := unpacker.feed(record.value)) is not None:
+                value = record.value
+                if encryption.is_encrypted(value):
+                    value = encryption.decrypt(key or "", value)
+                if (dispatch := unpacker.feed(value)) is not None:
                     batch.append(dispatch)
             except codec.Malformed as error:
                 malformed += 1

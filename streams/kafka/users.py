@@ -4,7 +4,6 @@ import hmac
 import re
 import time
 from collections.abc import Collection, Iterable
-from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka.admin import (
@@ -33,21 +32,19 @@ _SCRAM = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
 _RETRY_SECONDS = 0.02
 _USERS_PER_REQUEST = 500
 """Kafka's controller refuses a request that would make over 10,000 changes."""
+_RIGHTS = {
+    topics.REPORTS: AclOperation.WRITE,
+    topics.RESOURCES: AclOperation.WRITE,
+    topics.LOGS: AclOperation.WRITE,
+    topics.ORDERS: AclOperation.READ,
+}
 
 
-def node_rights(
-    kafka: KafkaSettings, user: str, permission: AclPermissionType = AclPermissionType.ALLOW
-) -> list[AclBinding]:
+def node_rights(kafka: KafkaSettings, user: str) -> list[AclBinding]:
     """All that a node may do in Kafka."""
-    written = (topics.REPORTS, topics.RESOURCES, topics.LOGS)
-    rights = [(ResourceType.TOPIC, kafka.topic(topic), AclOperation.WRITE) for topic in written]
-    rights.append((ResourceType.TOPIC, kafka.topic(topics.ORDERS), AclOperation.READ))
-    if permission is AclPermissionType.ALLOW:  # clusters share this group, so one must not deny it to another
-        rights.append((ResourceType.GROUP, UNJOINED_GROUP, AclOperation.DESCRIBE))
-    return [
-        AclBinding(kind, name, ResourcePatternType.LITERAL, f"User:{user}", "*", operation, permission)
-        for kind, name, operation in rights
-    ]
+    rights = [(ResourceType.TOPIC, kafka.topic(topic), operation) for topic, operation in _RIGHTS.items()]
+    rights.append((ResourceType.GROUP, UNJOINED_GROUP, AclOperation.DESCRIBE))
+    return [_acl(user, *right, AclPermissionType.ALLOW) for right in rights]
 
 
 class NodeUsers:
@@ -89,7 +86,7 @@ class NodeUsers:
 
     def create(self, credential_ids: Collection[str]) -> None:
         for logins in _in_batches([self.login(each) for each in credential_ids]):
-            users = [
+            users: list[Any] = [
                 UserScramCredentialUpsertion(each.user, _SCRAM, each.password.encode()) for each in logins
             ]
             acls = [acl for each in logins for acl in node_rights(self._kafka, each.user)]
@@ -120,9 +117,11 @@ class NodeUsers:
 
     def deny(self, user: str) -> None:
         """Take a node's rights from a user. A denial outweighs the grant that each server renews at its start."""
-        self._results(
-            self._admin.client.create_acls(node_rights(self._kafka, user, AclPermissionType.DENY)).values()
-        )
+        denials = [
+            _acl(user, ResourceType.TOPIC, self._kafka.topic(topic), AclOperation.ALL, AclPermissionType.DENY)
+            for topic in _RIGHTS
+        ]
+        self._results(self._admin.client.create_acls(denials).values())
 
     def _user(self, credential_id: str) -> str:
         return f"{self._kafka.prefix}.node.{credential_id}"
@@ -130,9 +129,15 @@ class NodeUsers:
     def _ids(self, users: Iterable[str]) -> set[str]:
         return {found[1] for user in users if (found := self._name.fullmatch(user))}
 
-    def _results(self, answers: Iterable["Future[Any]"]) -> list[Any]:
+    def _results(self, answers: Iterable[Any]) -> list[Any]:
         with explained(self._kafka):
             return [self._admin.result(answer) for answer in answers]
+
+
+def _acl(
+    user: str, kind: ResourceType, name: str, operation: AclOperation, permission: AclPermissionType
+) -> AclBinding:
+    return AclBinding(kind, name, ResourcePatternType.LITERAL, f"User:{user}", "*", operation, permission)
 
 
 def _of(principal: str | None) -> AclBindingFilter:

@@ -182,6 +182,7 @@ class FaultCluster:
         env = to_environment(self.kafka) | {
             "ROTA_ADMIN_TOKEN": self.token,
             "ROTA_AGENT_TOKEN": self._agent_token,
+            "ROTA_NODE_KAFKA_USERS": "true",
             "ROTA_BLOBS": str(self.folder / "blobs"),
         }
         return Role(self, name, arguments, env, url=f"http://127.0.0.1:{port}")

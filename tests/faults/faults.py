@@ -219,9 +219,14 @@ class Faults:
         with self._fault_window(agent, wiped=True), self._rejoining(agent):
             agent.end(SIGKILL)
             folder = self.cluster.state_folder(agent.name)
+            # Without its credential a node needs an admin to come back, which test_node_credentials.py covers.
+            kept = {path: path.read_bytes() for path in folder.glob("credentials-*.json")}
             until(
                 lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists(), "it is still there"
             )
+            folder.mkdir()
+            for path, content in kept.items():
+                path.write_bytes(content)
             agent.start()
 
     def clone_agent_folder(self, rng, agent):

@@ -120,11 +120,11 @@ def test_a_supervised_process_that_is_down_or_keeps_restarting(tmp_path, alive, 
 def test_a_tick_says_how_many_ticks_of_this_term_have_not_come_back():
     sent = []
 
-    def send(topic, value, on_delivery):
+    def send(topic, value, headers, on_delivery):
         sent.append(codec.decode(value, Tick))
         on_delivery(0)
 
-    dispatcher = Dispatcher(SimpleNamespace(send=send), Health())
+    dispatcher = Dispatcher(SimpleNamespace(send=send), Health(), "key")
     for epoch, handled in ((1, 0), (1, 1), (1, 1), (1, 1), (1, 3), (2, 3)):
         dispatcher.last_handled_tick = handled
         dispatcher.tick(epoch)

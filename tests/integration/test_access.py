@@ -57,7 +57,7 @@ def test_a_node_joins_with_a_token_runs_shipped_code_and_needs_no_token_again(se
 
     kept = secured.folder / "second/membership.json"
     assert stat.S_IMODE(kept.stat().st_mode) == 0o600
-    assert json.loads(kept.read_text())["membership"]["kafka_user"] == "agent"
+    assert json.loads(kept.read_text())["membership"]["kafka_user"].startswith("rota.node.")
     agent.terminate()
     agent.wait()
     secured.add_agent("second", env={"ROTA_JOIN": ""})

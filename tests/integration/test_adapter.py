@@ -12,6 +12,7 @@ from rota.streams.apps import adapter
 from rota.streams.apps.adapter import Host
 from rota.streams.apps.scheduler import scheduler_app
 from rota.streams.health import Health
+from rota.streams.kafka import signatures
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.config import client_config
 from rota.streams.kafka.producer import Producer
@@ -23,7 +24,7 @@ from tests.support.waiting import until
 
 @contextlib.asynccontextmanager
 async def reading(kafka, folder):
-    inputs = Inputs(Health())
+    inputs = Inputs(Health(), "key")
     app = scheduler_app(kafka, Host("test", folder), inputs)
     try:
         await app.start()
@@ -31,6 +32,12 @@ async def reading(kafka, folder):
         yield app, inputs
     finally:
         await app.stop()
+
+
+async def send_tick(producer, number):
+    value = codec.encode(Tick(0, number))
+    producer.send(REPORTS, value, headers={signatures.HEADER: signatures.sign_tick("key", value)})
+    assert await asyncio.to_thread(producer.flush, 60)
 
 
 def committed(kafka, offset=None):
@@ -44,10 +51,10 @@ def committed(kafka, offset=None):
 def test_inputs_are_read_from_the_end_whatever_was_committed(kafka, tmp_path):
     async def scenario(producer):
         for number in (1, 2):
-            await producer.deliver(REPORTS, codec.encode(Tick(0, number)))
+            await send_tick(producer, number)
         committed(kafka, offset=1)
         async with reading(kafka, tmp_path) as (app, inputs):
-            await producer.deliver(REPORTS, codec.encode(Tick(0, 3)))
+            await send_tick(producer, 3)
             await asyncio.to_thread(until, lambda: len(inputs))
             assert list(iter(inputs.take, None)) == [Tick(0, 3)]
             await app.consumer.seek_wait(dict.fromkeys(app.consumer.assignment()))  # blanked by a rebalance

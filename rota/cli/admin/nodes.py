@@ -180,6 +180,10 @@ def _row(node: Node) -> list[object]:
 
 def _note(node: Node) -> str:
     notes = [node.drain_reason or "", evacuation.progress(node)]
+    if node.short_of_disk:
+        notes.append(f"short of disk: {node.short_of_disk}")
+    if node.shared_credential:
+        notes.append("uses the shared credential")
     if node.ends_at and not node.drain_reason:
         notes.append(f"leaves at {format_time(datetime.fromisoformat(node.ends_at).timestamp())}")
     notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]

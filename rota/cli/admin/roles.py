@@ -3,11 +3,13 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from rota.cli.admin.settings import Sectioned, settings_options
 from rota.cli.display.output import json_option, note, print_json, say
@@ -23,7 +25,7 @@ from rota.local.home import Home
 from rota.local.ports import is_free
 
 _EXTRA_MODULES = {
-    "agent": ("confluent_kafka", "docker", "pynvml"),
+    "agent": ("confluent_kafka", "cryptography", "docker", "pynvml"),
     "server": ("confluent_kafka", "faust", "uvicorn"),
 }
 
@@ -45,15 +47,20 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     """
     require_extras("agent")
     from rota.agents.host import slurm_allocation
-    from rota.agents.main import run
-    from rota.local.access.membership import joined
+    from rota.agents.main import check_settings, run
+    from rota.local.access.membership import NodeAccess
 
     home = _set_up(as_json)
     given = load(AgentSettings, flags)
     allocation = slurm_allocation.defaults(given)
-    shared = joined(given.state_folder, join) or _shared_settings(home, "agent", flags)
+    check_settings(node := load(AgentSettings, flags, allocation))
+    access = NodeAccess(node, join, given.state_folder)
+    shared = access.join() or _shared_settings(home, "agent", flags)
     kafka = _kafka(flags, shared, "join one with --join TOKEN, which `rota join-token` prints")
-    run(kafka, load(AgentSettings, flags, shared | allocation))
+    kafka, settings = access.settle(kafka, load(AgentSettings, flags, shared | allocation), home.last_run())
+    if run(kafka, settings, access):
+        logging.getLogger(__name__).info("The node's credential has changed, so the agent starts again.")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 @click.command(cls=Sectioned)
@@ -93,7 +100,8 @@ def gateway(as_json: bool, **flags: Any) -> None:
     _require_free_port(settings.listen, settings.port, "--port")
     _prepare_kafka(kafka)
     make_private(settings)
-    run(kafka, settings, load(JoinSettings, flags, shared))
+    nodes = load(JoinSettings, flags, shared)
+    run(kafka, settings, replace(nodes, node_kafka_users=True) if load(BrokerSettings).own_brokers else nodes)
 
 
 @click.command(cls=Sectioned)
