@@ -55,7 +55,7 @@ def locations(view: ClusterView, ref: Ref, choice: Choice, cursor: str | None) -
 def inputs(view: ClusterView, ref: Ref, cursor: str | None) -> Paged[NodeOutputs]:
     """Where the inputs are of the group that `ref` names, which are the outputs of other jobs."""
     experiment = view.experiment(ref.experiment)
-    spans, following = _page(_input_spans(view, experiment, find_group(experiment, ref)), cursor)
+    spans, following = _page(input_spans(view, experiment, find_group(experiment, ref)), cursor)
     found = [
         NodeOutputs(
             **asdict(outputs),
@@ -157,7 +157,7 @@ def _next_experiment(view: ClusterView, node: str, first: int) -> int | None:
         first = found + 1
 
 
-def _input_spans(view: ClusterView, experiment: Experiment, group: Group) -> list[Span]:
+def input_spans(view: ClusterView, experiment: Experiment, group: Group) -> list[Span]:
     patterns: dict[Ref, list[str]] = {}
     """Glob patterns by source job. An empty pattern stands for the job's whole output folder."""
     if group.spec.takes_all_needs:

@@ -1,6 +1,7 @@
 """How much of the brokers' disks each topic takes. librdkafka lacks this request, so it is sent with aiokafka."""
 
 import asyncio
+import logging
 import ssl
 from collections import Counter
 from typing import Any
@@ -18,6 +19,10 @@ from rota.streams.kafka.topics import PLANS
 
 TIMEOUT_SECONDS = 5.0
 _DESCRIBE_LOG_DIRS = 35
+
+logging.getLogger("aiokafka.conn").setLevel(
+    logging.ERROR
+)  # it warns at each login without TLS, even on loopback
 
 
 class _LogDirs(Response):  # type: ignore[misc]

@@ -161,7 +161,8 @@ def test_keep_expires_what_is_not_pinned_or_needed_on_nodes_and_in_the_store(lab
         assert (
             f"expired at {expired_at}" in lab.rota(command, f"{number}/fit.0", env=kim.env, status=2).stderr
         )
-    assert "expired" in lab.rota("run", "--inputs", f"{number}/fit.0", "--", "true", status=2).stderr
+    assert f"pinned: {number}/fit.1" in lab.rota("show", number).stdout
+    assert "expired" in lab.rota("run", "--inputs", f"{number}/fit.0", "--", "true", status=125).stderr
     listing = list_outputs(kim, number)
     assert {file.job for file in listing.files} == {"fit.1", "report"} and "fit.0 expired" in listing.notes[0]
 
@@ -172,25 +173,33 @@ def test_keep_expires_what_is_not_pinned_or_needed_on_nodes_and_in_the_store(lab
     assert lab.json("backup", lab.work / "backup.zip")["missing"] == {}
 
 
-def test_a_retry_whose_inputs_have_expired_says_so_and_can_make_them_again(lab):
-    flag = lab.work / "flag"
+@pytest.mark.parametrize(("how", "words"), [("keep", "expired at"), ("rm", "`rota rm` deleted")])
+def test_a_retry_makes_again_the_deleted_outputs_that_it_needs_and_no_others(lab, how, words):
+    flag = lab.work / f"flag-{how}"
     jobs = {
-        "prepare": {"command": WRITE, "node": "far"},
+        "prepare": {"command": WRITE},
+        "unrelated": {"command": WRITE},
         "train": {
             "command": f'test -f {flag} -a -s "$ROTA_EXPERIMENT_DIR/prepare/model"',
             "needs": "prepare",
         },
     }
-    experiment = lab.client.submit({"defaults": {"keep": "1s"}, "jobs": jobs})
+    experiment = lab.client.submit({"keep": "1s", "defaults": {"node": "far"}, "jobs": jobs})
     assert experiment.wait(60).state == "failed"
-    until(lambda: experiment.id in lab.client.collect_garbage().expired)
+    if how == "rm":
+        lab.client.remove(experiment.id)
+    else:
+        until(lambda: experiment.id in lab.client.collect_garbage().expired)
+        assert "expired" in lab.rota("show", experiment.id).stdout
     flag.touch()
-    lab.client.retry(experiment.id)
-    assert experiment.wait(60).state == "failed"
-    assert "expired at" in lab.rota("show", f"{experiment.id}/train").stdout
+    assert (
+        f"{experiment.id}/prepare, which {words}"
+        in lab.rota("retry", f"{experiment.id}/train", status=2).stderr
+    )
     lab.client.retry(experiment.id)
     assert experiment.wait(60).state == "succeeded"
     assert [file.path for file in list_outputs(lab.client, experiment.id).files] == ["prepare/model"]
+    lab.client.remove(experiment.id)
 
 
 def test_an_executor_goes_on_after_its_earlier_calls_were_removed_and_collected(lab, member):
@@ -246,7 +255,8 @@ def test_archives_of_outputs_that_are_never_fetched_are_bounded(lab, member):
 
 def test_the_quota_survives_a_restart_and_the_cluster_then_collects_and_expires_by_itself(lab, member):
     lab.rota("policy", "set", "--user", "ivy", "max_uploads=1M")
-    assert put(member("ivy"), junk := os.urandom(MEGABYTE)).status_code == 201
+    junk = os.urandom(MEGABYTE)
+    assert put(member("ivy"), junk).status_code == 201
     number = run(lab.client, {"a": {"command": WRITE, "keep": "1s", "node": NODE}})
     lab.down()
     lab.env["ROTA_GC_MINUTES"] = "0.03"

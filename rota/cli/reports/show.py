@@ -21,6 +21,7 @@ from rota.schemas import views
 from rota.schemas.base.ids import EXPERIMENT_OUTCOMES
 from rota.sdk.addresses import split_ref
 from rota.sdk.client import Client
+from rota.sdk.errors import Refused
 
 TABLE_ROWS = 20
 SAMPLE_ROWS = 10
@@ -72,7 +73,8 @@ def _experiment_sections(
     """Render an experiment: all its jobs if they are few or `limit` is given, else the running and failed."""
     counts, total = experiment.counts, sum(experiment.counts.values())
     failed = list(client.jobs(ref, state="failed", at=at, limit=SAMPLE_ROWS)) if "failed" in counts else []
-    sections = [_facts(experiment, ref, past=at is not None)]
+    files = "removed" if experiment.removed else "" if at else _retention(client, ref)
+    sections = [_facts(experiment, ref, files, past=at is not None)]
     complete = total <= len(experiment.jobs)
     if not complete:
         sections.append(_group_table(experiment.groups))
@@ -103,7 +105,7 @@ def _failure_row(job: views.Job, output: list[str]) -> list[object]:
     return [name, node, parameters, cause, shorten("".join(output).strip(), 80)]
 
 
-def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
+def _facts(experiment: views.Experiment, ref: str, files: str, past: bool) -> Section:
     started, ended = experiment.started_at, experiment.ended_at
     facts = fields(
         [
@@ -116,11 +118,22 @@ def _facts(experiment: views.Experiment, ref: str, past: bool) -> Section:
             *_objectives(experiment.groups),
             ("held", Styled(experiment.held or "", "yellow")),
             ("after", words.some(ref for group in experiment.groups for ref in group.after)),
-            ("files", "removed" if experiment.removed else ""),
+            ("files", files),
             *warning_fields(experiment.jobs),
         ]
     )
     return [title(f"Experiment {ref} ({experiment.name})", experiment.state), *facts]
+
+
+def _retention(client: Client, ref: str) -> str:
+    try:
+        retention = client.retention(ref)
+    except Refused:  # the gateway is of a release in which nothing expires
+        return ""
+    if retention.expired_at:
+        return f"expired {words.moment(retention.expired_at)}"
+    parts = [f"kept until {words.moment(retention.expires_at)}"] if retention.expires_at else []
+    return "; ".join([*parts, f"pinned: {words.some(retention.pins)}"] if retention.pins else parts)
 
 
 def _objectives(groups: list[views.Group]) -> Iterator[tuple[str, str]]:
