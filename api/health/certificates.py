@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rota.api.health import CERTIFICATE
+from rota.schemas.http.doctor import CERTIFICATE_WARNING_SECONDS
 from rota.schemas.views import ClusterProblem
-
-WARNING_SECONDS = 30 * 86_400
 
 
 def first_expiry(chain: Path) -> float | None:
@@ -22,7 +21,7 @@ def first_expiry(chain: Path) -> float | None:
 
 
 def certificate_problems(chain: Path, expires_at: float, now: float) -> Iterator[ClusterProblem]:
-    if expires_at - now < WARNING_SECONDS:
+    if expires_at - now < CERTIFICATE_WARNING_SECONDS:
         verb, day = "expires" if expires_at > now else "expired", datetime.fromtimestamp(expires_at, UTC)
         yield ClusterProblem(
             CERTIFICATE,

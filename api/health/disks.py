@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from rota.api.health import DISK
-from rota.schemas.base.units import format_size
+from rota.projections.live.node import Node
+from rota.schemas.base.units import format_size, listed
 from rota.schemas.messages.samples import Latest
 from rota.schemas.views import ClusterProblem
 
@@ -41,6 +42,16 @@ def folder_problems(folders: Iterable[Path]) -> Iterator[ClusterProblem]:
             )
         elif disk.f_files and not disk.f_favail:
             yield ClusterProblem(DISK, f"The disk of {folder} has no free inodes; delete some files.")
+
+
+def shortage_problems(nodes: Mapping[str, Node]) -> Iterator[ClusterProblem]:
+    short = [name for name, node in nodes.items() if node.inventory.short_of_disk and node.contact == "heard"]
+    if short:
+        yield ClusterProblem(
+            DISK,
+            f"No new work goes to {listed(sorted(short))}, for lack of disk; "
+            "`rota du --by user` shows what takes the space.",
+        )
 
 
 def node_problems(latest: Mapping[str, Latest], now: float) -> Iterator[ClusterProblem]:

@@ -6,11 +6,13 @@ stays there.
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
 from rota.api.health import LAG, NO_LEADER
+from rota.api.health.clocks import Offset
 from rota.api.ingest.journal import JournalFollower
 from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
@@ -40,7 +42,8 @@ class LeaderWatch:
     def __init__(self, follower: JournalFollower) -> None:
         self._follower = follower
         self._silent_seconds = 0
-        self._tick: Tick | None = None
+        self.tick: Tick | None = None
+        self.leader_clock, self.own_clock = Offset(), Offset()
         self._positions: deque[int] = deque(maxlen=MAX_LAG_SECONDS + 1)
         """The leader's journal position in each of the last few seconds."""
         follower.claimed.append(self._reset_silence)
@@ -52,11 +55,16 @@ class LeaderWatch:
 
     def second_passed(self) -> None:
         self._silent_seconds += 1
-        self._positions.append(self._tick.position if self._tick else 0)
+        self._positions.append(self.tick.position if self.tick else 0)
 
-    def record_tick(self, tick: Tick) -> None:
+    def record_tick(self, tick: Tick, stamped_at: float) -> None:
+        self.own_clock.record_read(time.time(), stamped_at)
         if tick.epoch >= self._follower.recorder.acceptor.epoch:  # a deposed leader may still be ticking
-            self._tick, self._silent_seconds = tick, 0
+            if self.tick and self.tick.epoch != tick.epoch:
+                self.leader_clock = Offset()
+            if tick.time is not None:
+                self.leader_clock.record_sent(tick.time, stamped_at)
+            self.tick, self._silent_seconds = tick, 0
 
     def problems(self) -> Iterator[ClusterProblem]:
         recorder = self._follower.recorder
@@ -67,16 +75,16 @@ class LeaderWatch:
                 f"No scheduler is running{last}, so no job starts and no command is answered. "
                 "Start `rota processor`, or read its log.",
             )
-        elif self._tick and self._tick.backlog_seconds > MAX_LAG_SECONDS:
+        elif self.tick and self.tick.backlog_seconds > MAX_LAG_SECONDS:
             yield ClusterProblem(
                 LAG,
-                f"The scheduler is {format_duration(self._tick.backlog_seconds)} behind its inputs; "
+                f"The scheduler is {format_duration(self.tick.backlog_seconds)} behind its inputs; "
                 "check the processor's CPU, and Kafka.",
             )
-        if self.alive and self._tick and self._tick.unexported > MAX_UNEXPORTED_FACTS:
+        if self.alive and self.tick and self.tick.unexported > MAX_UNEXPORTED_FACTS:
             yield ClusterProblem(
                 LAG,
-                f"The public events are {self._tick.unexported:,} facts behind; read the processor's log.",
+                f"The public events are {self.tick.unexported:,} facts behind; read the processor's log.",
             )
         if len(self._positions) > MAX_LAG_SECONDS and self._positions[0] > recorder.state.position:
             yield ClusterProblem(
@@ -99,7 +107,7 @@ class LeaderWatch:
                 for record in batch:
                     if record.value.startswith(_TICK_START):
                         with suppress(codec.Malformed):
-                            self.record_tick(codec.decode(record.value, Tick))
+                            self.record_tick(codec.decode(record.value, Tick), record.time)
         finally:
             await asyncio.to_thread(tail.close)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rota.api.health import NO_LEADER, ROLE_DOWN, certificates, disks, roles
+from rota.api.health.clocks import NodeClocks
 from rota.api.health.leader import LeaderWatch
 from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.samples import Readings
@@ -36,6 +37,7 @@ class Monitor:
         readings: Readings,
     ) -> None:
         self.leader = LeaderWatch(follower)
+        self.node_clocks = NodeClocks(readings)
         self._kafka, self._follower, self._readings = kafka, follower, readings
         self._admin = Admin(kafka, KAFKA_TIMEOUT_SECONDS)
         self._kafka_answers = True
@@ -43,12 +45,12 @@ class Monitor:
         self._lasting_role_problems: list[ClusterProblem] = []
         """Process problems seen twice, a second apart, so that a quick restart by the supervisor is not reported."""
         home = home_folder()
-        self._folders = [home, home / "kafka", folder] if self._run_id else [folder]
+        self.folders = [home, home / "kafka", folder] if self._run_id else [folder]
         if "://" not in settings.blobs:
-            self._folders.append(Path(settings.blobs or home / "blobs"))
+            self.folders.append(Path(settings.blobs or home / "blobs"))
         # The certificate is read only once, because a renewed file is not served until the next start.
         self._chain = settings.tls_certificate
-        self._expires_at = certificates.first_expiry(self._chain) if self._chain else None
+        self.certificate_expires_at = certificates.first_expiry(self._chain) if self._chain else None
         self._found: dict[Check, list[ClusterProblem]] = {self._check_kafka: [], self._check_disks: []}
 
     def problems(self) -> list[ClusterProblem]:
@@ -56,11 +58,12 @@ class Monitor:
         found = [*self._blockers(), *self._found[self._check_disks]]
         if self._lasting_role_problems:
             found += [each for each in self._role_problems() if each in self._lasting_role_problems]
+        found += disks.shortage_problems(nodes)
         found += disks.node_problems(
             {name: each for name, each in self._readings.latest.items() if name in nodes}, now
         )
-        if self._chain and self._expires_at is not None:
-            found += certificates.certificate_problems(self._chain, self._expires_at, now)
+        if self._chain and self.certificate_expires_at is not None:
+            found += certificates.certificate_problems(self._chain, self.certificate_expires_at, now)
         return found
 
     def blocker(self) -> str | None:
@@ -96,7 +99,7 @@ class Monitor:
             await asyncio.sleep(CHECK_SECONDS)
 
     def _check_disks(self) -> Iterator[ClusterProblem]:
-        yield from disks.folder_problems(self._folders)
+        yield from disks.folder_problems(self.folders)
 
     def _check_kafka(self) -> Iterator[ClusterProblem]:
         name = self._kafka.topic(JOURNAL)

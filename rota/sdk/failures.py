@@ -41,7 +41,7 @@ def unreachable(url: str, error: Exception, maybe_done: bool = False) -> Unreach
         fix = f"its host name is not known here, so {_CHECK_ADDRESS}"
     elif not isinstance(error, ConnectionRefusedError):
         fix = f"check the network and the gateway's log, and {_CHECK_ADDRESS}"
-    elif _is_loopback(urlsplit(url).hostname or ""):
+    elif is_loopback(urlsplit(url).hostname or ""):
         fix = f"start it with `rota up`, or {_CHECK_ADDRESS}"
     else:
         fix = f"no gateway listens there, so start it (under `rota up`, with --listen), or {_CHECK_ADDRESS}"
@@ -79,7 +79,7 @@ def _certificate_fix(error: ssl.SSLCertVerificationError) -> str:
     return "run `rota login` with its authority, or set ROTA_AUTHORITY"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
