@@ -8,11 +8,11 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from rota.api.doctor import certificates, clocks, disks, exposure, kafka, nodes, versions
+from rota.api.doctor import backup, certificates, clocks, credentials, disks, exposure, kafka, nodes, versions
 from rota.api.doctor.shared_call import SharedCall
 from rota.api.gateway import Gateway
 from rota.api.health import CERTIFICATE, DISK, LAG
-from rota.config.redaction import shown_settings
+from rota.config.redaction import Redactor, shown_settings
 from rota.schemas.http.doctor import Diagnosis, Finding, in_order, worst
 from rota.schemas.http.expiry import expiry_finding
 from rota.schemas.messages.reports import Tick
@@ -37,12 +37,16 @@ class Examiner:
         self._host, self._version = socket.gethostname(), version("rota")
         self._kafka = SharedCall(self._survey_kafka)
         self._files = SharedCall(self._check_files)
+        self._records = SharedCall(self._read_records)
 
     async def examine(self, actor: Actor) -> Diagnosis:
         began, gateway = time.monotonic(), self._gateway
         is_admin = actor.role == "admin" and not actor.projects
-        (surveyed, of_kafka), of_files, _ = await asyncio.gather(
-            self._kafka_findings(), self._file_findings(), self._until_readings_arrive()
+        (surveyed, of_kafka), of_files, of_backup, _ = await asyncio.gather(
+            self._kafka_findings(),
+            self._file_findings(),
+            self._backup_findings(),
+            self._until_readings_arrive(),
         )
         own = [*self._problem_findings(), *of_files, *self._certificate_findings()]
         found = [replace(each, server=self._host) for each in own]
@@ -56,7 +60,7 @@ class Examiner:
             *self._unseen_disks(),
         ]
         if is_admin:
-            found += self._admin_findings()
+            found += [*of_backup, *self._admin_findings()]
         else:
             message, fix = "This is for admins of the whole cluster.", "Ask one to run `rota doctor`."
             found = [each for each in found if each.check not in ADMIN_CHECKS]
@@ -161,6 +165,7 @@ class Examiner:
             each.user for each in actors if each.role == "member" or (each.role == "admin" and each.projects)
         }
         yield from exposure.findings(state.nodes, members)
+        yield credentials.finding(state.credentials, state.nodes)
 
     async def _kafka_findings(self) -> tuple[kafka.Survey | None, list[Finding]]:
         try:
@@ -178,6 +183,22 @@ class Examiner:
         surveyed = kafka.survey(settings)
         of_certificates = certificates.broker_findings(surveyed.brokers) if settings.encrypted else []
         return surveyed, [*kafka.findings(settings, surveyed), *of_certificates]
+
+    async def _backup_findings(self) -> list[Finding]:
+        try:
+            records = await self._records.result(TIMEOUT_SECONDS)
+        except OSError as error:  # which TimeoutError is too
+            cause = Redactor().text(str(error)) or "it does not answer"
+            message = f"The blob store, which records the last backup, could not be read ({cause})."
+            return [
+                Finding("backup", "unknown", "blob_store_unreadable", message, "Check the setting `blobs`.")
+            ]
+        now = time.time()
+        return list(backup.findings(records, self._gateway.recorder.history.started_at or now, now))
+
+    def _read_records(self) -> backup.Records:
+        gateway = self._gateway
+        return backup.read(gateway.blobs, [timeline for _, timeline in gateway.recorder.history.timelines])
 
     async def _file_findings(self) -> list[Finding]:
         try:

@@ -19,6 +19,7 @@ from rota.schemas.base import codec
 from rota.schemas.base.units import format_duration
 from rota.schemas.messages.reports import Tick
 from rota.schemas.views import ClusterProblem
+from rota.streams.kafka import signatures
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import REPORTS
@@ -105,7 +106,10 @@ class LeaderWatch:
         try:
             async for batch in tail.batches():
                 for record in batch:
-                    if record.value.startswith(_TICK_START):
+                    claim = self._follower.recorder.acceptor.claim
+                    if record.value.startswith(_TICK_START) and signatures.is_leaders(
+                        claim, record.value, record.signature
+                    ):
                         with suppress(codec.Malformed):
                             self.record_tick(codec.decode(record.value, Tick), record.time)
         finally:

@@ -58,6 +58,7 @@ class NodeSummary(Struct, gc=False, kw_only=True):
 
     name: str
     state: str
+    short_of_disk: str | None
     labels: dict[str, str]
     cpus: float
     memory: int
@@ -74,6 +75,7 @@ def node_summary(view: ClusterView, actor: Actor, name: str) -> NodeSummary:
     return NodeSummary(
         name=name,
         state=node.state,
+        short_of_disk=inventory.short_of_disk or None,
         labels=inventory.labels,
         cpus=inventory.cpu_millis / WHOLE,
         memory=inventory.memory_bytes,

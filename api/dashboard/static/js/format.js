@@ -41,9 +41,12 @@ export function roughly(earlier, later) {
 }
 
 const timeOfDay = dates({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
-const day = dates({ month: "short", day: "numeric" });
+const dayOfYear = dates({ month: "short", day: "numeric" });
+const fullDate = dates({ year: "numeric", month: "short", day: "numeric" });
 
-export const dateTime = known((time) => `${day(new Date(time))}, ${timeOfDay(new Date(time))}`);
+export const day = known((time) => fullDate(new Date(time)));
+
+export const dateTime = known((time) => `${dayOfYear(new Date(time))}, ${timeOfDay(new Date(time))}`);
 
 /** A time of day, with the date too if it is not today. */
 export const clockTime = known((time) => {

@@ -46,14 +46,16 @@ export async function page(path, query, signal) {
 }
 
 /** Sends a command, and retries if its outcome is unknown. All tries share one Idempotency-Key, so it runs once. */
-export async function post(path, body = {}, signal) {
+export async function send(method, path, { query, body = {}, signal } = {}) {
   const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
   const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
   for (let tries = 1; ; tries++) {
     try {
-      return await request(path, {}, { method: "POST", headers, body: JSON.stringify(body), signal });
+      return await request(path, query, { method, headers, body: JSON.stringify(body), signal });
     } catch (problem) {
       if (problem.status !== OUTCOME_UNKNOWN || tries === COMMAND_TRIES) throw problem;
     }
   }
 }
+
+export const post = (path, body, signal) => send("POST", path, { body, signal });

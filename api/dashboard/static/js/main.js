@@ -1,6 +1,7 @@
 // The entry point: signs in, and shows the page that the URL names.
 
 import { signedOut } from "./http.js";
+import { AdminPage } from "./pages/admin.js";
 import { ClusterPage } from "./pages/cluster.js";
 import { EventsPage } from "./pages/events.js";
 import { ExperimentPage } from "./pages/experiment.js";
@@ -23,6 +24,7 @@ const SECTIONS = new Map([
   ["usage", UsagePage],
   ["events", EventsPage],
   ["what-if", WhatIfPage],
+  ["admin", AdminPage],
 ]);
 
 const firstToken = takeToken();

@@ -2,11 +2,12 @@
 
 import { get, page } from "../http.js";
 import { listen } from "../socket.js";
-import { persist, throttled, useFeed } from "./feed.js";
+import { persist, throttled, useAnswer, useFeed } from "./feed.js";
 
 const PAGE = 300;
 /** The list drops its oldest events beyond this many, unless the user has scrolled further back. */
 const KEPT = 2000;
+const CHANGE_GAP_MS = 500;
 
 export const positionOf = (event) => Number(event.sequence);
 
@@ -46,4 +47,32 @@ export function useEvents(filters) {
     }, feed);
     return () => stop?.();
   }, [JSON.stringify(filters)]);
+}
+
+/** A number that changes after each event that matches the filters. It is undefined at first. */
+function useChanges(filters) {
+  return useFeed((feed) => {
+    let stop;
+    persist(async () => {
+      let { position } = await get("status", {}, feed.signal);
+      if (feed.signal.aborted) return;
+      const publish = throttled(() => feed.publish(position), CHANGE_GAP_MS, feed.signal);
+      publish();
+      stop = listen("events", {
+        background: true,
+        query: () => ({ ...filters, from: position + 1 }),
+        onMessage(event) {
+          position = positionOf(event);
+          publish();
+        },
+      });
+    }, feed);
+    return () => stop?.();
+  }, [JSON.stringify(filters)]).data;
+}
+
+/** The response to a request, fetched again after each event that matches the filters. */
+export function useCurrent(path, filters, version = null) {
+  const position = useChanges(filters);
+  return useAnswer(position === undefined ? null : path, {}, `${position} ${version}`);
 }

@@ -11,6 +11,7 @@ import { EventTable, MAIN_TYPES } from "../parts/events.js";
 import { Graph } from "../parts/graph.js";
 import { Callout, Card, chosenTab, Empty, Facts, Heading, Pending, Tabs } from "../parts/layout.js";
 import { Results } from "../parts/results.js";
+import { Retention } from "../parts/retention.js";
 import { Searches } from "../parts/search.js";
 import { Counts, Outlook, State, total, User } from "../parts/state.js";
 import { Timeline } from "../parts/timeline.js";
@@ -35,6 +36,7 @@ function Summary({ experiment }) {
     !ended && ["Nodes to meet it", forecast.nodes_needed],
     [ended ? "Time" : "Forecast", html`<${Outlook} experiment=${experiment} now=${useInstant()} />`],
     [plural(total(counts), "job"), html`<${Counts} counts=${counts} />`],
+    !route.get().query.at && !experiment.removed && ["Outputs", html`<${Retention} experiment=${experiment} subject=${experiment.id} />`],
   ]} />`;
 }
 

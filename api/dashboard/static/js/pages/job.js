@@ -14,6 +14,7 @@ import { Curves } from "../parts/curves.js";
 import { SelectFilter } from "../parts/fields.js";
 import { Icon } from "../parts/icon.js";
 import { Callout, Card, Empty, Facts, Heading, Pending } from "../parts/layout.js";
+import { Retention } from "../parts/retention.js";
 import { StacksCard } from "../parts/stacks.js";
 import { ENDED, Meter, State, User } from "../parts/state.js";
 import { some, toNode, Why } from "../parts/why.js";
@@ -52,8 +53,8 @@ function held({ node, node_state, files, size, stored }) {
   return html`<div>${amount} on ${toNode({ name: node })}${node_state !== "up" && ` (${node_state})`}${copy}</div>`;
 }
 
-function Details({ job, attempt, removed }) {
-  const { at } = route.use().query;
+function Details({ experiment, job, attempt }) {
+  const [{ at }, { removed }] = [route.use().query, experiment];
   const asked = attempt?.started_at && !at && !removed && `${pathOf(job.id)}/locations`;
   const parts = useAnswer(asked, { attempt: attempt?.number }, attempt?.ended_at).data?.[0]?.parts;
   const pairs = (values) => Object.entries(values).map(([name, value]) => (value == null ? name : `${name}=${value}`)).join("\n");
@@ -65,7 +66,8 @@ function Details({ job, attempt, removed }) {
     ["Environment", code(pairs(job.env))],
     ["Ports", code(pairs(job.ports))],
     ["Outputs", code(job.output_dir)],
-    parts && ["Stored", parts.slice(0, PARTS_SHOWN).map(held)],
+    parts?.length > 0 && ["Stored", parts.slice(0, PARTS_SHOWN).map(held)],
+    !at && !removed && ["Retention", html`<${Retention} experiment=${experiment} subject=${job.id} />`],
   ]} /></div><//>`;
 }
 
@@ -163,7 +165,7 @@ export function JobPage({ experiment: id, name }) {
       <div class="stack"><${Output} job=${job} attempt=${attempt} />${attempt && html`<${Attempts} job=${job} />`}</div>
       <div class="stack">
         ${attempt && html`<div class="card charts"><${Curves} jobs=${[job]} /></div>`}
-        <${Details} job=${job} attempt=${attempt} removed=${experiment.removed} />
+        <${Details} experiment=${experiment} job=${job} attempt=${attempt} />
       </div>
     </div>`;
 }

@@ -109,6 +109,11 @@ export function NodePage({ name }) {
   return html`
     <${Heading} title=${name} trail=${trail} beside=${html`<${State} state=${node.state} pill />`}><${NodeActions} node=${node} /><//>
     ${node.drain_reason && html`<${Callout} tone="info" icon="draining"><b>It takes no new work:</b> ${plain(node.drain_reason)}<//>`}
+    ${node.short_of_disk && html`<${Callout}>
+      <b>It is short of disk, and takes no new work:</b> ${plain(node.short_of_disk)}.${" "}
+      <a href=${link(["admin"], { tab: "disk", by: "user" })}>See what takes the space</a>.
+    <//>`}
+    ${node.shared_credential && html`<${Callout} tone="info">It still uses the credential that nodes once shared. Upgrade and restart its agent.<//>`}
     ${node.ends_at && !node.drain_reason && html`<${Callout} tone="info" icon="draining">It leaves the cluster at ${clockTime(node.ends_at)}, and takes no job whose time limit ends later.<//>`}
     ${node.evacuation && html`<${Callout} tone=${node.evacuation.error ? "bad" : "info"} icon="draining">${EVACUATION[node.evacuation.state]} ${plain(node.evacuation.error ?? "")}<//>`}
     ${node.stale && node.sampled_at && html`<${Callout}>Its last reading came at ${clockTime(node.sampled_at)}.<//>`}

@@ -1,8 +1,8 @@
 // The action buttons. They are shown only to users who may use them, and never for a past time.
 
 import { plural, sum } from "../format.js";
-import { pathOf, post } from "../http.js";
-import { refLink, route } from "../route.js";
+import { pathOf, send } from "../http.js";
+import { link, refLink, route } from "../route.js";
 import { isAdmin, owns } from "../session.js";
 import { html, useState } from "../ui.js";
 import { Icon } from "./icon.js";
@@ -10,7 +10,8 @@ import { ask, tell } from "./notices.js";
 
 const UNFINISHED = ["blocked", "queued", "starting", "running", "paused", "stopping"];
 
-function Action({ label, icon, path, body = {}, question, done = ({ message }) => tell(message) }) {
+/** A button that sends a command. Ticking the question's `option` sets the query parameter that its `flag` names. */
+export function Action({ label, name, icon, method = "POST", path, query, body = {}, question, done = ({ message }) => tell(message) }) {
   const [busy, setBusy] = useState(false);
 
   async function act() {
@@ -18,14 +19,18 @@ function Action({ label, icon, path, body = {}, question, done = ({ message }) =
     if (!answer) return;
     setBusy(true);
     try {
-      done(await (await post(path, answer.text ? { ...body, reason: answer.text } : body)).json());
+      const sent = {
+        query: answer.ticked ? { ...query, [question.flag]: true } : query,
+        body: answer.text ? { ...body, reason: answer.text } : body,
+      };
+      done(await (await send(method, path, sent)).json());
     } catch (problem) {
       tell(problem.message, "bad");
     }
     setBusy(false);
   }
 
-  return html`<button aria-disabled=${busy || null} onClick=${act}><${Icon} name=${icon} />${label}</button>`;
+  return html`<button aria-label=${name} aria-disabled=${busy || null} onClick=${act}>${icon && html`<${Icon} name=${icon} />`}${label}</button>`;
 }
 
 function openRerun({ id }) {
@@ -43,6 +48,8 @@ export function WorkActions({ experiment, job }) {
   const cancelling = {
     title: `Cancel ${noun} ${job?.id ?? experiment.id}?`,
     detail: `${plural(count(...UNFINISHED), "unfinished job")} will be stopped, and work that is not saved will be lost.`,
+    option: "Force: kill at once, with no grace period",
+    flag: "force",
     verb: `Cancel ${noun}`,
   };
   const requeueing = {
@@ -74,6 +81,11 @@ export function ExtendSearch({ experiment, group }) {
   return html`<${Action} label="Extend" icon="running" path=${path} body=${{ trials: group.size + more }} question=${question} />`;
 }
 
+function leaveNode({ message }) {
+  tell(message);
+  location.hash = link([]);
+}
+
 export function NodeActions({ node }) {
   if (route.use().query.at || !isAdmin()) return null;
   const path = `nodes/${encodeURIComponent(node.name)}`;
@@ -82,10 +94,19 @@ export function NodeActions({ node }) {
     detail: "Its preemptible jobs will be stopped. When the others have ended, the files that only it holds will be copied to the blob store.",
     verb: "Evacuate node",
   };
+  const revoking = {
+    title: `Revoke ${node.name}?`,
+    detail: "It will be removed and shut out at once. Its running jobs will be lost, with the outputs that only it holds. "
+      + "It can return only with a new join token.",
+    verb: "Revoke node",
+  };
+  const revoke = html`<${Action} key="revoke" label="Revoke" icon="blocked" method="DELETE" path=${path} query=${{ revoke: true }}
+    question=${revoking} done=${leaveNode} />`;
   if (node.drain_reason !== null) {
     return html`
       <${Action} label="Undrain" icon="retry" path=${`${path}/undrain`} />
-      <${Action} label="Evacuate" icon="copy" path=${`${path}/drain`} body=${{ evacuate: true }} question=${evacuating} />`;
+      <${Action} label="Evacuate" icon="copy" path=${`${path}/drain`} body=${{ evacuate: true }} question=${evacuating} />
+      ${revoke}`;
   }
   const question = {
     title: `Drain ${node.name}?`,
@@ -93,5 +114,5 @@ export function NodeActions({ node }) {
     field: "Reason",
     verb: "Drain node",
   };
-  return html`<${Action} label="Drain" icon="draining" path=${`${path}/drain`} question=${question} />`;
+  return html`<${Action} label="Drain" icon="draining" path=${`${path}/drain`} question=${question} />${revoke}`;
 }

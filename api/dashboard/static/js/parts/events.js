@@ -18,7 +18,7 @@ const DETAILS = {
   "experiment.ended": (data) => [data.state],
   "experiment.held": (data) => [data.reason],
   "command.done": (data) => [data.action, data.status, data.message],
-  "policy.set": (data) => [data.scope, ...Object.entries(data.policy).map((pair) => pair.join("="))],
+  "policy.set": (data) => [data.scope, ...Object.entries(data.policy).map((pair) => pair.join("=")), data.members && `members=${data.members}`],
   "priority.set": (data) => [`${data.group} to ${data.priority}`],
   "time_limit.set": (data) => [`${data.group}${data.index === null ? "" : `.${data.index}`} to ${data.time_limit === null ? "none" : duration(data.time_limit)}`],
   "dependency.changed": (data) => [`${data.after} ${data.state ?? "was retried"}`],
@@ -26,7 +26,22 @@ const DETAILS = {
   "group.excluded": (data) => [`${data.group} avoids ${data.node}`, data.message],
   "group.resumed": (data) => [data.group],
   "rank.amended": (data) => [`rank ${data.rank} on ${data.node} had ended`, ending(data)],
-  "token.created": (data) => [`${data.role} token for ${data.user}`],
+  "token.created": (data) => [`${data.role} token for ${data.user}`, data.expires_at && `until ${dateTime(data.expires_at)}`],
+  "token.revoked": (data) => [data.id],
+  "user.removed": (data) => [`${data.user}'s tokens were revoked, and their work cancelled`],
+  "join_token.created": (data) => [data.id, data.single_use && "for one node"],
+  "join_token.revoked": (data) => [data.id],
+  "credential.issued": (data) => [`for ${data.node}`, data.join_token && `by join token ${data.join_token}`],
+  "credential.ended": (data) => [`of ${data.node}`, data.reason],
+  "shared_credential.closed": () => ["it admits no new node"],
+  "shared_credential.retired": () => ["it no longer works"],
+  "node.revoked": () => ["shut out of the cluster"],
+  "group.limited": (data) => [data.group, `time limit ${data.time_limit === null ? "none" : duration(data.time_limit)}`, `grace ${duration(data.grace)}`],
+  "job.locked": (data) => [`only an admin can undo the ${data.kind}`, jobs(data)],
+  "job.unlocked": (data) => [data.kind, jobs(data)],
+  "outputs.pinned": (data) => [data.part ?? "all jobs", "they will not expire"],
+  "outputs.unpinned": (data) => [data.part ?? "all jobs"],
+  "outputs.expired": () => ["they had passed their keep, and were deleted"],
   "reservations.changed": (data) => [data.reservations.map(({ job }) => job).join(", ") || "none"],
   "job.viewed": (data) => [data.what],
   "job.queued": (data) => [jobs(data)],
@@ -58,16 +73,19 @@ const ICONS = {
   "experiment.submitted": "queued", "experiment.cancelled": "cancelled", "job.queued": "queued", "job.paused": "paused",
   "attempt.placed": "starting", "attempt.started": "running", "attempt.paused": "paused", "attempt.stopping": "stopping", "node.joined": "ready",
   "node.returned": "ready", "node.unreachable": "unreachable", "node.lost": "lost", "node.draining": "draining", "node.drained": "drained",
+  "node.revoked": "blocked", "job.locked": "blocked", "user.removed": "cancelled", "outputs.pinned": "pin",
 };
 
 /** The node event types, without `node.reported`, which is bookkeeping and far outnumbers the rest. */
-export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed"].map((kind) => `node.${kind}`).join();
+export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed", "revoked"]
+  .map((kind) => `node.${kind}`).join();
 
 /** The event types shown by default: no tasks, ends of ranks, access log entries or bookkeeping. */
 export const MAIN_TYPES = [
   "experiment.submitted", "experiment.cancelled", "experiment.held", "experiment.released", "experiment.ended", "experiment.removed",
   "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",
   "attempt.signalled", "rank.entered", "priority", "time_limit", "policy", "token", "timeline", "input",
+  "user", "join_token", "credential", "shared_credential", "outputs.pinned", "outputs.unpinned", "outputs.expired",
   NODE_TYPES,
 ].join();
 
@@ -75,7 +93,7 @@ const kindOf = ({ type }) => type.replace(/^rota\.|\.v\d+$/g, "");
 
 function what(event) {
   const state = event.data.state ?? ICONS[kindOf(event)];
-  const words = kindOf(event).replace(".", " ");
+  const words = kindOf(event).replace(/[._]/g, " ");
   return html`${state ? html`<${StateIcon} state=${state} />` : html`<i class="icon bullet" />`}<span class="sentence">${words}</span>`;
 }
 

@@ -8,6 +8,8 @@ import { Icon } from "./icon.js";
 
 export const isUp = (node) => node.state !== "unreachable" && node.state !== "lost";
 
+export const takesWork = (node) => node.state === "ready" && !node.short_of_disk;
+
 /** A GPU's reading, or null if its node's readings are stale and must not be shown as live. */
 export const readingOf = (node, gpu) => (node.stale ? null : gpu.reading);
 
@@ -22,7 +24,7 @@ export const idleKeys = (idleGpus) => new Set(idleGpus.map(({ node, index }) => 
 export function conditionOf(node, gpu, idle) {
   if (!gpu.healthy) return "unhealthy";
   if (gpu.free < 1 && !gpu.taken) return idle.size && idle.has(`${node.name}/${gpu.index}`) ? "idle" : "held";
-  return gpu.taken ? "outside" : node.state === "ready" ? "free" : "off";
+  return gpu.taken ? "outside" : takesWork(node) ? "free" : "off";
 }
 
 export const WORDS = {

@@ -40,10 +40,10 @@ export function Stat({ label, value, unit, children }) {
   </div>`;
 }
 
-export function Command({ text }) {
+export function Command({ text, label = "Copy the command" }) {
   return html`<span class="command">
     <code>${text}</code>
-    <button class="square bare" aria-label="Copy the command" onClick=${() => copy(text)}><${Icon} name="copy" /></button>
+    <button class="square bare" aria-label=${label} onClick=${() => copy(text)}><${Icon} name="copy" /></button>
   </span>`;
 }
 
@@ -54,6 +54,9 @@ export function Empty({ title, command, children }) {
     ${command && html`<${Command} text=${command} />`}
   </div>`;
 }
+
+/** A message of the gateway, with what it has in backticks shown as code. */
+export const withCode = (text) => plain(text).split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
 
 export const FIRST_JOB = "rota run -- echo hello";
 

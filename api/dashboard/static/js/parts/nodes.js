@@ -5,7 +5,7 @@ import { nodeLink, route } from "../route.js";
 import { seriesOf } from "../theme.js";
 import { html, narrow } from "../ui.js";
 import { SelectFilter, TextFilter } from "./fields.js";
-import { conditionOf, GpuTile } from "./gpu.js";
+import { conditionOf, GpuTile, takesWork } from "./gpu.js";
 import { Card, Empty } from "./layout.js";
 import { NodeMap } from "./map.js";
 import { Meter, StateIcon } from "./state.js";
@@ -19,7 +19,7 @@ const SHOWN = {
   "": ["All nodes", () => true],
   free: ["With a free GPU", (_, conditions) => conditions.includes("free")],
   idle: ["With an idle GPU", (_, conditions) => conditions.includes("idle")],
-  trouble: ["Not ready, or unhealthy", (node, conditions) => node.state !== "ready" || conditions.includes("unhealthy")],
+  trouble: ["Not ready, or unhealthy", (node, conditions) => !takesWork(node) || conditions.includes("unhealthy")],
 };
 
 export function hardware({ gpus, cpus }) {
@@ -49,7 +49,7 @@ function CpuShares({ node }) {
       <small>${user}</small><b>${plural(cpus, "CPU")}, ${plural(jobs.length, "job")}</b>
     </a>`;
   });
-  const condition = node.state === "ready" ? "free" : "off";
+  const condition = takesWork(node) ? "free" : "off";
   return html`${shares}${node.free.cpus > 0 && html`<span class="gpu share" data-condition=${condition} style=${{ flexGrow: node.free.cpus }}>
     <small>${condition === "free" ? `${plural(node.free.cpus, "CPU")} free` : "off"}</small>
   </span>`}`;
@@ -57,10 +57,12 @@ function CpuShares({ node }) {
 
 function Row({ node, idle }) {
   const reading = node.stale ? null : node.reading;
+  const isShort = node.state === "ready" && node.short_of_disk;
+  const state = isShort ? "draining" : node.state;
   return html`<div class="node" role="listitem">
     <a class="node-name" href=${nodeLink(node.name)}>
       <${StateIcon} state=${node.state} /><b>${node.name}</b>
-      <small class="quiet">${node.state !== "ready" && html`<span data-state=${node.state}>${node.state}</span> · `}${hardware(node)}</small>
+      <small class="quiet">${!takesWork(node) && html`<span data-state=${state}>${isShort ? "short of disk" : node.state}</span> · `}${hardware(node)}</small>
     </a>
     <span class="gpus">
       ${node.gpus.map((gpu) => html`<${GpuTile} node=${node} gpu=${gpu} idle=${idle} />`)}

@@ -5,6 +5,7 @@ import { html, observable, useLayoutEffect, useRef } from "../ui.js";
 import { Icon } from "./icon.js";
 
 const TOAST_MS = { good: 4000, bad: 12_000 };
+const READING_MS_PER_CHARACTER = 60;
 
 const toast = observable(null);
 const question = observable(null);
@@ -12,10 +13,10 @@ const question = observable(null);
 export function tell(text, tone = "good") {
   const mine = { text, tone };
   toast.set(mine);
-  setTimeout(() => toast.get() === mine && toast.set(null), TOAST_MS[tone]);
+  setTimeout(() => toast.get() === mine && toast.set(null), Math.max(TOAST_MS[tone], text.length * READING_MS_PER_CHARACTER));
 }
 
-/** Resolves to `{text}`, the content of the optional `field`, or to null when the user declines. */
+/** Resolves to `{text, ticked}`, from the optional `field` and `option`, or to null when the user declines. */
 export const ask = (about) => new Promise((resolve) => question.set({ ...about, resolve }));
 
 export async function copy(text) {
@@ -27,8 +28,8 @@ export async function copy(text) {
   }
 }
 
-function Question({ title, detail, verb, field, resolve }) {
-  const [dialog, input] = [useRef(), useRef()];
+function Question({ title, detail, verb, field, option, resolve }) {
+  const [dialog, input, box] = [useRef(), useRef(), useRef()];
   useLayoutEffect(() => dialog.current.showModal(), []);
 
   function answer(value) {
@@ -39,7 +40,7 @@ function Question({ title, detail, verb, field, resolve }) {
 
   function confirm(event) {
     event.preventDefault();
-    answer({ text: input.current?.value });
+    answer({ text: input.current?.value, ticked: box.current?.checked });
   }
 
   return html`<dialog ref=${dialog} aria-labelledby="question" onCancel=${() => answer(null)}>
@@ -47,6 +48,7 @@ function Question({ title, detail, verb, field, resolve }) {
       <h2 id="question">${title}</h2>
       <p class="quiet">${detail}</p>
       ${field && html`<label class="field">${field}<input ref=${input} maxlength="200" /></label>`}
+      ${option && html`<label class="option"><input ref=${box} type="checkbox" />${option}</label>`}
       <div class="toolbar">
         <button type="button" class="push" onClick=${() => answer(null)}>Leave it</button>
         <button class="danger">${verb}</button>

@@ -1,13 +1,10 @@
 // The problems that `rota status` lists, as banners above every page.
 
-import { plain } from "../format.js";
 import { listen } from "../socket.js";
 import { html, useEffect, useState } from "../ui.js";
-import { Callout } from "./layout.js";
+import { Callout, withCode } from "./layout.js";
 
 const SEVERE = ["no_leader", "role_down"];
-
-const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
 
 export function Problems() {
   const [problems, setProblems] = useState([]);
@@ -15,6 +12,6 @@ export function Problems() {
   useEffect(() => listen("problems", { background: true, onMessage: (message) => setProblems(message.problems) }), []);
 
   return problems.length > 0 && html`<div class="problems" role="alert">
-    ${problems.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${withCode(plain(message))}<//>`)}
+    ${problems.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${withCode(message)}<//>`)}
   </div>`;
 }

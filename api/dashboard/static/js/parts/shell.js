@@ -13,7 +13,9 @@ import { Problems } from "./problems.js";
 import { TimeSlider } from "./slider.js";
 import { State } from "./state.js";
 
-const SECTIONS = [["", "Cluster"], ["experiments", "Experiments"], ["usage", "Usage"], ["events", "Events"], ["what-if", "What if"]];
+const SECTIONS = [
+  ["", "Cluster"], ["experiments", "Experiments"], ["usage", "Usage"], ["events", "Events"], ["what-if", "What if"], ["admin", "Admin"],
+];
 
 function onKeyDown(event) {
   const box = document.querySelector(".search input");
