@@ -45,6 +45,6 @@ def findings(records: Records, started_at: float, now: float) -> Iterator[Findin
             "backup",
             "warning",
             "blob_store_shared",
-            "Another cluster uses this blob store, so `rota gc` deletes no blob, and the last backup may be that one's.",
+            "Another cluster uses this blob store, so `rota gc` deletes no blob, and the backup may be its own.",
             f"Give each cluster its own `blobs`. If the other is gone, delete {listed(records.other_clusters)}.",
         )

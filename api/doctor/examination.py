@@ -160,7 +160,7 @@ class Examiner:
 
     def _admin_findings(self) -> Iterator[Finding]:
         state = self._gateway.state
-        actors = (token.actor for token in state.tokens.values())
+        actors = (token.actor for token in state.tokens.values() if not token.has_expired(time.time()))
         members = {
             each.user for each in actors if each.role == "member" or (each.role == "admin" and each.projects)
         }

@@ -27,6 +27,11 @@ PAGES = {
     "usage": ("usage", ".row"),
     "events": ("events", ".row"),
     "what-if": ("what-if?add_nodes=2x8:L40S", ".plot canvas"),
+    "health": ("admin", ".finding"),
+    "people": ("admin?tab=people", ".row"),
+    "tokens": ("admin?tab=tokens", ".row"),
+    "policy": ("admin?tab=policy", ".question"),
+    "disk": ("admin?tab=disk", ".row"),
 }
 LOOKS = {
     "light": {"viewport": LAPTOP, "color_scheme": "light", "device_scale_factor": SCALE},

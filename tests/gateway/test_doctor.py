@@ -11,13 +11,16 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from rota.api.doctor import certificates, exposure, kafka
+from rota.api.doctor import certificates, credentials, exposure, kafka
 from rota.api.doctor.shared_call import SharedCall
+from rota.api.stores import blob_records
+from rota.api.stores.blobs import Blobs
+from rota.config.gateway import GatewaySettings
 from rota.config.kafka import KafkaSettings
 from rota.fs.machine_id import machine_id
 from rota.local.access import certificates as issuing
 from rota.schemas.base import codec
-from rota.schemas.messages import reports
+from rota.schemas.messages import commands, reports
 from rota.schemas.messages.samples import HostReading, Latest, Sample
 from rota.schemas.spec.inventory import Gpu, JobAccount
 from rota.sdk.client import Client
@@ -29,6 +32,7 @@ from tests.support.gateway import Gateway, Journal, core_with_tokens, secret
 from tests.support.waiting import until
 
 GIB = 1 << 30
+DAY = 86_400
 
 
 def change_inventory(core, node, **fields):
@@ -131,6 +135,41 @@ def test_a_certificate_near_or_past_its_expiry(journal, tmp_path, monkeypatch, d
     ]
 
 
+def test_the_age_of_the_last_backup_and_a_blob_store_that_another_cluster_uses(broker, tmp_path):
+    blobs = Blobs.of(GatewaySettings(blobs=str(tmp_path / "blobs")))
+
+    def codes():
+        return [each["code"] for each in gateway.get("/v1/doctor")["findings"] if each["check"] == "backup"]
+
+    with (
+        Journal(broker.fresh(), core_with_tokens(age_s=30 * DAY)) as journal,
+        Gateway(journal.kafka, tmp_path) as gateway,
+    ):
+        journal.write()
+        gateway.start()
+        assert codes() == ["no_backup"]
+        for age_days, code in ((8, "old_backup"), (40, "no_backup"), (6, "backup")):
+            blob_records.record_backup(blobs, blob_records.LastBackup(time.time() - age_days * DAY, 1, 0))
+            until(lambda code=code: codes() == [code])
+        blob_records.record_cluster(blobs, "another")
+        until(lambda: codes() == ["blob_store_shared", "backup"])
+
+
+def test_the_shared_credential_is_a_finding_until_it_is_retired():
+    core = Core()
+    core.add_node("old")
+
+    def found():
+        finding = credentials.finding(core.state.credentials, core.state.nodes)
+        return finding.code, finding.severity, finding.nodes
+
+    assert found() == ("shared_credential", "warning", ["old"])
+    core.command(commands.IssueCredential("old", "id", "a" * 64, "b" * 64, "shared", incarnation="first"))
+    assert found() == ("shared_credential_valid", "warning", ["old"])
+    core.command(commands.RetireSharedCredential())
+    assert found() == ("credentials", "ok", [])
+
+
 def test_a_thousand_nodes_in_trouble_make_a_few_short_findings(broker, tmp_path):
     core, names = core_with_tokens(age_s=0), [f"n{number:04}" for number in range(1000)]
     with Journal(broker.fresh(), core) as journal, Gateway(journal.kafka, tmp_path) as gateway:
@@ -158,7 +197,7 @@ def test_a_thousand_nodes_in_trouble_make_a_few_short_findings(broker, tmp_path)
             )
 
         found = until(examined)
-    counts = {code: len(each["nodes"]) for code, each in found.items() if each["check"] != "credentials"}
+    counts = {code: len(each["nodes"]) for code, each in found.items()}
     assert counts == {
         "gpu_unhealthy": 5,
         "leader_version": 0,
@@ -169,6 +208,7 @@ def test_a_thousand_nodes_in_trouble_make_a_few_short_findings(broker, tmp_path)
         "node_disk_low": 450,
         "jobs_read_node_secrets": 900,
         "job_account": 100,
+        "shared_credential": 1000,
     }
     assert f"0.0.1, and the gateway {version('rota')}" in found["leader_version"]["message"]
     assert "n0999 is 1m40s ahead" in found["node_clock"]["message"]

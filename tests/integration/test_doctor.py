@@ -54,6 +54,8 @@ def test_a_new_cluster_passes_every_check_at_once(patient):
     assert diagnosis["versions"].keys() == {"client", "gateway", "leader", "agents"}
     assert patient.client.doctor().severity == "ok"
     assert "Found nothing wrong. 1 thing could not be checked." in run_page(patient, "doctor.md")
+    patient.rota("backup", patient.work / "all.zip")
+    until(lambda: "The last backup was" in patient.rota("doctor").stdout)
 
 
 def test_a_node_with_a_wrong_clock_another_release_and_little_disk(patient, tmp_path):
