@@ -148,7 +148,8 @@ def test_the_age_of_the_last_backup_and_a_blob_store_that_another_cluster_uses(b
         journal.write()
         gateway.start()
         assert codes() == ["no_backup"]
-        for age_days, code in ((8, "old_backup"), (40, "no_backup"), (6, "backup")):
+        before_its_history = (time.time() - journal.core.facts[0].at) / DAY + 1
+        for age_days, code in ((8, "old_backup"), (before_its_history, "no_backup"), (6, "backup")):
             blob_records.record_backup(blobs, blob_records.LastBackup(time.time() - age_days * DAY, 1, 0))
             until(lambda code=code: codes() == [code])
         blob_records.record_cluster(blobs, "another")
@@ -197,7 +198,7 @@ def test_a_thousand_nodes_in_trouble_make_a_few_short_findings(broker, tmp_path)
             )
 
         found = until(examined)
-    counts = {code: len(each["nodes"]) for code, each in found.items()}
+    counts = {code: len(each["nodes"]) for code, each in found.items() if each["check"] != "backup"}
     assert counts == {
         "gpu_unhealthy": 5,
         "leader_version": 0,
