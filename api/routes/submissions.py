@@ -107,7 +107,7 @@ async def rerun(context: RequestContext) -> views.Submitted:
     number = (await context.ref()).experiment
     original = context.gateway.present().experiment(number)
     context.require_owner(original)
-    async with holds.for_running_again(context, original):
+    async with holds.for_rerun(context, original):
         envelope, action = (
             await context.envelope(),
             await dependencies.submission(context, original.spec, number),
