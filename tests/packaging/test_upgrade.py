@@ -4,6 +4,7 @@ A release is the source archive of its commit in `tests/golden/releases/`, so no
 """
 
 import json
+import shutil
 import signal
 import tarfile
 from pathlib import Path
@@ -174,6 +175,90 @@ def test_upgraded_while_it_runs_the_old_supervisor_restarts_each_role_as_the_new
         cluster.client.create_token(f"after-{role}")
         wait_for_more_lines(cluster)
     check_that_nothing_was_lost(cluster, keeper)
+    # Its broker has not restarted, and so has no users for nodes yet. The node has its own key and token all the same.
+    assert cluster.json("nodes", "credentials")["shared_nodes"] == []
     roles = [psutil.Process(cluster.pid(role)) for role in ("kafka", "gateway", "processor", "agent")]
     assert cluster.json("down")["stopped"]
     assert not any(process.is_running() for process in roles)
+
+
+def test_nodes_of_the_release_go_on_and_move_over_to_their_own_credentials(
+    release, wheel, tmp_path, monkeypatch
+):
+    (tmp_path / "machine").mkdir()
+    servers, machine = (
+        release.install(tmp_path, "[agent,server]"),
+        release.install(tmp_path / "machine", "[agent]"),
+    )
+    monkeypatch.setattr(cluster_module, "ROTA", [str(servers / "rota")])
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    def start_agent(name, token):
+        """With the other machine's Rota, which is upgraded later than the servers'."""
+        on_machine = ("sh", "-c", f'shift; exec {machine / "rota"} "$@"', "-")
+        return cluster.add_agent(name, *NODE_FLAGS, env={"ROTA_JOIN": token}, wrapper=on_machine)
+
+    def counts_on():
+        before = cluster.rota("logs", "1/count").stdout
+        until(lambda: len(cluster.rota("logs", "1/count").stdout) > len(before), 120, message=cluster.logs)
+
+    def runs_shipped_code(node):
+        (cluster.work / "hello.sh").write_text(f"echo hello {node}\n")
+        document = {"code": ".", "jobs": {"main": {"command": "sh hello.sh", "node": node}}}
+        submitted = cluster.client.submit(document, folder=cluster.work)
+        assert (
+            submitted.wait(120).state == "succeeded" and submitted.logs("main") == f"hello {node}\n".encode()
+        )
+
+    with Cluster(tmp_path, *NODE_FLAGS) as cluster:
+        ticket = cluster.json("join-token")["token"]
+        agents = {"old": start_agent("old", ticket)}
+        submit(cluster, {"count": {"command": COUNT, "node": "old"}})
+        until(lambda: cluster.client.job("1/count").state == "running")
+        cluster.client.close()
+        cluster.down()
+        upgrade(cluster, wheel)
+        cluster.up()
+
+        counts_on()
+        agents["late"] = start_agent("late", cluster.json("join-token")["token"])
+        runs_shipped_code("late")
+        cluster.add_agent("new", *NODE_FLAGS, env={"ROTA_JOIN": ticket})
+        assert [node["name"] for node in cluster.json("nodes") if node["shared_credential"]] == [
+            "late",
+            "old",
+        ]
+        assert cluster.rota("nodes").stdout.count("uses the shared credential") == 2
+        assert "late, old" in cluster.rota("nodes", "retire-shared", status=2).stderr
+
+        cluster.rota("nodes", "remove", "late", "--revoke")
+        assert agents["late"].wait(60) and "revoked" in agents["late"].log_file.read_text()
+        runs_shipped_code("old")
+
+        install(tmp_path / "machine", f"rota[agent] @ {wheel.as_uri()}")
+        agents["old"].terminate()
+        agents["old"].wait()
+        start_agent("old", ticket)
+        cluster.rota("nodes", "retire-shared")
+        shared = json.loads((cluster.home / "secrets.json").read_text())
+        kept = (tmp_path / "old/membership.json").read_text()
+        assert shared["agent_token"] not in kept and shared["passwords"]["agent"] not in kept
+        refused = cluster.add_agent("too-late", env={"ROTA_JOIN": ticket}, wait=False)
+        assert refused.wait(60) == 2 and "admits no new node" in refused.log_file.read_text()
+        counts_on()
+        runs_shipped_code("old")
+
+        # A gateway that is rebuilt takes the lines from before the move, which are unsigned, and those from after.
+        cluster.client.close()
+        cluster.down()
+        shutil.rmtree(cluster.home / "gateway")
+        cluster.up()
+        (cluster.work / "stop").touch()
+        cluster.rota("wait", 1)
+        cluster.rota("get", "1/count", "counted")
+        count = int((cluster.work / "counted/count").read_text())
+        assert cluster.rota("logs", "1/count").stdout.splitlines() == [
+            f"line {n}" for n in range(1, count + 1)
+        ]
+        assert len(cluster.json("show", "1/count")["attempts"]) == 1
+        assert cluster.json("audit")["violations"] == []
