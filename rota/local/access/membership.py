@@ -94,6 +94,7 @@ class NodeAccess:
         self._bearers: list[str] = []
         self._start_wait_s = 0.0
         self._in_use: _StoredCredential | None = None
+        self._membership_in_use: Membership | None = None
         self.is_confirmed = False
 
     @property
@@ -140,6 +141,7 @@ class NodeAccess:
         if not self._registered():
             self.recheck(is_stuck=True)
         self._in_use = own = self._registered()
+        self._membership_in_use = self._membership()
         if own is None:
             return kafka, settings
         if login := own.kafka:
@@ -162,13 +164,17 @@ class NodeAccess:
                     raise
                 refusal = refusal or (error if error.status == 403 else None)
             else:
-                return "same" if self._registered() == self._in_use else "changed"
+                is_same = (self._registered(), self._membership()) == (self._in_use, self._membership_in_use)
+                return "same" if is_same else "changed"
         if refusal:
             raise refusal
         return "unknown"  # a gateway of the first release answers 401 to all but a join token
 
     def _registered(self) -> _StoredCredential | None:
         return self._own if self._own and self._own.is_registered else None
+
+    def _membership(self) -> Membership | None:
+        return self._stored.membership if self._stored else None
 
     def _credential(self) -> _StoredCredential:
         if self._own is None:
