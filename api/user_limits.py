@@ -15,9 +15,8 @@ from rota.schemas.spec.policy import Actor
 
 BURST_SECONDS = 500.0
 """A user who has been quiet may send this many seconds' worth of commands at once."""
-BYTES_PER_COMMAND = 4096
 FACTS_PER_COMMAND = 50
-"""A large command counts as several: one more for each `BYTES_PER_COMMAND`, and for this many facts of its effect."""
+"""A command counts as one more for each this many facts that it causes."""
 
 
 def is_bounded(actor: Actor) -> bool:

@@ -51,6 +51,8 @@ def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict
     data = {}
     for field in recipe.copied:
         data[field] = getattr(fact, field)
+    for field in recipe.times:
+        data[field] = data[field] and _time(data[field])
     for field in recipe.texts:
         data[field] = data[field] and data[field][:MAX_TEXT]
     if recipe.owned:
@@ -266,9 +268,20 @@ def _file_operation_sent(fact: facts.FileOperationSent, _: Owner | None) -> Data
     return {"kind": fact.errand.__struct_config__.tag}
 
 
+def _schedule_added(fact: facts.ScheduleAdded, _: Owner | None) -> Data:
+    spec = fact.spec
+    return {
+        "when": spec.when[:MAX_TEXT],
+        "timezone": spec.timezone,
+        "overlap": spec.overlap,
+        "missed": spec.missed,
+    }
+
+
 _COMPLETIONS: dict[type, Callable[[Any, Owner | None], Data]] = {
     facts.CommandDone: _command_done,
     facts.PolicySet: _policy_set,
+    facts.ScheduleAdded: _schedule_added,
     facts.TokenCreated: _token_created,
     facts.ReservationsChanged: _reservations,
     facts.ExperimentSubmitted: _submitted,
@@ -296,6 +309,8 @@ class _Recipe(Struct):
     event_type: str
     copied: tuple[str, ...]
     texts: tuple[str, ...]
+    times: tuple[str, ...]
+    """The copied fields whose names end in `_at`. A fact has them as Unix times."""
     complete: Callable[[Any, Owner | None], Data] | None
     owned: bool
 
@@ -307,7 +322,8 @@ def _recipe(kind: type[Fact]) -> _Recipe:
     )
     complete = next((_COMPLETIONS[base] for base in kind.__mro__ if base in _COMPLETIONS), None)
     texts = tuple(name for name in copied if name in _TEXTS)
-    return _Recipe(event_type, copied, texts, complete, owned=kind.about_experiment is not None)
+    times = tuple(name for name in copied if name.endswith("_at"))
+    return _Recipe(event_type, copied, texts, times, complete, owned=kind.about_experiment is not None)
 
 
 _RECIPES = {kind: _recipe(kind) for kind in KINDS}

@@ -235,6 +235,9 @@ class ExperimentSummary(Struct, kw_only=True):
     """Why the experiment is on hold until an admin releases it, or None."""
     removed: bool = False
     """Whether `rota rm` has deleted its files and logs."""
+    schedule: str | None = None
+    """The owner's schedule that submitted it, for the due time `scheduled_at`."""
+    scheduled_at: str | None = None
 
 
 class Experiment(ExperimentSummary, kw_only=True):

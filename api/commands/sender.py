@@ -10,7 +10,7 @@ from rota.api.ingest import notify
 from rota.api.ingest.journal import JournalFollower
 from rota.api.ingest.recorder import KEYED
 from rota.api.problems import Problem
-from rota.scheduler.policy.limits import limits
+from rota.scheduler.policy.limits import BYTES_PER_COMMAND, limits
 from rota.schemas.journal.facts import CommandDone, Fact, Outcome
 from rota.schemas.messages import parts
 from rota.schemas.messages.commands import Action, Command
@@ -93,7 +93,7 @@ class Commands:
         if done := self.recall(envelope):
             return done
         self.require_rate(actor)
-        self._charge(actor.user, 1 + sum(map(len, values)) / user_limits.BYTES_PER_COMMAND)
+        self._charge(actor.user, 1 + sum(map(len, values)) / BYTES_PER_COMMAND)
         async with self._slots.take(actor):
             done = await self.send_unmetered(envelope, values)
         self._charge(actor.user, done.facts / user_limits.FACTS_PER_COMMAND)

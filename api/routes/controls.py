@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from rota.api.problems import Problem
+from rota.api.queries import lost_outputs
 from rota.api.routes.experiments import REF
 from rota.api.storage import holds
 from rota.api.stores import attempt_numbers
@@ -55,15 +56,17 @@ async def _send(
     archived = archive(experiment) if experiment.outcome else None
     if issubclass(kind, commands.RerunsJobs):
         fields |= _history_for_retry(context, experiment)
+        if context.actor.owns(experiment.user, experiment.spec.project):  # others get the scheduler's refusal
+            fields["lost_outputs"] = lost_outputs.for_retry(
+                context.gateway.present(), ref, kind is commands.Retry
+            )
     action: Any = kind(experiment=ref.experiment, job=ref.job, archive=archived, **fields)
     return await context.change(action)
 
 
 def _history_for_retry(context: RequestContext, experiment: Experiment) -> dict[str, Any]:
     present = context.gateway.present()
-    lost = present.history.lost_outputs.get(experiment.id, {})
     return {
-        "lost_outputs": {group: jobs.ranges() for group, jobs in lost.items()},
         "attempts": {}
         if experiment.knows_attempts
         else attempt_numbers.above_one(present.store(), experiment.id),

@@ -39,7 +39,8 @@ class Packed(NamedTuple):
     warnings: list[str]
 
 
-def pack_submission(envelope: Envelope, body: bytes, default_project: str | None) -> Packed:
+def read_submission(body: bytes, default_project: str | None) -> tuple[ExperimentSpec, list[str]]:
+    """A posted experiment's spec, and the warnings for its user."""
     try:
         document = read_json(decode(body))
         spec = from_document(document)
@@ -51,6 +52,11 @@ def pack_submission(envelope: Envelope, body: bytes, default_project: str | None
     # Documents from the CLI and the SDK have `submission`. Those clients have already shown these warnings, and know
     # better which values the user typed.
     warnings = [] if isinstance(document, dict) and "submission" in document else literal_warnings(document)
+    return spec, warnings
+
+
+def pack_submission(envelope: Envelope, body: bytes, default_project: str | None) -> Packed:
+    spec, warnings = read_submission(body, default_project)
     values = spec if dependencies.has_any(spec) else pack(envelope, Submit(spec))
     return Packed(values, spec.blobs, warnings)
 
@@ -76,7 +82,7 @@ async def submit(context: RequestContext) -> views.Submitted:
 
 async def _submit(context: RequestContext) -> views.Submitted:
     gateway, body = context.gateway, await context.body()
-    envelope, project = await context.envelope(), _default_project(context)
+    envelope, project = await context.envelope(), default_project_of(context)
     if done := gateway.commands.recall(envelope):
         return _submitted(context, done)
     gateway.commands.require_rate(context.actor)
@@ -93,7 +99,7 @@ async def _submit(context: RequestContext) -> views.Submitted:
         return _submitted(context, await gateway.commands.send(envelope, values), warnings)
 
 
-def _default_project(context: RequestContext) -> str | None:
+def default_project_of(context: RequestContext) -> str | None:
     """The project of an experiment that names none, if the caller's token or memberships leave only one."""
     actor = context.actor
     own = membership.projects_of(context.gateway.state, actor.user) if actor.role == "member" else []

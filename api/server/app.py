@@ -19,6 +19,7 @@ from rota.schemas.base.units import quote
 
 MODULES = [
     "routes.submissions",
+    "routes.schedules",
     "routes.experiments",
     "routes.controls",
     "routes.interactive",

@@ -245,6 +245,7 @@ class RequestContext:
             raise Problem(422, f"The Idempotency-Key is over {MAX_KEY_CHARACTERS} characters; use a UUID.")
         command_id = KEYED + auth.hash_of(f"{self.actor.user}\n{salt}\n{key}")[:24]
         fingerprint = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode(errors="replace"))
+        fingerprint.update(request.scope["query_string"])
         fingerprint.update(await self.body())
         return self.gateway.commands.envelope(command_id, self.actor, fingerprint.hexdigest()[:16])
 

@@ -8,6 +8,7 @@ from rota.projections.apply import (
     groups,
     nodes,
     prefetch,
+    schedules,
     searches,
     storage,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "groups",
     "nodes",
     "prefetch",
+    "schedules",
     "searches",
     "storage",
 ]

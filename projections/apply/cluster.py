@@ -1,6 +1,7 @@
 """The effects of facts about the cluster as a whole."""
 
 from rota.projections.apply.experiments import set_hold
+from rota.projections.apply.schedules import pause_after_restore
 from rota.projections.apply.table import effect
 from rota.projections.live.state import REMEMBERED_COMMANDS, State
 from rota.schemas.journal import facts
@@ -14,6 +15,7 @@ _SENT_FOR_USERS = ("suggest", "prune")
 def timeline_started(state: State, fact: facts.TimelineStarted) -> None:
     state.timeline = fact.timeline
     if fact.restored:
+        pause_after_restore(state)
         for experiment in state.experiments.values():
             if experiment.outcome is None:
                 set_hold(state, experiment, "it was restored from a backup, and may have run further since")

@@ -67,6 +67,7 @@ def ended(state: State, fact: facts.ExperimentEnded) -> None:
         raise BrokenInvariant(f"experiment {experiment.id} ended twice, or before its jobs")
     experiment.outcome, experiment.ended_at, experiment.held = fact.state, fact.at, None
     state.finished[experiment.id] = fact.at
+    state.schedules_changed |= experiment.spec.schedule is not None
     dependants.remove(state, experiment)
     dependants.record_change(state, experiment.id)
 

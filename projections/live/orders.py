@@ -1,6 +1,7 @@
 """Orders to nodes, derived from facts. Every reader numbers them alike, so a new leader continues the sequence."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -152,6 +153,9 @@ def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, ran
     launch = spec.launch
     if about.index in group.time_limits:
         launch = replace(launch, time_limit=group.time_limits[about.index])
+    if (scheduled_at := experiment.spec.scheduled_at) is not None:
+        text = datetime.fromtimestamp(scheduled_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        launch = replace(launch, env=launch.env | {"ROTA_SCHEDULED_AT": text})
     return Start(
         about.job,
         attempt,

@@ -10,6 +10,7 @@ from rota.projections.live.account import Account
 from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.node import Node
+from rota.projections.live.schedule import Schedule
 from rota.projections.live.state import State
 from rota.projections.live.storage import Storage
 from rota.projections.live.timers import JobDelay
@@ -48,6 +49,7 @@ class Snapshot(Struct, tag=f"state.v{VERSION}"):
     storage: Storage
     active_at: dict[str, float]
     removed_users: dict[str, float]
+    schedules: dict[str, Schedule]
 
 
 def dump(state: State) -> bytes:
@@ -76,6 +78,7 @@ def dump(state: State) -> bytes:
             state.storage,
             state.active_at,
             state.removed_users,
+            state.schedules,
         )
     )
 
@@ -102,6 +105,7 @@ def load(data: bytes) -> State:
     state.manifests, state.reservations = saved.manifests, saved.reservations
     state.credentials, state.storage = saved.credentials, saved.storage
     state.active_at, state.removed_users = saved.active_at, saved.removed_users
+    state.schedules = saved.schedules
     state.shapes = dict(saved.shapes)
     state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled

@@ -7,6 +7,7 @@ from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.node import Node
 from rota.projections.live.queue import Queue
+from rota.projections.live.schedule import Schedule
 from rota.projections.live.storage import Storage
 from rota.projections.live.timers import TimerQueue
 from rota.schemas.base.ids import Ref
@@ -47,6 +48,8 @@ class State:
         """When each user's last command was decided."""
         self.removed_users: dict[str, float] = {}
         """When each removed user was removed. A new token for them undoes it."""
+        self.schedules: dict[str, Schedule] = {}
+        """By `USER/NAME`."""
         self.credentials = Credentials()
         self.storage = Storage()
         self.manifests: dict[str, str] = {}
@@ -66,6 +69,8 @@ class State:
         # Indexes, which a snapshot leaves out.
         self.queue = Queue()
         self.timers = TimerQueue()
+        self.schedules_changed = True
+        """Whether a schedule has changed since the scheduler last cleared this."""
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
         """The groups that are deferred until a node is back."""
         self.dependants: dict[int, dict[Ref, dict[int, None]]] = {}

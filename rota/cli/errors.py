@@ -20,7 +20,7 @@ BROKEN_PIPE = 141
 _AGENT_MODULES = {"docker", "pynvml"}
 _SHARED_MODULES = {"confluent_kafka", "cryptography", "filelock", "psutil"}
 _SERVER_MODULES = {
-    *("aiokafka", "apispec", "faust", "fsspec", "httptools"),
+    *("aiokafka", "apispec", "cronsim", "faust", "fsspec", "httptools"),
     *("prometheus_client", "rattler", "starlette", "uvicorn", "uvloop"),
 }
 

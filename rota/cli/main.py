@@ -15,6 +15,7 @@ SECTIONS = {
     "Run jobs": {
         "run": ("work.run", "Run one command on the cluster and stream its output."),
         "submit": ("work.submit", "Submit an experiment file."),
+        "schedule": ("work.schedules", "Submit an experiment file at set times."),
         "wait": ("work.wait", "Follow progress until the work ends."),
         "logs": ("work.logs", "Print a job's output."),
         "results": ("work.results", "Compare a grid's parameters and metrics."),

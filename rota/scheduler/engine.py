@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rota.projections.apply import apply
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
+from rota.scheduler.commands.scheduled_runs import ScheduleClock
 from rota.scheduler.lifecycle import overstays, prefetch, timers
 from rota.scheduler.nodes.liveness import Liveness, Timeouts
 from rota.scheduler.nodes.sessions import Sessions
@@ -70,6 +71,7 @@ class Engine:
         self._sessions = Sessions(state, self._liveness)
         self._planner = Planner(state)
         self._overstays_due_at = 0.0
+        self._schedules = ScheduleClock(state)
 
     def start_timeline(self, timeline: str, now: float) -> None:
         self._record([facts.TimelineStarted(self._clock(now), timeline)])
@@ -97,6 +99,7 @@ class Engine:
         try:
             self._record(timers.run_due(self.state, now))
             if not self._liveness.awaiting_first_contact:
+                self._record(self._schedules.run_due(now))
                 self._record(self._planner.step(now))
                 if not self._planner.more:
                     self._fill_prefetch_queues(now)
@@ -108,7 +111,7 @@ class Engine:
     @property
     def due_at(self) -> float | None:
         """When the next timer is due, at which time `schedule` must be called even if no input comes."""
-        return self.state.timers.next_due_at
+        return min(filter(None, (self.state.timers.next_due_at, self._schedules.due_at)), default=None)
 
     @property
     def undrained_facts(self) -> int:

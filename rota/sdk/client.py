@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from rota.schemas import views
@@ -21,10 +20,12 @@ from rota.sdk.addresses import (
     time_query,
 )
 from rota.sdk.doctor import DoctorMethods
+from rota.sdk.drafts import load_draft
 from rota.sdk.errors import Refused, WaitTimeout
 from rota.sdk.interactive import InteractiveMethods
 from rota.sdk.login import find_login
 from rota.sdk.nodes import NodeMethods
+from rota.sdk.schedules import ScheduleMethods
 from rota.sdk.storage import StorageMethods
 from rota.sdk.submission import Submission
 from rota.sdk.transport import PATIENCE_SECONDS, Transport
@@ -49,7 +50,7 @@ class Filters(TypedDict, total=False):
     node: str | None
 
 
-class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, DoctorMethods):
+class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, DoctorMethods, ScheduleMethods):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
     A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`,
@@ -109,16 +110,7 @@ class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, Docto
         Raises `Refused` if the experiment is invalid or too large, its code cannot be packed, or the token's
         role or the cluster's policy forbids it.
         """
-        from rota.specfile import Invalid, files
-
-        try:
-            if isinstance(experiment, str | os.PathLike):
-                draft = files.load_file(Path(experiment), overrides)
-            else:
-                draft = files.load_mapping(experiment, None if folder is None else Path(folder), overrides)
-        except Invalid as error:
-            raise Refused(str(error)) from None
-        return self.submit_draft(draft, key)
+        return self.submit_draft(load_draft(experiment, folder, overrides), key)
 
     def submit_draft(self, draft: "Draft", key: str | None = None) -> Submission:
         """Submit an experiment that `rota.specfile.files` has already loaded, uploading its code first.

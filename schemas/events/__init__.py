@@ -12,6 +12,7 @@ from rota.schemas.events.cluster import *
 from rota.schemas.events.credentials import *
 from rota.schemas.events.experiments import *
 from rota.schemas.events.nodes import *
+from rota.schemas.events.schedules import *
 from rota.schemas.events.storage import *
 
 DATA: dict[str, type[Struct]] = {
@@ -21,4 +22,5 @@ DATA: dict[str, type[Struct]] = {
     **NODE_DATA,
     **CREDENTIAL_DATA,
     **STORAGE_DATA,
+    **SCHEDULE_DATA,
 }

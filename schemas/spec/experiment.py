@@ -281,6 +281,9 @@ class ExperimentSpec(Struct, omit_defaults=True):
 
     Facts, commands and archives leave those fields empty: see `rota.schemas.spec.sharing`.
     """
+    schedule: str | None = None
+    """The name of the owner's schedule that submitted it, for the due time `scheduled_at`."""
+    scheduled_at: float | None = None
 
     @property
     def blobs(self) -> list[str]:

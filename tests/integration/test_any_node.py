@@ -41,6 +41,9 @@ PRINTS = {
     "docs/files.md": ["trained on 1 2 3"],
     "docs/functions.md": ["101 ", "500500", "hello from a child"],
     "docs/slurm.md": ["COMPLETED", "task 2 of hello"],
+    "docs/schedules.md": ["02:00:00 CE", "succeeded"],
+    "docs/sharing.md": ["Removed ann"],
+    "docs/storage.md": ["will not expire", "OUTPUTS"],
     "docs/search.md": ["best", "x is "],
     "examples/search/search.yaml": ["the best model has"],
     "docs/interactive.md": ["2\n", "in warmup\n", "saved\n", "FROM PYTHON 0"],
@@ -54,7 +57,7 @@ PRINTS = {
 ROTA_FUNCTION = """
 rota() {
     case $1 in
-        audit | kafka-config | policy | token) ROTA_HOME=$ADMIN_HOME command rota "$@" ;;
+        audit | doctor | gc | kafka-config | policy | token | user) ROTA_HOME=$ADMIN_HOME command rota "$@" ;;
         run) command rota run ${SHIP_CODE:+--code .} "${@:2}" ;;
         *) command rota "$@" ;;
     esac

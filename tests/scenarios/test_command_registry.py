@@ -11,6 +11,7 @@ from rota.schemas.messages import commands
 from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Policy, Token
+from rota.schemas.spec.schedule import ScheduleSpec
 from tests.support import nodes_history, storage_history
 from tests.support.core import Core
 
@@ -58,6 +59,11 @@ EXAMPLES = [
     ("admin", commands.SetPolicy("cluster", Policy())),
     ("admin", commands.CreateToken(Token("t", "ab" * 32, Actor("eve", "member")))),
     ("admin", commands.RevokeToken("t")),
+    ("member", commands.AddSchedule(ScheduleSpec("new", "@daily", "UTC", SPEC))),
+    ("owner", commands.PauseSchedule("ada", "nightly")),
+    ("owner", commands.UnpauseSchedule("ada", "nightly")),
+    ("owner", commands.RunSchedule("ada", "nightly")),
+    ("owner", commands.RemoveSchedule("ada", "nightly")),
     *storage_history.EXAMPLES,
     *nodes_history.EXAMPLES,
 ]
@@ -68,6 +74,8 @@ def core():
     core = Core()
     core.add_node("n")
     core.submit({"a": {}}, user="ada")
+    core.command(commands.CreateToken(Token("ada", "cd" * 32, CALLERS["owner"])))
+    core.command(commands.AddSchedule(ScheduleSpec("nightly", "@daily", "UTC", SPEC)), CALLERS["owner"])
     return core
 
 
@@ -86,7 +94,9 @@ def test_a_command_is_refused_to_exactly_those_who_lack_its_role(core, role, act
     assert HANDLERS[type(action)].role == role
     before = len(core.facts)
     outcome = core.command(action, CALLERS[caller])
-    refused = outcome.status == "forbidden" or outcome.message.startswith("There is no experiment")
+    refused = outcome.status == "forbidden" or outcome.message.startswith(
+        ("There is no experiment", "There is no schedule")
+    )
     assert refused == (caller not in ADMITTED[role]), outcome
     if refused:
         assert [type(fact) for fact in core.facts[before:]] == [facts.CommandDone]

@@ -17,7 +17,9 @@ from rota.schemas.events import DATA
 from rota.schemas.journal import facts
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.file_operations import SyncFolders
+from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Token
+from rota.schemas.spec.schedule import ScheduleSpec
 from tests.support import nodes_history, storage_history
 from tests.support.core import ADMIN, Core, inventory
 
@@ -88,6 +90,7 @@ def everything():
     declines_and_dependencies(core)
     a_search(core)
     locks_and_limits(core)
+    a_schedule(core)
     storage_history.add(core)
     nodes_history.add(core)
     return core.facts
@@ -130,6 +133,18 @@ def locks_and_limits(core):
     core.set_policy("user:eve", max_time_limit=60)
     core.act(commands.Retry, number)
     core.command(commands.RemoveUser("eve"))
+    core.finish_stopping()
+
+
+def a_schedule(core):
+    ida = Actor("ida", "member")
+    core.command(commands.CreateToken(Token("t3", "0f" * 32, ida)))
+    spec = ExperimentSpec("e", {"a": GroupSpec(Launch([TaskSpec("a", "true")], env={"KEY": SECRET}))})
+    core.command(commands.AddSchedule(ScheduleSpec("probe", "@every 1s", "UTC", spec)), ida)
+    core.tick(2)
+    for kind in (commands.PauseSchedule, commands.UnpauseSchedule, commands.RemoveSchedule):
+        core.command(kind("ida", "probe"), ida)
+    core.act(commands.Cancel, core.state.last_experiment, ida)
     core.finish_stopping()
 
 

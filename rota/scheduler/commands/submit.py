@@ -32,6 +32,27 @@ def handle_submit_shared(state: State, command: Command, action: SubmitShared, n
 
 def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
     """Check an experiment and record it. The simulator calls this too, to replay past submissions."""
+    if isinstance(spec := checked(state, actor, action), Outcome):
+        return spec
+    groups = spec.groups
+    id = state.last_experiment + 1
+    spec = replace(spec, workspace=replace(spec.workspace, submitted_at=now))
+    yield facts.ExperimentSubmitted(now, id, actor.user, sharing.strip(spec), action.rerun_of)
+    experiment = state.experiments[id]
+    jobs = sum(experiment.counts.values())
+    for name, group in groups.items():
+        if group.start_at is not None and group.start_at > now:
+            yield facts.GroupDeferred(now, id, name, "", until=group.start_at)
+        if group.paused:
+            yield facts.JobPaused(now, id, name, [(0, group.size)], actor.user)
+    if experiment.after:
+        yield from after.refresh(state, experiment, action.ended, now)
+        yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
+    return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
+
+
+def checked(state: State, actor: Actor, action: Submit) -> ExperimentSpec | Outcome:
+    """The expanded spec with the policy's defaults, or why the actor cannot submit it now."""
     spec = sharing.expand(action.spec)
     if error_message := _spec_error(spec):
         return Outcome("invalid", error_message)
@@ -46,19 +67,7 @@ def submit(state: State, actor: Actor, action: Submit, now: float) -> Decision:
         if isinstance(group := admission.admitted(actor, allowed, name, given), Outcome):
             return group
         groups[name] = group
-    id = state.last_experiment + 1
-    spec = replace(spec, groups=groups, workspace=replace(spec.workspace, submitted_at=now))
-    yield facts.ExperimentSubmitted(now, id, actor.user, sharing.strip(spec), action.rerun_of)
-    experiment = state.experiments[id]
-    for name, group in groups.items():
-        if group.start_at is not None and group.start_at > now:
-            yield facts.GroupDeferred(now, id, name, "", until=group.start_at)
-        if group.paused:
-            yield facts.JobPaused(now, id, name, [(0, group.size)], actor.user)
-    if experiment.after:
-        yield from after.refresh(state, experiment, action.ended, now)
-        yield from dependencies.resolve_dependencies(experiment, experiment.groups.values(), now)
-    return Outcome("done", f"Submitted experiment {id}, with {plural(jobs, 'job')}.", id, jobs)
+    return replace(spec, groups=groups)
 
 
 def _dependency_refusal(state: State, actor: Actor, text: str, has_ended: bool) -> Outcome | None:

@@ -6,6 +6,7 @@ from rota.projections.live.state import State
 from rota.scheduler.commands.jobs import cancel_jobs
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
+from rota.scheduler.commands.schedules import remove_schedule
 from rota.scheduler.commands.target import Target
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import plural
@@ -54,12 +55,16 @@ def remove_user(state: State, command: Command, action: commands.RemoveUser, now
         yield facts.TokenRevoked(now, actor.user, token.id)
     for join_token in [each for each in state.credentials.join_tokens.values() if each.created_by == user]:
         yield facts.JoinTokenRevoked(now, actor.user, join_token.id)
+    schedules = [each for each in state.schedules.values() if each.user == user]
+    for schedule in schedules:
+        yield from remove_schedule(schedule, actor.user, now)
     jobs = 0
     for experiment in [each for each in state.experiments.values() if each.user == user and each.unfinished]:
         target = Target(Ref(experiment.id), experiment, list(experiment.groups.values()))
         jobs += yield from cancel_jobs(state, actor, target, False, now)
     yield facts.UserRemoved(now, actor.user, user)
-    message = f"Removed {user}: revoked {plural(len(tokens), 'token')}, and cancelled {plural(jobs, 'job')}."
+    message = f"Removed {user}: revoked {plural(len(tokens), 'token')}, and cancelled {plural(jobs, 'job')}"
+    message += f" and {plural(len(schedules), 'schedule')}." if schedules else "."
     return Outcome("done", f"{message} Their files stay until `rota rm --user {user}`.", changed=1)
 
 

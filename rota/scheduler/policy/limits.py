@@ -11,6 +11,8 @@ T = TypeVar("T")
 DEFAULT_MAX_GRACE_SECONDS = 3600.0
 DEFAULT_MAX_QUEUED_JOBS = 2 * MAX_JOBS
 DEFAULT_MAX_COMMAND_RATE = 20.0
+BYTES_PER_COMMAND = 4096
+"""Under `max_command_rate`, a large command counts as one more for each this many bytes."""
 
 _UNSET = Policy()
 

@@ -11,6 +11,7 @@ from rota.schemas.journal.facts.credentials import *
 from rota.schemas.journal.facts.experiments import *
 from rota.schemas.journal.facts.jobs import *
 from rota.schemas.journal.facts.nodes import *
+from rota.schemas.journal.facts.schedules import *
 from rota.schemas.journal.facts.searches import *
 from rota.schemas.journal.facts.storage import *
 
@@ -23,4 +24,5 @@ Fact = (
     | AboutNodes
     | AboutCredentials
     | AboutStorage
+    | AboutSchedules
 )
