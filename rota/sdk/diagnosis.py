@@ -1,5 +1,6 @@
 """Ask every gateway for its findings, merge them, and add those that only a client can make."""
 
+import re
 import socket
 import ssl
 import time
@@ -41,7 +42,7 @@ def diagnose(http: Transport) -> Diagnosis:
     found = [finding for each in answers for finding in each.findings]
     if not diagnoses:
         return unreached(found, time.monotonic() - began)
-    first, *others = diagnoses.values()
+    first, *others = sorted(diagnoses.values(), key=_reliability, reverse=True)
     found += [*first.findings, *(each for other in others for each in other.findings if each.server)]
     releases = {url: each.versions.get("gateway", "") for url, each in diagnoses.items()}
     found += _version_findings(releases)
@@ -56,6 +57,12 @@ def diagnose(http: Transport) -> Diagnosis:
         versions={"client": version("rota"), **first.versions, "gateway": gateways},
         settings=first.settings,
     )
+
+
+def _reliability(diagnosis: Diagnosis) -> tuple[bool, list[int]]:
+    """The cluster's findings are taken from one gateway: one whose state is current, and of the newest release."""
+    is_current = not any(each.code in ("gateway_broken", "lag") for each in diagnosis.findings)
+    return is_current, list(map(int, re.findall(r"\d{1,9}", diagnosis.versions.get("gateway", ""))))
 
 
 def unreached(found: list[Finding], seconds: float = 0.0) -> Diagnosis:

@@ -101,7 +101,9 @@ def test_a_client_and_a_second_gateway_with_wrong_clocks_and_other_releases(pati
     flags = ("--port", port, "--gateway-dir", tmp_path / "second")
     gateway = patient.spawn("gateway", *flags, env=other_machine(tmp_path / "gateway", 20.5, "0.3"))
     env = {"ROTA_URL": f"{patient.url},http://127.0.0.1:{port}", "ROTA_TOKEN": patient.token}
-    findings = found(patient, "server_clock", "client_clock", "gateway_version", env=env)
+    findings = found(
+        patient, "server_clock", "client_clock", "gateway_version", "leader_version", "agent_version", env=env
+    )
     assert f"0.3 at http://127.0.0.1:{port}" in findings["gateway_version"]["message"]
     gateway.kill()
     assert f":{port} " in found(patient, "gateway_down", env=env)["gateway_down"]["message"]
