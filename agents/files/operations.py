@@ -51,7 +51,7 @@ class FileOperations:
     owner_of: Callable[[str], Owner | None]
     report: Callable[[OutputsStored], None]
     """Sends a report to the scheduler. Any thread may call it."""
-    disk: DiskManager | None = None
+    disk: DiskManager | None
 
     def run(self, order: RunFileOperation, position: int) -> FileOperationDone:
         """Run an operation to its end. It never raises, and running an operation twice does no harm.

@@ -33,6 +33,10 @@ T = TypeVar("T", DiskUsage, Dropped)
 
 ANSWER_SECONDS = 40.0
 """How long the nodes have to answer. With the command's own timeout, it is below a client's."""
+MIN_ANSWER_SECONDS = 5.0
+"""What is left of that time, at least, for a request that had to wait for another."""
+LATE_ANSWER_SECONDS = 900.0
+"""How long the measurement of a node with too many files to answer in time is good for the next request."""
 CHECK_SECONDS = 1.0
 
 
@@ -51,13 +55,16 @@ class _Measurements:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         self.latest: dict[str, tuple[float, DiskUsage]] = {}
+        self.late: dict[str, str] = {}
+        """By node, the id of a measurement that was not waited for to its end. The next request takes its answer."""
 
     def on_facts(self, batch: list[Fact]) -> None:
-        for fact in batch if self.latest else ():
+        for fact in batch if self.latest or self.late else ():
             if type(fact) is FileOperationSent and isinstance(
                 fact.errand, RemoveFiles | RemoveOutputs | CollectDisk
             ):
                 self.latest.pop(fact.node, None)
+                self.late.pop(fact.node, None)
 
 
 _measurements: "WeakKeyDictionary[Gateway, _Measurements]" = WeakKeyDictionary()
@@ -71,7 +78,7 @@ async def measure(gateway: Gateway, actor: Actor, max_age_s: float = 0.0) -> Ans
     if (known := _measurements.get(gateway)) is None:
         known = _measurements[gateway] = _Measurements()
         gateway.follower.listeners.append(known.on_facts)
-    oldest = time.monotonic() - max_age_s
+    oldest, deadline = time.monotonic() - max_age_s, time.monotonic() + ANSWER_SECONDS
     async with known.lock:
         known.latest = {
             name: each
@@ -80,14 +87,16 @@ async def measure(gateway: Gateway, actor: Actor, max_age_s: float = 0.0) -> Ans
         }
         usages, began = {name: usage for name, (_, usage) in known.latest.items()}, time.monotonic()
         stale = [name for name in gateway.state.nodes if name not in usages]
-        answers = await _ask(gateway, actor, MeasureDisk(), stale, DiskUsage)
+        timeout_s = max(deadline - began, MIN_ANSWER_SECONDS)
+        answers = await _ask(gateway, actor, MeasureDisk(), stale, DiskUsage, timeout_s, known.late)
         known.latest |= {name: (began, usage) for name, usage in answers.nodes.items()}
     return Answers(await asyncio.to_thread(_count_shared_once, usages | answers.nodes), answers.missing)
 
 
 async def collect(gateway: Gateway, actor: Actor, older_than_s: float, dry_run: bool) -> Answers[Dropped]:
     """Have every node drop the caches that no job has used for `older_than_s`."""
-    return await _ask(gateway, actor, CollectDisk(older_than_s, dry_run), list(gateway.state.nodes), Dropped)
+    operation = CollectDisk(older_than_s, dry_run)
+    return await _ask(gateway, actor, operation, list(gateway.state.nodes), Dropped, ANSWER_SECONDS, {})
 
 
 def _count_shared_once(usages: dict[str, DiskUsage]) -> dict[str, DiskUsage]:
@@ -105,23 +114,34 @@ def _count_shared_once(usages: dict[str, DiskUsage]) -> dict[str, DiskUsage]:
 
 
 async def _ask(
-    gateway: Gateway, actor: Actor, operation: FileOperation, names: list[str], kind: type[T]
+    gateway: Gateway,
+    actor: Actor,
+    operation: FileOperation,
+    names: list[str],
+    kind: type[T],
+    timeout_s: float,
+    late: dict[str, str],
 ) -> Answers[T]:
+    """`late` has the operations that an earlier call gave up waiting for. This call updates it."""
     answers: Answers[T] = Answers()
     new_id = secrets.token_hex(12)
     awaited: dict[str, str] = {}
+    ended: dict[str, FileOperationDone] = {}
     for name in names:
         node = gateway.state.nodes[name]
         if node.contact != "heard":
             answers.missing[name] = f"{name} is away; start its agent, and ask again."
         elif not node.inventory.manages_disk:
             answers.missing[name] = f"The agent of {name} is too old for this; upgrade it."
+        elif done := _late_answer(gateway, name, late.pop(name, None)):
+            ended[name] = done
         else:  # a node that is still at work on the same request is not given it twice
             awaited[name] = next((id for id, pending in node.errands.items() if pending == operation), new_id)
-    ended = await _run(gateway, actor, operation, new_id, awaited)
-    for name in awaited:
+    ended |= await _run(gateway, actor, operation, new_id, awaited, timeout_s)
+    for name in {**awaited, **ended}:
         done = ended.get(name)
         if done is None:
+            late[name] = awaited[name]
             answers.missing[name] = f"{name} has not answered yet; ask again."
         elif done.blob is None:
             answers.missing[name] = f"{name} failed: {done.error}"
@@ -132,8 +152,18 @@ async def _ask(
     return answers
 
 
+def _late_answer(gateway: Gateway, node: str, operation_id: str | None) -> FileOperationDone | None:
+    done = gateway.recorder.store().file_operation(operation_id, node) if operation_id else None
+    return done if done and done.at > time.time() - LATE_ANSWER_SECONDS else None
+
+
 async def _run(
-    gateway: Gateway, actor: Actor, operation: FileOperation, new_id: str, awaited: dict[str, str]
+    gateway: Gateway,
+    actor: Actor,
+    operation: FileOperation,
+    new_id: str,
+    awaited: dict[str, str],
+    timeout_s: float,
 ) -> dict[str, FileOperationDone]:
     """Wait for each node's operation, by its id in `awaited`, until it ends, the node goes away or time is up."""
     ended: dict[str, FileOperationDone] = {}
@@ -155,7 +185,7 @@ async def _run(
             envelope = gateway.commands.envelope(new_id, actor)
             await gateway.commands.send(envelope, envelope.pack(SendFileOperation(operation, nodes)))
         with suppress(TimeoutError):
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(timeout_s):
                 while any(map(is_working, awaited)):
                     await notify.changed(all_ended, CHECK_SECONDS)
     return ended

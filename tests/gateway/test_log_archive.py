@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 from confluent_kafka import TopicPartition
+from s3fs import S3FileSystem
 
 from rota.api.stores.blobs import Blobs
 from rota.api.stores.log_archive import LogArchive
@@ -17,6 +18,7 @@ from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.topics import LOGS
 from tests.gateway.test_logs import data_of, read, to_the_end
 from tests.support.gateway import Gateway, Journal, core_with_tokens
+from tests.support.s3 import S3Server
 from tests.support.waiting import until
 
 MB = 1 << 20
@@ -25,13 +27,13 @@ MB = 1 << 20
 class Site:
     """Gateways that share a blob store, on a journal that the test writes."""
 
-    def __init__(self, stack, kafka, folder):
+    def __init__(self, stack, kafka, folder, blobs):
         self._stack, self._folder = stack, folder
         self.journal = stack.enter_context(Journal(kafka, core_with_tokens(validate=False)))
         self.core = self.journal.core
         self.core.add_node("n1", cpus=1000)
         self.journal.write()
-        self.env = {"ROTA_BLOBS": str(folder / "blobs")}
+        self.env = {"ROTA_BLOBS": blobs}
         self.archive = LogArchive(Blobs(self.env["ROTA_BLOBS"]))
 
     def gateway(self, name, **env):
@@ -71,15 +73,23 @@ class Site:
 
 
 @pytest.fixture
-def site(kafka, tmp_path):
+def site(request, kafka, tmp_path, monkeypatch):
     with ExitStack() as stack:
-        yield Site(stack, kafka, tmp_path)
+        blobs = str(tmp_path / "blobs")
+        if getattr(request, "param", None) == "s3":
+            blobs = "s3://logs-test/rota"
+            for name, value in stack.enter_context(S3Server(tmp_path)).env.items():
+                monkeypatch.setenv(name, value)
+            S3FileSystem.clear_instance_cache()  # an instance keeps the address of the server that it first used
+            stack.callback(S3FileSystem.clear_instance_cache)
+        yield Site(stack, kafka, tmp_path, blobs)
 
 
 def disk_use(gateway):
     return sum(list_logs(folder).size for folder in (gateway.home / "gateway/logs").glob("*/[0-9]*"))
 
 
+@pytest.mark.parametrize("site", ["folder", "s3"], indirect=True)
 def test_every_way_of_reading_falls_back_on_the_archive(site):
     first, second = site.gateway("first"), site.gateway("second")
     lines = [b"step %d of a long run\n" % step for step in range(100_000)]
@@ -122,6 +132,26 @@ def test_every_way_of_reading_falls_back_on_the_archive(site):
     site.core.act(commands.Remove, grid)
     site.gateway("fresh")
     until(lambda: not site.archive.packs())
+
+
+def test_the_log_of_a_lost_rank_is_archived_as_far_as_it_came(site):
+    gateway, number = site.gateway("gateway"), site.core.submit({"main": {"on_lost": "fail"}})
+    gateway.reach(site.journal)
+    site.journal.log(f"{number}/main", b"first\nlast words\n")
+    until(lambda: read(gateway, number))
+    assert gateway.stop() == 0
+    site.core.silent.add("n1")
+    site.core.tick(310)
+    assert site.core.job_state(f"{number}/main") == "failed"
+    site.journal.write()
+    os.utime(gateway.home / f"gateway/logs/timeline/{number}/main.1.0", (0, 0))
+    site.expire_logs_in_kafka()
+    gateway.start()
+    until(lambda: site.packs(number), message=gateway.log)
+    fresh = site.gateway("fresh")
+    assert read(fresh, number) == b"first\nlast words\n"
+    with fresh.socket(f"experiments/{number}/logs?tail=1") as socket:
+        assert data_of(to_the_end(socket)) == b"last words\n"
 
 
 def test_logs_wait_for_a_blob_store_that_fails_and_for_a_restart(site, tmp_path):

@@ -5,8 +5,10 @@ import tempfile
 import threading
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from rota.agents.files.folders import Record, Source
 from rota.agents.keeper.launch import end_keeper
 from rota.agents.owner import Owner, acting_as
 from rota.sdk.client import Client
@@ -103,3 +105,17 @@ def test_rm_empties_the_nodes_own_outputs_folder(guarded, top):
     assert contents(top / "state" / "outputs" / str(number)) == {"a/locked/file": ""}
     guarded.rota("rm", number)
     until(lambda: not list((top / "state" / "outputs").glob(f"{number}/*")))
+
+
+def test_a_collection_deletes_only_what_the_jobs_account_could(guarded, top):
+    code, victim = write(top / "collected", {"data": "x"}), write(top / "victim" / "make", {"file": "root's"})
+    number, job = run(guarded.users[ONE], {"command": "cat data"}, code, code=".")
+    assert job.state == "succeeded"
+    (records,) = (top / "state" / "outputs").glob(f".rota-{number}-*")
+    with acting_as(Owner.named(ONE)):
+        leftover = write(records / "draft-a", {"part": "x"})
+        (write(records / "inputs", {}) / "1").symlink_to(victim.parent)
+        (records / "record-1:make").write_bytes(msgspec.msgpack.encode(Record([Source(1, "other")])))
+    assert "Permission denied" in " ".join(guarded.client.collect_garbage().notes)
+    assert contents(victim) == contents(write(top / "expected", {"file": "root's"}))
+    assert not leftover.exists() and not list((top / "state" / "code").glob(f"{number}-*"))

@@ -95,6 +95,7 @@ def test_each_file_is_counted_once_and_under_its_owner(node):
     (folder.path / "train/outside").symlink_to("/usr")
     copy_of(folder.job("prepare")), copy_of(folder.input(6, "old")), code(node, 7)
     write(node.folder.path, {"sync/vision/0/data": DATA, "private/logs/1": DATA})
+    os.mkfifo(folder.job("pipe").record_path)
     start_rank(node, "8/main")
     cache = write(node.environments / "0" / "cache", {"packages/own": DATA * 3})
     os.link(environment(node, "aa") / "venv/lib.py", cache / "packages/shared")

@@ -48,11 +48,6 @@ class Collection:
             with self._noting_errors(), self._if_idle(experiment) as is_idle:
                 if is_idle:
                     self._drop_code(paths)
-        for recorded in layout.recorded():
-            with self._noting_errors(), self._if_idle(recorded.experiment) as is_idle:
-                if is_idle:
-                    with acting_as(recorded.owner):
-                        self._drop_staged(recorded)
         for uid in names_in(layout.environments):
             lease = self._leases.exclusive(environments_lease(uid), ENVIRONMENTS_WAIT_SECONDS)
             with self._noting_errors(), lease as is_held:
@@ -61,6 +56,12 @@ class Collection:
         for path in allocations.leftovers(layout.folder.path, self._used_before):
             with self._noting_errors():
                 self._dropped.leftovers += self._drop(path)
+        # These come last, because they are in folders of users, who can make a call block.
+        for recorded in layout.recorded():
+            with self._noting_errors(), self._if_idle(recorded.experiment) as is_idle:
+                if is_idle:
+                    with acting_as(recorded.owner):
+                        self._drop_staged(recorded)
         return self._dropped
 
     @contextmanager

@@ -20,6 +20,8 @@ from rota.schemas.messages.orders import Start
 
 BUILT_FOR = "user "
 """In an environment's `.ready` file, this precedes the name of the user for whose job it was built."""
+MAX_RECORD_BYTES = 1 << 20
+"""A copy's record is far smaller. A job can write beside the records, so a larger file is not read."""
 
 _RECORDS = re.compile(rf"\.rota-([0-9]{{1,18}})-([0-9a-f]{{1,16}}|{FIRST_RELEASE})")
 _CODE = re.compile(r"([0-9]{1,18})-.*")
@@ -45,6 +47,8 @@ class Recorded(NamedTuple):
                 if job in ("", ".", "..") or (origin and not (origin.isascii() and origin.isdigit())):
                     continue
                 copy = self.folder.input(int(origin), job) if origin else self.folder.job(job)
+                if not copy.record_path.is_file() or copy.record_path.stat().st_size > MAX_RECORD_BYTES:
+                    continue
                 if (record := copy.read()) and record.sources and not record.running:
                     yield copy
 

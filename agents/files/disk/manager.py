@@ -36,14 +36,11 @@ class DiskManager:
         self._ends_at = ends_at
         self._loop = asyncio.get_running_loop()
         self._collecting = threading.Lock()
-        self._shortage = ""
-        self._report_from = self._retry_at = 0.0
+        self._dropping: threading.Thread | None = None
+        self._retry_at = 0.0
         self._is_checked = threading.Event()
-
-    @property
-    def short_of_disk(self) -> str:
+        self.short_of_disk = ""
         """Why the node takes no new work, or an empty string."""
-        return self._shortage if time.monotonic() >= self._report_from else ""
 
     async def start(self) -> None:
         """Return after the first check, so that a node whose disk is full is given no job as it joins."""
@@ -90,20 +87,25 @@ class DiskManager:
             time.sleep(settings.sample_seconds)
 
     def _check(self) -> None:
-        was_short = bool(self._shortage)
-        if (found := self._find_shortage(resuming=was_short)) and not was_short:
-            self._report_from, self._retry_at = time.monotonic() + DROP_SECONDS, 0.0
-        self._shortage = found
-        if found and time.monotonic() >= self._retry_at:
-            for age_s in PRESSURE_AGES_SECONDS:
-                if self._find_shortage(resuming=True):
-                    self.collect(age_s)
-            self._shortage = self._find_shortage(resuming=was_short)
-            self._report_from, self._retry_at = 0.0, time.monotonic() + RETRY_SECONDS
-        if self._shortage and not was_short:
-            log.warning("The node takes no new work: %s.", self._shortage)
-        elif was_short and not self._shortage:
+        was_short = bool(self.short_of_disk)
+        found = self._find_shortage(resuming=was_short)
+        may_drop = not (self._dropping and self._dropping.is_alive())
+        if found and may_drop and (not was_short or time.monotonic() >= self._retry_at):
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            self._dropping = threading.Thread(target=self._drop_until_there_is_room, daemon=True)
+            self._dropping.start()
+            self._dropping.join(DROP_SECONDS)
+            found = self._find_shortage(resuming=was_short)
+        self.short_of_disk = found
+        if found and not was_short:
+            log.warning("The node takes no new work: %s.", found)
+        elif was_short and not found:
             log.info("The disk has room again, and the node takes work.")
+
+    def _drop_until_there_is_room(self) -> None:
+        for age_s in PRESSURE_AGES_SECONDS:
+            if self._find_shortage(resuming=True):
+                self.collect(age_s)
 
     def _find_shortage(self, *, resuming: bool) -> str:
         settings = self._layout.settings
