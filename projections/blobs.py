@@ -1,8 +1,8 @@
 """Which blobs a journal needs. A backup copies exactly these, and garbage collection may delete any other.
 
-Needed are the code, environment files and attachments of experiments that have not been removed, the stored outputs
-that have neither been removed nor expired, and each project's current synced files. A blob is stored before a fact
-names it, and some only carry a transfer, so garbage collection also honours leases: see `rota.api.stores.leases`.
+Needed are the code, environment files and attachments of the experiments and schedules that have not been removed,
+the stored outputs that have neither been removed nor expired, and each project's current synced files. A blob is
+stored before a fact names it, so garbage collection also honours leases: see `rota.api.stores.leases`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,15 +14,16 @@ from rota.schemas.http.manifest import Manifest
 from rota.schemas.http.outputs import OutputManifest
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
+from rota.schemas.spec.experiment import ExperimentSpec
 
 ReadManifest = Callable[[str], bytes | None]
 """Gives the content of the blob with this digest, or None if it cannot be had."""
 
-NAMING = (facts.ExperimentSubmitted, facts.FoldersPublished, facts.OutputsStored)
+NAMING = (facts.ExperimentSubmitted, facts.ScheduleAdded, facts.FoldersPublished, facts.OutputsStored)
 """The facts that name blobs."""
 REOPENING = (facts.JobRetried, facts.SearchExtended)
 """The facts after which a removed experiment needs its code again."""
-OBSERVED = (*NAMING, *REOPENING, facts.ExperimentRemoved, facts.OutputsExpired)
+OBSERVED = (*NAMING, *REOPENING, facts.ExperimentRemoved, facts.ScheduleRemoved, facts.OutputsExpired)
 """All the facts that `NeededBlobs` looks at."""
 
 
@@ -47,6 +48,7 @@ class NeededBlobs:
 
     def __init__(self) -> None:
         self._submissions: dict[int, _Submission] = {}
+        self._schedules: dict[tuple[str, str], _Submission] = {}
         self._removed: set[int] = set()
         self._publications: dict[str, list[facts.FoldersPublished]] = {}
         self._output_manifests: dict[int, dict[tuple[str, int, str], str]] = {}
@@ -55,7 +57,16 @@ class NeededBlobs:
     def observe(self, batch: Iterable[Fact]) -> None:
         for fact in batch:
             if type(fact) is facts.ExperimentSubmitted:
-                self._submissions[fact.experiment] = _Submission(fact.user, fact.spec.project, _shipped(fact))
+                self._submissions[fact.experiment] = _submission(
+                    fact.user, fact.spec, f"experiment {fact.experiment}"
+                )
+            elif type(fact) is facts.ScheduleAdded:
+                label = f"{fact.user}'s schedule {fact.schedule}"
+                self._schedules[fact.user, fact.schedule] = _submission(
+                    fact.user, fact.spec.experiment, label
+                )
+            elif type(fact) is facts.ScheduleRemoved:
+                self._schedules.pop((fact.user, fact.schedule), None)
             elif type(fact) is facts.FoldersPublished:
                 self._publications.setdefault(fact.project, []).append(fact)
             elif type(fact) is facts.OutputsStored:
@@ -83,9 +94,9 @@ class NeededBlobs:
 
     def needs(self, read: ReadManifest, synced_since: Mapping[str, float] | None = None) -> Iterator[Need]:
         """Every reference to a needed blob. `synced_since` adds a project's versions that were current after a time."""
-        for number, (user, project, shipped) in self._submissions.items():
-            if number not in self._removed:
-                yield from (Need(digest, purpose, user, project) for digest, purpose in shipped.items())
+        kept = (each for number, each in self._submissions.items() if number not in self._removed)
+        for user, project, shipped in (*kept, *self._schedules.values()):
+            yield from (Need(digest, purpose, user, project) for digest, purpose in shipped.items())
         for project, publications in self._publications.items():
             since = (synced_since or {}).get(project, float("inf"))
             for fact, following in zip(publications, [*publications[1:], None], strict=True):
@@ -102,6 +113,8 @@ def named_by(fact: Fact, read: ReadManifest) -> Iterable[str]:
     """The blobs that one fact names, itself or through a manifest. Raises `codec.Malformed`."""
     if type(fact) is facts.ExperimentSubmitted:
         return fact.spec.blobs
+    if type(fact) is facts.ScheduleAdded:
+        return fact.spec.experiment.blobs
     if type(fact) is facts.FoldersPublished:
         return [need.digest for need in _synced(fact, read)]
     if type(fact) is facts.OutputsStored:
@@ -109,14 +122,13 @@ def named_by(fact: Fact, read: ReadManifest) -> Iterable[str]:
     return ()
 
 
-def _shipped(fact: facts.ExperimentSubmitted) -> dict[str, str]:
-    workspace = fact.spec.workspace
-    purposes = dict.fromkeys(fact.spec.blobs, f"an attachment of experiment {fact.experiment}")
-    for name, files in workspace.environments.items():
-        purposes[files.blob] = f"the environment {name!r} of experiment {fact.experiment}"
-    if workspace.code:
-        purposes[workspace.code] = f"the code of experiment {fact.experiment}"
-    return purposes
+def _submission(user: str, spec: ExperimentSpec, label: str) -> _Submission:
+    purposes = dict.fromkeys(spec.blobs, f"an attachment of {label}")
+    for name, files in spec.workspace.environments.items():
+        purposes[files.blob] = f"the environment {name!r} of {label}"
+    if spec.workspace.code:
+        purposes[spec.workspace.code] = f"the code of {label}"
+    return _Submission(user, spec.project, purposes)
 
 
 def _synced(fact: facts.FoldersPublished, read: ReadManifest) -> Iterator[Need]:

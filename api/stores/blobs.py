@@ -222,12 +222,13 @@ class Blobs:
     def remove(self, names: Iterable[str]) -> None:
         """Delete files, whether they exist or not, and the folders that this empties."""
         if folder := self.folder:
-            paths = [folder / name for name in names]
+            paths = [Path(name) for name in names]
             for path in paths:
-                path.unlink(missing_ok=True)
-            for parent in {path.parent for path in paths} - {folder}:
-                with suppress(OSError):
-                    parent.rmdir()
+                (folder / path).unlink(missing_ok=True)
+            for parents in {tuple(path.parents[:-1]) for path in paths}:
+                with suppress(OSError):  # the first folder that is not empty
+                    for parent in parents:
+                        (folder / parent).rmdir()
         elif located := [f"{self.root}/{name}" for name in names]:
             with suppress(FileNotFoundError):
                 self.filesystem.rm(located)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import secrets
 import socket
@@ -102,14 +103,17 @@ def test_after_200_experiments_are_run_removed_and_collected_the_disks_are_as_th
         lab.rota("gc")
         return peak
 
-    cycle(4)  # makes the folders that stay
+    def leftovers():
+        return footprint(lab).keys() - before.keys()
+
+    cycle(4)  # makes the folders and databases that stay
+    until(lambda: not (lab.home / "blobs/logs").exists())
     before = footprint(lab)
-    peak = cycle(200)
-    after = footprint(lab)
-    print(sum(before.values()), sum(peak.values()), sum(after.values()), len(before), len(peak), len(after))
-    print({path: (before.get(path), size) for path, size in after.items() if before.get(path) != size})
-    assert len(peak) > len(before) + 2000
-    assert after.keys() == before.keys()
+    assert len(cycle(200)) > len(before) + 2000
+    until(lambda: not leftovers(), message=lambda: str(sorted(leftovers())[:20]))
+    print(
+        {path: (before.get(path), size) for path, size in footprint(lab).items() if before.get(path) != size}
+    )
 
 
 def test_du_charges_each_user_project_and_node_and_shows_a_token_only_its_projects(lab, member):
@@ -200,6 +204,29 @@ def test_a_retry_makes_again_the_deleted_outputs_that_it_needs_and_no_others(lab
     assert experiment.wait(60).state == "succeeded"
     assert [file.path for file in list_outputs(lab.client, experiment.id).files] == ["prepare/model"]
     lab.client.remove(experiment.id)
+
+
+def test_a_schedule_keeps_its_code_and_its_inputs_until_it_is_removed(lab):
+    source = run(lab.client, {"data": {"command": WRITE, "keep": "1s"}})
+    job = {
+        "command": f'cat text && test -s "$ROTA_INPUT_DIR/{source}/data/model"',
+        "inputs": [f"{source}/data"],
+    }
+    folder = write(
+        lab.work / "nightly",
+        {"text": secrets.token_hex(), "job.yaml": json.dumps({"code": ".", "jobs": {"a": job}})},
+    )
+    lab.rota("gc")
+    before = set(lab.home.glob("blobs/??/*"))
+    lab.rota("schedule", "add", "nightly", "@yearly", folder / "job.yaml")
+    [code] = set(lab.home.glob("blobs/??/*")) - before
+    until(lambda: any("schedule nightly" in note for note in lab.client.collect_garbage().notes))
+    lab.rota("schedule", "run", "nightly")
+    assert (fired := lab.client.wait("last", 60)).state == "succeeded"
+    lab.client.remove(fired.id)
+    assert source not in lab.json("gc")["expired"] and code.exists()
+    lab.rota("schedule", "rm", "nightly")
+    assert source in lab.json("gc")["expired"] and not code.exists()
 
 
 def test_an_executor_goes_on_after_its_earlier_calls_were_removed_and_collected(lab, member):

@@ -103,6 +103,9 @@ def expiry_obstacle(state: State, action: commands.ExpireOutputs) -> str | None:
     stay = f"The outputs of {action.experiment} stay"
     for waiting in state.dependants.get(action.experiment, {}).values():
         return f"{stay} until experiment {next(iter(waiting))}, which depends on it, has ended."
+    for schedule in state.schedules.values():
+        if any(Ref.parse(text).experiment == action.experiment for text in schedule.spec.ended):
+            return f"{stay} while {schedule.user}'s schedule {schedule.spec.name} depends on it."
     for node in filter(None, map(state.nodes.get, action.nodes)):
         if node.contact != "heard":
             return f"{stay} until {node.name} is back, or removed."
