@@ -60,6 +60,8 @@ def summary(experiment: Experiment, forecast: views.Forecast, removed: bool) -> 
         forecast=forecast,
         held=experiment.held,
         removed=removed,
+        schedule=spec.schedule,
+        scheduled_at=optional_timestamp(spec.scheduled_at),
     )
 
 

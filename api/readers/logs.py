@@ -45,7 +45,7 @@ class LogReader:
     def __init__(self, gateway: Gateway, record: AttemptRecord, job: str, rank: int, offset: int = 0) -> None:
         self.record, self.job, self.rank, self.offset = record, job, rank, offset
         self._gateway = gateway
-        self._file = gateway.output.folder.file(record, job, rank)
+        self._file = gateway.output.file(record, job, rank)
         self._archived: ArchivedLog | None = None
         self._is_open = False
         self._archive_error = ""
