@@ -52,7 +52,7 @@ class Examiner:
         found = [replace(each, server=self._host) for each in own]
         found += [
             *of_kafka,
-            *nodes.findings(gateway.state.nodes),
+            *nodes.findings(gateway.state.nodes, gateway.monitor.leader.alive),
             *versions.findings(self._version, self._tick(), gateway.state.nodes),
             *self._clock_findings(surveyed),
             *disks.node_findings(self._hosts()),

@@ -12,7 +12,7 @@ from rota.schemas.base.units import listed
 from rota.schemas.http.doctor import Finding
 from rota.schemas.spec.inventory import JobAccount
 
-_RUN_AS = "as root with `--run-as ACCOUNT`, an account that is not the servers', root or in the group docker"
+_RUN_AS = "as root, with `--run-as ACCOUNT` for an unprivileged account that runs nothing else of Rota"
 
 
 def findings(nodes: Mapping[str, Node], members: Collection[str]) -> Iterator[Finding]:

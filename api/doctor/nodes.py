@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from rota.api.doctor.wording import named
+from rota.api.doctor.wording import NO_LEADER_FIX, named
 from rota.projections.live.node import Node
 from rota.schemas.base.units import plural
 from rota.schemas.http.doctor import Finding
 
 
-def findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
+def findings(nodes: Mapping[str, Node], has_leader: bool) -> Iterator[Finding]:
     away = sorted(name for name, node in nodes.items() if node.contact != "heard")
     faulty = sorted(
         name for name, node in nodes.items() if not all(gpu.healthy for gpu in node.inventory.gpus)
@@ -28,5 +28,8 @@ def findings(nodes: Mapping[str, Node]) -> Iterator[Finding]:
     if faulty:
         message = f"An unhealthy GPU takes no jobs on {named(faulty)}."
         yield Finding("nodes", "warning", "gpu_unhealthy", message, "Check `nvidia-smi` there.", faulty)
-    if nodes and not (away or faulty):
+    if nodes and not has_leader:
+        message = "No scheduler leads, so it is not known which nodes are still in contact."
+        yield Finding("nodes", "unknown", "node_contact", message, NO_LEADER_FIX)
+    elif nodes and not (away or faulty):
         yield Finding("nodes", "ok", "nodes", f"{plural(len(nodes), 'node')} in contact.")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from rota.api.doctor.wording import named
+from rota.api.doctor.wording import NO_LEADER_FIX, named
 from rota.projections.live.node import Node
 from rota.schemas.http.doctor import Finding
 from rota.schemas.messages.reports import Tick
@@ -23,7 +23,7 @@ def findings(own: str, tick: Tick | None, nodes: Mapping[str, Node]) -> Iterator
     """`tick` is the leader's latest, or None without a leader."""
     if tick is None:
         message = "No scheduler leads, so its release is not known."
-        yield Finding("versions", "unknown", "leader_version", message, "Start `rota processor`.")
+        yield Finding("versions", "unknown", "leader_version", message, NO_LEADER_FIX)
     elif tick.version != own:
         message = f"The leader runs {tick.version or 'an earlier release'}, and the gateway {own}."
         yield Finding("versions", "warning", "leader_version", message, f"Finish the upgrade: {_ORDER}.")

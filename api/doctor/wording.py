@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 from rota.schemas.base.units import listed
 
+NO_LEADER_FIX = "Mend the problems first, and try again."
+
 
 def named(nodes: Collection[str]) -> str:
     """`node a`, or `40 nodes (a, b, c and 37 more)`."""

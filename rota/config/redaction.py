@@ -16,6 +16,7 @@ _SECRET_WORDS = "token|passw|secret|credential|signature|authorization|cookie|(?
 SECRET_NAME = re.compile(_SECRET_WORDS, re.IGNORECASE)
 
 _ASSIGNED = rf"""(?i:{_SECRET_WORDS})[\w.-]{{0,40}}\\?["']?(?: ?= ?|: ?)"""
+_WORDS = r"[a-z]+(?:[-_](?:[a-z]+|\d{1,4}))+(?![\w+=-])"
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?"""
 # In each pattern the first group is kept, and the rest of the match is replaced.
 _PATTERNS = [
@@ -29,7 +30,7 @@ _PATTERNS = [
         r"(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{8,}",
         r"""(?i)(env\\?["']? ?[=:] ?)\{.*""",
         rf"({_ASSIGNED})(?!\[redacted])(?:{_QUOTED}|[^\s,;]+)",
-        r"()(?<![\w+=-])(?=[\w+=-]{0,200}\d)[\w+=-]{32,}(?#a long random string)",
+        rf"()(?<![\w+=-])(?!{_WORDS})(?=[\w+=-]{{0,200}}\d)[\w+=-]{{32,}}(?#a long random string)",
     )
 ]
 

@@ -1,7 +1,6 @@
 """The file of `rota doctor --bundle`: indented JSON, so that its owner can read it before sending it."""
 
 import json
-import os
 import platform
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from rota.config.catalog import CLASSES
 from rota.config.redaction import Redactor, shown_settings
 from rota.doctor.home_settings import settings_of
 from rota.doctor.known_secrets import KnownSecrets
+from rota.doctor.log_tail import log_tail
 from rota.fs.atomic import replacing
 from rota.local.home import Home
 from rota.schemas.base import codec
@@ -22,7 +22,6 @@ from rota.schemas.views import Status
 
 FORMAT_VERSION = 1
 TAIL_LINES = 500
-TAIL_BYTES = 256 * 1024
 MAX_LINE_CHARACTERS = 2000
 
 _PACKAGES = ("confluent-kafka", "docker", "faust-streaming", "msgspec", "starlette", "uvicorn")
@@ -38,7 +37,7 @@ def write(
     for path in dict.fromkeys([*sorted(home.logs.glob("*.log")), *logs]):
         try:
             # Lines are shortened only after redaction, since half of a secret would not be recognised.
-            lines = redactor.text(_tail(path)).splitlines()[-TAIL_LINES:]
+            lines = redactor.text(log_tail(path)).splitlines()[-TAIL_LINES:]
             tails[str(path)] = [line[:MAX_LINE_CHARACTERS] for line in lines]
         except OSError as error:
             notes.append(f"{path} could not be read ({error.strerror}).")
@@ -66,14 +65,6 @@ def write(
     with replacing(target, 0o600) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")
     return notes
-
-
-def _tail(path: Path) -> str:
-    """The whole lines among the file's last bytes."""
-    with path.open("rb") as file:
-        start = file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-        data = file.read(TAIL_BYTES)
-    return (data.partition(b"\n")[2] if start else data).decode(errors="replace")
 
 
 def _local_versions() -> dict[str, str]:

@@ -16,6 +16,7 @@ from rota.config.kafka import KafkaSettings
 from rota.config.load import load, read_file
 from rota.config.up import BrokerSettings
 from rota.doctor.home_settings import settings_of
+from rota.doctor.log_tail import log_tail
 from rota.local.home import Home, RunRecord
 from rota.schemas.base.errors import ReportableError
 from rota.schemas.base.units import listed
@@ -23,6 +24,7 @@ from rota.schemas.http.doctor import Diagnosis, Finding, in_order, worst
 from rota.sdk.diagnosis import GATEWAY_DOWN, NOT_CHECKED
 
 _PRIVATE_ENTRIES = ("secrets.json", "client.json", "client.previous.json", "run.json", "tls")
+NO_LOGIN = "no_login"
 _STOPPED = "cluster_stopped"
 
 
@@ -37,7 +39,7 @@ def with_local_findings(diagnosis: Diagnosis, home: Home, urls: list[str]) -> Di
         local.append(Finding.of_error("problems", "error", "home", str(error), f"Check {home.folder}."))
     found = diagnosis.findings
     if any(each.code == _STOPPED for each in local):
-        found = [each for each in found if each.code != GATEWAY_DOWN]
+        found = [each for each in found if each.code not in (GATEWAY_DOWN, NO_LOGIN)]
     if any(each.check == "kafka" for each in local):
         found = [each for each in found if (each.check, each.code) != ("kafka", NOT_CHECKED)]
     if any(each.check == "problems" for each in local):
@@ -82,8 +84,9 @@ def _process_findings(home: Home, run: RunRecord, roles: set[str], reached: bool
 
     is_supervised = is_up(home)
     if not (is_supervised or roles or reached):
-        fix = f"Run `rota up --detach`. If it stopped by itself, see {home.log('supervisor')}."
+        fix = f"Run `rota up --detach`. If it stopped by itself, see the logs in {home.logs}."
         yield Finding("problems", "error", _STOPPED, f"The cluster in {home.folder} is not running.", fix)
+        yield from _failed_starts(home)
         return
     if roles and not is_supervised:
         message = "The supervisor of `rota up` is gone, so a process that ends is not restarted."
@@ -91,6 +94,15 @@ def _process_findings(home: Home, run: RunRecord, roles: set[str], reached: bool
     if not reached:
         for problem in role_problems(home.folder, run.id):
             yield Finding.of_error("problems", "error", problem.kind, problem.message, "Read its log.")
+
+
+def _failed_starts(home: Home) -> Iterator[Finding]:
+    """The error with which each role last refused to start, if its log ends with one."""
+    for log in sorted(home.logs.glob("*.log")):
+        last_line = log_tail(log).rstrip().rpartition("\n")[2]
+        if last_line.startswith("rota: "):
+            text = f"The {log.stem} last ended with: {last_line.removeprefix('rota: ')}"
+            yield Finding.of_error("problems", "error", "role_failed", text, f"See {log}.")
 
 
 def _permission_findings(home: Home) -> Iterator[Finding]:

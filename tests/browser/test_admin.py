@@ -110,6 +110,9 @@ def test_garbage_is_shown_in_a_dry_run_and_deleted_only_when_asked(tab, cluster)
     confirm(page, "Delete")
     expect(page.locator(".outcome")).to_contain_text("MB was freed")
     assert not unpacked()
+    page.get_by_label("Unused for").select_option(label="30 days")
+    page.get_by_role("button", name="Dry run").click()
+    expect(page.locator(".outcome")).to_have_text("There is nothing to delete.")
 
 
 def test_outputs_say_when_they_expire_and_are_pinned_by_their_owner_only(tab, open_tab, cluster):

@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import version
 
 import httpx
@@ -20,6 +21,7 @@ from rota.config.kafka import KafkaSettings
 from rota.fs.machine_id import machine_id
 from rota.local.access import certificates as issuing
 from rota.schemas.base import codec
+from rota.schemas.journal import facts
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.samples import HostReading, Latest, Sample
 from rota.schemas.spec.inventory import Gpu, JobAccount
@@ -254,3 +256,39 @@ def test_a_check_that_hangs_holds_one_thread_however_often_it_is_asked():
         return await shared.result(60)
 
     assert asyncio.run(ask()) == "done" and calls == [True]
+
+
+def test_a_gateway_that_waits_for_its_first_leader_says_so(broker, tmp_path):
+    with (
+        Gateway(broker.fresh(), tmp_path) as gateway,
+        Client(gateway.start("/healthz").url, secret("root")) as client,
+    ):
+        diagnosis = client.doctor()
+    assert not diagnosis.reached and diagnosis.findings[0].code == "gateway_unready"
+    assert "rota processor" in diagnosis.findings[0].fix
+    assert {each.severity for each in diagnosis.findings[1:]} == {"unknown"}
+
+
+def test_a_gateway_that_has_stopped_at_a_fact_still_runs_its_checks(broker, tmp_path):
+    with Journal(broker.fresh(), core_with_tokens()) as journal, Gateway(journal.kafka, tmp_path) as gateway:
+        journal.write()
+        gateway.start()
+        journal.append([facts.NodeLost(time.time(), "never-joined")])
+        until(lambda: "gateway_broken" in amiss(gateway.get("/v1/doctor")))
+
+
+def test_a_gateway_of_a_release_without_the_route_gives_its_problems(gateway):
+    class WithoutTheRoute(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = gateway.fetch(self.path.replace("doctor", "no-such-route"))
+            self.send_response(answer.status_code)
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+    until(lambda: gateway.get("/v1/status")["problems"])
+    with HTTPServer(("127.0.0.1", 0), WithoutTheRoute) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with Client(f"http://127.0.0.1:{server.server_port}", secret("root")) as client:
+            codes = {each.code for each in client.doctor().findings}
+        server.shutdown()
+    assert codes == {"no_leader", "gateway_version", "not_checked"}

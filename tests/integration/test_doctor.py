@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -109,7 +110,7 @@ def test_a_client_and_a_second_gateway_with_wrong_clocks_and_other_releases(pati
     assert f":{port} " in found(patient, "gateway_down", env=env)["gateway_down"]["message"]
 
 
-def test_a_servers_disk_that_is_low_then_full(patient):
+def test_a_servers_disk_that_is_low_then_full_then_read_only(patient):
     filler = patient.folder / "blobs" / "filler"
     try:
         filler.write_bytes(bytes(18_900 << 10))
@@ -118,6 +119,20 @@ def test_a_servers_disk_that_is_low_then_full(patient):
         assert found(patient, "server_disk_full")["server_disk_full"]["severity"] == "error"
     finally:
         filler.unlink()
+    subprocess.run(["mount", "-o", "remount,ro", filler.parent], check=True)
+    try:
+        assert "read-only" in found(patient, "server_disk_unwritable")["server_disk_unwritable"]["message"]
+    finally:
+        subprocess.run(["mount", "-o", "remount,rw", filler.parent], check=True)
+
+
+def test_a_check_without_an_answer_has_an_exit_status_of_its_own(patient):
+    (record := patient.folder / "blobs" / "records" / "backup.json").unlink(missing_ok=True)
+    record.mkdir(parents=True)
+    try:
+        found(patient, "blob_store_unreadable", status=4)
+    finally:
+        record.rmdir()
 
 
 def test_a_members_job_can_read_the_secrets_and_the_member_is_not_told(patient):
@@ -157,9 +172,17 @@ def test_secrets_that_other_accounts_can_read(patient):
 
 def test_without_a_leader_what_depends_on_it_is_unknown_and_not_passed(patient):
     with suspended(patient.pid("processor")):
-        codes = ("no_leader", "role_down", "leader_version", "server_clock", "node_clock", "node_disk")
+        codes = (
+            "no_leader",
+            "role_down",
+            "leader_version",
+            "server_clock",
+            "node_clock",
+            "node_disk",
+            "node_contact",
+        )
         findings = found(patient, *codes)
-    assert [findings[code]["severity"] for code in codes] == ["error"] * 2 + ["unknown"] * 4
+    assert [findings[code]["severity"] for code in codes] == ["error"] * 2 + ["unknown"] * 5
     found(patient, status=0)
 
 
@@ -224,6 +247,25 @@ def test_on_a_server_whose_gateway_or_supervisor_is_gone(patient):
     findings = found(patient, "cluster_stopped", "home", "not_checked", status=3)
     assert findings["home"]["fix"] == "Did you mean port?"
     (patient.home / "rota.toml").unlink()
+
+    env = {"ROTA_KAFKA": f"127.0.0.1:{free_port()}"}
+    found(patient, "cluster_stopped", "kafka_unreachable", "not_checked", status=3, env=env)
+    patient.rota("up", "--detach", "--port", "0", "--run-as", "no-such-account", status=2)
+    findings = found(patient, "cluster_stopped", "role_failed", "not_checked", status=3)
+    assert (
+        "The agent last ended with: For --run-as, there is no account" in findings["role_failed"]["message"]
+    )
+
+
+def test_with_its_own_kafka_and_tls_while_kafka_is_suspended(start_cluster):
+    cluster = start_cluster("--listen", "127.0.0.1", own_kafka=True)
+    findings = cluster.json("doctor")["findings"]
+    assert {each["severity"] for each in findings} == {"ok"}
+    assert sum(each["check"] == "certificates" for each in findings) == 3
+    with suspended(cluster.pid("kafka")):
+        unknown = ("kafka_unreachable", "no_broker_time", "leader_version", "node_contact", "node_disk")
+        findings = found(cluster, "role_down", "no_leader", *unknown)
+    assert {findings[code]["severity"] for code in unknown} == {"unknown"}
 
 
 def test_with_no_cluster_at_all(patient, tmp_path):

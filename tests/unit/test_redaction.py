@@ -55,6 +55,7 @@ def test_secrets_that_overlap_leave_nothing_of_either():
     "text",
     [
         "2031-01-02 03:04:05 INFO Leading from position 12, in epoch 3",
+        "[quorum-controller-1-event-handler] WARN org.apache.kafka.controller.QuorumController",
         "The admin token in this gateway's settings was revoked.",
         '  File "/opt/rota/lib/python3.11/site-packages/rota/api/gateway.py", line 157, in _create',
         "Kafka at 127.0.0.1:9092 does not answer; see https://a:8642/readyz",

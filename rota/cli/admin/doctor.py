@@ -12,7 +12,7 @@ import click
 
 from rota.cli.display.output import json_option, note, paint, print_json, safe
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
-from rota.doctor.machine import with_local_findings
+from rota.doctor.machine import NO_LOGIN, with_local_findings
 from rota.local.home import Home
 from rota.schemas.base.units import listed, plural
 from rota.schemas.http.doctor import Diagnosis, Finding
@@ -66,7 +66,7 @@ def doctor(bundle: str | None, logs: tuple[Path, ...], as_json: bool) -> None:
         diagnosis = client.doctor()
     except RotaError as error:
         diagnosis = unreached(
-            [Finding.of_error("problems", "error", "no_login", str(error), "Run `rota login`.")]
+            [Finding.of_error("problems", "error", NO_LOGIN, str(error), "Run `rota login`.")]
         )
     diagnosis = with_local_findings(diagnosis, home, client.http.urls if client else [])
     print_json(diagnosis) if as_json else _print(diagnosis)

@@ -60,13 +60,14 @@ function Collection({ onCollected }) {
 
   const expiring = last?.expired.length > 0 ? ` That includes expired outputs of ${plural(last.expired.length, "experiment")}.` : "";
   const question = last && { title: `Delete ${bytes(last.size)}?`, detail: `This cannot be undone.${expiring}`, verb: "Delete" };
-  const isEmpty = !last?.freed.length && !last?.expired.length;
+  const freed = last?.freed.filter(({ size, count }) => size || count) ?? [];
+  const isEmpty = !freed.length && !last?.expired.length;
   const outcome = isEmpty ? "There is nothing to delete." : `${bytes(last.size)} ${last.dry_run ? "can be" : "was"} freed.${expiring}`;
   return html`<${Card} title="Garbage collection" hint="Deletes what nothing needs, and outputs past their keep" flush>
     <${Form} label="Garbage collection" fields=${() => [{ name: "days", label: "Unused for", options: AGES }]} initial=${{ days: "30" }}
       verb="Dry run" submit=${preview} />
     ${last && html`
-      ${last.freed.length > 0 && html`<${Table} label="Garbage" columns=${FREED_COLUMNS} items=${last.freed} rowHeight=${32} />`}
+      ${freed.length > 0 && html`<${Table} label="Garbage" columns=${FREED_COLUMNS} items=${freed} rowHeight=${32} />`}
       <div class="toolbar outcome">
         <b role="status">${outcome}</b>
         ${last.dry_run && !isEmpty && html`<${Action} label="Collect" icon="cancelled" path="storage/gc" body=${last.request} question=${question} done=${done} />`}

@@ -26,7 +26,7 @@ function Finding({ findings }) {
     <div>
       <p>${withCode(message)}</p>
       ${fix && html`<p class="quiet">${withCode(fix)}</p>`}
-      ${nodes.length > 0 && html`<p>${some(nodes.map((name) => ({ name })), toNode)}</p>`}
+      ${nodes.length > 0 && html`<p class="quiet">See ${some(nodes.map((name) => ({ name })), toNode)}</p>`}
     </div>
   </div>`;
 }
