@@ -14,7 +14,7 @@ from rota.api import auth
 from rota.api.gateway import Gateway
 from rota.api.ingest import notify
 from rota.api.problems import Problem
-from rota.api.web import kafka_users
+from rota.api.web import kafka_users, sync_versions
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes, unready
 from rota.config.join import JoinRequest, Membership, OwnCredential, Ticket, TicketRequest, certificates_in
@@ -148,6 +148,7 @@ async def enforce_credentials(gateway: Gateway) -> None:
                         gateway.changes.fire(notify.token(token.id))
 
     gateway.follower.listeners.append(close_sockets)
+    sync_versions.of(gateway)  # from now on it remembers each manifest that is published
     if users := kafka_users.of(gateway):
         await users.run()
 

@@ -4,34 +4,21 @@
 node has it. So it may ask anything while it admits new nodes, and afterwards what any of its remaining nodes may.
 """
 
-import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 
 from msgspec import Struct
 
 from rota.api import auth
 from rota.api.problems import Problem
-from rota.api.stores.blobs import Blobs
-from rota.api.web import tunnels
+from rota.api.web import sync_versions, tunnels
 from rota.api.web.context import RequestContext
 from rota.api.web.node_work import NodeWork
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
-from rota.schemas.http.manifest import MAX_MANIFEST_BYTES, Manifest
 from rota.schemas.http.outputs import JobAttempt
 
 Rule = Callable[[RequestContext, list[str]], Awaitable[bool]]
 """Whether one of these nodes may make the request."""
-
-CACHED_MANIFESTS = 32
-NAMED_MANIFESTS = 16
-"""How many manifests of a project a node may still be pulling, though later ones have replaced them."""
-MAX_PULLS = 10_000
-
-_named: OrderedDict[tuple[str, str], dict[str, None]] = OrderedDict()
-"""By token and project, the manifests that were current when the node asked, oldest first."""
 
 
 async def check(context: RequestContext, method: str, path: str) -> None:
@@ -92,37 +79,11 @@ async def _blob(context: RequestContext, nodes: list[str]) -> bool:
     digest = context.path("digest")
     if any(work.is_given(digest) for work in _work(context, nodes)):
         return True
-    projects = {project for work in _work(context, nodes) for project in work.synced_projects()}
-    manifests = [manifest for project in projects for manifest in _manifests(context, project)]
-    if digest in manifests:
-        return True
-    for manifest in manifests:
-        try:
-            if digest in await asyncio.to_thread(_files_of, context.gateway.blobs, manifest):
-                return True
-        except (FileNotFoundError, codec.Malformed):
-            continue
+    versions = sync_versions.of(context.gateway)
+    for project in {project for work in _work(context, nodes) for project in work.synced_projects()}:
+        if await versions.includes(context.token.id, project, digest):
+            return True
     return any(work.lists_own_outputs(digest) for work in _work(context, nodes))
-
-
-def _manifests(context: RequestContext, project: str) -> list[str]:
-    """The manifests that the node may be pulling, newest first. The current one becomes one of them."""
-    key = (context.token.id, project)
-    named = _named[key] = _named.pop(key, {})
-    if current := context.gateway.state.manifests.get(project):
-        named[current] = named.pop(current, None)
-    if len(named) > NAMED_MANIFESTS:
-        del named[next(iter(named))]
-    if len(_named) > MAX_PULLS:
-        _named.popitem(last=False)
-    return list(reversed(named))
-
-
-@lru_cache(CACHED_MANIFESTS)
-def _files_of(blobs: Blobs, manifest: str) -> frozenset[str]:
-    with blobs.open(manifest) as blob:
-        files = codec.decode(blob.read(MAX_MANIFEST_BYTES), Manifest).files
-    return frozenset(version.digest for version in files.values())
 
 
 async def _own_project(context: RequestContext, nodes: list[str]) -> bool:

@@ -21,6 +21,7 @@ from rota.config.kafka import KafkaSettings
 from rota.local.home import Home
 from rota.schemas.base import codec
 from rota.schemas.base.errors import REVOKED
+from rota.schemas.http.manifest import Manifest
 from rota.schemas.journal import facts
 from rota.schemas.messages.logs import Chunk
 from rota.schemas.messages.reports import RankEnded, Reports, Tick
@@ -226,6 +227,24 @@ def test_a_node_gets_nothing_of_anothers_jobs_from_the_gateway(lab, betas):
     as_beta = {"credential": {"node": "beta", "token": alpha.token, "key": alpha.key}}
     assert alpha.request("POST", "/v1/join", json=as_beta).status_code == 403
     assert alpha.request("POST", "/v1/join").status_code == 401
+
+
+def test_a_node_may_finish_pulling_synced_files_that_others_have_replaced(lab, betas):
+    beta, path = Holder(lab, "beta"), "/v1/projects/theirs/sync"
+    first = base = beta.request("GET", path).json()["manifest"]
+    empty = codec.encode(Manifest())
+    for content in (empty + b" ", empty):
+        digest = hashlib.sha256(content).hexdigest()
+        assert beta.request("PUT", f"/v1/blobs/{digest}", content=content).is_success
+        assert beta.request("POST", f"{path}/manifest", json={"base": base, "manifest": digest}).is_success
+        base = digest
+    for digest in (
+        hashlib.sha256(empty + b" ").hexdigest(),
+        first,
+        hashlib.sha256(b"the table of theirs").hexdigest(),
+    ):
+        assert beta.request("GET", f"/v1/blobs/{digest}").status_code == 200
+    assert beta.request("POST", f"{path}/manifest", json={"base": base, "manifest": first}).is_success
 
 
 def test_a_node_cannot_take_anothers_end_of_a_tunnel(lab, betas):
