@@ -124,6 +124,10 @@ def test_every_way_of_reading_falls_back_on_the_archive(site):
     with fresh.socket(f"experiments/{grid}/logs") as socket:
         assert data_of(to_the_end(socket)) == b"".join(b"%03d" % index for index in range(300))
     assert disk_use(fresh) == 0
+    usage = fresh.get("/v1/storage", by="user")
+    (own,) = (row for row in usage["rows"] if row["name"] == "ada")
+    assert own["logs"] == sum(pack.size for pack in site.archive.packs())
+    assert "The agent of n1 is too old" in " ".join(usage["notes"])
 
     site.core.act(commands.Remove, long)
     fresh.reach(site.journal)
