@@ -19,12 +19,15 @@ from rota.sdk.addresses import (
     split_ref,
     time_query,
 )
+from rota.sdk.analytics import AnalyticsMethods
 from rota.sdk.doctor import DoctorMethods
 from rota.sdk.drafts import load_draft
 from rota.sdk.errors import Refused, WaitTimeout
 from rota.sdk.interactive import InteractiveMethods
 from rota.sdk.login import find_login
 from rota.sdk.nodes import NodeMethods
+from rota.sdk.notifications import NotificationMethods
+from rota.sdk.provenance import ProvenanceMethods
 from rota.sdk.schedules import ScheduleMethods
 from rota.sdk.storage import StorageMethods
 from rota.sdk.submission import Submission
@@ -50,7 +53,17 @@ class Filters(TypedDict, total=False):
     node: str | None
 
 
-class Client(InteractiveMethods, NodeMethods, UserMethods, StorageMethods, DoctorMethods, ScheduleMethods):
+class Client(
+    InteractiveMethods,
+    NodeMethods,
+    UserMethods,
+    StorageMethods,
+    DoctorMethods,
+    ScheduleMethods,
+    NotificationMethods,
+    ProvenanceMethods,
+    AnalyticsMethods,
+):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
     A `ref` names an experiment (`42`, `"last"`), a grid (`"42/train"`) or a job (`"42/train.3"`,

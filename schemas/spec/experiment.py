@@ -184,6 +184,8 @@ class GroupSpec(Struct, omit_defaults=True):
     """With `first`, the end of a gang's rank 0 stops its other ranks."""
     keep: Seconds | None = None
     """How long after their end the jobs' outputs are kept. None leaves that to the policy."""
+    idle_gpu_timeout: Seconds | None = None
+    """How long the job may leave its GPUs idle before it is stopped."""
     shared: dict[str, Ranges] = {}
     """The fields, such as `launch.env`, that are made of these items of `ExperimentSpec.shared`."""
 

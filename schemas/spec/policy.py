@@ -27,6 +27,9 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     max_grace: Seconds | None = None
     max_queued_jobs: Count | None = None
     max_command_rate: Annotated[float, Meta(ge=0.001, le=1e6)] | None = None
+    idle_gpu_timeout: Seconds | None = None
+    cpu_hour_price: Amount | None = None
+    gpu_hour_price: Amount | None = None
     members: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_MEMBERS)] | None = None
     """The users who may submit to a project. `EVERYONE` among them stands for all."""
 

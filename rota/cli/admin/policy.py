@@ -15,7 +15,9 @@ from rota.schemas.views import Policies
 from rota.sdk.client import Client
 
 _SHOWN_AS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(("default_time_limit", "max_time_limit", "max_grace", "keep"), words.duration),
+    **dict.fromkeys(
+        ("default_time_limit", "max_time_limit", "max_grace", "keep", "idle_gpu_timeout"), words.duration
+    ),
     **dict.fromkeys(("default_memory", "max_uploads"), words.size),
     "members": ",".join,
 }
@@ -92,6 +94,8 @@ def set_(changes: tuple[str, ...], user: str | None, project: str | None, as_jso
     max_command_rate    a user's commands a second, on average; 20 by default
     max_uploads         a user's uploads that no experiment names yet
     keep                how long outputs are kept; for ever by default
+    idle_gpu_timeout    how long a job may leave GPUs idle while others wait
+    cpu_hour_price      with gpu_hour_price, what `rota usage` charges
     members             who may submit to a project, as in ada,bob
 
     \b

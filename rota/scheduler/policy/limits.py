@@ -39,6 +39,9 @@ class Limits(NamedTuple):
     max_grace: float
     max_queued_jobs: int
     max_command_rate: float
+    idle_gpu_timeout: float | None
+    cpu_hour_price: float | None
+    gpu_hour_price: float | None
 
 
 def limits(state: State, user: str, project: str) -> Limits:
@@ -62,6 +65,9 @@ def limits(state: State, user: str, project: str) -> Limits:
         _or_default(DEFAULT_MAX_GRACE_SECONDS, own.max_grace, shared.max_grace, cluster.max_grace),
         _or_default(DEFAULT_MAX_QUEUED_JOBS, own.max_queued_jobs, cluster.max_queued_jobs),
         _or_default(DEFAULT_MAX_COMMAND_RATE, own.max_command_rate, cluster.max_command_rate),
+        _first(own.idle_gpu_timeout, shared.idle_gpu_timeout, cluster.idle_gpu_timeout),
+        _first(own.cpu_hour_price, shared.cpu_hour_price, cluster.cpu_hour_price),
+        _first(own.gpu_hour_price, shared.gpu_hour_price, cluster.gpu_hour_price),
     )
 
 

@@ -39,6 +39,9 @@ _READERS: dict[str, tuple[Callable[[str], PolicyValue], str]] = {
     "max_grace": _DURATION,
     "max_queued_jobs": (int, "a whole number that is not negative"),
     "max_command_rate": (float, "commands a second, from 0.001 to 1000000"),
+    "idle_gpu_timeout": _TIME_LIMIT,
+    "cpu_hour_price": _AMOUNT,
+    "gpu_hour_price": _AMOUNT,
     "members": (_members, f"up to {MAX_MEMBERS:,} users' names joined by commas, or * for everyone"),
 }
 

@@ -1,0 +1,5 @@
+"""Routes about notification channels."""
+
+from rota.api.web.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""Routes that inspect Kafka's topics."""
+
+from rota.api.web.routing import Routes
+
+routes = Routes()
