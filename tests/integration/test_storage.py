@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import secrets
 import socket
 import time
@@ -64,15 +65,20 @@ def models(lab, number):
 
 
 def footprint(lab):
-    """Every file and its size, but for the journal's views, the roles' own logs and the agents' state stores."""
+    """Every folder and file of the blob store, the gateway and both nodes, with its size.
+
+    Left out are the databases, which are the journal's views and the agents' state stores, and the gateway's small
+    records of where it is. So are the empty leases of the nodes' last answer, which the next collection drops.
+    """
     found = {}
     for top in (lab.home / "blobs", lab.home / "gateway", lab.home / "agent", lab.folder / "far"):
         for parent, folders, files in os.walk(top):
             for path in (os.path.join(parent, name) for name in folders + files):
                 with contextlib.suppress(FileNotFoundError):
-                    found[os.path.relpath(path, lab.folder)] = (
-                        0 if os.path.isdir(path) else os.lstat(path).st_size
-                    )
+                    if not re.search(r"\.db(-wal|-shm)?$|/offsets\.json$|/blobs/(leases|records)", path):
+                        found[os.path.relpath(path, lab.folder)] = (
+                            None if os.path.isdir(path) else os.lstat(path).st_size
+                        )
     return found
 
 
@@ -103,17 +109,14 @@ def test_after_200_experiments_are_run_removed_and_collected_the_disks_are_as_th
         lab.rota("gc")
         return peak
 
-    def leftovers():
-        return footprint(lab).keys() - before.keys()
-
-    cycle(4)  # makes the folders and databases that stay
+    cycle(4)  # makes the folders that stay
     until(lambda: not (lab.home / "blobs/logs").exists())
     before = footprint(lab)
     assert len(cycle(200)) > len(before) + 2000
-    until(lambda: not leftovers(), message=lambda: str(sorted(leftovers())[:20]))
-    print(
-        {path: (before.get(path), size) for path, size in footprint(lab).items() if before.get(path) != size}
+    until(
+        lambda: footprint(lab) == before, message=lambda: str(footprint(lab).items() ^ before.items())[:2000]
     )
+    assert len(list(lab.home.glob("blobs/leases/*/*"))) <= 2
 
 
 def test_du_charges_each_user_project_and_node_and_shows_a_token_only_its_projects(lab, member):
@@ -222,7 +225,8 @@ def test_a_schedule_keeps_its_code_and_its_inputs_until_it_is_removed(lab):
     [code] = set(lab.home.glob("blobs/??/*")) - before
     until(lambda: any("schedule nightly" in note for note in lab.client.collect_garbage().notes))
     lab.rota("schedule", "run", "nightly")
-    assert (fired := lab.client.wait("last", 60)).state == "succeeded"
+    fired = lab.client.wait("last", 60)
+    assert fired.state == "succeeded"
     lab.client.remove(fired.id)
     assert source not in lab.json("gc")["expired"] and code.exists()
     lab.rota("schedule", "rm", "nightly")
