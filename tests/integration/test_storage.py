@@ -22,6 +22,7 @@ from tests.support.files import archive, write
 from tests.support.waiting import until
 
 MEGABYTE = 1 << 20
+NOT_COMPARED = r"\.db(-wal|-shm)?$|/private/(ledger|exits\.v1)$|/offsets\.json$|/blobs/(leases|records)"
 WRITE = f'head -c {MEGABYTE} /dev/urandom > "$ROTA_OUTPUT_DIR/model"'
 
 
@@ -67,15 +68,15 @@ def models(lab, number):
 def footprint(lab):
     """Every folder and file of the blob store, the gateway and both nodes, with its size.
 
-    Left out are the databases, which are the journal's views and the agents' state stores, and the gateway's small
-    records of where it is. So are the empty leases of the nodes' last answer, which the next collection drops.
+    Left out are the journal's views, and files that are rewritten and so stay small: the agents' state stores, the
+    keepers' exits, the gateway's offsets and records, and the empty leases, which the test counts.
     """
     found = {}
     for top in (lab.home / "blobs", lab.home / "gateway", lab.home / "agent", lab.folder / "far"):
         for parent, folders, files in os.walk(top):
             for path in (os.path.join(parent, name) for name in folders + files):
                 with contextlib.suppress(FileNotFoundError):
-                    if not re.search(r"\.db(-wal|-shm)?$|/offsets\.json$|/blobs/(leases|records)", path):
+                    if not re.search(NOT_COMPARED, path):
                         found[os.path.relpath(path, lab.folder)] = (
                             None if os.path.isdir(path) else os.lstat(path).st_size
                         )
