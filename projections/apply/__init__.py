@@ -9,6 +9,7 @@ from rota.projections.apply import (
     nodes,
     prefetch,
     schedules,
+    seals,
     searches,
     storage,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "nodes",
     "prefetch",
     "schedules",
+    "seals",
     "searches",
     "storage",
 ]

@@ -13,6 +13,7 @@ from rota.schemas.events.credentials import *
 from rota.schemas.events.experiments import *
 from rota.schemas.events.nodes import *
 from rota.schemas.events.schedules import *
+from rota.schemas.events.seals import *
 from rota.schemas.events.storage import *
 
 DATA: dict[str, type[Struct]] = {
@@ -22,5 +23,6 @@ DATA: dict[str, type[Struct]] = {
     **NODE_DATA,
     **CREDENTIAL_DATA,
     **STORAGE_DATA,
+    **SEAL_DATA,
     **SCHEDULE_DATA,
 }

@@ -15,6 +15,7 @@ from rota.scheduler.commands import (  # noqa: F401  (handlers)
     interactive,
     jobs,
     schedules,
+    seals,
     searches,
     submit,
     users,

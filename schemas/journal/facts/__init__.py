@@ -12,6 +12,7 @@ from rota.schemas.journal.facts.experiments import *
 from rota.schemas.journal.facts.jobs import *
 from rota.schemas.journal.facts.nodes import *
 from rota.schemas.journal.facts.schedules import *
+from rota.schemas.journal.facts.seals import *
 from rota.schemas.journal.facts.searches import *
 from rota.schemas.journal.facts.storage import *
 
@@ -24,5 +25,6 @@ Fact = (
     | AboutNodes
     | AboutCredentials
     | AboutStorage
+    | AboutSeals
     | AboutSchedules
 )

@@ -11,11 +11,12 @@ from rota.schemas.base.bounds import Amount
 from rota.schemas.messages.commands.cluster import *
 from rota.schemas.messages.commands.credentials import *
 from rota.schemas.messages.commands.schedules import *
+from rota.schemas.messages.commands.seals import *
 from rota.schemas.messages.commands.storage import *
 from rota.schemas.messages.commands.work import *
 from rota.schemas.spec.policy import Actor
 
-Action = WorkAction | ClusterAction | CredentialAction | StorageAction | ScheduleAction
+Action = WorkAction | ClusterAction | CredentialAction | StorageAction | SealAction | ScheduleAction
 
 
 class Command(Struct, tag="command.v1", omit_defaults=True):
