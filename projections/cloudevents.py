@@ -48,17 +48,7 @@ def to_event(fact: Fact, state: State) -> dict[str, Any]:
 def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict[str, Any]:
     """Like `to_event`, for a reader that has no state. `owner` describes the experiment `experiment_of(fact)`."""
     recipe = _RECIPES[type(fact)]
-    data = {}
-    for field in recipe.copied:
-        data[field] = getattr(fact, field)
-    for field in recipe.times:
-        data[field] = data[field] and _time(data[field])
-    for field in recipe.texts:
-        data[field] = data[field] and data[field][:MAX_TEXT]
-    if recipe.owned:
-        data["user"], data["project"] = (owner.user, owner.spec.project) if owner else (None, None)
-    if recipe.complete:
-        data |= recipe.complete(fact, owner)
+    data = event_data(fact, owner)
     padded = str(position).zfill(events.POSITION_DIGITS)
     envelope = {
         "specversion": "1.0",
@@ -73,6 +63,23 @@ def event(fact: Fact, position: int, timeline: str, owner: Owner | None) -> dict
     if subject := data.get("job") or data.get("experiment") or data.get("node"):
         envelope["subject"] = str(subject)
     return envelope
+
+
+def event_data(fact: Fact, owner: Owner | None) -> Data:
+    """The `data` of a fact's event."""
+    recipe = _RECIPES[type(fact)]
+    data = {}
+    for field in recipe.copied:
+        data[field] = getattr(fact, field)
+    for field in recipe.times:
+        data[field] = data[field] and _time(data[field])
+    for field in recipe.texts:
+        data[field] = data[field] and data[field][:MAX_TEXT]
+    if recipe.owned:
+        data["user"], data["project"] = (owner.user, owner.spec.project) if owner else (None, None)
+    if recipe.complete:
+        data |= recipe.complete(fact, owner)
+    return data
 
 
 def event_type(fact: Fact) -> str:

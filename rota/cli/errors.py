@@ -82,6 +82,8 @@ def _full_folder() -> str | None:
 
 def _extra(module: str, command: str | None) -> str | None:
     package = module.partition(".")[0]
+    if package == "pyarrow":
+        return "export"
     if package == "s3fs":
         return "s3"
     if package not in _AGENT_MODULES | _SHARED_MODULES | _SERVER_MODULES:

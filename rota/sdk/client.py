@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from rota.schemas import views
 from rota.schemas.base import codec
@@ -451,13 +451,18 @@ class Client(
         return self.http.pages("/v1/events", views.Event, limit, **query)
 
     def usage(
-        self, by: Literal["user", "project"] = "user", **filters: Unpack[Filters]
+        self, by: str | Sequence[str] = "user", *, timezone: str | None = None, **filters: Unpack[Filters]
     ) -> list[views.UsageRow]:
-        """Return the CPU and GPU hours allocated and used, with one row for each user or project.
+        """Return the CPU and GPU hours allocated and used, and their cost, with one row for each value of `by`.
 
-        Raises TypeError for an unknown filter, and `Refused` for a malformed time or state.
+        `by` is one or more of `user`, `project`, `job`, `node` and `gpu_model`, and at most one of `day`, `week` and
+        `month`. Those begin at midnight in `timezone`, which is UTC by default. Raises TypeError for an unknown
+        filter, and `Refused` for a malformed time, state, key or time zone, or for over 100,000 rows.
         """
-        return list(self.http.pages("/v1/usage", views.UsageRow, by=by, **_filters(filters)))
+        keys = by if isinstance(by, str) else ",".join(by)
+        return list(
+            self.http.pages("/v1/usage", views.UsageRow, by=keys, timezone=timezone, **_filters(filters))
+        )
 
     def audit(self) -> views.Audit:
         """Replay the whole journal, check every invariant, and compare the result with the gateway's state.

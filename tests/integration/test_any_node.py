@@ -21,6 +21,7 @@ NOT_RUN = {
     "examples/gpu_hours.py": "It submits nothing, and analytics.md runs it.",
     "examples/distributed/distributed.yaml": "It needs PyTorch, so it has test_pytorch.py.",
     "docs/contributing.md": "Its code blocks are changes to Rota's own source, and submit nothing.",
+    "docs/doctor.md": "It submits nothing, and fails where members' jobs run as root: see test_doctor.py.",
     "docs/migrating.md": "Its commands take the reader's own files from other systems.",
     "docs/nodes.md": "Its command starts an agent.",
     "docs/operations.md": "Its commands install, start and stop clusters.",

@@ -283,7 +283,7 @@ def refused_join(cluster, token, name, status=2):
 
 def test_join_tokens_are_listed_spent_and_revoked_and_take_no_name_in_use(lab):
     once, many = lab.json("join-token", "--single-use"), lab.json("join-token")
-    assert "rota nodes remove beta" in refused_join(lab, once["token"], "beta")
+    assert "Another agent is running as beta" in refused_join(lab, once["token"], "beta")
     as_old_agent = Holder(lab, "alpha").request("POST", "/v1/join", read_token(once["token"]).secret)
     assert as_old_agent.status_code == 403
 
@@ -410,10 +410,6 @@ def test_a_second_agent_in_the_home_and_a_reinstalled_machine_get_credentials(st
         second.kill()
         second.wait()
         end_keeper(cluster.folder / "second")
-    token = cluster.json("join-token")["token"]
-    until(lambda: cluster.client.node("second").state == "unreachable")
-    assert "rota nodes remove second" in refused_join(cluster, token, "second")
-    cluster.rota("nodes", "remove", "second")
     (cluster.folder / "second").rename(cluster.folder / "old-disk")
     cluster.add_agent("second")
     assert cluster.rota("run", "--node", "second", "--", "echo", "hi").stdout == "hi\n"

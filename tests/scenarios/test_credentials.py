@@ -59,6 +59,15 @@ def test_a_name_is_not_taken_over_until_its_node_is_removed(core):
     assert core.state.nodes["n"].state == "ready"
 
 
+def test_a_join_token_that_no_node_has_used_takes_over_the_name_of_a_silent_node(core):
+    join(core, "n", make_join_token(core, "j"))
+    fresh = make_join_token(core, "fresh")
+    assert issue(core, "n", fresh, secret="reinstalled").status == "conflict"
+    fall_silent(core, "n")
+    assert issue(core, "n", fresh, secret="reinstalled").status == "done"
+    assert issue(core, "n", "j").status == "stale"
+
+
 def test_a_node_that_is_removed_but_not_revoked_joins_again(core):
     join(core, "n")
     fall_silent(core, "n")

@@ -199,18 +199,19 @@ def _not_admitted(state: State, action: commands.IssueCredential, now: float) ->
 
 
 def _name_in_use(state: State, action: commands.IssueCredential) -> Outcome | None:
-    """A name is free once its node is removed. Until then only an admin's token takes over a node's credential."""
+    """A name is free once its node is removed. Until then only a secret that no node has can take it over."""
     name = action.node
     if (node := state.nodes.get(name)) is None:
         return None
     has_own = name in state.credentials.standing
     if not has_own and node.incarnation == action.incarnation:
         return None
-    if has_own and action.shown != "admin_token":
+    token = state.credentials.join_tokens.get(action.join_token or "")
+    if has_own and action.shown != "admin_token" and (token is None or token.uses):
         return Outcome(
             "invalid",
             f"The name {name} is another node's: give this one another --name. If it is that machine "
-            f"reinstalled, an admin first runs `rota nodes remove {name}`.",
+            f"reinstalled, use a new join token, or have an admin first run `rota nodes remove {name}`.",
         )
     if node.contact == "heard":
         return Outcome(
