@@ -1,5 +1,7 @@
 """How a gateway listens, where it keeps its files, and the tokens it starts with."""
 
+import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,9 +9,11 @@ from msgspec import Meta
 
 from rota.config import Settings, about
 from rota.schemas.base.ids import is_name
+from rota.schemas.spec.notifications import DEFAULT_CHANNEL, NO_CHANNEL
 
 MIN_TOKEN_CHARACTERS = 16
 MAX_TOKEN_CHARACTERS = 512
+MAX_CHANNELS = 1000
 
 
 class GatewaySettings(Settings, frozen=True, kw_only=True):
@@ -64,6 +68,17 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
         about("How often garbage is collected and outputs expire. 0 leaves it to `rota gc`."),
         Meta(ge=0, le=525_600),
     ] = 60
+    seal_minutes: Annotated[
+        float,
+        about("How often a seal of the journal is published, unless nothing has happened. 0 publishes none."),
+        Meta(ge=0, le=525_600),
+    ] = 1440
+    channel: Annotated[
+        tuple[str, ...], about("A channel for notifications, as NAME=URL with an Apprise URL.", secret=True)
+    ] = ()
+    public_url: Annotated[
+        str, about("The dashboard's address, for links in notifications. Default: this gateway's own.")
+    ] = ""
 
     def __post_init__(self) -> None:
         if (self.tls_certificate is None) != (self.tls_key is None):
@@ -81,6 +96,36 @@ class GatewaySettings(Settings, frozen=True, kw_only=True):
                 )
         if self.admin_token and self.admin_token == self.agent_token:
             raise ValueError("ROTA_ADMIN_TOKEN and ROTA_AGENT_TOKEN are the same; give agents their own")
+        if self.public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", self.public_url):
+            raise ValueError(
+                "public_url must be like https://rota.example.org, with no user, token, `?` or `#`"
+            )
+        _read_channels(self.channel)
+
+    @property
+    def channel_urls(self) -> dict[str, str]:
+        return _read_channels(self.channel)
 
     def __repr__(self) -> str:
         return f"GatewaySettings({self.listen}:{self.port})"
+
+
+def _read_channels(entries: tuple[str, ...]) -> dict[str, str]:
+    """Each channel's URL by name. An error names an entry by its place, since any part of it may be a secret."""
+    if len(entries) > MAX_CHANNELS:
+        raise ValueError(f"channel has over {MAX_CHANNELS:,} entries; name fewer")
+    urls: dict[str, str] = {}
+    for place, entry in enumerate(entries, 1):
+        name, _, url = (part.strip() for part in entry.partition("="))
+        name = unicodedata.normalize("NFC", name)
+        if not is_name(name) or not re.match(r"[A-Za-z0-9]+://", url):
+            raise ValueError(
+                f"Entry {place} of channel is not like ops=json://HOST/PATH; in ROTA_CHANNEL, "
+                "put double quotes around an entry that holds a comma"
+            )
+        if name.lower() in (*NO_CHANNEL, *DEFAULT_CHANNEL):
+            raise ValueError(f"No channel can be named {name}, which `notify` reads otherwise; rename it")
+        if name in urls:
+            raise ValueError(f"Entry {place} of channel has the name of an earlier one; rename one")
+        urls[name] = url
+    return urls
