@@ -10,6 +10,7 @@ from rota.projections.live.account import Account
 from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment
 from rota.projections.live.node import Node
+from rota.projections.live.notifications import Notifications
 from rota.projections.live.schedule import Schedule
 from rota.projections.live.state import State
 from rota.projections.live.storage import Storage
@@ -50,6 +51,7 @@ class Snapshot(Struct, tag=f"state.v{VERSION}"):
     active_at: dict[str, float]
     removed_users: dict[str, float]
     schedules: dict[str, Schedule]
+    notifications: Notifications
 
 
 def dump(state: State) -> bytes:
@@ -79,6 +81,7 @@ def dump(state: State) -> bytes:
             state.active_at,
             state.removed_users,
             state.schedules,
+            state.notifications,
         )
     )
 
@@ -105,7 +108,7 @@ def load(data: bytes) -> State:
     state.manifests, state.reservations = saved.manifests, saved.reservations
     state.credentials, state.storage = saved.credentials, saved.storage
     state.active_at, state.removed_users = saved.active_at, saved.removed_users
-    state.schedules = saved.schedules
+    state.schedules, state.notifications = saved.schedules, saved.notifications
     state.shapes = dict(saved.shapes)
     state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled

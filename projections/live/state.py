@@ -6,6 +6,7 @@ from rota.projections.live.account import Account
 from rota.projections.live.credentials import Credentials
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.node import Node
+from rota.projections.live.notifications import Notifications
 from rota.projections.live.queue import Queue
 from rota.projections.live.schedule import Schedule
 from rota.projections.live.storage import Storage
@@ -50,6 +51,7 @@ class State:
         """When each removed user was removed. A new token for them undoes it."""
         self.schedules: dict[str, Schedule] = {}
         """By `USER/NAME`."""
+        self.notifications = Notifications()
         self.credentials = Credentials()
         self.storage = Storage()
         self.manifests: dict[str, str] = {}

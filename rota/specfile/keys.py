@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from rota.schemas.spec.experiment import MAX_JOBS, SyncSpec
 from rota.schemas.spec.search import MAX_TRIALS
 from rota.specfile.document import Document, Invalid, nearest
-from rota.specfile.readers import after, axes, commands, environment, outputs, search
+from rota.specfile.readers import after, axes, commands, environment, notify, outputs, search
 from rota.specfile.readers import values as v
 
 
@@ -49,6 +49,9 @@ EXPERIMENT_KEYS = _table(
     Key("project", v.name, "The project that it counts towards.", "`default`, or a token's only one", "NAME"),
     Key("deadline", v.positive_duration,
         "Time from submission; it drives forecasts and scaling, and stops nothing.", "", "DURATION"),
+    Key("notify", notify.notify,
+        "The channel to tell of its end, or `{channel: ops, on: [failure, start]}`; several, or `none`.",
+        "the owner's default", "CHANNEL"),
     Key("code", v.digest, "A folder to ship to the nodes and run in.", "nothing is shipped", "FOLDER"),
     Key("outputs", v.absolute_path, "The folder for outputs on each node.", "the agent's setting", "FOLDER"),
     Key("sync", _sync, "`{folders: [...], ignore: [...]}`: per-project folders to keep in sync across the nodes.",
@@ -72,6 +75,8 @@ JOB_KEYS = _table(
     Key("when", v.choice("success", "failure", "always"),
         "Run after the `success` or `failure` of what it waits for, or `always`; otherwise it is skipped.",
         "`success`", "WHEN"),
+    Key("idle_gpu_timeout", v.positive_duration, "Warn, and then stop the job, when its GPUs are idle this long.",
+        metavar="DURATION"),
     Key("start_at", v.future_time, "Start no earlier than `22:00`, `+2h` or `2030-01-31T22:00`.", metavar="TIME"),
     Key("paused", v.boolean, "Wait for `rota unpause` before starting.", "`false`", flag="switch"),
     Key("inputs", outputs.inputs,

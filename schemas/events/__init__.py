@@ -12,6 +12,7 @@ from rota.schemas.events.cluster import *
 from rota.schemas.events.credentials import *
 from rota.schemas.events.experiments import *
 from rota.schemas.events.nodes import *
+from rota.schemas.events.notifications import *
 from rota.schemas.events.schedules import *
 from rota.schemas.events.seals import *
 from rota.schemas.events.storage import *
@@ -23,6 +24,7 @@ DATA: dict[str, type[Struct]] = {
     **NODE_DATA,
     **CREDENTIAL_DATA,
     **STORAGE_DATA,
+    **NOTIFICATION_DATA,
     **SEAL_DATA,
     **SCHEDULE_DATA,
 }

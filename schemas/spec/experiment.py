@@ -13,6 +13,7 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.base.indices import Ranges
 from rota.schemas.spec import grid
 from rota.schemas.spec.grid import Axis
+from rota.schemas.spec.notifications import NotifyList
 from rota.schemas.spec.search import Objective, Search
 
 MAX_JOBS = 10_000_000
@@ -286,6 +287,8 @@ class ExperimentSpec(Struct, omit_defaults=True):
     schedule: str | None = None
     """The name of the owner's schedule that submitted it, for the due time `scheduled_at`."""
     scheduled_at: float | None = None
+    notify: NotifyList | None = None
+    """The channels that are told of it. None leaves that to the owner's default."""
 
     @property
     def blobs(self) -> list[str]:

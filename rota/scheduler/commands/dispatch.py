@@ -14,6 +14,7 @@ from rota.scheduler.commands import (  # noqa: F401  (handlers)
     files,
     interactive,
     jobs,
+    notifications,
     schedules,
     seals,
     searches,

@@ -11,6 +11,7 @@ from rota.schemas.journal.facts.credentials import *
 from rota.schemas.journal.facts.experiments import *
 from rota.schemas.journal.facts.jobs import *
 from rota.schemas.journal.facts.nodes import *
+from rota.schemas.journal.facts.notifications import *
 from rota.schemas.journal.facts.schedules import *
 from rota.schemas.journal.facts.seals import *
 from rota.schemas.journal.facts.searches import *
@@ -25,6 +26,7 @@ Fact = (
     | AboutNodes
     | AboutCredentials
     | AboutStorage
+    | AboutNotifications
     | AboutSeals
     | AboutSchedules
 )

@@ -10,13 +10,22 @@ from msgspec import Meta, Struct
 from rota.schemas.base.bounds import Amount
 from rota.schemas.messages.commands.cluster import *
 from rota.schemas.messages.commands.credentials import *
+from rota.schemas.messages.commands.notifications import *
 from rota.schemas.messages.commands.schedules import *
 from rota.schemas.messages.commands.seals import *
 from rota.schemas.messages.commands.storage import *
 from rota.schemas.messages.commands.work import *
 from rota.schemas.spec.policy import Actor
 
-Action = WorkAction | ClusterAction | CredentialAction | StorageAction | SealAction | ScheduleAction
+Action = (
+    WorkAction
+    | ClusterAction
+    | CredentialAction
+    | StorageAction
+    | NotificationAction
+    | SealAction
+    | ScheduleAction
+)
 
 
 class Command(Struct, tag="command.v1", omit_defaults=True):
