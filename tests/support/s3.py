@@ -1,5 +1,6 @@
-"""A real S3 server on loopback: MinIO, which `.ci/packages` installs."""
+"""A real S3 server on loopback: MinIO, which running this module installs if it is missing."""
 
+import asyncio
 import os
 import secrets
 import shutil
@@ -61,3 +62,17 @@ class S3Server:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
+
+
+async def install():
+    import rattler
+
+    print("Installing for the tests: minio-server")
+    records = await rattler.solve(
+        ["conda-forge"], ["minio-server"], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, INSTALLED.parents[1], show_progress=False)
+
+
+if __name__ == "__main__" and not (shutil.which("minio") or INSTALLED.exists()):
+    asyncio.run(install())
