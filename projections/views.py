@@ -8,6 +8,7 @@ from itertools import chain, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.projections.efficiency import efficiency
 from rota.projections.history import AttemptRecord, RankRecord
 from rota.projections.live.experiment import Attempt, Experiment, Group, group_counts, shown_as
 from rota.projections.live.node import Node
@@ -188,6 +189,7 @@ def job(
         env=dict(launch.env) if with_env else dict.fromkeys(launch.env),
         stdin=launch.is_interactive,
         tty=launch.tty,
+        efficiency=efficiency(records, spec.shape, group.time_limit(index)) if ending else None,
     )
 
 

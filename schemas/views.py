@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from rota.schemas.base.ids import ExperimentState, JobState, NodeState, Role
+from rota.schemas.http.efficiency import Efficiency
 from rota.schemas.messages.reports import Usage
 from rota.schemas.messages.samples import GpuReading, HostReading, RankGpuReading
 from rota.schemas.spec.policy import Policy
@@ -115,6 +116,8 @@ class Job(Struct, kw_only=True):
     stdin: bool = False
     """Whether the job reads the input of an attached client. With `tty`, it does so from a terminal."""
     tty: bool = False
+    efficiency: Efficiency | None = None
+    """How much of its requests the job used. None until it has finished, and if it never ran."""
 
 
 class JobRow(Struct, kw_only=True):
@@ -427,7 +430,7 @@ class Result(Struct):
 
 
 class UsageRow(Struct, kw_only=True):
-    """The hours allocated and used by one user or one project. The other of `user` and `project` is None."""
+    """The hours allocated and used by one user, project, job and so on. The keys not grouped by are None."""
 
     user: str | None
     project: str | None
@@ -441,6 +444,14 @@ class UsageRow(Struct, kw_only=True):
     gpu_hours_measured: float = 0.0
     """The same for GPUs: the base for the share that `gpu_hours_used` is."""
     idle_gpus: list[IdleGpu] = []
+    job: str | None = None
+    node: str | None = None
+    gpu_model: str | None = None
+    """When grouped by it, None stands for the work that had no GPU."""
+    period: str | None = None
+    """A month as `2026-03`, a day as `2026-03-02`, or a week as its Monday."""
+    cost: float | None = None
+    """The allocated hours at the policy's prices of their time. None if none of them had a price."""
 
 
 class Audit(Struct):
@@ -448,6 +459,12 @@ class Audit(Struct):
 
     facts: int
     violations: list[str]
+    seal: str | None = None
+    """The seal of all these facts, to keep elsewhere. None if the journal is empty or could not be read to its end."""
+    seal_holds: bool | None = None
+    """Whether the history begins with the one that the given seal stands for. None if no seal was given."""
+    published_seals: int = 0
+    """How many seals that the cluster had published were checked."""
 
 
 class ClusterProblem(Struct):

@@ -5,6 +5,7 @@ from contextlib import suppress
 import click
 
 from rota.cli.display import words
+from rota.cli.display.efficiency import efficiency_section
 from rota.cli.display.output import Styled, fields, paint, safe, shorten, table
 from rota.schemas import views
 from rota.sdk.client import Client
@@ -91,7 +92,11 @@ def job_sections(job: views.Job, output: list[str]) -> list[Section]:
     steps += [(f"rota retry {job.id}", "run it again")] * (job.state in ("failed", "cancelled"))
     sections = [[title(f"Job {safe(job.id)}", job.state), *facts]]
     if job.attempts:
-        sections += [_attempt_table(job.attempts), _task_table(job.attempts[-1])]
+        sections += [
+            _attempt_table(job.attempts),
+            _task_table(job.attempts[-1]),
+            efficiency_section(job.efficiency),
+        ]
     if output:
         sections.append([paint("Its output ends:", "dim"), *(f"  {line}" for line in output)])
     return [*sections, next_steps(steps)]

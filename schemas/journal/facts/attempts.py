@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from rota.schemas.base.ids import EntryKind, Reason
 from rota.schemas.journal.facts.experiments import ExperimentFact
 from rota.schemas.messages.reports import Declined, OutputSize, Usage
+from rota.schemas.spec.software import Software
 
 
 class AttemptFact(ExperimentFact):
@@ -120,6 +121,8 @@ class TaskStarted(RankFact, tag="task.started.v1"):
     warnings: list[str] = []
     token: str | None = None
     """The hash of the rank's token, if the job has `token` and this is its first task."""
+    software: Software | None = None
+    """With the first task: the rank's image or virtual environment, if it has one."""
 
 
 class TaskEnded(RankFact, tag="task.ended.v1"):
