@@ -18,6 +18,8 @@ POLL_SECONDS = 0.1
 MAX_IN_FLIGHT_BYTES = 2 << 20
 SAVE_OFFSET_BYTES = 1 << 20
 """How much is shipped between saves of a log's offset, and so about how much a restarted agent sends again."""
+BURST_SECONDS = 16
+"""A user whose jobs have been quiet may ship this many seconds' worth of `log_rate` at once."""
 
 
 class _Log:
@@ -32,7 +34,12 @@ class LogShipper:
     """Follows each rank's log file, and sends what is new in chunks until Kafka has confirmed all of it."""
 
     def __init__(
-        self, folder: str, state_store: StateStore, producer: Producer, on_shipped: Callable[[int], None]
+        self,
+        folder: str,
+        state_store: StateStore,
+        producer: Producer,
+        on_shipped: Callable[[int], None],
+        bytes_a_second: float,
     ) -> None:
         self._folder = folder
         self._state_store = state_store
@@ -41,6 +48,10 @@ class LogShipper:
         self._loop = asyncio.get_running_loop()
         self._logs: dict[int, _Log] = {}
         self._in_flight_bytes = 0
+        self.bytes_a_second = bytes_a_second
+        """The rate for each user. It keeps a job such as `yes` from taking Kafka and the gateways from all others."""
+        self._paid_at: dict[str, float] = {}
+        """By user, the loop's time at which all that was sent would have gone out at that rate."""
         self._timer: asyncio.TimerHandle | None = None
 
     def __contains__(self, rank_id: int) -> bool:
@@ -91,7 +102,11 @@ class LogShipper:
         if size - log.sent < (min_bytes if log.end is None else 1):
             return False
         start, timeline = self._state_store.starts[log.rank_id], self._state_store.outbox.timeline
-        while log.sent < size and self._in_flight_bytes < MAX_IN_FLIGHT_BYTES:
+        now, first = self._loop.time(), log.sent
+        paid_at = max(now, self._paid_at.get(start.user, now))
+        while (
+            log.sent < size and self._in_flight_bytes < MAX_IN_FLIGHT_BYTES and paid_at < now + BURST_SECONDS
+        ):
             data = _read(log.path, log.sent)
             if not data:  # someone has removed the file
                 self._loop.call_soon(self._retire, log)
@@ -99,9 +114,10 @@ class LogShipper:
             chunk = Chunk.of(timeline, start.job, start.attempt, start.rank, log.sent, data)
             report = partial(self._on_delivery, log, log.sent, len(data))
             log.sent += len(data)
+            paid_at = self._paid_at[start.user] = paid_at + len(data) / self.bytes_a_second
             self._in_flight_bytes += len(data)
             self._producer.send(topics.LOGS, codec.encode(chunk), key=start.job, on_delivery=report)
-        return True
+        return log.sent > first
 
     def _on_delivery(self, log: _Log, offset: int, size: int, outcome: int | KafkaProblem) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

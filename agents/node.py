@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import time
 from typing import TYPE_CHECKING
@@ -67,7 +68,9 @@ class Node:
         self._loop = asyncio.get_running_loop()
         self._keeper_lost = asyncio.Event()
         self._keeper = KeeperClient(self._handle_events, self._keeper_lost.set)
-        self._shipper = LogShipper(str(folder.logs), state_store, producer, self._handle_shipped)
+        self._shipper = LogShipper(
+            str(folder.logs), state_store, producer, self._handle_shipped, settings.log_rate_bytes
+        )
         self._file_operation_ids: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._batch_until = 0.0
@@ -177,6 +180,7 @@ class Node:
         """
         log.info("The node %s is leaving the cluster.", self._state_store.header.node)
         self._machine.is_leaving = True
+        self._shipper.bytes_a_second = math.inf  # what is not shipped now is lost
         self._session.inventory = self._machine.inventory()
         self._report(InventoryChanged(self._session.inventory))
         self._ranks.prefetched.return_jobs()

@@ -19,6 +19,8 @@ PAUSE_FACTOR = 10
 """After building a change, a feed pauses this many times as long, so it uses about a tenth of the CPU at most."""
 SEND_SECONDS = 0.0001
 """The pause between a feed's changes is also at least this long for each connected client."""
+SEND_CHARACTERS_A_SECOND = 50 << 20
+"""And long enough to keep what all its clients are sent below this rate."""
 TICK_SECONDS = 1.0
 
 
@@ -105,7 +107,8 @@ class Feed(ABC):
                 self._keep(text)
                 pause_s = PAUSE_FACTOR * (time.monotonic() - started)
                 self._wake_clients()
-                await asyncio.sleep(max(MIN_PAUSE_SECONDS, pause_s, SEND_SECONDS * len(self.clients)))
+                send_s = max(SEND_SECONDS, len(text) / SEND_CHARACTERS_A_SECOND)
+                await asyncio.sleep(max(MIN_PAUSE_SECONDS, pause_s, send_s * len(self.clients)))
 
     def _keep(self, text: str) -> None:
         self._count += 1

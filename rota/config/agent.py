@@ -66,6 +66,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     cache_age: Annotated[
         str, about("Drop environments, unpacked code and copies of inputs that are unused for this long.")
     ] = "30d"
+    log_rate: Annotated[
+        str,
+        about("Output shipped each second for one user, after a burst. The rest waits on the node's disk."),
+    ] = "4M"
     sample_seconds: Annotated[
         float, about("The interval between resource readings."), Meta(ge=0.1, le=3600)
     ] = 2.0
@@ -84,6 +88,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         for key, parsed in (
             ("memory", "memory_bytes"),
             ("log_cap", "log_cap_bytes"),
+            ("log_rate", "log_rate_bytes"),
             ("min_free_disk", "min_free_disk_bytes"),
             ("cache_age", "cache_age_s"),
         ):
@@ -96,6 +101,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
                 raise ValueError("it must be longer than zero; leave it out for a node that stays")
         except ValueError as error:
             raise ValueError(f"lifetime: {error}") from None
+        if not self.log_rate_bytes:
+            raise ValueError("log_rate is zero, so no output would arrive; give a size such as 4M")
         for label in self.label:
             if not re.fullmatch(r"[^=\s][^=]*=.*", label):
                 raise ValueError(f"label is {quote(label)}; write KEY=VALUE")
@@ -134,6 +141,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     @property
     def cache_age_s(self) -> float:
         return parse_duration(self.cache_age)
+
+    @property
+    def log_rate_bytes(self) -> int:
+        return parse_size(self.log_rate)
 
     @property
     def labels(self) -> dict[str, str]:
