@@ -159,6 +159,8 @@ def job(
         running = [number for number, rank in enumerate(last.ranks) if rank.reason is None]
         live = [reported.warnings[number] for number in running if number in reported.warnings]
         attempts[-1].warnings = list(dict.fromkeys([*attempts[-1].warnings, *live]))
+    if idle_warning := under_way.idle_warning if under_way else None:
+        attempts[-1].warnings = [idle_warning.message, *attempts[-1].warnings]
     elapsed = under_way.run_seconds(now) if under_way else last.elapsed if last else None
     progress = 1.0 if state == "succeeded" else reported.progress if reported else None
     outputs = experiment.spec.workspace.outputs or (last.outputs if last else None)
@@ -190,6 +192,7 @@ def job(
         stdin=launch.is_interactive,
         tty=launch.tty,
         efficiency=efficiency(records, spec.shape, group.time_limit(index)) if ending else None,
+        idle_stop_at=timestamp(idle_warning.stops_at) if idle_warning else None,
     )
 
 
@@ -292,7 +295,22 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
         ends_at=optional_timestamp(inventory.ends_at),
         shared_credential=found.name not in state.credentials.standing,
         short_of_disk=inventory.short_of_disk or None,
+        maintenance=maintenance_windows(found),
     )
+
+
+def maintenance_windows(found: Node) -> list[views.MaintenanceWindow]:
+    return [
+        views.MaintenanceWindow(
+            starts_at=timestamp(window.starts_at),
+            ends_at=optional_timestamp(window.ends_at),
+            started=window.started,
+            evict=window.evict,
+            reason=window.reason,
+            actor=window.actor,
+        )
+        for window in found.windows
+    ]
 
 
 def _evacuation(found: Node) -> views.Evacuation | None:

@@ -15,13 +15,18 @@ from rota.schemas.messages.samples import GpuReading, HostReading, RankGpuReadin
 from rota.schemas.spec.policy import Policy
 
 Reason = Literal[
-    "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "pruned"
+    "exit", "signal", "timeout", "oom", "start_error", "cancelled", "preempted", "node_lost", "pruned", "idle"
 ]
 """Why an attempt ended. Released clients refuse a value that they do not know: see `rota.api.web.old_clients`."""
 
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def whole_timestamp(seconds: float) -> str:
+    """A time to the second, for a sentence."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Forecast(Struct):
@@ -118,6 +123,8 @@ class Job(Struct, kw_only=True):
     tty: bool = False
     efficiency: Efficiency | None = None
     """How much of its requests the job used. None until it has finished, and if it never ran."""
+    idle_stop_at: str | None = None
+    """If the job has been warned for leaving its GPUs idle, when it is stopped unless it uses them."""
 
 
 class JobRow(Struct, kw_only=True):
@@ -306,6 +313,19 @@ class Evacuation(Struct):
     error: str | None = None
 
 
+class MaintenanceWindow(Struct, kw_only=True):
+    """A time for which a node is drained. Before it, the node takes only jobs whose time limit ends in time."""
+
+    starts_at: str
+    ends_at: str | None
+    """None if the window lasts until the node is undrained."""
+    started: bool
+    evict: bool
+    """Whether the jobs that still run at its start are requeued."""
+    reason: str
+    actor: str
+
+
 class Node(Struct, kw_only=True):
     """A node: its capacity, its free resources, the ranks that run on it, and its latest readings."""
 
@@ -333,6 +353,8 @@ class Node(Struct, kw_only=True):
     """True if the node has no credentials of its own, and uses the shared one."""
     short_of_disk: str | None = None
     """Why a `ready` node takes no new work, such as `the disk of /data needs 3G free`."""
+    maintenance: list[MaintenanceWindow] = []
+    """The windows that have not ended, earliest first."""
 
 
 class IdleGpu(Struct):

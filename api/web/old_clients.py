@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from rota.api.web.context import RequestContext
 from rota.schemas import views
 
+_KNOWN_AS: dict[views.Reason | None, views.Reason] = {"pruned": "cancelled", "idle": "timeout"}
+
 
 def hide_new_reasons(context: RequestContext, jobs: Iterable[views.Job]) -> None:
-    """Give `pruned` as `cancelled` to a client that sends no `User-Agent`, as that SDK does. The message stays."""
+    """Give the nearest old reason to a client that sends no `User-Agent`, as that SDK does. The message stays."""
     if "user-agent" in context.connection.headers:
         return
     for job in jobs:
-        if job.reason == "pruned":
-            job.reason = "cancelled"
+        job.reason = _KNOWN_AS.get(job.reason, job.reason)
         for attempt in job.attempts:
-            if attempt.reason == "pruned":
-                attempt.reason = "cancelled"
+            attempt.reason = _KNOWN_AS.get(attempt.reason, attempt.reason)

@@ -7,7 +7,7 @@ from rota.projections.apply import prefetch, searches
 from rota.projections.apply.table import effect
 from rota.projections.live import dependants, orders
 from rota.projections.live.account import scopes
-from rota.projections.live.experiment import Attempt, Ending, Experiment, GivenUp, Group, Rank
+from rota.projections.live.experiment import Attempt, Ending, Experiment, GivenUp, Group, IdleWarning, Rank
 from rota.projections.live.node import Node
 from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.live.transitions import place, recount
@@ -113,7 +113,7 @@ def started(state: State, fact: facts.AttemptStarted) -> None:
 def paused(state: State, fact: facts.AttemptPaused) -> None:
     attempt = _attempt(state, fact)
     before = attempt.state
-    attempt.paused_at = fact.at
+    attempt.paused_at, attempt.idle_warning = fact.at, None
     recount(state.experiments[fact.experiment], before, attempt.state)
     orders.issue_to_ranks(state, attempt, Pause)
 
@@ -127,7 +127,7 @@ def unpaused(state: State, fact: facts.AttemptUnpaused) -> None:
     attempt.paused_seconds += fact.at - attempt.paused_at
     if fact.actor != state.experiments[fact.experiment].user:
         attempt.excused_seconds += fact.at - attempt.paused_at
-    attempt.paused_at = None
+    attempt.paused_at, attempt.unpaused_at = None, fact.at
     recount(state.experiments[fact.experiment], before, attempt.state)
     if attempt.stopping is None:
         orders.issue_to_ranks(state, attempt, Unpause)
@@ -139,6 +139,7 @@ def stopping(state: State, fact: facts.AttemptStopping) -> None:
     recount(state.experiments[fact.experiment], attempt.state, "stopping")
     attempt.stopping = Ending(fact.reason, fact.exit_code, fact.message)
     attempt.requeued, attempt.forced = fact.requeue, fact.force
+    attempt.idle_warning = None
     orders.issue_to_ranks(state, attempt, Stop)
 
 
@@ -149,8 +150,34 @@ def signalled(state: State, fact: facts.AttemptSignalled) -> None:
             order = SendSignal(
                 fact.job, fact.attempt, number, state.position, fact.signal, fact.all_processes
             )
-            rank.signals = (*rank.signals, order)[-MAX_SIGNALS_KEPT:]
-            orders.issue(state, rank.node, order)
+            _issue_signal(state, rank, order)
+
+
+@effect
+def eviction_warned(state: State, fact: facts.EvictionWarned) -> None:
+    attempt = _attempt(state, fact)
+    attempt.warned_of_eviction_at = fact.stops_at
+    signal = state.group_of(attempt).spec.launch.warn_signal
+    for number, rank in enumerate(attempt.ranks):
+        if signal and not rank.ended and state.nodes[rank.node].inventory.streams_files:
+            order = SendSignal(fact.job, fact.attempt, number, state.position, signal, is_warning=True)
+            _issue_signal(state, rank, order)
+
+
+def _issue_signal(state: State, rank: Rank, order: SendSignal) -> None:
+    rank.signals = (*rank.signals, order)[-MAX_SIGNALS_KEPT:]
+    orders.issue(state, rank.node, order)
+
+
+@effect
+def idle_warned(state: State, fact: facts.IdleWarned) -> None:
+    warning = IdleWarning(fact.at, fact.idle_since, fact.stops_at, fact.timeout, fact.message)
+    _attempt(state, fact).idle_warning = warning
+
+
+@effect
+def idle_cleared(state: State, fact: facts.IdleCleared) -> None:
+    _attempt(state, fact).idle_warning = None
 
 
 @effect

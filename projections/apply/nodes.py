@@ -1,10 +1,16 @@
 """The effects of facts about nodes."""
 
+from collections.abc import Iterable
+from operator import attrgetter
+
+from msgspec.structs import replace
+
 from rota.projections.apply.groups import resume_groups_awaiting
 from rota.projections.apply.table import effect
 from rota.projections.live import orders
-from rota.projections.live.node import Drain, Evacuation, Node
+from rota.projections.live.node import Drain, Evacuation, MaintenanceWindow, Node
 from rota.projections.live.state import BrokenInvariant, State
+from rota.projections.live.timers import timers_of
 from rota.schemas.journal import facts
 from rota.schemas.messages.file_operations import Evacuate
 from rota.schemas.messages.orders import RunFileOperation
@@ -61,7 +67,7 @@ def draining(state: State, fact: facts.NodeDraining) -> None:
     evacuation = node.evacuation
     if fact.evacuate and (evacuation is None or evacuation.ended):
         evacuation = Evacuation(fact.actor)
-    node.drain = Drain(fact.reason, fact.surplus, evacuation=evacuation)
+    node.drain = Drain(fact.reason, fact.surplus, evacuation=evacuation, maintenance=fact.maintenance)
 
 
 @effect
@@ -78,10 +84,51 @@ def undrained(state: State, fact: facts.NodeUndrained) -> None:
 
 
 @effect
+def maintenance_scheduled(state: State, fact: facts.MaintenanceScheduled) -> None:
+    node = _changed(state, fact)
+    others = [window for window in node.windows if window.starts_at != fact.starts_at]
+    window = MaintenanceWindow(fact.starts_at, fact.ends_at, fact.evict, fact.reason, fact.actor)
+    _set_windows(state, node, [*others, window])
+
+
+@effect
+def maintenance_started(state: State, fact: facts.MaintenanceStarted) -> None:
+    window, others = _split_windows(node := _changed(state, fact), fact)
+    _set_windows(state, node, [*others, replace(window, started=True)])
+
+
+@effect
+def maintenance_ended(state: State, fact: facts.MaintenanceEnded) -> None:
+    _set_windows(state, node := _changed(state, fact), _split_windows(node, fact)[1])
+
+
+@effect
+def maintenance_cancelled(state: State, fact: facts.MaintenanceCancelled) -> None:
+    _set_windows(state, node := _changed(state, fact), _split_windows(node, fact)[1])
+
+
+def _split_windows(
+    node: Node, fact: facts.MaintenanceFact
+) -> tuple[MaintenanceWindow, list[MaintenanceWindow]]:
+    """The window that the fact is about, and the node's others."""
+    if (window := node.window_at(fact.starts_at)) is None:
+        raise BrokenInvariant(f"{node.name} has no maintenance window that starts at {fact.starts_at}")
+    return window, [other for other in node.windows if other is not window]
+
+
+def _set_windows(state: State, node: Node, windows: Iterable[MaintenanceWindow]) -> None:
+    for timer in timers_of(node):
+        state.timers.remove(timer)
+    node.windows = sorted(windows, key=attrgetter("starts_at"))
+    for timer in timers_of(node):
+        state.timers.add(timer)
+
+
+@effect
 def removed(state: State, fact: facts.NodeRemoved) -> None:
     if _changed(state, fact).ranks:
         raise BrokenInvariant(f"{fact.node} was removed with ranks on it")
-    del state.nodes[fact.node]
+    _set_windows(state, state.nodes.pop(fact.node), [])
     resume_groups_awaiting(state, fact.node)
 
 

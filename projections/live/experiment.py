@@ -72,6 +72,16 @@ class Ending(Struct, gc=False):
     message: str
 
 
+class IdleWarning(Struct, gc=False):
+    """A standing warning that an attempt is stopped at `stops_at`, unless it uses its GPUs."""
+
+    at: float
+    idle_since: float
+    stops_at: float
+    timeout: float
+    message: str
+
+
 class Attempt(Struct, omit_defaults=True, gc=False):
     """One placement of a job, from its placement until all its ranks have ended."""
 
@@ -107,6 +117,11 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     requeued: bool = False
     forced: bool = False
     """Whether its ranks were ordered to stop without a grace period."""
+    unpaused_at: float = 0.0
+    """When its last pause ended."""
+    warned_of_eviction_at: float | None = None
+    """The time of the eviction for which its ranks were last sent their `warn_signal`."""
+    idle_warning: IdleWarning | None = None
 
     @property
     def state(self) -> JobState:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rota.projections.live.experiment import PREFETCHED, Experiment, Group, group_counts
 from rota.projections.live.node import Node
 from rota.projections.live.state import BrokenInvariant, State
-from rota.projections.live.timers import GroupDeferral, JobDelay, Timer
+from rota.projections.live.timers import GroupDeferral, JobDelay, Timer, timers_of
 from rota.schemas.base.ids import JOB_OUTCOMES, JobState
 from rota.schemas.spec.experiment import WHOLE
 from rota.schemas.spec.policy import project_scope, user_scope
@@ -169,10 +169,11 @@ def _indexes(state: State) -> Iterator[str]:
     ]
     deferrals = {(each.id, group.name): group.deferral for each, group in groups if group.deferral}
     timers += [GroupDeferral(each.until, *key) for key, each in deferrals.items() if each.until is not None]
+    timers += [timer for node in state.nodes.values() for timer in timers_of(node)]
     if state.awaiting_nodes.keys() != {key for key, each in deferrals.items() if each.until is None}:
         yield "the list of groups that wait for a node is wrong"
     if sorted(timers, key=lambda timer: timer.sort_key) != list(state.timers):
-        yield "the timers disagree with the deferred jobs"
+        yield "the timers disagree with the deferred jobs or the maintenance windows"
     following = {
         (ref, each.id) for each in state.experiments.values() if not each.outcome for ref in each.after
     }

@@ -1,5 +1,6 @@
 """A node in the live state."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -28,6 +29,23 @@ class Drain(Struct):
     surplus: bool
     done: bool = False
     evacuation: Evacuation | None = None
+    maintenance: bool = False
+    """Whether a maintenance window began this drain, and so also ends it."""
+
+
+class MaintenanceWindow(Struct):
+    """A time for which a node is drained. With no `ends_at`, it lasts until the node is undrained."""
+
+    starts_at: float
+    ends_at: float | None
+    evict: bool
+    reason: str
+    actor: str
+    started: bool = False
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.ends_at is None else self.ends_at
 
 
 class PrefetchedJob(Struct, array_like=True, gc=False):
@@ -78,6 +96,40 @@ class Node(Struct, gc=False):
     """The prefetch queues, keyed by the running job whose allocation each waits for. None of them is empty."""
     has_unreported: bool = False
     """True if, after the latest placement here, a rank was declared lost and the node has not reported its end."""
+    windows: list[MaintenanceWindow] = []
+    """The maintenance windows that have not ended, by their start. They may overlap."""
+
+    def window_at(self, starts_at: float) -> MaintenanceWindow | None:
+        return next((window for window in self.windows if window.starts_at == starts_at), None)
+
+    @property
+    def is_in_maintenance(self) -> bool:
+        return any(window.started for window in self.windows)
+
+    @property
+    def is_out_only_for_maintenance(self) -> bool:
+        """Whether the node is expected to take work again when its window ends. It may be switched off meanwhile."""
+        return self.drain is not None and self.drain.maintenance
+
+    @property
+    def evicts_at(self) -> float:
+        """When a maintenance window next evicts the jobs here. Infinity if none does."""
+        return next((window.starts_at for window in self.windows if window.evict), math.inf)
+
+    def meets_maintenance(self, ends_by: float) -> bool:
+        """Whether a job that starts now, and may run until then, could be running when a window starts."""
+        return bool(self.windows) and self.windows[0].starts_at < ends_by
+
+    def is_outlasted(self, ends_by: float) -> bool:
+        """Whether such a job must not start here, because of maintenance or because the node leaves the cluster."""
+        return self.meets_maintenance(ends_by) or self.inventory.is_outlasted(ends_by)
+
+    def clear_from(self, earliest: float, seconds: float) -> float:
+        """The first time from `earliest` at which that many seconds meet no window. Infinity if there is none."""
+        for window in self.windows:
+            if window.starts_at < earliest + seconds:
+                earliest = max(earliest, window.end)
+        return earliest
 
     @property
     def evacuation(self) -> Evacuation | None:

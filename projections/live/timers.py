@@ -10,6 +10,8 @@ from operator import attrgetter
 from msgspec import Struct
 from sortedcontainers import SortedKeyList
 
+from rota.projections.live.node import Node
+
 SortKey = tuple[float, int, str, int]
 """The due time, and then values that order the timers of one instant the same way in every process."""
 
@@ -39,7 +41,40 @@ class GroupDeferral(Struct, frozen=True, gc=False):
         return self.due_at, self.experiment, self.group, -1
 
 
-Timer = JobDelay | GroupDeferral
+class MaintenanceStart(Struct, frozen=True, gc=False):
+    """A node's maintenance window starts."""
+
+    due_at: float
+    node: str
+
+    @property
+    def sort_key(self) -> SortKey:
+        # Starts come before ends, so that a node takes no work between two windows that touch.
+        return self.due_at, -1, self.node, 0
+
+
+class MaintenanceEnd(Struct, frozen=True, gc=False):
+    """A node's maintenance window ends."""
+
+    due_at: float
+    node: str
+    starts_at: float
+
+    @property
+    def sort_key(self) -> SortKey:
+        return self.due_at, 0, self.node, round(self.starts_at * 1e6)
+
+
+Timer = JobDelay | GroupDeferral | MaintenanceStart | MaintenanceEnd
+
+
+def timers_of(node: Node) -> Iterator[Timer]:
+    """The pending timers of a node's maintenance windows."""
+    for window in node.windows:
+        if not window.started:
+            yield MaintenanceStart(window.starts_at, node.name)
+        elif window.ends_at is not None:
+            yield MaintenanceEnd(window.ends_at, node.name, window.starts_at)
 
 
 class TimerQueue:

@@ -9,7 +9,7 @@ from rota.projections.apply import apply
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
 from rota.scheduler.commands.scheduled_runs import ScheduleClock
-from rota.scheduler.lifecycle import overstays, prefetch, timers
+from rota.scheduler.lifecycle import maintenance, overstays, prefetch, timers
 from rota.scheduler.nodes.liveness import Liveness, Timeouts
 from rota.scheduler.nodes.sessions import Sessions
 from rota.scheduler.planning.planner import Planner
@@ -87,6 +87,7 @@ class Engine:
             elif message.epoch == self._epoch:
                 self._record(self._liveness.tick(now))
                 self._sessions.answer_heartbeats()
+                self._record(maintenance.follow_all_windows(self.state, now))
                 if now >= self._overstays_due_at:
                     self._overstays_due_at = now + overstays.CHECK_SECONDS
                     self._record(overstays.stop_overstays(self.state, now))

@@ -39,7 +39,8 @@ class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
         return sum([millis for millis, _ in self.gpus])
 
 
-NOTHING = FreeResources(0, 0, ())
+NOTHING = FreeResources(-1, 0, ())
+"""Resources in which no job fits, not even one that asks for no CPU."""
 
 
 def free_resources_of(node: Node) -> FreeResources:

@@ -30,6 +30,7 @@ Reason = Literal[
     "node_lost",
     "declined",
     "pruned",
+    "idle",
 ]
 """Why an attempt ended. A node *declines* a job that it cannot start now, which uses no retry."""
 EntryKind = Literal["exec", "attach", "forward", "stack"]

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from rota.schemas.base.ids import EntryKind, Reason
+from rota.schemas.events.base import Time
 from rota.schemas.events.experiments import OfExperiment, OfGroup
 
 
@@ -48,6 +49,28 @@ class AttemptSignalled(AttemptActed):
     signal: str
     rank: int | None
     all_processes: bool
+
+
+class EvictionWarned(OfAttempt):
+    """An attempt was sent its `warn_signal`, because maintenance of `node` will requeue it at `stops_at`."""
+
+    node: str
+    stops_at: Time
+
+
+class IdleWarned(OfAttempt):
+    """An attempt is stopped at `stops_at` unless it uses its GPUs. `by_policy` is false for its own `timeout`."""
+
+    stops_at: Time
+    timeout: float
+    by_policy: bool
+    message: str
+
+
+class IdleCleared(OfAttempt):
+    """An attempt's warning about idle GPUs no longer holds."""
+
+    message: str
 
 
 class AttemptEnded(OfAttempt):
@@ -144,6 +167,9 @@ ATTEMPT_DATA: dict[str, type[Struct]] = {
     "rota.attempt.unpaused.v1": AttemptActed,
     "rota.attempt.stopping.v1": AttemptStopping,
     "rota.attempt.signalled.v1": AttemptSignalled,
+    "rota.attempt.eviction_warned.v1": EvictionWarned,
+    "rota.attempt.idle_warned.v1": IdleWarned,
+    "rota.attempt.idle_cleared.v1": IdleCleared,
     "rota.attempt.outdated.v1": OfAttempt,
     "rota.attempt.ended.v1": AttemptEnded,
     "rota.ports.chosen.v1": PortsChosen,

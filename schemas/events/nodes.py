@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from rota.schemas.events.base import Time
+
 
 class OfNode(Struct):
     """An event about a node."""
@@ -41,6 +43,27 @@ class NodeDraining(NodeActed):
     evacuate: bool
 
 
+class OfMaintenance(OfNode):
+    """An event about the node's maintenance window that has this start."""
+
+    starts_at: Time
+
+
+class MaintenanceScheduled(OfMaintenance):
+    """A node will be drained from `starts_at` to `ends_at`. With `evict`, its jobs are requeued at the start."""
+
+    ends_at: Time | None
+    evict: bool
+    reason: str
+    actor: str
+
+
+class MaintenanceCancelled(OfMaintenance):
+    """The user `actor` cancelled a maintenance window."""
+
+    actor: str
+
+
 NODE_DATA: dict[str, type[Struct]] = {
     "rota.input.rejected.v1": OfNode,
     "rota.node.joined.v1": NodeInventory,
@@ -52,4 +75,8 @@ NODE_DATA: dict[str, type[Struct]] = {
     "rota.node.draining.v1": NodeDraining,
     "rota.node.drained.v1": OfNode,
     "rota.node.undrained.v1": NodeActed,
+    "rota.maintenance.scheduled.v1": MaintenanceScheduled,
+    "rota.maintenance.started.v1": OfMaintenance,
+    "rota.maintenance.ended.v1": OfMaintenance,
+    "rota.maintenance.cancelled.v1": MaintenanceCancelled,
 }

@@ -80,6 +80,8 @@ class SendSignal(RankOrder, tag="send_signal.v1"):
     """The journal position of the request. A node sends each signal once, though a sync repeats it."""
     signal: str
     all_processes: bool = False
+    is_warning: bool = False
+    """True for the job's `warn_signal`, which goes only to the processes that handle it."""
 
 
 class OpenTunnel(RankOrder, tag="open_tunnel.v1"):

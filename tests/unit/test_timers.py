@@ -4,13 +4,15 @@ from typing import get_args
 
 import pytest
 
-from rota.projections.live.timers import GroupDeferral, JobDelay, Timer, TimerQueue
+from rota.projections.live.timers import GroupDeferral, JobDelay, MaintenanceEnd, MaintenanceStart, Timer, TimerQueue
 from rota.scheduler.lifecycle.timers import fire
 from rota.schemas.journal import facts
 
 FIRED = {
     JobDelay(5.0, 1, "a", 3): facts.JobQueued(6.0, 1, "a", [(3, 4)]),
     GroupDeferral(5.0, 1, "a"): facts.GroupResumed(6.0, 1, "a"),
+    MaintenanceStart(5.0, "n1"): facts.MaintenanceStarted(6.0, "n1", 5.0),
+    MaintenanceEnd(5.0, "n1", 2.0): facts.MaintenanceEnded(6.0, "n1", 2.0),
 }
 
 

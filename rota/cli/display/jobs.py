@@ -46,6 +46,7 @@ def _note(job: views.Job) -> str:
     if job.state in ("running", "paused"):
         left = f"{words.duration(job.remaining)} left" if job.remaining else ""
         parts += [
+            f"idle GPUs: stops {words.relative(job.idle_stop_at)}" if job.idle_stop_at else "",
             words.percent(job.progress),
             left,
             *(f"{name} at {address}" for name, address in job.ports.items()),

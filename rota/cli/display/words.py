@@ -29,6 +29,7 @@ _COUNT_ORDER: tuple[JobState, ...] = (
 )
 _REASONS = {
     "timeout": "reached its time limit",
+    "idle": "left its GPUs idle",
     "oom": "ran out of memory",
     "start_error": "could not start",
     "declined": "its node could not start it, and no retry was used",

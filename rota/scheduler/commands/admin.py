@@ -1,4 +1,4 @@
-"""What admins do: drain nodes, and set policy."""
+"""What admins do: drain nodes, now or for a maintenance window, and set policy."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -8,12 +8,12 @@ from msgspec.structs import asdict
 from rota.projections.live.experiment import Ending
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.commands import scale_down
+from rota.scheduler.commands import idle_gpus, scale_down, windows  # noqa: F401  (`idle_gpus` has a handler)
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
-from rota.scheduler.lifecycle import attempts
+from rota.scheduler.lifecycle import attempts, maintenance
 from rota.schemas.base.ids import is_name
-from rota.schemas.base.units import plural
+from rota.schemas.base.units import listed, plural, quote
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Outcome
 from rota.schemas.messages import commands
@@ -42,13 +42,48 @@ def drain(state: State, command: Command, action: commands.Drain, now: float) ->
 
 @for_admins
 def undrain(state: State, command: Command, action: commands.Undrain, now: float) -> Decision:
-    name = action.node
-    if (node := state.nodes.get(name)) is None:
-        return no_such_node(state, name)
-    if node.drain is None:
-        return Outcome("done", f"{name} is not drained.")
-    yield from _undrain(node, command.actor.user, now)
-    return _changed(name, f"{name} takes work again.")
+    if isinstance(nodes := _select(state, action.node), Outcome):
+        return nodes
+    return (yield from _undrain_all(nodes, command.actor.user, action.keep_later, now))
+
+
+@for_admins
+def drain_labelled(state: State, command: Command, action: commands.DrainLabelled, now: float) -> Decision:
+    if isinstance(nodes := _select(state, action.labels), Outcome):
+        return nodes
+    for node in nodes:
+        yield from _drain(state, node, command.actor.user, action.reason, False, now)
+    names, jobs = [node.name for node in nodes], {job for node in nodes for job in node.ranks}
+    left = f"draining, with {plural(len(jobs), 'job')} left to finish" if jobs else "drained, and safe to stop"
+    message = f"{listed(names)} {'is' if len(names) == 1 else 'are'} {left}."
+    return Outcome("done", message, changed=len(names), nodes=names)
+
+
+@for_admins
+def undrain_labelled(state: State, command: Command, action: commands.UndrainLabelled, now: float) -> Decision:
+    if isinstance(nodes := _select(state, action.labels), Outcome):
+        return nodes
+    return (yield from _undrain_all(nodes, command.actor.user, action.keep_later, now))
+
+
+@for_admins
+def schedule_maintenance(
+    state: State, command: Command, action: commands.ScheduleMaintenance, now: float
+) -> Decision:
+    if isinstance(nodes := _select(state, action.nodes), Outcome):
+        return nodes
+    if refusal := windows.refusal(nodes, action, now):
+        return refusal
+    starts_at, ends_at = windows.times(action, now)
+    message = windows.describe(state, nodes, action, now)
+    for node in nodes:
+        yield facts.MaintenanceScheduled(
+            now, node.name, starts_at, ends_at, action.evict, action.reason, command.actor.user
+        )
+        if starts_at <= now:
+            yield facts.MaintenanceStarted(now, node.name, starts_at)
+        yield from maintenance.follow_windows(state, node, now)
+    return Outcome("done", message, changed=len(nodes), nodes=[node.name for node in nodes])
 
 
 @for_admins
@@ -89,6 +124,36 @@ def no_such_node(state: State, name: str) -> Outcome:
     near = get_close_matches(name, state.nodes, n=1)
     fix = f"did you mean {near[0]}?" if near else "`rota nodes` lists them."
     return Outcome("not_found", f"There is no node {name}: {fix}")
+
+
+def _select(state: State, selector: str | dict[str, str]) -> list[Node] | Outcome:
+    """The node of that name, or the nodes that have all those labels; or a refusal if there is none."""
+    if isinstance(selector, str):
+        return [state.nodes[selector]] if selector in state.nodes else no_such_node(state, selector)
+    if not selector:
+        return Outcome("invalid", "Give at least one label, such as rack=a.")
+    nodes = [node for _, node in sorted(state.nodes.items()) if selector.items() <= node.inventory.labels.items()]
+    wanted = listed(quote(f"{key}={value}") for key, value in selector.items())
+    return nodes or Outcome("not_found", f"No node has {wanted}: `rota nodes` lists their labels.")
+
+
+def _undrain_all(nodes: list[Node], actor: str, keep_later: bool, now: float) -> Decision:
+    undrained, cancelled, changed = [], 0, []
+    for node in nodes:
+        ending = [window for window in node.windows if window.starts_at <= now or not keep_later]
+        if ending or node.drain is not None:
+            changed.append(node.name)
+        for window in ending:
+            cancelled += window.starts_at > now
+            yield facts.MaintenanceCancelled(now, node.name, window.starts_at, actor)
+        if node.drain is not None:
+            undrained.append(node.name)
+            yield from _undrain(node, actor, now)
+    sentences = [f"{listed(undrained)} take{'s' * (len(undrained) == 1)} work again."] if undrained else []
+    if cancelled:
+        sentences.append(f"Cancelled {plural(cancelled, 'maintenance window')} that had not started.")
+    unchanged = f"{listed(node.name for node in nodes)} {'is' if len(nodes) == 1 else 'are'} not drained."
+    return Outcome("done", " ".join(sentences) or unchanged, changed=len(changed), nodes=changed)
 
 
 def _changed(node: str, message: str) -> Outcome:

@@ -1,5 +1,6 @@
 """Commands on submitted jobs: cancel, pause, requeue, retry, set and remove, and the record of who viewed them."""
 
+import math
 from collections.abc import Generator
 
 from rota.projections.live import orders
@@ -22,6 +23,7 @@ from rota.schemas.messages import commands
 from rota.schemas.messages.commands import Command, JobsAction
 from rota.schemas.messages.file_operations import RemoveFiles
 from rota.schemas.spec.policy import Actor
+from rota.schemas.views import whole_timestamp
 
 MAX_OWN_TIME_LIMITS = 10_000
 """The most jobs of one grid that may each have a time limit of their own."""
@@ -209,6 +211,9 @@ def set_time_limit(
     for group in groups:
         if refusal := _time_limit_refusal(state, group, index, seconds):
             return refusal
+    overrun = next(filter(None, (_overrun(state, group, index, seconds, now) for group in groups)), "")
+    if overrun and actor.role != "admin":
+        return Outcome("conflict", f"{overrun}: give a shorter limit, or ask an admin to set this one.")
     what = f"time limit {format_duration(seconds)}" if seconds else "no time limit"
     if action.priority is not None:
         outcome = yield from _set_priority(state, actor, target, action.priority, now)
@@ -218,7 +223,21 @@ def set_time_limit(
     yield from locks.lock(actor, experiment, "time_limit", jobs, now)
     for group in groups:
         yield facts.TimeLimitSet(now, experiment.id, group.name, seconds, actor.user, index)
-    return target.done(f"Set {what} for", sum(group.unfinished for group in groups) if index is None else 1)
+    done = target.done(f"Set {what} for", sum(group.unfinished for group in groups) if index is None else 1)
+    if overrun:
+        done.message += f" {overrun}."
+    return done
+
+
+def _overrun(state: State, group: Group, index: int | None, seconds: float | None, now: float) -> str | None:
+    """Says so if the new limit would let a job that is on a node run further into maintenance that does not evict."""
+    for node, job, *_, cell in orders.ranks_sent(state, group, index):
+        if node.windows and (seconds or math.inf) > (group.time_limit(cell) or math.inf):
+            ran = state.attempts[job].run_seconds(now) if job in state.attempts else 0.0
+            starts_at = node.windows[0].starts_at
+            if node.meets_maintenance(now + (seconds or math.inf) - ran) and node.evicts_at > starts_at:
+                return f"{job} could then run into the maintenance of {node.name}, from {whole_timestamp(starts_at)}"
+    return None
 
 
 def _time_limit_refusal(

@@ -34,7 +34,9 @@ def surplus(state: State, keep: int, now: float) -> tuple[list[str], list[str]]:
     if len(serving) >= keep:
         return [node.name for node in sorted(serving, key=release_cost)[: len(serving) - keep]], []
     released = [
-        node for node in state.nodes.values() if node.drain and node.drain.surplus and node.contact == "heard"
+        node
+        for node in state.nodes.values()
+        if node.drain and node.drain.surplus and node.contact == "heard" and not node.is_in_maintenance
     ]
     return [], [node.name for node in sorted(released, key=release_cost, reverse=True)[: keep - len(serving)]]
 

@@ -2,6 +2,7 @@
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
+from rota.scheduler.explain import maintenance
 from rota.scheduler.fit import (
     FreeResources,
     allowed,
@@ -79,12 +80,16 @@ def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation], ends_
         return f"the job is pinned to {shape.node or listed(shape.nodes)}"
     if obstacle(capacity := capacity_of(node, repaired=True), shape):
         return _missing_when_idle(capacity, shape)
+    if node.drain and node.drain.maintenance:
+        return f"is {node.state} ({node.drain.reason}) {maintenance.drained_until(node)}"
     if node.state != "ready":
         return f"is {node.state}" + (f" ({node.drain.reason})" if node.drain and node.drain.reason else "")
     if node.inventory.short_of_disk:
         return f"is short of disk ({node.inventory.short_of_disk})"
     if node.inventory.is_outlasted(ends_by):
         return "leaves the cluster before the job's time_limit would end"
+    if node.meets_maintenance(ends_by):
+        return maintenance.node_reason(node, ends_by)
     if obstacle(capacity_of(node), shape):
         return _unusable_gpus(node)
     free = free_resources_of(node)

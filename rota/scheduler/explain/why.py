@@ -14,7 +14,9 @@ from rota.projections.live.experiment import (
     Phase,
     job_state,
 )
+from rota.projections.live.node import Node
 from rota.projections.live.state import State
+from rota.scheduler.explain import maintenance
 from rota.scheduler.explain.queue_position import jobs_ahead
 from rota.scheduler.explain.reasons import never_fits, node_reasons, request
 from rota.scheduler.fit import allowed, capacity_of, fits_among, free_resources_of, obstacle
@@ -82,9 +84,22 @@ def warnings(state: State, experiment: Experiment) -> list[str]:
             )
         elif reason := _beyond_quota(state, experiment, shape):
             found.append(f"{listed(names)} cannot start until an admin raises a quota: {reason}.")
+        elif reason := _kept_off_by_maintenance(state, experiment.groups[names[0]]):
+            found.append(f"{names[0]} must wait. {reason}")
         if len(found) == MAX_WARNINGS:
             break
     return found
+
+
+def _kept_off_by_maintenance(state: State, group: Group) -> str | None:
+    """Why the group's jobs cannot start yet, if each node that suits them has a window in the way."""
+    ends_by, closing = backfill.end_of(group.longest_time_limit, state.now), []
+    for node in state.nodes.values():
+        if _suits(node, group.shape):
+            if not node.meets_maintenance(ends_by):
+                return None
+            closing.append(node)
+    return maintenance.ahead(closing, group, state.now) if closing else None
 
 
 def _label(phase: Phase) -> str:
@@ -131,6 +146,10 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
         text = f"Placed on {where} {format_duration(now - attempt.placed_at)} ago, and being started there."
     else:
         text = f"Running on {where} for {format_duration(attempt.run_seconds(now))}."
+    if attempt.idle_warning is not None:
+        text += f" {attempt.idle_warning.message}"
+    if eviction := maintenance.eviction(state, attempt, now):
+        text += f" {eviction}"
     if attempt.outdated:
         text += " A job that it depends on was retried, so it will run again."
     silent = [name for name in names if name in state.nodes and state.nodes[name].contact != "heard"]
@@ -314,8 +333,14 @@ def _lack_of_resources(
         return
     if outlasted := backfill.outlasted(state, ready, group, now):
         free_by_node = {name: free for name, free in free_by_node.items() if name not in outlasted}
+        ends_by = backfill.end_of(group.longest_time_limit, now)
+        suited = [ready[name] for name in sorted(outlasted) if _suits(ready[name], shape)]
+        leaving = [node.name for node in suited if node.inventory.is_outlasted(ends_by)]
+        if closing := [node for node in suited if node.name not in leaving]:
+            yield maintenance.ahead(closing, group, now)
         if not fits_among(((name, capacity_of(ready[name])) for name in free_by_node), shape):
-            yield f"Its time_limit would outlast {listed(sorted(outlasted))}: lower it, or add another node."
+            if leaving:
+                yield f"Its time_limit would outlast {listed(leaving)}: lower it, or add another node."
             return
     if not fits_among(free_by_node.items(), shape):
         yield f"It is waiting for {request(shape)} to be free."
@@ -337,13 +362,15 @@ def _lack_of_resources(
         yield _queue_position(state, group, position, now)
 
 
+def _suits(node: Node, shape: Shape) -> bool:
+    return allowed(node.name, shape) and not obstacle(capacity_of(node), shape)
+
+
 def _no_usable_node(state: State, shape: Shape) -> str:
-    short = [
-        node
-        for name, node in sorted(state.nodes.items())
-        if node.state == "ready" and not node.takes_work
-        if allowed(name, shape) and not obstacle(capacity_of(node), shape)
-    ]
+    suited = [node for _, node in sorted(state.nodes.items()) if _suits(node, shape)]
+    if closed := [node for node in suited if node.windows and node.is_out_only_for_maintenance]:
+        return maintenance.under_way(closed)
+    short = [node for node in suited if node.state == "ready" and not node.takes_work]
     if not short:
         return (
             f"It needs {request(shape)}, and the nodes that have that are not ready or have GPUs out of use."

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rota.projections.live.experiment import Attempt, Experiment, Group
 from rota.projections.live.state import State
 from rota.scheduler.fit import FreeResources, allowed, capacity_of, copies, ranks_in
+from rota.scheduler.forecast.outages import Outage
 from rota.scheduler.forecast.sampling import sample, thinned
 from rota.scheduler.policy.quota import weight
 from rota.schemas.spec.experiment import MAX_JOBS, Shape
@@ -24,6 +25,7 @@ MAX_GRAIN = 2
 SAMPLED_GROUPS = 2000
 """With more groups than this in the queue or in an experiment, a sample of about this many is read."""
 SAMPLED_NODES = 250
+SAMPLED_OUTAGES = 32
 OVERRUN_SHARE = 0.1
 """A job that has overrun its expected run time is assumed to need at least this fraction of it again."""
 
@@ -73,12 +75,18 @@ class CapacityModel:
 
     def __init__(self, state: State, now: float) -> None:
         self.now = now
-        self._capacities = {name: capacity_of(n) for name, n in state.nodes.items() if n.contact != "lost"}
+        self._capacities = {
+            name: capacity_of(node)
+            for name, node in state.nodes.items()
+            if node.contact != "lost" or node.is_out_only_for_maintenance
+        }
+        self._with_windows = {name: node for name, node in state.nodes.items() if node.windows}
+        self._outages: dict[Pool, list[Outage]] = {}
         self._known: dict[FreeResources, list[str]] = {}
         self._ready: dict[FreeResources, list[str]] = {}
         for name, capacity in self._capacities.items():
             self._known.setdefault(capacity, []).append(name)
-            if state.nodes[name].takes_work:
+            if state.nodes[name].takes_work or state.nodes[name].is_out_only_for_maintenance:
                 self._ready.setdefault(capacity, []).append(name)
         self._sizes: dict[Shape, Size] = {}
         self._pools: dict[object, Pool] = {}
@@ -130,6 +138,27 @@ class CapacityModel:
 
     def end(self, experiment: Experiment, attempt: Attempt) -> float:
         """When a running attempt is expected to end. Infinity if it is paused or its run time is unknown."""
+        return min(self._own_end(experiment, attempt), self._evicted_at(attempt))
+
+    def finish(self, experiment: Experiment, attempt: Attempt) -> float:
+        """When a running job is expected to be done. One that maintenance evicts first runs again from its start."""
+        end, evicted_at = self._own_end(experiment, attempt), self._evicted_at(attempt)
+        if end <= evicted_at or end == math.inf:
+            return end
+        group = experiment.groups[attempt.group]
+        names, limit = self.size(group.shape).pool.nodes, group.time_limit(attempt.index) or math.inf
+        start = evicted_at
+        if names <= self._with_windows.keys():
+            start = min((self._with_windows[name].clear_from(start, limit) for name in names), default=math.inf)
+        return start + self.duration(experiment, group)
+
+    def _evicted_at(self, attempt: Attempt) -> float:
+        if not self._with_windows:
+            return math.inf
+        nodes = filter(None, (self._with_windows.get(rank.node) for rank in attempt.ranks))
+        return max(self.now, min((node.evicts_at for node in nodes), default=math.inf))
+
+    def _own_end(self, experiment: Experiment, attempt: Attempt) -> float:
         if attempt.stopping is not None:
             return self.now
         if attempt.paused_at is not None:
@@ -190,6 +219,22 @@ class CapacityModel:
                         rounded += step
             self._releases[pool] = _merged(found)
         return self._releases[pool]
+
+    def outages(self, state: State, pool: Pool) -> list[Outage]:
+        """The pool's maintenance windows. If its nodes have many different ones, a sample stands for them all."""
+        if pool not in self._outages:
+            alike: dict[object, list[str]] = {}
+            for name, node in self._with_windows.items():
+                if name in pool.nodes:
+                    alike.setdefault(tuple((each.starts_at, each.end) for each in node.windows), []).append(name)
+            chosen = thinned(list(alike.values()), SAMPLED_OUTAGES)
+            scale = sum(map(len, alike.values())) / (sum(map(len, chosen)) or 1)
+            self._outages[pool] = []
+            for names in chosen:
+                releases = self.releases(state, Pool(frozenset(names), pool.gpus, pool.grain))
+                scaled = [(at, part * scale) for at, part in releases]
+                self._outages[pool].append(Outage(self._with_windows[names[0]], len(names) * scale, scaled))
+        return self._outages[pool]
 
     def queue_delay_seconds(
         self, experiment: Experiment, pool: Pool, priority: int, own_work: float

@@ -97,7 +97,7 @@ def start_of(state: State, experiment: Experiment, group: Group, position: int, 
     stage = stages[numbers[group.name]]
     stage.waiting = min(stage.waiting, position + 1)
     size = _sizer(state, capacity_model, experiment)
-    playback = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now)
+    playback = _on_present_nodes(state, capacity_model, stages, size)
     playback.finish()
     own = size(stage.shape)
     before = position * own.part * stage.seconds if position and own.slots else 0.0
@@ -144,6 +144,13 @@ def _sizer(
     return size
 
 
+def _on_present_nodes(
+    state: State, capacity_model: CapacityModel, stages: list[Stage], size: Callable[[Shape], Size]
+) -> Playback:
+    releases, outages = partial(capacity_model.releases, state), partial(capacity_model.outages, state)
+    return Playback(stages, size, releases, capacity_model.now, outages)
+
+
 def _stages(state: State, cache: ForecastCache, experiment: Experiment) -> list[Stage]:
     if experiment.id not in cache.stages:
         cache.stages[experiment.id], _ = stages_of(state, cache.capacity_model, experiment)
@@ -168,7 +175,7 @@ def _finish(state: State, cache: ForecastCache, experiment: Experiment) -> float
         return math.inf
     capacity_model, stages = cache.capacity_model, _stages(state, cache, experiment)
     size = _sizer(state, capacity_model, experiment)
-    alone = Playback(stages, size, partial(capacity_model.releases, state), capacity_model.now).finish()
+    alone = _on_present_nodes(state, capacity_model, stages, size).finish()
     if alone == math.inf:
         return alone
     waiting: dict[Pool, list[Stage]] = {}

@@ -18,6 +18,7 @@ from rota.scheduler.forecast.capacity_model import (
     deviation,
     overlap,
 )
+from rota.scheduler.forecast.outages import Outage
 from rota.scheduler.forecast.sampling import bands, sample
 from rota.schemas.spec.experiment import Shape
 
@@ -49,6 +50,7 @@ class Stage:
     """The running jobs, as pairs of an expected end and how many jobs end then."""
     dependants: list[int] = field(default_factory=list)
     needs: int = 0
+    time_limit: float = math.inf
 
     @property
     def is_endless(self) -> bool:
@@ -145,7 +147,7 @@ def _chain_from(stages: list[Stage], length: int) -> Stage:
         stage.waiting *= left
         stage.seconds *= left
     priority = max(stage.priority for stage in stages) + 1
-    return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds)
+    return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds, time_limit=stages[0].time_limit)
 
 
 def _may_merge(group: Group, separate: Group | None) -> bool:
@@ -155,7 +157,7 @@ def _may_merge(group: Group, separate: Group | None) -> bool:
 def _empty(group: Group, weight: float) -> Stage:
     most = group.spec.max_parallel
     parallel = math.inf if most is None else max(1, round(most * weight))
-    return Stage(group.shape, group.priority, parallel, deviation(group))
+    return Stage(group.shape, group.priority, parallel, deviation(group), time_limit=group.longest_time_limit or math.inf)
 
 
 def _add(
@@ -170,7 +172,7 @@ def _add(
     if placed is not None:
         jobs = max(1, round(weight))
         stage.running += [
-            (capacity_model.end(experiment, state.attempts[group.ref(i)]), jobs) for i in placed
+            (capacity_model.finish(experiment, state.attempts[group.ref(i)]), jobs) for i in placed
         ]
     if group.spec.when == "failure" and group.unfinished_needs and not experiment.counts.get("failed"):
         return  # expected to be skipped
@@ -198,6 +200,7 @@ class Playback:
         size: Callable[[Shape], Size],
         releases: Callable[[Pool], list[Release]],
         now: float,
+        outages: Callable[[Pool], list[Outage]] = lambda _: [],
     ) -> None:
         self.last_start = [math.inf] * len(stages)
         self._stages = stages
@@ -220,7 +223,10 @@ class Playback:
         self._events: list[tuple[float, int, int, int, Pool, float]] = []
         self._serial = count()
         self._now = now
+        self._outages = {pool: outages(pool) for pool in self._free}
         for pool in self._free:
+            for at in {end for outage in self._outages[pool] for end in outage.ends() if end > now}:
+                self._push_event(at, -1, 0, pool, 0.0)
             for at, part in releases(pool):
                 self._free[pool] -= part
                 self._lasting[pool] -= part if at == math.inf else 0.0
@@ -264,7 +270,7 @@ class Playback:
                 self._start(number)
                 if not self._waiting[number]:
                     heapq.heappop(ready)
-                elif self._running[number] >= self._stages[number].max_parallel:
+                elif self._running[number] >= self._stages[number].max_parallel or self._is_kept_out(number):
                     limited.append(heapq.heappop(ready))
                 else:
                     break
@@ -273,11 +279,19 @@ class Playback:
             if not ready:
                 del self._ready[size]
 
+    def _is_kept_out(self, number: int) -> bool:
+        """Whether only maintenance keeps the stage from free capacity, which a stage with a shorter limit may use."""
+        size = self._sizes[number]
+        return bool(self._outages[size.pool]) and self._free[size.pool] >= size.part * _NEARLY_ALL
+
     def _start(self, number: int) -> None:
         stage, size, waiting = self._stages[number], self._sizes[number], self._waiting[number]
         if not size.slots:
             return
-        fitting = int(self._free[size.pool] / size.part + _ROUNDING)
+        free, outages = self._free[size.pool], self._outages[size.pool]
+        if outages:
+            free -= sum(outage.withheld(self._now, stage.time_limit) for outage in outages)
+        fitting = int(free / size.part + _ROUNDING)
         slots = size.slots - self._in_use.get(size, 0)
         jobs = int(min(waiting, fitting, slots, stage.max_parallel - self._running[number]))
         if jobs <= 0:
@@ -288,6 +302,9 @@ class Playback:
             return  # Wait for more capacity: ever smaller batches would take ever more events.
         # Each slot of a batch runs several jobs in a row, so that a million jobs take a few dozen events.
         rounds = max(1, int(waiting // (2 * max(width, jobs)))) if stage.seconds < math.inf else 1
+        if outages and rounds > 1 and stage.seconds:
+            change = min(outage.next_change(self._now, stage.time_limit) for outage in outages)
+            rounds = max(1, int(min(rounds, (change - self._now) / stage.seconds)))
         self._waiting[number] -= jobs * rounds
         self._allocate(size.pool, jobs * size.part)
         if not self._waiting[number]:

@@ -273,17 +273,18 @@ def _final_ending(attempt: Attempt, last: Ending) -> Ending:
     if stopping is None:
         return last
     is_whole = len(attempt.ranks) == 1 and _succeeded(last) and not attempt.requeued
-    if stopping.reason in ("preempted", "pruned") and is_whole:
+    if stopping.reason in ("preempted", "pruned", "idle") and is_whole:
         return last  # it finished before the order arrived, so its result is whole
-    exit_code = (
-        last.exit_code if stopping.reason in ("cancelled", "preempted", "pruned") else stopping.exit_code
-    )
+    is_interrupted = stopping.reason in ("cancelled", "preempted", "pruned", "idle")
+    exit_code = last.exit_code if is_interrupted else stopping.exit_code
     return Ending(stopping.reason, exit_code, stopping.message)
 
 
 def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> Iterator[Fact]:
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
+    if attempt.warned_of_eviction_at is not None and _quit_on_warning(state, attempt, ending):
+        ending = Ending("preempted", ending.exit_code, "requeued, since it ended on the warning of maintenance")
     outcome, charged = _verdict(group, attempt, ending)
     is_whole_success = outcome == "succeeded" and ending.reason != "pruned"
     if group.trials and is_whole_success and (message := trials.missing_score(group, attempt.index)):
@@ -325,6 +326,17 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         yield from _enforce_max_failures(experiment, group, now)
     if not group.unfinished or attempt.outdated:
         yield from dependencies.resolve_dependencies(experiment, [group], now)
+
+
+def _quit_on_warning(state: State, attempt: Attempt, ending: Ending) -> bool:
+    """Whether the attempt exited unfinished after the warning of an eviction that is still to come."""
+    nodes = (state.nodes.get(rank.node) for rank in attempt.ranks)
+    return (
+        ending.reason in ("exit", "signal")
+        and not _succeeded(ending)
+        and not state.group_of(attempt).spec.launch.is_interactive
+        and any(node is not None and node.evicts_at == attempt.warned_of_eviction_at for node in nodes)
+    )
 
 
 def _retry_delay(group: Group, attempt: Attempt, ending: Ending, charged: bool) -> float:

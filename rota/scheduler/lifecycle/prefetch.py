@@ -8,6 +8,7 @@ A prefetched job has no attempt and no resources. The node returns a job that ha
 paused. The scheduler never takes one back by itself, since the node may already have started it.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -59,7 +60,7 @@ def fill(state: State, node: Node, requested_depth: int, now: float) -> Iterator
         while vacant > 0 and (group := _next_group(state)):
             if (group.experiment, group.spec.shape) != (holder.experiment, holder.shape):
                 break
-            if (limit := group.longest_time_limit) and node.inventory.is_outlasted(now + limit):
+            if node.is_outlasted(now + (group.longest_time_limit or math.inf)):
                 break
             queued = group.jobs["queued"]
             start, stop = queued.within(queued.first, queued.first + vacant)[0]

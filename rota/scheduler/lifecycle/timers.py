@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from rota.projections.live.state import State
-from rota.projections.live.timers import GroupDeferral, JobDelay, Timer
-from rota.scheduler.lifecycle import after
+from rota.projections.live.timers import GroupDeferral, JobDelay, MaintenanceEnd, MaintenanceStart, Timer
+from rota.scheduler.lifecycle import after, maintenance
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
@@ -26,11 +26,18 @@ def run_due(state: State, now: float) -> Iterator[Fact]:
         yield from after.follow_changes(state, now)
     for _ in range(MAX_TIMERS_A_STEP):
         if (timer := state.timers.first_due(now)) is not None:
-            yield fire(timer, now)
+            yield from expire(state, timer, now)
         elif (experiment := _next_to_archive(state, now)) is not None:
             yield facts.ExperimentArchived(now, experiment)
         else:
             return
+
+
+def expire(state: State, timer: Timer, now: float) -> Iterator[Fact]:
+    """The fact that a due timer causes, and what follows from it."""
+    yield fire(timer, now)
+    if isinstance(timer, MaintenanceStart | MaintenanceEnd):
+        yield from maintenance.follow_windows(state, state.nodes[timer.node], now)
 
 
 def fire(timer: Timer, now: float) -> Fact:
@@ -40,6 +47,10 @@ def fire(timer: Timer, now: float) -> Fact:
             return facts.JobQueued(now, timer.experiment, timer.group, [(timer.index, timer.index + 1)])
         case GroupDeferral():
             return facts.GroupResumed(now, timer.experiment, timer.group)
+        case MaintenanceStart():
+            return facts.MaintenanceStarted(now, timer.node, timer.due_at)
+        case MaintenanceEnd():
+            return facts.MaintenanceEnded(now, timer.node, timer.starts_at)
     assert_never(timer)
 
 

@@ -114,9 +114,17 @@ def end_of(time_limit: float | None, now: float) -> float:
 
 
 def outlasted(state: State, names: Iterable[str], group: Group, now: float) -> set[str]:
-    """Those of these nodes that will leave the cluster before the time limit of the group's next job would end."""
+    """Those of these nodes that leave the cluster, or begin maintenance, too soon for the group's next job."""
     ends_by = end_of(group.longest_time_limit, now)
-    return {name for name in names if state.nodes[name].inventory.is_outlasted(ends_by)}
+    return {name for name in names if state.nodes[name].is_outlasted(ends_by)}
+
+
+def is_free_too_late(state: State, node: Node, group: Group, now: float) -> bool:
+    """Whether the group's next job would meet the node's maintenance, if it started once its resources are free."""
+    if not node.windows:
+        return False
+    start = free_at(state, node, group.shape, 1, now)
+    return node.meets_maintenance(end_of(group.longest_time_limit, now if start == math.inf else start))
 
 
 def left_by(active: Iterable[ActiveReservation], name: str, free: FreeResources) -> FreeResources:

@@ -1,7 +1,8 @@
 """Placement: choose a node and GPUs for each rank of a job.
 
 The capacity index shows what any job may use. `overrides` gives, for reserved nodes where this job may backfill or
-has the reservation itself, the larger amount that it may use; and nothing for temporary nodes that it would outlast.
+has the reservation itself, the larger amount that it may use; and nothing for nodes that leave the cluster,
+or begin maintenance, before it would end.
 """
 
 from collections.abc import Mapping

@@ -23,6 +23,7 @@ from collections.abc import Set as AbstractSet
 from itertools import islice
 
 from rota.projections.live.experiment import Group
+from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.fit import (
     NOTHING,
@@ -73,8 +74,8 @@ class Reservations:
         The planner clears it.
         """
         self._inventories: dict[str, Inventory] = {}
-        self._temporary: dict[str, Inventory] = {}
-        """The ready nodes that will leave the cluster at a known time."""
+        self._temporary: dict[str, Node] = {}
+        """The ready nodes that will leave the cluster, or begin maintenance, at a known time."""
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[ActiveReservation]] = {}
@@ -98,11 +99,12 @@ class Reservations:
             self._free_on_reserved.pop(name, None)
             self._index.put(name, None)
             return None
+        if node.windows or node.inventory.ends_at is not None:
+            self._temporary[name] = node
+        elif self._temporary:
+            self._temporary.pop(name, None)
         if self._inventories.get(name) is not node.inventory:
             self._inventories[name] = node.inventory
-            self._temporary.pop(name, None)
-            if node.inventory.ends_at is not None:
-                self._temporary[name] = node.inventory
             self._set_capacity(name, capacity_of(node))
         free = free_resources_of(node)
         if name in self._by_node:
@@ -133,13 +135,17 @@ class Reservations:
     ) -> dict[str, FreeResources]:
         """The nodes where this job may use more or less than the capacity index shows, with what it may use on each."""
         found = self._withheld_for_use(priority, ends_by, group)
-        for name, inventory in self._temporary.items():
-            if inventory.is_outlasted(ends_by):
+        for name, node in self._temporary.items():
+            if node.is_outlasted(ends_by):
                 found[name] = NOTHING
         return found
 
     def outlasted(self, group: Group, now: float) -> AbstractSet[str]:
         return backfill.outlasted(self._state, self._temporary, group, now)
+
+    def _is_free_too_late(self, name: str, group: Group, now: float) -> bool:
+        node = self._temporary.get(name)
+        return node is not None and backfill.is_free_too_late(self._state, node, group, now)
 
     def _withheld_for_use(
         self, priority: int, ends_by: float, group: Group | None
@@ -204,6 +210,7 @@ class Reservations:
         shape = group.shape
         entries = sorted(self._index.nodes, key=lambda free: backfill.shortfall(free, shape, shape.ranks))
         nearest = (name for free in entries for name in self._index.nodes[free] if name not in rivals)
+        nearest = (name for name in nearest if not self._is_free_too_late(name, group, now))
         spare = backfill.SHORTLIST_NODES if timed else 0
         nodes = backfill.choose_nodes(self._state, shape, nearest, self.capacities, spare, now)
         if nodes:
@@ -228,6 +235,7 @@ class Reservations:
                 and reservation.group.priority >= priority
                 and self.hinders(passing, name, reservation.shape)
                 and name not in self.outlasted(reservation.group, now)
+                and not self._is_free_too_late(name, reservation.group, now)
             ):
                 ranks = min(reservation.shape.ranks, ranks_in(self.capacities[name], reservation.shape))
                 self.set(reservation.group, reservation.nodes + [name] * ranks, now)
@@ -355,6 +363,8 @@ class Reservations:
 
     def _valid(self, group: Group, nodes: list[str], now: float) -> bool:
         if not self.outlasted(group, now).isdisjoint(nodes):
+            return False
+        if any(self._is_free_too_late(name, group, now) for name in nodes):
             return False
         experiment, shape = self._state.experiments[group.experiment], group.shape
         return headroom(self._state, experiment.user, experiment.spec.project).admits(shape) and all(

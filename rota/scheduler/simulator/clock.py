@@ -148,7 +148,8 @@ class Simulation:
                     self._report(attempt, ended)
             self._execute_orders()
         while (timer := state.timers.first_due(self.now)) is not None:
-            self.record([timers.fire(timer, self.now)])
+            self.record(timers.expire(state, timer, self.now))
+            self._execute_orders()
 
     def _execute_orders(self) -> None:
         """Carry out the pending start and stop orders, as the nodes would."""

@@ -30,6 +30,8 @@ _NODE_CHANGES = (
     facts.NodeDraining,
     facts.NodeUndrained,
     facts.NodeRemoved,
+    facts.MaintenanceScheduled,
+    facts.MaintenanceCancelled,
 )
 _OTHER_INPUTS = (
     facts.PolicySet,
@@ -141,6 +143,8 @@ class ExternalInputs:
 
     def _change_node(self, fact: facts.NodeFact) -> Iterator[Fact]:
         node = self._state.nodes.get(fact.node)
+        if node and isinstance(fact, facts.MaintenanceCancelled) and node.window_at(fact.starts_at) is None:
+            return  # the simulation's timers are exact, so the window may just have ended
         new_incarnation = node and isinstance(fact, facts.NodeJoined) and fact.incarnation != node.incarnation
         if node and (new_incarnation or isinstance(fact, facts.NodeLost | facts.NodeRemoved)):
             yield from attempts.lose_ranks(self._state, node, "its node went away", fact.at)

@@ -84,6 +84,30 @@ class AttemptSignalled(AttemptFact, tag="attempt.signalled.v1"):
     all_processes: bool = False
 
 
+class EvictionWarned(AttemptFact, tag="attempt.eviction_warned.v1"):
+    """The attempt's ranks are sent their `warn_signal`, because maintenance of `node` will stop them at `stops_at`."""
+
+    node: str
+    stops_at: float
+
+
+class IdleWarned(AttemptFact, tag="attempt.idle_warned.v1"):
+    """The attempt has left its GPUs idle, and is stopped at `stops_at` unless it uses them before."""
+
+    idle_since: float
+    stops_at: float
+    timeout: float
+    by_policy: bool
+    """Whether `timeout` is the policy's, which applies only while other jobs wait, or else the job's own."""
+    message: str
+
+
+class IdleCleared(AttemptFact, tag="attempt.idle_cleared.v1"):
+    """The attempt's warning about idle GPUs no longer holds."""
+
+    message: str
+
+
 class AttemptOutdated(AttemptFact, tag="attempt.outdated.v1"):
     """A dependency of the running job was retried. The attempt may finish, but the job then runs again."""
 
@@ -194,6 +218,9 @@ AboutAttempts = (
     | AttemptUnpaused
     | AttemptStopping
     | AttemptSignalled
+    | EvictionWarned
+    | IdleWarned
+    | IdleCleared
     | AttemptOutdated
     | AttemptEnded
     | PortsChosen

@@ -1,4 +1,4 @@
-"""Facts about nodes: their sessions, inventories and drains."""
+"""Facts about nodes: their sessions, inventories, drains and maintenance windows."""
 
 from rota.schemas.journal.facts.base import BaseFact
 from rota.schemas.spec.inventory import Inventory
@@ -58,6 +58,8 @@ class NodeDraining(NodeFact, tag="node.draining.v1"):
     """The node was chosen by `rota drain --keep`, which may also undrain it later."""
     evacuate: bool = False
     """Once the node is drained, it is sent the file operation `Evacuate`."""
+    maintenance: bool = False
+    """The node is drained only for a maintenance window, whose end undrains it."""
 
 
 class NodeDrained(NodeFact, tag="node.drained.v1"):
@@ -66,6 +68,36 @@ class NodeDrained(NodeFact, tag="node.drained.v1"):
 
 class NodeUndrained(NodeFact, tag="node.undrained.v1"):
     """A draining or drained node accepts jobs again."""
+
+    actor: str
+
+
+class MaintenanceFact(NodeFact):
+    """The base of facts about a maintenance window, which is identified by its node and its start."""
+
+    starts_at: float
+
+
+class MaintenanceScheduled(MaintenanceFact, tag="maintenance.scheduled.v1"):
+    """The node has a new maintenance window. It replaces one with the same start."""
+
+    ends_at: float | None
+    """None for a window that lasts until the node is undrained."""
+    evict: bool
+    reason: str
+    actor: str
+
+
+class MaintenanceStarted(MaintenanceFact, tag="maintenance.started.v1"):
+    """The window's start has come. The facts that follow drain the node, and evict its jobs."""
+
+
+class MaintenanceEnded(MaintenanceFact, tag="maintenance.ended.v1"):
+    """The window's end has come."""
+
+
+class MaintenanceCancelled(MaintenanceFact, tag="maintenance.cancelled.v1"):
+    """An admin cancelled the window, before or after its start."""
 
     actor: str
 
@@ -80,4 +112,8 @@ AboutNodes = (
     | NodeDraining
     | NodeDrained
     | NodeUndrained
+    | MaintenanceScheduled
+    | MaintenanceStarted
+    | MaintenanceEnded
+    | MaintenanceCancelled
 )

@@ -1,9 +1,14 @@
 """Admins' actions on nodes, policy and users' tokens."""
 
-from msgspec import Struct
+from typing import Annotated
 
-from rota.schemas.base.bounds import Count, Name, Sentence
+from msgspec import Meta, Struct
+
+from rota.schemas.base.bounds import Amount, Count, Name, Positive, Seconds, Sentence
 from rota.schemas.spec.policy import Policy, Token
+
+MAX_SELECTOR_LABELS = 32
+Labels = Annotated[dict[Sentence, Sentence], Meta(max_length=MAX_SELECTOR_LABELS)]
 
 
 class Drain(Struct, tag="drain.v1"):
@@ -15,9 +20,50 @@ class Drain(Struct, tag="drain.v1"):
 
 
 class Undrain(Struct, tag="undrain.v1"):
-    """Let a drained node run jobs again."""
+    """Let a drained node run jobs again, and cancel its maintenance windows."""
 
     node: Name
+    keep_later: bool = False
+    """Keep the windows that have not started."""
+
+
+class DrainLabelled(Struct, tag="drain_labelled.v1"):
+    """Like `Drain`, for every node that has all these labels."""
+
+    labels: Labels
+    reason: Sentence = ""
+
+
+class UndrainLabelled(Struct, tag="undrain_labelled.v1"):
+    """Like `Undrain`, for every node that has all these labels."""
+
+    labels: Labels
+    keep_later: bool = False
+
+
+class ScheduleMaintenance(Struct, tag="schedule_maintenance.v1"):
+    """Give a maintenance window to one node, named by `nodes`, or to every node that has those labels."""
+
+    nodes: Name | Labels
+    starts_at: Amount | None = None
+    """None for now."""
+    duration: Seconds | None = None
+    """None for a window that lasts until the node is undrained."""
+    evict: bool = False
+    reason: Sentence = ""
+
+
+class ReportGpuUse(Struct, tag="report_gpu_use.v1"):
+    """What a gateway's readings say of one attempt's GPUs. The scheduler warns, stops, or withdraws a warning."""
+
+    job: Sentence
+    attempt: Positive
+    at: Amount
+    """When the gateway made this report."""
+    idle: tuple[Amount, Amount] | None = None
+    """The first and last time of the unbroken run of readings, up to now, in which all its GPUs were idle."""
+    busy_at: Amount | None = None
+    """The time of the last reading in which one of them was in use."""
 
 
 class Keep(Struct, tag="keep.v1"):
@@ -52,4 +98,4 @@ class RemoveUser(Struct, tag="remove_user.v1"):
     user: Name
 
 
-ClusterAction = RemoveUser | Drain | Undrain | Keep | SetPolicy | CreateToken | RevokeToken
+ClusterAction = RemoveUser | Drain | Undrain | DrainLabelled | UndrainLabelled | ScheduleMaintenance | ReportGpuUse | Keep | SetPolicy | CreateToken | RevokeToken
