@@ -1,10 +1,14 @@
 """The methods of `Client` that read and administer nodes."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
 
 from rota.schemas import views
+from rota.schemas.base import units
 from rota.schemas.http.credentials import CredentialsInfo, JoinTokenInfo
-from rota.sdk.addresses import Moment, at_query, name_part, time_query
+from rota.sdk.addresses import Moment, at_query, checked_name, name_part, time_query
+from rota.sdk.errors import Refused
 from rota.sdk.transport import Transport
 
 
@@ -28,22 +32,53 @@ class NodeMethods:
         path = f"/v1/nodes/{name_part(name)}/resources"
         return self.http.pages(path, views.NodePoint, since=time_query(since), until=time_query(until))
 
-    def drain(self, name: str, reason: str = "", *, evacuate: bool = False) -> views.Changed:
-        """Stop placing jobs on a node. Those that run there may finish.
+    def drain(
+        self,
+        name: str | None = None,
+        reason: str = "",
+        *,
+        evacuate: bool = False,
+        labels: Mapping[str, str] | None = None,
+        at: str | datetime | None = None,
+        duration: str | float | timedelta | None = None,
+        evict: bool = False,
+    ) -> views.Changed:
+        """Stop placing jobs on a node, or on all that have these `labels`. Those that run there may finish.
+
+        `at`, such as `"22:00"` or `"+2h"`, and `duration`, such as `"4h"`, make it a maintenance window. Before it,
+        a node takes only jobs whose time limit ends in time, and afterwards it returns by itself. `evict` requeues
+        the jobs that still run at its start.
 
         `evacuate` also preempts its preemptible jobs, and then copies the files that only it has to the blob
         store; `node(name).evacuation` shows the progress. Raises `Refused` unless the token is an admin's
         (403), if there is no such node (404), or if its agent is too old to evacuate (409).
         """
-        body = {"reason": reason, "evacuate": True} if evacuate else {"reason": reason}
-        return self._post(f"nodes/{name_part(name)}/drain", body)
+        nodes = _selection(name, labels)
+        if name is not None and at is None and duration is None and not evict:
+            body = {"reason": reason, "evacuate": True} if evacuate else {"reason": reason}
+            return self._post(f"nodes/{name_part(name)}/drain", body)
+        if evacuate:
+            raise Refused(
+                "An evacuation is for one node, now; give it no labels, start, duration or eviction."
+            )
+        try:
+            window = {"at": _start(at), "duration": _seconds(duration), "evict": evict}
+        except ValueError as error:
+            raise Refused(f"{error}.") from None
+        return self._post("drain", nodes | window | {"reason": reason})
 
-    def undrain(self, name: str) -> views.Changed:
-        """Let a drained node accept jobs again, and stop its evacuation if there is one.
+    def undrain(
+        self, name: str | None = None, *, labels: Mapping[str, str] | None = None, keep_later: bool = False
+    ) -> views.Changed:
+        """Let a drained node, or all that have these `labels`, accept jobs again.
 
+        It stops an evacuation, and cancels maintenance windows: with `keep_later`, only those that have started.
         Raises `Refused` unless the token is an admin's (403), or if there is no such node (404).
         """
-        return self._post(f"nodes/{name_part(name)}/undrain")
+        nodes = _selection(name, labels)
+        if name is not None and not keep_later:
+            return self._post(f"nodes/{name_part(name)}/undrain")
+        return self._post("undrain", nodes | {"keep_later": keep_later})
 
     def keep_nodes(self, count: int) -> views.Changed:
         """Scale to `count` nodes: drain the surplus, or undrain nodes that an earlier call drained.
@@ -88,3 +123,26 @@ class NodeMethods:
 
     def _post(self, path: str, body: object = None) -> views.Changed:
         return self.http.call("POST", f"/v1/{path}", views.Changed, body)
+
+
+def _selection(name: str | None, labels: Mapping[str, str] | None) -> dict[str, object]:
+    if (name is None) == (not labels):
+        raise Refused("Give either a node's name, or labels such as rack=a.")
+    return {"labels": dict(labels or {})} if name is None else {"node": checked_name(name)}
+
+
+def _start(at: str | datetime | None) -> str | None:
+    """A start for a request. A local time is resolved here, and a delay by the cluster's clock."""
+    if at is None or isinstance(at, datetime):
+        return at and views.timestamp(at.timestamp())
+    seconds = units.parse_future_time(at, time.time())
+    return at if at.strip().startswith(("+", "now")) else views.timestamp(seconds)
+
+
+def _seconds(duration: str | float | timedelta | None) -> float | None:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if isinstance(duration, str):
+        return units.parse_duration(duration)
+    # JSON would turn NaN and infinity into null, which means a window with no end.
+    return None if duration is None else units.parse_duration(f"{duration:f}", bare_seconds=True)

@@ -4,7 +4,14 @@ from typing import get_args
 
 import pytest
 
-from rota.projections.live.timers import GroupDeferral, JobDelay, MaintenanceEnd, MaintenanceStart, Timer, TimerQueue
+from rota.projections.live.timers import (
+    GroupDeferral,
+    JobDelay,
+    MaintenanceEnd,
+    MaintenanceStart,
+    Timer,
+    TimerQueue,
+)
 from rota.scheduler.lifecycle.timers import fire
 from rota.schemas.journal import facts
 

@@ -13,7 +13,7 @@ from rota.cli.display.screen import present
 from rota.cli.errors import Failure
 from rota.cli.options import at_option, complete_node, watch_option
 from rota.cli.work.controls import report
-from rota.schemas.base.units import format_time
+from rota.schemas.base.units import format_time, quote
 from rota.schemas.views import Node
 from rota.sdk.client import Client
 
@@ -106,9 +106,45 @@ def retire_shared(as_json: bool) -> None:
     report(Client().retire_shared_credential(), as_json)
 
 
+def _parse_labels(
+    _context: click.Context, _option: click.Parameter, typed: tuple[str, ...]
+) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for text in typed:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{quote(text)} is not a label; write it like rack=a.")
+        if labels.setdefault(key, value) != value:
+            raise click.BadParameter(
+                f"no node has two values of {quote(key)}; run the command once for each."
+            )
+    return labels
+
+
+_label_option = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_labels,
+    help="Instead of one node, all that have this label. If repeated, those that have every one.",
+)
+
+
 @click.command()
 @click.argument("node", required=False, shell_complete=complete_node)
+@_label_option
 @click.option("--reason", default="", metavar="TEXT", help="Shown beside the node.")
+@click.option(
+    "--at",
+    metavar="TIME",
+    help="Start a maintenance window then: 22:00, +2h or 2030-01-31T22:00. Until then the node takes only jobs "
+    "whose time limit ends before it, and so none that has no limit.",
+)
+@click.option(
+    "--for", "duration", metavar="DURATION", help="Return to work by itself after this long, such as 4h."
+)
+@click.option("--evict", is_flag=True, help="Requeue the jobs that still run at the start, using no retry.")
 @click.option(
     "--keep", type=click.IntRange(0), metavar="N", help="Instead, drain all but N nodes, idle ones first."
 )
@@ -118,36 +154,60 @@ def retire_shared(as_json: bool) -> None:
     help="Also preempt its preemptible jobs, and wait until the files that only it holds are in the blob store.",
 )
 @json_option
-def drain(node: str | None, reason: str, keep: int | None, evacuate: bool, as_json: bool) -> None:
-    """Stop placing jobs on a node. It is `drained` once its jobs have ended. For admins.
+def drain(
+    node: str | None,
+    labels: dict[str, str],
+    reason: str,
+    at: str | None,
+    duration: str | None,
+    evict: bool,
+    keep: int | None,
+    evacuate: bool,
+    as_json: bool,
+) -> None:
+    """Stop placing jobs on a node, now or for a maintenance window. It is `drained` once it is empty. For admins.
 
     \b
     Example:
       rota drain gpu7 --reason "new driver"
+      rota drain gpu7 --at 22:00 --for 4h --evict
+      rota drain --label rack=a --at +2d --for 8h
       rota drain gpu7 --evacuate
       rota drain --keep 4
     """
-    if node is not None and keep is None and evacuate:
-        evacuation.evacuate(Client(), node, reason, as_json)
-    elif node is not None and keep is None:
-        report(Client().drain(node, reason), as_json)
-    elif keep is not None and node is None and not (reason or evacuate):
+    is_window = at is not None or duration is not None or evict
+    if [node is not None, bool(labels), keep is not None].count(True) != 1 or (
+        keep is not None and (reason or evacuate or is_window)
+    ):
+        raise Failure(
+            "Give either a node, as in `rota drain gpu7`, or `--label KEY=VALUE`, or `--keep N` alone."
+        )
+    if keep is not None:
         report(Client().keep_nodes(keep), as_json)
+    elif not evacuate:
+        report(Client().drain(node, reason, labels=labels, at=at, duration=duration, evict=evict), as_json)
+    elif node is None or is_window:
+        raise Failure("--evacuate is for one node, now; leave out --label, --at, --for and --evict.")
     else:
-        raise Failure("Give either a node, as in `rota drain gpu7`, or `--keep N` alone.")
+        evacuation.evacuate(Client(), node, reason, as_json)
 
 
 @click.command()
-@click.argument("node", shell_complete=complete_node)
+@click.argument("node", required=False, shell_complete=complete_node)
+@_label_option
+@click.option("--keep-later", is_flag=True, help="Keep the maintenance windows that have not started.")
 @json_option
-def undrain(node: str, as_json: bool) -> None:
-    """Let a drained node accept jobs again. For admins.
+def undrain(node: str | None, labels: dict[str, str], keep_later: bool, as_json: bool) -> None:
+    """Let a drained node accept jobs again, and cancel its maintenance windows. For admins.
 
     \b
     Example:
       rota undrain gpu7
+      rota undrain --label rack=a
     """
-    report(Client().undrain(node), as_json)
+    if (node is None) == (not labels):
+        raise Failure("Give either a node, as in `rota undrain gpu7`, or `--label KEY=VALUE`.")
+    report(Client().undrain(node, labels=labels, keep_later=keep_later), as_json)
 
 
 def _lines(found: list[Node]) -> list[str]:
@@ -179,7 +239,7 @@ def _row(node: Node) -> list[object]:
 
 
 def _note(node: Node) -> str:
-    notes = [node.drain_reason or "", evacuation.progress(node)]
+    notes = [node.drain_reason or "", evacuation.progress(node), _maintenance(node)]
     if node.short_of_disk:
         notes.append(f"short of disk: {node.short_of_disk}")
     if node.shared_credential:
@@ -191,3 +251,17 @@ def _note(node: Node) -> str:
     if (node.backlog_bytes or 0) >= MIN_SHOWN_BACKLOG_BYTES:
         notes.append(f"{words.size(node.backlog_bytes)} not yet sent")
     return "; ".join(filter(None, notes))
+
+
+def _maintenance(node: Node) -> str:
+    """The node's first maintenance window, and how many follow."""
+    if not node.maintenance:
+        return ""
+    first, *later = node.maintenance
+    if first.started:
+        text = f"until {words.local(first.ends_at) or 'undrained'}"
+    else:
+        length = first.ends_at and words.duration(words.unix(first.ends_at) - words.unix(first.starts_at))
+        text = f"maintenance at {words.local(first.starts_at)}" + (f" for {length}" if length else "")
+        text += ", evicting" * first.evict + f" ({first.reason})" * bool(first.reason)
+    return f"{text}, and {len(later)} more" if later else text

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from rota.projections.live.experiment import Ending
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.commands import idle_gpus, scale_down, windows  # noqa: F401  (`idle_gpus` has a handler)
+from rota.scheduler.commands import scale_down, windows
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
 from rota.scheduler.lifecycle import attempts, maintenance
@@ -54,13 +54,17 @@ def drain_labelled(state: State, command: Command, action: commands.DrainLabelle
     for node in nodes:
         yield from _drain(state, node, command.actor.user, action.reason, False, now)
     names, jobs = [node.name for node in nodes], {job for node in nodes for job in node.ranks}
-    left = f"draining, with {plural(len(jobs), 'job')} left to finish" if jobs else "drained, and safe to stop"
+    left = (
+        f"draining, with {plural(len(jobs), 'job')} left to finish" if jobs else "drained, and safe to stop"
+    )
     message = f"{listed(names)} {'is' if len(names) == 1 else 'are'} {left}."
     return Outcome("done", message, changed=len(names), nodes=names)
 
 
 @for_admins
-def undrain_labelled(state: State, command: Command, action: commands.UndrainLabelled, now: float) -> Decision:
+def undrain_labelled(
+    state: State, command: Command, action: commands.UndrainLabelled, now: float
+) -> Decision:
     if isinstance(nodes := _select(state, action.labels), Outcome):
         return nodes
     return (yield from _undrain_all(nodes, command.actor.user, action.keep_later, now))
@@ -132,7 +136,9 @@ def _select(state: State, selector: str | dict[str, str]) -> list[Node] | Outcom
         return [state.nodes[selector]] if selector in state.nodes else no_such_node(state, selector)
     if not selector:
         return Outcome("invalid", "Give at least one label, such as rack=a.")
-    nodes = [node for _, node in sorted(state.nodes.items()) if selector.items() <= node.inventory.labels.items()]
+    nodes = [
+        node for _, node in sorted(state.nodes.items()) if selector.items() <= node.inventory.labels.items()
+    ]
     wanted = listed(quote(f"{key}={value}") for key, value in selector.items())
     return nodes or Outcome("not_found", f"No node has {wanted}: `rota nodes` lists their labels.")
 

@@ -36,14 +36,18 @@ def refusal(nodes: list[Node], action: ScheduleMaintenance, now: float) -> Outco
     for node in nodes:
         if len(node.windows) >= MAX_WINDOWS and node.window_at(starts_at) is None:
             fix = f"`rota undrain {node.name}` cancels them"
-            return Outcome("conflict", f"{node.name} has its limit of {MAX_WINDOWS} maintenance windows: {fix}.")
+            return Outcome(
+                "conflict", f"{node.name} has its limit of {MAX_WINDOWS} maintenance windows: {fix}."
+            )
     return None
 
 
 def describe(state: State, nodes: list[Node], action: ScheduleMaintenance, now: float) -> str:
     """The answer to the admin. Call it before the window is added."""
     starts_at, ends_at = times(action, now)
-    start = f"{whole_timestamp(starts_at)} (in {format_duration(starts_at - now)})" if starts_at > now else "now"
+    start = (
+        f"{whole_timestamp(starts_at)} (in {format_duration(starts_at - now)})" if starts_at > now else "now"
+    )
     end = "until `rota undrain`" if ends_at is None else f"for {format_duration(ends_at - starts_at)}"
     sentences = [f"Maintenance of {listed(node.name for node in nodes)} starts {start}, {end}."]
     if starts_at > now:
@@ -78,5 +82,7 @@ def _effects_on_jobs(
     notices = {job: launch.warn_before or 0.0 for job, launch in launches.items() if launch.warn_signal}
     if (longest := max(notices.values(), default=-math.inf)) > starts_at - now:
         yield f"That leaves less than the longest warn_before, {format_duration(longest)}."
-    if old := [node.name for node in nodes if not node.inventory.streams_files and notices.keys() & node.ranks]:
+    if old := [
+        node.name for node in nodes if not node.inventory.streams_files and notices.keys() & node.ranks
+    ]:
         yield f"The agent of {listed(old)} is too old to send a warn_signal for this: upgrade and restart it."

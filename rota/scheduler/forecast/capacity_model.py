@@ -149,7 +149,9 @@ class CapacityModel:
         names, limit = self.size(group.shape).pool.nodes, group.time_limit(attempt.index) or math.inf
         start = evicted_at
         if names <= self._with_windows.keys():
-            start = min((self._with_windows[name].clear_from(start, limit) for name in names), default=math.inf)
+            start = min(
+                (self._with_windows[name].clear_from(start, limit) for name in names), default=math.inf
+            )
         return start + self.duration(experiment, group)
 
     def _evicted_at(self, attempt: Attempt) -> float:
@@ -226,7 +228,9 @@ class CapacityModel:
             alike: dict[object, list[str]] = {}
             for name, node in self._with_windows.items():
                 if name in pool.nodes:
-                    alike.setdefault(tuple((each.starts_at, each.end) for each in node.windows), []).append(name)
+                    alike.setdefault(tuple((each.starts_at, each.end) for each in node.windows), []).append(
+                        name
+                    )
             chosen = thinned(list(alike.values()), SAMPLED_OUTAGES)
             scale = sum(map(len, alike.values())) / (sum(map(len, chosen)) or 1)
             self._outages[pool] = []

@@ -147,7 +147,15 @@ def _chain_from(stages: list[Stage], length: int) -> Stage:
         stage.waiting *= left
         stage.seconds *= left
     priority = max(stage.priority for stage in stages) + 1
-    return Stage(stages[0].shape, priority, max_parallel=1, deviation=0.0, waiting=1, seconds=seconds, time_limit=stages[0].time_limit)
+    return Stage(
+        stages[0].shape,
+        priority,
+        max_parallel=1,
+        deviation=0.0,
+        waiting=1,
+        seconds=seconds,
+        time_limit=stages[0].time_limit,
+    )
 
 
 def _may_merge(group: Group, separate: Group | None) -> bool:
@@ -157,7 +165,13 @@ def _may_merge(group: Group, separate: Group | None) -> bool:
 def _empty(group: Group, weight: float) -> Stage:
     most = group.spec.max_parallel
     parallel = math.inf if most is None else max(1, round(most * weight))
-    return Stage(group.shape, group.priority, parallel, deviation(group), time_limit=group.longest_time_limit or math.inf)
+    return Stage(
+        group.shape,
+        group.priority,
+        parallel,
+        deviation(group),
+        time_limit=group.longest_time_limit or math.inf,
+    )
 
 
 def _add(

@@ -284,7 +284,9 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
     experiment = state.experiments[attempt.experiment]
     group = experiment.groups[attempt.group]
     if attempt.warned_of_eviction_at is not None and _quit_on_warning(state, attempt, ending):
-        ending = Ending("preempted", ending.exit_code, "requeued, since it ended on the warning of maintenance")
+        ending = Ending(
+            "preempted", ending.exit_code, "requeued, since it ended on the warning of maintenance"
+        )
     outcome, charged = _verdict(group, attempt, ending)
     is_whole_success = outcome == "succeeded" and ending.reason != "pruned"
     if group.trials and is_whole_success and (message := trials.missing_score(group, attempt.index)):

@@ -89,9 +89,13 @@ class Demand:
         """Whether the class fits the cluster, and has more jobs than will fit where others are already stopping."""
         state, shape = self._state, job_class.shape
         usable = (node for node in state.nodes.values() if self._may_use(node, job_class))
-        if shape.ranks > 1 and not fit.fits_among(((each.name, fit.capacity_of(each)) for each in usable), shape):
+        if shape.ranks > 1 and not fit.fits_among(
+            ((each.name, fit.capacity_of(each)) for each in usable), shape
+        ):
             return False
-        supply = sum(fit.ranks_in(free, shape) for node, free in self._vacated if self._may_use(node, job_class))
+        supply = sum(
+            fit.ranks_in(free, shape) for node, free in self._vacated if self._may_use(node, job_class)
+        )
         for group in state.queue.job_classes[job_class].values():
             if (supply := supply - group.count("queued") * shape.ranks) < 0:
                 return True
@@ -131,7 +135,11 @@ def judge(state: State, attempt: Attempt, use: ReportGpuUse, demand: Demand, now
             cause = "No job waits for its GPUs now." if policy else "The policy has changed."
             return facts.IdleCleared(*about, cause)
         if idle >= timeout:
-            return Ending("idle", None, f"it left its GPUs idle for {format_duration(idle)}, {_rule(timeout, by_policy)}")
+            return Ending(
+                "idle",
+                None,
+                f"it left its GPUs idle for {format_duration(idle)}, {_rule(timeout, by_policy)}",
+            )
     if timeout is None or not _is_due(idle, timeout):
         return None
     stops_at = round(max(since + timeout, now + _notice(timeout)), 6)

@@ -98,4 +98,16 @@ class RemoveUser(Struct, tag="remove_user.v1"):
     user: Name
 
 
-ClusterAction = RemoveUser | Drain | Undrain | DrainLabelled | UndrainLabelled | ScheduleMaintenance | ReportGpuUse | Keep | SetPolicy | CreateToken | RevokeToken
+ClusterAction = (
+    RemoveUser
+    | Drain
+    | Undrain
+    | DrainLabelled
+    | UndrainLabelled
+    | ScheduleMaintenance
+    | ReportGpuUse
+    | Keep
+    | SetPolicy
+    | CreateToken
+    | RevokeToken
+)
