@@ -14,7 +14,7 @@ from rota.projections.live.notifications import Notifications
 from rota.projections.live.schedule import Schedule
 from rota.projections.live.state import State
 from rota.projections.live.storage import Storage
-from rota.projections.live.timers import JobDelay
+from rota.projections.live.timers import JobDelay, timers_of
 from rota.projections.live.transitions import set_deferral
 from rota.schemas.base import codec
 from rota.schemas.journal.facts import Reservation
@@ -125,4 +125,7 @@ def load(data: bytes) -> State:
                 set_deferral(state, group, group.deferral)
             for index, until in group.deferred_until.items():
                 state.timers.add(JobDelay(until, experiment.id, group.name, index))
+    for node in saved.nodes:
+        for timer in timers_of(node):
+            state.timers.add(timer)
     return state

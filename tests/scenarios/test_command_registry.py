@@ -12,7 +12,7 @@ from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Policy, Token
 from rota.schemas.spec.schedule import ScheduleSpec
-from tests.support import nodes_history, notify_history, proof_history, storage_history
+from tests.support import nodes_history, notify_history, proof_history, storage_history, windows_history
 from tests.support.core import Core
 
 SPEC = ExperimentSpec("e", {"a": GroupSpec(Launch([TaskSpec("a", "true")]))})
@@ -66,6 +66,7 @@ EXAMPLES = [
     ("owner", commands.RemoveSchedule("ada", "nightly")),
     *proof_history.EXAMPLES,
     *notify_history.EXAMPLES,
+    *windows_history.EXAMPLES,
     *storage_history.EXAMPLES,
     *nodes_history.EXAMPLES,
 ]

@@ -20,7 +20,7 @@ from rota.schemas.messages.file_operations import SyncFolders
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Token
 from rota.schemas.spec.schedule import ScheduleSpec
-from tests.support import nodes_history, notify_history, proof_history, storage_history
+from tests.support import nodes_history, notify_history, proof_history, storage_history, windows_history
 from tests.support.core import ADMIN, Core, inventory
 
 SECRET = "hunter2"
@@ -92,6 +92,7 @@ def everything():
     locks_and_limits(core)
     a_schedule(core)
     proof_history.add(core)
+    windows_history.add(core)
     storage_history.add(core)
     nodes_history.add(core)
     notify_history.add(core)

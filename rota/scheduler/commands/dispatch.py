@@ -12,6 +12,7 @@ from rota.scheduler.commands import (  # noqa: F401  (handlers)
     admin,
     credentials,
     files,
+    idle_gpus,
     interactive,
     jobs,
     notifications,
