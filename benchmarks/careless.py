@@ -31,6 +31,8 @@ SOCKETS = 10_000
 MAX_SECONDS = 600
 """The careless member stops after this long, even if the benchmark has died."""
 OWN_NODE = "careless"
+PRINTING = "while :; do yes $(seq 100) | head -c 2000000; sleep 0.1; done"
+"""About 20 MB a second, five times what a node ships. A plain `yes` would take one of the two cores for itself."""
 
 
 def job(command, **keys):
@@ -58,7 +60,7 @@ def habits(client):
         "name another project": (lambda: client.submit(job("true") | {"project": "other"}), 0.1),
         "fail and retry for ever": (lambda: client.submit(job("false", retries=10**6, retry_delay="0s")), 1),
         "send commands": (lambda: client.set_priority(failed.id + 1, -1), 0),
-        "print without end": (lambda: client.submit(job("yes $(seq 100)", time_limit="10s")), 10),
+        "print without end": (lambda: client.submit(job(PRINTING, time_limit="10s")), 10),
         "upload blobs": (upload, 0.1),
         "ask for outputs": (
             lambda: client.http.call("POST", f"/v1/experiments/{failed.id}/outputs", dict),
