@@ -39,8 +39,7 @@ class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
         return sum([millis for millis, _ in self.gpus])
 
 
-NOTHING = FreeResources(-1, 0, ())
-"""Resources in which no job fits, not even one that asks for no CPU."""
+NOTHING = FreeResources(0, 0, ())
 
 
 def free_resources_of(node: Node) -> FreeResources:

@@ -23,7 +23,7 @@ import psutil
 
 from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import EVENTS, JOURNAL
-from tests.faults import checker, file_jobs, patches, schedule
+from tests.faults import checker, file_jobs, patches, recurring, schedule
 from tests.faults.backups import Backups
 from tests.faults.clients import MARKS_VARIABLE, Clients
 from tests.faults.cluster import NODES, START_SECONDS, FaultCluster
@@ -73,9 +73,14 @@ def run(options):
         faults, options.seed, 1 if fault else options.faults, kinds
     )  # one fault only, as a sabotaged cluster may not survive a second
     backups, duration_s = Backups(cluster, clients, journal), options.faults * SECONDS_PER_FAULT
+    has_schedule = not (expected or options.brief)  # its runs would keep brief jobs from being prefetched
+    if has_schedule:
+        recurring.add(clients)
     with contextlib.nullcontext() if expected else backups.running(duration_s):
         work(clients, plan, options.jobs, duration_s, timeout_s=15 if expected else SETTLE_SECONDS)
+    recurrence = recurring.remove(clients, journal, SETTLE_SECONDS) if has_schedule else None
     evidence = gather(cluster, clients, faults, journal, timeout_s=5 if expected else SETTLE_SECONDS)
+    evidence.recurrence = recurrence
     found = checker.violations(evidence) | ({} if expected else backups.violations(evidence.journal))
     report(cluster, plan, faults, backups, evidence, found, time.monotonic() - began)
 
@@ -223,6 +228,9 @@ def report(cluster, plan, faults, backups, evidence, found, elapsed_s):
         f"{promoted} attempts had been prefetched, and {len(journal.of('job.left_line'))} jobs were returned"
     )
     print(f"{len(journal.facts)} facts, {len(journal.claims)} claims, {journal.fenced} batches fenced off")
+    if evidence.recurrence:
+        skips = dict(Counter(fact["reason"] for fact in journal.of("schedule.skipped")))
+        print(f"The schedule ran {len(journal.of('schedule.fired'))} times, and skipped {skips or 'none'}")
     if evidence.file_events:
         report_files(evidence)
     if backups.taken:

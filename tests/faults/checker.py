@@ -71,6 +71,13 @@ class FaultWindow(NamedTuple):
     """Whether the node's outputs were deleted."""
 
 
+class Recurrence(NamedTuple):
+    """The run's one schedule: its interval, and a time up to which all its due times must have been decided."""
+
+    every_s: int
+    until: float
+
+
 @dataclass
 class Evidence:
     """Everything that was observed in a fault run, with indexes for the checks."""
@@ -88,11 +95,17 @@ class Evidence:
     file_events: list[FileEvent] = field(default_factory=list)
     stored_checkpoints: dict[str, dict[int, bool]] = field(default_factory=dict)
     """By manifest and step, whether the checkpoint in that stored copy is whole."""
+    recurrence: Recurrence | None = None
 
     def __post_init__(self):
         self.submitted = defaultdict(list)
+        self.scheduled = defaultdict(list)
+        """The schedule's experiments, by due time."""
         for fact in self.journal.of("experiment.submitted"):
-            self.submitted[fact["spec"]["name"]].append(fact["experiment"])
+            if "scheduled_at" in fact["spec"]:
+                self.scheduled[fact["spec"]["scheduled_at"]].append(fact["experiment"])
+            else:
+                self.submitted[fact["spec"]["name"]].append(fact["experiment"])
         self.by_id = {
             number: submission for submission in self.submissions for number in self.submitted[submission.key]
         }
@@ -333,6 +346,34 @@ def no_checkpoint_went_back(evidence):
             least[job] = max(least[job], newest)
 
 
+def one_run_for_each_due_time(evidence):
+    """Each due time has one experiment or one skip. The due times are worked out here, not read from the facts."""
+    journal, recurrence = evidence.journal, evidence.recurrence
+    if recurrence is None:
+        return
+    if len(added := journal.of("schedule.added")) != 1:
+        yield f"the schedule was added {len(added)} times"
+        return
+    removed_at = min((fact["at"] for fact in journal.of("schedule.removed")), default=journal.facts[-1]["at"])
+    first = math.floor(added[0]["at"]) + recurrence.every_s
+    due_times = range(first, math.floor(max(removed_at, recurrence.until)) + 1, recurrence.every_s)
+    skips = Counter(fact["due_at"] for fact in journal.of("schedule.skipped"))
+    for due_at in due_times:
+        runs = evidence.scheduled.get(due_at, [])
+        if (count := len(runs) + skips[due_at]) > 1 or (not count and due_at <= recurrence.until):
+            yield f"due time {due_at} has experiments {runs}, and {skips[due_at]} skips"
+    for stray in sorted({*evidence.scheduled, *skips} - set(due_times)):
+        yield f"{stray} has a run or a skip, and is no due time"
+    runs = sorted((due_at, number) for due_at, numbers in evidence.scheduled.items() for number in numbers)
+    if not runs:
+        yield "the schedule never ran"
+    if runs != sorted((fact["due_at"], fact["experiment"]) for fact in journal.of("schedule.fired")):
+        yield "the schedule's own facts disagree with the experiments that it submitted"
+    for due_at, number in runs:
+        if (state := evidence.ended.get(number, {}).get("state", "unfinished")) != "succeeded":
+            yield f"experiment {number}, for due time {due_at}, is {state}"
+
+
 CHECKS = (
     submissions_kept,
     one_experiment_for_each_key,
@@ -348,6 +389,7 @@ CHECKS = (
     inputs_were_whole,
     no_checkpoint_torn,
     no_checkpoint_went_back,
+    one_run_for_each_due_time,
 )
 
 

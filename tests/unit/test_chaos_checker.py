@@ -5,13 +5,16 @@ import json
 
 import pytest
 
+from rota import specfile
 from rota.schemas.base import codec
 from rota.schemas.journal.records import Batch, Claim
 from rota.schemas.messages import commands
+from rota.schemas.spec.policy import Token
+from rota.schemas.spec.schedule import ScheduleSpec
 from tests.faults import checker
-from tests.faults.checker import Evidence, FaultWindow, FileEvent, RunEvent, Submission
+from tests.faults.checker import Evidence, FaultWindow, FileEvent, Recurrence, RunEvent, Submission
 from tests.faults.journal import Journal
-from tests.support.core import Core
+from tests.support.core import ADMIN, Core
 
 
 @pytest.fixture
@@ -93,6 +96,7 @@ DAMAGE = {
     "inputs_were_whole": lambda it: it.file_events.append(it.file_events[1]._replace(value="half")),
     "no_checkpoint_torn": lambda it: log_event(it, "torn", 2, 7),
     "no_checkpoint_went_back": lambda it: (store(it, 1, {3: True}), store(it, 1, {})),
+    "one_run_for_each_due_time": lambda it: setattr(it, "recurrence", Recurrence(3, 9.0)),
 }
 
 
@@ -101,6 +105,54 @@ def test_each_check_sees_its_violation(sound, check):
     assert not failing(sound)
     DAMAGE[check](sound)
     assert check in failing(sound)
+
+
+@pytest.fixture
+def scheduled():
+    """A schedule is due three times: it runs, skips one time because of that run, and runs again."""
+    core = Core()
+    core.add_node("n1")
+    core.command(commands.CreateToken(Token("own", "0" * 64, ADMIN)))
+    experiment = specfile.from_json(codec.encode({"jobs": {"tick": {"command": "true"}}}))
+    core.command(commands.AddSchedule(ScheduleSpec("recurring", "@every 3s", "UTC", experiment)))
+    core.tick(7)
+    core.end("1/tick")
+    core.tick(3)
+    core.end("2/tick")
+    journal = Journal()
+    journal.feed(0, codec.encode(Claim("leader", 0.0)), 0)
+    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), 0)
+    assert (len(journal.of("schedule.fired")), len(journal.of("schedule.skipped"))) == (2, 1)
+    lines = [RunEvent.parse(f"end|{number}/tick|1|0|n1||1") for number in (1, 2)]
+    return Evidence([], journal, lines, [], [], {}, set(), 0, recurrence=Recurrence(3, core.now))
+
+
+def run_twice(evidence):
+    repeat(evidence, "experiment.submitted", experiment=3)
+    repeat(evidence, "schedule.fired", experiment=3)
+    repeat(evidence, "experiment.ended", experiment=3)
+
+
+SCHEDULE_DAMAGE = {
+    "run twice": run_twice,
+    "skipped twice": lambda it: repeat(it, "schedule.skipped"),
+    "run and skipped": lambda it: repeat(
+        it, "schedule.skipped", due_at=it.journal.of("schedule.fired")[0]["due_at"]
+    ),
+    "run lost": lambda it: (drop(it, "experiment.submitted"), drop(it, "schedule.fired")),
+    "skip lost": lambda it: drop(it, "schedule.skipped"),
+    "stopped early": lambda it: setattr(it, "recurrence", Recurrence(3, it.recurrence.until + 3)),
+    "not a due time": lambda it: repeat(it, "schedule.skipped", due_at=5.0),
+    "run not recorded": lambda it: drop(it, "schedule.fired"),
+    "run unfinished": lambda it: drop(it, "experiment.ended"),
+}
+
+
+@pytest.mark.parametrize("damage", SCHEDULE_DAMAGE)
+def test_each_due_time_has_exactly_one_run_or_skip(scheduled, damage):
+    assert not failing(scheduled)
+    SCHEDULE_DAMAGE[damage](scheduled)
+    assert failing(scheduled) == {"one_run_for_each_due_time"}
 
 
 def test_a_double_booking_in_the_journal_alone_is_seen(sound):
