@@ -1,13 +1,17 @@
-"""`rota audit`: checks that each fact can follow those before it, and that the state's invariants hold."""
+"""`rota audit`: checks that each fact can follow those before it, that invariants hold, and that seals do."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from rota.projections.apply import apply
+from rota.projections.journal import DamagedJournal, StoredFacts
 from rota.projections.live import invariants, snapshot
 from rota.projections.live.state import BrokenInvariant, State
+from rota.projections.seals import RunningHash
+from rota.schemas import views
 from rota.schemas.base import codec
-from rota.schemas.journal.facts import Fact
+from rota.schemas.base.seals import Seal
+from rota.schemas.journal.facts import Fact, JournalSealed
 
 MAX_VIOLATIONS = 100
 MIN_FACTS_BETWEEN_CHECKS = 1000
@@ -24,6 +28,8 @@ class Auditor:
     def __init__(self, live: tuple[int, bytes] | None = None) -> None:
         self.facts = 0
         self.violations: list[str] = []
+        self.published: dict[int, JournalSealed] = {}
+        """The published seals that were replayed, by their own position."""
         self._live = live
         self._state = State()
         self._check_due = MIN_FACTS_BETWEEN_CHECKS
@@ -47,6 +53,8 @@ class Auditor:
                     if self.violations:
                         return
                 apply(state, fact)
+                if type(fact) is JournalSealed:
+                    self.published[state.position] = fact
                 if state.position == compared_at:
                     self.violations += self._differences()
         except BrokenInvariant as error:
@@ -77,3 +85,74 @@ class Auditor:
             for part, value in codec.parse(replayed).items():
                 if live.get(part) != value:
                     yield f"At fact {position}, the live state's {part} differ from the journal's."
+
+
+def audit(
+    read: Callable[[], Iterable[StoredFacts]],
+    seal: Seal | None = None,
+    live: tuple[int, bytes] | None = None,
+    expected: Iterable[int] = (),
+) -> views.Audit:
+    """Replay and hash a history, and check `seal` and each seal that the history itself has published.
+
+    `read` starts from the first fact each time that it is called, and may raise DamagedJournal. A published seal is met
+    only after the facts that it covers, so the history is hashed twice unless its position is among the `expected`.
+    """
+    auditor, running = Auditor(live), RunningHash([*expected, *([seal.position] if seal else [])])
+    is_whole = True
+    try:
+        for stored in read():
+            auditor.observe(_decoded(stored, running.position))
+            running.add(stored.lines, stored.number)
+        seals = running.seals
+        if missed := {fact.position for fact in auditor.published.values()} - seals.keys():
+            seals = seals | _seals_at(read(), missed)
+    except DamagedJournal as error:
+        auditor.violations.append(str(error))
+        auditor.published, seals, is_whole = {}, running.seals, False
+    auditor.finish()
+    found = views.Audit(auditor.facts, auditor.violations, published_seals=len(auditor.published))
+    found.seal = str(running.seal()) if is_whole and running.position else None
+    if seal:
+        found.seal_holds = seals.get(seal.position) == seal
+        if not found.seal_holds:
+            found.violations.append(_mismatch(seal, running.position, is_whole))
+    found.violations += islice(_broken_published(auditor.published, seals), MAX_VIOLATIONS)
+    return found
+
+
+def _decoded(stored: StoredFacts, position: int) -> list[Fact]:
+    try:
+        return stored.decode()
+    except codec.Malformed as error:
+        raise DamagedJournal(
+            f"One of the facts {position + 1} to {position + stored.number} is damaged or from a newer release "
+            f"({error}): upgrade Rota, or restore a backup."
+        ) from None
+
+
+def _seals_at(history: Iterable[StoredFacts], positions: set[int]) -> dict[int, Seal]:
+    running, last = RunningHash(positions), max(positions)
+    for stored in history:
+        running.add(stored.lines, stored.number)
+        if running.position >= last:
+            break
+    return running.seals
+
+
+def _mismatch(seal: Seal, facts: int, is_whole: bool) -> str:
+    if facts >= seal.position:
+        return (
+            f"The seal does not hold: the first {seal.position} facts are not those that were sealed. "
+            "The history was altered, or the seal is of another one."
+        )
+    cause = "Facts were lost, as by restoring an older backup, or the seal is of another history."
+    return f"The seal does not hold: it covers {seal.position} facts, and " + (
+        f"this history has only {facts}. {cause}" if is_whole else f"only {facts} could be read."
+    )
+
+
+def _broken_published(published: dict[int, JournalSealed], seals: dict[int, Seal]) -> Iterator[str]:
+    for position, fact in published.items():
+        if not 0 < fact.position < position or str(seals.get(fact.position)) != fact.seal:
+            yield f"Fact {position} published a seal of the first {fact.position} facts, which no longer holds."

@@ -5,17 +5,55 @@ numbers. A batch counts only under the latest claim and in sequence, so a depose
 ignored. A gap in the sequence voids the rest of the epoch.
 """
 
-from typing import cast
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from rota.schemas.base import codec
 from rota.schemas.base.errors import FAILED, ReportableError
 from rota.schemas.journal.facts import Fact
-from rota.schemas.journal.records import Batch, Claim, Record
+from rota.schemas.journal.records import BatchPart, Claim, Record
+
+T = TypeVar("T")
+
+
+class _StoredBatch(Struct, tag="batch.v1"):
+    """A `Batch` whose facts are left as bytes."""
+
+    epoch: int
+    sequence: int
+    facts: list[Raw]
+
+
+_StoredRecord = Claim | _StoredBatch | BatchPart
 
 _decode_record = codec.decoder(cast(type[Record], Record))
 _decode_facts = codec.decoder(list[Fact])
+_split_record = codec.decoder(cast(type[_StoredRecord], _StoredRecord))
+_split_facts = codec.decoder(list[Raw])
+_decode_lines = msgspec.json.Decoder(Fact).decode_lines
+
+
+class StoredFacts(NamedTuple):
+    """Consecutive facts, byte for byte as the journal holds them, each followed by a newline.
+
+    Seals and backups are made of these, since decoding a fact and encoding it again may change its bytes.
+    """
+
+    lines: bytes
+    number: int
+
+    def decode(self) -> list[Fact]:
+        """Raises `codec.Malformed`."""
+        try:
+            facts: list[Fact] = _decode_lines(self.lines)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise codec.Malformed(str(error)) from None
+        if len(facts) != self.number:
+            raise codec.Malformed("a line does not hold exactly one fact")
+        return facts
 
 
 class DamagedJournal(ReportableError):
@@ -40,31 +78,52 @@ class Acceptor(Struct):
 
     def read(self, offset: int, value: bytes | None) -> list[Fact]:
         """The facts that this record commits. Empty for a claim, an ignored record, or a split batch's early parts."""
-        if offset < self.offset:
+        if not self._is_next(offset):
             return []
-        if offset > self.offset:
-            raise DamagedJournal(
-                f"The journal's records {self.offset} to {offset - 1} are missing: restore it from a backup."
-            )
-        facts = self._accept(self._decode(value))
+        facts = self._accept(self._decode(value, _decode_record), _decode_facts)
         self.offset += 1
         return facts
+
+    def read_stored(self, offset: int, value: bytes | None) -> StoredFacts:
+        """Like `read`, but the facts are not decoded."""
+        if not self._is_next(offset):
+            return StoredFacts(b"", 0)
+        ignored = self.ignored
+        facts = self._accept(self._decode(value, _split_record), _split_facts)
+        if self.ignored > ignored:
+            self._decode(
+                value, _decode_record
+            )  # if it is damaged, it stops other readers even though it is fenced
+        self.offset += 1
+        lines = b"\n".join([*facts, b""])
+        if lines.count(b"\n") > len(facts):  # Rota writes no white space, but JSON allows it
+            lines = b"".join(bytes(fact).replace(b"\n", b" ") + b"\n" for fact in facts)
+        return StoredFacts(lines, len(facts))
 
     def skip_own(self, count: int) -> None:
         """Step over a writer's own next records, which Kafka put directly after the last accepted one."""
         self.offset += count
         self.sequence += count
 
-    def _decode(self, value: bytes | None) -> Record | None:
+    def _is_next(self, offset: int) -> bool:
+        if offset > self.offset:
+            raise DamagedJournal(
+                f"The journal's records {self.offset} to {offset - 1} are missing: restore it from a backup."
+            )
+        return offset == self.offset
+
+    def _decode(self, value: bytes | None, decode: Callable[[bytes], T]) -> T | None:
         """Decode a record, or return None for a foreign one. A damaged record of Rota's raises DamagedJournal."""
         try:
-            return _decode_record(value or b"")
+            return decode(value or b"")
         except codec.Malformed as error:
             if value and value.startswith((b'{"type":"batch', b'{"type":"claim')):
                 raise self._unreadable(error) from None
             return None
 
-    def _accept(self, record: Record | None) -> list[Fact]:
+    def _accept(
+        self, record: Record | _StoredRecord | None, decode_joined: Callable[[str], list[T]]
+    ) -> list[T]:
         if isinstance(record, Claim):
             self.epoch, self.sequence, self.void, self.claim, self.parts = self.offset, 0, False, record, []
             return []
@@ -74,14 +133,14 @@ class Acceptor(Struct):
             self.ignored += 1
             return []
         self.sequence += 1
-        if isinstance(record, Batch):
-            return record.facts
+        if not isinstance(record, BatchPart):
+            return cast("list[T]", record.facts)
         self.parts.append(record.text)
         if not record.last:
             return []
         text, self.parts = "".join(self.parts), []
         try:
-            return _decode_facts(text)
+            return decode_joined(text)
         except codec.Malformed as error:
             raise self._unreadable(error) from None
 

@@ -16,7 +16,7 @@ class RunningHash:
     def __init__(self, wanted: Iterable[int] = ()) -> None:
         self.position = 0
         self.seals: dict[int, Seal] = {}
-        self._wanted = sorted(set(wanted), reverse=True)
+        self._wanted = sorted({position for position in wanted if position > 0}, reverse=True)
         self._hash = hashlib.sha256()
 
     def add(self, lines: bytes, count: int) -> None:

@@ -19,6 +19,7 @@ from rota.agents.hooks.interactive import InteractiveHook
 from rota.agents.hooks.outputs import OutputsHook
 from rota.agents.hooks.resume import ResumeHook
 from rota.agents.hooks.runtime import RuntimeHook
+from rota.agents.hooks.software import SoftwareHook
 from rota.agents.hooks.sync import SyncHook
 from rota.agents.hooks.token import TokenHook
 from rota.agents.hooks.working_folder import FolderHook
@@ -45,6 +46,7 @@ HOOKS: tuple[type[Hook], ...] = (
     AttachmentsHook,
     TokenHook,
     RuntimeHook,
+    SoftwareHook,
     InteractiveHook,
 )
 """`prestart` runs in this order, and `poststop` in reverse, so outputs are stored last."""

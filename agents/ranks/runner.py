@@ -143,7 +143,9 @@ class RankRunner:
         if order.position > rank_state.signalled_position:
             rank_state.signalled_position = order.position
             self._mark_dirty()
-            if rank_state.phase == "running" and f"SIG{order.signal}" in signal.Signals.__members__:
+            if order.is_warning:
+                self._signal("warn")
+            elif rank_state.phase == "running" and f"SIG{order.signal}" in signal.Signals.__members__:
                 to = signal_targets.audience(order.signal, order.all_processes)
                 self._runtime.send_signal(self.context, order.signal, to)
 
@@ -290,6 +292,7 @@ class RankRunner:
             started = TaskStarted(
                 *self.key, rank_state.task, [] if rank_state.task else rank_state.warnings[:]
             )
+            started.software = None if rank_state.task else rank_state.software
             if not rank_state.task and (secret := rank_state.variables.get("ROTA_TOKEN")):
                 started.token = hashlib.sha256(secret.encode()).hexdigest()
             self._services.report(started)

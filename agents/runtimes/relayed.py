@@ -7,6 +7,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import rota
 from rota.agents.errors import StartError
@@ -20,6 +21,7 @@ from rota.agents.runtimes.docker import DockerEngine, explained
 from rota.agents.runtimes.inside import BASH_OR_SH, Script
 from rota.agents.runtimes.relay import RelayConfig
 from rota.agents.runtimes.signal_targets import Audience
+from rota.schemas.spec.software import MAX_NAME_CHARACTERS, Software
 
 
 def own_environment() -> dict[str, str]:
@@ -54,6 +56,16 @@ class RelayedRuntime:
             return Verdict(**json.loads(self._verdict_path(context).read_bytes()))
         except (OSError, ValueError):
             return Verdict(exited.error)
+
+    def image_of(self, context: RankContext) -> Software:
+        """The image of the rank's container, whose tag may have moved since. It blocks, and may raise StartError."""
+        given = context.start.launch.image or ""
+        client: Any = self._engine.client
+        with explained("inspect the container's image"):
+            image_id = client.inspect_container(context.rank_state.container)["Image"]
+            digests = sorted(client.inspect_image(image_id).get("RepoDigests") or [])
+        digests.sort(key=lambda each: not given.startswith(each.partition("@")[0]))
+        return Software(image_id, next((each for each in digests if len(each) <= MAX_NAME_CHARACTERS), None))
 
     def _user(self, context: RankContext) -> str:
         """The user to exec as. Empty for the container's default user."""

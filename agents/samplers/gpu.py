@@ -63,8 +63,9 @@ class Gpus:
 
     def offered(self) -> list[Gpu]:
         """The GPUs as of the last reading. `taken` is left for the sampler to set, since it knows the ranks."""
+        driver = next((device.driver for device in self._devices if device.driver), None)
         return [
-            Gpu(gpu.index, gpu.uuid, gpu.model, gpu.memory_total_bytes, gpu.healthy)
+            Gpu(gpu.index, gpu.uuid, gpu.model, gpu.memory_total_bytes, gpu.healthy, driver=driver)
             for gpu in only_visible(self._declared or self._last, self._visible)
         ]
 

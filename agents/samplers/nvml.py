@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pynvml
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.schemas.messages.samples import GpuProcess, GpuReading
+from rota.schemas.spec.inventory import MAX_DRIVER_CHARACTERS
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,7 @@ class Device:
     def __init__(self, index: int) -> None:
         """NVML numbers devices in PCI bus order, as CUDA does under `CUDA_DEVICE_ORDER=PCI_BUS_ID`."""
         self.identity = unknown(index)
+        self.driver: str | None = None
         self._handle: Any = None
         self._loads_since = 0
 
@@ -105,6 +108,8 @@ class Device:
             bus_id=None if bus is None else bus.busId,
             serial=query(pynvml.nvmlDeviceGetSerial),
         )
+        with suppress(pynvml.NVMLError, UnicodeDecodeError):
+            self.driver = pynvml.nvmlSystemGetDriverVersion()[:MAX_DRIVER_CHARACTERS] or None
         self._handle = handle
         return True
 

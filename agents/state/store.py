@@ -21,6 +21,7 @@ from rota.schemas.base import codec
 from rota.schemas.base.ids import Reason
 from rota.schemas.messages.orders import Start
 from rota.schemas.messages.reports import Declined, OutputSize, Report
+from rota.schemas.spec.software import Software
 
 VERSION = 1
 MAX_GROWTH_BYTES = 4 << 20
@@ -83,6 +84,7 @@ class RankState(Struct, omit_defaults=True):
     """Whether `rota exec` has been used, so that the rank may have processes apart from its task's."""
     signalled_position: int = 0
     """The `position` of the last `SendSignal` that was carried out."""
+    software: Software | None = None
 
 
 class Change(Struct, omit_defaults=True):

@@ -1,8 +1,10 @@
 """Routes for the public event history, and for the audit of the journal."""
 
+import sqlite3
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, Struct, field
 
 from rota.api.auth import require_all_projects
 from rota.api.ingest.notify import CooperativeYield
@@ -16,6 +18,7 @@ from rota.api.web.routing import Routes
 from rota.projections.live import snapshot
 from rota.schemas import views
 from rota.schemas.base.ids import JobState
+from rota.schemas.base.seals import MAX_SEAL_CHARACTERS, Seal
 from rota.streams.kafka.errors import KafkaProblem
 
 routes = Routes()
@@ -41,6 +44,14 @@ class EventsQuery(EventFilter, kw_only=True):
     limit: Limit = 1000
     cursor: Cursor | None = None
     order: Literal["asc", "desc"] = "asc"
+
+
+class AuditQuery(Struct):
+    """A seal to check."""
+
+    seal: (
+        Annotated[str, Meta(max_length=MAX_SEAL_CHARACTERS, description="From an earlier audit.")] | None
+    ) = None
 
 
 async def search_for(context: RequestContext, query: EventFilter) -> Search:
@@ -79,14 +90,20 @@ async def list_events(context: RequestContext, query: EventsQuery) -> Paged[view
 
 
 @routes.get("/v1/audit", when_broken=True)
-async def audit(context: RequestContext) -> views.Audit:
-    """Replay the whole journal from Kafka, check every invariant, and compare with this gateway's state."""
+async def audit(context: RequestContext, query: AuditQuery) -> views.Audit:
+    """Replay the whole journal from Kafka, check every invariant and seal, and compare with this gateway's state."""
     require_all_projects(context.actor)
+    try:
+        seal = None if query.seal is None else Seal.parse(query.seal)
+    except ValueError as error:
+        raise Problem(422, f"`seal`: {error}.") from None
     gateway = context.gateway
     async with gateway.auditing:
         await gateway.follower.sync()
         live = None if gateway.follower.broken else (gateway.state.position, snapshot.dump(gateway.state))
+        with suppress(sqlite3.Error):  # the audit takes only hints from the database, and can do without them
+            gateway.recorder.flush()
         try:
-            return await gateway.workers.run(audit_journal, gateway.kafka, live)
+            return await gateway.workers.run(audit_journal, gateway.kafka, gateway.recorder.path, seal, live)
         except KafkaProblem as problem:
             raise Problem(503, str(problem)) from None

@@ -1,25 +1,18 @@
 """Back up a cluster to one file, and restore it: the journal's accepted facts and the blobs that they need.
 
-The file is a zip archive, whose checksums cover every member:
-
-    manifest.json   the format's version, and what is inside
-    facts.jsonl     one fact a line, in the journal's own form
-    blobs/SHA256
+Facts keep their bytes both ways, so that seals hold. `rota.local.backup_file` has the format.
 """
 
-import hashlib
 import itertools
 import logging
-import re
 import shutil
 import time
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, cast
+from typing import cast
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from msgspec import Struct
@@ -28,6 +21,8 @@ from rota.api.stores import blob_records, leases
 from rota.api.stores.blobs import Blobs
 from rota.config.kafka import KafkaSettings
 from rota.fs.atomic import replacing
+from rota.local import backup_file
+from rota.local.backup_file import BLOBS, CHUNK_BYTES, FACTS, MANIFEST, UNREADABLE, VERSION, BackupManifest
 from rota.local.errors import LocalError
 from rota.projections.apply import apply
 from rota.projections.blobs import NeededBlobs
@@ -35,19 +30,14 @@ from rota.projections.live.state import BrokenInvariant, State
 from rota.schemas.base import codec
 from rota.schemas.journal.facts import Fact, TimelineStarted
 from rota.schemas.messages.parts import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES
-from rota.streams.journal.reader import JournalReader
-from rota.streams.journal.writer import append
+from rota.streams.journal.reader import read_stored
+from rota.streams.journal.writer import append_stored
 from rota.streams.kafka.admin import Admin, explained
 from rota.streams.kafka.topics import JOURNAL, RESTORING, create_topics
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
-MANIFEST, FACTS, BLOBS = "manifest.json", "facts.jsonl", "blobs/"
-_MAX_MANIFEST_BYTES = 1 << 16
-_BLOB = re.compile(BLOBS + "([0-9a-f]{64})")
 _POLL_SECONDS = 0.05
-_CHUNK_BYTES = 1 << 20
 _MAX_BLOBS_SHOWN = 5
 """How many missing blobs an error message lists."""
 _BATCH_BYTES = MAX_RECORD_BYTES // 2
@@ -56,16 +46,6 @@ _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
 
 Many decisions can share one time while a leader's clock is behind the journal.
 """
-
-
-class BackupManifest(Struct):
-    """The `manifest.json` of a backup: its format version, and how many facts and blobs it has."""
-
-    format: Literal["rota-backup"]
-    version: int
-    made_at: float
-    facts: int
-    blobs: int
 
 
 class Restored(Struct):
@@ -135,7 +115,7 @@ def _write(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool) 
             # A plain ZipInfo means no compression, since most blobs are compressed already.
             member = zipfile.ZipInfo(BLOBS + digest)
             with blobs.open(digest) as source, archive.open(member, "w", force_zip64=True) as target:
-                shutil.copyfileobj(source, target, _CHUNK_BYTES)
+                shutil.copyfileobj(source, target, CHUNK_BYTES)
         manifest = BackupManifest("rota-backup", VERSION, made_at, facts, len(needed) - len(missing))
         archive.writestr(MANIFEST, codec.encode(manifest))
     return Saved(manifest.facts, manifest.blobs, missing)
@@ -144,18 +124,19 @@ def _write(kafka: KafkaSettings, blobs: Blobs, path: Path, allow_missing: bool) 
 def _save_facts(kafka: KafkaSettings, archive: zipfile.ZipFile, references: NeededBlobs) -> int:
     _refuse_incomplete_journal(Admin(kafka))
     state = State()
-    with JournalReader(kafka) as reader, archive.open(FACTS, "w", force_zip64=True) as lines:
-        for facts in reader.catch_up():
+    with closing(read_stored(kafka)) as journal, archive.open(FACTS, "w", force_zip64=True) as lines:
+        for stored in journal:
             try:
-                for fact in facts:
+                for fact in (facts := stored.decode()):
                     apply(state, fact)
-            except BrokenInvariant as error:
+            except (BrokenInvariant, codec.Malformed) as error:
                 raise LocalError(
-                    f"No backup was made, since it could not be restored: the journal is damaged ({error}); "
+                    "No backup was made, since it could not be restored: the journal is damaged or from a newer "
+                    f"release ({error}); "
                     "run `rota audit`, and keep your earlier backups."
                 ) from None
             references.observe(facts)
-            lines.write(b"".join(codec.encode(fact) + b"\n" for fact in facts))
+            lines.write(stored.lines)
     return state.position
 
 
@@ -173,16 +154,9 @@ def _is_intact(blobs: Blobs, digest: str) -> bool:
     """Whether the store has the blob, and its content matches its digest."""
     try:
         with blobs.open(digest) as blob:
-            return _digest_of(blob) == digest
+            return backup_file.digest_of(blob) == digest
     except (FileNotFoundError, NotADirectoryError):
         return False
-
-
-def _digest_of(content: IO[bytes]) -> str:
-    found = hashlib.sha256()
-    while chunk := content.read(_CHUNK_BYTES):
-        found.update(chunk)
-    return found.hexdigest()
 
 
 def _read_stored(blobs: Blobs, digest: str) -> bytes | None:
@@ -216,20 +190,19 @@ class Backup:
         """`blobs` is the store to restore into. A needed blob may already be there, instead of in the file."""
         self._archive = archive
         self._blobs = blobs
-        self.manifest = self._read_manifest()
-        self._digests = {found[1] for name in archive.namelist() if (found := _BLOB.fullmatch(name))}
+        self.manifest = backup_file.read_manifest(archive)
+        self._digests = backup_file.blob_digests(archive)
         self._state = State()
         references = NeededBlobs()
-        for batch in self._batches():
+        for batch, _ in self._batches():
             for fact in batch:
                 apply(self._state, fact)
             references.observe(batch)
         if (self._state.position, len(self._digests)) != (self.manifest.facts, self.manifest.blobs):
             raise codec.Malformed("it does not hold all that its manifest lists")
         for digest in self._digests:
-            with archive.open(BLOBS + digest) as blob:
-                if _digest_of(blob) != digest:
-                    raise codec.Malformed(f"the blob {digest} has been altered")
+            if not backup_file.is_blob_intact(archive, digest):
+                raise codec.Malformed(f"the blob {digest} has been altered")
         needed = references.resolve(self._read_blob)
         self._missing = _unusable(blobs, {key: needed[key] for key in needed if key not in self._digests})
         if self._missing and not allow_missing:
@@ -255,7 +228,8 @@ class Backup:
                     with self._archive.open(BLOBS + digest) as blob:
                         self._blobs.store(digest, blob)
             started = TimelineStarted(max(time.time(), self._state.now), timeline, restored=True)
-            append(kafka, "restore", itertools.chain(self._batches(), [[started]]))
+            stored = (lines for _, lines in self._batches())
+            append_stored(kafka, "restore", itertools.chain(stored, [[codec.encode(started)]]))
             _mark_restore_complete(admin)
         except BaseException:
             with suppress(OSError):
@@ -270,16 +244,8 @@ class Backup:
             return self._archive.read(BLOBS + digest)
         return _read_stored(self._blobs, digest)
 
-    def _read_manifest(self) -> BackupManifest:
-        with self._archive.open(MANIFEST) as file:
-            document = codec.decode(file.read(_MAX_MANIFEST_BYTES), dict)
-        if codec.from_document(document.get("version"), int) > VERSION:
-            raise LocalError(f"{self._archive.filename} is from a newer release; upgrade Rota to restore it.")
-        return codec.from_document(document, BackupManifest)
-
-    def _batches(self) -> Iterator[list[Fact]]:
-        with self._archive.open(FACTS) as lines:
-            yield from _in_batches(lines)
+    def _batches(self) -> Iterator[tuple[list[Fact], list[bytes]]]:
+        return _in_batches(backup_file.read_facts(self._archive))
 
 
 @contextmanager
@@ -287,14 +253,7 @@ def opened(path: Path, blobs: Blobs, allow_missing: bool = False) -> Iterator[Ba
     with path.open("rb") as file:
         try:
             backup = Backup(zipfile.ZipFile(file), blobs, allow_missing)
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            codec.Malformed,
-            BrokenInvariant,
-        ) as error:
+        except (*UNREADABLE, BrokenInvariant) as error:
             raise LocalError(
                 f"{path} is not a whole backup that this release can read ({error}), so nothing was restored; "
                 "use another copy, or upgrade Rota."
@@ -302,21 +261,23 @@ def opened(path: Path, blobs: Blobs, allow_missing: bool = False) -> Iterator[Ba
         yield backup
 
 
-def _in_batches(lines: IO[bytes]) -> Iterator[list[Fact]]:
-    """Group facts into batches without splitting a scheduler decision.
+def _in_batches(lines: Iterator[bytes]) -> Iterator[tuple[list[Fact], list[bytes]]]:
+    """Group facts, both decoded and as stored, into batches without splitting a scheduler decision.
 
     All facts of one decision have the same time, so a batch ends only where the time advances.
     """
     batch: list[Fact] = []
+    stored: list[bytes] = []
     size = 0
-    while line := lines.readline(MAX_MESSAGE_BYTES):
+    for line in lines:
         fact = codec.decode(line, cast(type[Fact], Fact))
         if batch and size + len(line) > (_BATCH_BYTES if fact.at > batch[-1].at else _MAX_BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
+            yield batch, stored
+            batch, stored, size = [], [], 0
         batch.append(fact)
-        size += len(line)
-    yield batch
+        stored.append(line)
+        size += len(line) + 1
+    yield batch, stored
 
 
 def _open_empty_journal(admin: Admin) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rota.fs.git_state import git_state
 from rota.schemas.base import codec
 from rota.schemas.base.units import format_size
 from rota.sdk.errors import Refused
@@ -11,10 +12,20 @@ from rota.specfile.document import MAX_BYTES, Document
 from rota.specfile.files import Draft
 
 
-def request_body(http: Transport, draft: Draft) -> bytes:
-    document = draft.document
+def request_body(http: Transport, draft: Draft, *, with_folders_commit: bool = False) -> bytes:
+    """The git commit of shipped code is always recorded, and that of a folder that is not shipped on request.
+
+    Jobs may write in such a folder, so a request that may be repeated with its idempotency key must leave it out.
+    """
+    document, folder = draft.document, draft.spec.workspace.folder if with_folders_commit else None
+    source = draft.code or (Path(folder) if folder else None)
+    keys: dict[str, Document] = {}
+    if source and (state := git_state(source)):
+        keys["tags"] = draft.spec.tags | state.tags()
     if draft.code is not None:
-        document = document | {"submission": document["submission"] | _ship_code(http, draft, draft.code)}
+        keys |= _ship_code(http, draft, draft.code)
+    if keys:
+        document = document | {"submission": document["submission"] | keys}
     for blob in draft.environment_blobs:
         upload(http, blob)
     body = codec.encode(document)

@@ -43,7 +43,18 @@ def pack(epoch: int, sequence: int, facts: list[Fact]) -> list[bytes]:
     data = codec.encode(Batch(epoch, sequence, facts))
     if len(data) <= parts.MAX_RECORD_BYTES:
         return [data]
-    texts = parts.split(codec.encode(facts))
+    return _in_parts(epoch, sequence, codec.encode(facts))
+
+
+def pack_stored(epoch: int, sequence: int, facts: list[bytes]) -> list[bytes]:
+    """Like `pack`, for facts that are already encoded. Their bytes stay as they are, so that seals still hold."""
+    listed = b"[%s]" % b",".join(facts)
+    data = b"%s%s}" % (codec.encode(Batch(epoch, sequence, [])).removesuffix(b"[]}"), listed)
+    return [data] if len(data) <= parts.MAX_RECORD_BYTES else _in_parts(epoch, sequence, listed)
+
+
+def _in_parts(epoch: int, sequence: int, listed: bytes) -> list[bytes]:
+    texts = parts.split(listed)
     return [
         codec.encode(BatchPart(epoch, sequence + index, index == len(texts) - 1, text))
         for index, text in enumerate(texts)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from rota.schemas.base.bounds import Amount, Count, Digest, Name, Positive, Sentence, Whole
 from rota.schemas.base.ids import Reason
 from rota.schemas.spec.inventory import Inventory
+from rota.schemas.spec.software import Software
 
 HEARTBEAT_SECONDS = 5.0
 RESEND_SECONDS = 2.0
@@ -78,6 +79,8 @@ class TaskStarted(RankReport, tag="task_started.v1"):
     """Sent with the first task: what the user should know about how the rank was prepared."""
     token: Digest | None = None
     """Sent with the first task of a job with `token`: the hash of the secret that the node made for the rank."""
+    software: Software | None = None
+    """Sent with the first task of a rank that has an image or a virtual environment."""
 
 
 class TaskEnded(RankReport, tag="task_ended.v1"):

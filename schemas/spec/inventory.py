@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from rota.schemas.base.bounds import Count
 
 MAX_GPUS = 256
+MAX_DRIVER_CHARACTERS = 80
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
@@ -21,6 +22,8 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     healthy: bool = True
     taken: bool = False
     """True if a process outside Rota is using the GPU."""
+    driver: Annotated[str, Meta(max_length=MAX_DRIVER_CHARACTERS)] | None = None
+    """The driver's version. None for a declared GPU, and if the agent is too old to say."""
 
 
 class JobAccount(Struct, frozen=True, omit_defaults=True):

@@ -1,14 +1,14 @@
 """Read the journal's accepted facts, from its start or from a bookmark."""
 
 import hashlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.config.kafka import KafkaSettings
-from rota.projections.journal import Acceptor, DamagedJournal
+from rota.projections.journal import Acceptor, DamagedJournal, StoredFacts
 from rota.schemas.journal.facts import Fact
 from rota.streams.kafka.errors import KafkaUnreachable, OffsetMissing
 from rota.streams.kafka.tail import Record, Tail
@@ -36,6 +36,19 @@ def digest(record: bytes) -> str:
 
 def copy_of(acceptor: Acceptor) -> Acceptor:
     return replace(acceptor, parts=list(acceptor.parts))
+
+
+def read_stored(kafka: KafkaSettings) -> Generator[StoredFacts, None, None]:
+    """All accepted facts as they are stored, up to the journal's end as of this call or a little past it. Blocks."""
+    acceptor = Acceptor()
+    try:
+        with Tail(kafka, JOURNAL, {0: 0}) as tail:
+            for records in tail.catch_up():
+                for record in records:
+                    if (stored := acceptor.read_stored(record.offset, record.value)).number:
+                        yield stored
+    except OffsetMissing as error:
+        raise DamagedJournal(str(error)) from None
 
 
 class JournalReader:

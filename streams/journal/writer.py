@@ -59,6 +59,14 @@ class JournalWriter:
             _read_batch(records[0])
         else:
             _read_facts(codec.encode(facts))
+        return self._send(records)
+
+    def send_stored(self, facts: list[bytes]) -> Deliveries:
+        """Like `send`, for facts that another journal has stored. They keep their bytes."""
+        _read_facts(b"[%s]" % b",".join(facts))
+        return self._send(journal.pack_stored(self.epoch, self._acceptor.sequence + 1, facts))
+
+    def _send(self, records: list[bytes]) -> Deliveries:
         loop = asyncio.get_running_loop()
         deliveries: Deliveries = loop.create_future()
         outcomes: list[int | KafkaProblem] = []
@@ -101,7 +109,12 @@ class JournalWriter:
 
 
 def append(kafka: KafkaSettings, leader: str, batches: Iterable[list[Fact]]) -> None:
-    """Claim the journal and write these batches, as a restore does. Blocks, and may raise Deposed."""
+    """Claim the journal and write these batches. Blocks, and may raise Deposed."""
+    append_stored(kafka, leader, (list(map(codec.encode, facts)) for facts in batches))
+
+
+def append_stored(kafka: KafkaSettings, leader: str, batches: Iterable[list[bytes]]) -> None:
+    """Like `append`, for facts that are already encoded, as in a restore."""
 
     async def write(producer: Producer) -> None:
         epoch = await producer.deliver(JOURNAL, codec.encode(Claim(leader, time.time())))
@@ -109,7 +122,7 @@ def append(kafka: KafkaSettings, leader: str, batches: Iterable[list[Fact]]) -> 
         if writer.epoch != epoch:
             raise Deposed("A processor has claimed the journal; stop it first.")
         for facts in filter(None, batches):
-            await writer.confirm(writer.send(facts))
+            await writer.confirm(writer.send_stored(facts))
 
     with Producer(kafka) as producer:
         asyncio.run(write(producer))

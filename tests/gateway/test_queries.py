@@ -259,7 +259,8 @@ def test_a_limited_token_learns_nothing_of_other_projects(gateway, milestones):
 
 
 def test_the_audit_replays_everything(gateway, core, milestones):
-    assert gateway.get("/v1/audit", "vera") == {"facts": len(core.facts), "violations": []}
+    found = gateway.get("/v1/audit", "vera")
+    assert (found["facts"], found["violations"]) == (len(core.facts), [])
 
 
 def test_no_history_is_lost_with_the_database(journal, gateway, milestones, tmp_path):

@@ -56,6 +56,7 @@ int nvmlInitWithFlags(unsigned flags) { unsigned count; return number(0, "count"
 const char *nvmlErrorString(int error) { return "a fault"; }
 int nvmlDeviceGetCount_v2(unsigned *out) { return number(0, "count", out); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *out) { char text[TEXT]; return field(*out = index + 1, "uuid", text); }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { return string(0, "driver", out, size); }
 int nvmlDeviceGetUUID(long device, char *out, unsigned size) { return string(device, "uuid", out, size); }
 int nvmlDeviceGetName(long device, char *out, unsigned size) { return string(device, "name", out, size); }
 int nvmlDeviceGetSerial(long device, char *out, unsigned size) { return string(device, "serial", out, size); }

@@ -1,6 +1,7 @@
 """`rota events` and `audit`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from rota.cli.display import words
 from rota.cli.display.output import json_option, paint, print_json, safe, say, shorten
 from rota.cli.options import filter_options, ref_argument
 from rota.schemas.base.ids import JOB_STATES
+from rota.schemas.base.seals import Seal
 from rota.schemas.base.units import plural
 from rota.schemas.views import Event
 from rota.sdk.client import Client
@@ -90,18 +92,40 @@ def _detail(key: str, value: Any) -> object:
     return round(value, 3) if isinstance(value, float) else repr(value) if " " in str(value) else value
 
 
-@click.command()
-@json_option
-def audit(as_json: bool) -> None:
-    """Replay the whole journal, check every invariant, and compare the result with the live state.
+def _seal(_: click.Context, __: click.Parameter, typed: str | None) -> Seal | None:
+    try:
+        return None if typed is None else Seal.parse(typed)
+    except ValueError as error:
+        raise errors.Failure(f"Nothing was checked: {error}.") from None
 
-    The exit status is 1 if anything is wrong.
+
+@click.command()
+@click.option(
+    "--seal", metavar="SEAL", callback=_seal, help="Also check that the history begins with the sealed one."
+)
+@click.option(
+    "--backup",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Audit this backup instead. It needs no cluster.",
+)
+@json_option
+def audit(seal: Seal | None, backup: Path | None, as_json: bool) -> None:
+    """Replay the whole journal, check every invariant, and print a seal to keep elsewhere.
+
+    The exit status is 1 if anything is wrong, or the seal does not hold, and 2 if the seal is mistyped.
 
     \b
     Example:
       rota audit
+      rota audit --seal "$(cat seal.txt)"
+      rota audit --backup rota.zip --seal "$(cat seal.txt)"
     """
-    found = Client().audit()
+    if backup:
+        from rota.local.backup_audit import audit_backup
+
+        found = audit_backup(backup, seal)
+    else:
+        found = Client().audit(str(seal)) if seal else Client().audit()
     if as_json:
         print_json(found)
     else:
@@ -109,4 +133,8 @@ def audit(as_json: bool) -> None:
         say(f"Replayed {plural(found.facts, 'fact')} and found {verdict}")
         for violation in found.violations:
             say(f"  {violation}")
+        if seal and found.seal_holds:
+            say(f"The seal holds: the history up to fact {seal.position} is unchanged.")
+        if found.seal and not found.violations:
+            say(f"Seal: {found.seal}")
     sys.exit(errors.FAILED if found.violations else 0)
