@@ -31,6 +31,7 @@ from rota.sdk.provenance import ProvenanceMethods
 from rota.sdk.schedules import ScheduleMethods
 from rota.sdk.storage import StorageMethods
 from rota.sdk.submission import Submission
+from rota.sdk.topics import TopicMethods
 from rota.sdk.transport import PATIENCE_SECONDS, Transport
 from rota.sdk.users import UserMethods
 
@@ -63,6 +64,7 @@ class Client(
     NotificationMethods,
     ProvenanceMethods,
     AnalyticsMethods,
+    TopicMethods,
 ):
     """A client of a Rota cluster. It may be shared between threads, and used as a context manager.
 
@@ -133,7 +135,8 @@ class Client(
         from rota.sdk.shipping import request_body
 
         headers = {"Idempotency-Key": name_part(key)} if key else None
-        with self.http.open("POST", "/v1/experiments", request_body(self.http, draft), headers) as response:
+        body = request_body(self.http, draft, with_folders_commit=key is None)
+        with self.http.open("POST", "/v1/experiments", body, headers) as response:
             submitted = self.http.decode(response, views.Submitted)
         return Submission(self, submitted.id, [*draft.warnings, *submitted.warnings])
 
@@ -463,13 +466,6 @@ class Client(
         return list(
             self.http.pages("/v1/usage", views.UsageRow, by=keys, timezone=timezone, **_filters(filters))
         )
-
-    def audit(self) -> views.Audit:
-        """Replay the whole journal, check every invariant, and compare the result with the gateway's state.
-
-        Violations are returned, not raised. Raises `Refused` (403) if the token is limited to some projects.
-        """
-        return self.http.call("GET", "/v1/audit", views.Audit)
 
     def _change(self, path: str, body: object = None) -> views.Changed:
         return self.http.call("POST", f"/v1/{path}", views.Changed, body)
