@@ -86,7 +86,8 @@ class CapacityModel:
         self._ready: dict[FreeResources, list[str]] = {}
         for name, capacity in self._capacities.items():
             self._known.setdefault(capacity, []).append(name)
-            if state.nodes[name].takes_work or state.nodes[name].is_out_only_for_maintenance:
+            node = state.nodes[name]
+            if node.takes_work or (node.is_out_only_for_maintenance and node.clear_from(now, 1.0) < math.inf):
                 self._ready.setdefault(capacity, []).append(name)
         self._sizes: dict[Shape, Size] = {}
         self._pools: dict[object, Pool] = {}

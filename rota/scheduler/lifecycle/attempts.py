@@ -108,7 +108,7 @@ def handle_rank_report(state: State, node: Node, report: reports.RankReport, now
                 ending = Ending("start_error", None, message)
         yield from _end_rank(state, attempt, report.rank, ending, now, report)
     elif isinstance(report, reports.TaskStarted) and _has_task(state, attempt, report.task):
-        yield facts.TaskStarted(*about, report.task, report.warnings, report.token)
+        yield facts.TaskStarted(*about, report.task, report.warnings, report.token, report.software)
         if attempt.started_at is None and all(map(_STARTED, attempt.ranks)):
             yield facts.AttemptStarted(now, attempt.experiment, attempt.job, attempt.number)
     elif isinstance(report, reports.TaskEnded) and _has_task(state, attempt, report.task):

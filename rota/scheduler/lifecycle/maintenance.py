@@ -21,7 +21,7 @@ def follow_windows(state: State, node: Node, now: float) -> Iterator[Fact]:
     """Bring a node's drain and its jobs into line with its windows. A drain for any other cause is left as it is."""
     # A window that passed entirely while no scheduler ran has started and not yet ended, and must evict nothing.
     current = [window for window in node.windows if window.starts_at <= now < window.end]
-    if current and node.drain is None:
+    if current and current[0].started and node.drain is None:
         reason = current[0].reason or DEFAULT_REASON
         yield facts.NodeDraining(now, node.name, current[0].actor, reason, maintenance=True)
         yield from attempts.finish_drain(state, node, now)
@@ -34,7 +34,7 @@ def follow_windows(state: State, node: Node, now: float) -> Iterator[Fact]:
         if _is_due_warning(state, attempt, window.starts_at, now):
             about = (now, attempt.experiment, attempt.job, attempt.number)
             yield facts.EvictionWarned(*about, node.name, window.starts_at)
-        if window.starts_at <= now and attempt.stopping is None:
+        if window.started and attempt.stopping is None:
             yield from attempts.stop(state, attempt, _eviction(state, attempt, node), now, window.actor)
 
 
