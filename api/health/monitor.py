@@ -52,6 +52,8 @@ class Monitor:
         self._chain = settings.tls_certificate
         self.certificate_expires_at = certificates.first_expiry(self._chain) if self._chain else None
         self._found: dict[Check, list[ClusterProblem]] = {self._check_kafka: [], self._check_disks: []}
+        self.other_checks: list[Check] = []
+        """Quick checks, which components above this package add."""
 
     def problems(self) -> list[ClusterProblem]:
         now, nodes = time.time(), self._follower.recorder.state.nodes
@@ -64,6 +66,7 @@ class Monitor:
         )
         if self._chain and self.certificate_expires_at is not None:
             found += certificates.certificate_problems(self._chain, self.certificate_expires_at, now)
+        found += (problem for check in self.other_checks for problem in check())
         return found
 
     def blocker(self) -> str | None:

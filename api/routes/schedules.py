@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.api.commands.sender import Envelope
+from rota.api.notifications.channels import channels_of
 from rota.api.problems import Problem
 from rota.api.queries import schedules
 from rota.api.queries.paging import AtQuery, Word
@@ -63,6 +64,7 @@ async def add_schedule(context: RequestContext, query: AddQuery) -> Schedule:
         experiment, warnings = (
             read(body, project) if is_light else await context.in_worker(read, body, project)
         )
+        channels_of(gateway).require_chosen(experiment.notify, context.actor.user, experiment.project)
         async with holds.for_submission(context, experiment.blobs):
             action = commands.AddSchedule(
                 _spec(query, await dependencies.submission(context, experiment)), query.replace

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.api.commands.sender import Done, Envelope
+from rota.api.notifications.channels import channels_of
 from rota.api.problems import Problem
 from rota.api.storage import holds
 from rota.api.web import dependencies
@@ -15,6 +16,7 @@ from rota.schemas import views
 from rota.schemas.messages.commands import Submit, submission
 from rota.schemas.spec import sharing
 from rota.schemas.spec.experiment import ExperimentSpec
+from rota.schemas.spec.notifications import Notify
 from rota.specfile import Invalid, from_document
 from rota.specfile.document import decode, read_json
 from rota.specfile.literals import literal_warnings
@@ -37,6 +39,8 @@ class Packed(NamedTuple):
     """The encoded command, or the spec if it refers to other experiments, which a worker cannot look up."""
     blobs: list[str]
     warnings: list[str]
+    notify: list[Notify] | None
+    project: str
 
 
 def read_submission(body: bytes, default_project: str | None) -> tuple[ExperimentSpec, list[str]]:
@@ -58,7 +62,7 @@ def read_submission(body: bytes, default_project: str | None) -> tuple[Experimen
 def pack_submission(envelope: Envelope, body: bytes, default_project: str | None) -> Packed:
     spec, warnings = read_submission(body, default_project)
     values = spec if dependencies.has_any(spec) else pack(envelope, Submit(spec))
-    return Packed(values, spec.blobs, warnings)
+    return Packed(values, spec.blobs, warnings, spec.notify, spec.project)
 
 
 def pack(envelope: Envelope, action: Submit) -> list[bytes]:
@@ -87,9 +91,11 @@ async def _submit(context: RequestContext) -> views.Submitted:
         return _submitted(context, done)
     gateway.commands.require_rate(context.actor)
     if is_light(body):
-        values, blobs, warnings = pack_submission(envelope, body, project)
+        packed = pack_submission(envelope, body, project)
     else:
-        values, blobs, warnings = await context.in_worker(pack_submission, envelope, body, project)
+        packed = await context.in_worker(pack_submission, envelope, body, project)
+    values, blobs, warnings = packed.values, packed.blobs, packed.warnings
+    channels_of(gateway).require_chosen(packed.notify, context.actor.user, packed.project)
     async with holds.for_submission(context, blobs):
         if isinstance(values, ExperimentSpec):
             action = await dependencies.submission(context, values)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rota.projections.apply import attempts, cluster, experiments, nodes, schedules  # noqa: F401  (effects)
+from rota.projections.apply import attempts, cluster, experiments, nodes, schedules, seals  # noqa: F401  (effects)
 from rota.projections.apply.table import before_effect, effect
 from rota.projections.live.notifications import (
     CLUSTER,
@@ -131,6 +131,11 @@ def _tell_of_gpus(state: State, fact: facts.NodeJoined | facts.NodeChanged) -> N
     if failed := [gpu for gpu in fact.inventory.gpus if not gpu.healthy and gpu.uuid not in known]:
         which = listed(f"GPU {gpu.index} ({gpu.model})" for gpu in failed)
         _tell_subscribers(state, "gpu_unhealthy", fact.at, fact.node, which)
+
+
+@before_effect
+def sealed(state: State, fact: facts.JournalSealed) -> None:
+    _tell_subscribers(state, "seal", fact.at, str(fact.position), fact.seal)
 
 
 @effect

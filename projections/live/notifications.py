@@ -174,4 +174,4 @@ class Notifications(Struct):
     def told_of_problem(self, kind: str, key: str) -> list[str]:
         """The subscribers, but for a channel whose own failure is the problem."""
         told = self.subscribed_to("problem", "disk_full") if kind == "disk" else self.subscribed_to("problem")
-        return [name for name in told if (kind, key) != ("channel", name)]
+        return [name for name in told if (kind, key) != ("channel", f"channel {name}")]

@@ -45,6 +45,8 @@ class KnownSecrets:
         for line in self._text(home.folder / "rota.toml").splitlines():
             key, _, value = line.partition("=")
             self.values.update(_secrets_in({key.strip(): value.strip().split(" #")[0].strip("\"' ")}))
+        with suppress(ReportableError, OSError):  # recorded as a gap above
+            self.values.update(settings_of(home, GatewaySettings).channel_urls.values())
         for path in (*(home.folder / name for name in _HOME_FILES), *state.glob("*.json")):
             self._add_documents(path, [self._text(path)])
         store = state / "private" / "ledger"
@@ -91,7 +93,9 @@ def _secrets_in(value: object, is_secret: bool = False) -> Iterator[str]:
     """The strings of a JSON document that lie under a secret's name or under `env`, and its URLs' passwords."""
     if isinstance(value, dict):
         for key, each in value.items():
-            is_named = key in ("env", "key", "ROTA_JOIN") or bool(SECRET_NAME.search(key))
+            is_named = key in ("env", "key", "channel", "ROTA_CHANNEL", "ROTA_JOIN") or bool(
+                SECRET_NAME.search(key)
+            )
             yield from _secrets_in(each, is_secret or (is_named and not key.lower().endswith("_dir")))
     elif isinstance(value, list):
         for each in value:

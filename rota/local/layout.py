@@ -97,6 +97,7 @@ def plan(home: Home, flags: Mapping[str, Any], previous: last_start.LastStart) -
     bundle, authority = _identity(home, up, gateway, host)
     url = f"{'https' if bundle else 'http'}://{address(host, port)}"
     gateway = replace(_with_tokens(home, gateway), port=port, tls_certificate=bundle, tls_key=bundle)
+    gateway = replace(gateway, public_url=gateway.public_url or url)
 
     broker = None
     if not kafka.servers:

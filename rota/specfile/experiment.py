@@ -78,6 +78,7 @@ def from_document(document: Document) -> ExperimentSpec:
         ),
         source=submission.get("source"),
         tags=submission.get("tags", {}),
+        notify=top.get("notify"),
     )
 
 

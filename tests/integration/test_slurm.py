@@ -150,8 +150,8 @@ def test_what_would_change_the_result_is_refused(shell, command, cause):
 
 
 def test_options_that_cannot_matter_give_one_warning(shell):
-    done = shell("sbatch -H --qos=high --mail-type=END --hint=nomultithread --wrap :")
-    assert done.stderr == "sbatch: warning: ignoring --qos, --mail-type, --hint\n"
+    done = shell("sbatch -H --qos=high --licenses=x --hint=nomultithread --wrap :")
+    assert done.stderr == "sbatch: warning: ignoring --qos, --licenses, --hint\n"
 
 
 def test_a_script_from_windows_and_a_login_shell_work(shell, tmp_path):

@@ -91,7 +91,9 @@ def test_a_secret_is_never_shown(home):
     assert "123456" not in str(refusal.value)
     for cls in CLASSES.values():
         secrets = {
-            setting.field: f"hidden-{setting.key}-value" for setting in describe(cls) if setting.secret
+            setting.field: ("ops=json://hidden",) if setting.repeats else f"hidden-{setting.key}-value"
+            for setting in describe(cls)
+            if setting.secret
         }
         assert "hidden" not in repr(cls(**secrets))
 

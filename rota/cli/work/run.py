@@ -148,7 +148,7 @@ def _value(key: Key, given: Any) -> Any:
             if key.name == "mounts"
             else [item for text in given for item in re.split("[,|]", text)]
         )
-    if key.name == "prune":
+    if key.name in ("prune", "notify"):
         return typed_value(given)
     if key.flag != "pairs":
         return given

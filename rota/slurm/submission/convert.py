@@ -5,7 +5,7 @@ import re
 import shlex
 
 from rota.slurm.errors import SlurmError
-from rota.slurm.submission import job_keys, sizing
+from rota.slurm.submission import job_keys, mail, sizing
 from rota.slurm.submission import options as job_options
 from rota.slurm.submission import script as scripts
 from rota.slurm.submission.constraints import listed_nodes
@@ -41,7 +41,8 @@ _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+""")
 def convert(script: str, name: str) -> tuple[dict[str, object], list[str]]:
     """The experiment, and warnings about what it does not carry over. Raises SlurmError."""
     options = job_options.merged(scripts.directives(script, job_options.parser("sbatch", "")))
-    ignored = job_options.check("sbatch", options)
+    told_on, untold = mail.events(options)
+    ignored = job_options.check("sbatch", options) + untold
     warnings = [f"Ignoring {', '.join(ignored)}."] * bool(ignored)
     warnings += (f"--{name} is left out: {fix}." for name, fix in _DROPPED.items() if name in options)
     shebang, *lines = script.split("\n")
@@ -81,7 +82,12 @@ def convert(script: str, name: str) -> tuple[dict[str, object], list[str]]:
         + "\n"
     )
     top = {"name": name} | ({"project": options["account"]} if "account" in options else {})
-    return {**top, "jobs": {"main": keys | {"command": command}}}, warnings
+    if told_on:
+        warnings.append(
+            "`notify` tells your default channel; set one with `rota notify default`, or add `channel`."
+        )
+    told = {"notify": {"on": told_on}} if told_on else {}
+    return {**top, **told, "jobs": {"main": keys | {"command": command}}}, warnings
 
 
 def _command_of(arguments: str) -> str | None:

@@ -11,7 +11,7 @@ _FOLLOWED = """
     A,account= b,begin= c,cpus-per-task= comment= C,constraint= cpus-per-gpu= d,dependency= D,chdir= exclusive?
     x,exclude= F,nodefile= G,gpus= gpus-per-node= gpus-per-task= gpu-bind= gres= H,hold J,job-name= M,cluster,clusters=
     mem= mem-per-cpu= mem-per-gpu= mincpus= n,ntasks= tasks-per-node,ntasks-per-node= ntasks-per-gpu= N,nodes= nice?
-    O,overcommit p,partition= priority= Q,quiet signal= t,time= v,verbose w,nodelist= wckey=
+    O,overcommit p,partition= priority= Q,quiet signal= t,time= v,verbose w,nodelist= wckey= mail-type= mail-user=
 """
 _STREAMS = "e,error= i,input= o,output= open-mode= export= test-only"
 _OWN = {
@@ -20,10 +20,10 @@ _OWN = {
     "srun": f"""{_STREAMS} exact I,immediate? jobid= K,kill-on-bad-exit? l,label m,distribution= mpi= overlap
                 E,preserve-env pty r,relative= u,unbuffered W,wait=""",
 }
-# These tune placement, accounting or notices, and cannot change what a job computes.
+# These tune placement or accounting, and cannot change what a job computes.
 _IGNORED = """
     acctg-freq= contiguous cores-per-socket= cpu-freq= delay-boot= B,extra-node-info= extra= gpu-freq= gres-flags= hint=
-    L,licenses= mail-type= mail-user= mcs-label= mem-bind= network= k,no-kill? ntasks-per-core= s,oversubscribe share
+    L,licenses= mcs-label= mem-bind= network= k,no-kill? ntasks-per-core= s,oversubscribe share
     power= prefer= profile= propagate? q,qos= reboot reservation= S,core-spec= sockets-per-node= spread-job switches=
     thread-spec= threads-per-core= time-min= tmp= use-min-nodes ntasks-per-socket= cluster-constraint=
 """

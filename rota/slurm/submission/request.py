@@ -15,7 +15,7 @@ from rota.slurm.errors import SlurmError
 from rota.slurm.listing.jobs import FORMAT
 from rota.slurm.listing.nodes import CLUSTER
 from rota.slurm.node import job as node_job
-from rota.slurm.submission import dependencies, environment, job_keys, sizing
+from rota.slurm.submission import dependencies, environment, job_keys, mail, sizing
 from rota.slurm.submission.constraints import Constraints
 from rota.slurm.syntax import values
 from rota.slurm.syntax.arguments import Options
@@ -86,6 +86,8 @@ class Request:
             client, options.get("dependency", ""), self._name, is_array="array" in options
         )
         self.variables = self._variables()
+        self._notify, ignored = mail.notify(client, options, self.variables["SLURM_JOB_ACCOUNT"])
+        self.ignored += ignored
 
     def submit(self) -> views.Submitted:
         options, http = self._options, self._client.http
@@ -106,6 +108,7 @@ class Request:
             "name": self._name,
             "project": options.get("account") or None,
             "jobs": {self.group: keys},
+            **({"notify": self._notify} if self._notify else {}),
             "submission": {
                 "folder": self._folder,
                 "folder_optional": True,
