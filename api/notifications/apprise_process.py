@@ -58,7 +58,8 @@ def body_of(message: Message, service: apprise.NotifyBase, verbatim: bool) -> st
     while True:
         text = "\n".join([*message.lines, *(["", *heading, *log] if log else [])])
         text = text if verbatim else inert(text)
-        if not log or len(convert_between(apprise.NotifyFormat.TEXT, target, text)) <= room:
+        converted = convert_between(apprise.NotifyFormat.TEXT, target, text)  # type: ignore[no-untyped-call]
+        if not log or len(converted) <= room:
             return text
         log = log[1:]
 

@@ -95,7 +95,7 @@ class Channels:
         """Refuse an experiment's `notify` that would reach nobody."""
         default = self._gateway.state.notifications.default_of(user, project)
         for each in chosen or ():
-            if (name := each.channel or (default and default.channel)) is None:
+            if (name := each.channel or (default.channel if default else None)) is None:
                 raise Problem(
                     422,
                     "`notify` names no channel, and you have no default; `rota notify default NAME` sets one.",
@@ -128,11 +128,11 @@ class Channels:
             since = channel.waiting_since if channel else None
             return UNKNOWN if since and time.time() - since > UNKNOWN_AFTER_SECONDS else None
         answer = self._answers.get(name)
-        return (answer and answer.error) or (channel and channel.error) or None
+        return (answer.error if answer else None) or (channel.error if channel else None) or None
 
     def failing(self) -> dict[str, ClusterProblem]:
         """A problem for each channel that fails, by its name."""
-        held, found = self._gateway.state.notifications, {}
+        held, found = self._gateway.state.notifications, dict[str, ClusterProblem]()
         for name in sorted({*self.urls, *held.channels}):
             if (error := self._error(name)) and len(found) < MAX_PROBLEMS_LISTED:
                 channel = held.channels.get(name) or Channel()

@@ -85,19 +85,19 @@ class ProblemWatch:
         episode.is_raised |= raised_at >= episode.began_at
         untold = [name for name in held.told_of_problem(problem.kind, key) if name not in episode.told]
         if episode.is_raised or now < episode.next_try_at or not untold:
-            return None
+            return
         episode.next_try_at = now + RETRY_SECONDS
-        if has_leader:
-            if now - raised_at < PROBLEM_REPEAT_SECONDS:
-                return None
-            try:
-                return await self._channels.command(
-                    RaiseProblem(problem.kind, key, problem.message[:MAX_CHARACTERS])
-                )
-            except Problem as refusal:
-                if refusal.status < 500:
-                    return None
+        if has_leader and (now - raised_at < PROBLEM_REPEAT_SECONDS or await self._raise(key, problem)):
+            return
         await asyncio.gather(*(self._tell_directly(name, key, problem, now) for name in untold))
+
+    async def _raise(self, key: str, problem: ClusterProblem) -> bool:
+        """Returns whether the scheduler answered. It refuses if another gateway was first."""
+        try:
+            await self._channels.command(RaiseProblem(problem.kind, key, problem.message[:MAX_CHARACTERS]))
+        except Problem as refusal:
+            return refusal.status < 500
+        return True
 
     async def _tell_directly(self, name: str, key: str, problem: ClusterProblem, now: float) -> None:
         self._told_at = {each: at for each, at in self._told_at.items() if now - at < PROBLEM_REPEAT_SECONDS}

@@ -71,6 +71,11 @@ def started(state: State, fact: facts.AttemptStarted) -> None:
         _tell_owner(state, Notification("start", fact.at, fact.experiment, fact.job, where), "start")
 
 
+@before_effect
+def idle_warned(state: State, fact: facts.IdleWarned) -> None:
+    _tell_owner(state, Notification("idle", fact.at, fact.experiment, fact.job, fact.message), "idle")
+
+
 @effect
 def deadline_passed(state: State, fact: facts.DeadlinePassed) -> None:
     del state.notifications.deadlines[fact.experiment]

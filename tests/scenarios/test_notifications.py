@@ -126,7 +126,8 @@ def test_subscribers_are_told_of_a_gpu_once_and_of_lost_nodes_together(core):
     for inventory in (broken, replace(broken, labels={"rack": "2"})):
         core.take(core.record("n", reports.InventoryChanged(inventory)))
     assert [each.detail for each in deliver(core)] == ["GPU 1 (A100)"]
-    core.add_node("m")
+    for name in "mopq":
+        core.add_node(name)
     core.silent |= {"n", "m"}
     core.tick(310)
     assert told(core) == [["node_lost", "node_lost"]]
