@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import click
 
 from rota.schemas.base import codec
+from rota.schemas.base.spreadsheets import is_formula
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 # Control characters, line separators, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
 class Styled(NamedTuple):
@@ -112,5 +112,4 @@ def _csv_cell(value: object) -> Any:
     """Escape a CSV cell so that no spreadsheet runs it as a formula. Numbers are unchanged."""
     if not isinstance(value, str):
         return value
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(_NUMBER, value)
-    return "'" * is_formula + safe(value)
+    return "'" * is_formula(value) + safe(value)
