@@ -38,6 +38,7 @@ _OF_EXPERIMENT = {"start": "started", "cancelled": "was cancelled", "deadline": 
 _OF_CLUSTER = {
     "not_run": "Schedule {} did not run",
     "node_lost": "Node {} is lost",
+    "outage": "Most nodes are silent",
     "gpu_unhealthy": "Node {} has an unhealthy GPU",
     "disk_full": "A disk is full",
     "problem": "The cluster has a problem ({})",
@@ -120,6 +121,9 @@ class Wording:
             yield from (f"Due at {when}. {detail}", f"`rota schedule show {subject}` lists its runs.")
         elif event == "node_lost":
             yield f"At {when} it had been silent for so long that any job on it was given up."
+        elif event == "outage":
+            yield f"At {when}, {detail} had stopped answering. Check the network and Kafka."
+            yield "Their jobs are not given up while most nodes are silent. `rota nodes` has the present state."
         elif event == "gpu_unhealthy":
             yield f"Since {when}, no job is placed on {detail}."
         elif event == "seal":

@@ -121,6 +121,18 @@ def lost(state: State, fact: facts.NodeLost) -> None:
 
 
 @before_effect
+def unreachable(state: State, fact: facts.NodeUnreachable) -> None:
+    """The scheduler declares no node lost while most are silent, so tell of the moment when they become most."""
+    if not (names := state.notifications.subscribed_to("node_lost")):
+        return
+    in_use = (node for node in state.nodes.values() if not (node.drain and node.drain.done))
+    contacts = {node.name: node.contact for node in in_use if node.contact != "lost"}
+    silent = sorted(name for name, contact in contacts.items() if contact != "heard" or name == fact.node)
+    if len(contacts) > 1 and fact.node in contacts and len(silent) == len(contacts) // 2 + 1:
+        _add(state, names, CLUSTER, Notification("outage", fact.at, None, "", listed(silent)))
+
+
+@before_effect
 def joined(state: State, fact: facts.NodeJoined) -> None:
     _tell_of_gpus(state, fact)
 

@@ -23,7 +23,7 @@ class Notification(Struct, omit_defaults=True, gc=False):
     """Something that a channel is to be told. The gateway that sends it looks up the rest."""
 
     event: str
-    """A `ClusterEvent`, an experiment's outcome, `start`, `idle`, `deadline`, or `not_run` for a schedule."""
+    """A `ClusterEvent`, an experiment's outcome, `start`, `idle`, `deadline`, `outage`, or a schedule's `not_run`."""
     at: float
     experiment: int | None = None
     subject: str = ""

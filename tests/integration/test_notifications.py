@@ -2,7 +2,6 @@
 
 import os
 import signal
-import zipfile
 from types import SimpleNamespace
 
 import psutil
@@ -108,7 +107,7 @@ def test_a_failing_channel_shows_in_status_and_doctor_and_gets_its_message_later
     number = submit(world, "flaky")
     [problem] = until(lambda: [each for each in cluster.client.status().problems if each.kind == "channel"])
     assert "flaky fails, as it answered with the HTTP status 503 (1 notification waiting" in problem.message
-    assert "channel flaky fails" in cluster.rota("doctor", "--bundle", "report.zip", status=1).stdout
+    assert "channel flaky fails" in cluster.rota("doctor", "--bundle", "report.json", status=1).stdout
     assert "503" in cluster.rota("notify", "test", "flaky", status=1).stderr
     flaky.status = 200
     cluster.client.test_channel("flaky")
@@ -173,8 +172,7 @@ def test_no_url_is_in_a_topic_a_log_a_view_or_a_bundle(world):
         cluster.rota("doctor", "--json", status=None).stdout,
     ]
     seen += [path.read_text() for path in (cluster.home / "logs").glob("*.log")]
-    with zipfile.ZipFile(cluster.work / "report.zip") as bundle:
-        seen += [bundle.read(name).decode() for name in bundle.namelist()]
+    seen.append((cluster.work / "report.json").read_text())
     for topic in (JOURNAL, COMMANDS):
         with Tail(cluster.kafka, topic, {0: 0}) as tail:
             seen += [record.value.decode(errors="replace") for batch in tail.catch_up() for record in batch]

@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from rota.api.notifications.wording import Wording
+from rota.api.queries.view import ClusterView
 from rota.projections.apply import apply
 from rota.projections.live import snapshot
 from rota.projections.live.notifications import BURST_MESSAGES, MAX_KEPT, SECONDS_A_MESSAGE
@@ -30,6 +32,14 @@ def core():
 def told(core, channel="ops"):
     """Deliver all that may be sent now. Returns the events of each message."""
     return [[each.event for each in message] for message in iter(lambda: deliver(core, channel), None)]
+
+
+def worded(core):
+    """The next message as a gateway words it, for events that need nothing but the live state."""
+    notifications = deliver(core)
+    view = ClusterView(core.state, None, None, None, None, core.now)
+    message = Wording(view, "https://rota.test/", []).message(notifications, len(notifications))
+    return [message.title, *message.lines]
 
 
 def run(core, exit_code=0, user="ada", **top):
@@ -115,7 +125,8 @@ def test_missed_and_refused_due_times_reach_whoever_is_told_of_failures(core):
     assert told(core) == [["failed"], ["not_run"] * 3]
     core.command(commands.RevokeToken("ada"))
     core.advance(2600)
-    assert "no valid token" in deliver(core)[0].detail
+    title, cause, *_ = worded(core)
+    assert title == "Schedule nightly did not run" and "refused. ada has no valid token" in cause
     assert told(core, "other") == []
 
 
@@ -125,12 +136,37 @@ def test_subscribers_are_told_of_a_gpu_once_and_of_lost_nodes_together(core):
     broken = replace(before, gpus=[before.gpus[0], replace(before.gpus[1], healthy=False)])
     for inventory in (broken, replace(broken, labels={"rack": "2"})):
         core.take(core.record("n", reports.InventoryChanged(inventory)))
-    assert [each.detail for each in deliver(core)] == ["GPU 1 (A100)"]
+    title, cause, link = worded(core)
+    assert (title, link) == ("Node n has an unhealthy GPU", "https://rota.test/#/nodes/n")
+    assert cause.endswith("no job is placed on GPU 1 (A100).")
     for name in "mopq":
         core.add_node(name)
     core.silent |= {"n", "m"}
     core.tick(310)
-    assert told(core) == [["node_lost", "node_lost"]]
+    lines = worded(core)
+    assert lines[0] == "Node n is lost, and 1 more" and lines[-1].endswith("UTC  Node m is lost")
+    assert told(core) == []
+
+
+def test_an_outage_is_told_once_although_no_node_is_declared_lost(core):
+    core.command(commands.SubscribeChannel("ops", ["node_lost"]))
+    for name in "mop":
+        core.add_node(name)
+    core.silent |= set("mnop")
+    core.tick(310)
+    assert not core.facts_of(facts.NodeLost)
+    assert worded(core)[0] == "Most nodes are silent" and told(core) == []
+
+
+def test_the_owner_is_warned_of_idle_gpus(core):
+    job = {"gpus": 1, "idle_gpu_timeout": "1h"}
+    number, began = core.submit({"fit": job}, notify={"channel": "ops", "on": "idle"}), core.now
+    core.advance(3599)
+    core.command(commands.ReportGpuUse(f"{number}/fit", 1, core.now, (began, core.now)))
+    [warning] = core.facts_of(facts.IdleWarned)
+    title, _, cause, link = worded(core)
+    assert (title, link) == ("Job 1/fit holds idle GPUs", "https://rota.test/#/experiments/1/jobs/fit")
+    assert cause.endswith(warning.message)
 
 
 def test_a_problem_is_told_at_most_hourly_and_never_to_the_channel_that_it_is_about(core):
