@@ -134,7 +134,7 @@ def _selection(name: str | None, labels: Mapping[str, str] | None) -> dict[str, 
 def _start(at: str | datetime | None) -> str | None:
     """A start for a request. A local time is resolved here, and a delay by the cluster's clock."""
     if at is None or isinstance(at, datetime):
-        return at and views.timestamp(at.timestamp())
+        return None if at is None else views.timestamp(at.timestamp())
     seconds = units.parse_future_time(at, time.time())
     return at if at.strip().startswith(("+", "now")) else views.timestamp(seconds)
 

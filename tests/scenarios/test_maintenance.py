@@ -12,7 +12,7 @@ from rota.scheduler.simulator.history import replay
 from rota.schemas.base.ids import Ref
 from rota.schemas.http.simulation import Scenario
 from rota.schemas.journal import facts
-from rota.schemas.messages import commands, orders
+from rota.schemas.messages import commands, orders, reports
 from rota.schemas.spec.policy import Actor
 from rota.schemas.views import timestamp
 from tests.support.core import Core
@@ -268,6 +268,31 @@ def test_nothing_is_preempted_for_a_job_that_the_window_keeps_out(core):
     core.submit({"high": {"cpus": 4, "priority": 1}})
     core.advance(2)
     assert core.job_state("1/low") == "running"
+
+
+def end_briefly(core, job):
+    """End a job with a report that asks for prefetching."""
+    core.take(core.record("n1", reports.RankEnded(job, 1, 0, "exit", 0, line_length=2)))
+
+
+def test_jobs_with_no_limit_are_not_prefetched_before_a_window(core):
+    core.submit({"a": {"count": 9, "cpus": 4}})
+    end_briefly(core, "1/a.0")
+    window(core)
+    for job in ("1/a.1", "1/a.2", "1/a.3"):  # the last two were sent before the window was known
+        end_briefly(core, job)
+    assert not core.running() and core.counts(1) == {"succeeded": 4, "queued": 5}
+
+
+def test_a_prefetched_job_that_starts_within_a_window_is_evicted_too(core):
+    core.submit({"a": {"count": 3, "cpus": 4}})
+    end_briefly(core, "1/a.0")
+    window(core, after=None, evict=True)
+    core.finish_stopping()
+    assert core.running() == ["1/a.2"]
+    core.tick()
+    core.finish_stopping()
+    assert (state_of(core), core.counts(1)) == ("drained", {"succeeded": 1, "queued": 2})
 
 
 def test_a_new_leader_from_a_snapshot_keeps_the_windows_and_warns_no_second_time(core):

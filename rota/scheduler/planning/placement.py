@@ -108,7 +108,9 @@ def _with_gpus(shape: Shape, gpus: int) -> Shape:
 def _offers(
     index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], wanted: int
 ) -> list[Offer]:
-    found = [(free, [name]) for name, free in overrides.items() if allowed(name, shape)]
+    found = [
+        (free, [name]) for name, free in overrides.items() if free is not NOTHING and allowed(name, shape)
+    ]
     if shape.node is None:
         any_node = not shape.names_nodes
         for free in index.all_fitting(shape):

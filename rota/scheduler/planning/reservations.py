@@ -76,6 +76,8 @@ class Reservations:
         self._inventories: dict[str, Inventory] = {}
         self._temporary: dict[str, Node] = {}
         """The ready nodes that will leave the cluster, or begin maintenance, at a known time."""
+        self._closed: tuple[float, dict[str, FreeResources]] | None = None
+        """A cache of the last job's end, with `NOTHING` for each node that it would outlast."""
         self._feasible: dict[Shape, bool] = {}
         self._covers: dict[tuple[Shape, Shape], bool] = {}
         self._by_node: dict[str, list[ActiveReservation]] = {}
@@ -91,7 +93,7 @@ class Reservations:
 
         Returns its free resources, withheld or not, or None if it takes no work.
         """
-        node = self._state.nodes.get(name)
+        node, self._closed = self._state.nodes.get(name), None
         if node is None or not node.takes_work or name in self._state.unheard:
             self._set_capacity(name, None)
             self._inventories.pop(name, None)
@@ -135,10 +137,12 @@ class Reservations:
     ) -> dict[str, FreeResources]:
         """The nodes where this job may use more or less than the capacity index shows, with what it may use on each."""
         found = self._withheld_for_use(priority, ends_by, group)
-        for name, node in self._temporary.items():
-            if node.is_outlasted(ends_by):
-                found[name] = NOTHING
-        return found
+        if not self._temporary:
+            return found
+        if self._closed is None or self._closed[0] != ends_by:
+            names = (name for name, node in self._temporary.items() if node.is_outlasted(ends_by))
+            self._closed = ends_by, dict.fromkeys(names, NOTHING)
+        return found | self._closed[1]
 
     def outlasted(self, group: Group, now: float) -> AbstractSet[str]:
         return backfill.outlasted(self._state, self._temporary, group, now)
