@@ -17,7 +17,10 @@ class StorageMethods:
     http: Transport
 
     def disk_usage(self, by: Grouping = "place") -> DiskReport:
-        """Measure the disk space that the token may see, by `place`, `user`, `project` or `node`."""
+        """Measure the disk space that the token may see, by `place`, `user`, `project` or `node`.
+
+        Raises `Refused` for any other `by`.
+        """
         return self.http.call("GET", "/v1/storage", DiskReport, by=by)
 
     def collect_garbage(self, *, dry_run: bool = False, older_than: float | None = None) -> Collected:
@@ -46,5 +49,5 @@ class StorageMethods:
         return self.http.call("GET", f"/v1/{ref_path(ref)}/keep", Retention)
 
     def pins(self) -> list[Pin]:
-        """The pinned outputs that the token may see."""
+        """The pinned outputs that the token may see. Raises only the errors that any request can."""
         return self.http.call("GET", "/v1/pins", list[Pin])

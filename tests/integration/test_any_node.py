@@ -24,6 +24,7 @@ NOT_RUN = {
     "docs/doctor.md": "It submits nothing, and fails where members' jobs run as root: see test_doctor.py.",
     "docs/migrating.md": "Its commands take the reader's own files from other systems.",
     "docs/nodes.md": "Its command starts an agent.",
+    "docs/notifications.md": "Its commands need a channel: see test_notifications.py.",
     "docs/operations.md": "Its commands install, start and stop clusters.",
     "docs/simulation.md": "It submits nothing, and needs a history to replay: see test_simulate.py.",
 }
