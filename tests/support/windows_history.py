@@ -11,7 +11,7 @@ EXAMPLES = [
 
 
 def add(core):
-    core.add_node("serviced", gpus=1, labels={"rack": "serviced"}, streams_files=True)
+    """The node joins after its job is queued, and is removed again, so that no other job runs on it."""
     job = {
         "node": "serviced",
         "gpus": 1,
@@ -19,7 +19,8 @@ def add(core):
         "warn_signal": "USR1",
         "warn_before": "5s",
     }
-    number = core.submit({"fit": job})
+    number = core.submit({"fit": job | {"priority": 100}})
+    core.add_node("serviced", gpus=1, labels={"rack": "serviced"}, streams_files=True)
     ref, began = f"{number}/fit", core.now
     core.advance(1)
     assert core.command(commands.ReportGpuUse(ref, 1, core.now, (began, core.now))).changed
@@ -30,4 +31,7 @@ def add(core):
     core.end(ref, 143, "preempted")
     core.advance(1)
     core.act(commands.Cancel, number)
-    core.command(commands.Undrain("serviced"))
+    core.command(commands.ScheduleMaintenance("serviced"))
+    core.command(commands.Undrain("serviced", keep_later=True))
+    core.command(commands.Drain("serviced"))
+    assert core.command(commands.RemoveNode("serviced")).status == "done"
