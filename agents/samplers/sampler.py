@@ -88,10 +88,11 @@ class Sampler:
         totals = watch.totals
         with self._lock:
             self._watches.pop(watch, None)
-            if points := thin(totals.progress.read(watch.metrics_file, last=True), MAX_POINTS):
-                self._ended.append(
-                    RankReading(watch.job, watch.attempt, watch.rank, points=points, ended=True)
-                )
+            last = RankReading(watch.job, watch.attempt, watch.rank, ended=True)
+            last.points = thin(totals.progress.read(watch.metrics_file, last=True), MAX_POINTS)
+            last.not_finite = sorted(totals.progress.not_finite)
+            if last.points or last.not_finite:
+                self._ended.append(last)
         cpu = [seconds for seconds in (cpu_seconds, watch.cpu_seconds) if seconds is not None]
         peaks = [size for size in (peak_memory_bytes, totals.peak_memory_bytes) if size is not None]
         usage = Usage(max(cpu, default=None), totals.gpu_seconds, max(peaks, default=None))
@@ -116,6 +117,7 @@ class Sampler:
                 if watch in self._watches:
                     reading.points = thin(watch.totals.progress.read(watch.metrics_file), MAX_POINTS)
                     reading.progress = watch.totals.progress.ratio
+                    reading.not_finite = sorted(watch.totals.progress.not_finite)
                     reading.metrics_warning = watch.totals.progress.warning or None
                     sample.ranks.append(reading)
         with self._lock:

@@ -60,6 +60,10 @@ class Readings:
         self._reported: dict[str, Reported] = {}
         self.node_listeners: list[Callable[[str], None]] = []
         """Called with each node whose latest reading has changed."""
+        self.sample_listeners: list[Callable[[float, Sample], None]] = []
+        """Called with each verified sample and the time of its record, which may be old after a restart."""
+        self.latest_offsets: dict[int, int] = {}
+        """For each partition of the latest-resource table, the offset after the last record read."""
         self._rank_listeners: dict[str, list[Callable[[Arrival], None]]] = {}
         """By experiment id: callbacks for its part of each sample, called after the sample is in the series."""
         self.malformed = 0
@@ -74,6 +78,7 @@ class Readings:
 
     async def follow_latest(self, kafka: KafkaSettings) -> None:
         tail = await asyncio.to_thread(Tail, kafka, RESOURCES_LATEST, lossy=True)
+        self.latest_offsets = tail.offsets
         try:
             async for batch in tail.batches():
                 yielder = CooperativeYield()
@@ -165,12 +170,14 @@ class Readings:
         self.series.progress.timeline = self._follower.recorder.state.timeline
         self.series.add(record.time, sample)
         for rank in sample.ranks:
-            if rank.points or rank.progress is not None:
+            if rank.points or rank.not_finite or rank.progress is not None:
                 self._store_report(record.time, sample.node, rank)
             if rank.metrics_warning:
                 self._record_warning(rank, rank.metrics_warning)
         if self._rank_listeners:
             self._notify_listeners(record.time, sample)
+        for listener in self.sample_listeners:
+            listener(record.time, sample)
 
     def _notify_listeners(self, at: float, sample: Sample) -> None:
         for experiment in self._rank_listeners.keys() & {rank.job.partition("/")[0] for rank in sample.ranks}:
@@ -195,8 +202,9 @@ class Readings:
             rank.points
             or earlier is None
             or (earlier.attempt, earlier.progress) != (rank.attempt, rank.progress)
+            or not earlier.metrics.keys().isdisjoint(rank.not_finite)
         ):
-            report = Report(rank.attempt, rank.rank, rank.progress, rank.points)
+            report = Report(rank.attempt, rank.rank, rank.progress, rank.points, rank.not_finite)
             self.series.add_report(at, node, rank.job, report)
             if earlier:
                 self._reported[rank.job] = report.added_to(earlier)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rota.api.problems import Problem
+from rota.api.queries import overview
 from rota.api.queries.paging import Paged
 from rota.api.queries.view import ClusterView, select
 from rota.projections import resources
@@ -35,10 +36,10 @@ def idle_gpus(view: ClusterView, actor: Actor) -> list[views.IdleGpu]:
     return [gpu for gpu in found if actor.sees(gpu.project)]
 
 
-def cluster(view: ClusterView, actor: Actor, names: list[str] | None = None) -> views.Cluster:
+def cluster(view: ClusterView, actor: Actor, names: list[str] | None = None) -> overview.Overview:
     """The cluster's overview, with every node or only those in `names`."""
     state = view.state
-    return views.Cluster(
+    return overview.Overview(
         position=state.position,
         time=views.timestamp(view.now),
         counts=show.cluster_counts(state, actor.projects),
@@ -46,6 +47,8 @@ def cluster(view: ClusterView, actor: Actor, names: list[str] | None = None) -> 
         queue=show.queue(state, actor.projects, QUEUE_SHOWN),
         idle_gpus=idle_gpus(view, actor),
         nodes_needed=view.forecasts.nodes_needed(view.now),
+        other_projects=overview.other_projects(view, actor),
+        reserved=overview.reserved(state, actor),
     )
 
 

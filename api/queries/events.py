@@ -15,10 +15,11 @@ from rota.projections.subjects import KINDS, experiment_of
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Ref
 from rota.schemas.base.units import quote
-from rota.schemas.journal.facts import Fact
+from rota.schemas.journal.facts import Fact, TokenCreated, TokenRevoked, UserRemoved
 
 MAX_CACHED_TEXTS = 2048
 PAGES_PER_STEP = 1024
+_ABOUT_ANOTHER_USER: tuple[type[Fact], ...] = (TokenCreated, TokenRevoked, UserRemoved)
 
 
 def kinds_named(text: str) -> set[type[Fact]]:
@@ -55,11 +56,9 @@ class Search:
             yield [pages.experiment_key(ref.experiment)]
         if ref and ref.cell is not None:
             yield [str(ref), pages.ranges_key(ref.experiment)]
-        named = (
-            (pages.user_key, wanted.user),
-            (pages.project_key, wanted.project),
-            (pages.node_key, wanted.node),
-        )
+        if wanted.user:
+            yield [pages.user_key(wanted.user), *map(pages.type_key, _ABOUT_ANOTHER_USER)]
+        named = ((pages.project_key, wanted.project), (pages.node_key, wanted.node))
         yield from ([key(name)] for key, name in named if name)
 
     def matches(self, fact: Fact, owner: Owner | None) -> bool:
@@ -71,11 +70,20 @@ class Search:
             and (wanted.since is None or fact.at >= wanted.since)
             and (wanted.until is None or fact.at <= wanted.until)
             and (not wanted.state or getattr(fact, "state", wanted.state) == wanted.state)
-            and (not wanted.user or wanted.user in (user, subjects.read(subjects.USER, fact)))
+            and (
+                not wanted.user or wanted.user in (user, subjects.read(subjects.USER, fact), _affected(fact))
+            )
             and (not wanted.project or wanted.project == project)
             and (not wanted.node or wanted.node in subjects.nodes_of(fact))
             and (not wanted.projects or project in wanted.projects or fact.public)
         )
+
+
+def _affected(fact: Fact) -> str | None:
+    """The user whose access an admin changed. Pages are indexed by the admin, so a search reads all with such facts."""
+    if isinstance(fact, TokenCreated):
+        return fact.token.actor.user
+    return fact.user if isinstance(fact, TokenRevoked | UserRemoved) else None
 
 
 def _kinds_entering(state: str) -> set[type[Fact]]:

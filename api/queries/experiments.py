@@ -24,21 +24,35 @@ Span = tuple[Group, int, int]
 """A group, and the start and stop of a range of its job indices."""
 
 _JOBS_AT_ONCE = 4096
+_MOVING: tuple[JobState, ...] = ("queued", "starting", "running", "stopping")
 
 MAX_PAGE_BYTES = 16 << 20
 """The most bytes of `env` and commands in one answer. Each job's view repeats its group's."""
 
 
-def summaries(view: ClusterView, wanted: Filter, limit: int, at_most: int) -> Paged[views.ExperimentSummary]:
+def summaries(
+    view: ClusterView, wanted: Filter, limit: int, at_most: int, paused: bool | None = None
+) -> Paged[views.ExperimentSummary]:
     """A page of the experiments that match the filter, newest first, with ids up to `at_most`."""
-    state = view.state
-    live = (each for each in state.experiments.values() if each.id <= at_most and matches(each, wanted))
+    state, words = view.state, (wanted.search or "").split()
+    live = (
+        each
+        for each in state.experiments.values()
+        if each.id <= at_most and matches(each, wanted) and (paused is None or paused == is_paused(each))
+    )
     chosen: list[Experiment | views.ExperimentSummary] = [
         *heapq.nlargest(limit + 1, live, lambda each: each.id)
     ]
-    if wanted.state not in ("queued", "running"):
-        stored = view.store().summaries(wanted, at_most, state.position)
-        chosen += islice((each for each in stored if each.id not in state.experiments), limit + 1)
+    if wanted.state not in ("queued", "running") and not paused:
+        # The database looks for one text, so give it the longest word and test the others here.
+        narrowed = wanted._replace(search=max(words, key=len, default=None))
+        stored = (
+            each
+            for each in view.store().summaries(narrowed, at_most, state.position)
+            if each.id not in state.experiments
+            and _has_words(f"{each.id} {each.name} {each.user} {each.project}".casefold(), wanted)
+        )
+        chosen += islice(stored, limit + 1)
     chosen.sort(key=lambda each: -each.id)
     deadline, removed = time.monotonic() + LIST_SECONDS, view.history.removed
     found = [
@@ -48,6 +62,16 @@ def summaries(view: ClusterView, wanted: Filter, limit: int, at_most: int) -> Pa
         for each in chosen[:limit]
     ]
     return Paged(found, str(chosen[limit].id) if len(chosen) > limit else None)
+
+
+def is_paused(experiment: Experiment) -> bool:
+    """Whether some jobs are paused, and no other can go on until they are unpaused."""
+    counts = experiment.counts
+    return bool(counts.get("paused")) and not any(map(counts.get, _MOVING))
+
+
+def _has_words(text: str, wanted: Filter) -> bool:
+    return all(word in text for word in (wanted.search or "").split())
 
 
 def matches(experiment: Experiment, wanted: Filter) -> bool:
@@ -60,7 +84,7 @@ def matches(experiment: Experiment, wanted: Filter) -> bool:
         and (wanted.since is None or experiment.submitted_at >= wanted.since)
         and (wanted.until is None or experiment.submitted_at <= wanted.until)
         and (wanted.node is None or wanted.node in experiment.nodes)
-        and (not wanted.search or wanted.search in words_of(experiment.id, experiment.user, spec))
+        and (not wanted.search or _has_words(words_of(experiment.id, experiment.user, spec), wanted))
     )
 
 

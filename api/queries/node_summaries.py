@@ -12,6 +12,7 @@ from rota.api.queries.view import ClusterView
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.projections.resources import idle_seconds
+from rota.projections.views import maintenance_windows
 from rota.schemas import views
 from rota.schemas.messages.samples import HostReading, Latest
 from rota.schemas.spec.experiment import WHOLE
@@ -59,6 +60,7 @@ class NodeSummary(Struct, gc=False, kw_only=True):
     name: str
     state: str
     short_of_disk: str | None
+    maintenance: list[views.MaintenanceWindow]
     labels: dict[str, str]
     cpus: float
     memory: int
@@ -76,6 +78,7 @@ def node_summary(view: ClusterView, actor: Actor, name: str) -> NodeSummary:
         name=name,
         state=node.state,
         short_of_disk=inventory.short_of_disk or None,
+        maintenance=maintenance_windows(node),
         labels=inventory.labels,
         cpus=inventory.cpu_millis / WHOLE,
         memory=inventory.memory_bytes,

@@ -12,6 +12,7 @@ from rota.api.problems import Problem
 from rota.api.queries import users
 from rota.api.web.context import RequestContext
 from rota.api.web.routing import Routes
+from rota.api.web.websocket import session_of
 from rota.scheduler.policy.parsing import PolicyValue, read_value
 from rota.schemas import views
 from rota.schemas.base import codec
@@ -91,7 +92,8 @@ async def sign_in(context: RequestContext) -> Response:
 
 @routes.delete("/v1/session", "viewer", status=204)
 async def sign_out(context: RequestContext) -> Response:
-    """Sign a browser out, by deleting its session cookie."""
+    """Sign a browser out, by deleting its session cookie, and close the sockets of its other tabs."""
+    context.gateway.changes.fire(session_of(context.token.id))
     response = Response(status_code=204)
     response.delete_cookie(auth.cookie_name(context.request), path="/v1", httponly=True, samesite="strict")
     return response

@@ -47,6 +47,8 @@ class ListQuery(FilterQuery, kw_only=True):
     """Filters and pagination for the list of experiments."""
 
     state: ExperimentState | None = None
+    paused: bool | None = None
+    """Only those that are paused as a whole, or only the others. Their `state` stays `queued` or `running`."""
     search: Word | None = None
     at: At | None = None
     limit: Limit = 1000
@@ -115,8 +117,9 @@ async def list_experiments(context: RequestContext, query: ListQuery) -> Paged[v
     searches = wanted not in (Filter(), Filter(state="queued"), Filter(state="running"))
     heavy = searches and context.gateway.state.last_experiment > INLINE_EXPERIMENTS
     at_most = MAX_POSITION if cursor is None else whole_number(cursor)
+    limit = min(query.limit, MAX_EXPERIMENTS)
     return await context.run_query(
-        query.at, heavy, experiments.summaries, wanted, min(query.limit, MAX_EXPERIMENTS), at_most
+        query.at, heavy, experiments.summaries, wanted, limit, at_most, query.paused
     )
 
 

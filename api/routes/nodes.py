@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from rota.api.queries import cluster, outputs
+from rota.api.queries.overview import Overview
 from rota.api.queries.paging import At, AtQuery, Paged, PageQuery
 from rota.api.web import kafka_users
 from rota.api.web.context import RequestContext
@@ -40,7 +41,7 @@ class Scaling(Struct, forbid_unknown_fields=True):
 
 
 @routes.get("/v1/cluster")
-async def show_cluster(context: RequestContext, query: AtQuery) -> views.Cluster:
+async def show_cluster(context: RequestContext, query: AtQuery) -> Overview:
     """The nodes, the queue, and the jobs of unfinished experiments by state."""
     return await context.run_query(query.at, False, cluster.cluster, context.actor)
 

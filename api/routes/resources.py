@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
+
+from msgspec import Struct
 
 from rota.api.problems import Problem
 from rota.api.queries.paging import Paged, PageQuery, Time, bad_cursor
 from rota.api.queries.view import require_single_job
-from rota.api.readers import series
+from rota.api.readers import attempt_curves, series
 from rota.api.readers.series import FOREVER, Points, TimeRange
 from rota.api.routes.experiments import REF
 from rota.api.stores.series import Row, node_key
@@ -28,6 +30,13 @@ class SeriesQuery(PageQuery, kw_only=True):
     since: Time | None = None
     until: Time | None = None
     points: Points | None = None
+
+
+class CurvesQuery(Struct):
+    """Whose curves to give. `until` applies only with `attempt`."""
+
+    attempt: attempt_curves.AttemptChoice | None = None
+    until: Time | None = None
 
 
 async def _page(
@@ -80,8 +89,16 @@ async def node_series(context: RequestContext, query: SeriesQuery) -> Paged[view
 
 
 @routes.get("/v1/experiments/{experiment}/jobs/{job}/curves")
-async def curves(context: RequestContext) -> dict[str, list[views.CurvePoint]]:
-    """Each metric that a job has reported, thinned evenly to at most 2,000 points."""
+async def curves(context: RequestContext, query: CurvesQuery) -> dict[str, list[views.CurvePoint]]:
+    """Each metric that a job has reported, thinned evenly to at most 2,000 points.
+
+    With `attempt`, only that attempt's, after the steps that it resumed from. Each point then has its `attempt` and
+    `rank`, and a `value` of null stands for NaN or infinity.
+    """
     ref = await context.ref()
     require_single_job(context.gateway.present().experiment(ref.experiment), ref)
-    return await series.curves_of(context.gateway, str(ref))
+    if query.attempt is None:
+        return await series.curves_of(context.gateway, str(ref))
+    until = context.time("until", query.until) or FOREVER
+    wanted = attempt_curves.Wanted(str(ref), attempt_curves.attempt_number(query.attempt), until)
+    return cast(dict[str, list[views.CurvePoint]], await attempt_curves.read(context.gateway, wanted))

@@ -77,6 +77,7 @@ class ClusterFeed(Feed):
         self._gateway, self._actor, self._query = gateway, actor, query
         self._nodes: set[str] = set()
         self._experiments: set[int] = set()
+        self._has_new_reservations = False
         self._stale = self._stale_nodes(gateway.present())
 
     @contextmanager
@@ -93,7 +94,8 @@ class ClusterFeed(Feed):
                 self._nodes.update(nodes_of(fact))
                 if isinstance(fact, facts.ExperimentFact):
                     self._experiments.add(fact.experiment)
-        if self._nodes or self._experiments:
+                self._has_new_reservations |= type(fact) is facts.ReservationsChanged
+        if self._nodes or self._experiments or self._has_new_reservations:
             self.touched.set()
 
     def _on_reading(self, node: str) -> None:
@@ -124,8 +126,11 @@ class ClusterFeed(Feed):
         view = self._gateway.present()
         stale = self._stale_nodes(view)
         nodes, changed = self._nodes | (stale - self._stale), self._summaries(view)
+        # An experiment that the actor may not see still changes the totals of other projects.
+        has_changed = bool(nodes or self._experiments or self._has_new_reservations)
         self._nodes, self._experiments, self._stale = set(), set(), stale
-        if not (nodes or changed):
+        self._has_new_reservations = False
+        if not has_changed:
             return None
         present = self._cluster(view, nodes & view.state.nodes.keys())
         removed = sorted(nodes - view.state.nodes.keys())

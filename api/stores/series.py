@@ -54,6 +54,8 @@ class Report(Struct, array_like=True, gc=False):
     rank: int
     progress: float | None
     points: list[MetricPoint]
+    not_finite: list[str] = []
+    """The metrics whose last value, after all of `points`, is NaN or infinite."""
 
     def added_to(self, earlier: Reported | None) -> Reported:
         if earlier is None or earlier.attempt < self.attempt:
@@ -62,6 +64,8 @@ class Report(Struct, array_like=True, gc=False):
             for point in self.points:
                 if len(earlier.metrics) < MAX_METRICS or point.name in earlier.metrics:
                     earlier.metrics[point.name] = point.value
+            for name in self.not_finite:
+                earlier.metrics.pop(name, None)
             earlier.progress = earlier.progress if self.progress is None else self.progress
         return earlier
 

@@ -21,12 +21,18 @@ SEND_TIMEOUT_SECONDS = 10.0
 NORMAL = 1000
 REVOKED = 1008
 TOO_SLOW = 1013
+_SIGNED_OUT = "A browser with this token has signed out."
 _MAX_REASON_BYTES = 120
 _BUNDLE_CHARACTERS = 32 * 1024
 
 
 def text_of(message: object) -> str:
     return codec.encode(message).decode()
+
+
+def session_of(token_id: str) -> Hashable:
+    """The signal that a browser with this token has signed out. Other browsers that have it connect again."""
+    return ("session", token_id)
 
 
 def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -95,10 +101,19 @@ class Socket(RequestContext):
                 del feeds[key]
 
     async def serve(self, handler: Callable[[], Awaitable[None]]) -> None:
-        """Run a route until it returns, the client leaves, or the token is revoked or expires."""
-        with self.gateway.changes.watch(notify.token(self._token.id if self._token else "")) as revoked:
+        """Run a route until it returns, the client leaves or signs out, or the token is revoked or expires."""
+        token_id, watch = self._token.id if self._token else "", self.gateway.changes.watch
+        by_cookie = (
+            "authorization" not in self.websocket.headers and "token" not in self.websocket.query_params
+        )
+        with (
+            watch(notify.token(token_id)) as revoked,
+            watch(*[session_of(token_id)] * by_cookie) as signed_out,
+        ):
             sending = asyncio.ensure_future(handler())
-            others = [asyncio.ensure_future(self._until_closed()), asyncio.ensure_future(revoked.wait())]
+            others = list(
+                map(asyncio.ensure_future, (self._until_closed(), revoked.wait(), signed_out.wait()))
+            )
             expires_at = self._token.expires_at if self._token else None
             try:
                 ended, _ = await asyncio.wait(
@@ -114,6 +129,10 @@ class Socket(RequestContext):
                 if not self._accepted.is_set():
                     raise Problem(401, why)
                 await self._close(REVOKED, why)
+            elif signed_out.is_set():
+                if not self._accepted.is_set():
+                    raise Problem(503, _SIGNED_OUT)
+                await self._close(REVOKED, _SIGNED_OUT)
             if sending.done():
                 await self._finish(sending)
 
@@ -136,6 +155,12 @@ class Socket(RequestContext):
             pass
 
     async def refuse(self, problem: Problem) -> None:
+        """Browsers hide the status of a refused handshake, so with `?refusal=message` it is sent as a message."""
+        if self.websocket.query_params.get("refusal") == "message" and problem.status < 500:
+            with suppress(TooSlow, WebSocketDisconnect, RuntimeError):  # the client has left
+                await self.send(
+                    text_of({"type": "refusal", "status": problem.status, "detail": problem.detail})
+                )
         if self._accepted.is_set():
             await self._close(4000 + problem.status, problem.detail)
         else:

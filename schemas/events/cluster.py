@@ -47,9 +47,10 @@ class TokenCreated(Acted):
 
 
 class TokenRevoked(Acted):
-    """The token with this id was revoked."""
+    """The token with this id was revoked. It was that of `user`, which older releases did not record."""
 
     id: str
+    user: str | None = None
 
 
 class UserRemoved(Acted):

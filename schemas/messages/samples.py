@@ -78,6 +78,8 @@ class RankReading(Struct, gc=False):
     """True if the rank has ended, and this reading carries only its last metric points."""
     metrics_warning: str | None = None
     """What has been dropped from the rank's metrics file so far, and why."""
+    not_finite: list[str] = []
+    """The metrics whose last value, after all of `points`, is NaN or infinite."""
 
 
 class Sample(Struct, tag="sample.v1", gc=False):

@@ -35,7 +35,7 @@ def revoke_token(state: State, command: Command, action: commands.RevokeToken, n
     if _leaves_no_admin(state, tokens):
         cause = "That is the last admin token that never expires"
         return Outcome("conflict", f"{cause}: create another before you revoke it.")
-    yield facts.TokenRevoked(now, command.actor.user, action.id)
+    yield facts.TokenRevoked(now, command.actor.user, action.id, tokens[0].actor.user)
     return Outcome("done", f"Revoked token {action.id}.", changed=1)
 
 
@@ -52,7 +52,7 @@ def remove_user(state: State, command: Command, action: commands.RemoveUser, now
         cause = f"{user} has the last admin token that never expires"
         return Outcome("conflict", f"{cause}: create one for someone else first.")
     for token in tokens:
-        yield facts.TokenRevoked(now, actor.user, token.id)
+        yield facts.TokenRevoked(now, actor.user, token.id, user)
     for join_token in [each for each in state.credentials.join_tokens.values() if each.created_by == user]:
         yield facts.JoinTokenRevoked(now, actor.user, join_token.id)
     schedules = [each for each in state.schedules.values() if each.user == user]

@@ -71,6 +71,8 @@ class TokenRevoked(BaseFact, tag="token.revoked.v1"):
 
     actor: str
     id: str
+    user: str | None = None
+    """Whose token it was. Older releases did not record that."""
 
 
 class UserRemoved(BaseFact, tag="user.removed.v1"):
