@@ -206,6 +206,19 @@ def test_a_pause_drops_waiting_runs_and_an_admins_pause_stands(core):
     assert outcomes(core, start) == {10: 1, 20: "paused", 135: 2}
 
 
+@pytest.mark.parametrize(
+    "action",
+    [commands.PauseSchedule("ada", "job"), commands.RemoveSchedule("ada", "job"), commands.RemoveUser("ada")],
+    ids=lambda action: type(action).__name__,
+)
+def test_a_command_that_a_new_leader_decides_first_leaves_no_due_time_without_a_fact(core, action):
+    start = core.now
+    add(core, "@every 10s")
+    core.now += 25
+    core.command(action)
+    assert outcomes(core, start) == {10: "paused", 20: "paused"}
+
+
 def test_each_run_has_the_owners_present_rights_and_the_present_policy(core):
     core.set_policy(max_priority=5)
     core.command(commands.CreateToken(Token("more", "cd" * 32, Actor("ada", "admin"), core.now + 25)))

@@ -3,7 +3,7 @@
 A due time, its experiment and the next due time are facts of one batch, so a failover loses no run and repeats none.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from msgspec.structs import replace
 
@@ -26,6 +26,7 @@ MISSED_AFTER_SECONDS = 300.0
 """A due time that the scheduler sees later than this was missed. It is far longer than a failover takes."""
 MAX_PENDING = 100
 MAX_DUE_TIMES_A_STEP = 200
+MAX_DUE_TIMES_A_COMMAND = 10_000
 
 
 class ScheduleClock:
@@ -61,6 +62,17 @@ def run(state: State, schedule: Schedule, due_at: float, actor: str | None, now:
     if outcome.experiment is not None:
         yield facts.ScheduleFired(now, *schedule.about, due_at, outcome.experiment, actor)
     return outcome
+
+
+def catch_up(state: State, schedule: Schedule, now: float) -> Generator[Fact, None, Outcome | None]:
+    """Decide the due times that have passed, before a command changes the schedule. Refuses if they are too many."""
+    if schedule.next_at is not None and (now - schedule.next_at) * schedule.load > MAX_DUE_TIMES_A_COMMAND:
+        return Outcome(
+            "conflict", f"The schedule {schedule.spec.name} is catching up after an outage: try again."
+        )
+    while schedule.next_at is not None and schedule.next_at <= now:
+        yield from _become_due(state, schedule, schedule.next_at, now)
+    return None
 
 
 def skip_pending(schedule: Schedule, reason: SkipReason, message: str, now: float) -> Iterator[Fact]:

@@ -70,6 +70,8 @@ def add(state: State, command: Command, action: commands.AddSchedule, now: float
     if actor.role != "admin" and load + sum(each.load for each in others) > rate:
         cause = f"Your schedules would submit more than the max_command_rate of {rate:g} a second allows"
         return Outcome("forbidden", f"{cause}: run them less often, or ask an admin.")
+    if before and (refusal := (yield from scheduled_runs.catch_up(state, before, now))):
+        return refusal
     yield facts.ScheduleAdded(now, actor.user, spec.name, action.project, spec, actor.role, next_at, load)
     return Outcome("done", f"{'Replaced' if before else 'Added'} the schedule {spec.name}.", changed=1)
 
@@ -81,6 +83,8 @@ def pause(
     user = command.actor.user
     if schedule.next_at is None and user in (schedule.user, schedule.paused_by):
         return Outcome("done", f"The schedule {action.schedule} is already paused.")
+    if refusal := (yield from scheduled_runs.catch_up(state, schedule, now)):
+        return refusal
     yield facts.SchedulePaused(now, *schedule.about, user)
     return Outcome("done", f"Paused the schedule {action.schedule}. Its runs go on.", changed=1)
 
@@ -114,6 +118,8 @@ def run(
 def remove(
     state: State, command: Command, action: commands.RemoveSchedule, schedule: Schedule, now: float
 ) -> Decision:
+    if refusal := (yield from scheduled_runs.catch_up(state, schedule, now)):
+        return refusal
     yield from remove_schedule(schedule, command.actor.user, now)
     return Outcome("done", f"Removed the schedule {action.schedule}. Its runs go on.", changed=1)
 

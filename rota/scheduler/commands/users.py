@@ -6,6 +6,7 @@ from rota.projections.live.state import State
 from rota.scheduler.commands.jobs import cancel_jobs
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
+from rota.scheduler.commands.scheduled_runs import catch_up
 from rota.scheduler.commands.schedules import remove_schedule
 from rota.scheduler.commands.target import Target
 from rota.schemas.base.ids import Ref
@@ -57,6 +58,7 @@ def remove_user(state: State, command: Command, action: commands.RemoveUser, now
         yield facts.JoinTokenRevoked(now, actor.user, join_token.id)
     schedules = [each for each in state.schedules.values() if each.user == user]
     for schedule in schedules:
+        yield from catch_up(state, schedule, now)  # a refusal must not keep the user in
         yield from remove_schedule(schedule, actor.user, now)
     jobs = 0
     for experiment in [each for each in state.experiments.values() if each.user == user and each.unfinished]:
