@@ -18,7 +18,7 @@ POLL_SECONDS = 0.1
 MAX_IN_FLIGHT_BYTES = 2 << 20
 SAVE_OFFSET_BYTES = 1 << 20
 """How much is shipped between saves of a log's offset, and so about how much a restarted agent sends again."""
-BURST_SECONDS = 16
+BURST_SECONDS = 128
 """A user whose jobs have been quiet may ship this many seconds' worth of `log_rate` at once."""
 
 

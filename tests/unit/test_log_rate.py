@@ -9,7 +9,7 @@ from rota.schemas.base import codec
 from rota.schemas.messages.logs import MAX_CHUNK_BYTES, Chunk
 
 RATE = MAX_CHUNK_BYTES
-SIZES = {"flood": 40 * RATE, "quiet": 10}
+SIZES = {"flood": (BURST_SECONDS + 20) * RATE, "quiet": 10}
 
 
 class HandClockLoop(asyncio.SelectorEventLoop):
@@ -46,7 +46,6 @@ def test_a_flood_is_shipped_whole_at_the_users_rate(tmp_path):
             await after(0)
         assert await after(0) == {"flood": BURST_SECONDS * RATE, "quiet": 10}
         assert await after(4) == {"flood": (BURST_SECONDS + 4) * RATE, "quiet": 10}
-        await after(BURST_SECONDS)
         assert await after(BURST_SECONDS) == SIZES
 
     with asyncio.Runner(loop_factory=HandClockLoop) as runner:
