@@ -14,7 +14,7 @@ from rota.schemas.http.simulation import Scenario
 from rota.schemas.journal import facts
 from rota.schemas.messages import commands, orders, reports
 from rota.schemas.spec.policy import Actor
-from rota.schemas.views import timestamp
+from rota.schemas.views import timestamp, whole_timestamp
 from tests.support.core import Core
 
 HOUR = 3600.0
@@ -85,6 +85,7 @@ def test_a_job_that_outlasts_the_gap_between_windows_waits_for_the_last(core):
     assert explain(core, "1/gap").estimated_start == timestamp(began + 2 * HOUR)
     assert explain(core, "1/long").estimated_start == timestamp(began + 5 * HOUR)
     core.advance(HOUR)
+    assert whole_timestamp(began + 5 * HOUR) in explain(core, "1/long").summary
     core.advance(HOUR)
     assert core.running() == ["1/gap"]
     core.advance(3 * HOUR)

@@ -21,18 +21,21 @@ def drained_until(node: Node) -> str:
     return "until it is undrained" if end == math.inf else f"until {whole_timestamp(end)}"
 
 
-def under_way(nodes: list[Node]) -> str:
+def under_way(nodes: list[Node], group: Group, now: float) -> str:
     """For a job whose only usable nodes are in maintenance."""
-    first = min(nodes, key=lambda node: node.clear_from(node.windows[0].starts_at, 1e-6))
-    return f"It waits for the maintenance of {listed(node.name for node in nodes)}, {drained_until(first)}."
+    return f"It waits for the maintenance of {listed(node.name for node in nodes)}, {_until_clear(nodes, group, now)}."
+
+
+def _until_clear(nodes: list[Node], group: Group, now: float) -> str:
+    clear = min(node.clear_from(now, group.longest_time_limit or math.inf) for node in nodes)
+    return "until an admin's `rota undrain`" if clear == math.inf else f"until {whole_timestamp(clear)}"
 
 
 def ahead(nodes: list[Node], group: Group, now: float) -> str:
     """For a job that may not start on these nodes, because it could still be running when their windows start."""
     limit, names = group.longest_time_limit, listed(node.name for node in nodes)
     cause = "It has no time_limit, so it could" if limit is None else "Its time_limit would"
-    clear = min(node.clear_from(now, limit or math.inf) for node in nodes)
-    wait = "until an admin undrains" if clear == math.inf else f"until {whole_timestamp(clear)}"
+    wait = _until_clear(nodes, group, now)
     text = f"{cause} run into the maintenance of {names}, and it cannot start there {wait}."
     gap = max(node.windows[0].starts_at for node in nodes) - now
     if gap <= 1:

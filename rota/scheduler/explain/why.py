@@ -329,7 +329,7 @@ def _lack_of_resources(
     ready = {name: node for name, node in state.nodes.items() if node.takes_work}
     free_by_node = {name: free_resources_of(node) for name, node in ready.items()}
     if not fits_among(((name, capacity_of(node)) for name, node in ready.items()), shape):
-        yield _no_usable_node(state, shape)
+        yield _no_usable_node(state, group, now)
         return
     if outlasted := backfill.outlasted(state, ready, group, now):
         free_by_node = {name: free for name, free in free_by_node.items() if name not in outlasted}
@@ -366,10 +366,11 @@ def _suits(node: Node, shape: Shape) -> bool:
     return allowed(node.name, shape) and not obstacle(capacity_of(node), shape)
 
 
-def _no_usable_node(state: State, shape: Shape) -> str:
+def _no_usable_node(state: State, group: Group, now: float) -> str:
+    shape = group.shape
     suited = [node for _, node in sorted(state.nodes.items()) if _suits(node, shape)]
     if closed := [node for node in suited if node.windows and node.is_out_only_for_maintenance]:
-        return maintenance.under_way(closed)
+        return maintenance.under_way(closed, group, now)
     short = [node for node in suited if node.state == "ready" and not node.takes_work]
     if not short:
         return (
