@@ -493,7 +493,7 @@ class ClusterProblem(Struct):
     """Something that an admin should look at."""
 
     kind: str
-    """`no_leader`, `role_down`, `role_restarting`, `lag`, `disk`, `certificate` or `channel`. Releases may add kinds."""
+    """`no_leader`, `role_down`, `role_restarting`, `lag`, `disk`, `certificate` or `channel`. Releases may add more."""
     message: str
 
 
