@@ -51,6 +51,10 @@ services:
   gateway1:
     <<: *role
     command: [gateway, --listen, 0.0.0.0, --port, "8642", --gateway-dir, /var/lib/rota]
+    environment: &gateway-environment
+      ROTA_HOME: /etc/rota
+      ROTA_CHANNEL: ${ROTA_CHANNEL:-}
+      ROTA_PUBLIC_URL: ${ROTA_PUBLIC_URL:-https://localhost:8642}
     ports: ["8642:8642"]
     volumes: ["settings:/etc/rota:ro", "gateway1:/var/lib/rota", "blobs:/var/lib/rota-blobs"]
     networks:
@@ -58,6 +62,7 @@ services:
   gateway2:
     <<: *role
     command: [gateway, --listen, 0.0.0.0, --port, "8645", --gateway-dir, /var/lib/rota]
+    environment: *gateway-environment
     ports: ["8645:8645"]
     volumes: ["settings:/etc/rota:ro", "gateway2:/var/lib/rota", "blobs:/var/lib/rota-blobs"]
     networks:

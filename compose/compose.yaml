@@ -14,6 +14,8 @@ services:
       ROTA_BROKER_PORT: "9092"
       ROTA_METRICS_LISTEN: 0.0.0.0
       ROTA_NAME: main
+      ROTA_CHANNEL: ${ROTA_CHANNEL:-}
+      ROTA_PUBLIC_URL: ${ROTA_PUBLIC_URL:-}
     ports: ["8642:8642", "9092:9092"]
     volumes: ["home:/var/lib/rota"]
     networks:

@@ -162,7 +162,9 @@ class Wording:
             where = f" on {record.ranks[rank].node}" + (f", as rank {rank}" if len(ends) > 1 else "")
             tries = f", in attempt {record.number}" if record.number > 1 else ""
             why = self._text(experiment, record.message, MAX_CAUSE_CHARACTERS).rstrip(".")
-            yield f"{group.ref(index)} {_ending(record)}{where}{tries}{why and ': '}{why}."
+            # The scheduler's own explanation usually names the node and the rank.
+            where = "" if f"on {record.ranks[rank].node}".lower() in why.lower() else where
+            yield f"{group.ref(index)} {_ending(record)}{where}{tries}" + (f" ({why})." if why else ".")
             if self.failed_log is None:
                 job = group.spec.job_name(group.name, index)
                 self.failed_log = FailedLog(record, job, rank, self._redactor(experiment))
