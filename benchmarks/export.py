@@ -75,7 +75,7 @@ def measure(gateway, folder, format, user, attempts):
     row("  its files", f"{len(files)}, with {sum(file.stat().st_size for file in files) / 1e6:.0f} MB")
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
         query = f"SELECT count(*), count(DISTINCT (job, attempt)) FROM '{folder}/attempts/*.{format}'"
-        assert db.sql(query).fetchone() == (attempts, attempts)
+        assert db.sql(query).fetchall() == [(attempts, attempts)]
 
 
 def peak_bytes(pid):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from rota.api.export import submissions
 from rota.api.export.submissions import FOLDED, Submission
@@ -61,9 +62,7 @@ def read(path: Path, wanted: Range) -> bytes:
         position, jobs = builder.build()
     cursor = JournalCursor(position, jobs)
     timeline = History(timelines=wanted.timelines).timeline_at(cursor.last_read)
-    found = {
-        name: Rows(list(tables.TABLES[name].__struct_fields__), rows) for name, rows in builder.rows.items()
-    }
+    found = {table: Rows.of(table, values) for table, values in builder.values.items()}
     return msgspec.msgpack.encode(JournalChunk(found, JournalCursor(position, jobs, timeline)))
 
 
@@ -80,7 +79,9 @@ class _Builder:
         self._prices = Prices(index, wanted.last)
         self._inventories = Inventories(index, wanted.last)
         self._rights = Search(Filter(wanted.projects), None, None) if wanted.projects else None
-        self.rows: dict[str, list[Any]] = {name: [] for name in _TABLES}
+        self.values: dict[str, list[Any]] = {table: [] for table in _TABLES}
+        """By table, the values of its rows, one row after another."""
+        self._job_rows = 0
         self._params_characters = 0
         self._last_rank: tables.RankRow | None = None
         self._last_attempt: tuple[int, AttemptRecord] | None = None
@@ -94,7 +95,7 @@ class _Builder:
         }
 
     def build(self) -> tuple[int, int]:
-        """Fill `rows`, and return the position and the count of jobs at which to go on."""
+        """Fill `values`, and return the position and the count of jobs at which to go on."""
         first, last, projects = self._wanted.cursor.position, self._wanted.last, self._wanted.projects
         pages = [self._index.page(start) for start in range(page_start(first), last + 1, PAGE_FACTS)]
         visible = {
@@ -119,7 +120,7 @@ class _Builder:
     def _add_page(self, page: Page, first: int, last: int, known: dict[int, Submission]) -> None:
         # This loop runs seven times for each attempt, so it avoids attribute look-ups and keyword arguments.
         rights, makers, experiment_of = self._rights, self._makers, subjects.EXPERIMENT
-        add_event, event_data, dump = self.rows["events"].append, cloudevents.event_data, codec.dump
+        events, event_data, dump = self.values["events"], cloudevents.event_data, codec.dump
         start = max(first, page.first)
         for position, fact in enumerate(page.facts[start - page.first : last + 1 - page.first], start):
             kind = type(fact)
@@ -133,24 +134,23 @@ class _Builder:
                 makers[kind](position, fact, submission)
             data = event_data(fact, submission.owner if submission else None)
             take = data.pop
-            add_event(
-                tables.EventRow(
-                    position,
-                    fact.at,
-                    _EVENT_TYPES[kind],
-                    take("experiment", None),
-                    take("job", None),
-                    take("attempt", None),
-                    take("node", None),
-                    take("user", None),
-                    take("project", None),
-                    dump(data).decode(),
-                )
+            # The fields of `EventRow`, in its order.
+            events += (
+                position,
+                fact.at,
+                _EVENT_TYPES[kind],
+                take("experiment", None),
+                take("job", None),
+                take("attempt", None),
+                take("node", None),
+                take("user", None),
+                take("project", None),
+                dump(data).decode() if data else "{}",
             )
 
     def _add_rank(self, position: int, fact: facts.RankEnded, submission: Submission) -> None:
         self._last_rank = self._rank(position, fact, submission)
-        self.rows["ranks"].append(self._last_rank)
+        self.values["ranks"] += astuple(self._last_rank)
 
     def _rank(self, position: int, fact: facts.RankEnded, submission: Submission) -> tables.RankRow:
         cpus, gpus, used = fact.cpu_millis / WHOLE, fact.gpu_millis / WHOLE, fact.usage
@@ -219,13 +219,13 @@ class _Builder:
             total.gpu_hours_used,
             total.cost,
         )
-        self.rows["attempts"].append(row)
+        self.values["attempts"] += astuple(row)
 
     def _add_jobs(self, position: int, fact: facts.JobEnded, submission: Submission) -> None:
-        rows, spec, cursor = self.rows["jobs"], submission.spec.groups[fact.group], self._wanted.cursor
+        spec, cursor = submission.spec.groups[fact.group], self._wanted.cursor
         shape, done = spec.shape, cursor.jobs if position == cursor.position else 0
         for index, last in self._last_attempts(position, fact, done):
-            if len(rows) >= MAX_JOB_ROWS or self._params_characters > MAX_PARAMS_CHARACTERS:
+            if self._job_rows >= MAX_JOB_ROWS or self._params_characters > MAX_PARAMS_CHARACTERS:
                 raise _Full(position, done)
             if params := submission.params(fact.group, index):
                 self._params_characters += sum(map(len, params.values()))
@@ -255,7 +255,8 @@ class _Builder:
                 params,
                 last.metrics if last else {},
             )
-            rows.append(row)
+            self.values["jobs"] += astuple(row)
+            self._job_rows += 1
             done += 1
 
     def _last_attempts(
@@ -296,7 +297,7 @@ class _Builder:
             submission.rerun_of,
             spec.workspace.code,
         )
-        self.rows["experiments"].append(row)
+        self.values["experiments"] += astuple(row)
 
     def _add_node(self, position: int, fact: facts.NodeFact, _: None) -> None:
         about = (position, fact.at, fact.node, _NODE_CHANGES[type(fact)])
@@ -305,7 +306,7 @@ class _Builder:
         else:
             size = (offered.cpu_millis / WHOLE, offered.memory_bytes, len(offered.gpus))
             row = tables.NodeRow(*about, *size, models_of(offered), offered.labels, offered.version)
-        self.rows["nodes"].append(row)
+        self.values["nodes"] += astuple(row)
 
 
 def _fold(_: int, fact: Any, submission: Submission) -> None:
@@ -329,7 +330,7 @@ def _total(ranks: list[tables.RankRow]) -> tables.RankRow:
         return [value for rank in ranks if (value := getattr(rank, column)) is not None]
 
     added = ("cpu_hours", "cpu_hours_used", "gpu_hours", "gpu_hours_used", "cost")
-    return msgspec.structs.replace(
+    return replace(
         min(ranks, key=lambda rank: rank.rank),
         peak_memory=max(known("peak_memory"), default=None),
         **{column: sum(values) if (values := known(column)) else None for column in added},

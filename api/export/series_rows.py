@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from rota.api.stores import series
 from rota.api.stores.database import open_to_read
@@ -51,8 +52,8 @@ def read(series_path: Path, history_path: Path, wanted: Selection) -> bytes:
         db.execute("BEGIN")  # so that no reading is averaged between the searches of `means` and `fine`
         reader = _Reader(db, lru_cache(4096)(history.owner), wanted)
         more = any(reader.fill(source) for source in SOURCES[wanted.table])
-    columns = list(tables.TABLES[wanted.table].__struct_fields__)
-    return msgspec.msgpack.encode(SeriesChunk(Rows(columns, reader.rows), reader.cursor, more))
+    rows = Rows.of(wanted.table, [value for row in reader.rows for value in astuple(row)])
+    return msgspec.msgpack.encode(SeriesChunk(rows, reader.cursor, more))
 
 
 class _Reader:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rota.schemas.base.bounds import Count
+from rota.schemas.http.tables import TABLES
 
 MSGPACK = "application/vnd.msgpack"
 MAX_FACTS = 16_384
@@ -73,10 +74,18 @@ class SeriesRequest(Struct):
 
 
 class Rows(Struct):
-    """Rows of one table, each as a list of values in the order of `columns`."""
+    """Rows of one table, as the values of each column. That form costs a client least to decode and to write."""
 
-    columns: list[str]
-    rows: list[Any]
+    count: int
+    columns: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, table: str, values: list[Any]) -> "Rows":
+        """From all the values of the first row, followed by those of the second, and so on."""
+        names = TABLES[table].__struct_fields__
+        return cls(
+            len(values) // len(names), {name: values[at :: len(names)] for at, name in enumerate(names)}
+        )
 
 
 class JournalChunk(Struct):

@@ -28,7 +28,7 @@ def export(path, last, format="parquet"):
         )
         for position in range(progress.journal.position, last + 1):
             for table in ("events", "nodes"):
-                folder.add(progress, table, Rows(["position", "of_a_later_release"], [[position, 0]]))
+                folder.add(progress, table, Rows(1, {"position": [position], "of_a_later_release": [0]}))
             progress.journal = JournalCursor(position + 1, 0, "timeline")
             folder.commit(progress)
 

@@ -38,7 +38,7 @@ class Exporter:
             data = series_rows.read(self.folder / gateway, self.folder / "history.db", wanted)
             chunk = msgspec.msgpack.decode(data, type=SeriesChunk)
             self.cursor, more = chunk.cursor, chunk.more
-            rows += [tuple(row[chunk.rows.columns.index(name)] for name in names) for row in chunk.rows.rows]
+            rows += zip(*map(chunk.rows.columns.get, names), strict=True)
         return rows
 
 

@@ -1,5 +1,7 @@
 """`rota export`: write the history as tables."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +40,7 @@ def export(
         elif not as_json:
             note(f"Added {plural(sum(so_far.rows.values()), 'row')}, up to position {so_far.position:,}.")
 
+    _keep_pyarrow_small()
     done = Client().export(folder, format=format, since=since, follow=follow, on_commit=report)
     if as_json:
         print_json(done)
@@ -47,3 +50,13 @@ def export(
         )
     else:
         say(f"{folder} is up to date, at position {done.position:,}.")
+
+
+def _keep_pyarrow_small() -> None:
+    """Save about 100 MB. pyarrow imports NumPy and pandas if it can, and its own allocator keeps freed memory.
+
+    These settings affect the whole process, so the SDK does not make them.
+    """
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    for unused in ("numpy", "pandas"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]

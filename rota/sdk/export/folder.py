@@ -92,12 +92,11 @@ class Folder:
 
     def add(self, progress: Progress, table: str, found: Rows) -> None:
         """Append rows to a table's draft. Columns that only the gateway knows are dropped, and the reverse are null."""
-        by_name = dict(zip(found.columns, zip(*found.rows, strict=True), strict=True))
-        missing = [None] * len(found.rows)
+        missing = [None] * found.count
         with writing(self.path / table):
             writer, part = self._draft(progress, table)
-            writer.add([by_name.get(column.name, missing) for column in self._columns[table]])
-        part.rows += len(found.rows)
+            writer.add([found.columns.get(column.name, missing) for column in self._columns[table]])
+        part.rows += found.count
 
     def commit(self, progress: Progress) -> None:
         """Publish the drafts. The cursors of `progress` must be those after the last rows that were added."""

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 
 from rota.schemas.http.tables import Column, ColumnType
 from rota.sdk.errors import Refused
 
-ROW_GROUP_BYTES = 8 << 20
+ROW_GROUP_BYTES = 4 << 20
 """Rows are gathered until they take this much memory, and then written as one row group."""
 
 _TYPES: dict[ColumnType, Any] = {
@@ -76,7 +77,8 @@ class ParquetWriter:
 
 def _array(kind: ColumnType, values: Sequence[Any]) -> Any:
     if kind == "time":
-        values = [None if value is None else round(value * 1e6) for value in values]
+        microseconds = pyarrow.compute.multiply(pyarrow.array(values, pyarrow.float64()), 1e6)
+        return pyarrow.compute.round(microseconds).cast(pyarrow.int64()).cast(_TYPES[kind])
     try:
         return pyarrow.array(values, _TYPES[kind])
     except OverflowError:  # a job or a node reported a number past 64 bits, which must not stop the export

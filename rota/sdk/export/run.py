@@ -108,9 +108,9 @@ class _Run:
             self._commit()
 
     def _add(self, table: str, found: Rows) -> None:
-        if found.rows and table in self._added:  # a newer gateway may have more tables
+        if found.count and table in self._added:  # a newer gateway may have more tables
             self._folder.add(self._progress, table, found)
-            self._added[table] += len(found.rows)
+            self._added[table] += found.count
 
     def _commit(self) -> None:
         self._folder.commit(self._progress)
