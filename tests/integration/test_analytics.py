@@ -1,4 +1,4 @@
-"""The public stream and the topics, as outside programs see them."""
+"""The export, the public stream and the topics, as outside programs see them."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.analytics import rows
 from tests.support.cluster import Cluster
 from tests.support.docs import ROOT, run_page
 from tests.support.waiting import until
@@ -28,6 +29,7 @@ def published(config):
 
 def test_the_pages_run(quiet):
     assert '"specversion":"1.0"' in run_page(quiet, "analytics.md")
+    assert "NEXT TIME" in run_page(quiet, "usage.md")
     shown = run_page(quiet, "topics.md")
     for text in (
         "claim.v1",
@@ -68,3 +70,21 @@ def test_an_outside_consumer_gets_the_gateways_events_and_hours(quiet):
     assert len(hours) == 2
     assert min(hours.values()) > 0
     assert hours == pytest.approx(usage)
+
+
+def test_a_jobs_metrics_and_readings_are_exported_once(quiet):
+    program = "import rota, time\nfor step in range(3): rota.metric('loss', 1 / (step + 1), step=step)\ntime.sleep(4)"
+    quiet.rota("run", "--cpus", "4", "--memory", "8G", "--", sys.executable, "-c", program)
+    job, folder = quiet.client.job("last/main"), quiet.work / "readings"
+    assert (job.efficiency.memory.requested, job.efficiency.cpus.suggested) == (8 << 30, 1)
+    assert 0 < job.efficiency.memory.used < job.efficiency.memory.suggested < 1 << 30
+    assert "--cpus 1" in quiet.rota("show", job.id).stdout
+
+    def exported(table):
+        quiet.client.export(folder)
+        return [row for row in rows(folder, table) if row["job"] == job.id]
+
+    until(lambda: len(exported("metrics")) >= 3)
+    assert [(row["step"], row["value"]) for row in exported("metrics")] == [(0, 1), (1, 1 / 2), (2, 1 / 3)]
+    served = [point.memory_bytes for point in quiet.client.resources(job.id)]
+    assert [row["memory"] for row in exported("resources")] == served != []
