@@ -85,14 +85,6 @@ class _Builder:
         self._params_characters = 0
         self._last_rank: tables.RankRow | None = None
         self._last_attempt: tuple[int, AttemptRecord] | None = None
-        self._makers: dict[type, Callable[[int, Any, Any], None]] = {
-            facts.RankEnded: self._add_rank,
-            facts.AttemptEnded: self._add_attempt,
-            facts.JobEnded: self._add_jobs,
-            facts.ExperimentEnded: self._add_experiment,
-            **dict.fromkeys(_NODE_CHANGES, self._add_node),
-            **dict.fromkeys(FOLDED, _fold),
-        }
 
     def build(self) -> tuple[int, int]:
         """Fill `values`, and return the position and the count of jobs at which to go on."""
@@ -119,7 +111,7 @@ class _Builder:
 
     def _add_page(self, page: Page, first: int, last: int, known: dict[int, Submission]) -> None:
         # This loop runs seven times for each attempt, so it avoids attribute look-ups and keyword arguments.
-        rights, makers, experiment_of = self._rights, self._makers, subjects.EXPERIMENT
+        rights, makers, experiment_of = self._rights, _MAKERS, subjects.EXPERIMENT
         events, event_data, dump = self.values["events"], cloudevents.event_data, codec.dump
         start = max(first, page.first)
         for position, fact in enumerate(page.facts[start - page.first : last + 1 - page.first], start):
@@ -131,7 +123,7 @@ class _Builder:
                 known[fact.experiment] = Submission(position, fact)
             submission = known.get(number) if number else None
             if kind in makers:
-                makers[kind](position, fact, submission)
+                makers[kind](self, position, fact, submission)
             data = event_data(fact, submission.owner if submission else None)
             take = data.pop
             # The fields of `EventRow`, in its order.
@@ -308,9 +300,19 @@ class _Builder:
             row = tables.NodeRow(*about, *size, models_of(offered), offered.labels, offered.version)
         self.values["nodes"] += astuple(row)
 
+    def _fold(self, _: int, fact: Any, submission: Submission) -> None:
+        submission.fold(fact)
 
-def _fold(_: int, fact: Any, submission: Submission) -> None:
-    submission.fold(fact)
+
+# Unbound methods, since bound ones would form a cycle that keeps each answer's rows in memory.
+_MAKERS: dict[type, Callable[[_Builder, int, Any, Any], None]] = {
+    facts.RankEnded: _Builder._add_rank,
+    facts.AttemptEnded: _Builder._add_attempt,
+    facts.JobEnded: _Builder._add_jobs,
+    facts.ExperimentEnded: _Builder._add_experiment,
+    **dict.fromkeys(_NODE_CHANGES, _Builder._add_node),
+    **dict.fromkeys(FOLDED, _Builder._fold),
+}
 
 
 def _ending(fact: facts.JobEnded, last: AttemptRecord | None) -> tuple[str | None, int | None]:

@@ -56,6 +56,8 @@ class Prices:
         changes, total = self.changes, None
         if not changes:
             return None
+        if changes[-1] <= began:
+            return self.at(began, user, project).of(cpus * (ended - began), gpus * (ended - began))
         following = bisect_right(changes, began)
         while True:
             until = min(ended, changes[following]) if following < len(changes) else ended

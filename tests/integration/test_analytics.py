@@ -35,7 +35,7 @@ def test_the_pages_run(quiet):
         "claim.v1",
         "command.v1",
         "reports.v1",
-        "orders.v1",
+        "encrypted.v1",
         "hello",
         "cloudevents+json",
         "export: ",
