@@ -1,10 +1,11 @@
 """`rota audit`: checks that each fact can follow those before it, that invariants hold, and that seals do."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from rota.projections.apply import apply
-from rota.projections.journal import DamagedJournal, StoredFacts
+from rota.projections.journal import DamagedJournal, StoredFacts, in_runs
 from rota.projections.live import invariants, snapshot
 from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.seals import RunningHash
@@ -101,9 +102,10 @@ def audit(
     auditor, running = Auditor(live), RunningHash([*expected, *([seal.position] if seal else [])])
     is_whole = True
     try:
-        for stored in read():
-            auditor.observe(_decoded(stored, running.position))
-            running.add(stored.lines, stored.number)
+        for run in in_runs(read()):
+            for stored, facts in _decoded(run, running.position):
+                auditor.observe(facts)
+                running.add(stored.lines, stored.number)
         seals = running.seals
         if missed := {fact.position for fact in auditor.published.values()} - seals.keys():
             seals = seals | _seals_at(read(), missed)
@@ -121,14 +123,18 @@ def audit(
     return found
 
 
-def _decoded(stored: StoredFacts, position: int) -> list[Fact]:
-    try:
-        return stored.decode()
-    except codec.Malformed as error:
-        raise DamagedJournal(
-            f"One of the facts {position + 1} to {position + stored.number} is damaged or from a newer release "
-            f"({error}): upgrade Rota, or restore a backup."
-        ) from None
+def _decoded(run: StoredFacts, position: int) -> Iterator[tuple[StoredFacts, list[Fact]]]:
+    """The whole run at once; or, if it is damaged, each fact before the one that raises DamagedJournal."""
+    with suppress(codec.Malformed):
+        yield run, run.decode()
+        return
+    for number, line in enumerate(run.lines.split(b"\n")[:-1], position + 1):
+        try:
+            yield (one := StoredFacts(line + b"\n", 1)), one.decode()
+        except codec.Malformed as error:
+            raise DamagedJournal(
+                f"Fact {number} is damaged or from a newer release ({error}): upgrade Rota, or restore a backup."
+            ) from None
 
 
 def _seals_at(history: Iterable[StoredFacts], positions: set[int]) -> dict[int, Seal]:

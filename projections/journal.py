@@ -5,7 +5,7 @@ numbers. A batch counts only under the latest claim and in sequence, so a depose
 ignored. A gap in the sequence voids the rest of the epoch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar, cast
 
 import msgspec
@@ -17,6 +17,9 @@ from rota.schemas.journal.facts import Fact
 from rota.schemas.journal.records import BatchPart, Claim, Record
 
 T = TypeVar("T")
+
+RUN_BYTES = 1 << 15
+"""Facts are decoded about this many bytes at a time, so that they are used while still in the CPU's cache."""
 
 
 class _StoredBatch(Struct, tag="batch.v1"):
@@ -54,6 +57,23 @@ class StoredFacts(NamedTuple):
         if len(facts) != self.number:
             raise codec.Malformed("a line does not hold exactly one fact")
         return facts
+
+
+def in_runs(stored: Iterable[StoredFacts]) -> Iterator[StoredFacts]:
+    """Join small batches, since each costs a reader as much as a few facts do. What precedes damage is yielded too."""
+    run: list[bytes] = []
+    size = number = 0
+    try:
+        for lines, count in stored:
+            run.append(lines)
+            size, number = size + len(lines), number + count
+            if size >= RUN_BYTES:
+                yield StoredFacts(b"".join(run), number)
+                run, size, number = [], 0, 0
+    except DamagedJournal:
+        yield StoredFacts(b"".join(run), number)
+        raise
+    yield StoredFacts(b"".join(run), number)
 
 
 class DamagedJournal(ReportableError):
@@ -96,7 +116,9 @@ class Acceptor(Struct):
             )  # if it is damaged, it stops other readers even though it is fenced
         self.offset += 1
         lines = b"\n".join([*facts, b""])
-        if lines.count(b"\n") > len(facts):  # Rota writes no white space, but JSON allows it
+        # Rota writes no white space, but JSON allows it. One search of a whole batch is faster than counting.
+        is_plain = value and value.startswith(b'{"type":"batch.v1"') and b"\n" not in value
+        if not is_plain and lines.count(b"\n") > len(facts):
             lines = b"".join(bytes(fact).replace(b"\n", b" ") + b"\n" for fact in facts)
         return StoredFacts(lines, len(facts))
 

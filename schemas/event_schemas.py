@@ -13,6 +13,12 @@ FOLDER = Path(__file__).with_name("json")
 
 def json_schema(event_type: str) -> dict[str, Any]:
     (data,), definitions = msgspec.json.schema_components([DATA[event_type]])
+    draft = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": draft, **envelope_schema(event_type, data), "$defs": definitions}
+
+
+def envelope_schema(event_type: str, data: dict[str, Any]) -> dict[str, Any]:
+    """The schema of a CloudEvent whose `data` has this schema."""
     position = {"type": "string", "pattern": f"^[0-9]{{{POSITION_DIGITS}}}$"}
     properties = {
         "specversion": {"const": "1.0"},
@@ -26,12 +32,10 @@ def json_schema(event_type: str) -> dict[str, Any]:
         "data": data,
     }
     return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": event_type,
         "type": "object",
         "properties": properties,
         "required": [name for name in properties if name != "subject"],
-        "$defs": definitions,
     }
 
 

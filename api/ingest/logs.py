@@ -36,7 +36,8 @@ class LogIngest:
         self._follower = follower
         self._origins = Origins(follower, LOGS)
         self.folder = LogFolder(follower, folder, max_bytes)
-        self._offsets: dict[int, int] = {}
+        self.offsets: dict[int, int] = {}
+        """For each partition, the offset after the last record stored."""
         self.listeners: list[Callable[[Ref], None]] = []
         """Called with each job that has new output."""
         self.malformed = 0
@@ -56,8 +57,8 @@ class LogIngest:
         """Consume the log topic. Start this after the journal is read, so that timelines and removals are known."""
         offsets_path = self.folder.path / self._follower.recorder.state.timeline / "offsets.json"
         offsets_path.parent.mkdir(parents=True, exist_ok=True)
-        self._offsets = _read_offsets(offsets_path)
-        tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self._offsets), lossy=True)
+        self.offsets = _read_offsets(offsets_path)
+        tail = await asyncio.to_thread(Tail, kafka, LOGS, dict(self.offsets), lossy=True)
         try:
             ends = await asyncio.to_thread(tail.end_offsets)
             self._starting = not tail.reached(ends)
@@ -71,7 +72,7 @@ class LogIngest:
                     while chunk and not self._store_chunk(chunk, record.time):
                         self._lagged_at = time.time()
                         await asyncio.sleep(DISK_RETRY_SECONDS)
-                    self._offsets[record.partition] = record.offset + 1
+                    self.offsets[record.partition] = record.offset + 1
                     await yielder.share()
                 self._starting = self._starting and not tail.reached(ends)
                 if time.time() - batch[-1].time > LAG_SECONDS:
@@ -127,7 +128,7 @@ class LogIngest:
 
     def _save(self, offsets_path: Path) -> None:
         try:
-            offsets_path.write_bytes(codec.encode(self._offsets))
+            offsets_path.write_bytes(codec.encode(self.offsets))
         except OSError as error:
             log.error("%s cannot be written (%s); free some disk space.", offsets_path, error)
 

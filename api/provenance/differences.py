@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rota.api.provenance.origins import SHORT_HASH_CHARACTERS, Tracer, code_of
+from rota.api.provenance.hardware import RankFinder
+from rota.api.provenance.origins import SHORT_HASH_CHARACTERS, code_of
 from rota.api.queries.view import ClusterView, ending, select
 from rota.projections.live.experiment import Experiment, Group
 from rota.schemas.base import codec
@@ -46,8 +47,7 @@ def compare(view: ClusterView, actor: Actor, a: Ref, b: Ref) -> Comparison:
     spans = select(first, a), select(second, b)
     by_name = any(len(each) > 1 for each in spans)
     left, right = (
-        _table(view, actor, experiment, ref, by_name, owns_both)
-        for experiment, ref in ((first, a), (second, b))
+        _table(view, experiment, ref, by_name, owns_both) for experiment, ref in ((first, a), (second, b))
     )
     changes = [
         Change(_dotted(*path), *_shortened(left.get(path), right.get(path)))
@@ -72,9 +72,7 @@ def _dotted(group: str, setting: str) -> str:
     return ".".join(filter(None, (group and f"jobs.{group}", setting)))
 
 
-def _table(
-    view: ClusterView, actor: Actor, experiment: Experiment, ref: Ref, by_name: bool, private: bool
-) -> Table:
+def _table(view: ClusterView, experiment: Experiment, ref: Ref, by_name: bool, private: bool) -> Table:
     """`private` adds what only the owner and admins may know, even to differ."""
     spec, code = experiment.spec, code_of(experiment, whole_hash=False)
     found: dict[str, object] = {
@@ -93,13 +91,11 @@ def _table(
     if private:
         found |= {f"submitter.{name}": value for name, value in spec.workspace.process_env.items()}
     table = {("", setting): value for setting, value in found.items()}
-    tracer, spans = Tracer(view, actor), select(experiment, ref)[:MAX_GROUPS]
+    finder, spans = RankFinder(view), select(experiment, ref)[:MAX_GROUPS]
     for group, start, stop in spans:
         own = Ref(experiment.id, group.name, ref.cell)
         described = _settings(group, ref.cell, private) | {"state": ending(experiment, own) or "unfinished"}
-        described |= _ran_on(
-            tracer, experiment, group, start, min(stop, start + MAX_SAMPLED_JOBS // len(spans))
-        )
+        described |= _ran_on(view, finder, group, start, min(stop, start + MAX_SAMPLED_JOBS // len(spans)))
         if stop - start == 1:
             described |= _results(view, group, start)
         if by_name:
@@ -138,9 +134,9 @@ def _fields(part: Struct) -> dict[str, object]:
     }
 
 
-def _ran_on(tracer: Tracer, experiment: Experiment, group: Group, start: int, stop: int) -> dict[str, object]:
-    jobs = tracer.jobs(experiment, group, start, stop)
-    ranks = [rank for job in jobs if job.attempts for rank in job.attempts[-1].ranks]
+def _ran_on(view: ClusterView, finder: RankFinder, group: Group, start: int, stop: int) -> dict[str, object]:
+    jobs = view.attempts(group, start, stop).values()
+    ranks = [rank for attempts in jobs for rank in finder.ranks(group, attempts[-1])]
     gpus = [gpu for rank in ranks for gpu in rank.gpus]
     found: dict[str, object] = {
         "ran_on.nodes": _distinct(rank.node for rank in ranks),

@@ -1,6 +1,5 @@
 """`rota provenance`: who ran what, on which code and hardware, and the same for its inputs in turn."""
 
-from collections import deque
 from collections.abc import Iterator
 
 from rota.api.provenance.hardware import RankFinder
@@ -29,11 +28,12 @@ SHORT_HASH_CHARACTERS = 12
 
 
 def provenance(view: ClusterView, actor: Actor, ref: Ref, limit: int) -> Provenance:
-    tracer = Tracer(view, actor)
+    tracer = _Tracer(view, actor)
     root = tracer.origin(ref, limit)
     sources: dict[Ref, tuple[int, Origin]] = {}
     while tracer.pending:
-        source, before = tracer.pending.popleft()
+        source = next(iter(tracer.pending))
+        before = tracer.pending.pop(source)
         if _includes(ref, source) or (source in sources and sources[source][0] >= before):
             continue
         if not actor.sees(view.experiment(source.experiment).spec.project):
@@ -56,13 +56,13 @@ def code_of(experiment: Experiment, whole_hash: bool) -> Code:
     )
 
 
-class Tracer:
+class _Tracer:
     """Describes work with one caller's rights, and collects the inputs that it meets."""
 
     def __init__(self, view: ClusterView, actor: Actor) -> None:
         self._view, self._actor, self._ranks = view, actor, RankFinder(view)
-        self.pending: deque[tuple[Ref, int]] = deque()
-        """Inputs yet to be described, each with the position at which the job that read it was placed."""
+        self.pending: dict[Ref, int] = {}
+        """Inputs yet to be described, each with the last position at which a job that read it was placed."""
         self.notes: dict[str, None] = {}
 
     def note(self, text: str) -> None:
@@ -74,7 +74,7 @@ class Tracer:
         spans, jobs = select(experiment, ref), list[JobProvenance]()
         for group, start, stop in spans:
             if (stop := min(stop, start + limit - len(jobs))) > start:
-                jobs += self.jobs(experiment, group, start, stop, before)
+                jobs += self._jobs(experiment, group, start, stop, before)
         return Origin(
             ref=str(ref),
             name=experiment.spec.name,
@@ -88,8 +88,8 @@ class Tracer:
             jobs=jobs,
         )
 
-    def jobs(
-        self, experiment: Experiment, group: Group, start: int, stop: int, before: int | None = None
+    def _jobs(
+        self, experiment: Experiment, group: Group, start: int, stop: int, before: int | None
     ) -> Iterator[JobProvenance]:
         launch, attempts = group.spec.launch, self._view.attempts(group, start, stop)
         with_env = self._actor.owns(experiment.user, experiment.spec.project)
@@ -102,7 +102,7 @@ class Tracer:
             records = [each for each in attempts.get(index, ()) if before is None or each.position < before]
             placed = records[-1].position if records else before or self._view.state.position + 1
             inputs = [self._input(group, span, placed) for span in spans[:MAX_INPUTS]]
-            self.pending.extend((source, placed) for source in inputs)
+            self.pending |= {source: max(placed, self.pending.get(source, 0)) for source in inputs}
             params = group.params(index)
             yield JobProvenance(
                 id=group.ref(index),

@@ -15,6 +15,7 @@ from rota.api.queries.experiments import Span
 from rota.api.queries.paging import Word
 from rota.api.queries.view import ClusterView, select
 from rota.api.web.routing import Routes
+from rota.api.web.socket_messages import ExperimentChange, ExperimentSnapshot
 from rota.api.web.websocket import Socket, text_of
 from rota.projections.live.experiment import Experiment
 from rota.schemas import views
@@ -97,7 +98,7 @@ class ExperimentFeed(Feed):
     def snapshot(self) -> str:
         view = self._gateway.present()
         experiment = view.experiment(self._ref.experiment)
-        return self._message("snapshot", view, experiment, select(experiment, self._ref))
+        return self._message(ExperimentSnapshot, view, experiment, select(experiment, self._ref))
 
     def change(self) -> str | None:
         view = self._gateway.present()
@@ -108,7 +109,7 @@ class ExperimentFeed(Feed):
         spans = self._changed_jobs(experiment)
         if self._ref.group and changed and not spans:
             return None  # the change was to a job that this feed does not follow
-        return self._message("change", view, experiment, spans)
+        return self._message(ExperimentChange, view, experiment, spans)
 
     def _forecast_moved(self, view: ClusterView) -> bool:
         live, (at, position) = view.state.experiments.get(self._ref.experiment), self._forecast_due
@@ -128,7 +129,9 @@ class ExperimentFeed(Feed):
             for low, high in _merged(ranges.get(group.name, []), start, stop)
         ]
 
-    def _message(self, kind: str, view: ClusterView, experiment: Experiment, spans: list[Span]) -> str:
+    def _message(
+        self, kind: type[ExperimentSnapshot], view: ClusterView, experiment: Experiment, spans: list[Span]
+    ) -> str:
         jobs = list(
             experiments.render(view, self._actor, experiment, experiments.first_jobs(spans, self._limit))
         )
@@ -139,7 +142,7 @@ class ExperimentFeed(Feed):
             (view.now + FORECAST_SECONDS, view.state.position),
         )
         more = sum(stop - start for _, start, stop in spans) > len(jobs)
-        return text_of({"type": kind, "position": view.state.position, "experiment": described, "more": more})
+        return text_of(kind(view.state.position, described, more))
 
 
 def _merged(ranges: Ranges, start: int, stop: int) -> Ranges:

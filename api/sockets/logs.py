@@ -12,6 +12,7 @@ from rota.api.queries.view import covers, ending, find_group, select, single_job
 from rota.api.readers.logs import RECHECK_SECONDS, LogReader, choose_attempt, require_logs, require_rank
 from rota.api.routes.logs import LogsQuery
 from rota.api.web.routing import Routes
+from rota.api.web.socket_messages import End, Log
 from rota.api.web.websocket import REF, Socket, text_of
 from rota.projections.history import AttemptRecord
 from rota.projections.live.experiment import job_state
@@ -38,8 +39,8 @@ def _message(reader: LogReader, offset: int, data: bytes) -> str:
         else:
             content = {"base64": base64.b64encode(data).decode()}
     record = reader.record
-    where = {"job": f"{record.experiment}/{reader.job}", "attempt": record.number, "rank": reader.rank}
-    return text_of({"type": "log", **where, "offset": offset, "next": reader.offset, **content})
+    job = f"{record.experiment}/{reader.job}"
+    return text_of(Log(job, record.number, reader.rank, offset, reader.offset, **content))
 
 
 @routes.socket(f"{REF}/logs")
@@ -50,7 +51,7 @@ async def follow_logs(socket: Socket, query: LogsQuery) -> None:
     give its `attempt`, its `rank`, and the last `next` as `offset`.
     """
     state = await send_logs(socket, await socket.ref(), query)
-    await socket.send(text_of({"type": "end", "state": state}))
+    await socket.send(text_of(End(state)))
 
 
 async def send_logs(socket: Socket, ref: Ref, query: LogsQuery, render: Render = _message) -> str:

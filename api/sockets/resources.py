@@ -14,6 +14,7 @@ from rota.api.queries.view import covers, ending, single_job
 from rota.api.readers import series
 from rota.api.readers.last_samples import LastSamples
 from rota.api.web.routing import Routes
+from rota.api.web.socket_messages import End, Metric, ResourceReadings
 from rota.api.web.websocket import REF, Socket, text_of
 from rota.schemas import views
 from rota.schemas.base.ids import Ref
@@ -34,18 +35,8 @@ class ResourcesQuery(Struct):
     points: series.Points | None = None
 
 
-class Metric(Struct):
-    """One value of a metric that a job reported."""
-
-    job: str
-    name: str
-    value: float
-    step: int | None
-    time: str
-
-
 def _message(points: list[views.RankPoint], metrics: list[Metric]) -> str:
-    return text_of({"type": "resources", "points": points, "metrics": metrics})
+    return text_of(ResourceReadings(points, metrics))
 
 
 def _live_message(arrival: Arrival, ref: Ref) -> str | None:
@@ -97,7 +88,7 @@ async def follow_resources(socket: Socket, query: ResourcesQuery) -> None:
                 await _send_queued(socket, ref, queue)
                 await notify.changed(woken, RECHECK_SECONDS)
             await _send_queued(socket, ref, queue)
-    await socket.send(text_of({"type": "end", "state": state}))
+    await socket.send(text_of(End(state)))
 
 
 async def _send_points(

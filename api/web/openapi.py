@@ -24,6 +24,7 @@ _PATH_PARTS: dict[str, tuple[str, str]] = {
     "token": ("A token's id.", "0123456789ab"),
     "digest": ("A SHA-256, in lower-case hexadecimal.", "0" * 64),
     "tunnel": ("The id in the order to open a tunnel.", "0" * 32),
+    "topic": ("A topic's name, with or without its prefix.", "journal"),
     "project": ("A project's name.", "default"),
 }
 _KEY = {
@@ -86,27 +87,27 @@ def _not_null(schema: Schema) -> Schema:
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
 
-def _portable(part: Any) -> Any:
+def portable(part: Any) -> Any:
     """Convert a schema's regular expressions from Python's dialect to JSON Schema's."""
     if isinstance(part, list):
-        return [_portable(each) for each in part]
+        return [portable(each) for each in part]
     if not isinstance(part, dict):
         return part
     if isinstance(pattern := part.get("pattern"), str):
         return part | {"pattern": pattern.replace(r"\A", "^").replace(r"\Z", "$")}
-    return {key: _portable(value) for key, value in part.items()}
+    return {key: portable(value) for key, value in part.items()}
 
 
 def describe(endpoints: Sequence[Endpoint], version: str) -> Schema:
     spec, schemas = APISpec("Rota", version, "3.1.0", security=[{"token": []}]), _Schemas(endpoints)
     spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for name, schema in schemas.components.items():
-        spec.components.schema(name, _portable(schema))
+        spec.components.schema(name, portable(schema))
     for endpoint in endpoints:
         method = "get" if endpoint.method == "SOCKET" else endpoint.method.lower()
         spec.path(
             re.sub(r":\w+}", "}", endpoint.path),
-            operations={method: _portable(_operation(endpoint, schemas))},
+            operations={method: portable(_operation(endpoint, schemas))},
         )
     return spec.to_dict()
 
@@ -123,7 +124,7 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> Schema:
         "summary": summary,
         "description": f"{more.strip()}\n\nMinimum role: {endpoint.access}.".strip(),
         "parameters": [
-            *map(_path_parameter, names),
+            *map(path_parameter, names),
             *(schemas.parameters(hints["query"]) if "query" in hints else ()),
         ],
         "responses": _success(endpoint, schemas)
@@ -144,7 +145,7 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> Schema:
     return operation
 
 
-def _path_parameter(name: str) -> Schema:
+def path_parameter(name: str) -> Schema:
     description, example = _PATH_PARTS.get(name, ("", name))
     return {
         "name": name,

@@ -10,12 +10,9 @@ from rota.local import backup_file
 from rota.local.backup_file import UNREADABLE, BackupManifest
 from rota.local.errors import LocalError
 from rota.projections.audit import MAX_VIOLATIONS, audit
-from rota.projections.journal import DamagedJournal, StoredFacts
+from rota.projections.journal import RUN_BYTES, DamagedJournal, StoredFacts
 from rota.schemas import views
 from rota.schemas.base.seals import Seal
-
-_RUN_BYTES = 1 << 16
-"""Facts are decoded about this many bytes at a time, so that they are used while still in the CPU's cache."""
 
 
 def audit_backup(path: Path, seal: Seal | None = None) -> views.Audit:
@@ -43,7 +40,7 @@ def _runs(archive: zipfile.ZipFile) -> Iterator[StoredFacts]:
     try:
         for fact in backup_file.read_facts(archive):
             run.append(fact)
-            if (size := size + len(fact) + 1) >= _RUN_BYTES:
+            if (size := size + len(fact) + 1) >= RUN_BYTES:
                 yield StoredFacts(b"\n".join([*run, b""]), len(run))
                 run, size = [], 0
     except UNREADABLE as error:

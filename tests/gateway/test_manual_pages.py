@@ -9,7 +9,7 @@ from tests.support.docs import run_page
     ("page", "printed"),
     [
         ("api.md", ['"state":"succeeded"', "hello, api\n"]),
-        ("audit.md", ["attempt.placed", "blocked", "no violations"]),
+        ("audit.md", ["attempt.placed", "blocked", "no violations", "The seal holds"]),
         ("live.md", ["step 3", "ended: succeeded", "nodes: ['node']", "[('node', "]),
     ],
 )

@@ -125,7 +125,7 @@ def audit(seal: Seal | None, backup: Path | None, as_json: bool) -> None:
 
         found = audit_backup(backup, seal)
     else:
-        found = Client().audit(str(seal)) if seal else Client().audit()
+        found = Client().audit(str(seal) if seal else None)
     if as_json:
         print_json(found)
     else:
