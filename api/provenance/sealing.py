@@ -55,9 +55,9 @@ async def run(gateway: Gateway) -> None:
         began = time.monotonic()
         try:
             path, end = gateway.history_path(), gateway.state.position
-            newer = await asyncio.to_thread(_last_published, path, searched + 1, end)
+            newer = await asyncio.to_thread(last_published, path, searched + 1, end)
             last, searched = newer or last, end
-            if time.time() >= last.at + period_s and _has_news(gateway.recorder.store(), last):
+            if time.time() >= last.at + period_s and has_news(gateway.recorder.store(), last):
                 await _publish(gateway, last)
         except DamagedJournal as error:
             log.error("No seal was published. %s", error)
@@ -77,7 +77,8 @@ async def _publish(gateway: Gateway, last: Published) -> None:
     await gateway.commands.send(envelope, envelope.pack(PublishSeal(str(seal))))
 
 
-def _last_published(path: Path, first: int, last: int) -> Published | None:
+def last_published(path: Path, first: int, last: int) -> Published | None:
+    """The last seal that was published between two positions, by a gateway's history database."""
     with closing(HistoryStore.reading(path)) as store:
         for position, fact in (
             stored_facts.search(store, [JournalSealed], last, first) if first <= last else ()
@@ -88,7 +89,7 @@ def _last_published(path: Path, first: int, last: int) -> Published | None:
     return None
 
 
-def _has_news(store: HistoryStore, last: Published) -> bool:
+def has_news(store: HistoryStore, last: Published) -> bool:
     """Whether a fact that the last seal does not cover is anything but the publishing and delivery of that seal."""
     if last.seal is None:
         return True

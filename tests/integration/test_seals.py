@@ -1,15 +1,20 @@
 """Seals on real clusters: over a backup and a restore, from the first release, and as they are published."""
 
 import tarfile
+from contextlib import closing
 
+from rota.api.provenance import sealing
+from rota.api.stores.history import HistoryStore
 from rota.schemas.base.seals import Seal
+from rota.sdk.client import Client
 from rota.streams.journal.reader import read_stored
 from rota.streams.journal.writer import append_stored
 from rota.streams.kafka import topics
 from rota.streams.kafka.tail import Tail
 from tests.support.cluster import Cluster
 from tests.support.docs import ROOT
-from tests.support.waiting import until
+from tests.support.receivers import Webhook
+from tests.support.waiting import free_port, until
 
 PERIOD_SECONDS = 0.6
 
@@ -31,9 +36,6 @@ def test_a_seal_holds_after_a_restore_and_not_for_a_history_that_went_another_wa
         before = old.json("audit", "--seal", sealed[-1]["seal"])
         assert (before["published_seals"], before["violations"]) == (len(sealed), [])
         old.rota("backup", file)
-        assert (
-            published() == sealed
-        )  # the audit and the backup took several periods, in which nothing happened
         old.client.cancel(1)
         after = old.client.audit().seal
 
@@ -46,6 +48,31 @@ def test_a_seal_holds_after_a_restore_and_not_for_a_history_that_went_another_wa
             new.client.submit({"jobs": {"main": {"command": "true"}}})
         assert "not those that were sealed" in new.rota("audit", "--seal", after, status=1).stdout
         assert "mistyped" in new.rota("audit", "--seal", after.replace("seal1-", "seal1-1"), status=2).stderr
+
+
+def test_two_gateways_send_each_seal_to_a_channel_once_and_fall_silent_when_nothing_happens(broker, tmp_path):
+    with Webhook() as auditors:
+        env = {"ROTA_SEAL_MINUTES": str(PERIOD_SECONDS / 60), "ROTA_CHANNEL": f"auditors={auditors.url}"}
+        with Cluster(tmp_path, "--no-agent", broker=broker, env=env) as cluster:
+            port = free_port()
+            second = cluster.spawn("gateway", "--port", port, "--gateway-dir", tmp_path / "second")
+            until(lambda: "listens" in second.log_file.read_text(), message=second.log_file.read_text)
+            with Client(f"http://127.0.0.1:{port}", cluster.token) as client:
+                client.status()
+            cluster.rota("notify", "subscribe", "auditors", "--on", "seal")
+            history, subscribed = cluster.home / "gateway/history.db", cluster.client.status().position
+
+            def delivered_and_quiet():
+                last = sealing.last_published(history, subscribed, cluster.client.status().position)
+                sent = [int(each.sequence) for each in cluster.client.events(type="notification.sent")]
+                with closing(HistoryStore.reading(history)) as store:
+                    is_stored = sent and last and store.read_position().position > sent[-1] > last.position
+                    return is_stored and not sealing.has_news(store, last) and str(last.seal)
+
+            seal = until(delivered_and_quiet, 120, message=cluster.logs)
+            assert until(lambda: sum(seal in each["message"] for each in auditors.messages)) == 1
+            published = [event.data["seal"] for event in cluster.client.events(type="journal.sealed")]
+            assert len(published) == len(set(published)) and cluster.client.audit(seal).violations == []
 
 
 def test_backup_and_restore_keep_bytes_that_this_release_would_write_otherwise(broker, tmp_path):
