@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import asdict
 
 from rota.schemas.spec import grid
 from rota.schemas.spec.experiment import WHOLE, ExperimentSpec, GroupSpec, Shape
@@ -32,7 +33,7 @@ _KEYS_OF_FIELDS = {
     "tasks": "command",
     "objective": "minimize or maximize",
 }
-_DERIVED = ("needs_hooks", "runtime", "shared")
+_DERIVED = ("launch", "shape", "needs_hooks", "runtime", "shared")
 
 
 def text_of(spec: ExperimentSpec) -> str:
@@ -66,6 +67,10 @@ def _fields(group: GroupSpec) -> dict[str, Any]:
     """The fields of a group, of its launch and of its shape that are not at their defaults."""
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(group))
     return {**fields.pop("launch"), **fields.pop("shape", {}), **fields}
+
+
+def _all_fields(group: GroupSpec) -> dict[str, Any]:
+    return asdict(group.launch) | asdict(group.shape) | asdict(group)
 
 
 def _keys(group: GroupSpec) -> dict[str, Any]:
@@ -123,7 +128,7 @@ def differences(before: ExperimentSpec, after: ExperimentSpec) -> Iterator[str]:
         if name not in before.groups or name not in after.groups:
             yield f"{name}: {'added' if name in after.groups else 'removed'}"
             continue
-        old, new = _fields(before.groups[name]), _fields(after.groups[name])
-        changed = [key for key in old | new if key not in _DERIVED and old.get(key) != new.get(key)]
+        old, new = _all_fields(before.groups[name]), _all_fields(after.groups[name])
+        changed = [key for key in old if key not in _DERIVED and old[key] != new[key]]
         if changed:
             yield f"{name}: {', '.join(dict.fromkeys(_KEYS_OF_FIELDS.get(key, key) for key in changed))}"

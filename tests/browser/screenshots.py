@@ -23,6 +23,9 @@ PAGES = {
     "files": (f"experiments/{SWEEP}?tab=files", ".line"),
     "job": (f"experiments/{PRETRAINING}/jobs/train", "[aria-label=loss] canvas"),
     "waiting": (f"experiments/{WAITING}/jobs/train", ".reasons"),
+    "compare": (f"compare?runs={SWEEP}/train.0,{SWEEP}/train.1,{SWEEP}/train.2", ".row"),
+    "submit": (f"submit?from={SWEEP}", "textarea"),
+    "schedules": ("schedules", ".empty, .row"),
     "node": ("nodes/gpu-05", ".plot canvas"),
     "usage": ("usage", ".row"),
     "events": ("events", ".row"),
@@ -43,8 +46,6 @@ LOOKS = {
 def photograph(tab, name, file):
     path, telling = PAGES[name]
     page = tab.visit(path)
-    if name == "what-if":
-        page.get_by_role("button", name="Simulate").click()
     page.locator(telling).first.wait_for()
     page.wait_for_timeout(1500)  # for the rest of the page, which comes on other sockets
     # Playwright's own screenshots are PNG or JPEG, and WebP is a third of their size.

@@ -226,12 +226,17 @@ def test_every_page_fits_a_phone_in_the_dark_and_asks_only_public_routes(open_ta
 def test_a_page_left_open_asks_for_nothing(open_tab, cluster, sweep):
     tab = open_tab(cluster)
     tab.page.clock.install()
+    heartbeats = []
+    tab.page.on("websocket", lambda socket: "/ws/problems" in socket.url and heartbeats.append(socket))
     page, asked = tab.sign_in(cluster.token).page, []
     page.on("request", lambda request: asked.append(request.url))
     for path, loaded in ((f"experiments/{sweep}", "fit.2 6"), ("", "GPUs allocated")):
         expect(tab.visit(path).locator("main")).to_contain_text(loaded)
         asked.clear()
-        page.clock.run_for("01:00")
+        # In one step, the page would take the gateway for silent, and connect again.
+        for _ in range(6):
+            heartbeats[-1].wait_for_event("framereceived")
+            page.clock.run_for("00:05")
         assert asked == []
 
 

@@ -8,15 +8,33 @@ const dates = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23"
 
 export const number = known(formatter({ maximumFractionDigits: 2 }));
 export const tenths = known(formatter({ maximumFractionDigits: 1 }));
+/** CPUs or GPUs, which are allocated in thousandths. */
+export const amount = known(formatter({ maximumFractionDigits: 3 }));
 export const percent = known((ratio) => `${Math.round(ratio * 100)}%`);
-export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (items, amount = (item) => item) => items.reduce((total, item) => total + (amount(item) ?? 0), 0);
 
-export const metric = known((value) => {
+const LEAST_DIGITS = 4;
+const MOST_DIGITS = 17;
+
+function withDigits(value, digits) {
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e9)) return value.toExponential(2);
-  return size >= 1000 ? number(Math.round(value)) : Number.isInteger(value) ? String(value) : value.toPrecision(4);
-});
+  if (size && (size < 1e-3 || size >= 1e9)) return value.toExponential(digits - 2);
+  if (Number.isInteger(value) || size >= 10 ** (digits - 1)) return number(Math.round(value));
+  const text = value.toPrecision(digits);
+  // 0.99996 is not 1.000: a value is rounded to a whole number only where that hides next to nothing.
+  return Number.isInteger(Number(text)) && size < 100 && digits < 2 * LEAST_DIGITS ? withDigits(value, digits + 1) : text;
+}
+
+export const metric = known((value) => withDigits(value, LEAST_DIGITS));
+
+/** A format like `metric`, with as many digits as it takes for different ones of these values to look different. */
+export function distinctMetrics(values) {
+  const different = [...new Set(values)].filter((value) => value != null);
+  let digits = LEAST_DIGITS;
+  while (digits < MOST_DIGITS && new Set(different.map((value) => withDigits(value, digits))).size < different.length) digits++;
+  return known((value) => withDigits(value, digits));
+}
 
 export const bytes = known((count) => {
   const power = Math.min(5, Math.max(0, Math.floor(Math.log2(count) / 10)));
@@ -56,7 +74,7 @@ export const clockTime = known((time) => {
 
 /** A job's requested resources as text, such as `2 × (1 GPU, 4 CPUs)`. */
 export function request({ cpus, memory, gpus, gpu_models, ranks }) {
-  const devices = gpu_models.length ? `${number(gpus)} ${gpu_models.join(" or ")}` : plural(gpus, "GPU");
+  const devices = gpu_models.length ? `${amount(gpus)} ${gpu_models.join(" or ")}` : plural(gpus, "GPU");
   const each = [gpus && devices, plural(cpus, "CPU"), memory && bytes(memory)].filter(Boolean).join(", ");
   return ranks > 1 ? `${ranks} × (${each})` : each;
 }

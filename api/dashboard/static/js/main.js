@@ -3,14 +3,18 @@
 import { signedOut } from "./http.js";
 import { AdminPage } from "./pages/admin.js";
 import { ClusterPage } from "./pages/cluster.js";
+import { ComparePage } from "./pages/compare.js";
 import { EventsPage } from "./pages/events.js";
 import { ExperimentPage } from "./pages/experiment.js";
 import { ExperimentsPage } from "./pages/experiments.js";
 import { JobPage } from "./pages/job.js";
 import { NodePage } from "./pages/node.js";
+import { SchedulePage, SchedulesPage } from "./pages/schedules.js";
 import { SignInPage } from "./pages/sign-in.js";
+import { SubmitPage } from "./pages/submit.js";
 import { UsagePage } from "./pages/usage.js";
 import { WhatIfPage } from "./pages/what-if.js";
+import { AtInstant } from "./parts/instant.js";
 import { Empty } from "./parts/layout.js";
 import { Shell } from "./parts/shell.js";
 import { route } from "./route.js";
@@ -21,6 +25,9 @@ import { html, observable, render, useErrorBoundary } from "./ui.js";
 const SECTIONS = new Map([
   [undefined, ClusterPage],
   ["experiments", ExperimentsPage],
+  ["compare", ComparePage],
+  ["submit", SubmitPage],
+  ["schedules", SchedulesPage],
   ["usage", UsagePage],
   ["events", EventsPage],
   ["what-if", WhatIfPage],
@@ -32,7 +39,8 @@ const firstToken = takeToken();
 /** The message to show while waiting for the gateway, or null when not waiting. */
 const waiting = observable(firstToken ? "" : null);
 
-function pageFor([section, id, , job]) {
+function pageFor([section, id, name, job]) {
+  if (section === "schedules" && name) return html`<${SchedulePage} user=${id} name=${name} />`;
   if (section === "nodes" && id) return html`<${NodePage} name=${id} />`;
   if (section === "experiments" && job) return html`<${JobPage} experiment=${id} name=${job} />`;
   if (section === "experiments" && id) return html`<${ExperimentPage} id=${id} />`;
@@ -50,7 +58,7 @@ function App() {
   const [message, me, refusal] = [waiting.use(), session.use(), signedOut.use()];
   if (message !== null) return message && html`<${Empty} title="Waiting for the gateway">${message}<//>`;
   if (!me || refusal) return html`<${SignInPage} refusal=${refusal} />`;
-  return html`<${Shell} key=${me.user}><${Page} key=${parts.join("/")} parts=${parts} /><//>`;
+  return html`<${Shell} key=${JSON.stringify(me)}><${AtInstant}><${Page} key=${parts.join("/")} parts=${parts} /><//><//>`;
 }
 
 async function start(token, failures = 0) {
@@ -66,8 +74,8 @@ async function start(token, failures = 0) {
   waiting.set(null);
 }
 
-addEventListener("hashchange", () => {
-  const token = takeToken();
+addEventListener("hashchange", ({ oldURL }) => {
+  const token = takeToken(oldURL);
   if (token) start(token);
 });
 

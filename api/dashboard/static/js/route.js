@@ -12,20 +12,36 @@ function decode(part) {
   }
 }
 
+/** By history entry, what Back should restore: where the page and each list were scrolled, and the link that was followed. */
+const memories = new Map();
+const MAX_MEMORIES = 200;
+
+function memoryOfEntry() {
+  if (!history.state?.id) history.replaceState({ id: Math.random() }, "");
+  const { id } = history.state;
+  if (!memories.has(id)) memories.set(id, { lists: new Map() });
+  if (memories.size > MAX_MEMORIES) memories.delete(memories.keys().next().value);
+  return memories.get(id);
+}
+
 function read() {
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const parts = path.split("/").filter(Boolean).map(decode);
-  return { parts, query: Object.fromEntries(new URLSearchParams(search)) };
+  return { parts, query: Object.fromEntries(new URLSearchParams(search)), memory: memoryOfEntry() };
 }
 
 export const route = observable(read());
-addEventListener("hashchange", () => route.set(read()));
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => {
+  Object.assign(route.get().memory, { top: scrollY, followed: document.activeElement?.closest("main a")?.getAttribute("href") });
+  route.set(read());
+});
 
 export const hasPast = (parts) => WITH_PAST.includes(parts[0] ?? "");
 
 export function searchOf(query) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return given.length ? `?${new URLSearchParams(given)}`.replaceAll("%3A", ":") : "";
+  return given.length ? `?${new URLSearchParams(given)}`.replace(/%3A|%2C|%2F/g, decodeURIComponent) : "";
 }
 
 /** A link to another page, which keeps the past time (`at`) that this page shows. */
@@ -42,11 +58,12 @@ export function partsOf(ref) {
 
 export const refLink = (ref, query) => link(partsOf(ref), query);
 export const nodeLink = (name) => link(["nodes", name]);
+export const scheduleLink = (user, name) => link(["schedules", user, name]);
 
 /** Changes part of the query without a new history entry, so that Back leaves the page and does not undo typing. */
 export function setQuery(changes) {
   // Read the URL itself: the `hashchange` event of a link that was just followed may not have fired yet.
   const { parts, query } = read();
-  history.replaceState(null, "", link(parts, { ...query, ...changes }));
+  history.replaceState(history.state, "", link(parts, { ...query, ...changes }));
   route.set(read());
 }

@@ -1,13 +1,19 @@
 // WebSockets that reconnect by themselves, and their combined connection state.
 
-import { address, request } from "./http.js";
+import { heardUntil, now } from "./clock.js";
+import { address, refusal } from "./http.js";
 import { observable } from "./ui.js";
 
 const FIRST_RETRY_MS = 300;
 const LONGEST_RETRY_MS = 4000;
+/** How long a socket with a heartbeat may be silent. The gateway sends one every two seconds. */
+const SILENCE_MS = 8000;
 const PROBLEM_CODES = 4000;
 
 const sockets = new Map();
+/** For each socket, the function that gives up its connection and makes another. */
+const restarts = new Set();
+let heardAt = now();
 
 /** The state of the page's sockets: "live", "lost", or null on a page without any. */
 export const connection = observable(null);
@@ -20,9 +26,14 @@ function report(socket, state) {
   else sockets.delete(socket);
   const states = [...sockets.values()];
   const next = states.includes("lost") ? "lost" : states.length ? "live" : null;
-  if (connection.get() === "lost" && next === "live") recoveries.set(recoveries.get() + 1);
+  if (connection.get() === "lost" && next !== "lost") recoveries.set(recoveries.get() + 1);
+  heardUntil.set(next === "lost" ? (heardUntil.get() ?? heardAt) : null);
   connection.set(next);
 }
+
+// A socket whose network or gateway has gone can stay open, and silent, for minutes.
+const restartAll = () => restarts.forEach((restart) => restart());
+addEventListener("offline", restartAll);
 
 export function openSocket(path, query) {
   const url = new URL(address(`ws/${path}`, query), location.href);
@@ -35,70 +46,67 @@ export function retryDelay(failures) {
 }
 
 /**
- * Listens on a socket until the returned function is called, or a message of type `end` arrives. `query` is called
- * for each connection, so that it can say where to resume. Browsers hide why a socket was refused, so after a
- * failure this requests `probe`, an HTTP route with the same access rules, to find out. A `background` socket
- * does not count towards the page's connection state.
+ * Listens on a socket until the returned function is called, a message of type `end` arrives, or the gateway refuses
+ * it. `query` is called for each connection, so that it can say where to resume. A `background` socket does not make
+ * a page live. If one with a `heartbeat` falls silent, every socket counts as lost.
  */
-export function listen(path, { query = () => ({}), probe = "status", background = false, onMessage, onProblem }) {
+export function listen(path, { query = () => ({}), background = false, heartbeat = false, onMessage, onProblem }) {
   const self = {};
-  const setState = (state) => background || report(self, state);
-  let socket, timer, stopped;
+  let socket, timer, watchdog;
   let failures = 0;
 
+  function expectMessage() {
+    clearTimeout(watchdog);
+    if (heartbeat) watchdog = setTimeout(restartAll, SILENCE_MS);
+  }
+
   function connect() {
-    socket = openSocket(path, query());
-    socket.onopen = () => setState("live");
+    socket = openSocket(path, { ...query(), refusal: "message" });
+    expectMessage();
+    socket.onopen = () => (report(self, background ? null : "live"), expectMessage());
     socket.onmessage = ({ data }) => {
       const message = JSON.parse(data);
-      failures = 0;
-      if (message.type === "end") stop();
-      onMessage(message);
+      [failures, heardAt] = [0, now()];
+      expectMessage();
+      if (message.type === "end" || message.type === "refusal") stop();
+      if (message.type !== "refusal") return onMessage(message);
+      const problem = refusal(message.status, message.detail);
+      return onProblem?.(problem);
     };
     socket.onclose = ({ code, reason }) => {
       const status = code - PROBLEM_CODES;
-      if (status > 401 && status < 500) giveUp(new Error(reason));
-      else retry();
+      if (status < 400 || status >= 500) return retry();
+      stop();
+      const problem = refusal(status, reason);
+      return onProblem?.(problem);
     };
   }
 
   function retry() {
     drop();
-    setState("lost");
-    timer = setTimeout(async () => {
-      const problem = await request(probe, { limit: 1 }).then(() => null, (error) => error);
-      if (stopped) return;
-      if (!problem) connect();
-      else if (problem.passing) retry();
-      else giveUp(problem);
-    }, retryDelay(failures++));
+    report(self, "lost");
+    timer = setTimeout(connect, retryDelay(failures++));
   }
 
-  function giveUp(problem) {
-    stop();
-    onProblem?.(problem);
-  }
+  const restart = () => (socket.readyState === WebSocket.OPEN ? retry() : report(self, "lost"));
 
   function drop() {
     const old = socket;
     clearTimeout(timer);
+    clearTimeout(watchdog);
     old.onmessage = old.onclose = null;
     // Browsers log an error when a socket is closed while connecting, so wait until it opens.
     if (old.readyState === WebSocket.CONNECTING) old.onopen = () => old.close();
     else old.close();
   }
 
-  // A socket whose network has gone can stay open, and silent, for minutes.
-  const onOffline = () => socket.readyState === WebSocket.OPEN && retry();
-
   function stop() {
-    stopped = true;
     drop();
-    removeEventListener("offline", onOffline);
-    setState(null);
+    restarts.delete(restart);
+    report(self, null);
   }
 
-  addEventListener("offline", onOffline);
+  restarts.add(restart);
   connect();
   return stop;
 }

@@ -8,7 +8,7 @@ import { SelectFilter } from "../parts/fields.js";
 import { Icon } from "../parts/icon.js";
 import { Card, Pending, Stat, withCode } from "../parts/layout.js";
 import { Meter, User } from "../parts/state.js";
-import { Table } from "../parts/virtual.js";
+import { Table } from "../parts/table.js";
 import { nodeLink, route } from "../route.js";
 import { isAdmin } from "../session.js";
 import { html, useState } from "../ui.js";
@@ -30,18 +30,18 @@ function Breakdown({ by, rows, total, notes }) {
 
   const size = (amount) => html`<span class=${amount ? null : "quiet"}>${bytes(amount)}</span>`;
   const columns = [
-    { label: by[0].toUpperCase() + by.slice(1), px: 120, grow: 1, cell: name },
-    { label: "Total", px: 80, right: true, cell: (row) => html`<b>${bytes(row.total)}</b>` },
+    { label: by[0].toUpperCase() + by.slice(1), px: 120, grow: 1, cell: name, value: (row) => row.name },
+    { label: "Total", px: 80, right: true, cell: (row) => html`<b>${bytes(row.total)}</b>`, header: "Total bytes", value: (row) => row.total },
     { label: "", px: 60, grow: 1, cell: (row) => html`<${Meter} used=${row.total} whole=${total.total} />` },
-    ...KINDS.map(([label, key]) => ({ label, px: 100, right: true, wide: true, cell: (row) => size(row[key]) })),
+    ...KINDS.map(([label, key]) => ({ label, px: 100, right: true, wide: true, cell: (row) => size(row[key]), value: (row) => row[key] })),
   ];
-  return html`<${Table} label=${`Disk by ${by}`} columns=${columns} items=${rows} size="medium" /><${Notes} notes=${notes} />`;
+  return html`<${Table} label=${`Disk by ${by}`} noun=${by} columns=${columns} items=${rows} size="medium" /><${Notes} notes=${notes} />`;
 }
 
 const FREED_COLUMNS = [
-  { label: "What", px: 160, grow: 1, cell: ({ what }) => html`<span class="sentence" title=${what}>${plain(what)}</span>` },
-  { label: "Count", px: 70, right: true, cell: ({ count }) => number(count) },
-  { label: "Size", px: 80, right: true, cell: ({ size }) => bytes(size) },
+  { label: "What", px: 160, grow: 1, cell: ({ what }) => html`<span class="sentence" title=${what}>${plain(what)}</span>`, value: ({ what }) => what },
+  { label: "Count", px: 70, right: true, cell: ({ count }) => number(count), value: ({ count }) => count },
+  { label: "Size", px: 80, right: true, cell: ({ size }) => bytes(size), header: "Bytes", value: ({ size }) => size },
 ];
 
 function Collection({ onCollected }) {

@@ -4,9 +4,10 @@ import { useCurrent } from "../feeds/events.js";
 import { bytes, duration, plain } from "../format.js";
 import { post } from "../http.js";
 import { Action } from "../parts/actions.js";
+import { BulkAction } from "../parts/bulk.js";
 import { Card, Empty, Pending } from "../parts/layout.js";
 import { tell } from "../parts/notices.js";
-import { Table } from "../parts/virtual.js";
+import { Table } from "../parts/table.js";
 import { isAdmin } from "../session.js";
 import { html } from "../ui.js";
 import { Form } from "./form.js";
@@ -25,6 +26,9 @@ const KEYS = {
   max_command_rate: ["A user's commands a second, on average", "20"],
   max_uploads: ["A user's uploads that no experiment names yet", "10G", bytes],
   keep: ["How long outputs are kept", "30d", duration],
+  idle_gpu_timeout: ["How long a job may leave its GPUs idle", "1h", duration],
+  cpu_hour_price: ["The price of a CPU for an hour", "0.04"],
+  gpu_hour_price: ["The price of a GPU for an hour", "2.5"],
   members: ["Who may submit to a project", "ada,bob", (users) => users.join(", ")],
 };
 
@@ -50,12 +54,18 @@ function rowsOf({ cluster, users, projects }) {
 const whose = ({ scope, name }) => `${scope} ${name}`.trim();
 const unsetting = (row) => html`<${Action} label="Unset" name=${`Unset ${row.key} for ${whose(row)}`} path="policy" body=${change(row, null)} />`;
 
+const nameOf = (row) => `${row.key} for ${whose(row)}`;
+const TICKS = {
+  idOf: nameOf,
+  actions: (items) => html`<${BulkAction} label="Unset" noun="key" items=${items} nameOf=${nameOf} request=${(row) => ({ path: "policy", body: change(row, null) })} />`,
+};
+
 export function Policy() {
   const { data, problem } = useCurrent("policy", { type: "policy,user" });
   const columns = [
-    { label: "For", px: 84, grow: 1, cell: (row) => html`<span title=${whose(row)}>${row.name ? html`<span class="quiet wide">${row.scope} </span>${row.name}` : "cluster"}</span>` },
-    { label: "Key", px: 130, grow: 1, cell: ({ key }) => html`<code>${key}</code>` },
-    { label: "Value", px: 64, grow: 1, cell: ({ key, value }) => html`<span class="name" title=${String(value)}>${plain((KEYS[key]?.[2] ?? String)(value))}</span>` },
+    { label: "For", px: 66, grow: 1, cell: (row) => html`<span title=${whose(row)}>${row.name ? html`<span class="quiet wide">${row.scope} </span>${row.name}` : "cluster"}</span>`, value: whose },
+    { label: "Key", px: 130, grow: 1, cell: ({ key }) => html`<code>${key}</code>`, value: ({ key }) => key },
+    { label: "Value", px: 64, grow: 1, cell: ({ key, value }) => html`<span class="name" title=${String(value)}>${plain((KEYS[key]?.[2] ?? String)(value))}</span>`, value: ({ value }) => String(value) },
     { label: "Meaning", px: 280, grow: 2, wide: true, cell: ({ key }) => html`<span class="quiet">${KEYS[key]?.[0]}</span>` },
     isAdmin() && { label: "", px: 70, right: true, cell: unsetting },
   ];
@@ -63,7 +73,7 @@ export function Policy() {
   return html`<${Card} title="Policy" hint="A key of the cluster applies to each user who has no value of their own" flush>
     ${isAdmin() && html`<${Form} label="Set a key" fields=${fields} initial=${{ scope: "cluster", name: "", key: "max_gpus", value: "" }}
       verb="Set" submit=${set} clears=${["value"]} />`}
-    ${data ? html`<${Table} label="Policy" columns=${columns} items=${rowsOf(data)} keyOf=${(row) => `${whose(row)} ${row.key}`} empty=${empty} />`
+    ${data ? html`<${Table} label="Policy" noun="key" ticks=${isAdmin() && TICKS} columns=${columns} items=${rowsOf(data)} keyOf=${(row) => `${whose(row)} ${row.key}`} empty=${empty} />`
       : html`<${Pending} problem=${problem} />`}
   <//>`;
 }

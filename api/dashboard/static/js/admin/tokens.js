@@ -2,12 +2,16 @@
 
 import { now } from "../clock.js";
 import { useCurrent } from "../feeds/events.js";
-import { day, number } from "../format.js";
+import { wordFilter } from "../filters.js";
+import { day } from "../format.js";
 import { post } from "../http.js";
 import { Action } from "../parts/actions.js";
-import { Callout, Card, Command, Pending } from "../parts/layout.js";
+import { BulkAction } from "../parts/bulk.js";
+import { TextFilter } from "../parts/fields.js";
+import { Callout, Card, Command, Empty, Pending } from "../parts/layout.js";
 import { State, User } from "../parts/state.js";
-import { Table } from "../parts/virtual.js";
+import { Table } from "../parts/table.js";
+import { route } from "../route.js";
 import { session } from "../session.js";
 import { html, useState } from "../ui.js";
 import { Form } from "./form.js";
@@ -33,16 +37,25 @@ function revocation({ id, user, role }) {
 }
 
 const COLUMNS = [
-  { label: "User", px: 90, grow: 2, cell: ({ user }) => html`<${User} name=${user} />` },
-  { label: "Role", px: 74, grow: 1, cell: ({ role }) => role },
-  { label: "Projects", px: 120, grow: 2, wide: true, cell: ({ projects }) => html`<span class=${projects.length ? null : "quiet"}>${projects.join(", ") || "all"}</span>` },
-  { label: "Id", px: 120, grow: 1, wide: true, cell: ({ id }) => html`<code>${id}</code>` },
-  { label: "Expires", px: 104, grow: 1, cell: expiry },
+  { label: "User", px: 90, grow: 2, cell: ({ user }) => html`<${User} name=${user} />`, value: ({ user }) => user },
+  { label: "Role", px: 74, grow: 1, cell: ({ role }) => role, value: ({ role }) => role },
+  { label: "Projects", px: 120, grow: 2, wide: true, cell: ({ projects }) => html`<span class=${projects.length ? null : "quiet"}>${projects.join(", ") || "all"}</span>`, value: ({ projects }) => projects.join(" ") },
+  { label: "Id", px: 120, grow: 1, wide: true, cell: ({ id }) => html`<code>${id}</code>`, value: ({ id }) => id },
+  { label: "Expires", px: 104, grow: 1, wide: true, cell: expiry, value: ({ expires_at: at }) => at },
   { label: "", px: 80, right: true, cell: revocation },
 ];
 
+const nameOf = ({ id, user }) => `${user}'s ${id}`;
+const TICKS = {
+  idOf: ({ id }) => id,
+  nameOf,
+  actions: (items) => html`<${BulkAction} label="Revoke" noun="token" items=${items} nameOf=${nameOf} detail="They will stop working at once."
+    request=${({ id }) => ({ method: "DELETE", path: `tokens/${encodeURIComponent(id)}` })} />`,
+};
+
 export function Tokens() {
   const { data, problem } = useCurrent("tokens", { type: "token" });
+  const matches = wordFilter(route.use().query.find);
   const [made, setMade] = useState(null);
 
   async function create({ user, role, projects, days }) {
@@ -52,14 +65,16 @@ export function Tokens() {
   }
 
   // The agents' token is retired with `rota nodes retire-shared`, which checks that no node still needs it.
-  const tokens = data?.filter(({ role }) => role !== "agent").sort((a, b) => a.user.localeCompare(b.user));
-  return html`<${Card} title="Tokens" hint=${tokens && number(tokens.length)} flush>
+  const tokens = data?.filter(({ id, user, role, projects }) => role !== "agent" && matches([id, user, role, ...projects].join(" ")))
+    .sort((a, b) => a.user.localeCompare(b.user));
+  return html`<${Card} title="Tokens" tools=${html`<${TextFilter} name="find" label="Search" icon />`} flush>
     <${Form} label="New token" fields=${() => FIELDS} initial=${{ user: "", role: "member", projects: "", days: "" }}
       verb="Create token" submit=${create} clears=${["user"]} />
     ${made && html`<${Callout} tone="info" icon="succeeded">
       <b>Give this token to ${made.user} now.</b> It is not stored, and will not be shown again.
       <${Command} text=${made.token} label="Copy the token" />
     <//>`}
-    ${tokens ? html`<${Table} label="Tokens" columns=${COLUMNS} items=${tokens} keyOf=${({ id }) => id} size="medium" />` : html`<${Pending} problem=${problem} />`}
+    ${tokens ? html`<${Table} label="Tokens" noun="token" ticks=${TICKS} empty=${html`<${Empty} title="No token matches" />`}
+      columns=${COLUMNS} items=${tokens} keyOf=${({ id }) => id} size="medium" />` : html`<${Pending} problem=${problem} />`}
   <//>`;
 }

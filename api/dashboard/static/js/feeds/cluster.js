@@ -18,6 +18,11 @@ function sorted(nodes) {
 
 export const isUnfinished = ({ state }) => state === "queued" || state === "running";
 
+/** An experiment's state, or "paused" if some jobs are, and no other can go on. The API has no such state. */
+export function stateOf({ state, counts }) {
+  return counts.paused && !(counts.queued || counts.starting || counts.running || counts.stopping) ? "paused" : state;
+}
+
 /** Expands the GPUs of a node from the `brief` socket, which sends them as arrays, into objects. */
 function unpack(node) {
   node.gpus = node.gpus.map(([index, model, healthy, taken, free, idle_seconds, load]) => (

@@ -1,6 +1,6 @@
 // The audit trail, newest first: pages of the past, and each event as it happens.
 
-import { get, page } from "../http.js";
+import { allPages, get, page } from "../http.js";
 import { listen } from "../socket.js";
 import { persist, throttled, useAnswer, useFeed } from "./feed.js";
 
@@ -11,11 +11,11 @@ const CHANGE_GAP_MS = 500;
 
 export const positionOf = (event) => Number(event.sequence);
 
-/** `{items, arrived, more}`, where `more` loads older events if there are any. */
+/** `{items, arrived, more, all}`, where `more` loads older events if there are any, and `all` fetches every one. */
 export function useEvents(filters) {
   return useFeed((feed) => {
     let [items, kept, cursor, stop, arrived] = [[], KEPT, null, null, 0];
-    const publish = () => feed.publish({ items, arrived, more: cursor && more });
+    const publish = () => feed.publish({ items, arrived, more: cursor && more, all: () => allPages("events", { ...filters, order: "desc" }) });
     const older = (query) => page("events", { ...filters, order: "desc", limit: PAGE, ...query }, feed.signal);
 
     const more = throttled(() => cursor && persist(async () => {
@@ -72,7 +72,7 @@ function useChanges(filters) {
 }
 
 /** The response to a request, fetched again after each event that matches the filters. */
-export function useCurrent(path, filters, version = null) {
+export function useCurrent(path, filters, version = null, query = {}) {
   const position = useChanges(filters);
-  return useAnswer(position === undefined ? null : path, {}, `${position} ${version}`);
+  return useAnswer(position === undefined ? null : path, query, `${position} ${version}`);
 }

@@ -13,6 +13,7 @@ export const MAX_ROWS = 200_000;
 const ROWS_A_PAGE = 25_000;
 const RELOAD_GAP_MS = 3000;
 const WHY_GAP_MS = 2000;
+const COUNTDOWNS = [[/\dm?s\b/, WHY_GAP_MS], [/\d[mhd]\b/, 20_000]];
 
 const rowOf = ({ id, name, state, params, metrics, reason }) => ({ id, name, state, params, metrics, pruned: reason === "pruned" });
 const sizeOf = (experiment) => experiment.groups.reduce((total, group) => total + group.size, 0);
@@ -88,7 +89,7 @@ export function useExperiment(id, at) {
 
 function follow(id, at, query, onMessage, feed) {
   const path = pathOf(id);
-  if (!at) return listen(path, { query: () => query, probe: path, onMessage, onProblem: feed.fail });
+  if (!at) return listen(path, { query: () => query, onMessage, onProblem: feed.fail });
   const load = async () => onMessage({ type: "snapshot", experiment: await get(path, { ...query, at }, feed.signal) });
   return void persist(load, feed);
 }
@@ -107,7 +108,9 @@ export function useJob(id, name, at) {
       if (at || job.groups || feed.signal.aborted) return;
       stop = follow(id, at, { job: name }, (message) => {
         const fresh = message.experiment.jobs.find((each) => each.name === name);
-        if (fresh) feed.publish({ experiment, job: seen(fresh) });
+        experiment = { ...experiment, removed: message.experiment.removed, ended_at: message.experiment.ended_at };
+        if (fresh) job = seen(fresh);
+        feed.publish({ experiment, job });
       }, feed);
     }, feed);
     return () => stop?.();
@@ -117,7 +120,15 @@ export function useJob(id, name, at) {
 /** Why a job waits. The answer depends on the whole cluster, so it is fetched again when the cluster changes. */
 export function useWhy(ref, at, state) {
   return useFeed((feed) => {
-    const load = async () => feed.publish(await get(`${pathOf(ref)}/why`, { at }, feed.signal));
+    let timer;
+    async function load() {
+      const why = await get(`${pathOf(ref)}/why`, { at }, feed.signal);
+      feed.publish(why);
+      // An answer with a duration in it, such as a retry's countdown, changes with time alone.
+      const [, gapMs] = COUNTDOWNS.find(([pattern]) => pattern.test(why.summary)) ?? [];
+      clearTimeout(timer);
+      if (gapMs && !at) timer = setTimeout(ask, gapMs);
+    }
     const ask = throttled(() => persist(load, feed), WHY_GAP_MS, feed.signal);
     let last;
     ask();

@@ -31,7 +31,7 @@ export function useNodePoints(node, seconds, until) {
       cursor = next.cursor;
     } while (cursor);
     feed.publish(found);
-  }, feed), [node.name, seconds, until, recoveries.use()]);
+  }, feed), [node.name, seconds, until], [recoveries.use()]);
 
   if (points && !until && !node.stale) {
     add(points, { ...node.reading, time: node.sampled_at, gpus: node.gpus.flatMap(({ reading }) => reading ?? []) });

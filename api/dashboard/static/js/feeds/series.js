@@ -15,6 +15,8 @@ export const iso = (time) => new Date(time).toISOString();
 /** Points ordered by `time`. When the series is full, it drops every other point and halves its sampling rate. */
 export class Series {
   points = [];
+  /** Whether a metric's last value was NaN or infinite. */
+  hasDiverged = false;
   #stride = 1;
   #seen = 0;
 
@@ -34,7 +36,9 @@ export class Series {
 
 function add(all, key, point, limit = Infinity) {
   if (!all.has(key) && all.size < limit) all.set(key, new Series());
-  all.get(key)?.add({ ...point, time: Date.parse(point.time) });
+  const series = all.get(key);
+  if (series) series.hasDiverged = point.value === null;
+  if (point.value !== null) series?.add({ ...point, time: Date.parse(point.time) });
 }
 
 /** A Series for each rank of one attempt. */
@@ -57,8 +61,8 @@ export function useRankSeries(ref, attempt, until) {
   }, [ref, since, until]);
 }
 
-/** For each job, a Map from metric name to Series. Ended jobs are followed too, since their last points arrive late. */
-export function useCurves(jobs, until) {
+/** For each job, a Map from metric name to one attempt's Series. Ended jobs are followed too, since their last points arrive late. */
+export function useCurves(jobs, attempt, until) {
   const refs = jobs.map(({ id }) => id).sort();
   return useFeed((feed) => {
     const curves = new Map();
@@ -66,20 +70,19 @@ export function useCurves(jobs, until) {
     function take(ref, message) {
       if (message.type === "snapshot") curves.set(ref, new Map());
       for (const [name, points] of Object.entries(message.curves)) {
-        const shown = until ? points.filter(({ time }) => Date.parse(time) <= until) : points;
-        shown.forEach((point) => add(curves.get(ref), name, point, MAX_METRICS));
+        points.forEach((point) => add(curves.get(ref), name, point, MAX_METRICS));
       }
       if (curves.size === refs.length) feed.publish({ curves });
     }
 
     function open(ref) {
       const path = `${pathOf(ref)}/curves`;
-      if (!until) return listen(path, { onMessage: (message) => take(ref, message), onProblem: feed.fail });
-      return void persist(async () => take(ref, { type: "snapshot", curves: await get(path, {}, feed.signal) }), feed);
+      if (!until) return listen(path, { query: () => ({ attempt }), onMessage: (message) => take(ref, message), onProblem: feed.fail });
+      return void persist(async () => take(ref, { type: "snapshot", curves: await get(path, { attempt, until: iso(until) }, feed.signal) }), feed);
     }
 
     if (!refs.length) feed.publish({ curves });
     const stops = refs.map(open);
     return () => stops.forEach((stop) => stop?.());
-  }, [refs.join(), until]);
+  }, [refs.join(), attempt, until]);
 }

@@ -31,6 +31,8 @@ export class Lines {
   #colours = "";
   #held = "";
   #unpacked = new Map();
+  /** By the number of each row that continues in the next, the last search that was tried across that break. */
+  #breaks = new Map();
 
   constructor(limits) {
     this.#limits = limits;
@@ -67,6 +69,12 @@ export class Lines {
     });
   }
 
+  /** The last and the first `length` characters of the rows that a row continues from, and continues in. */
+  around(number, length) {
+    const before = length && this.#breaks.has(number - 1) ? withoutCodes(this.at(number - 1)).slice(-length) : "";
+    return [before, this.#breaks.has(number) ? withoutCodes(this.at(number + 1)).slice(0, length) : ""];
+  }
+
   /** The numbers of the lines that contain `words`, ignoring case. Numbering includes the dropped lines. */
   find(words) {
     const wanted = words.toLowerCase();
@@ -79,7 +87,22 @@ export class Lines {
       if (block.wanted !== wanted) Object.assign(block, { wanted, rows: within(block.text) });
       for (const row of block.rows) found.push(this.dropped + number * BLOCK_LINES + row);
     });
-    return found;
+    const spanning = [...this.#breaks.keys()].filter((number) => this.#spans(number, wanted));
+    return spanning.length ? [...new Set([...found, ...spanning])].sort((a, b) => a - b) : found;
+  }
+
+  /** Whether a match begins in a row, and ends in the next. */
+  #spans(number, wanted) {
+    const tried = this.#breaks.get(number);
+    if (tried.wanted === wanted) return tried.matches;
+    const reach = wanted.length - 1;
+    const matches = (this.around(number + 1, reach)[0] + this.around(number, reach)[1]).toLowerCase().includes(wanted);
+    if (number + 1 < this.#firstOpen) Object.assign(tried, { wanted, matches });
+    return matches;
+  }
+
+  get #firstOpen() {
+    return this.dropped + this.#blocks.length * BLOCK_LINES;
   }
 
   #move(code) {
@@ -102,8 +125,10 @@ export class Lines {
     }
     for (; line.length > MAX_LINE; line = line.slice(MAX_LINE)) {
       this.#open[this.#row] = line.slice(0, MAX_LINE);
+      this.#breaks.set(this.#firstOpen + this.#row, {});
       this.#down();
     }
+    if (this.#breaks.size) this.#breaks.delete(this.#firstOpen + this.#row);
     this.#open[this.#row] = line;
   }
 
@@ -132,6 +157,7 @@ export class Lines {
       this.#characters -= this.#blocks.shift().text.length;
       this.dropped += BLOCK_LINES;
       this.partial = true;
+      for (const number of this.#breaks.keys()) if (number < this.dropped) this.#breaks.delete(number);
     }
   }
 }

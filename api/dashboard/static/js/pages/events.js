@@ -3,10 +3,11 @@
 import { EventTable, MAIN_TYPES, NODE_TYPES } from "../parts/events.js";
 import { ANY_AGE, pick, SelectFilter, TextFilter } from "../parts/fields.js";
 import { Card, Heading } from "../parts/layout.js";
+import { NameFilters, useNames } from "../parts/names.js";
 import { route } from "../route.js";
 import { html } from "../ui.js";
 
-const FILTERS = ["ref", "type", "user", "project", "node", "state", "since", "until"];
+const FILTERS = ["ref", "type", "state", "since", "until"];
 const TYPES = [
   [MAIN_TYPES, "Main events"],
   ["all", "Everything"],
@@ -14,13 +15,16 @@ const TYPES = [
   ["job", "Jobs"],
   ["attempt,task,rank", "Attempts and tasks"],
   [NODE_TYPES, "Nodes"],
+  ["schedule", "Schedules"],
+  ["notification", "Notifications"],
   ["command", "Commands"],
   ["job.viewed", "Who looked"],
   ["token,policy", "Tokens and policy"],
 ];
 
 export function EventsPage() {
-  const filters = { type: MAIN_TYPES, ...pick(route.use().query, FILTERS) };
+  const { names, notice } = useNames();
+  const filters = { type: MAIN_TYPES, ...pick(route.use().query, FILTERS), ...names };
   if (filters.type === "all") filters.type = null;
   return html`
     <${Heading} title="Events" />
@@ -29,10 +33,8 @@ export function EventsPage() {
         <${TextFilter} name="ref" label="42, or 42/train" icon />
         <${SelectFilter} name="type" label="Type" options=${TYPES} />
         <${SelectFilter} name="since" label="Period" options=${ANY_AGE} />
-        <${TextFilter} name="user" label="User" />
-        <${TextFilter} name="project" label="Project" />
-        <${TextFilter} name="node" label="Node" />
+        <${NameFilters} />
       </div>
-      <${EventTable} filters=${filters} />
+      ${notice ?? html`<${EventTable} filters=${filters} />`}
     <//>`;
 }

@@ -1,37 +1,38 @@
 // The page of one experiment: its dependency graph, and tabs for its jobs, timeline, files and events.
 
 import { useInstant, usePast } from "../clock.js";
+import { stateOf } from "../feeds/cluster.js";
 import { useExperiment } from "../feeds/experiment.js";
 import { useAnswer } from "../feeds/feed.js";
 import { iso } from "../feeds/series.js";
 import { bytes, clockTime, number, plain, plural, sum } from "../format.js";
-import { pathOf, request } from "../http.js";
+import { getText, pathOf } from "../http.js";
 import { WorkActions } from "../parts/actions.js";
 import { EventTable, MAIN_TYPES } from "../parts/events.js";
 import { Graph } from "../parts/graph.js";
-import { Callout, Card, chosenTab, Empty, Facts, Heading, Pending, Tabs } from "../parts/layout.js";
+import { Callout, Card, chosenTab, Empty, Facts, Heading, Name, Pending, Tabs, TextLines } from "../parts/layout.js";
 import { Results } from "../parts/results.js";
 import { Retention } from "../parts/retention.js";
 import { Searches } from "../parts/search.js";
 import { Counts, Outlook, State, total, User } from "../parts/state.js";
+import { Table } from "../parts/table.js";
 import { Timeline } from "../parts/timeline.js";
-import { Table, Virtual } from "../parts/virtual.js";
 import { Why } from "../parts/why.js";
-import { link, route } from "../route.js";
+import { link, route, scheduleLink } from "../route.js";
 import { owns } from "../session.js";
-import { html, useMemo } from "../ui.js";
+import { html } from "../ui.js";
 
 const TABS = [["jobs", "Jobs"], ["timeline", "Timeline"], ["files", "Files"], ["events", "Events"]];
 const MAX_FILES = 10_000;
-const MAX_SOURCE_LINE = 4000;
 
 function Summary({ experiment }) {
   const { user, project, submitted_at: submitted, ended_at: ended, deadline_at: deadline, forecast, counts } = experiment;
   return html`<${Facts} items=${[
     ["User", html`<${User} name=${user} />`],
     ["Project", project],
+    experiment.schedule && ["Schedule", html`<a href=${scheduleLink(user, experiment.schedule)}>${experiment.schedule}</a>, due ${clockTime(experiment.scheduled_at)}`],
     ["Submitted", clockTime(submitted)],
-    ended ? ["Ended", clockTime(ended)] : ["Expected to end", forecast.finish_at && clockTime(forecast.finish_at)],
+    ended ? ["Ended", clockTime(ended)] : ["Expected to end", stateOf(experiment) === "paused" ? null : forecast.finish_at && clockTime(forecast.finish_at)],
     ["Deadline", deadline && clockTime(deadline)],
     !ended && ["Nodes to meet it", forecast.nodes_needed],
     [ended ? "Time" : "Forecast", html`<${Outlook} experiment=${experiment} now=${useInstant()} />`],
@@ -40,28 +41,24 @@ function Summary({ experiment }) {
   ]} />`;
 }
 
-const getText = async (path, query, signal) => (await request(path, query, { signal })).text();
-
 function Source({ experiment }) {
   const { data, problem } = useAnswer(owns(experiment) ? `${pathOf(experiment.id)}/source` : null, {}, null, getText);
-  const lines = useMemo(() => data?.trimEnd().split(/\r?\n/).map((line) => line.slice(0, MAX_SOURCE_LINE)), [data]);
   if (!owns(experiment)) return html`<${Empty} title="Only its owner and admins see it">It may hold values of <code>env</code>.<//>`;
-  if (!lines) return html`<${Pending} problem=${problem} />`;
-  return html`<${Virtual} class="log source" count=${lines.length} rowHeight=${19}
-    row=${(at) => html`<div class="line" key=${at} data-line=${at + 1}>${plain(lines[at])}</div>`} />`;
+  if (problem?.status === 404) return html`<${Empty} title="It was not submitted as a file">Each job's page has its command.<//>`;
+  return data === undefined ? html`<${Pending} problem=${problem} />` : html`<${TextLines} label="Its lines" text=${data} />`;
 }
 
 function Files({ experiment }) {
   const { data: files, problem } = useAnswer(`${pathOf(experiment.id)}/code`, { limit: MAX_FILES });
   const columns = [
-    { label: "Path", px: 160, grow: 1, cell: ({ path }) => html`<code title=${path}>${plain(path)}</code>` },
-    { label: "Size", px: 80, right: true, cell: ({ size }) => bytes(size) },
+    { label: "Path", px: 160, grow: 1, cell: ({ path }) => html`<${Name} text=${path} code />`, value: ({ path }) => path },
+    { label: "Size", header: "Bytes", px: 80, right: true, cell: ({ size }) => bytes(size), value: ({ size }) => size },
   ];
   const empty = html`<${Empty} title="No code was shipped">With <code>code: .</code> in the file, its folder goes to each node.<//>`;
   return html`<div class="split">
     <${Card} title="Submitted file" flush><${Source} experiment=${experiment} /><//>
     <${Card} title="Shipped code" hint=${files?.length > 0 && `${files.length === MAX_FILES ? "The first " : ""}${plural(files.length, "file")}, ${bytes(sum(files, ({ size }) => size))}`} flush>
-      ${files ? html`<${Table} label="Files" columns=${columns} items=${files} rowHeight=${28} size="medium" empty=${empty} />` : html`<${Pending} problem=${problem} />`}
+      ${files ? html`<${Table} label="Files" noun="file" columns=${columns} items=${files} rowHeight=${28} size="medium" empty=${empty} />` : html`<${Pending} problem=${problem} />`}
     <//>
   </div>`;
 }
@@ -82,11 +79,11 @@ export function ExperimentPage({ id }) {
   const { data: experiment, problem } = useExperiment(id, query.at);
   const trail = [["Experiments", link(["experiments"])]];
   if (!experiment) return html`<${Heading} title=${id} trail=${trail} /><${Pending} problem=${problem} />`;
-  const { name, state, held, removed, counts } = experiment;
+  const { name, held, removed, counts } = experiment;
   const stalled = !held && counts.queued > 0 && !counts.running && !counts.starting;
   const tabs = experiment.groups.some(({ objective }) => objective) ? [["search", "Search"], ...TABS] : TABS;
   return html`
-    <${Heading} title=${name} trail=${trail} beside=${html`<span class="quiet id">${experiment.id}</span><${State} state=${state} pill />`}>
+    <${Heading} title=${name} trail=${trail} beside=${html`<span class="quiet id">${experiment.id}</span><${State} state=${stateOf(experiment)} pill />`}>
       <${WorkActions} experiment=${experiment} />
     <//>
     ${held && html`<${Callout}><b>It is held.</b> ${plain(held)}<//>`}

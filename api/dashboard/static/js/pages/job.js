@@ -11,9 +11,13 @@ import { WorkActions } from "../parts/actions.js";
 import { Attempts } from "../parts/attempts.js";
 import { Chart, overTime, seriesColour } from "../parts/chart.js";
 import { Curves } from "../parts/curves.js";
+import { Efficiency } from "../parts/efficiency.js";
+import { explain, failedRank } from "../parts/failure.js";
 import { SelectFilter } from "../parts/fields.js";
 import { Icon } from "../parts/icon.js";
-import { Callout, Card, Empty, Facts, Heading, Pending } from "../parts/layout.js";
+import { Callout, Card, Empty, Facts, Heading, Pending, withCode } from "../parts/layout.js";
+import { Outputs } from "../parts/outputs.js";
+import { Provenance } from "../parts/provenance.js";
 import { Retention } from "../parts/retention.js";
 import { StacksCard } from "../parts/stacks.js";
 import { ENDED, Meter, State, User } from "../parts/state.js";
@@ -24,13 +28,17 @@ import { TerminalCard } from "../terminal/view.js";
 import { html, useEffect, useState } from "../ui.js";
 
 const PARTS_SHOWN = 8;
+const WAITING = ["queued", "blocked"];
 
-function Summary({ experiment, job }) {
-  const [last, now] = [job.attempts.at(-1), useInstant()];
+/** Of the last attempt, the job's own figures are shown, which are live. Of an earlier one, only what it recorded. */
+function Summary({ experiment, job, attempt: last }) {
+  const now = useInstant();
+  const isEarlier = last !== job.attempts.at(-1);
   const nodes = [...new Set(last?.ranks.map(({ node }) => node))].map((name) => ({ name }));
   // `elapsed` excludes paused time, so add the time since it was received, rather than count from the start.
-  const elapsed = job.state === "running" && job.elapsed != null ? job.elapsed + Math.max(0, now - job.seenAt) / 1000 : job.elapsed;
-  const left = job.remaining != null && `, ${duration(Math.round(job.remaining))} left`;
+  const since = job.state === "running" ? Math.max(0, now - job.seenAt) / 1000 : 0;
+  const elapsed = isEarlier || job.elapsed == null ? null : job.elapsed + since;
+  const left = job.remaining > since && `, ${duration(Math.round(job.remaining - since))} left`;
   return html`<${Facts} items=${[
     ["User", html`<${User} name=${experiment.user} />`],
     ["Asked for", plain(request(job.resources))],
@@ -38,11 +46,12 @@ function Summary({ experiment, job }) {
     ["Started", last?.started_at && clockTime(last.started_at)],
     last?.staging != null && ["Staging", duration(last.staging)],
     elapsed != null && ["Elapsed", `${duration(elapsed)}${job.resources.time_limit ? ` of ${duration(job.resources.time_limit)}` : ""}`],
-    job.progress != null && !ENDED.includes(job.state) &&
+    !isEarlier && job.progress != null && !ENDED.includes(job.state) &&
       ["Progress", html`<span class="inline-meter"><${Meter} used=${job.progress} whole=${1} />${percent(job.progress)}${left}</span>`],
+    job.idle_stop_at && ["Stops if still idle", clockTime(job.idle_stop_at)],
     job.priority !== 0 && ["Priority", job.priority],
-    ["Exit code", job.exit_code],
-    ...Object.entries(job.metrics).slice(0, 4).map(([name, value]) => [plain(name), metric(value)]),
+    ["Exit code", isEarlier ? last.exit_code : job.exit_code],
+    ...Object.entries(isEarlier ? {} : job.metrics).slice(0, 4).map(([name, value]) => [plain(name), metric(value)]),
   ]} />`;
 }
 
@@ -65,7 +74,7 @@ function Details({ experiment, job, attempt }) {
     ["Parameters", code(pairs(job.params))],
     ["Environment", code(pairs(job.env))],
     ["Ports", code(pairs(job.ports))],
-    ["Outputs", code(job.output_dir)],
+    ["Folder on its node", !removed && code(job.output_dir)],
     parts?.length > 0 && ["Stored", parts.slice(0, PARTS_SHOWN).map(held)],
     !at && !removed && ["Retention", html`<${Retention} experiment=${experiment} subject=${job.id} />`],
   ]} /></div><//>`;
@@ -103,17 +112,33 @@ function Use({ job, attempt }) {
     <${Chart} title="Memory" format=${bytes} lines=${[...perRank((point) => point.memory_bytes), ...asked(memory)]} />`;
 }
 
-function Output({ job, attempt }) {
+/** Why the job failed, or the attempt that is shown did; otherwise whatever the scheduler has to say about it. */
+function Verdict({ job, attempt }) {
+  const { parts, query } = route.use();
+  const isEarlier = attempt !== job.attempts.at(-1);
+  const isExplained = attempt?.ended_at && (isEarlier || (job.state === "failed" && job.reason === attempt.reason));
+  const { cause, detail } = isExplained ? explain(attempt, job) : { cause: WAITING.includes(job.state) ? "" : plain(job.message) };
+  const said = !isEarlier && isExplained && job.message !== attempt.message ? plain(job.message) : detail;
+  if (!cause && !isEarlier) return null;
+  return html`<section aria-label="How it ended"><${Callout} tone=${job.state === "failed" && !isEarlier ? "bad" : "info"} icon=${isEarlier ? "history" : job.state}>
+    ${isEarlier && `This is attempt ${attempt.number}. `}<b>${withCode(cause)}</b> ${said !== cause && said && withCode(said)}
+    ${isEarlier && html` <a href=${link(parts, { ...query, attempt: null, rank: null, line: null })}>Show the last attempt</a>`}
+  <//></section>`;
+}
+
+function Output({ experiment, job, attempt }) {
   const { query } = route.use();
+  if (experiment.removed) return html`<${Card} title="Output"><${Empty} title="Its logs and outputs were removed" /><//>`;
   if (!attempt) return html`<${Card} title="Output"><${Empty} title=${ENDED.includes(job.state) ? "It never started" : "It has not started yet"} /><//>`;
-  const rank = attempt.ranks[Number(query.rank)]?.rank ?? 0;
+  const first = failedRank(attempt)?.rank ?? 0;
+  const rank = attempt.ranks[Number(query.rank)]?.rank ?? first;
   const attempts = job.attempts.map((each) => [String(each.number), `Attempt ${each.number}`]).reverse();
   const tools = html`
-    ${attempts.length > 1 && html`<${SelectFilter} name="attempt" label="Attempt" options=${attempts} />`}
-    ${attempt.ranks.length > 1 && html`<${SelectFilter} name="rank" label="Rank"
+    ${attempts.length > 1 && html`<${SelectFilter} name="attempt" label="Attempt" clears="line" options=${attempts} />`}
+    ${attempt.ranks.length > 1 && html`<${SelectFilter} name="rank" label="Rank" initial=${String(first)} clears="line"
       options=${attempt.ranks.map((each) => [String(each.rank), `Rank ${each.rank} on ${each.node}`])} />`}`;
   return html`<section class="card flush" aria-label="Output">
-    <${LogView} job=${job.id} attempt=${attempt.number} rank=${rank} at=${query.at}><h2>Output</h2>${tools}<//>
+    <${LogView} key=${`${attempt.number} ${rank}`} job=${job.id} attempt=${attempt.number} rank=${rank} at=${query.at}><h2>Output</h2>${tools}<//>
   </section>`;
 }
 
@@ -147,25 +172,31 @@ export function JobPage({ experiment: id, name }) {
 
   const { experiment, job } = data;
   const attempt = job.attempts.find((each) => each.number === Number(query.attempt)) ?? job.attempts.at(-1);
-  const waits = job.state === "queued" || job.state === "blocked";
+  const waits = WAITING.includes(job.state);
   return html`
     <${Heading} title=${job.name} trail=${trail} beside=${html`<${State} state=${job.state} pill />`}>
       ${inside.buttons}
       <${WorkActions} experiment=${experiment} job=${job} />
     <//>
     ${waits && html`<${Why} subject=${job.id} at=${query.at} state=${job.state} />`}
-    ${!waits && job.message && html`<${Callout} tone=${job.state === "failed" ? "bad" : "info"} icon=${job.state}>${plain(job.message)}<//>`}
-    ${attempt?.warnings.map((text) => html`<${Callout} key=${text}>${plain(text)}<//>`)}
+    <${Verdict} job=${job} attempt=${attempt} />
+    ${attempt?.warnings.map((text) => html`<${Callout} key=${text}>${withCode(text)}<//>`)}
     ${inside.cards}
     <${Card} flush>
-      <${Summary} experiment=${experiment} job=${job} />
+      <${Summary} experiment=${experiment} job=${job} attempt=${attempt} />
       ${attempt && html`<div class="charts"><${Use} key=${attempt.number} job=${job} attempt=${attempt} /></div>`}
     <//>
     <div class="split">
-      <div class="stack"><${Output} job=${job} attempt=${attempt} />${attempt && html`<${Attempts} job=${job} />`}</div>
       <div class="stack">
-        ${attempt && html`<div class="card charts"><${Curves} jobs=${[job]} /></div>`}
+        <${Output} experiment=${experiment} job=${job} attempt=${attempt} />
+        ${attempt?.started_at && !query.at && !experiment.removed && html`<${Outputs} key=${attempt.number} job=${job} attempt=${attempt} />`}
+        ${attempt && html`<${Attempts} job=${job} />`}
+      </div>
+      <div class="stack">
+        ${attempt && html`<div class="card charts"><${Curves} key=${attempt.number} jobs=${[job]} attempt=${attempt.number} /></div>`}
+        ${job.efficiency && attempt === job.attempts.at(-1) && html`<${Efficiency} efficiency=${job.efficiency} />`}
         <${Details} experiment=${experiment} job=${job} attempt=${attempt} />
+        ${!query.at && html`<${Provenance} job=${job} attempt=${attempt} />`}
       </div>
     </div>`;
 }

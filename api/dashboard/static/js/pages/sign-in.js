@@ -20,7 +20,7 @@ export function SignInPage({ refusal }) {
       <label class="field">Token<input ref=${input} type="password" autocomplete="off" required autofocus /></label>
       ${(problem ?? refusal) && html`<p class="refusal" role="alert">${problem ?? refusal}</p>`}
       <button class="primary">Sign in</button>
-      <p class="quiet">Or open the address that this prints, which signs you in:</p>
+      <p class="quiet">An admin can give you a token. Or, on a machine that is logged in, open the address that this prints:</p>
       <${Command} text="rota status" />
     </form>
   </main>`;

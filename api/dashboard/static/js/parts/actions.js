@@ -2,7 +2,7 @@
 
 import { plural, sum } from "../format.js";
 import { pathOf, send } from "../http.js";
-import { link, refLink, route } from "../route.js";
+import { link, refLink, route, setQuery } from "../route.js";
 import { isAdmin, owns } from "../session.js";
 import { html, useState } from "../ui.js";
 import { Icon } from "./icon.js";
@@ -38,6 +38,12 @@ function openRerun({ id }) {
   location.hash = refLink(id);
 }
 
+/** After a retry, the page follows the new attempt, whichever one it was showing. */
+function showLastAttempt({ message }) {
+  tell(message);
+  setQuery({ attempt: null, rank: null, line: null, file: null });
+}
+
 /** The buttons for an experiment, or with `job` for one of its jobs. */
 export function WorkActions({ experiment, job }) {
   if (route.use().query.at || !owns(experiment) || experiment.removed) return null;
@@ -60,12 +66,14 @@ export function WorkActions({ experiment, job }) {
   const offered = [
     count("blocked", "queued", "starting", "running") && { label: "Pause", icon: "paused", path: `${path}/pause` },
     (count("paused") || (!job && experiment.held)) && { label: "Unpause", icon: "running", path: `${path}/unpause` },
-    job?.state === "running" && !job.stdin && { label: "Requeue", icon: "queued", path: `${path}/requeue`, question: requeueing },
-    count("failed", "cancelled", "skipped") && { label: "Retry", icon: "retry", path: `${path}/retry` },
+    job?.state === "running" && !job.stdin && { label: "Requeue", icon: "queued", path: `${path}/requeue`, question: requeueing, done: showLastAttempt },
+    count("failed", "cancelled", "skipped") && { label: "Retry", icon: "retry", path: `${path}/retry`, done: showLastAttempt },
     !job && { label: "Rerun", icon: "copy", path: `${path}/rerun`, done: openRerun },
     count(...UNFINISHED) && { label: "Cancel", icon: "cancelled", path: `${path}/cancel`, question: cancelling },
   ];
-  return offered.filter(Boolean).map((action) => html`<${Action} key=${action.label} ...${action} />`);
+  return html`
+    ${offered.filter(Boolean).map((action) => html`<${Action} key=${action.label} ...${action} />`)}
+    ${!job && html`<a class="button" href=${link(["submit"], { from: experiment.id })}><${Icon} name="edit" />Rerun with edits</a>`}`;
 }
 
 /** A button that gives a search half as many trials again. */

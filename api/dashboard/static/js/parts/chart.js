@@ -1,13 +1,17 @@
 // A line chart on uPlot, whose legend shows the last values, or those under the pointer.
 
 import uPlot from "../../vendor/uplot.js";
-import { bytes, clockTime, number, plain } from "../format.js";
+import { bytes, clockTime, distinctMetrics, metric, number, plain } from "../format.js";
 import { colourOf, SERIES, useTheme } from "../theme.js";
-import { html, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
+import { html, narrow, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
 
 const HEIGHT_PX = 150;
 const FONT = "11px Inter, system-ui, sans-serif";
-const LEGEND_ITEMS = 10;
+const LEGEND_ITEMS = 16;
+/** How far a time axis reaches to either side of a single reading. Left to uPlot, it would span years. */
+const LONE_SECONDS = 30;
+const WHOLE_STEPS = Array.from({ length: 48 }, (_, at) => [1, 2, 5][at % 3] * 10 ** Math.floor(at / 3));
+const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, ...[1, 2, 3, 6, 12, 24, 48, 168, 720, 2160, 8760].map((hours) => hours * 3600)];
 const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
 export const seriesColour = (index) => `series-${index % SERIES}`;
@@ -25,21 +29,29 @@ function timeTicks(_, ticks, __, ___, step) {
 
 const translucent = (colour, opacity) => colourOf(colour).replace("rgb(", "rgba(").replace(")", `, ${opacity})`);
 
+/** A y range that separates the values, however close they are. */
+function aroundValues(_, low, high) {
+  const room = (high - low) / 10 || Math.abs(high) / 10 || 1;
+  return [low - room, high + room];
+}
+
 function options({ lines, format, steps, max, free }, onCursor) {
   const axis = { stroke: colourOf("faint"), font: FONT, ticks: { show: false }, gap: 6 };
   const fromZero = (_, __, high) => [0, max ?? (high * 1.1 || (format === bytes ? 2 ** 30 : 1))];
-  const tick = (value) => (free ? String(Number(value.toPrecision(4))) : format(value));
+  const tick = (value) => (free ? String(Number(value.toPrecision(12))) : format(value));
+  const margin = steps ? 1 : LONE_SECONDS;
+  const across = ({ data: [xs] }, low, high) => (xs.length === 1 ? [xs[0] - margin, xs[0] + margin] : [low, high]);
   return {
     height: HEIGHT_PX,
     padding: [12, 22, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, points: { size: 6 } },
-    scales: { x: { time: !steps }, y: free ? {} : { range: fromZero } },
+    scales: { x: { time: !steps, range: across }, y: free ? { range: aroundValues } : { range: fromZero } },
     axes: [
-      { ...axis, size: 24, space: steps ? 44 : 64, grid: { show: false }, values: steps ? undefined : timeTicks },
+      { ...axis, size: 24, space: steps ? 44 : 64, grid: { show: false }, incrs: steps ? WHOLE_STEPS : TIME_STEPS, values: steps ? undefined : timeTicks },
       {
         ...axis,
-        size: 52,
+        size: (_, labels) => Math.max(52, ...(labels ?? []).map((label) => label.length * 6.5 + 16)),
         space: 28,
         grid: { stroke: colourOf("line"), width: 1 },
         incrs: format === bytes ? BINARY_STEPS : undefined,
@@ -52,7 +64,7 @@ function options({ lines, format, steps, max, free }, onCursor) {
       width: bold ? 2.5 : dashed ? 1.25 : 1.5,
       dash: dashed ? [5, 4] : undefined,
       paths: stepped ? uPlot.paths.stepped({ align: 1 }) : undefined,
-      points: { show: (plot) => plot.data[0].length === 1 },
+      points: { show: (plot, index) => plot.data[index].filter((value) => value != null).length === 1 },
     }))],
     hooks: { setCursor: [(plot) => onCursor(plot.cursor.idx)] },
   };
@@ -67,7 +79,7 @@ function aligned(lines) {
 
 /**
  * A line is `{label, colour, xs, ys}` or `{label, colour, level}`, and may be `dashed`, `filled`, `stepped`,
- * `dimmed`, `bold`, or `unlisted` in the legend. With `steps`, which may be the axis's name, the x axis is not time;
+ * `dimmed`, `bold`, or `unlisted` in the legend, where its `ending` replaces its last value. With `steps`, which may be the axis's name, the x axis is not time;
  * with `free` the y axis need not start at zero.
  */
 export function Chart(props) {
@@ -83,20 +95,21 @@ export function Chart(props) {
     if (!drawn) return undefined;
     plot.current = new uPlot({ ...options({ ...props, format }, setCursor), width }, data, ref.current);
     return () => plot.current.destroy();
-  }, [drawn, width, useTheme(), lines.map(({ label, colour, dimmed }) => label + colour + dimmed).join(), steps, max]);
+  }, [drawn, width, useTheme(), lines.map(({ label, colour, dimmed, bold }) => label + colour + dimmed + bold).join(), steps, max]);
   useLayoutEffect(() => void (drawn && plot.current.setData(data)), [lines]);
 
   const pointed = cursor != null && cursor < data[0].length;
   const valueOf = (index) => data[index + 1].findLast((value, at) => value !== undefined && (!pointed || at <= cursor));
-  return html`<figure class="chart" aria-label=${plain(title)}>
+  const inLegend = format === metric ? distinctMetrics(lines.map((_, index) => valueOf(index))) : format;
+  return html`<figure class="chart" tabindex=${narrow.use() ? "0" : null} aria-label=${plain(title)}>
     <figcaption>
       <h3>${plain(title)}</h3>
       <span class="quiet">${pointed && (steps ? `${steps === true ? "step" : steps} ${number(data[0][cursor])}` : clockTime(data[0][cursor] * 1000))}</span>
     </figcaption>
     <div class="plot" ref=${ref} data-empty=${drawn ? null : "No readings"} />
     <div class="legend">
-      ${drawn && lines.map(({ label, colour, dashed, level, bold, unlisted }, index) => ((index < LEGEND_ITEMS && !unlisted) || bold || level != null) && html`
-        <span><i class=${dashed ? "dashed" : null} style=${{ color: `var(--${colour})` }} />${label} <b>${format(valueOf(index))}</b></span>`)}
+      ${drawn && lines.map(({ label, colour, dashed, level, bold, unlisted, ending }, index) => ((index < LEGEND_ITEMS && !unlisted) || bold || level != null) && html`
+        <span><i class=${dashed ? "dashed" : null} style=${{ color: `var(--${colour})` }} />${label} <b>${(!pointed && ending) || inLegend(valueOf(index))}</b></span>`)}
     </div>
   </figure>`;
 }

@@ -2,11 +2,11 @@
 
 import { positionOf, useEvents } from "../feeds/events.js";
 import { bytes, clockTime, dateTime, duration, number, plain, plural } from "../format.js";
-import { link, nodeLink, partsOf, refLink } from "../route.js";
+import { link, nodeLink, partsOf, refLink, scheduleLink } from "../route.js";
 import { html } from "../ui.js";
-import { Empty, Pending } from "./layout.js";
+import { Empty, Name, Pending } from "./layout.js";
 import { StateIcon } from "./state.js";
-import { Table } from "./virtual.js";
+import { Table } from "./table.js";
 
 const ending = ({ reason, exit_code: code }) => (reason && reason !== "exit" ? reason.replace("_", " ") : `exit ${code ?? "unknown"}`);
 const jobs = ({ count }) => count > 1 && plural(count, "job");
@@ -27,7 +27,7 @@ const DETAILS = {
   "group.resumed": (data) => [data.group],
   "rank.amended": (data) => [`rank ${data.rank} on ${data.node} had ended`, ending(data)],
   "token.created": (data) => [`${data.role} token for ${data.user}`, data.expires_at && `until ${dateTime(data.expires_at)}`],
-  "token.revoked": (data) => [data.id],
+  "token.revoked": (data) => [data.user ? `${data.user}'s token ${data.id}` : data.id],
   "user.removed": (data) => [`${data.user}'s tokens were revoked, and their work cancelled`],
   "join_token.created": (data) => [data.id, data.single_use && "for one node"],
   "join_token.revoked": (data) => [data.id],
@@ -71,6 +71,19 @@ const DETAILS = {
   "trial.suggested": (data) => Object.entries(data.params).map((pair) => pair.join("=")),
   "trial.pruned": (data) => [`at step ${data.step}`],
   "search.extended": (data) => [plural(data.count, "more trial")],
+  "maintenance.scheduled": (data) => [`from ${dateTime(data.starts_at)}`, data.ends_at && `to ${dateTime(data.ends_at)}`, data.evict && "jobs are requeued", data.reason],
+  "maintenance.cancelled": (data) => [`of ${dateTime(data.starts_at)}`],
+  "attempt.eviction_warned": () => ["it will be requeued for maintenance"],
+  "attempt.idle_warned": (data) => [data.message],
+  "attempt.idle_cleared": (data) => [data.message],
+  "notification.default_set": (data) => [data.channel ?? "no channel", data.on.join(", ")],
+  "notification.subscribed": (data) => [data.channel, data.on.join(", ") || "nothing"],
+  "notification.problem_raised": (data) => [data.message],
+  "notification.sending": (data) => [`to ${data.channel}`],
+  "notification.sent": (data) => [`to ${data.channel}`],
+  "notification.failed": (data) => [data.channel, data.error],
+  "notification.dropped": (data) => [`${plural(data.count, "notification")} for ${data.channel}`],
+  "journal.sealed": (data) => [data.seal],
   "node.joined": hardware,
   "node.changed": hardware,
   "node.draining": (data) => [data.evacuate && "to be evacuated", data.reason],
@@ -85,7 +98,7 @@ const ICONS = {
 
 /** The node event types, without `node.reported`, which is bookkeeping and far outnumbers the rest. */
 export const NODE_TYPES = ["joined", "changed", "unreachable", "lost", "returned", "draining", "drained", "undrained", "removed", "revoked"]
-  .map((kind) => `node.${kind}`).join();
+  .map((kind) => `node.${kind}`).concat("maintenance").join();
 
 /** The event types shown by default: no tasks, ends of ranks, access log entries or bookkeeping. */
 export const MAIN_TYPES = [
@@ -93,6 +106,7 @@ export const MAIN_TYPES = [
   "job.ended", "job.retried", "job.paused", "job.unpaused", "attempt.placed", "attempt.stopping", "attempt.paused", "attempt.unpaused",
   "attempt.signalled", "rank.entered", "priority", "time_limit", "policy", "token", "timeline", "input",
   "user", "join_token", "credential", "shared_credential", "outputs.pinned", "outputs.unpinned", "outputs.expired",
+  "attempt.idle_warned", "notification.subscribed", "notification.failed", "notification.dropped",
   NODE_TYPES,
 ].join();
 
@@ -104,16 +118,19 @@ function what(event) {
   return html`${state ? html`<${StateIcon} state=${state} />` : html`<i class="icon bullet" />`}<span class="sentence">${words}</span>`;
 }
 
+const detailsOf = (event) => (DETAILS[kindOf(event)]?.(event.data) ?? []).filter(Boolean).join(" · ");
+
 function details(event) {
-  const text = plain((DETAILS[kindOf(event)]?.(event.data) ?? []).filter(Boolean).join(" · "));
+  const text = plain(detailsOf(event));
   return html`<span class="quiet" title=${text}>${text}</span>`;
 }
 
 const refOf = ({ data }) => (data.experiment == null ? null : (data.job ?? data.experiment));
 
 function subject(event) {
-  const [ref, { node }] = [refOf(event), event.data];
-  return ref ? html`<a href=${refLink(ref)}>${ref}</a>` : node && html`<a href=${nodeLink(node)}>${node}</a>`;
+  const [ref, { node, schedule, user }] = [refOf(event), event.data];
+  if (schedule && !ref) return html`<${Name} text=${schedule} href=${scheduleLink(user, schedule)} />`;
+  return ref ? html`<${Name} text=${String(ref)} href=${refLink(ref)} />` : node && html`<a href=${nodeLink(node)}>${node}</a>`;
 }
 
 function position(event) {
@@ -123,18 +140,18 @@ function position(event) {
 }
 
 const COLUMNS = [
-  { label: "Time", px: 78, grow: 1.2, cell: ({ time }) => html`<span class="quiet figures" title=${time}>${clockTime(time)}</span>` },
-  { label: "Event", px: 160, grow: 2, cell: what },
-  { label: "Subject", px: 100, grow: 1.5, cell: subject },
-  { label: "Details", px: 240, grow: 5, cell: details },
-  { label: "User", px: 100, cell: ({ data }) => html`<span class="quiet">${data.user}</span>` },
-  { label: "Done by", px: 100, cell: ({ data }) => data.actor },
-  { label: "Position", px: 84, right: true, cell: position },
+  { label: "Time", px: 78, grow: 1.2, cell: ({ time }) => html`<span class="quiet figures" title=${time}>${clockTime(time)}</span>`, value: ({ time }) => time },
+  { label: "Event", px: 160, grow: 2, cell: what, value: kindOf },
+  { label: "Subject", px: 100, grow: 1.5, cell: subject, value: (event) => refOf(event) ?? event.data.schedule ?? event.data.node },
+  { label: "Details", px: 240, grow: 5, cell: details, value: detailsOf },
+  { label: "User", px: 100, cell: ({ data }) => html`<span class="quiet">${data.user}</span>`, value: ({ data }) => data.user },
+  { label: "Done by", px: 100, cell: ({ data }) => data.actor, value: ({ data }) => data.actor },
+  { label: "Position", px: 84, right: true, cell: position, value: positionOf },
 ];
 
 export function EventTable({ filters, size }) {
   const { data, problem } = useEvents(filters);
   if (!data) return html`<${Pending} problem=${problem} />`;
   return html`<${Table} key=${JSON.stringify(filters)} label="Events" columns=${COLUMNS} items=${data.items} keyOf=${positionOf}
-    rowHeight=${30} size=${size} shifted=${-data.arrived} onEnd=${data.more} empty=${html`<${Empty} title="No event matches" />`} />`;
+    rowHeight=${30} size=${size} shifted=${-data.arrived} noun="event" onEnd=${data.more} all=${data.all} empty=${html`<${Empty} title="No event matches" />`} />`;
 }

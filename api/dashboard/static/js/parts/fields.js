@@ -50,13 +50,14 @@ export function Select({ label, options, value, onChange }) {
   </select>`;
 }
 
-export function SelectFilter({ name, label, options, initial = options[0][0] }) {
+/** `clears` names a key of the query that has no meaning once this one changes. */
+export function SelectFilter({ name, label, options, initial = options[0][0], clears = name }) {
   const value = route.use().query[name] ?? initial;
-  const onChange = (chosen) => setQuery({ [name]: chosen === initial ? null : chosen });
+  const onChange = (chosen) => setQuery({ [clears]: null, [name]: chosen === initial ? null : chosen });
   return html`<${Select} label=${label} options=${options} value=${value} onChange=${onChange} />`;
 }
 
-export const AGES = [["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last week"], ["30d", "Last 30 days"]];
+export const AGES = [["1h", "Last hour"], ["1d", "Last 24 hours"], ["7d", "Last 7 days"], ["30d", "Last 30 days"]];
 export const ANY_AGE = [["", "All time"], ...AGES];
 
 /** The given keys of the query that are set. */

@@ -2,8 +2,9 @@
 
 import { Graph as Layout, layout } from "../../vendor/dagre.js";
 import { number } from "../format.js";
-import { refLink } from "../route.js";
+import { refLink, route } from "../route.js";
 import { html, narrow, useMemo } from "../ui.js";
+import { Name } from "./layout.js";
 import { Counts, Progress, StateIcon } from "./state.js";
 
 const BOX_WIDTH_PX = { across: 184, downwards: 156 };
@@ -41,16 +42,17 @@ function curve({ from, to, points }, downwards) {
 function Box({ experiment, group, style }) {
   const { name, grid, size, counts, when } = group;
   const state = TELLING.find((each) => counts[each]);
-  const href = grid ? refLink(experiment, { group: name }) : refLink(`${experiment}/${name}`);
+  const href = grid ? refLink(experiment, { ...route.get().query, group: name, tab: "jobs" }) : refLink(`${experiment}/${name}`);
   const aside = grid ? `× ${number(size)}` : when === "success" ? state : when === "always" ? "always" : "on failure";
   return html`<a class="box" data-state=${state} href=${href} style=${style} title=${name}>
-    <span class="box-name"><${StateIcon} state=${state} /><b>${name}</b><span class="quiet">${aside}</span></span>
+    <span class="box-name"><${StateIcon} state=${state} /><b><${Name} text=${name} /></b><span class="quiet">${aside}</span></span>
     ${grid && html`<${Progress} counts=${counts} /><${Counts} counts=${counts} brief />`}
   </a>`;
 }
 
 export function Graph({ experiment }) {
   const downwards = narrow.use();
+  route.use();
   const groups = experiment.groups.slice(0, MAX_BOXES);
   const edgeCount = groups.flatMap(({ needs }) => needs).length;
   const drawn = useMemo(() => edgeCount && edgeCount <= MAX_EDGES && arrange(groups, downwards), [experiment.id, downwards]);

@@ -2,9 +2,15 @@
 
 import { plain } from "../format.js";
 import { link, route } from "../route.js";
-import { html, useEffect } from "../ui.js";
+import { connection } from "../socket.js";
+import { html, useEffect, useMemo } from "../ui.js";
 import { Icon } from "./icon.js";
 import { copy } from "./notices.js";
+import { Virtual } from "./virtual.js";
+
+/** Names in one list tend to differ at their ends, so this much of a long one always stays visible. */
+const NAME_TAIL = 8;
+const MAX_LINE = 4000;
 
 /** `trail` is the pages above this one, as `[label, href]`. */
 export function Heading({ title, trail = [], beside, children }) {
@@ -55,6 +61,26 @@ export function Empty({ title, command, children }) {
   </div>`;
 }
 
+/** A name, or with `href` a link. One that does not fit loses its middle. */
+export function Name({ text, href, code }) {
+  const characters = [...plain(text)];
+  const pieces = characters.length > 2 * NAME_TAIL ? [characters.slice(0, -NAME_TAIL), characters.slice(-NAME_TAIL)] : [characters];
+  return html`<${href ? "a" : code ? "code" : "span"} class=${href ? "name clipped" : "clipped"} href=${href} title=${text} aria-label=${href && plain(text)}>
+    ${pieces.map((piece) => html`<span>${piece.join("")}</span>`)}
+  <//>`;
+}
+
+/** The width of a column for these names. */
+export const nameWidth = (names) => Math.min(300, Math.max(90, ...names.map((name) => name.length * 7 + 20)));
+
+/** A file's text, with line numbers. */
+export function TextLines({ label, text }) {
+  const lines = useMemo(() => text.trimEnd().split(/\r?\n/).map((line) => line.slice(0, MAX_LINE)), [text]);
+  const widest = useMemo(() => lines.reduce((most, line) => Math.max(most, line.length), 0), [lines]);
+  return html`<${Virtual} class="log source" role="group" aria-label=${label} count=${lines.length} rowHeight=${19} minWidth=${`${widest + 12}ch`}
+    row=${(at) => html`<div class="line" key=${at} data-line=${at + 1}>${plain(lines[at])}</div>`} />`;
+}
+
 /** A message of the gateway, with what it has in backticks shown as code. */
 export const withCode = (text) => plain(text).split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
 
@@ -64,10 +90,14 @@ export function Callout({ tone = "warn", icon = "warning", children }) {
   return html`<div class="callout" data-tone=${tone}><${Icon} name=${icon} /><div>${children}</div></div>`;
 }
 
-/** A placeholder for data that is still loading, or the error if loading failed. */
+/** A placeholder for data that is still loading, or why it has not come: an outage, which passes, or a refusal. */
 export function Pending({ problem }) {
+  const isLost = connection.use() === "lost";
+  if (problem ? problem.passing : isLost) {
+    return html`<div role="status"><${Empty} title="Waiting for the gateway">${withCode(problem?.message ?? "It is not answering.")} This page keeps trying.<//></div>`;
+  }
   if (!problem) return html`<div class="loading" role="status">Loading…</div>`;
-  return html`<div role="alert"><${Empty} title="Nothing to show">${plain(problem.message)}<//></div>`;
+  return html`<div role="alert"><${Empty} title="Nothing to show">${withCode(problem.message)}<//></div>`;
 }
 
 /** Links that set one key of the query; the first is the default. `tabs` are `[value, label]`. */

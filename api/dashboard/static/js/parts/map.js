@@ -4,13 +4,13 @@ import { percent } from "../format.js";
 import { nodeLink } from "../route.js";
 import { colourOf, SERIES, seriesOf, useTheme } from "../theme.js";
 import { html, useLayoutEffect, useMemo, useRef, useSize } from "../ui.js";
-import { conditionOf, holdersOf, isUp, readingOf } from "./gpu.js";
+import { colourOfHolder, conditionOf, isUp, readingOf, sharesOf } from "./gpu.js";
 
 const CELLS_ACROSS = 4;
 const TINT = 0.3;
-const COLOURS = ["line", "bad", "warn", "faint", "accent", ...Array.from({ length: SERIES }, (_, at) => `series-${at}`)];
+const COLOURS = ["line", "bad", "warn", "faint", "accent", "violet", ...Array.from({ length: SERIES }, (_, at) => `series-${at}`)];
 
-const hostLoad = (node) => (node.stale ? 0 : (node.reading?.cpu_cores ?? 0) / node.cpus);
+const hostLoad = (node) => (node.stale || node.reading?.cpu_cores == null ? null : node.reading.cpu_cores / node.cpus);
 
 function cross(pen, x, y, width, height) {
   pen.beginPath();
@@ -64,7 +64,7 @@ class Picture {
   }
 }
 
-function drawNode(picture, node, idle, x, y, { width, height }) {
+function drawNode(picture, node, marks, x, y, { width, height }) {
   if (!isUp(node)) return picture.mark(cross, "bad", x, y, width - 1, height - 1);
   if (!node.gpus.length) {
     const colour = node.jobs.length ? seriesOf(node.jobs[0].user) : "faint";
@@ -74,16 +74,18 @@ function drawNode(picture, node, idle, x, y, { width, height }) {
   const [stepX, stepY] = [width / across, height / Math.ceil(node.gpus.length / across)];
   node.gpus.forEach((gpu, at) => {
     const [left, top] = [x + (at % across) * stepX, y + Math.floor(at / across) * stepY];
-    const condition = conditionOf(node, gpu, idle);
+    const condition = conditionOf(node, gpu, marks);
     if (condition === "unhealthy") return picture.mark(cross, "bad", left, top, stepX - 1, stepY - 1);
     if (condition === "idle") return picture.mark(outline, "warn", left, top, stepX - 1, stepY - 1);
-    if (condition === "free" || condition === "off") return picture.fill("line", 1, left, top, stepX - 1, stepY - 1);
-    const user = holdersOf(node, gpu)[0]?.user;
-    picture.fill(user ? seriesOf(user) : "faint", readingOf(node, gpu)?.utilization ?? 0, left, top, stepX - 1, stepY - 1);
+    if (condition === "reserved") return picture.mark(outline, "violet", left, top, stepX - 1, stepY - 1);
+    if (condition === "free" || condition === "off") return picture.fill("line", Number(condition === "free"), left, top, stepX - 1, stepY - 1);
+    if (gpu.free > 0) picture.fill("line", 1, left, top, stepX - 1, stepY - 1);
+    const colour = colourOfHolder(sharesOf(node, gpu)[0]?.user);
+    picture.fill(colour, readingOf(node, gpu)?.utilization ?? 0, left, top, (stepX - 1) * (1 - gpu.free), stepY - 1);
   });
 }
 
-export function NodeMap({ nodes, idle }) {
+export function NodeMap({ nodes, marks }) {
   const [ref, { width }] = useSize();
   const canvas = useRef();
   const colours = useMemo(() => Object.fromEntries(COLOURS.map((name) => [name, colourOf(name)])), [useTheme()]);
@@ -96,9 +98,9 @@ export function NodeMap({ nodes, idle }) {
     if (!width) return;
     Object.assign(canvas.current, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     const picture = new Picture(canvas.current, colours);
-    nodes.forEach((node, at) => drawNode(picture, node, idle, (at % across) * stepX, Math.floor(at / across) * stepY, block));
+    nodes.forEach((node, at) => drawNode(picture, node, marks, (at % across) * stepX, Math.floor(at / across) * stepY, block));
     picture.show(canvas.current.getContext("2d"));
-  }, [nodes, idle, width, colours]);
+  }, [nodes, marks, width, colours]);
 
   const under = ({ offsetX, offsetY }) =>
     offsetX < across * stepX ? nodes[Math.floor(offsetY / stepY) * across + Math.floor(offsetX / stepX)] : null;

@@ -1,25 +1,30 @@
 // Every node, a row each, with a tile for each GPU.
 
-import { bytes, number, percent, plain, plural, sum, tenths } from "../format.js";
+import { wordFilter } from "../filters.js";
+import { amount, bytes, dateTime, number, percent, plain, plural, sum } from "../format.js";
 import { nodeLink, route } from "../route.js";
-import { seriesOf } from "../theme.js";
+import { isAdmin } from "../session.js";
 import { html, narrow } from "../ui.js";
+import { BulkAction } from "./bulk.js";
 import { SelectFilter, TextFilter } from "./fields.js";
-import { conditionOf, GpuTile, takesWork } from "./gpu.js";
-import { Card, Empty } from "./layout.js";
+import { colourOfHolder, conditionOf, exact, freeShare, GpuTile, reservedFor, sharesOf, takesWork } from "./gpu.js";
+import { Card, Empty, Name } from "./layout.js";
 import { NodeMap } from "./map.js";
-import { Meter, StateIcon } from "./state.js";
+import { Meter, OTHERS, StateIcon } from "./state.js";
+import { Export, useTicks } from "./table.js";
 import { Virtual } from "./virtual.js";
 import { groupBy } from "./why.js";
 
 /** From this many nodes on, which no longer fit on a screen, a map of all nodes is shown above the list. */
 const MAP_FROM = 16;
 
+const has = (condition) => (node, marks) => node.gpus.some((gpu) => conditionOf(node, gpu, marks) === condition);
+
 const SHOWN = {
   "": ["All nodes", () => true],
-  free: ["With a free GPU", (_, conditions) => conditions.includes("free")],
-  idle: ["With an idle GPU", (_, conditions) => conditions.includes("idle")],
-  trouble: ["Not ready, or unhealthy", (node, conditions) => !takesWork(node) || conditions.includes("unhealthy")],
+  free: ["With a free GPU, or share", (node, marks) => node.gpus.some((gpu) => freeShare(node, gpu, marks) > 0)],
+  idle: ["With an idle GPU", has("idle")],
+  trouble: ["Not ready, or unhealthy", (node, marks) => !takesWork(node) || has("unhealthy")(node, marks)],
 };
 
 export function hardware({ gpus, cpus }) {
@@ -27,10 +32,33 @@ export function hardware({ gpus, cpus }) {
   return gpus.length ? `${gpus.length} × ${plain(models.join(", ") || "GPU")}` : `${number(cpus)} CPUs`;
 }
 
-function matches(node, idle, { find = "", show = "" }) {
-  const words = () => [node.name, hardware(node), ...Object.entries(node.labels).map((pair) => pair.join("=")), ...node.jobs.map(({ user }) => user)];
-  const shown = () => SHOWN[show][1](node, node.gpus.map((gpu) => conditionOf(node, gpu, idle)));
-  return (!find || words().join(" ").toLowerCase().includes(find.trim().toLowerCase())) && (!show || !Object.hasOwn(SHOWN, show) || shown());
+function filtered(nodes, marks, { find, show }) {
+  const [matches, [, isShown]] = [wordFilter(find), SHOWN[Object.hasOwn(SHOWN, show) ? show : ""]];
+  const words = (node) => [node.name, node.state, hardware(node), ...Object.entries(node.labels).map((pair) => pair.join("=")), ...node.jobs.map(({ user }) => user)];
+  return nodes.filter((node) => (!find || matches(words(node).join(" "))) && isShown(node, marks));
+}
+
+const columns = (marks) => [
+  ["Node", ({ name }) => name],
+  ["State", ({ state }) => state],
+  ["Hardware", hardware],
+  ["GPUs", ({ gpus }) => gpus.length],
+  ["GPUs allocated", (node) => exact(sum(node.gpus.flatMap((gpu) => sharesOf(node, gpu)), ({ share }) => share))],
+  ["GPUs free", (node) => exact(sum(node.gpus, (gpu) => freeShare(node, gpu, marks)))],
+  ["CPUs", ({ cpus }) => cpus],
+  ["CPUs allocated", ({ cpus, free }) => exact(cpus - free.cpus)],
+  ["Memory bytes", ({ memory }) => memory],
+  ["Memory bytes allocated", ({ memory, free }) => memory - free.memory],
+].map(([label, value]) => ({ label, value }));
+
+function bulkActions(nodes) {
+  const isDrained = ({ state }) => state === "draining" || state === "drained";
+  const action = (label, items, detail) => html`<${BulkAction} key=${label} label=${label} noun="node" items=${items} nameOf=${({ name }) => name} detail=${detail}
+    request=${({ name }) => ({ path: `nodes/${encodeURIComponent(name)}/${label.toLowerCase()}` })} />`;
+  return [
+    action("Drain", nodes.filter((node) => !isDrained(node)), "They will get no new work. The jobs on them will run to their end."),
+    action("Undrain", nodes.filter(isDrained)),
+  ];
 }
 
 function Load({ label, whole, free, used, format }) {
@@ -41,53 +69,67 @@ function Load({ label, whole, free, used, format }) {
 }
 
 /** For a node without GPUs: each user's share of its CPUs, in place of the GPU tiles. */
-function CpuShares({ node }) {
-  const shares = groupBy(node.jobs, ({ user }) => user).map(([user, jobs]) => {
+function CpuShares({ node, marks }) {
+  const tile = (condition, cpus, user, above, below) => cpus > 0 && html`<a class="gpu share" data-condition=${condition} tabindex="-1" href=${nodeLink(node.name)}
+    title=${`${above}: ${below}`} style=${{ "--holder": `var(--${colourOfHolder(user)})`, flexGrow: cpus }}><small>${above}</small><b>${below}</b></a>`;
+  const held = groupBy(node.jobs, ({ user }) => user).map(([user, jobs]) => {
     const cpus = sum(jobs, (job) => job.cpus);
-    return html`<a class="gpu share" data-condition="held" tabindex="-1" href=${nodeLink(node.name)}
-      style=${{ "--holder": `var(--${seriesOf(user)})`, flexGrow: cpus }}>
-      <small>${user}</small><b>${plural(cpus, "CPU")}, ${plural(jobs.length, "job")}</b>
-    </a>`;
+    return tile("held", cpus, user, user, `${plural(cpus, "CPU")}, ${plural(jobs.length, "job")}`);
   });
+  const unseen = exact(node.cpus - node.free.cpus - sum(node.jobs, ({ cpus }) => cpus));
+  const reserved = marks.reserved.get(node.name) ?? [];
+  const free = exact(node.free.cpus - sum(reserved, ({ cpus }) => cpus));
   const condition = takesWork(node) ? "free" : "off";
-  return html`${shares}${node.free.cpus > 0 && html`<span class="gpu share" data-condition=${condition} style=${{ flexGrow: node.free.cpus }}>
-    <small>${condition === "free" ? `${plural(node.free.cpus, "CPU")} free` : "off"}</small>
-  </span>`}`;
+  return html`
+    ${held}
+    ${tile("held", unseen, null, OTHERS, plural(unseen, "CPU"))}
+    ${reserved.map((each) => tile("reserved", each.cpus, null, reservedFor(each), plural(each.cpus, "CPU")))}
+    ${free > 0 && html`<span class="gpu share" data-condition=${condition} style=${{ flexGrow: free }}>
+      <small>${condition === "free" ? `${plural(free, "CPU")} free` : "off"}</small>
+    </span>`}`;
 }
 
-function Row({ node, idle }) {
+function Row({ node, marks, box }) {
   const reading = node.stale ? null : node.reading;
   const isShort = node.state === "ready" && node.short_of_disk;
+  const planned = node.maintenance?.find(({ started }) => !started);
   const state = isShort ? "draining" : node.state;
   return html`<div class="node" role="listitem">
-    <a class="node-name" href=${nodeLink(node.name)}>
-      <${StateIcon} state=${node.state} /><b>${node.name}</b>
-      <small class="quiet">${!takesWork(node) && html`<span data-state=${state}>${isShort ? "short of disk" : node.state}</span> · `}${hardware(node)}</small>
-    </a>
+    <span class="node-head">${box}<a class="node-name" href=${nodeLink(node.name)}>
+      <${StateIcon} state=${node.state} /><b><${Name} text=${node.name} /></b>
+      <small class="quiet">${!takesWork(node) && html`<span data-state=${state}>${isShort ? "short of disk" : node.state}</span> · `}${planned && html`<span data-state="draining" title=${`From ${dateTime(planned.starts_at)}`}>maintenance due</span> · `}${hardware(node)}</small>
+    </a></span>
     <span class="gpus">
-      ${node.gpus.map((gpu) => html`<${GpuTile} node=${node} gpu=${gpu} idle=${idle} />`)}
-      ${!node.gpus.length && html`<${CpuShares} node=${node} />`}
+      ${node.gpus.map((gpu) => html`<${GpuTile} node=${node} gpu=${gpu} marks=${marks} />`)}
+      ${!node.gpus.length && html`<${CpuShares} node=${node} marks=${marks} />`}
     </span>
     <span class="loads wide">
-      <${Load} label="CPU" whole=${node.cpus} free=${node.free.cpus} used=${reading?.cpu_cores} format=${tenths} />
+      <${Load} label="CPU" whole=${node.cpus} free=${node.free.cpus} used=${reading?.cpu_cores} format=${amount} />
       <${Load} label="Mem" whole=${node.memory} free=${node.free.memory} used=${reading?.memory_bytes} format=${bytes} />
     </span>
   </div>`;
 }
 
-export function Nodes({ nodes, idle }) {
+export function Nodes({ nodes, marks }) {
   const { query } = route.use();
   const rowHeight = narrow.use() ? 80 : 54;
-  const shown = nodes.filter((node) => matches(node, idle, query)).sort((a, b) => !a.gpus.length - !b.gpus.length);
+  const shown = filtered(nodes, marks, query).sort((a, b) => !a.gpus.length - !b.gpus.length);
+  const boxes = useTicks(isAdmin() && !query.at && { idOf: ({ name }) => name, actions: bulkActions }, shown);
   const tools = nodes.length > 1 && html`
     <${TextFilter} name="find" label="Node, model or user" icon />
     <${SelectFilter} name="show" label="Show" options=${Object.entries(SHOWN).map(([value, [label]]) => [value, label])} />`;
   const empty = nodes.length
-    ? html`<${Empty} title="No node matches" />`
+    ? html`<${Empty} title=${query.at && query.show === "idle" ? "Idle GPUs are not known for the past" : "No node matches"} />`
     : html`<${Empty} title="No node has joined" command="rota join-token">Make a token, and give it to <code>rota agent --join</code> on each machine.<//>`;
-  return html`<${Card} title="Nodes" hint=${number(shown.length)} tools=${tools} flush>
-    ${nodes.length >= MAP_FROM && shown.length > 0 && html`<${NodeMap} nodes=${shown} idle=${idle} />`}
+  return html`<${Card} title="Nodes" tools=${tools} flush>
+    ${nodes.length >= MAP_FROM && shown.length > 0 && html`<${NodeMap} nodes=${shown} marks=${marks} />`}
     <${Virtual} class="nodes" role="list" aria-label="Nodes" count=${shown.length} rowHeight=${rowHeight} empty=${empty}
-      row=${(at) => html`<${Row} key=${shown[at].name} node=${shown[at]} idle=${idle} />`} />
+      row=${(at) => html`<${Row} key=${shown[at].name} node=${shown[at]} marks=${marks} box=${boxes.one(shown[at])} />`} />
+    ${shown.length > 0 && html`<div class="table-foot">
+      ${boxes.all}
+      <span class="quiet count">${shown.length < nodes.length && `${number(shown.length)} of `}${plural(nodes.length, "node")}</span>
+      ${boxes.bar}
+      <${Export} label="Nodes" columns=${columns(marks)} items=${shown} />
+    </div>`}
   <//>`;
 }

@@ -1,6 +1,7 @@
 // Overlays: toast messages, and confirmation dialogs.
 
 import { plain } from "../format.js";
+import { copyWith } from "../spreadsheet.js";
 import { html, observable, useLayoutEffect, useRef } from "../ui.js";
 import { Icon } from "./icon.js";
 
@@ -16,26 +17,33 @@ export function tell(text, tone = "good") {
   setTimeout(() => toast.get() === mine && toast.set(null), Math.max(TOAST_MS[tone], text.length * READING_MS_PER_CHARACTER));
 }
 
-/** Resolves to `{text, ticked}`, from the optional `field` and `option`, or to null when the user declines. */
-export const ask = (about) => new Promise((resolve) => question.set({ ...about, resolve }));
-
-export async function copy(text) {
-  try {
-    await navigator.clipboard.writeText(text);
-    tell("Copied.");
-  } catch {
-    tell(`The browser would not copy it: ${text}`, "bad");
-  }
+/**
+ * Resolves to `{text, ticked}`, from the optional `field` and `option`, or to null when the user declines. The dialog
+ * has a history entry of its own, so Back closes it, and so does going to any other page.
+ */
+export function ask(about) {
+  if (question.get()) return Promise.resolve(null);
+  history.pushState(history.state, "");
+  return new Promise((resolve) => {
+    let [answer, isAnswered] = [null, false];
+    const leave = (value) => isAnswered || (([answer, isAnswered] = [value, true]), history.back());
+    addEventListener("popstate", () => (question.set(null), resolve(answer)), { once: true });
+    question.set({ ...about, leave });
+  });
 }
 
-function Question({ title, detail, verb, field, option, resolve }) {
+export function copy(text) {
+  const copied = copyWith((event) => (event.clipboardData.setData("text/plain", text), event.preventDefault()));
+  tell(copied ? "Copied." : `The browser would not copy it: ${text}`, copied ? "good" : "bad");
+}
+
+function Question({ title, detail, verb, field, option, leave }) {
   const [dialog, input, box] = [useRef(), useRef(), useRef()];
   useLayoutEffect(() => dialog.current.showModal(), []);
 
   function answer(value) {
     dialog.current.close();
-    question.set(null);
-    resolve(value);
+    leave(value);
   }
 
   function confirm(event) {

@@ -1,6 +1,6 @@
 // Parallel coordinates: an axis for each parameter and for the score, and a line through them for each job.
 
-import { metric, plain } from "../format.js";
+import { distinctMetrics, plain } from "../format.js";
 import { refLink } from "../route.js";
 import { html, useSize } from "../ui.js";
 
@@ -21,7 +21,7 @@ function axisOf(name, values, wantsLog) {
     const isLog = low > 0 && (wantsLog ?? high > LOG_RATIO * low);
     const scale = isLog ? Math.log : Number;
     const place = (value) => (high === low ? 0.5 : (scale(value) - scale(low)) / (scale(high) - scale(low)));
-    return { name, isLog, values, place, ticks: [...new Set([low, high])].map((value) => [value, metric(value)]) };
+    return { name, isLog, values, place, ticks: [...new Set([low, high])].map((value) => [value, distinctMetrics([low, high])(value)]) };
   }
   const distinct = [...new Set(values)].sort();
   const place = (value) => (distinct.length === 1 ? 0.5 : distinct.indexOf(value) / (distinct.length - 1));

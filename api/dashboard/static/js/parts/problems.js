@@ -1,17 +1,25 @@
-// The problems that `rota status` lists, as banners above every page.
+// The problems that `rota status` lists, as banners above every page. Their socket is also the gateway's heartbeat.
 
 import { listen } from "../socket.js";
-import { html, useEffect, useState } from "../ui.js";
+import { html, observable, useEffect } from "../ui.js";
 import { Callout, withCode } from "./layout.js";
 
 const SEVERE = ["no_leader", "role_down"];
 
+export const problems = observable([]);
+
+function onMessage(message) {
+  if (JSON.stringify(message.problems) !== JSON.stringify(problems.get())) problems.set(message.problems);
+}
+
 export function Problems() {
-  const [problems, setProblems] = useState([]);
+  const shown = problems.use();
+  useEffect(() => {
+    const stop = listen("problems", { background: true, heartbeat: true, query: () => ({ repeat: true }), onMessage });
+    return () => (stop(), problems.set([]));
+  }, []);
 
-  useEffect(() => listen("problems", { background: true, onMessage: (message) => setProblems(message.problems) }), []);
-
-  return problems.length > 0 && html`<div class="problems" role="alert">
-    ${problems.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${withCode(message)}<//>`)}
+  return shown.length > 0 && html`<div class="problems" role="alert">
+    ${shown.map(({ kind, message }) => html`<${Callout} tone=${SEVERE.includes(kind) ? "bad" : "warn"}>${withCode(message)}<//>`)}
   </div>`;
 }

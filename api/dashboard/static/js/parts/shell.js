@@ -1,6 +1,7 @@
 // What surrounds every page: the sections, the connection's state, the theme, the account and the time slider.
 
-import { usePast } from "../clock.js";
+import { heardUntil, usePast } from "../clock.js";
+import { behind } from "../feeds/feed.js";
 import { clockTime } from "../format.js";
 import { hasPast, link, route } from "../route.js";
 import { session, signOut } from "../session.js";
@@ -9,13 +10,17 @@ import { chooseTheme, useTheme } from "../theme.js";
 import { html, useLayoutEffect, useRef } from "../ui.js";
 import { Icon } from "./icon.js";
 import { Notices, tell } from "./notices.js";
-import { Problems } from "./problems.js";
+import { problems, Problems } from "./problems.js";
 import { TimeSlider } from "./slider.js";
 import { State } from "./state.js";
 
 const SECTIONS = [
-  ["", "Cluster"], ["experiments", "Experiments"], ["usage", "Usage"], ["events", "Events"], ["what-if", "What if"], ["admin", "Admin"],
+  ["", "Cluster"], ["experiments", "Experiments"], ["schedules", "Schedules"], ["usage", "Usage"], ["events", "Events"],
+  ["what-if", "What if"], ["admin", "Admin"],
 ];
+const SECTION_OF = { nodes: "", compare: "experiments", submit: "experiments" };
+/** How long after Back a page may take to load, and still be scrolled to where it was. */
+const RESTORE_MS = 10_000;
 
 function onKeyDown(event) {
   const box = document.querySelector(".search input");
@@ -24,27 +29,65 @@ function onKeyDown(event) {
   box.focus();
 }
 
+/** The problems that keep a connected page from being live, by kind. */
+const NOT_LIVE = { no_leader: "No scheduler", lag: "Running behind" };
+
 function Connection() {
-  const [state, past, { parts }] = [connection.use(), usePast(), route.use()];
+  const [state, past, heard, isBehind] = [connection.use(), usePast(), heardUntil.use(), behind.use() > 0];
+  const trouble = problems.use().map(({ kind }) => NOT_LIVE[kind]).find(Boolean);
+  const pastPill = (text) => html`<span class="state pill" data-state="paused"><${Icon} name="history" />${text}</span>`;
   return html`<span class="connection" role="status">
-    ${state === "lost" ? html`<${State} state="unreachable" pill>Connection lost, retrying<//>`
-      : past && hasPast(parts) ? html`<span class="state pill" data-state="paused"><${Icon} name="history" />As at ${clockTime(past)}</span>`
+    ${state === "lost" ? html`<${State} state="unreachable" pill>Connection lost<span class="wide">, retrying</span>${!past && html`<span class="wide">. As at ${clockTime(heard)}</span>`}<//>`
+      : isBehind ? pastPill("Loading…")
+      : past ? pastPill(`As at ${clockTime(past)}`)
+      : trouble ? html`<${State} state="unreachable" pill>${trouble}<//>`
       : state && html`<${State} state="ready">Live<//>`}
   </span>`;
 }
 
+/** Scrolls back to where a page was left, and focuses the link that was followed, as soon as it has loaded that far. */
+function restore({ top, followed }, main) {
+  const observer = new MutationObserver(attempt);
+  const ending = new AbortController();
+  const timer = setTimeout(stop, RESTORE_MS);
+
+  function stop() {
+    observer.disconnect();
+    ending.abort();
+    clearTimeout(timer);
+  }
+
+  function attempt() {
+    scrollTo(0, top);
+    const anchor = [...main.querySelectorAll("a")].find((each) => each.getAttribute("href") === followed);
+    anchor?.focus({ preventScroll: true });
+    if (Math.abs(scrollY - top) < 1 && (anchor || !followed)) stop();
+  }
+
+  for (const type of ["wheel", "keydown", "pointerdown"]) addEventListener(type, stop, { signal: ending.signal });
+  observer.observe(main, { childList: true, subtree: true });
+  attempt();
+  return stop;
+}
+
 export function Shell({ children }) {
-  const { parts } = route.use();
+  const { parts, memory } = route.use();
   const { user, role } = session.use();
   const other = useTheme() === "dark" ? "light" : "dark";
-  const main = useRef();
-  const section = parts[0] === "nodes" ? "" : (parts[0] ?? "");
+  const [main, first] = [useRef(), useRef(memory)];
+  const section = Object.hasOwn(SECTION_OF, parts[0]) ? SECTION_OF[parts[0]] : (parts[0] ?? "");
+  const isStale = [connection.use() === "lost", behind.use() > 0].includes(true);
 
   useLayoutEffect(() => {
     addEventListener("keydown", onKeyDown);
     return () => removeEventListener("keydown", onKeyDown);
   }, []);
-  useLayoutEffect(() => void scrollTo(0, 0), [parts.join("/")]);
+  useLayoutEffect(() => {
+    scrollTo(0, 0);
+    // The link that was followed has gone with its page. Without this, Tab would start again from the top bar.
+    if (memory !== first.current && document.activeElement === document.body) main.current.focus({ preventScroll: true });
+  }, [parts.join("/")]);
+  useLayoutEffect(() => (memory.top === undefined ? undefined : restore(memory, main.current)), [memory]);
 
   return html`
     <button class="skip" onClick=${() => main.current.focus()}>Skip to the page</button>
@@ -60,7 +103,7 @@ export function Shell({ children }) {
       <button class="square bare" aria-label="Sign out" title="Sign out"
         onClick=${() => signOut().catch(({ message }) => tell(message, "bad"))}><${Icon} name="leave" /></button>
     </header>
-    <main ref=${main} tabindex="-1" data-stale=${connection.use() === "lost" ? "" : null}><${Problems} />${children}</main>
+    <main ref=${main} tabindex="-1" data-stale=${isStale ? "" : null}><${Problems} />${children}</main>
     ${hasPast(parts) && html`<${TimeSlider} />`}
     <${Notices} />`;
 }

@@ -1,7 +1,6 @@
 // The time slider. It only sets `?at=` in the URL, so a link to any past time can be shared.
 
-import { isPosition, timeOfPosition, useNow, usePast } from "../clock.js";
-import { useAnswer } from "../feeds/feed.js";
+import { useNow, usePast } from "../clock.js";
 import { iso } from "../feeds/series.js";
 import { dateTime, roughly } from "../format.js";
 import { route, setQuery } from "../route.js";
@@ -26,8 +25,6 @@ export function TimeSlider() {
   const [typing, setTyping] = useState(null);
   const pending = useRef({}).current;
 
-  const event = useAnswer(isPosition(at) ? "events" : null, { from: at, limit: 1 }).data?.[0];
-  useEffect(() => timeOfPosition.set(event ? Date.parse(event.time) : null), [event]);
   useEffect(() => () => clearTimeout(pending.timer), []);
 
   const [span] = SPANS.find(([seconds]) => seconds >= wanted && (!past || now - past <= seconds * 1000));

@@ -1,5 +1,6 @@
 // The icons, bars and meters that show states and amounts on every page.
 
+import { stateOf } from "../feeds/cluster.js";
 import { clockTime, duration, number, plain, plural, roughly, sum } from "../format.js";
 import { seriesOf } from "../theme.js";
 import { html } from "../ui.js";
@@ -20,8 +21,11 @@ export function State({ state, pill, children }) {
 export const StateIcon = ({ state }) =>
   html`<span class="state" data-state=${state} role="img" aria-label=${state} title=${state}><${Icon} name=${state} /></span>`;
 
+export const OTHERS = "other projects";
+
+/** Without a `name`, it stands for everyone in the projects that the user may not see. */
 export const User = ({ name }) =>
-  html`<span class="user"><i class="swatch" style=${{ background: `var(--${seriesOf(name)})` }} />${name}</span>`;
+  html`<span class="user"><i class="swatch" style=${{ background: `var(--${name ? seriesOf(name) : "faint"})` }} />${name ?? OTHERS}</span>`;
 
 const present = (counts) => JOB_STATES.filter((state) => counts[state]);
 
@@ -60,6 +64,7 @@ export function Outlook({ experiment, now }) {
   const late = endedAt ? deadline && endedAt > deadline : forecast.late;
   const title = [finish && `Ends ${clockTime(finish)}`, deadline && `deadline ${clockTime(deadline)}`].filter(Boolean).join(", ");
   if (held) return html`<span title=${plain(held)}><${State} state="unreachable">Held<//></span>`;
+  if (stateOf(experiment) === "paused") return html`<span class="quiet">No forecast while paused</span>`;
   const when = endedAt
     ? `Took ${duration((new Date(endedAt) - new Date(startedAt ?? endedAt)) / 1000)}`
     : finish ? `About ${roughly(now, finish)} left` : "No forecast yet";

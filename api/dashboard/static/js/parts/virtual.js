@@ -1,7 +1,7 @@
-// A virtual list, which renders only the rows in view, all of one height; and a table built on it.
+// A virtual list, which renders only the rows in view, all of one height.
 
-import { html, narrow, useEffect, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
-import { Icon } from "./icon.js";
+import { route } from "../route.js";
+import { html, useEffect, useLayoutEffect, useRef, useSize, useState } from "../ui.js";
 
 /** Browsers limit an element's height. For a taller list, one pixel of scrolling stands for several. */
 const MAX_HEIGHT_PX = 8e6;
@@ -14,13 +14,13 @@ const HEADER_PX = 32;
 /**
  * A virtual list. `shifted` is the number of rows removed from the top minus those added there, so that the view
  * can stay on the same rows. While `following` it stays at the end; `onFollow` is called when the user scrolls away
- * from the end, or back to it.
+ * from the end, or back to it. After Back, a list with an `aria-label` returns to where it was.
  */
 export function Virtual(props) {
   const { count, rowHeight, row, header, empty, minWidth, shifted = 0, handle, following, onFollow, onEnd, ...rest } = props;
   const [ref, size] = useSize();
   const [, setScrolled] = useState(0);
-  const last = useRef({ top: 0, shifted }).current;
+  const last = useRef({ top: 0, shifted, wanted: route.get().memory.lists.get(rest["aria-label"]) }).current;
 
   const view = (size.height || innerHeight) - (header ? HEADER_PX : 0);
   const height = Math.min(count * rowHeight, MAX_HEIGHT_PX);
@@ -42,6 +42,11 @@ export function Virtual(props) {
   useLayoutEffect(() => {
     if (following || moved) scrollTo(top);
     last.shifted = shifted;
+    if (!last.wanted || following || !count) return;
+    // A list that loads in pages gets there in steps: each scroll to its end brings the next page.
+    scrollTo(last.wanted);
+    setScrolled(last.top);
+    if (last.top >= last.wanted - 1 || (size.width && !onEnd)) last.wanted = null;
   });
   useEffect(() => void (end + NEAR_END_ROWS > count && onEnd && onEnd()), [end, count, onEnd]);
 
@@ -50,13 +55,15 @@ export function Virtual(props) {
       scrollTo((index * rowHeight - view / 2) / scale);
       setScrolled(last.top);
     };
-    handle.current = { show };
+    handle.current = { show, element: () => ref.current };
   }
 
   function onScroll({ target }) {
     const atEnd = target.scrollTop > target.scrollHeight - target.clientHeight - rowHeight;
     if (target.scrollTop < last.top && !atEnd) onFollow?.(false);
     if (target.scrollTop > last.top && atEnd) onFollow?.(true);
+    if (Math.abs(target.scrollTop - last.top) > 1) last.wanted = null;
+    route.get().memory.lists.set(rest["aria-label"], target.scrollTop);
     setScrolled((last.top = target.scrollTop));
   }
 
@@ -72,40 +79,11 @@ export function Virtual(props) {
   const rows = Array.from({ length: Math.max(0, end - first) }, (_, index) => drawn(first + index) ?? placed(first + index));
   Object.assign(last, { row, rows, first, origin });
   const offset = origin * rowHeight - top * (scale - 1);
-  return html`<div ...${rest} ref=${ref} tabindex="0" onScroll=${onScroll} style=${{ "--row": `${rowHeight}px` }}>
+  return html`<div ...${rest} role=${count ? rest.role : "group"} ref=${ref} tabindex="0" onScroll=${onScroll} style=${{ "--row": `${rowHeight}px` }}>
     ${count > 0 && header}
     ${count === 0 && empty}
     <div class="rows" style=${{ height: `${height}px`, minWidth }}>
       <div class=${scale === 1 ? null : "scaled"} style=${{ transform: `translateY(${offset}px)` }}>${[...rows]}</div>
     </div>
   </div>`;
-}
-
-function HeaderCell({ column, sort, onSort }) {
-  const { label, key, right } = column;
-  const order = key && sort?.key === key ? (sort.descending ? "descending" : "ascending") : null;
-  const icon = order && html`<${Icon} name=${sort.descending ? "down" : "up"} />`;
-  return html`<div role="columnheader" class=${right ? "right" : null} aria-sort=${order} title=${label}>
-    ${key ? html`<button onClick=${() => onSort({ key, descending: order === "ascending" })}><span>${label}</span>${icon}</button>` : label}
-  </div>`;
-}
-
-/**
- * A column is `{label, cell(item), px, grow, right, key, wide}`: `px` is its least width, a `key` makes it
- * sortable, and a `wide` one is left out on a phone.
- */
-export function Table({ label, columns, items, keyOf, rowHeight = 36, sort, onSort, size = "", ...rest }) {
-  const onPhone = narrow.use();
-  const shown = columns.filter((column) => column && !(onPhone && column.wide));
-  const track = ({ px, grow }) => (grow ? `minmax(${px}px, ${grow}fr)` : `${px}px`);
-  const minWidth = `${shown.reduce((width, { px }) => width + px, 16)}px`;
-  const style = { gridTemplateColumns: shown.map(track).join(" "), minWidth };
-  const header = html`<div role="row" class="row header" style=${style}>
-    ${shown.map((column) => html`<${HeaderCell} column=${column} sort=${sort} onSort=${onSort} />`)}
-  </div>`;
-  const row = (index) => html`<div role="row" class="row" key=${keyOf?.(items[index]) ?? index} aria-rowindex=${index + 2} style=${style}>
-    ${shown.map(({ cell, right }) => html`<div role="cell" class=${right ? "right" : null}>${cell(items[index])}</div>`)}
-  </div>`;
-  return html`<${Virtual} ...${rest} class=${`table ${size}`} role="table" aria-label=${label} aria-rowcount=${items.length + 1}
-    count=${items.length} rowHeight=${rowHeight} row=${row} header=${header} minWidth=${minWidth} />`;
 }

@@ -4,7 +4,7 @@ import { useWhy } from "../feeds/experiment.js";
 import { clockTime, duration, number, plain } from "../format.js";
 import { nodeLink, refLink } from "../route.js";
 import { html } from "../ui.js";
-import { Callout } from "./layout.js";
+import { Callout, withCode } from "./layout.js";
 
 const NAMES_SHOWN = 4;
 const REASONS_SHOWN = 8;
@@ -35,7 +35,7 @@ export function Why({ subject, at, state }) {
   if (!why) return null;
   const never = why.can_ever_fit === false;
   return html`<section aria-label="Why it waits"><${Callout} tone=${never ? "warn" : "info"} icon=${never ? "warning" : "queued"}>
-    <b>${plain(why.summary)}</b>
+    <b>${withCode(why.summary)}</b>
     ${why.estimated_start && ` Expected to start at ${clockTime(why.estimated_start)}.`}
     ${why.nodes.length > 0 && html`<dl class="reasons">
       ${groupBy(why.nodes, ({ reason }) => reason).slice(0, REASONS_SHOWN).map(([reason, nodes]) => html`
