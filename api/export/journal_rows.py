@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import astuple, replace
 
-from rota.api.export import submissions
+from rota.api.export import event_values, submissions
 from rota.api.export.submissions import FOLDED, Submission
 from rota.api.queries.events import Search
 from rota.api.queries.inventories import Inventories, models_of
@@ -20,10 +20,9 @@ from rota.api.queries.prices import Prices
 from rota.api.stores.fact_index import FactIndex, page_start
 from rota.api.stores.history import Filter
 from rota.api.stores.pages import PAGE_FACTS, Page
-from rota.projections import cloudevents, subjects
+from rota.projections import subjects
 from rota.projections.history import AttemptRecord, History
 from rota.projections.usage import HOUR_SECONDS
-from rota.schemas.base import codec
 from rota.schemas.http import tables
 from rota.schemas.http.export import JournalChunk, JournalCursor, Rows
 from rota.schemas.journal import facts
@@ -35,10 +34,9 @@ MAX_PARAMS_CHARACTERS = 8 << 20
 
 _JOBS_AT_ONCE = 1024
 _TABLES = ("experiments", "jobs", "attempts", "ranks", "nodes", "events")
-_EVENT_TYPES = {kind: f"rota.{kind.__struct_config__.tag}" for kind in subjects.KINDS}
 _NODE_CHANGES: dict[type, str] = {
     kind: name.split(".")[2]
-    for kind, name in _EVENT_TYPES.items()
+    for kind, name in event_values.EVENT_TYPES.items()
     if name.startswith("rota.node.") and kind is not facts.NodeReported
 }
 _ATTEMPT = "SELECT record FROM attempts WHERE experiment = ? AND grp = ? AND idx = ? AND position = ?"
@@ -110,9 +108,9 @@ class _Builder:
         return following
 
     def _add_page(self, page: Page, first: int, last: int, known: dict[int, Submission]) -> None:
-        # This loop runs seven times for each attempt, so it avoids attribute look-ups and keyword arguments.
+        # This loop runs seven times for each attempt, so it avoids attribute look-ups.
         rights, makers, experiment_of = self._rights, _MAKERS, subjects.EXPERIMENT
-        events, event_data, dump = self.values["events"], cloudevents.event_data, codec.dump
+        events, fast, of_any = self.values["events"], event_values.FAST, event_values.of_any
         start = max(first, page.first)
         for position, fact in enumerate(page.facts[start - page.first : last + 1 - page.first], start):
             kind = type(fact)
@@ -124,21 +122,7 @@ class _Builder:
             submission = known.get(number) if number else None
             if kind in makers:
                 makers[kind](self, position, fact, submission)
-            data = event_data(fact, submission.owner if submission else None)
-            take = data.pop
-            # The fields of `EventRow`, in its order.
-            events += (
-                position,
-                fact.at,
-                _EVENT_TYPES[kind],
-                take("experiment", None),
-                take("job", None),
-                take("attempt", None),
-                take("node", None),
-                take("user", None),
-                take("project", None),
-                dump(data).decode() if data else "{}",
-            )
+            events += fast.get(kind, of_any)(position, fact, submission)
 
     def _add_rank(self, position: int, fact: facts.RankEnded, submission: Submission) -> None:
         self._last_rank = self._rank(position, fact, submission)

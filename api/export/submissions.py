@@ -9,6 +9,7 @@ from rota.api.stores import pages
 from rota.api.stores.fact_index import FactIndex, Kinds
 from rota.projections.cloudevents import Owner
 from rota.schemas.base.indices import Indices
+from rota.schemas.events import MAX_TEXT
 from rota.schemas.journal import facts
 from rota.schemas.spec import grid, sharing
 
@@ -26,6 +27,9 @@ class Submission:
         self.user, self.spec = fact.user, sharing.expand(fact.spec)
         self.project, self.at, self.rerun_of = self.spec.project, fact.at, fact.rerun_of
         self.owner = Owner(self.user, self.spec)
+        launches = [group.launch for group in self.spec.groups.values()]
+        has_one_task = len(launches) == 1 and launches[0].task_count == 1
+        self._only_task = launches[0].task_name(0)[:MAX_TEXT] if has_one_task else None
         self._sizes: dict[str, int] = {}
         self._params: dict[tuple[str, int], dict[str, str]] = {}
         self._queued_alone: dict[tuple[str, int], float] = {}
@@ -54,6 +58,9 @@ class Submission:
             return name, 0
         group, _, index = name.rpartition(".")
         return group, int(index)
+
+    def task_name(self, job: str, task: int) -> str:
+        return self._only_task or self.spec.groups[self.locate(job)[0]].launch.task_name(task)[:MAX_TEXT]
 
     def params(self, group: str, index: int) -> dict[str, str]:
         spec = self.spec.groups[group]

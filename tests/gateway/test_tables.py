@@ -266,7 +266,10 @@ def test_an_export_that_was_killed_twice_has_every_attempt_once(journal, core, g
             core.end(core.running()[0])
         gateway.reach(journal)
 
-    # The first run is killed between two renames of one commit.
+    def has_caught_up():
+        return len(rows(folder, "attempts")) == len(core.facts_of(facts.AttemptEnded))
+
+    # The first run is killed between two renames of one commit, and the second outlives a restart of the gateway.
     dying = """if True:
         import os, signal
         from rota.cli.main import main
@@ -286,9 +289,12 @@ def test_an_export_that_was_killed_twice_has_every_attempt_once(journal, core, g
     run_jobs()
     with subprocess.Popen([*ROTA, "export", folder, "--follow"], env=env) as following:
         try:
-            for _ in range(2):
-                until(lambda: len(rows(folder, "attempts")) == len(core.facts_of(facts.AttemptEnded)), 120)
-                run_jobs()
+            until(has_caught_up, 120)
+            assert gateway.stop() == 0
+            gateway.start()
+            run_jobs()
+            until(has_caught_up, 120)
+            run_jobs()
             with pytest.raises(Refused, match="Another export is writing"):
                 client.export(folder)
         finally:

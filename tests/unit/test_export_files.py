@@ -1,20 +1,25 @@
 """An export's folder under interruptions, and the declaration of its tables."""
 
 import itertools
+import json
 import os
 import zipfile
 
 import pytest
 from msgspec import inspect
 
+from rota.api.export import event_values
+from rota.api.export.submissions import Submission
 from rota.schemas import events, table_reference
 from rota.schemas.http.export import JournalCursor, Rows
+from rota.schemas.journal import facts
+from rota.schemas.messages import reports
 from rota.sdk.errors import Refused
 from rota.sdk.export import folder as folders
 from rota.sdk.export.csv_files import CsvWriter
 from rota.sdk.export.folder import Folder, Progress
 from rota.sdk.export.parquet import ParquetWriter
-from tests.support.analytics import query
+from tests.support.analytics import history, query
 from tests.support.docs import ROOT
 
 WRITERS = {"parquet": ParquetWriter, "csv": CsvWriter}
@@ -113,3 +118,17 @@ def test_the_fields_of_events_fit_the_columns_of_the_same_name():
             if field.name in kinds:
                 found = {type(each) for each in getattr(field.type, "types", [field.type])}
                 assert found - {inspect.NoneType} == {kinds[field.name]}, (name, field.name)
+
+
+def test_the_fast_rows_of_events_equal_the_general_ones():
+    core = history()
+    core.submit({"main": {"tasks": [{"name": "first", "command": "true", "count": 2}]}})
+    core.take(core.record(core.seats("6/main")[0][0], reports.TaskEnded("6/main", 1, 0, 1, 0, 2.5)))
+    core.end("6/main", 1, message="long " * 200, metrics={f"loss{number}": 0.5 for number in range(101)})
+    known = {fact.experiment: Submission(0, fact) for fact in core.facts_of(facts.ExperimentSubmitted)}
+    for kind, fast in event_values.FAST.items():
+        assert core.facts_of(kind)
+        for fact in core.facts_of(kind):
+            *columns, data = fast(7, fact, known[fact.experiment])
+            *expected, expected_data = event_values.of_any(7, fact, known[fact.experiment])
+            assert (columns, json.loads(data)) == (expected, json.loads(expected_data))

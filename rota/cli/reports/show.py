@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rota.cli.display import words
+from rota.cli.display.efficiency import efficiency_section
 from rota.cli.display.jobs import (
     Section,
     failure_output,
@@ -89,6 +90,8 @@ def _experiment_sections(
         sections.append(
             [_heading("Running", len(running), counts["running"]), *job_table(running)] if running else []
         )
+    if total == 1 and experiment.jobs:
+        sections.append(efficiency_section(experiment.jobs[0].efficiency))
     if failed:
         rows = [_failure_row(job, [] if at else failure_output(client, job, 1)) for job in failed]
         header = ("JOB", "NODE", "PARAMETERS", "CAUSE", "LAST OUTPUT")
