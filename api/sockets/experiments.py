@@ -85,13 +85,17 @@ class ExperimentFeed(Feed):
                 self._ranges.setdefault(fact.group, []).extend(fact.indices)
             elif isinstance(fact, facts.PrioritySet | facts.TimeLimitSet):
                 self._ranges.setdefault(fact.group, []).append((0, MAX_JOBS))
+            elif isinstance(fact, facts.ExperimentRemoved) and self._ref.group:
+                self._ranges.setdefault(self._ref.group, []).append((0, MAX_JOBS))
             elif isinstance(fact, facts.JobViewed | facts.ExperimentArchived):
                 continue
             self._changed = True
             self.touched.set()
 
     def _on_sample(self, arrival: Arrival) -> None:
-        if reporting := [rank.job for rank in arrival.ranks if rank.points or rank.progress is not None]:
+        if reporting := [
+            rank.job for rank in arrival.ranks if rank.points or rank.not_finite or rank.progress is not None
+        ]:
             self._attempted.update(reporting)
             self.touched.set()
 
