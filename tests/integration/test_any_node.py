@@ -43,6 +43,7 @@ PRINTS = {
     "docs/files.md": ["trained on 1 2 3"],
     "docs/functions.md": ["101 ", "500500", "hello from a child"],
     "docs/slurm.md": ["COMPLETED", "task 2 of hello"],
+    "docs/provenance.md": ["params.lr"],
     "docs/schedules.md": ["02:00:00 CE", "succeeded"],
     "docs/sharing.md": ["Removed ann"],
     "docs/storage.md": ["will not expire", "OUTPUTS"],

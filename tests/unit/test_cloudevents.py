@@ -8,6 +8,7 @@ import pytest
 from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
+from rota import specfile
 from rota.projections.apply import apply
 from rota.projections.cloudevents import Owner, event, to_event
 from rota.projections.live.archive import archive
@@ -17,6 +18,7 @@ from rota.schemas.events import DATA
 from rota.schemas.journal import facts
 from rota.schemas.messages import commands, reports
 from rota.schemas.messages.file_operations import SyncFolders
+from rota.schemas.spec import sharing
 from rota.schemas.spec.experiment import ExperimentSpec, GroupSpec, Launch, TaskSpec
 from rota.schemas.spec.policy import Actor, Token
 from rota.schemas.spec.schedule import ScheduleSpec
@@ -128,7 +130,9 @@ def a_search(core):
 
 def locks_and_limits(core):
     defaults = {"env": {"KEY": SECRET * 100}, "node": "n3"}
-    number = core.submit({"a": {}, "b": {}}, user="eve", defaults=defaults)
+    document = {"defaults": defaults | {"command": "true"}, "jobs": {"a": {}, "b": {"env": {"OWN": "1"}}}}
+    spec = sharing.share(specfile.from_json(json.dumps(document).encode()))
+    number = core.command(commands.submission(spec), Actor("eve", "member")).experiment
     core.command(commands.CreateToken(Token("t2", "ef" * 32, Actor("eve", "member"), core.now + 60)))
     core.set_policy("project:vision", members=("ada",))
     core.act(commands.Cancel, number, force=True)

@@ -14,6 +14,7 @@ from rota.projections.journal import Acceptor
 from rota.projections.live.invariants import validate
 from rota.projections.live.state import State
 from rota.schemas.journal import facts
+from rota.schemas.spec import sharing
 from rota.schemas.spec.policy import Policy
 
 GOLDEN = Path(__file__).parent.parent / "golden"
@@ -107,3 +108,14 @@ def test_entries_and_signals_stand_as_they_did():
     assert entries == [("attach", [], None), ("exec", ["ls", "-l"], None), ("forward", [], "web")]
     assert state.experiments[1].groups["shell"].spec.launch.detach_timeout == 60
     assert [each.signal for each in state.attempts["1/shell"].ranks[0].signals] == ["USR1"]
+
+
+def test_shared_fields_are_whole_and_a_removed_user_stays_out():
+    _, state, found = replay(GOLDEN / "journal-v1-shared-cluster.jsonl")
+    (shared,) = (each for each in found if isinstance(each, facts.ExperimentSubmitted) and each.spec.shared)
+    large = {"KEY": "hunter2" * 100}
+    assert [each.launch.env for each in sharing.expand(shared.spec).groups.values()] == [
+        large,
+        large | {"OWN": "1"},
+    ]
+    assert "eve" in state.removed_users
