@@ -12,7 +12,8 @@ from tests.support.work import FOR_EVER, reach, running, submit
 
 SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
   .filter(({ impact }) => impact === "serious" || impact === "critical")
-  .flatMap(({ id, nodes }) => nodes.slice(0, 3).map(({ html, failureSummary }) => `${id}: ${html.slice(0, 160)} ${failureSummary}`))"""
+  .flatMap(({ id, nodes }) => nodes.slice(0, 3)
+    .map(({ html, failureSummary }) => `${id}: ${html.slice(0, 160)} ${failureSummary}`))"""
 LOOKS = {
     "light, on a laptop": {"color_scheme": "light", "viewport": {"width": 1280, "height": 800}},
     "dark, on a phone": {"color_scheme": "dark", "viewport": PHONE},
@@ -22,7 +23,7 @@ LOOKS = {
 @pytest.fixture(scope="module")
 def ended(pair):
     """A failed experiment with a graph, a ranked grid, metrics and files."""
-    command = f"{report({'loss': 0.5, 'step': 1})}; echo a,b > $ROTA_OUTPUT_DIR/t.csv; echo 1,2 >> $ROTA_OUTPUT_DIR/t.csv"
+    command = f"{report({'loss': 0.5, 'step': 1})}; (echo a,b; echo 1,2) > $ROTA_OUTPUT_DIR/t.csv"
     fit = {"command": command, "grid": {"lr": [1, 2]}, "minimize": "loss"}
     work = submit(pair.client, fit=fit, test={"command": "echo oh; false", "needs": "fit"})
     body = b'{"jobs": {"main": {"command": "true"}}}'

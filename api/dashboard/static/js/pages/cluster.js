@@ -134,7 +134,7 @@ function Queue({ cluster }) {
       <span class="quiet">${plain(request(resources))}${priority !== 0 && `, priority ${priority}`}</span>
       <${User} name=${user} />
     </a>`)}</div>
-    ${unlisted > 0 && html`<a class="more" href=${link(["experiments"])}>${plural(unlisted, "job")} further back, or waiting for a retry or a busy slot</a>`}
+    ${unlisted > 0 && html`<a class="more" href=${link(["experiments"])}>${plural(unlisted, "more job")}: further back, prefetched, or waiting to retry</a>`}
     ${elsewhere > 0 && html`<p class="more">${plural(elsewhere, "job")} of ${OTHERS}</p>`}
   <//>`;
 }

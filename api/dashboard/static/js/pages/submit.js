@@ -6,13 +6,13 @@ import { getText, pathOf, post, send } from "../http.js";
 import { Callout, Card, Empty, Heading, Pending, withCode } from "../parts/layout.js";
 import { tell } from "../parts/notices.js";
 import { link, refLink, route, scheduleLink } from "../route.js";
-import { maySubmit } from "../session.js";
+import { maySubmit, session } from "../session.js";
 import { html, useEffect, useRef, useState } from "../ui.js";
 
 const MAX_CHARACTERS = 256 * 1024;
 const EXAMPLE = "name: hello\njobs:\n  greet:\n    command: echo hello\n    cpus: 1\n";
 
-/** The text being edited, by the experiment that it came from, so that leaving the page does not lose it. */
+/** The text being edited, by user and the experiment that it came from, so that leaving the page does not lose it. */
 const unsent = new Map();
 
 function Editor({ text, badLine, onInput, area }) {
@@ -52,7 +52,8 @@ function Outcome({ error, name, project, jobs, warnings = [], changes, from, isU
 }
 
 function Form({ from, original, isSchedule }) {
-  const [text, setText] = useState(unsent.get(from) ?? original);
+  const draft = `${session.get().user} ${from}`;
+  const [text, setText] = useState(unsent.get(draft) ?? original);
   const [outcome, setOutcome] = useState(null);
   const [busy, setBusy] = useState(false);
   const [area, form] = [useRef(), useRef()];
@@ -70,7 +71,7 @@ function Form({ from, original, isSchedule }) {
     if (!body) return;
     const query = Object.fromEntries(new FormData(form.current));
     const made = await (await send("POST", isSchedule ? "schedules" : "experiments", { query, body })).json();
-    unsent.delete(from);
+    unsent.delete(draft);
     tell([isSchedule ? `Added the schedule ${made.name}.` : `Submitted as experiment ${made.id}.`, ...made.warnings].join(" "));
     location.hash = isSchedule ? scheduleLink(made.user, made.name) : refLink(made.id);
   }
@@ -88,7 +89,7 @@ function Form({ from, original, isSchedule }) {
   const field = (name, label, rest) => html`<label class="field grow">${label}<input name=${name} required maxlength="128" spellcheck=${false} ...${rest} /></label>`;
   return html`
     <${Card} title="Experiment file" hint=${from ? `It keeps the code, folder and passed variables of experiment ${from}` : "YAML or JSON. No code is shipped with it"} flush>
-      <${Editor} area=${area} text=${text} badLine=${current?.error?.line} onInput=${(typed) => (unsent.set(from, typed), setText(typed))} />
+      <${Editor} area=${area} text=${text} badLine=${current?.error?.line} onInput=${(typed) => (unsent.set(draft, typed), setText(typed))} />
       <form ref=${form} class="question outcome" onSubmit=${guarded(submit)}>
         ${isSchedule && html`
           ${field("name", "Schedule's name")}
