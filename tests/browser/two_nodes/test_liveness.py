@@ -62,8 +62,8 @@ def test_usage_grows_and_a_countdown_runs_while_nothing_else_happens(tab, open_t
     )
     hours = column(tab.visit("usage?user=steady"), "Usage by user", 2)
     expect(why).to_contain_text("to go")
-    first, left = float(hours.inner_text()), why.inner_text()
-    until(lambda: float(hours.inner_text()) > first)
+    first, left = float(hours.inner_text().lstrip("<")), why.inner_text()
+    until(lambda: float(hours.inner_text().lstrip("<")) > first)
     expect(why).not_to_have_text(left, use_inner_text=True)
     expect(why).to_contain_text("to go")
 

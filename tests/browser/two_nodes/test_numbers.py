@@ -21,8 +21,8 @@ def test_a_limited_member_sees_true_totals_with_the_rest_as_other_projects(open_
     reach(pair.client, f"{hidden}/big", "running")
     pair.submit_as(other, "speech", waits={"command": "true", "gpus": 2, "count": 5, "node": "alpha"})
 
-    expect(stat(page, "GPUs allocated")).to_contain_text(re.compile("4 of 8.*3 by other projects"))
-    expect(stat(page, "CPUs allocated")).to_contain_text(re.compile("9 of 128.*8 by other projects"))
+    expect(stat(page, "GPUs allocated")).to_contain_text(re.compile("4 of 8.*3 held by other projects"))
+    expect(stat(page, "CPUs allocated")).to_contain_text(re.compile("9 of 128.*8 held by other projects"))
     expect(stat(page, "Jobs running")).to_contain_text(re.compile("2.*1 in other projects; 5 queued"))
     expect(page.get_by_role("region", name="Queue")).to_have_text(
         re.compile("^Queue5 jobs5 jobs of other projects$")

@@ -10,7 +10,7 @@ import { Card, Pending, Stat, withCode } from "../parts/layout.js";
 import { Meter, User } from "../parts/state.js";
 import { Table } from "../parts/table.js";
 import { nodeLink, route } from "../route.js";
-import { isAdmin } from "../session.js";
+import { isAdmin, isLimited } from "../session.js";
 import { html, useState } from "../ui.js";
 import { Form } from "./form.js";
 
@@ -85,7 +85,7 @@ export function Disk() {
     <button onClick=${measure}><${Icon} name="retry" />Measure again</button>`;
   return html`
     ${data && html`<div class="stats card">${KINDS.map(([label, key]) => html`<${Stat} label=${label} value=${bytes(data.total[key])} />`)}</div>`}
-    <${Card} title="Disk space" hint=${data && bytes(data.total.total)} tools=${tools} flush>
+    <${Card} title="Disk space" hint=${data && `${bytes(data.total.total)}${isLimited() ? ", of your projects only" : ""}`} tools=${tools} flush>
       ${data ? html`<${Breakdown} ...${data} />` : html`<${Pending} problem=${problem} />`}
     <//>
     ${isAdmin() && html`<${Collection} key="collection" onCollected=${measure} />`}`;

@@ -38,9 +38,9 @@ function revocation({ id, user, role }) {
 
 const COLUMNS = [
   { label: "User", px: 90, grow: 2, cell: ({ user }) => html`<${User} name=${user} />`, value: ({ user }) => user },
-  { label: "Role", px: 74, grow: 1, cell: ({ role }) => role, value: ({ role }) => role },
+  { label: "Role", px: 74, grow: 1, wide: true, cell: ({ role }) => role, value: ({ role }) => role },
   { label: "Projects", px: 120, grow: 2, wide: true, cell: ({ projects }) => html`<span class=${projects.length ? null : "quiet"}>${projects.join(", ") || "all"}</span>`, value: ({ projects }) => projects.join(" ") },
-  { label: "Id", px: 120, grow: 1, wide: true, cell: ({ id }) => html`<code>${id}</code>`, value: ({ id }) => id },
+  { label: "Id", px: 110, grow: 1, cell: ({ id }) => html`<code>${id}</code>`, value: ({ id }) => id },
   { label: "Expires", px: 104, grow: 1, wide: true, cell: expiry, value: ({ expires_at: at }) => at },
   { label: "", px: 80, right: true, cell: revocation },
 ];

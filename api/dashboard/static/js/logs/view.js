@@ -13,6 +13,8 @@ import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 import { spansOf } from "./ansi.js";
 
 const LINE_PX = 19;
+/** A log that has ended with fewer lines takes only their height, which leaves the job's files in view. */
+const SHORT_LINES = 15;
 /** The width of the line numbers, where a click makes a link to the line. */
 const GUTTER_PX = 56;
 
@@ -134,7 +136,7 @@ export function LogView({ job, attempt, rank, at, children }) {
         <${Icon} name="download" /><span class="wide">Download</span>
       </a>
     </div>
-    <${Virtual} class="log" role="log" aria-live="off" aria-label="Lines" handle=${list}
+    <${Virtual} class=${data?.ended && count < SHORT_LINES ? "log short" : "log"} role="log" aria-live="off" aria-label="Lines" handle=${list}
       count=${count} rowHeight=${LINE_PX} row=${row} shifted=${dropped} minWidth=${`${(lines?.widest ?? 0) + 12}ch`}
       following=${following} onFollow=${setFollowing}
       empty=${html`<p class="quiet">${problem?.message ?? (data?.ended ? nothing : isLoading ? "Loading…" : "No output yet.")}</p>`} />`;

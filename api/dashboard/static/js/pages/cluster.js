@@ -3,7 +3,7 @@
 import { useInstant } from "../clock.js";
 import { stateOf, useCluster } from "../feeds/cluster.js";
 import { amount, bytes, measured, number, plain, plural, request, roughly, sum, tenths } from "../format.js";
-import { exact, isUp, NO_PAST_IDLENESS, readingOf, reservationOf, sharesOf, takesWork, useMarks } from "../parts/gpu.js";
+import { countIdle, exact, isUp, NO_PAST_IDLENESS, readingOf, reservationOf, sharesOf, takesWork, useMarks } from "../parts/gpu.js";
 import { Holders } from "../parts/holders.js";
 import { Callout, Card, Heading, Pending, Stat } from "../parts/layout.js";
 import { Nodes } from "../parts/nodes.js";
@@ -29,7 +29,7 @@ function Capacity({ label, items, format = amount }) {
   const notes = [
     used == null ? "No readings" : `${(format === amount ? tenths : format)(used)} really used`,
     used != null && unread > 0 && `${format(unread)} with no reading`,
-    unseen > 0 && `${format(unseen)} by ${OTHERS}`,
+    unseen > 0 && `${format(unseen)} held by ${OTHERS}`,
     reserved > 0 && `${format(reserved)} reserved`,
     apart > 0 && `${format(apart)} more out of service`,
   ];
@@ -103,7 +103,7 @@ function Attention({ cluster, isPast }) {
   const are = (count) => (count === 1 ? "is" : "are");
   return html`<div class="callouts">
     ${idle.length > 0 && waiting > 0 && html`<${Callout}>
-      <b>${plural(idle.length, "GPU")} ${are(idle.length)} held idle while ${plural(waiting, "job")} ${are(waiting)} waiting:</b> ${idleHolders(idle)}
+      <b>${plural(countIdle(idle), "GPU")} ${are(countIdle(idle))} held idle while ${plural(waiting, "job")} ${are(waiting)} waiting:</b> ${idleHolders(idle)}
     <//>`}
     ${others?.idle_gpus > 0 && waiting > 0 && html`<${Callout}>${plural(others.idle_gpus, "GPU")} ${are(others.idle_gpus)} held idle by ${OTHERS}.<//>`}
     ${isPast && nodes.some(({ gpus }) => gpus.length) && html`<${Callout} tone="info" icon="history">${NO_PAST_IDLENESS}<//>`}

@@ -79,7 +79,7 @@ function Comparison({ runs, experiments }) {
     experiments.size > 1 && { label: "Experiment", px: 140, grow: 1, wide: true, cell: (run) => html`<${Name} text=${experimentOf(run)} />`, value: experimentOf },
     { label: "State", px: 112, wide: true, cell: (run) => html`<${State} state=${run.pruned ? "skipped" : run.state}>${run.pruned ? "pruned" : run.state}<//>`, value: ({ state }) => state },
     ...params.filter(differs).slice(0, MAX_COLUMNS).map((each) => paramColumn(each)),
-    ...metrics.slice(0, MAX_COLUMNS).map((each) => metricColumn(each, distinctMetrics(runs.map((run) => own(run.metrics, each))))),
+    ...metrics.toSorted((a, b) => (b === by) - (a === by)).slice(0, MAX_COLUMNS).map((each) => metricColumn(each, distinctMetrics(runs.map((run) => own(run.metrics, each))))),
     runs.length <= MAX_COMPARED && { label: "", px: 44, right: true, cell: remove },
   ];
   const tools = metrics.length > 0 && html`

@@ -16,7 +16,7 @@ import { html } from "../ui.js";
 
 const EVENTS = { type: "schedule,experiment.ended,attempt.placed" };
 const REMOVAL = "It will submit nothing more. Runs that have begun go on.";
-const OVERLAPS = { skip: "Skip the run", queue: "Run when the last has ended", replace: "Cancel the last run" };
+const OVERLAPS = { skip: "Skip the new one", queue: "The new one waits", replace: "Cancel the old one" };
 
 const pathOf = ({ name }) => `schedules/${encodeURIComponent(name)}`;
 const fullName = ({ user, name }) => `${user}/${name}`;
@@ -101,7 +101,7 @@ export function SchedulePage({ user, name }) {
       ["When", html`<code>${plain(schedule.when)}</code> ${plain(schedule.timezone)}`],
       ["Next, in your time zone", times(schedule.next)],
       ["Waiting for the last run", times(schedule.pending)],
-      ["If the last run goes on", OVERLAPS[schedule.overlap] ?? schedule.overlap],
+      ["When runs overlap", OVERLAPS[schedule.overlap] ?? schedule.overlap],
     ]} /><//>
     <${Card} title="Latest runs" tools=${html`<a href=${link(["events"], { type: "schedule", user })}>Events of schedules</a>`} flush>
       <${Table} label="Runs" noun="run" columns=${RUN_COLUMNS} items=${schedule.runs} rowHeight=${32} size="medium" empty=${html`<p class="none">It has not been due yet.</p>`} />

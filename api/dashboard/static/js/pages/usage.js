@@ -4,6 +4,7 @@ import { listenToQueue } from "../feeds/cluster.js";
 import { throttled, useAnswer, useFeed } from "../feeds/feed.js";
 import { measured, number, percent, plain, sum } from "../format.js";
 import { SelectFilter } from "../parts/fields.js";
+import { countIdle } from "../parts/gpu.js";
 import { Card, Empty, FIRST_JOB, Heading, Name, Pending, Stat } from "../parts/layout.js";
 import { describeNames, NameFilters, useNames } from "../parts/names.js";
 import { PeriodFilter, rangeOf } from "../parts/period.js";
@@ -20,6 +21,8 @@ const TITLES = { user: "User", project: "Project", day: "Day", week: "Week of", 
 const PERIODS = ["day", "week", "month"];
 const wordsOf = (by) => by.replace("gpu_", "GPU ");
 const SPLITS = [["", "No other split"], ...Object.keys(TITLES).slice(2).map((by) => [by, `Also by ${wordsOf(by)}`])];
+
+const hours = (count) => (count > 0 && count < 0.005 ? "<0.01" : number(count));
 
 /** Used hours as a share of the allocated hours of ended ranks, since usage is known only once a rank ends. */
 const share = (used, held) => (used == null || !held ? null : used / held);
@@ -53,9 +56,9 @@ function Breakdown({ by, rows }) {
   const kind = ([label, held, used, known], wide) => {
     const whole = rows.reduce((most, row) => Math.max(most, row[held]), 0);
     return whole ? [
-      { label: `${label} hours`, px: 92, right: true, wide, cell: (row) => number(row[held]), value: (row) => row[held] },
+      { label: `${label} hours`, px: 92, right: true, wide, cell: (row) => hours(row[held]), value: (row) => row[held] },
       { label: "", px: 60, grow: 2, wide, cell: (row) => html`<${Meter} held=${row[held]} used=${row[used]} whole=${whole} />` },
-      { label: "Used", header: `${label} hours used`, px: 64, right: true, wide: true, cell: (row) => number(row[used]), value: (row) => row[used] },
+      { label: "Used", header: `${label} hours used`, px: 64, right: true, wide: true, cell: (row) => hours(row[used]), value: (row) => row[used] },
       {
         label: "Share", header: `${label} share used`, px: 64, right: true, wide,
         cell: (row) => html`<span class="quiet">${percent(share(row[used], row[known]))}</span>`, value: (row) => share(row[used], row[known]),
@@ -71,7 +74,7 @@ function Breakdown({ by, rows }) {
     { label: "Attempts", px: 84, right: true, wide: true, cell: ({ attempts }) => number(attempts), value: ({ attempts }) => attempts },
     !PERIODS.includes(by) && {
       label: "Idle GPUs now", px: 110, right: true, wide: true,
-      cell: ({ idle_gpus: idle }) => idle.length > 0 && html`<${State} state="unreachable">${idle.length}<//>`, value: ({ idle_gpus: idle }) => idle.length,
+      cell: ({ idle_gpus: idle }) => idle.length > 0 && html`<${State} state="unreachable">${countIdle(idle)}<//>`, value: ({ idle_gpus: idle }) => countIdle(idle),
     },
   ];
   return html`<${Card} title=${`By ${wordsOf(by)}`} tools=${html`<${MeterKey} />`} flush>
@@ -85,9 +88,9 @@ function Totals({ rows }) {
     ${KINDS.map(([label, heldKey, usedKey, knownKey]) => {
       const [held, used] = [sum(rows, (row) => row[heldKey]), measured(rows.map((row) => row[usedKey]))];
       const known = measured(rows.map((row) => row[knownKey]));
-      return html`<${Stat} label=${`${label} hours allocated`} value=${number(held)}>
+      return html`<${Stat} label=${`${label} hours allocated`} value=${hours(held)}>
         <${Meter} held=${held} used=${used} whole=${held} />
-        <div class="quiet">${used == null ? "No readings" : `${number(used)} really used: ${percent(share(used, known))} of the ${number(known)} measured`}</div>
+        <div class="quiet">${used == null ? "No readings" : `${hours(used)} really used: ${percent(share(used, known))} of the ${hours(known)} measured`}</div>
       <//>`;
     })}
     ${cost != null && html`<${Stat} label="Cost" value=${number(cost)} />`}

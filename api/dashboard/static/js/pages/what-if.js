@@ -75,8 +75,8 @@ function Comparison({ question, since, seconds, changes, actual, simulated }) {
   if (!actual.jobs) return html`<${Card}><${Empty} title="Nothing ran in this period" /><//>`;
   return html`
     ${lost > 0 && html`<div role="alert"><${Callout} tone="bad">
-      <b>${number(simulated.never_started)} of ${plural(simulated.jobs, "job")} would never start</b>, which is ${number(lost)} more than really did not.
-      The waits below leave them out, and cannot be compared with the real ones.
+      <b>${number(lost)} of ${plural(simulated.jobs, "job")} would never start</b>
+      ${actual.never_started > 0 ? `, besides the ${number(actual.never_started)} that have not really started either` : ""}. The waits below leave them out, and cannot be compared with the real ones.
     <//></div>`}
     <div class="stats card">
       ${FIGURES.filter(([, of]) => of(simulated) != null).map(([label, of, format, neutral]) => html`

@@ -25,6 +25,9 @@ export function sharesOf(node, gpu) {
   return rest > 0 ? [...seen, { job: null, user: null, share: rest }] : seen;
 }
 
+/** How many GPUs a list of idle ones has. It lists a shared GPU once for each holder. */
+export const countIdle = (idle) => new Set(idle.map(({ node, index }) => `${node}/${index}`)).size;
+
 /** What the cluster knows beyond its nodes: the idle GPUs as `node/index`, and the reservations by node. */
 export function useMarks(cluster) {
   const { idle_gpus: idle = [], reserved = [] } = cluster ?? {};

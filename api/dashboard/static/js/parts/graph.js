@@ -45,7 +45,7 @@ function Box({ experiment, group, style }) {
   const href = grid ? refLink(experiment, { ...route.get().query, group: name, tab: "jobs" }) : refLink(`${experiment}/${name}`);
   const aside = grid ? `× ${number(size)}` : when === "success" ? state : when === "always" ? "always" : "on failure";
   return html`<a class="box" data-state=${state} href=${href} style=${style} title=${name}>
-    <span class="box-name"><${StateIcon} state=${state} /><b><${Name} text=${name} /></b><span class="quiet">${aside}</span></span>
+    <span class="box-name"><${StateIcon} state=${state} /><b><${Name} text=${name} /></b><span class=${aside === state ? "quiet own-state" : "quiet"}>${aside}</span></span>
     ${grid && html`<${Progress} counts=${counts} /><${Counts} counts=${counts} brief />`}
   </a>`;
 }

@@ -2,6 +2,7 @@
 
 import { plain } from "../format.js";
 import { link, route } from "../route.js";
+import { isLimited } from "../session.js";
 import { connection } from "../socket.js";
 import { html, useEffect, useMemo } from "../ui.js";
 import { Icon } from "./icon.js";
@@ -97,7 +98,8 @@ export function Pending({ problem }) {
     return html`<div role="status"><${Empty} title="Waiting for the gateway">${withCode(problem?.message ?? "It is not answering.")} This page keeps trying.<//></div>`;
   }
   if (!problem) return html`<div class="loading" role="status">Loading…</div>`;
-  return html`<div role="alert"><${Empty} title="Nothing to show">${withCode(problem.message)}<//></div>`;
+  const mayBeHidden = isLimited() && /^There is no (experiment|schedule)/.test(problem.message);
+  return html`<div role="alert"><${Empty} title="Nothing to show">${withCode(problem.message)}${mayBeHidden && " It may be in a project that you cannot see."}<//></div>`;
 }
 
 /** Links that set one key of the query; the first is the default. `tabs` are `[value, label]`. */
