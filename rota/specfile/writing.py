@@ -8,7 +8,7 @@ import yaml
 from msgspec.structs import asdict
 
 from rota.schemas.spec import grid
-from rota.schemas.spec.experiment import WHOLE, ExperimentSpec, GroupSpec, Shape
+from rota.schemas.spec.experiment import WHOLE, ExperimentSpec, GroupSpec, Launch, Shape
 from rota.specfile.keys import JOB_KEYS
 
 _DURATIONS = (
@@ -65,8 +65,10 @@ def _size(count: int) -> str:
 
 def _fields(group: GroupSpec) -> dict[str, Any]:
     """The fields of a group, of its launch and of its shape that are not at their defaults."""
-    fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(group))
-    return {**fields.pop("launch"), **fields.pop("shape", {}), **fields}
+    defaults = _all_fields(GroupSpec(Launch([])))
+    changed = {key: value for key, value in _all_fields(group).items() if value != defaults[key]}
+    fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(changed))
+    return fields
 
 
 def _all_fields(group: GroupSpec) -> dict[str, Any]:

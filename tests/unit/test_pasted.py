@@ -2,6 +2,7 @@
 
 import pytest
 
+from rota.schemas.base import codec
 from rota.specfile import Invalid, from_document, pasted, writing
 from rota.specfile.document import from_python
 
@@ -25,7 +26,9 @@ FULL = {
 
 
 def spec_of(**jobs):
-    return from_document(from_python({"deadline": "2h", "jobs": jobs}))
+    """A spec as it is read back from the journal."""
+    spec = from_document(from_python({"deadline": "2h", "jobs": jobs}))
+    return codec.decode(codec.encode(spec), type(spec))
 
 
 def test_a_written_file_gives_the_same_experiment():
