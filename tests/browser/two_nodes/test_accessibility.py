@@ -84,6 +84,8 @@ def test_no_page_has_a_serious_finding(open_tab, pair, ended, look):
     tab.visit(f"experiments/{waiting}").get_by_role("button", name="Cancel", exact=True).click()
     check("dialog", "dialog")
     assert found == {}
+    page.locator("dialog").evaluate("(dialog) => dialog.append(document.createElement('button'))")
+    assert any(each.startswith("button-name") for each in page.evaluate(SERIOUS)), "axe misses a fault"
 
 
 def test_work_is_started_found_and_cancelled_by_keyboard_alone(tab, pair):

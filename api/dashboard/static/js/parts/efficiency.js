@@ -14,5 +14,5 @@ function words({ requested, used, suggested }, format) {
 
 export function Efficiency({ efficiency }) {
   const items = KINDS.map(([key, label, format]) => efficiency[key] && [label, words(efficiency[key], format)]);
-  return html`<${Card} title="Efficiency"><div class="details"><${Facts} items=${items} /></div><//>`;
+  return html`<${Card} title="Efficiency"><div class="efficiency"><${Facts} items=${items} /></div><//>`;
 }
