@@ -40,7 +40,7 @@ def test_outputs_are_listed_previewed_and_downloaded(open_tab, pair, tmp_path, p
     tab = open_tab(pair).sign_in(pair.member("reader", role="viewer"))
     page = tab.visit(f"experiments/{work.id}/jobs/main")
     preview = page.get_by_label("Preview")
-    assert {row["Path"]: int(row["Bytes"]) for row in csv_of(page, "Output files")} == {
+    assert {row["Path"]: int(row["Bytes"]) for row in csv_of(page, "Written files")} == {
         name: len(content) for name, content in FILES.items()
     }
     for name, part, shown in (

@@ -83,7 +83,7 @@ export function Outputs({ job, attempt }) {
   return html`<${Card} title="Files" hint=${!attempt.ended_at && "It may still be writing them"} tools=${tools} flush>
     ${isWanted && !data && html`<${Pending} problem=${problem} />`}
     ${data?.missing.map((text) => html`<${Callout}>${withCode(text)}<//>`)}
-    ${data && html`<${Table} label="Output files" columns=${columns} items=${data.files} count=${count} rowHeight=${32} size="short"
+    ${data && html`<${Table} label="Written files" columns=${columns} items=${data.files} count=${count} rowHeight=${32} size="short"
       empty=${!data.missing.length && html`<p class="none">It wrote nothing to <code>$ROTA_OUTPUT_DIR</code>.</p>`} />`}
     ${open && html`<${Preview} key=${`${open.node} ${open.path}`} path=${`${base}/file`} query=${queryOf(open)} file=${open} />`}
   <//>`;
