@@ -196,7 +196,7 @@ def test_events_are_filtered(gateway, milestones):
     check(lambda event, _: event.get("subject") == "1/many.300", ref="1/many.300")
     check(lambda _, data: data.get("experiment") == 3, ref="3")
     check(lambda _, data: data.get("project") == "speech", project="speech")
-    check(lambda _, data: data.get("experiment") in (3, 4), user="bob")
+    check(lambda _, data: data.get("experiment") in (3, 4) or data.get("user") == "bob", user="bob")
     check(lambda event, _: event["type"].startswith("rota.token."), type="token")
     check(lambda _, data: data.get("state") == "failed", state="failed")
     check(

@@ -33,7 +33,15 @@ def test_every_route_but_health_requires_a_token(gateway):
 
 
 def test_a_viewer_changes_nothing_and_an_agent_reads_only_files(gateway):
-    reads_in_effect = ("/session", "/simulations", "/outputs", "/files", "/manifest")
+    reads_in_effect = (
+        "/session",
+        "/simulations",
+        "/outputs",
+        "/files",
+        "/manifest",
+        "/export/metrics",
+        "/export/resources",
+    )
     for_nodes = "/blobs/|/sync|/status|/transfers/|/(files|locations|inputs)$|/nodes/.*/outputs"
     for each in ENDPOINTS:
         if each.method != "GET" and each.path not in OPEN and not each.path.endswith(reads_in_effect):

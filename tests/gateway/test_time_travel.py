@@ -15,6 +15,7 @@ from rota.projections.apply import apply
 from rota.projections.journal import Acceptor
 from rota.projections.live.state import State
 from rota.schemas.journal import facts
+from rota.schemas.spec.schedule import ScheduleSpec
 from tests.simulation.world import ShortJobWorld, World
 from tests.support.gateway import ACTORS, Gateway, Journal, secret
 from tests.support.waiting import until
@@ -40,6 +41,19 @@ def simulated_history(kind, included):
     raise AssertionError(f"No seed gives all of {included}")
 
 
+def a_skipped_due_time(batches):
+    spec = next(
+        fact.spec for batch in batches for fact in batch if isinstance(fact, facts.ExperimentSubmitted)
+    )
+    at = batches[-1][-1].at
+    about = (at, "ada", "nightly", spec.project)
+    return [
+        facts.ScheduleAdded(*about, ScheduleSpec("nightly", "@daily", "UTC", spec), "member", at, 0.0),
+        facts.ScheduleDue(*about, at, at + 86_400),
+        facts.ScheduleSkipped(*about, at, "missed", ""),
+    ]
+
+
 def requests_at_each_position(history):
     """Each route, about the experiment, the job and the node that the facts last named."""
     state, names = State(), {}
@@ -51,6 +65,8 @@ def requests_at_each_position(history):
             )
             index = fact.indices[0][0] if getattr(fact, "indices", None) else getattr(fact, "index", 0)
             names |= {"experiment": experiment.id, "job": group.ref(index).partition("/")[2]}
+        if isinstance(fact, facts.ScheduleAdded):
+            names["schedule"] = fact.schedule
         if getattr(fact, "node", None) in state.nodes:
             names["node"] = fact.node
         for route in PAST_ROUTES:
@@ -83,6 +99,7 @@ def serving(broker, tmp_path):
 def test_every_route_answers_at_every_position(serving, monkeypatch, kind, included):
     monkeypatch.setattr(prefetch, "STREAK", 1)
     batches = simulated_history(kind, included)
+    batches.append(a_skipped_due_time(batches))
     history = [fact for batch in batches for fact in batch]
     gateway, asked = serving(batches), list(requests_at_each_position(history))
     assert {route for route, _, _ in asked} == set(PAST_ROUTES), "name the new route's parameters above"

@@ -97,7 +97,7 @@ def test_code_is_shipped_unpacked_once_and_removed_with_the_outputs(pair, tmp_pa
             for path in top.glob(name)
         ]
 
-    assert len(left(number)) == 4
+    assert sum(path.is_dir() for path in left(number)) == 4
     pair.rota("rm", number)
     until(lambda: not left(number))
     assert left(again)

@@ -75,7 +75,7 @@ def skip_lost_orders(session, orders, now, receive=Session._receive_orders):
 
 
 PLANTED = {
-    "no fencing": (journal.Acceptor, "_accept", lambda self, record: getattr(record, "facts", [])),
+    "no fencing": (journal.Acceptor, "_accept", lambda self, record, _: getattr(record, "facts", [])),
     "a snapshot that forgets commands": (snapshot, "load", forget_commands),
     "failed needs are ignored": (dependencies, "_why_skipped", lambda experiment, group: None),
     "endless retries": (

@@ -35,9 +35,9 @@ def test_a_fact_with_a_field_that_names_a_subject_declares_it(subject):
     assert silent == {each for each in UNDECLARED if each[1] == subject}
 
 
-def test_only_the_timeline_and_the_state_of_nodes_are_public():
+def test_only_the_timeline_seals_and_the_state_of_nodes_are_public():
     tags = {kind.__struct_config__.tag.partition(".")[0] for kind in KINDS if kind.public}
-    assert tags == {"timeline", "node"}
+    assert tags == {"timeline", "journal", "node", "maintenance"}
 
 
 def test_the_index_never_rules_out_a_page_that_the_filter_would_match(history):

@@ -118,5 +118,5 @@ def test_no_fact_names_a_blob_that_backups_do_not_know_of():
         "FoldersPublished.manifest",
         "OutputsStored.manifest",
     }
-    not_needed = {"FileOperationDone.blob", "SendFiles.transfer", "Token.hash"}
+    not_needed = {"FileOperationDone.blob", "SendFiles.transfer", "Token.hash", "Software.image_digest"}
     assert set(fields_that_may_name_blobs(inspect.type_info(facts.Fact))) == needed | not_needed

@@ -90,6 +90,8 @@ class EvictionWarned(AttemptFact, tag="attempt.eviction_warned.v1"):
     node: str
     stops_at: float
 
+    about_node = "node"
+
 
 class IdleWarned(AttemptFact, tag="attempt.idle_warned.v1"):
     """The attempt has left its GPUs idle, and is stopped at `stops_at` unless it uses them before."""
