@@ -80,7 +80,8 @@ def stand_in(kafka, count):
             sample_at[name] = time.time() + random.uniform(0, SAMPLE_SECONDS)
         while True:
             for record in tail.read(0.1):
-                session, dispatch = sessions.get((record.key or b"").decode()), unpacker.feed(record.value)
+                session = sessions.get((record.key or b"").decode())
+                dispatch = unpacker.feed(record.value) if session else None  # a real node's are encrypted
                 wanted = session.receive(dispatch, time.time()) if session and dispatch else []
                 for order in [rank.start for rank in wanted.ranks] if isinstance(wanted, Sync) else wanted:
                     if isinstance(order, Start):
