@@ -15,6 +15,8 @@ WASTEFUL = 0.75
 """A smaller request is suggested only if it is at most this share of the present one."""
 TIGHT = 0.95
 """More memory or time is suggested if over this share of it was used."""
+MIN_RATE_SECONDS = 1.0
+"""A shorter run has no figure for CPUs or GPUs: its CPU time is mostly its start, which `elapsed` leaves out."""
 
 _MIB, _GIB = 1 << 20, 1 << 30
 _RESUMED_AFTER = ("preempted", "timeout", "node_lost")
@@ -28,11 +30,13 @@ def efficiency(records: Sequence[AttemptRecord], shape: Shape, time_limit: float
     measured = [rank.usage for rank in last.ranks if rank.usage]
     gpu_count = max(len(rank.gpus) for rank in last.ranks)
     found = Efficiency(
-        ResourceUse(shape.cpu_millis / WHOLE, _most((each.cpu_seconds for each in measured), elapsed)),
+        ResourceUse(
+            shape.cpu_millis / WHOLE, _highest_rate((each.cpu_seconds for each in measured), elapsed)
+        ),
         ResourceUse(shape.memory_bytes or None, _most(each.peak_memory_bytes for each in measured)),
         ResourceUse(
             gpu_count * shape.gpu_millis / WHOLE or None,
-            _most((each.gpu_seconds for each in measured), elapsed),
+            _highest_rate((each.gpu_seconds for each in measured), elapsed),
         ),
         ResourceUse(time_limit, elapsed),
     )
@@ -52,9 +56,13 @@ def efficiency(records: Sequence[AttemptRecord], shape: Shape, time_limit: float
     return found
 
 
-def _most(values: Iterable[float | None], seconds: float = 1.0) -> float | None:
-    known = [value for value in values if value is not None]
-    return max(known) / seconds if known else None
+def _most(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _highest_rate(used_seconds: Iterable[float | None], elapsed: float) -> float | None:
+    most = _most(used_seconds)
+    return None if most is None or elapsed < MIN_RATE_SECONDS else most / elapsed
 
 
 def _suggest_cpus(cpus: ResourceUse) -> None:

@@ -63,3 +63,8 @@ def test_a_suggestion_can_be_typed_as_it_is_shown(scale):
     found = efficiency([attempt(Usage(1.0, None, int(scale * 1e6)), elapsed=scale)], Shape(), None)
     assert parse_size(format_size(found.memory.suggested)) > found.memory.used
     assert parse_duration(format_duration(found.time.suggested)) == found.time.suggested > scale
+
+
+def test_a_run_of_milliseconds_gets_no_rate_of_cpu_use():
+    cpus = efficiency([attempt(Usage(0.02, None, GIB), elapsed=0.002)], SHAPE, None).cpus
+    assert (cpus.used, cpus.suggested) == (None, None)
