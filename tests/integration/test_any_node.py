@@ -60,7 +60,8 @@ PRINTS = {
 ROTA_FUNCTION = """
 rota() {
     case $1 in
-        audit | doctor | gc | join-token | kafka-config | policy | token | topics | user) ROTA_HOME=$ADMIN_HOME command rota "$@" ;;
+        audit | doctor | gc | join-token | kafka-config | policy | token | topics | user)
+            ROTA_HOME=$ADMIN_HOME command rota "$@" ;;
         run) command rota run ${SHIP_CODE:+--code .} "${@:2}" ;;
         *) command rota "$@" ;;
     esac
