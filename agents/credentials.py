@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, Protocol
 
-from rota.agents.services import in_thread
+from rota.agents.threads import in_thread
 
 CHECK_SECONDS = 5.0
 MAX_PAUSE_SECONDS = 60.0

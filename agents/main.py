@@ -17,10 +17,10 @@ from rota.agents.host.machine import LEAVE_SECONDS, Machine
 from rota.agents.keeper.launch import end_keeper
 from rota.agents.node import Node
 from rota.agents.runtimes.context import account_for
-from rota.agents.services import in_thread
 from rota.agents.state.directory import StateFolder
 from rota.agents.state.session import HistoryDiverged
 from rota.agents.state.store import StateStore
+from rota.agents.threads import in_thread
 from rota.config.agent import SUBMITTER, AgentSettings
 from rota.config.kafka import KafkaSettings
 from rota.schemas.base import codec
@@ -33,6 +33,12 @@ from rota.streams.kafka.tail import LONG_WAIT_SECONDS, Tail
 from rota.streams.shutdown import begin_shutdown, bounded_shutdown
 
 log = logging.getLogger(__name__)
+
+ORDERS_SILENCE_SECONDS = 30.0
+"""The scheduler answers every heartbeat, so after this long with no order the Kafka client is replaced.
+
+A client has been seen to fetch nothing after a broker's restart, with no error, while the node's heartbeats went out.
+"""
 
 
 def run(kafka: KafkaSettings, settings: AgentSettings, access: Access) -> bool:
@@ -187,8 +193,12 @@ def _read_orders(
     unpacker = Unpacker(cast(type[Dispatch], Dispatch))
     malformed = 0
     while not stop.is_set():
-        batch = []
-        for record in tail.read(LONG_WAIT_SECONDS):
+        batch, before, give_up_at = [], dict(tail.offsets), time.monotonic() + ORDERS_SILENCE_SECONDS
+        while not (records := tail.read(LONG_WAIT_SECONDS)) and tail.offsets == before and not stop.is_set():
+            if time.monotonic() > give_up_at:
+                tail.reconnect()
+                break
+        for record in records:
             try:
                 value = record.value
                 if encryption.is_encrypted(value):

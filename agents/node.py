@@ -19,10 +19,11 @@ from rota.agents.owner import Owner
 from rota.agents.ranks.reconciler import Reconciler
 from rota.agents.runtimes.context import account_for
 from rota.agents.runtimes.image import NOBODY
-from rota.agents.services import Services, in_thread
+from rota.agents.services import Services
 from rota.agents.state.directory import StateFolder
 from rota.agents.state.session import Session
 from rota.agents.state.store import StateStore
+from rota.agents.threads import in_thread
 from rota.agents.tunnels.target import find_target
 from rota.config.agent import AgentSettings
 from rota.schemas.base import codec

@@ -27,6 +27,7 @@ from rota.agents.files.sync import Folders, pull, push, seed
 from rota.agents.files.trees import fingerprint
 from rota.agents.owner import Owner, acting_as
 from rota.fs.atomic import link, replacing
+from rota.fs.permissions import open_private
 from rota.fs.removal import remove_tree
 from rota.fs.tarball import MAX_CODE_BYTES, MAX_CODE_FILES
 from rota.fs.unpacking import Limits, UnsafeArchive, obstacle, unpack
@@ -143,7 +144,8 @@ class Workspaces:
             if start.workspace.sync is not None:
                 with acting_as(account):
                     self._seed(connection, start, _folders(start.workspace.sync), experiment, draft)
-        folder.with_suffix(UNPACKED_SUFFIX).write_bytes(fingerprint(draft, self.root / "sync"))
+        with open(folder.with_suffix(UNPACKED_SUFFIX), "wb", opener=open_private) as record:
+            record.write(fingerprint(draft, self.root / "sync"))
         draft.rename(folder)
 
     def _seed(

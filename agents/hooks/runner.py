@@ -24,7 +24,8 @@ from rota.agents.hooks.sync import SyncHook
 from rota.agents.hooks.token import TokenHook
 from rota.agents.hooks.working_folder import FolderHook
 from rota.agents.runtimes.context import RankContext
-from rota.agents.services import Services, in_thread
+from rota.agents.services import Services
+from rota.agents.threads import in_thread
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,9 @@ from rota.agents.ranks.runner import RankRunner
 from rota.agents.ranks.table import RankTable
 from rota.agents.runtimes import environment
 from rota.agents.runtimes.context import NodeDirs, RankContext
-from rota.agents.services import Services, in_thread
+from rota.agents.services import Services
 from rota.agents.state.store import RankState
+from rota.agents.threads import in_thread
 from rota.schemas.messages.orders import (
     RunFileOperation,
     Start,

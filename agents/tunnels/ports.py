@@ -6,7 +6,7 @@ import socket
 from websockets.asyncio.client import ClientConnection
 
 from rota.agents.errors import StartError
-from rota.agents.services import in_thread
+from rota.agents.threads import in_thread
 from rota.agents.tunnels.target import Refusal, Target, has_ended
 from rota.schemas.base import codec
 from rota.schemas.http.tunnel_frames import Kind, pack, unpack

@@ -13,9 +13,9 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from rota.agents.keeper.wire import Spawn
-from rota.agents.services import in_thread
 from rota.agents.shim.config import Hello
 from rota.agents.shim.launch import TASK_SOCKET
+from rota.agents.threads import in_thread
 from rota.agents.tunnels.target import Refusal, Target, has_ended
 from rota.schemas.base import codec
 from rota.schemas.http.tunnel import Attach, Exec

@@ -14,7 +14,7 @@ from websockets.asyncio.client import ClientConnection
 
 from rota.agents.keeper import family
 from rota.agents.runtimes.context import RankContext
-from rota.agents.services import in_thread
+from rota.agents.threads import in_thread
 from rota.agents.tunnels.target import Refusal, Target
 from rota.schemas import views
 from rota.schemas.base import codec

@@ -78,11 +78,23 @@ class Tail:
             self.offsets = {partition: self.offsets[partition]}
         self._closed = False
         self._reading = threading.Lock()
-        with explained(kafka):
-            self._consumer = Consumer(
-                consumer_config(kafka, partitions=len(self.offsets), lossy=lossy, lazy=lazy)
+        self._config = consumer_config(kafka, partitions=len(self.offsets), lossy=lossy, lazy=lazy)
+        self._consumer = self._connect()
+
+    def reconnect(self) -> None:
+        """Go on from the same offsets with a new client, for a reader that has had no record when it should have."""
+        with self._reading:
+            if not self._closed:
+                stalled, self._consumer = self._consumer, self._connect()
+                stalled.close()
+
+    def _connect(self) -> Consumer:
+        with explained(self._kafka):
+            consumer = Consumer(self._config)
+            consumer.assign(
+                [TopicPartition(self._kafka.topic(self._topic), *at) for at in self.offsets.items()]
             )
-            self._consumer.assign([TopicPartition(kafka.topic(topic), *at) for at in self.offsets.items()])
+        return consumer
 
     def read(self, timeout_s: float = _POLL_SECONDS, limit: int = MAX_BATCH_RECORDS) -> list[Record]:
         """Wait for one record, and return it at once with any others already fetched. Empty on timeout."""

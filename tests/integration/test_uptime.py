@@ -3,6 +3,7 @@
 import contextlib
 import signal
 
+import psutil
 import pytest
 from confluent_kafka import KafkaError
 
@@ -105,5 +106,6 @@ def test_a_login_that_failed_long_ago_is_not_blamed_for_a_slow_broker(brokers):
         for process in brokers.processes.values():
             process.send_signal(signal.SIGSTOP)
             paused.callback(process.send_signal, signal.SIGCONT)
+            until(lambda pid=process.pid: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         with pytest.raises(KafkaUnreachable):
             admin.metadata()

@@ -16,7 +16,7 @@ for name in sys.argv[1:]:
     module = importlib.import_module(name)
     assert "site-packages" in module.__file__, module.__file__
     for found in pkgutil.walk_packages(getattr(module, "__path__", []), name + "."):
-        if not found.name.endswith("__main__"):
+        if not found.name.endswith("__main__") and (name == "rota" or found.name != "rota.sdk.export.parquet"):
             importlib.import_module(found.name)
 """
 
@@ -66,9 +66,9 @@ def test_from_a_git_url_the_demo_runs(repository, tmp_path):
             {"up": "agent,server", "processor": "server"},
         ),
         ("[server]", ["rota.api", "rota.streams", "rota.local"], {"up": "agent,server", "agent": "agent"}),
-        ("[s3]", ["s3fs"], {}),
+        ("[s3,export]", ["s3fs", "rota.sdk.export.parquet"], {}),
     ],
-    ids=["base", "agent", "server", "s3"],
+    ids=["base", "agent", "server", "s3 and export"],
 )
 def test_each_extra_stands_alone_and_names_what_it_lacks(wheel, tmp_path, extra, modules, missing):
     programs = install(tmp_path, f"rota{extra} @ {wheel.as_uri()}")
