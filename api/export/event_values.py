@@ -98,6 +98,23 @@ def _ended(fact: facts.AttemptEnded, _: Submission) -> Data:
     return {"reason": fact.reason, "exit_code": fact.exit_code, "elapsed": fact.elapsed, "message": message}
 
 
+def _job_ended(position: int, fact: facts.JobEnded, submission: Submission) -> Values:
+    index = fact.indices[0][0]
+    if fact.indices != [(index, index + 1)]:
+        return of_any(position, fact, submission)
+    job = f"{fact.experiment}/{submission.spec.groups[fact.group].job_name(fact.group, index)}"
+    data = {
+        "group": fact.group,
+        "state": fact.state,
+        "message": fact.message[:MAX_TEXT],
+        "actor": fact.actor,
+        "count": 1,
+        "indices": ((index, index),),
+    }
+    about = (fact.experiment, job, None, None, submission.user, submission.project)
+    return (position, fact.at, EVENT_TYPES[facts.JobEnded], *about, dump(data).decode())
+
+
 _REST: dict[type, Callable[[Any, Submission], Data]] = {
     facts.AttemptPlaced: _placed,
     facts.AttemptStarted: lambda fact, submission: {},
@@ -107,5 +124,8 @@ _REST: dict[type, Callable[[Any, Submission], Data]] = {
     facts.AttemptEnded: _ended,
 }
 
-FAST = {kind: _of_attempt(kind, rest) for kind, rest in _REST.items()}
+FAST: dict[type, Callable[[int, Any, Any], Values]] = {
+    **{kind: _of_attempt(kind, rest) for kind, rest in _REST.items()},
+    facts.JobEnded: _job_ended,
+}
 """Faster equivalents of `of_any`, for the facts that every attempt has. A test compares the two."""

@@ -109,20 +109,19 @@ class _Builder:
 
     def _add_page(self, page: Page, first: int, last: int, known: dict[int, Submission]) -> None:
         # This loop runs seven times for each attempt, so it avoids attribute look-ups.
-        rights, makers, experiment_of = self._rights, _MAKERS, subjects.EXPERIMENT
-        events, fast, of_any = self.values["events"], event_values.FAST, event_values.of_any
+        rights, steps, events = self._rights, _STEPS, self.values["events"]
         start = max(first, page.first)
         for position, fact in enumerate(page.facts[start - page.first : last + 1 - page.first], start):
-            kind = type(fact)
-            number = experiment_of[kind](fact) if kind in experiment_of else None
+            experiment_of, make_rows, event_of = steps[type(fact)]
+            number = experiment_of(fact) if experiment_of else None
             if rights and not rights.matches(fact, page.owners.get(number or 0)):
                 continue
             if type(fact) is facts.ExperimentSubmitted:
                 known[fact.experiment] = Submission(position, fact)
             submission = known.get(number) if number else None
-            if kind in makers:
-                makers[kind](self, position, fact, submission)
-            events += fast.get(kind, of_any)(position, fact, submission)
+            if make_rows:
+                make_rows(self, position, fact, submission)
+            events += event_of(position, fact, submission)
 
     def _add_rank(self, position: int, fact: facts.RankEnded, submission: Submission) -> None:
         self._last_rank = self._rank(position, fact, submission)
@@ -297,6 +296,11 @@ _MAKERS: dict[type, Callable[[_Builder, int, Any, Any], None]] = {
     **dict.fromkeys(_NODE_CHANGES, _Builder._add_node),
     **dict.fromkeys(FOLDED, _Builder._fold),
 }
+_STEPS = {
+    kind: (subjects.EXPERIMENT.get(kind), _MAKERS.get(kind), event_values.FAST.get(kind, event_values.of_any))
+    for kind in subjects.KINDS
+}
+"""For each kind of fact: how to read its experiment, what adds its rows, and what gives its event."""
 
 
 def _ending(fact: facts.JobEnded, last: AttemptRecord | None) -> tuple[str | None, int | None]:
