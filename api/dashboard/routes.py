@@ -2,6 +2,8 @@
 
 import gzip
 import hashlib
+import posixpath
+import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +18,9 @@ from rota.api.web.routing import Routes
 STATIC = Path(__file__).with_name("static")
 PAGE = "index.html"
 LOADED_ON_USE = "vendor/xterm"
-"""The prefix of the modules that are too large to preload."""
+"""The prefix of the modules that are too large to fetch ahead."""
+ENTRY_MODULE = "js/main.js"
+_STATIC_IMPORT = re.compile(r'\bfrom ?"(\.[^"]+)"')
 
 MEDIA_TYPES = {
     ".html": "text/html",
@@ -74,11 +78,27 @@ def version() -> str:
     return digest.hexdigest()[:16]
 
 
+def _imported_by(module: str, found: set[str]) -> set[str]:
+    """Add a module to `found`, with all that it imports statically."""
+    if module not in found:
+        found.add(module)
+        for path in _STATIC_IMPORT.findall(contents()[module].decode()):
+            _imported_by(posixpath.normpath(posixpath.join(posixpath.dirname(module), path)), found)
+    return found
+
+
 def _page() -> bytes:
-    """`index.html` with a preload link for every module, which saves a round trip for each level of imports."""
-    modules = (name for name in contents() if name.endswith(".js") and not name.startswith(LOADED_ON_USE))
-    preloads = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
-    page = contents()[PAGE].decode().replace("<!-- modulepreload -->", preloads)
+    """`index.html` with its links to modules.
+
+    Those of the first page are preloaded, which saves a round trip for each level of imports. The rest are fetched
+    after it is shown, since each request delays it.
+    """
+    first = _imported_by(ENTRY_MODULE, set())
+    modules = {name for name in contents() if name.endswith(".js") and not name.startswith(LOADED_ON_USE)}
+    page = contents()[PAGE].decode()
+    for relation, names in (("modulepreload", first), ("prefetch", modules - first)):
+        links = "\n".join(f'<link rel="{relation}" href="static/{name}">' for name in sorted(names))
+        page = page.replace(f"<!-- {relation} -->", links)
     return page.replace('"static/', f'"static/{version()}/').encode()
 
 

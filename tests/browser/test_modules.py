@@ -10,24 +10,46 @@ import pytest
 from playwright.sync_api import expect
 
 from rota.api.dashboard import routes
+from tests.support.waiting import until
 
 LOADED = """() => performance.getEntriesByType("resource")
   .filter((entry) => /[.](js|css)$/.test(entry.name))
   .map((entry) => [entry.name, entry.transferSize])"""
 
 
-def test_every_module_is_preloaded_and_a_second_visit_downloads_none(tab):
+def links(page, relation):
+    return set(page.locator(f"link[rel={relation}]").evaluate_all("(all) => all.map((link) => link.href)"))
+
+
+def fetched_modules(page):
+    return {url: size for url, size in page.evaluate(LOADED) if url.endswith(".js")}
+
+
+def test_the_first_page_is_preloaded_the_rest_follow_and_a_second_visit_downloads_none(tab):
     page = tab.page
-    preloaded = page.locator("link[rel=modulepreload]").evaluate_all(
-        "(links) => links.map((link) => link.href)"
+    preloaded, later = until(
+        lambda: links(page, "prefetch") and (links(page, "modulepreload"), links(page, "prefetch"))
     )
-    first = dict(page.evaluate(LOADED))
-    assert {url for url in first if url.endswith(".js")} == set(preloaded)
-    assert all(first.values())
+    assert any(url.endswith("pages/cluster.js") for url in preloaded)
+    assert any(url.endswith("pages/admin.js") for url in later)
+    until(lambda: fetched_modules(page).keys() == preloaded | later)
+    assert all(fetched_modules(page).values())
 
     page.goto("about:blank")
-    expect(tab.visit("").get_by_role("heading", name="Cluster", exact=True)).to_be_visible()
-    assert dict(page.evaluate(LOADED)) == dict.fromkeys(first, 0)
+    expect(tab.visit("usage").get_by_role("heading", name="Usage", exact=True)).to_be_visible()
+    second = fetched_modules(page)
+    assert second.keys() > preloaded and not any(second.values())
+
+
+def test_a_page_whose_module_cannot_be_fetched_says_so_and_a_reload_mends_it(open_tab, cluster):
+    tab = open_tab(cluster)
+    tab.allow_errors("Failed to load resource")
+    tab.page.route("**/pages/usage.js", lambda route: route.abort())
+    page = tab.sign_in(cluster.token).visit("usage")
+    expect(page.get_by_role("alert")).to_contain_text("This page could not be loaded")
+    page.unroute_all(behavior="wait")
+    page.get_by_role("button", name="Reload").click()
+    expect(page.get_by_role("heading", name="Usage", exact=True)).to_be_visible()
 
 
 def test_the_files_load_under_a_path_prefix(open_tab, cluster):

@@ -1,26 +1,29 @@
 // The entry point: signs in, and shows the page that the URL names.
 
 import { signedOut } from "./http.js";
-import { AdminPage } from "./pages/admin.js";
 import { ClusterPage } from "./pages/cluster.js";
-import { ComparePage } from "./pages/compare.js";
-import { EventsPage } from "./pages/events.js";
-import { ExperimentPage } from "./pages/experiment.js";
-import { ExperimentsPage } from "./pages/experiments.js";
-import { JobPage } from "./pages/job.js";
-import { NodePage } from "./pages/node.js";
-import { SchedulePage, SchedulesPage } from "./pages/schedules.js";
 import { SignInPage } from "./pages/sign-in.js";
-import { SubmitPage } from "./pages/submit.js";
-import { UsagePage } from "./pages/usage.js";
-import { WhatIfPage } from "./pages/what-if.js";
 import { AtInstant } from "./parts/instant.js";
 import { Empty } from "./parts/layout.js";
+import { lazy, prefetchLater } from "./parts/lazy.js";
 import { Shell } from "./parts/shell.js";
 import { route } from "./route.js";
 import { resume, session, signIn, takeToken } from "./session.js";
 import { retryDelay } from "./socket.js";
 import { html, observable, render, useErrorBoundary } from "./ui.js";
+
+const AdminPage = lazy(() => import("./pages/admin.js"), "AdminPage");
+const ComparePage = lazy(() => import("./pages/compare.js"), "ComparePage");
+const EventsPage = lazy(() => import("./pages/events.js"), "EventsPage");
+const ExperimentPage = lazy(() => import("./pages/experiment.js"), "ExperimentPage");
+const ExperimentsPage = lazy(() => import("./pages/experiments.js"), "ExperimentsPage");
+const JobPage = lazy(() => import("./pages/job.js"), "JobPage");
+const NodePage = lazy(() => import("./pages/node.js"), "NodePage");
+const SchedulePage = lazy(() => import("./pages/schedules.js"), "SchedulePage");
+const SchedulesPage = lazy(() => import("./pages/schedules.js"), "SchedulesPage");
+const SubmitPage = lazy(() => import("./pages/submit.js"), "SubmitPage");
+const UsagePage = lazy(() => import("./pages/usage.js"), "UsagePage");
+const WhatIfPage = lazy(() => import("./pages/what-if.js"), "WhatIfPage");
 
 const SECTIONS = new Map([
   [undefined, ClusterPage],
@@ -81,3 +84,4 @@ addEventListener("hashchange", ({ oldURL }) => {
 
 start(firstToken);
 render(html`<${App} />`, document.getElementById("app"));
+prefetchLater();

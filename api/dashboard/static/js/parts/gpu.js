@@ -20,6 +20,10 @@ export const exact = (quantity) => Math.round(quantity * 1000) / 1000;
 
 /** A GPU's shares, as `{job, user, share}`. What is held in projects that the user may not see has neither. */
 export function sharesOf(node, gpu) {
+  return (gpu.shares ??= findShares(node, gpu)); // each view of the cluster asks, and a changed node is a new object
+}
+
+function findShares(node, gpu) {
   const seen = node.jobs.filter(({ gpus }) => gpus.includes(gpu.index)).map(({ job, user, gpu_share: share }) => ({ job, user, share }));
   const rest = gpu.healthy && !gpu.taken ? exact(1 - gpu.free - sum(seen, ({ share }) => share)) : 0;
   return rest > 0 ? [...seen, { job: null, user: null, share: rest }] : seen;
