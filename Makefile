@@ -3,14 +3,15 @@ SEED ?= 1
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, kill servers, or drive other programs.
-LONG_TESTS := tests/packaging tests/gateway/test_doctor.py tests/gateway/test_tables.py tests/gateway/test_log_archive.py tests/browser/test_admin.py tests/browser/two_nodes $(patsubst %,tests/integration/test_%.py,access any_node autoscaler backup compat compose doctor existing_kafka gc_races home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter leader maintenance node_credentials node_disk node_survival notifications prefetch problems provenance schedules seals search sharing slurm slurm_clients slurm_faults storage transfer_faults up uptime watchdog)
-# This test fetches PyTorch, about 1 GB once unpacked.
+LONG_TESTS := tests/packaging tests/gateway/test_doctor.py tests/gateway/test_tables.py tests/gateway/test_log_archive.py tests/browser/test_admin.py tests/browser/two_nodes $(patsubst %,tests/integration/test_%.py,access agent_check any_node autoscaler backup compat compose doctor existing_kafka gc_races hardware home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter laptops leader maintenance node_credentials node_disk node_survival notifications other_kafkas prefetch problems provenance schedules seals search sharing slurm slurm_clients slurm_faults storage transfer_faults up uptime watchdog)
+# These fetch PyTorch, Lightning and Accelerate, about 1 GB once unpacked.
 PYTORCH_TESTS := tests/integration/test_pytorch.py
 SLURM_TESTS := tests/differential
+CONTAINER_TESTS := tests/containers
 # The faults that are run again on short jobs, which nodes prefetch.
 PREFETCH_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
-.PHONY: install demo test test-long test-slurm test-pytorch lint chaos chaos-short soak soak-short bench constraints
+.PHONY: install demo test test-long test-slurm test-pytorch test-containers lint chaos chaos-short soak soak-short bench constraints
 
 install: .venv/installed
 
@@ -19,7 +20,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS) $(SLURM_TESTS))
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS) $(SLURM_TESTS) $(CONTAINER_TESTS))
 
 test-long: .venv/installed-dev
 	@.ci/packages
@@ -32,6 +33,12 @@ test-slurm: .venv/installed-dev
 
 test-pytorch: .venv/installed-dev
 	$(BIN)/pytest $(PYTORCH_TESTS)
+
+# Runs jobs under Podman and rootless Docker, and builds the image on a base from debootstrap.
+test-containers: .venv/installed-dev
+	@.ci/packages
+	@.ci/packages containers
+	$(BIN)/pytest $(CONTAINER_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,13 +5,14 @@ import contextlib
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from rota.agents.state.store import StateStore
 from rota.schemas.base import codec
 from rota.schemas.messages.logs import MAX_CHUNK_BYTES, Chunk
 from rota.streams.kafka import topics
 from rota.streams.kafka.errors import KafkaProblem
-from rota.streams.kafka.producer import Producer
+from rota.streams.kafka.producer import OnDelivery
 
 POLL_SECONDS = 0.1
 """How often log files are checked. What a task prints in one interval is sent together, not line by line."""
@@ -20,6 +21,12 @@ SAVE_OFFSET_BYTES = 1 << 20
 """How much is shipped between saves of a log's offset, and so about how much a restarted agent sends again."""
 BURST_SECONDS = 128
 """A user whose jobs have been quiet may ship this many seconds' worth of `log_rate` at once."""
+
+
+class Sender(Protocol):
+    """What the shipper needs of a Kafka producer."""
+
+    def send(self, topic: str, value: bytes, *, key: str, on_delivery: OnDelivery) -> None: ...
 
 
 class _Log:
@@ -37,7 +44,7 @@ class LogShipper:
         self,
         folder: str,
         state_store: StateStore,
-        producer: Producer,
+        producer: Sender,
         on_shipped: Callable[[int], None],
         bytes_a_second: float,
     ) -> None:

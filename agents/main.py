@@ -122,7 +122,13 @@ async def _serve(
     async def work() -> None:
         await node.start(replaces)
         receiving = _receive_orders(kafka, settings.node_name, access.key, node)
-        await asyncio.gather(receiving, node.watch_keeper(), node.sample_periodically(), node.watch_docker())
+        await asyncio.gather(
+            receiving,
+            node.watch_keeper(),
+            node.sample_periodically(),
+            node.watch_docker(),
+            node.check_health_periodically(),
+        )
 
     async def leave_in_time(ends_at: float) -> None:
         with suppress(TimeoutError):

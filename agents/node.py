@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from rota.agents.errors import AgentError, StartError
@@ -30,7 +31,7 @@ from rota.schemas.base import codec
 from rota.schemas.messages import parts
 from rota.schemas.messages.file_operations import Evacuate
 from rota.schemas.messages.orders import Dispatch, OpenTunnel, RunFileOperation, Sync
-from rota.schemas.messages.reports import FileOperationDone, InventoryChanged, Report
+from rota.schemas.messages.reports import FileOperationDone, InventoryChanged, RankEnded, Report
 from rota.streams.kafka import topics
 from rota.streams.kafka.producer import Producer
 
@@ -126,6 +127,7 @@ class Node:
         await self._connect_keeper(self._rebooted)
         await in_thread(lambda: self._machine.poll_docker(self._state_store.starts))
         await self._machine.watch_disk(self._state_store)
+        await in_thread(self._machine.check_health)
         await self._sample()
         self._session.inventory = self._machine.inventory()
         if any(isinstance(report, InventoryChanged) for report in self._state_store.outbox.reports):
@@ -149,9 +151,13 @@ class Node:
         while True:
             await asyncio.sleep(interval - time.monotonic() % interval)
             await self._sample()
-            if (inventory := self._machine.inventory()) != self._session.inventory:
-                self._session.inventory = inventory
-                self._report(InventoryChanged(inventory))
+            self._report_changed_inventory()
+
+    async def check_health_periodically(self) -> None:
+        while self._settings.health_check:
+            await asyncio.sleep(self._settings.health_check_seconds)
+            await in_thread(self._machine.check_health)
+            self._report_changed_inventory()
 
     async def watch_docker(self) -> None:
         """Poll Docker in a loop of its own, so that an engine that hangs does not delay the samples."""
@@ -257,8 +263,10 @@ class Node:
         sample = await asyncio.to_thread(self._machine.sampler.sample, outbox.timeline, backlog_bytes)
         if self._is_ready and self._producer.pending < MAX_QUEUED_RECORDS:
             self._producer.send(topics.RESOURCES, codec.encode(sample), key=sample.node)
-        for rank in list(self._ranks.live.values()):
-            rank.check_memory()
+        ranks = list(self._ranks.live.values())
+        holders = Counter(index for rank in ranks for index in rank.start.gpus)
+        for rank in ranks:
+            rank.check_memory(shares_gpu=any(holders[index] > 1 for index in rank.start.gpus))
 
     async def _set_sample_targets(self) -> None:
         live = self._ranks.live
@@ -306,7 +314,14 @@ class Node:
         except StartError:
             return NOBODY  # such a user's jobs never ran here
 
+    def _report_changed_inventory(self) -> None:
+        if (inventory := self._machine.inventory()) != self._session.inventory:
+            self._session.inventory = inventory
+            self._report(InventoryChanged(inventory))
+
     def _report(self, report: Report) -> None:
+        if type(report) is RankEnded and report.gpu_fault:
+            self._report_changed_inventory()  # first, or the job would be placed on the same GPU again
         self._session.report(report, time.monotonic())
         self._changed()
 

@@ -1,13 +1,15 @@
 # Every role, with Java and Kafka already fetched. Build from the repository's root:
 #   docker build -f compose/Dockerfile -t rota .
-FROM python:3.11-slim-bookworm AS build
+# BASE may be any Debian image with Python 3.11 or later, and its venv module.
+ARG BASE=python:3.11-slim-bookworm
+FROM ${BASE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends default-jre-headless maven
 COPY . /source
-RUN python -m venv /opt/rota \
+RUN python3 -m venv /opt/rota \
     && /opt/rota/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[all]"
 RUN ROTA_CACHE=/var/cache/rota /opt/rota/bin/python -m rota.local.kafka.distribution
 
-FROM python:3.11-slim-bookworm
+FROM ${BASE}
 RUN apt-get update && apt-get install -y --no-install-recommends default-jre-headless \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 rota \

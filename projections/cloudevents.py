@@ -123,7 +123,8 @@ def _policy_set(fact: facts.PolicySet, _: Owner | None) -> Data:
     return {
         "user": name if kind == "user" else None,
         "project": name if kind == "project" else None,
-        "policy": codec.to_document(replace(fact.policy, members=None)),
+        "policy": codec.to_document(replace(fact.policy, members=None, resources=None)),
+        "resources": fact.policy.resources,
         "members": fact.policy.members and list(fact.policy.members[:MAX_LISTED]),
     }
 
@@ -263,11 +264,18 @@ def _inventory(fact: facts.NodeJoined | facts.NodeChanged, _: Owner | None) -> D
         "cpus": inventory.cpu_millis / WHOLE,
         "memory": inventory.memory_bytes,
         "gpus": [
-            {"index": gpu.index, "model": gpu.model[:MAX_LISTED], "healthy": gpu.healthy, "taken": gpu.taken}
+            {
+                "index": gpu.index,
+                "model": gpu.model[:MAX_LISTED],
+                "healthy": gpu.healthy,
+                "taken": gpu.taken,
+                "fault": gpu.fault[:MAX_LISTED],
+            }
             for gpu in inventory.gpus
         ],
         "labels": {name: value[:MAX_TEXT] for name, value in _bounded(inventory.labels).items()},
         "version": inventory.version[:MAX_TEXT],
+        "resources": inventory.resources,
     }
 
 

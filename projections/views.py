@@ -131,6 +131,8 @@ def resources(spec: GroupSpec) -> views.Resources:
         gpu_models=list(shape.gpu_models),
         ranks=shape.ranks,
         time_limit=spec.launch.time_limit,
+        gpu_memory=shape.gpu_memory_bytes or None,
+        resources=dict(shape.resources),
     )
 
 
@@ -278,10 +280,18 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
                 free=free.get(gpu.index, 0) / WHOLE,
                 reading=readings.get(gpu.index),
                 idle_seconds=idle_seconds(latest, gpu.index, now) if latest else None,
+                memory=gpu.memory_bytes,
+                fault=gpu.fault or None,
+                taken_by=gpu.taken_by or None,
             )
             for gpu in inventory.gpus
         ],
-        free=views.Free(found.free_cpu_millis / WHOLE, found.free_memory_bytes, sum(free.values()) / WHOLE),
+        free=views.Free(
+            found.free_cpu_millis / WHOLE,
+            found.free_memory_bytes,
+            sum(free.values()) / WHOLE,
+            found.free_resources(),
+        ),
         backlog_bytes=latest.sample.backlog_bytes if latest else None,
         address=inventory.address,
         docker=inventory.docker,
@@ -296,6 +306,7 @@ def node(state: State, found: Node, latest: Latest | None, projects: Sequence[st
         shared_credential=found.name not in state.credentials.standing,
         short_of_disk=inventory.short_of_disk or None,
         maintenance=maintenance_windows(found),
+        resources=inventory.resources,
     )
 
 

@@ -47,6 +47,9 @@ class Resources(Struct):
     gpu_models: list[str]
     ranks: int
     time_limit: float | None
+    gpu_memory: int | None = None
+    resources: dict[str, int] = {}
+    """Countable resources, such as FPGAs or licences."""
 
 
 class Task(Struct, kw_only=True):
@@ -296,6 +299,10 @@ class NodeGpu(Struct, kw_only=True):
     free: float
     reading: GpuReading | None = None
     idle_seconds: float | None = None
+    memory: int | None = None
+    fault: str | None = None
+    """Why it is not healthy, if that is known."""
+    taken_by: str | None = None
 
 
 class Free(Struct):
@@ -304,6 +311,7 @@ class Free(Struct):
     cpus: float
     memory: int
     gpus: float
+    resources: dict[str, int] = {}
 
 
 class Evacuation(Struct):
@@ -355,6 +363,8 @@ class Node(Struct, kw_only=True):
     """Why a `ready` node takes no new work, such as `the disk of /data needs 3G free`."""
     maintenance: list[MaintenanceWindow] = []
     """The windows that have not ended, earliest first."""
+    resources: dict[str, int] = {}
+    """The countable resources that the node offers, such as FPGAs."""
 
 
 class IdleGpu(Struct):

@@ -34,10 +34,18 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
     Stalls are timed in iterations of this loop, and only while Kafka answers, so that a suspended process or a Kafka
     outage does not count as one.
     """
-    stalled_s = 0
+    stalled_s, session_s = 0, round(apps[0].conf.broker_session_timeout)
+    stall_limit_s = max(
+        STALL_TIMEOUT_SECONDS, session_s + 5
+    )  # a rebalance may wait out a dead member's session
     while True:
         await asyncio.sleep(1)
         for app in apps:
+            if app.crashed and app.was_refused_its_session_timeout:
+                raise ProcessorFailed(
+                    f"Kafka refuses a session timeout of {session_s} s; set failover_seconds to at least its "
+                    "group.min.session.timeout.ms, or lower that."
+                )
             if app.crashed:
                 raise ProcessorFailed(
                     f"The Faust app {app.conf.id} crashed ({app.crash_reason!r}); {_AGAIN}."
@@ -50,8 +58,8 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
         stalled_s = stalled_s + 1 if stall else 0
         if stalled_s > _PROBE_KAFKA_AFTER_SECONDS and not await asyncio.to_thread(_kafka_answers, admin):
             stalled_s = 0
-        if stalled_s > STALL_TIMEOUT_SECONDS:
-            raise ProcessorFailed(f"{stall} for {STALL_TIMEOUT_SECONDS} s; {_AGAIN}.")
+        if stalled_s > stall_limit_s:
+            raise ProcessorFailed(f"{stall} for {stall_limit_s} s; {_AGAIN}.")
 
 
 def _stall(apps: list[App], health: Health) -> str | None:

@@ -14,6 +14,7 @@ from rota.agents.hooks.environment.search_paths import SearchPathsHook
 from rota.agents.hooks.environment.setup import SetupHook
 from rota.agents.hooks.environment.submitter import SubmitterEnvironmentHook
 from rota.agents.hooks.experiment_folder import ExperimentFolderHook
+from rota.agents.hooks.faults import FaultsHook
 from rota.agents.hooks.inputs import InputsHook
 from rota.agents.hooks.interactive import InteractiveHook
 from rota.agents.hooks.outputs import OutputsHook
@@ -46,6 +47,7 @@ HOOKS: tuple[type[Hook], ...] = (
     SubmitterEnvironmentHook,
     AttachmentsHook,
     TokenHook,
+    FaultsHook,
     RuntimeHook,
     SoftwareHook,
     InteractiveHook,

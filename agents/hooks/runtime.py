@@ -20,7 +20,9 @@ class RuntimeHook(Hook):
             Path(context.metrics_file).touch(0o600)
             os.chown(context.metrics_file, owner.uid, owner.gid)
         if self._runtime(context).is_slow(context):
-            self._runtime(context).prepare(context)
+            self._runtime(context).prepare(
+                context, lambda line: self.write_log(context, f"[rota: {line}]\n".encode())
+            )
 
     def needs_poststop(self, context: RankContext) -> bool:
         return self._runtime(context).is_slow(context)

@@ -17,6 +17,7 @@ from rota.agents.files.workspace import FilesError
 from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Exited, Forget, Spawn, Started
+from rota.agents.ranks import gpu_share
 from rota.agents.ranks.sampling import RankSampling
 from rota.agents.runtimes import environment, signal_targets
 from rota.agents.runtimes.base import Action
@@ -172,11 +173,14 @@ class RankRunner:
         if self.rank_state.phase == "running":
             self._runtime.set_sample_targets(self.context, self._sampling.watch(), pids)
 
-    def check_memory(self) -> None:
+    def check_memory(self, shares_gpu: bool) -> None:
         limit = self.start.shape.memory_bytes
         over = 0 < limit < self._sampling.memory_bytes and not self._runtime.enforces_memory(self.context)
         if over and self.rank_state.phase == "running":
             self.stop(self.rank_state.reason or "oom", self._too_much_memory(), at_once=True)
+        cause = gpu_share.excess(self.start.shape, self._sampling.gpu_readings, is_shared=shares_gpu)
+        if cause and self.rank_state.phase == "running" and self.rank_state.reason is None:
+            self.stop("oom", cause, at_once=True)
 
     def on_started(self, started: Started) -> None:
         self.context.pid = started.pid
@@ -400,6 +404,7 @@ class RankRunner:
         ended.not_finite = self._sampling.not_finite
         ended.warnings, ended.outputs = rank_state.warnings[:], rank_state.outputs
         ended.declined, ended.lost_outputs = rank_state.declined, rank_state.lost_outputs
+        ended.gpu_fault, ended.self_test = self._on_node(rank_state.gpu_fault), rank_state.self_test
         rank_state.phase = "ended"
         self._mark_dirty()
         self._on_end(self, ended)

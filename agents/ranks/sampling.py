@@ -7,6 +7,7 @@ from pathlib import Path
 from rota.agents.runtimes.context import RankContext
 from rota.agents.samplers.sampler import Sampler, Watch
 from rota.schemas.messages.reports import MAX_WARNINGS, Usage
+from rota.schemas.messages.samples import RankGpuReading
 
 
 class RankSampling:
@@ -23,6 +24,10 @@ class RankSampling:
     def memory_bytes(self) -> int:
         """The rank's memory use at the last sample."""
         return (self._watch and self._watch.memory_bytes) or 0
+
+    @property
+    def gpu_readings(self) -> list[RankGpuReading]:
+        return self._watch.gpu_readings if self._watch else []
 
     @property
     def not_finite(self) -> list[str]:

@@ -5,6 +5,7 @@ for a task in a container. So the keeper starts tasks, waits for them and copies
 for all runtimes, and all tasks survive a restart of the agent.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 from rota.agents.keeper.wire import Exited, Signal, Spawn
@@ -31,8 +32,14 @@ class Runtime(Protocol):
     def is_slow(self, context: RankContext) -> bool:
         """Whether this rank needs `prepare` and `release`. They block, so they are called on a thread."""
 
-    def prepare(self, context: RankContext) -> None:
-        """Set up the rank's cgroup or container, or raise StartError. A restarted agent may call this again."""
+    def prepare(self, context: RankContext, tell: Callable[[str], None]) -> None:
+        """Set up the rank's cgroup or container, or raise StartError. A restarted agent may call this again.
+
+        `tell` writes a line of progress to the job's log.
+        """
+
+    def self_test(self, context: RankContext) -> None:
+        """Raise StartError if the runtime could start no job like this one, whatever its command. It blocks."""
 
     def recover(self, context: RankContext) -> None:
         """Take over a rank that an earlier agent prepared."""

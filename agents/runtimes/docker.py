@@ -5,7 +5,7 @@ import os
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rota.agents.errors import StartError
 
@@ -21,13 +21,31 @@ CONNECT_TIMEOUT_SECONDS = 5
 _NAME_LABELS = ("com.docker.swarm.service.name", "io.kubernetes.container.name")
 
 
+class EngineKind(NamedTuple):
+    """The ways in which engines that speak Docker's API differ."""
+
+    is_podman: bool = False
+    is_rootless: bool = False
+    """Whether root in a container is the engine's own account, and every other uid a subordinate one."""
+    remaps_users: bool = False
+    """Whether Docker runs with `userns-remap`."""
+    limits_cpu: bool = True
+    limits_memory: bool = True
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{'rootless ' * self.is_rootless}{'Podman' if self.is_podman else 'Docker'} {self.version}"
+
+
 class DockerEngine:
     """The Docker engine on this machine; a remote one could not mount jobs' folders. Every call blocks."""
 
-    def __init__(self, rank_ids: range) -> None:
+    def __init__(self, rank_ids: range, *, switches_accounts: bool = False) -> None:
         self.address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
         self._rank_ids = rank_ids
-        self._problem = ""
+        self._switches_accounts = switches_accounts
+        self.problem = ""
+        """Why the engine could not be used at the last poll."""
         if not self.address.startswith("unix://"):
             log.warning("DOCKER_HOST is not a unix:// address, so this node runs no containers.")
 
@@ -40,6 +58,35 @@ class DockerEngine:
     def client(self) -> "APIClient":
         return connect(self.address, CONNECT_TIMEOUT_SECONDS)
 
+    @cached_property
+    def kind(self) -> EngineKind:
+        info, version = self.client.info(), self.client.version()
+        options = " ".join(info.get("SecurityOptions") or ())
+        is_podman = any("podman" in each["Name"].lower() for each in version.get("Components") or ())
+        is_rootless = "name=rootless" in options
+        has_cgroups = not is_rootless or (info.get("CgroupVersion"), info.get("CgroupDriver")) == (
+            "2",
+            "systemd",
+        )
+        # Podman says that it has no CPU quotas even where it has them.
+        limits = (
+            has_cgroups and (is_podman or info.get(key, True)) for key in ("CpuCfsQuota", "MemoryLimit")
+        )
+        kind = EngineKind(
+            is_podman, is_rootless, "name=userns" in options, *map(bool, limits), version=version["Version"]
+        )
+        if not (kind.limits_cpu and kind.limits_memory):
+            log.warning(
+                "The engine, %s, cannot limit containers. Memory is enforced from readings, and CPU not at all.",
+                kind,
+            )
+        return kind
+
+    @property
+    def limits_memory(self) -> bool:
+        """As far as is known without asking the engine, so that the agent's loop may call it."""
+        return "kind" not in vars(self) or self.kind.limits_memory
+
     def poll(self, known_rank_ids: Container[int]) -> list[str] | None:
         """The names that jobs may give as `container`, or None if Docker is unavailable.
 
@@ -49,18 +96,28 @@ class DockerEngine:
             return None
         try:
             with explained("list containers"):
+                self._require_usable()
                 containers = self.client.containers(all=True)
                 for container in containers:
                     rank_id = _rank_id_of(container)
                     if rank_id in self._rank_ids and rank_id not in known_rank_ids:
                         self.remove(container["Id"])
         except StartError as problem:
-            if not self._problem:
+            if not self.problem:
                 log.warning("This node runs no containers for now: %s", problem)
-            self._problem = str(problem)
+            self.problem = str(problem)
             return None
-        self._problem = ""
+        self.problem = ""
         return sorted(name_of(container) for container in containers if _is_offered(container))
+
+    def _require_usable(self) -> None:
+        if not self.kind.is_rootless:
+            return
+        if self._switches_accounts or os.stat(self.address.removeprefix("unix://")).st_uid != os.geteuid():
+            raise StartError(
+                f"{self.kind} runs containers only as its own account; "
+                "start the agent as that account and without --run-as, or use an engine that runs as root"
+            )
 
     def replicas(self, name: str) -> list[dict[str, Any]]:
         return [each for each in self.client.containers() if _is_offered(each) and name_of(each) == name]

@@ -79,16 +79,20 @@ def variables(context: RankContext, node: str, settings: AgentSettings) -> dict[
     for name in start.launch.ports:
         env["ROTA_PORT_" + re.sub(r"\W", "_", name).upper()] = str(ports[name])
     if start.master_address:
+        env.setdefault("NODE_RANK", str(start.rank))
         env |= _rendezvous(start, start.master_address, ports.get(MASTER_PORT, start.master_port))
     return env
 
 
 def _rendezvous(start: Start, address: str, port: int | None) -> dict[str, str]:
-    """The variables for PyTorch's `env://` rendezvous, and for torchrun, which reads only its own PET_ names."""
+    """The variables for PyTorch's `env://` rendezvous, and for torchrun, which reads only its own PET_ names.
+
+    A rank with several GPUs gets no LOCAL_RANK. Lightning would take it to mean that its workers are started for it.
+    """
     return {
         "RANK": str(start.rank),
         "WORLD_SIZE": str(start.world_size),
-        "LOCAL_RANK": "0",
+        **({"LOCAL_RANK": "0"} if len(start.gpus) <= 1 else {}),
         "MASTER_ADDR": address,
         "MASTER_PORT": str(port),
         "PET_NNODES": str(start.world_size),

@@ -9,6 +9,7 @@ import os
 import tarfile
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from rota.agents.runtimes.copying import extract, replace_folder
 from rota.agents.runtimes.docker import DockerEngine, explained
 from rota.agents.runtimes.inside import NO_LEADER
 from rota.agents.runtimes.relayed import RelayedRuntime
+from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 from rota.schemas.messages.reports import MAX_WARNINGS
 
@@ -31,13 +33,14 @@ MAX_ARGUMENTS = 200
 class ExecRuntime(RelayedRuntime):
     """The runtime of jobs with a `container` key."""
 
-    def __init__(self, engine: DockerEngine, scratch: Path) -> None:
+    def __init__(self, engine: DockerEngine, scratch: Path, gpus: Gpus) -> None:
         super().__init__(engine, scratch)
+        self._gpus = gpus
         self._holders: dict[str, int] = {}
         """The rank id that occupies each container, by container id."""
         self._lock = threading.Lock()
 
-    def prepare(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext, tell: Callable[[str], None]) -> None:
         name = context.start.shape.container or ""
         with acting_as(context.account.owner):
             os.makedirs(context.output_dir, exist_ok=True)
@@ -79,7 +82,8 @@ class ExecRuntime(RelayedRuntime):
         workdir = context.workdir_under(code) if code else workdir or ""
         if context.start.gpus:
             base.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            base.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, context.start.gpus))
+            # A container that holds only some of the node's GPUs numbers them from 0.
+            base.env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus.uuids(context.start.gpus))
         return self._relay(context, base, own=False, workdir=workdir)
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:

@@ -1,7 +1,9 @@
 """Run a rank's tasks in a new container. It idles under an init process, and each task is a `docker exec`."""
 
 import os
+import resource
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,18 @@ from rota.agents.errors import StartError
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import Owner, acting_as
 from rota.agents.runtimes.context import RankContext
-from rota.agents.runtimes.docker import RANK_ID_LABEL, DockerEngine, explained
+from rota.agents.runtimes.docker import RANK_ID_LABEL, DockerEngine, EngineKind, explained
 from rota.agents.runtimes.inside import SHELL
+from rota.agents.runtimes.pull import pull
 from rota.agents.runtimes.relayed import RelayedRuntime
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 from rota.config.agent import AgentSettings
 from rota.schemas.spec.experiment import WHOLE
-from rota.schemas.spec.inventory import Gpu
 
 NOBODY = Owner(65534, 65534)
 MIN_CPU_MILLIS = 10
+INFINIBAND = Path("/dev/infiniband")
 _SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr", "/usr/bin", "/var"}
 
 
@@ -33,20 +36,35 @@ class ImageRuntime(RelayedRuntime):
         self._settings = settings
         self._gpus = gpus
 
-    def prepare(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext, tell: Callable[[str], None]) -> None:
         image = context.start.launch.image or ""
         mounts = [self._allowed(context, mount) for mount in context.start.launch.mounts]
         mounts = list({mount["Target"]: mount for mount in self._own_mounts(context) + mounts}.values())
         with explained(f"get the image {image}"):
-            self._pull_if_missing(image, context)
+            self._pull_if_missing(image, context, tell)
         if context.abandoned:
             return
         with explained(f"start a container of {image}"):
-            client: Any = self._engine.client
-            self._engine.remove(_name(context))  # left by an agent that died while preparing
-            config = container_config(context, mounts, self._gpus.offered())
-            context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
+            config = container_config(
+                context, mounts, self._gpus.uuids(context.start.gpus), self._engine.kind
+            )
+            self._start(context, config, tell)
+
+    def _start(self, context: RankContext, config: dict[str, Any], tell: Callable[[str], None]) -> None:
+        from docker.errors import APIError
+
+        client: Any = self._engine.client
+        self._engine.remove(
+            _name(context)
+        )  # left by an earlier try, or by an agent that died while preparing
+        context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
+        try:
             client.start(context.rank_state.container)
+        except APIError as error:
+            if "rlimit" not in str(error).lower() or not config["HostConfig"]["Ulimits"]:
+                raise
+            tell("the engine may not lift the limit on locked memory, so RDMA may fail")
+            self._start(context, config | {"HostConfig": config["HostConfig"] | {"Ulimits": []}}, tell)
 
     def recover(self, context: RankContext) -> None:
         """Nothing needs restoring, because the container's name derives from the rank id."""
@@ -69,24 +87,20 @@ class ImageRuntime(RelayedRuntime):
         watch.container = context.rank_state.container
 
     def enforces_memory(self, context: RankContext) -> bool:
-        return True
+        return context.start.shape.memory_bytes == 0 or self._engine.limits_memory
 
     def release(self, context: RankContext) -> None:
         self._verdict_path(context).unlink(missing_ok=True)
         self._engine.remove(_name(context))
 
-    def _pull_if_missing(self, image: str, context: RankContext) -> None:
+    def _pull_if_missing(self, image: str, context: RankContext, tell: Callable[[str], None]) -> None:
         from docker.errors import ImageNotFound
 
         client: Any = self._engine.client
         try:
             client.inspect_image(image)
         except ImageNotFound:
-            for step in client.pull(image, stream=True, decode=True):
-                if "error" in step:
-                    raise StartError(f"Docker cannot get the image {image}: {step['error']}") from None
-                if context.abandoned:
-                    return
+            pull(self._engine.address, image, self._settings.pull_timeout_s, tell, lambda: context.abandoned)
 
     def _own_mounts(self, context: RankContext) -> list[dict[str, Any]]:
         """The mounts of every job: its outputs, metrics file and code, each at the same path as on the node."""
@@ -115,14 +129,17 @@ def container_user(context: RankContext) -> Owner:
     return Owner(os.geteuid(), os.getegid(), tuple(os.getgroups())) if os.geteuid() else NOBODY
 
 
-def container_config(context: RankContext, mounts: list[dict[str, Any]], gpus: list[Gpu]) -> dict[str, Any]:
-    """The body of Docker's create-container request for this rank."""
+def container_config(
+    context: RankContext, mounts: list[dict[str, Any]], devices: list[str], engine: EngineKind
+) -> dict[str, Any]:
+    """The body of the engine's create-container request for this rank. `devices` names its GPUs."""
     start, user = context.start, container_user(context)
     memory_bytes = start.shape.memory_bytes
     cpu_millis = min(max(start.shape.cpu_millis, MIN_CPU_MILLIS), (os.cpu_count() or 1) * WHOLE)
-    uuids = {gpu.index: gpu.uuid for gpu in gpus if gpu.uuid.startswith("GPU-")}
-    devices = [uuids.get(index, str(index)) for index in start.gpus]
     name = "nobody" if user == NOBODY else context.account.name
+    if engine.is_rootless:
+        user = Owner(0, 0)  # which is the agent's account outside
+    limit_bytes = memory_bytes if engine.limits_memory else 0
     return {
         "Image": start.launch.image,
         "Entrypoint": [SHELL, "-c", "read -r never"],
@@ -142,13 +159,34 @@ def container_config(context: RankContext, mounts: list[dict[str, Any]], gpus: l
             "Mounts": mounts,
             "GroupAdd": [str(group) for group in user.groups],
             "SecurityOpt": ["no-new-privileges"],
-            "NanoCpus": cpu_millis * 10**9 // WHOLE if start.shape.cpu_millis else 0,
-            "Memory": memory_bytes,
-            "MemorySwap": memory_bytes,
+            "NanoCpus": cpu_millis * 10**9 // WHOLE if start.shape.cpu_millis and engine.limits_cpu else 0,
+            "Memory": limit_bytes,
+            "MemorySwap": limit_bytes,
             "ShmSize": start.launch.shm_size or memory_bytes or psutil.virtual_memory().total // 2,
-            "DeviceRequests": [{"DeviceIDs": devices, "Capabilities": [["gpu"]]}] if devices else [],
+            "UsernsMode": "host" if engine.remaps_users else "",
+            **_hardware(devices, engine, communicates=bool(devices) or start.world_size > 1),
             "LogConfig": {"Type": "none"},
         },
+    }
+
+
+def _hardware(gpus: list[str], engine: EngineKind, *, communicates: bool) -> dict[str, Any]:
+    """The container's GPUs and, for a job that may use NCCL or MPI, what RDMA needs."""
+    paths = sorted(map(str, INFINIBAND.glob("*"))) if communicates else []
+    paths = [path for path in paths if Path(path).is_char_device()]
+    if engine.is_podman:  # it ignores `DeviceRequests`, and takes CDI names as devices
+        paths, gpus = [*paths, *(f"nvidia.com/gpu={gpu}" for gpu in gpus)], []
+    # A rootless engine cannot raise a limit above its account's.
+    locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] if engine.is_rootless else -1
+    return {
+        "DeviceRequests": [{"DeviceIDs": gpus, "Capabilities": [["gpu"]]}] if gpus else [],
+        "Devices": [
+            {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"}
+            if path.startswith("/")
+            else {"PathOnHost": path}
+            for path in paths
+        ],
+        "Ulimits": [{"Name": "memlock", "Soft": locked, "Hard": locked}] if communicates else [],
     }
 
 

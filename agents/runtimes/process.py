@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+from collections.abc import Callable
 from functools import partial
 
 from rota.agents.errors import StartError
@@ -20,6 +21,7 @@ from rota.agents.samplers.sampler import Watch
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 KILL_TIMEOUT_SECONDS = 30.0
+_TEST_MEMORY_BYTES = 1 << 30
 
 
 class ProcessRuntime:
@@ -34,9 +36,14 @@ class ProcessRuntime:
     def is_slow(self, context: RankContext) -> bool:
         return self.enforces_memory(context)
 
-    def prepare(self, context: RankContext) -> None:
+    def prepare(self, context: RankContext, tell: Callable[[str], None]) -> None:
         if self._cgroups:
             self._cgroups.make(context.rank_id, context.start.shape.memory_bytes)
+
+    def self_test(self, context: RankContext) -> None:
+        if self._cgroups and context.start.shape.memory_bytes:
+            self._cgroups.make(context.rank_id, _TEST_MEMORY_BYTES)
+            self._cgroups.remove(context.rank_id)
 
     def recover(self, context: RankContext) -> None:
         """Nothing needs restoring, because this runtime keeps no state per rank."""

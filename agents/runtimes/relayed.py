@@ -42,6 +42,10 @@ class RelayedRuntime:
     def is_slow(self, context: RankContext) -> bool:
         return True
 
+    def self_test(self, context: RankContext) -> None:
+        with explained("answer"):
+            self._engine.client.ping()
+
     def signals(self, context: RankContext, action: Action) -> list[Signal]:
         return [Signal(context.rank_id, SIGNALS[action], "root")]
 

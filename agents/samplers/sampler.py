@@ -6,13 +6,13 @@ job that starts and ends between two samples costs almost nothing.
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rota.agents.samplers.attribution import Attribution
+from rota.agents.samplers.attribution import Attribution, OutsideLimits
 from rota.agents.samplers.checkpoint import Checkpoint
 from rota.agents.samplers.container import ContainerMeter, Stats
 from rota.agents.samplers.gpu import Gpus
@@ -20,6 +20,7 @@ from rota.agents.samplers.host import HostSampler
 from rota.agents.samplers.job_metrics import thin
 from rota.agents.samplers.process import ProcessTree, ResourceUse
 from rota.agents.samplers.statistics import Statistics
+from rota.agents.samplers.steady_text import SteadyText
 from rota.agents.samplers.watch import Totals, Watch
 from rota.schemas.base import codec
 from rota.schemas.messages.parts import MAX_RECORD_BYTES
@@ -46,12 +47,19 @@ class Sampler:
     """Combines readings of the host, the GPUs and every watched rank into one `Sample`."""
 
     def __init__(
-        self, node: str, interval_s: float, gpus: Gpus, folder: Path, docker: "APIClient | None" = None
+        self,
+        node: str,
+        interval_s: float,
+        gpus: Gpus,
+        folder: Path,
+        docker: "APIClient | None" = None,
+        outside: OutsideLimits | None = None,
     ) -> None:
+        self.gpus = gpus
+        self._outside = outside or OutsideLimits()
         self.docker = docker
         self._node = node
         self._interval_s = interval_s
-        self._gpus = gpus
         self._host = HostSampler(folder)
         self._checkpoint = Checkpoint(folder / "usage.json")
         self._lock = threading.Lock()
@@ -61,6 +69,7 @@ class Sampler:
         self._statistics = Statistics()
         self._seen_taken: dict[int, int] = {}
         """By GPU index, how many samples in a row have shown a foreign process."""
+        self._taken_by: dict[int, SteadyText] = defaultdict(SteadyText)
         self._sampled_at: float | None = None
 
     def watch(
@@ -101,8 +110,8 @@ class Sampler:
     def offered(self) -> list[Gpu]:
         """The node's GPUs, with their health and whether they are taken, as of the last sample."""
         return [
-            replace(gpu, taken=self._seen_taken.get(gpu.index, 0) >= SAMPLES_TO_BE_TAKEN)
-            for gpu in self._gpus.offered()
+            replace(gpu, taken=True, taken_by=text) if (text := self._taken_by[gpu.index].text) else gpu
+            for gpu in self.gpus.offered()
         ]
 
     def sample(self, timeline: str, backlog_bytes: int) -> Sample:
@@ -146,7 +155,7 @@ class Sampler:
         return watch.tree.read(watch.pids)
 
     def _read_gpus(self, sample: Sample, ranks: dict[Watch, RankReading]) -> None:
-        devices = self._gpus.sample()
+        devices = self.gpus.sample()
         sample.gpus = [device.reading for device in devices]
         shares = {device.reading.index: Attribution(device, list(ranks)) for device in devices}
         now = time.monotonic()
@@ -155,12 +164,14 @@ class Sampler:
             # The first sample is trusted at once: no rank has just started or ended, and no job may be placed on
             # a GPU that a foreign process uses.
             seen = self._seen_taken.get(index, SAMPLES_TO_BE_TAKEN)
-            if share.taken is not None:
-                self._seen_taken[index] = seen + 1 if share.taken else 0
+            if (taken_by := share.taken_by(self._outside)) is not None:
+                seen = self._seen_taken[index] = seen + 1 if taken_by else 0
+                self._taken_by[index].update(taken_by if seen >= SAMPLES_TO_BE_TAKEN else "")
         for watch, reading in ranks.items():
             reading.gpus = [
                 shares[index].of(watch) if index in shares else RankGpuReading(index) for index in watch.gpus
             ]
+            watch.gpu_readings = reading.gpus
             if loads := [gpu.utilization for gpu in reading.gpus if gpu.utilization is not None]:
                 held_s = min(span_s, now - watch.began)
                 watch.totals.gpu_seconds = (watch.totals.gpu_seconds or 0.0) + sum(loads) * held_s

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from rota.agents.samplers.container import ContainerMeter
 from rota.agents.samplers.job_metrics import Progress
 from rota.agents.samplers.process import ProcessTree
+from rota.schemas.messages.samples import RankGpuReading
 
 
 class Totals(Struct, omit_defaults=True):
@@ -33,6 +34,8 @@ class Watch(Struct, eq=False):
     container: str | None = None
     memory_bytes: int | None = None
     """The rank's memory use at the last sample."""
+    gpu_readings: list[RankGpuReading] = []
+    """The rank's own use of each of its GPUs at the last sample."""
     tree: ProcessTree | None = None
     meter: ContainerMeter | None = None
     """`meter` and `tree` are created at the first sample, so a job that ends before it needs neither."""

@@ -20,7 +20,7 @@ from rota.agents.state.session import Outbox
 from rota.schemas.base import codec
 from rota.schemas.base.ids import Reason
 from rota.schemas.messages.orders import Start
-from rota.schemas.messages.reports import Declined, OutputSize, Report
+from rota.schemas.messages.reports import Declined, OutputSize, Report, SelfTest
 from rota.schemas.spec.software import Software
 
 VERSION = 1
@@ -85,6 +85,8 @@ class RankState(Struct, omit_defaults=True):
     signalled_position: int = 0
     """The `position` of the last `SendSignal` that was carried out."""
     software: Software | None = None
+    gpu_fault: str = ""
+    self_test: SelfTest | None = None
 
 
 class Change(Struct, omit_defaults=True):

@@ -102,13 +102,13 @@ def _setting_faults(name: str, topic: Topic) -> Iterator[_Fault]:
     harm = "history can be lost" if is_journal else "records can be lost"
     if config["cleanup.policy"] != (policy := "compact" if plan.compacted else "delete"):
         yield fault(loss, "cleanup.policy", policy, harm)
-    if config["unclean.leader.election.enable"] != "false":
+    if config.get("unclean.leader.election.enable", "false") != "false":
         yield fault(loss, "unclean.leader.election.enable", "false", harm)
-    if config["message.timestamp.type"] != "LogAppendTime":
+    if config.get("message.timestamp.type", "LogAppendTime") != "LogAppendTime":
         yield fault("warning", "message.timestamp.type", "LogAppendTime", "a wrong clock misdates records")
-    if int(config["max.message.bytes"]) < MAX_REQUEST_BYTES:
+    if int(config.get("max.message.bytes", MAX_REQUEST_BYTES)) < MAX_REQUEST_BYTES:
         yield fault("error", "max.message.bytes", MAX_REQUEST_BYTES, "large records are refused")
-    in_sync = int(config["min.insync.replicas"])
+    in_sync = int(config.get("min.insync.replicas", max(1, topic.copies - 1)))
     if topic.copies >= MAX_REPLICATION and in_sync < 2:
         yield fault(loss, "min.insync.replicas", 2, f"{harm} with one broker")
     elif in_sync > max(1, topic.copies - 1):
@@ -121,7 +121,7 @@ def _setting_faults(name: str, topic: Topic) -> Iterator[_Fault]:
         for key in ("retention.ms", "retention.bytes"):
             if config[key] != "-1":
                 yield fault("error", key, -1, "Kafka deletes history")
-        if topic.copies == 1 and config["flush.messages"] != "1":
+        if topic.copies == 1 and config.get("flush.messages", "1") != "1":
             yield fault("warning", "flush.messages", 1, "a power cut can lose the only copy's last facts")
     elif plan.kept_ms > 0 and kept_ms < 0 and kept_bytes < 0:
         yield fault("warning", "retention.ms", plan.kept_ms, "it grows until the disk is full")
@@ -131,7 +131,7 @@ def _setting_faults(name: str, topic: Topic) -> Iterator[_Fault]:
 
 
 def _connection_findings(kafka: KafkaSettings) -> Iterator[Finding]:
-    if not kafka.user:
+    if not (kafka.user or kafka.certificate):
         yield Finding(
             "kafka",
             "warning",

@@ -28,8 +28,14 @@ def findings(nodes: Mapping[str, Node], has_leader: bool) -> Iterator[Finding]:
     if faulty:
         message = f"An unhealthy GPU takes no jobs on {named(faulty)}."
         yield Finding("nodes", "warning", "gpu_unhealthy", message, "Check `nvidia-smi` there.", faulty)
+    if broken := [name for name, node in nodes.items() if node.drain and node.drain.broken]:
+        message = f"A failed health check or failed starts have drained {named(broken)}."
+        fix = (
+            "`rota nodes` has the reason, and `rota agent --check` tests a machine. Then `rota undrain NAME`."
+        )
+        yield Finding("nodes", "warning", "node_broken", message, fix, broken)
     if nodes and not has_leader:
         message = "No scheduler leads, so it is not known which nodes are still in contact."
         yield Finding("nodes", "unknown", "node_contact", message, NO_LEADER_FIX)
-    elif nodes and not (away or faulty):
+    elif nodes and not (away or faulty or broken):
         yield Finding("nodes", "ok", "nodes", f"{plural(len(nodes), 'node')} in contact.")

@@ -40,6 +40,7 @@ _OF_CLUSTER = {
     "node_lost": "Node {} is lost",
     "outage": "Most nodes are silent",
     "gpu_unhealthy": "Node {} has an unhealthy GPU",
+    "node_broken": "Node {} looks broken, and is drained",
     "disk_full": "A disk is full",
     "problem": "The cluster has a problem ({})",
     "seal": "Seal of the journal at fact {}",
@@ -106,7 +107,7 @@ class Wording:
             job = notification.subject.partition("/")[2] if notification.event == "idle" else ""
             job = self.failed_log.job if self.failed_log else job
             parts = ["experiments", notification.experiment, *(["jobs", job] if job else [])]
-        elif notification.event in ("node_lost", "gpu_unhealthy"):
+        elif notification.event in ("node_lost", "gpu_unhealthy", "node_broken"):
             parts = ["nodes", notification.subject]
         elif notification.event == "not_run":
             parts = ["schedules"]
@@ -126,6 +127,8 @@ class Wording:
             yield "Their jobs are not given up while most nodes are silent. `rota nodes` has the present state."
         elif event == "gpu_unhealthy":
             yield f"Since {when}, no job is placed on {detail}."
+        elif event == "node_broken":
+            yield f"Since {when} it takes no new work, because {detail}."
         elif event == "seal":
             yield detail
             yield f"Keep this outside the cluster. `rota audit --seal {detail}` checks the history up to it."

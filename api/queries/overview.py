@@ -55,7 +55,7 @@ def _indices(node: Node, withheld: Counter[Device], claimed: list[int]) -> list[
     """The planner withholds GPUs by model and free share, not by index. These are the first that are like them."""
     free, found = node.free_gpu_millis(), []
     for gpu in node.inventory.gpus:
-        device = (free.get(gpu.index, 0), gpu.model)
+        device = (free.get(gpu.index, 0), gpu.model, gpu.memory_bytes or 0)
         if withheld[device] and gpu.index not in claimed:
             withheld[device] -= 1
             found.append(gpu.index)

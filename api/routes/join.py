@@ -248,6 +248,9 @@ def _membership(gateway: Gateway) -> Membership:
         kafka_tls=nodes.agent_kafka_tls or kafka.encrypted,
         kafka_authority=certificates_in(authority.read_bytes()) if authority else None,
         agent_token="",
+        kafka_token_url=kafka.token_url,
+        kafka_token_scope=kafka.token_scope,
+        kafka_token_extensions=kafka.token_extensions,
     )
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from collections import Counter
 from typing import Any
 
@@ -13,6 +12,7 @@ from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Int64, Schema,
 
 from rota.config.kafka import KafkaSettings
 from rota.streams.kafka.admin import Admin
+from rota.streams.kafka.aiokafka_security import TokenProvider, tls_context
 from rota.streams.kafka.config import security_protocol
 from rota.streams.kafka.errors import KafkaProblem
 from rota.streams.kafka.topics import PLANS
@@ -73,11 +73,12 @@ async def _ask(kafka: KafkaSettings, host: str | None, port: int, request: _Desc
         host,
         port,
         client_id="rota",
-        ssl_context=ssl.create_default_context(cafile=kafka.authority) if kafka.encrypted else None,
+        ssl_context=tls_context(kafka),
         security_protocol=security_protocol(kafka),
         sasl_mechanism=kafka.mechanism if kafka.user else None,
         sasl_plain_username=kafka.user,
         sasl_plain_password=kafka.password,
+        sasl_oauth_token_provider=TokenProvider(kafka),
     )
     try:
         return await connection.send(request)

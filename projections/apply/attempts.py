@@ -8,7 +8,7 @@ from rota.projections.apply.table import effect
 from rota.projections.live import dependants, orders
 from rota.projections.live.account import scopes
 from rota.projections.live.experiment import Attempt, Ending, Experiment, GivenUp, Group, IdleWarning, Rank
-from rota.projections.live.node import Node
+from rota.projections.live.node import FailedStart, Node
 from rota.projections.live.state import BrokenInvariant, State
 from rota.projections.live.transitions import place, recount
 from rota.schemas.base.ids import Ref
@@ -25,6 +25,7 @@ A job occupies its resources while it starts. A longer start, such as an image p
 """
 
 MAX_SIGNALS_KEPT = 16
+MAX_FAILED_STARTS = 20
 
 _INDEX = attrgetter("index")
 
@@ -70,7 +71,7 @@ def placed(state: State, fact: facts.AttemptPlaced) -> None:
         if fact.behind is not None:
             prefetch.promote(node, attempt, fact.behind)
             return
-        if short := _overcommitted(node, shape, seat.gpus):
+        if short := _overcommitted(state, node, shape, seat.gpus):
             raise BrokenInvariant(f"{short} of {node.name} is double-booked by {job}")
     orders.issue_start(state, attempt, 0)
 
@@ -88,6 +89,8 @@ def ports_chosen(state: State, fact: facts.PortsChosen) -> None:
 def task_started(state: State, fact: facts.TaskStarted) -> None:
     rank = _attempt(state, fact).ranks[fact.rank]
     rank.started = True
+    if (node := state.nodes[rank.node]).failed_starts:
+        node.failed_starts = []
     if fact.token:
         rank.token = fact.token
 
@@ -214,6 +217,9 @@ def rank_ended(state: State, fact: facts.RankEnded) -> None:
         searches.record_metrics(group, group.trials, attempt.index, fact)
     if fact.lost_outputs:
         attempt.lost_inputs = True
+    elif fact.self_test is not None:
+        _record_failed_start(node, experiment, fact)
+    attempt.gpu_fault = attempt.gpu_fault or fact.gpu_fault
     if lost and fact.log_bytes is None:
         node.has_unreported = True
         attempt.unreported = (attempt.unreported or {}) | {fact.rank: rank.node}
@@ -277,6 +283,17 @@ def ended(state: State, fact: facts.AttemptEnded) -> None:
         group.run_squares += seconds**2
 
 
+def _record_failed_start(node: Node, experiment: Experiment, fact: facts.RankEnded) -> None:
+    """Most failures to start are mistakes in the job, so only those that point to the node are kept."""
+    others_run = experiment.counts.get("running") or experiment.counts.get("succeeded")
+    if fact.self_test == "failed" or (
+        fact.self_test == "passed" and others_run and experiment.nodes.keys() - {node.name}
+    ):
+        failure = FailedStart(experiment.id, experiment.user, fact.self_test == "failed")
+        earlier = [each for each in node.failed_starts if failure.failed_self_test or each != failure]
+        node.failed_starts = [*earlier, failure][-MAX_FAILED_STARTS:]
+
+
 def _record_outputs(group: Group, index: int, fact: facts.RankEnded) -> None:
     tries, size = group.tried[index], fact.outputs.size if fact.outputs else 0
     tries.left_outputs = True
@@ -307,13 +324,15 @@ def _allocate(
 ) -> None:
     node.allocate(shape, gpus, sign)
     state.changed_nodes[node.name] = None
+    for name, count in shape.resources:
+        state.resources_in_use[name] += sign * count
     cpu_millis, gpu_millis = sign * shape.cpu_millis, sign * shape.gpu_millis * len(gpus)
     for scope in scopes(experiment.user, experiment.spec.project):
         state.accounts[scope].allocate(state.now, cpu_millis, gpu_millis)
         state.changed_accounts[scope] = None
 
 
-def _overcommitted(node: Node, shape: Shape, gpus: list[int]) -> str | None:
+def _overcommitted(state: State, node: Node, shape: Shape, gpus: list[int]) -> str | None:
     """The resource that this rank overcommits, if any.
 
     Only resources that the rank requests are checked, since a node that has shrunk may be overcommitted in others.
@@ -328,6 +347,12 @@ def _overcommitted(node: Node, shape: Shape, gpus: list[int]) -> str | None:
             return f"GPU {index}"
     if shape.container and node.containers[shape.container] > inventory.containers.count(shape.container):
         return f"container {shape.container}"
+    for name, _ in shape.resources:
+        if name in node.cluster_resources:
+            if state.resources_in_use[name] > state.cluster_resources[name]:
+                return f"the cluster's {name}"
+        elif node.resources[name] > inventory.resources.get(name, 0):
+            return name
     return None
 
 

@@ -46,6 +46,10 @@ def policy_set(state: State, fact: facts.PolicySet) -> None:
     # A new dict, so that a planner can tell by identity that what it derived is out of date.
     policies = state.policies | {fact.scope: fact.policy}
     state.policies = {scope: policy for scope, policy in policies.items() if policy != Policy()}
+    names = tuple(sorted(state.cluster_resources))
+    for node in state.nodes.values():
+        if node.cluster_resources != names:
+            node.cluster_resources, state.changed_nodes[node.name] = names, None
 
 
 @effect

@@ -21,6 +21,7 @@ def joined(state: State, fact: facts.NodeJoined) -> None:
     if fact.node not in state.nodes:
         state.nodes[fact.node] = Node(fact.node, fact.incarnation, fact.session, fact.starts, fact.inventory)
     node = _changed(state, fact)
+    node.cluster_resources = tuple(sorted(state.cluster_resources))
     if node.incarnation != fact.incarnation:
         if node.ranks:
             raise BrokenInvariant(f"{node.name} began a new incarnation with the old one's ranks on it")
@@ -67,7 +68,9 @@ def draining(state: State, fact: facts.NodeDraining) -> None:
     evacuation = node.evacuation
     if fact.evacuate and (evacuation is None or evacuation.ended):
         evacuation = Evacuation(fact.actor)
-    node.drain = Drain(fact.reason, fact.surplus, evacuation=evacuation, maintenance=fact.maintenance)
+    node.drain = Drain(
+        fact.reason, fact.surplus, evacuation=evacuation, maintenance=fact.maintenance, broken=fact.broken
+    )
 
 
 @effect
@@ -80,7 +83,8 @@ def drained(state: State, fact: facts.NodeDrained) -> None:
 
 @effect
 def undrained(state: State, fact: facts.NodeUndrained) -> None:
-    _changed(state, fact).drain = None
+    node = _changed(state, fact)
+    node.drain, node.failed_starts = None, []
 
 
 @effect

@@ -133,6 +133,13 @@ def unreachable(state: State, fact: facts.NodeUnreachable) -> None:
 
 
 @before_effect
+def draining(state: State, fact: facts.NodeDraining) -> None:
+    drain = state.nodes[fact.node].drain
+    if fact.broken and not (drain and drain.broken):
+        _tell_subscribers(state, "node_broken", fact.at, fact.node, fact.reason)
+
+
+@before_effect
 def joined(state: State, fact: facts.NodeJoined) -> None:
     _tell_of_gpus(state, fact)
 
@@ -146,7 +153,9 @@ def _tell_of_gpus(state: State, fact: facts.NodeJoined | facts.NodeChanged) -> N
     before = state.nodes[fact.node].inventory.gpus if fact.node in state.nodes else []
     known = {gpu.uuid for gpu in before if not gpu.healthy}
     if failed := [gpu for gpu in fact.inventory.gpus if not gpu.healthy and gpu.uuid not in known]:
-        which = listed(f"GPU {gpu.index} ({gpu.model})" for gpu in failed)
+        which = listed(
+            f"GPU {gpu.index} ({', '.join(filter(None, (gpu.model, gpu.fault)))})" for gpu in failed
+        )
         _tell_subscribers(state, "gpu_unhealthy", fact.at, fact.node, which)
 
 

@@ -122,6 +122,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     warned_of_eviction_at: float | None = None
     """The time of the eviction for which its ranks were last sent their `warn_signal`."""
     idle_warning: IdleWarning | None = None
+    gpu_fault: str = ""
+    """The first hardware fault that a rank reported for one of its GPUs."""
 
     @property
     def state(self) -> JobState:

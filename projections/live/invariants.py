@@ -96,13 +96,15 @@ def _nodes(state: State) -> Iterator[str]:
                 expected[rank.node].allocate(attempt.shape, rank.gpus, 1)
                 expected[rank.node].ranks.setdefault(attempt.job, []).append(number)
     for name, node in state.nodes.items():
-        for field in ("ranks", "cpu_millis", "memory_bytes", "gpu_millis", "containers"):
+        for field in ("ranks", "cpu_millis", "memory_bytes", "gpu_millis", "containers", "resources"):
             if getattr(node, field) != getattr(expected[name], field):
                 yield f"{name}'s {field} disagree with its attempts"
         if any(millis > WHOLE for millis in node.gpu_millis.values()):
             yield f"a GPU of {name} is double-booked"
         if node.ranks and node.state in ("lost", "drained"):
             yield f"{name} is {node.state} and has ranks"
+    if sum((Counter(node.resources) for node in expected.values()), Counter()) != +state.resources_in_use:
+        yield "the countable resources in use disagree with the attempts"
 
 
 def _prefetch_queues(state: State) -> Iterator[str]:

@@ -31,6 +31,8 @@ class Drain(Struct):
     evacuation: Evacuation | None = None
     maintenance: bool = False
     """Whether a maintenance window began this drain, and so also ends it."""
+    broken: bool = False
+    """Whether the scheduler began it, because the node's health check fails or jobs fail to start there."""
 
 
 class MaintenanceWindow(Struct):
@@ -69,6 +71,14 @@ class PrefetchQueue(Struct, gc=False):
     prefetched_jobs: list[PrefetchedJob]
 
 
+class FailedStart(Struct, array_like=True, gc=False):
+    """A rank that failed to start, although the node failed its self-test too or other jobs of the experiment run."""
+
+    experiment: int
+    user: str
+    failed_self_test: bool
+
+
 class Node(Struct, gc=False):
     """A node's identity, inventory, liveness and current allocations."""
 
@@ -98,6 +108,12 @@ class Node(Struct, gc=False):
     """True if, after the latest placement here, a rank was declared lost and the node has not reported its end."""
     windows: list[MaintenanceWindow] = []
     """The maintenance windows that have not ended, by their start. They may overlap."""
+    resources: dict[str, int] = {}
+    """The allocated amounts of countable resources, the cluster's included."""
+    cluster_resources: tuple[str, ...] = ()
+    """The names of the resources that the whole cluster shares, and that so do not limit any one node."""
+    failed_starts: list[FailedStart] = []
+    """The failures since a task last started here that may be the node's fault. Only the latest are kept."""
 
     def window_at(self, starts_at: float) -> MaintenanceWindow | None:
         return next((window for window in self.windows if window.starts_at == starts_at), None)
@@ -183,6 +199,11 @@ class Node(Struct, gc=False):
             if gpu.healthy and not gpu.taken
         }
 
+    def free_resources(self) -> dict[str, int]:
+        """The unallocated amounts of the node's own countable resources."""
+        offered = self.inventory.resources.items()
+        return {name: max(0, count - self.resources.get(name, 0)) for name, count in offered}
+
     def allocate(self, shape: Shape, gpus: list[int], sign: Literal[1, -1]) -> None:
         """Allocate one rank's resources, or with a `sign` of -1 release them."""
         self.cpu_millis += sign * shape.cpu_millis
@@ -195,3 +216,7 @@ class Node(Struct, gc=False):
             self.containers[shape.container] = self.containers.get(shape.container, 0) + sign
             if not self.containers[shape.container]:
                 del self.containers[shape.container]
+        for name, count in shape.resources:
+            self.resources[name] = self.resources.get(name, 0) + sign * count
+            if not self.resources[name]:
+                del self.resources[name]

@@ -22,7 +22,7 @@ from rota.schemas.spec import sharing
 from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import Policy, Token
 
-VERSION = 8
+VERSION = 9
 
 
 class Snapshot(Struct, tag=f"state.v{VERSION}"):
@@ -113,6 +113,8 @@ def load(data: bytes) -> State:
     state.commands, state.forgotten_until = OrderedDict(saved.commands), saved.forgotten_until
     state.finished, state.recalled = OrderedDict(saved.finished), saved.recalled
     state.changed_nodes = dict.fromkeys(state.nodes)
+    for node in saved.nodes:
+        state.resources_in_use.update(node.resources)
     for experiment in saved.experiments:
         if experiment.outcome is None:
             dependants.add(state, experiment)

@@ -1,6 +1,6 @@
 """The live state: what the journal's facts add up to. Only `apply` changes it."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 from rota.projections.live.account import Account
 from rota.projections.live.credentials import Credentials
@@ -15,7 +15,7 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.journal.facts import Reservation
 from rota.schemas.messages.orders import Order
 from rota.schemas.spec.experiment import Shape
-from rota.schemas.spec.policy import Policy, Token
+from rota.schemas.spec.policy import CLUSTER, Policy, Token
 
 REMEMBERED_COMMANDS = 50_000
 REMEMBERED_SHAPES = 1024
@@ -71,6 +71,8 @@ class State:
         # Indexes, which a snapshot leaves out.
         self.queue = Queue()
         self.timers = TimerQueue()
+        self.resources_in_use: Counter[str] = Counter()
+        """The allocated amount of each countable resource, over all nodes."""
         self.schedules_changed = True
         """Whether a schedule has changed since the scheduler last cleared this."""
         self.awaiting_nodes: dict[tuple[int, str], Group] = {}
@@ -90,6 +92,11 @@ class State:
         """
         self.issued: list[tuple[str, Order]] | None = None
         """The leader sets a list here to collect orders, each with its node. Other readers only count them."""
+
+    @property
+    def cluster_resources(self) -> dict[str, int]:
+        """The countable resources that the policy gives to the whole cluster."""
+        return (policy.resources if (policy := self.policies.get(CLUSTER)) else None) or {}
 
     def group_of(self, attempt: Attempt) -> Group:
         return self.experiments[attempt.experiment].groups[attempt.group]

@@ -71,11 +71,13 @@ def _unwritable_output() -> str | None:
 
 def _full_folder() -> str | None:
     """Of the folders that commands write to, the first whose disk is full."""
+    import shutil
+
     from rota.config.load import home_folder
 
     for folder in (home_folder(), os.curdir, os.environ.get("TMPDIR") or "/tmp"):
         with suppress(OSError):
-            if os.statvfs(folder).f_bavail == 0:
+            if shutil.disk_usage(folder).free == 0:
                 return os.path.abspath(folder)
     return None
 

@@ -11,7 +11,7 @@ from rota.config import Settings, about
 from rota.config.load import home_folder
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import parse_duration, parse_size, quote
-from rota.schemas.spec.inventory import MAX_GPUS
+from rota.schemas.spec.inventory import MAX_GPUS, parse_counts
 
 SUBMITTER = "submitter"
 """The value of `run_as` that runs each job under the account with its owner's name."""
@@ -33,6 +33,24 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         about("Declare this many GPUs, which report no readings. Default: those that NVML sees."),
     ] = None
     gpu_model: Annotated[str, about("The model of the declared GPUs.")] = ""
+    gpu_memory: Annotated[str, about("The memory of each declared GPU, such as 40G.")] = ""
+    gpu_taken_memory: Annotated[
+        str, about("A GPU gets no work while processes outside Rota use more of its memory than this.")
+    ] = "1G"
+    gpu_taken_load: Annotated[
+        float,
+        about("A GPU gets no work while processes outside Rota keep it busier than this."),
+        Meta(ge=0, le=1),
+    ] = 0.25
+    resource: Annotated[
+        tuple[str, ...], about("A countable resource to offer, as NAME=N, such as fpga=2. May be repeated.")
+    ] = ()
+    health_check: Annotated[
+        str, about("A shell command. While it fails, the node is drained, with its output as the reason.")
+    ] = ""
+    health_check_seconds: Annotated[
+        float, about("The interval between health checks."), Meta(ge=0.1, le=86_400)
+    ] = 60.0
     label: Annotated[tuple[str, ...], about("A label, as KEY=VALUE. May be repeated.")] = ()
     address: Annotated[
         str, about("The address at which others reach this node. Default: that of its default route.")
@@ -51,6 +69,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     allow_mount: Annotated[
         tuple[Path, ...], about("A folder that containers may mount, with all below it. May be repeated.")
     ] = ()
+    pull_timeout: Annotated[str, about("The longest that pulling an image may take.")] = "30m"
     cgroup: Annotated[
         Path | None, about("A memory cgroup to put jobs under. Default: one that systemd delegates.")
     ] = None
@@ -91,6 +110,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             ("log_rate", "log_rate_bytes"),
             ("min_free_disk", "min_free_disk_bytes"),
             ("cache_age", "cache_age_s"),
+            ("gpu_memory", "gpu_memory_bytes"),
+            ("gpu_taken_memory", "gpu_taken_bytes"),
+            ("resource", "resources"),
+            ("pull_timeout", "pull_timeout_s"),
         ):
             try:
                 getattr(self, parsed)
@@ -108,6 +131,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"label is {quote(label)}; write KEY=VALUE")
         if self.gpu_model and self.gpus is None:
             raise ValueError("gpu_model names declared GPUs; say how many with --gpus")
+        if self.gpu_memory and self.gpus is None:
+            raise ValueError("gpu_memory is that of declared GPUs; say how many with --gpus")
+        if not self.pull_timeout_s:
+            raise ValueError("pull_timeout is zero, so no image could be pulled; give a time such as 30m")
 
     def __repr__(self) -> str:
         return f"AgentSettings({self.node_name})"
@@ -127,6 +154,22 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     @property
     def memory_bytes(self) -> int | None:
         return parse_size(self.memory) if self.memory else None
+
+    @property
+    def gpu_memory_bytes(self) -> int | None:
+        return parse_size(self.gpu_memory) if self.gpu_memory else None
+
+    @property
+    def gpu_taken_bytes(self) -> int:
+        return 0 if self.gpu_taken_memory == "0" else parse_size(self.gpu_taken_memory)
+
+    @property
+    def resources(self) -> dict[str, int]:
+        return parse_counts(self.resource)
+
+    @property
+    def pull_timeout_s(self) -> float:
+        return parse_duration(self.pull_timeout)
 
     @property
     def log_cap_bytes(self) -> int:

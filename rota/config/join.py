@@ -81,6 +81,9 @@ class Membership(Struct):
     credential: str = ""
     """The id under which the node's own credential is registered."""
     own_kafka_user: bool = False
+    kafka_token_url: str = ""
+    kafka_token_scope: str = ""
+    kafka_token_extensions: str = ""
 
 
 def read_token(token: str) -> Invitation:

@@ -23,7 +23,7 @@ class ProcessorSettings(Settings, frozen=True, kw_only=True):
         int, about("A node that is silent this long is lost, with its attempts."), Meta(ge=7, le=30 * 86_400)
     ] = 300
     failover_seconds: Annotated[
-        int, about("A leader that is silent this long is replaced by a standby."), Meta(ge=2, le=25)
+        int, about("A leader that is silent this long is replaced by a standby."), Meta(ge=2, le=120)
     ] = 6
     snapshot_facts: Annotated[
         int, about("The number of facts between snapshots. A restart replays at most this many."), Meta(ge=1)

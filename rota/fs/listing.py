@@ -11,10 +11,11 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rota.fs.atomic import DRAFT_PREFIX
+from rota.fs.open_flags import DIRECTORY, NOFOLLOW, NONBLOCK
 from rota.schemas.http.outputs import MAX_OUTPUT_FILES, Entry
 
-FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+FOLDER_FLAGS = os.O_RDONLY | DIRECTORY | NOFOLLOW
+FILE_FLAGS = os.O_RDONLY | NOFOLLOW | NONBLOCK
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 """The errors of opening a path that a running job has removed, or replaced with a link."""
 

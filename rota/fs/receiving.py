@@ -15,11 +15,12 @@ from pathlib import Path
 from rota.fs.atomic import DRAFT_PREFIX, link
 from rota.fs.frames import CHUNK_BYTES, BadStream, Integrity, Item, Reader, StreamCutShort, file_key
 from rota.fs.listing import list_folder, opened_folder
+from rota.fs.open_flags import BINARY, NOFOLLOW
 from rota.schemas.base.paths import MAX_NAME_BYTES, MAX_PATH_BYTES
 from rota.schemas.http.outputs import Entry
 
 PARTIAL_PREFIX = DRAFT_PREFIX + "part-"
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+_CREATE = os.O_WRONLY | os.O_CREAT | NOFOLLOW | BINARY
 _BAD_NAMES = frozenset((b"", b".", b".."))
 
 
@@ -36,7 +37,7 @@ class FolderReceiver:
         self._top = os.fsencode(top) + b"/"
         self._progress = progress or (lambda _: None)
         self._folders: set[bytes] = set()
-        """Paths that are known to be real folders."""
+        """The stream's paths that are known to be real folders here."""
 
     def place(self, entry: Entry) -> bytes | None:
         """The path under which to write an entry, or None to leave it out."""
@@ -70,6 +71,7 @@ class FolderReceiver:
                 self._receive_file(item, path, reader)
             elif path is not None and entry.kind == "folder":
                 self._make_folder(path, entry.mode)
+                self._folders.add(entry.path)
             elif path is not None:
                 if not entry.target or b"\0" in entry.target:
                     raise BadStream(f"the link {_shown(path)} points nowhere")
@@ -100,7 +102,6 @@ class FolderReceiver:
                 raise BadStream(
                     f"the folder {_shown(path)} would take the place of a file or a link"
                 ) from None
-        self._folders.add(path)
 
     def _receive_file(self, item: Item, path: bytes | None, reader: Reader) -> None:
         entry, length = item.entry, item.entry.size - item.offset
@@ -130,9 +131,9 @@ class FolderReceiver:
             file = os.open(written, _CREATE | os.O_TRUNC, entry.mode | 0o600)
         try:
             _write_all(file, data)
-            os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+            _set_time(file, written, entry)
         except OSError:
-            os.unlink(written)
+            _discard(file, written)
             raise
         finally:
             os.close(file)
@@ -144,7 +145,7 @@ class FolderReceiver:
         file = os.open(partial, _CREATE | (0 if item.offset else os.O_TRUNC), entry.mode | 0o600)
         try:
             if os.lseek(file, 0, os.SEEK_END) != item.offset:
-                os.unlink(partial)
+                _discard(file, partial)
                 raise StreamCutShort(f"the partial copy of {_shown(path)} has changed")
             self._progress(item.offset)
             for piece in reader.pieces(entry.size - item.offset):
@@ -154,9 +155,9 @@ class FolderReceiver:
             try:
                 self._require_intact(entry, integrity)
             except (StreamCutShort, BadStream):
-                os.unlink(partial)
+                _discard(file, partial)
                 raise
-            os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+            _set_time(file, partial, entry)
         finally:
             os.close(file)
         os.replace(partial, self._top + path)
@@ -176,6 +177,17 @@ def _partial_files(top: Path) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError):
         return [name for name in os.listdir(top) if name.startswith(PARTIAL_PREFIX)]
     return []
+
+
+def _set_time(file: int, path: bytes, entry: Entry) -> None:
+    os.utime(file if os.utime in os.supports_fd else path, ns=(entry.mtime_ns, entry.mtime_ns))
+
+
+def _discard(file: int, path: bytes) -> None:
+    try:
+        os.unlink(path)
+    except PermissionError:  # Windows deletes no file that is open
+        os.ftruncate(file, 0)
 
 
 def _write_all(file: int, data: memoryview | bytes) -> None:

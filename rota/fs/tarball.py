@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.fs import windows
 from rota.fs.git_ignored import ignored_paths
 from rota.fs.ignoring import Patterns
 from rota.schemas.base.errors import ReportableError
@@ -186,6 +187,8 @@ def _add(archive: tarfile.TarFile, folder: Path, entry: Found, text: str | None)
     else:
         member.size = entry.status.st_size
         with open(folder / entry.name, "rb") as file:
+            if windows.is_windows():  # which has no permission to execute
+                member.mode = 0o755 if file.peek(2).startswith(b"#!") else 0o644
             archive.addfile(member, file)
 
 
@@ -193,4 +196,6 @@ def _link_target(folder: Path, link: Path) -> str:
     """A link's target in the archive: relative if it is within the code, and otherwise absolute."""
     place = link.parent.resolve()
     target = Path(os.path.normpath(place / os.readlink(link)))
-    return os.path.relpath(target, place) if target.is_relative_to(folder.resolve()) else str(target)
+    return windows.posix(
+        os.path.relpath(target, place) if target.is_relative_to(folder.resolve()) else str(target)
+    )

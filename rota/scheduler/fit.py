@@ -11,13 +11,21 @@ from rota.projections.live.experiment import Attempt
 from rota.projections.live.node import Node
 from rota.schemas.spec.experiment import WHOLE, Shape
 
-Device = tuple[int, str]
-"""A GPU's free thousandths and its model. The index is left out, so that nodes in the same state compare equal."""
+Device = tuple[int, str, int]
+"""A GPU's free thousandths, its model, and its memory in bytes or 0 if that is unknown.
 
-Obstacle = Literal["labels", "old_agent", "docker", "container", "gpu_model", "gpus", "cpus", "memory"]
+The index is left out, so that nodes in the same state compare equal.
+"""
+Counts = tuple[tuple[str, int], ...]
+
+Obstacle = Literal[
+    "labels", "old_agent", "docker", "container", "resources", "gpu_model", "gpus", "cpus", "memory"
+]
 """The first requirement of a job that a node fails."""
 
 UNLIMITED = 2**53
+REPORTED_MEMORY_SHARE = 0.93
+"""The least share of its nominal memory that a GPU reports. A T4 of 16G reports 15G, and an H100 of 80G 79.6G."""
 FIT_CACHE_SIZE = 4096
 """Entries in each cache of fit results. A busy cluster's nodes return to the same few states, so most calls hit."""
 
@@ -33,10 +41,12 @@ class FreeResources(Struct, frozen=True, cache_hash=True, gc=False):
     docker: bool = False
     containers: tuple[str, ...] = ()
     lacks_hooks: bool = False
+    resources: Counts = ()
+    """Countable resources. Those of the whole cluster are `UNLIMITED` here, since quotas count them."""
 
     @property
     def gpu_millis(self) -> int:
-        return sum([millis for millis, _ in self.gpus])
+        return sum([gpu[0] for gpu in self.gpus])
 
 
 NOTHING = FreeResources(0, 0, ())
@@ -46,7 +56,7 @@ def free_resources_of(node: Node) -> FreeResources:
     """What is unallocated on the node, reserved or not. GPUs that are unhealthy or in use outside Rota are left out."""
     inventory, used = node.inventory, node.gpu_millis
     gpus = [
-        (WHOLE - millis, gpu.model)
+        (WHOLE - millis, gpu.model, gpu.memory_bytes or 0)
         for gpu in inventory.gpus
         if (millis := used.get(gpu.index, 0)) < WHOLE and gpu.healthy and not gpu.taken
     ]
@@ -62,13 +72,18 @@ def free_resources_of(node: Node) -> FreeResources:
         inventory.docker,
         containers,
         inventory.lacks_hooks,
+        _counts(node, node.free_resources()) if inventory.resources or node.cluster_resources else (),
     )
 
 
 def capacity_of(node: Node, *, repaired: bool = False) -> FreeResources:
     """The node's resources when it is idle. `repaired` also counts GPUs that are unhealthy or in use outside Rota."""
     inventory = node.inventory
-    gpus = [(WHOLE, gpu.model) for gpu in inventory.gpus if repaired or (gpu.healthy and not gpu.taken)]
+    gpus = [
+        (WHOLE, gpu.model, gpu.memory_bytes or 0)
+        for gpu in inventory.gpus
+        if repaired or (gpu.healthy and not gpu.taken)
+    ]
     return _interned(
         inventory.cpu_millis,
         inventory.memory_bytes,
@@ -77,12 +92,22 @@ def capacity_of(node: Node, *, repaired: bool = False) -> FreeResources:
         inventory.docker,
         tuple(inventory.containers),
         inventory.lacks_hooks,
+        _counts(node, inventory.resources),
     )
+
+
+def _counts(node: Node, own: dict[str, int]) -> Counts:
+    return tuple(sorted((own | dict.fromkeys(node.cluster_resources, UNLIMITED)).items()))
 
 
 def free_resources_after(node: Node, leaving: Iterable[Attempt]) -> FreeResources:
     """The node's free resources once the `leaving` attempts, which must be running on it, have ended."""
-    vacated = structs.replace(node, gpu_millis=dict(node.gpu_millis), containers=dict(node.containers))
+    vacated = structs.replace(
+        node,
+        gpu_millis=dict(node.gpu_millis),
+        containers=dict(node.containers),
+        resources=dict(node.resources),
+    )
     for attempt in leaving:
         for rank in node.ranks[attempt.job]:
             vacated.allocate(attempt.shape, attempt.ranks[rank].gpus, -1)
@@ -99,10 +124,28 @@ def model_matches(model: str, wanted: tuple[str, ...]) -> bool:
     return not wanted or any(words.issuperset(_words(name)) for name in wanted)
 
 
+def card_bytes(shape: Shape) -> int:
+    """The nominal memory of the smallest GPU in which the job's share holds its `gpu_memory`."""
+    return shape.gpu_memory_bytes * WHOLE // shape.gpu_millis
+
+
+def suits(model: str, memory_bytes: int, shape: Shape) -> bool:
+    """Whether a GPU is of a model and a size that the job accepts."""
+    return model_matches(model, shape.gpu_models) and memory_bytes >= REPORTED_MEMORY_SHARE * card_bytes(
+        shape
+    )
+
+
 def usable_gpus(free: FreeResources, shape: Shape) -> list[Device]:
-    """The GPUs of a requested model that have the job's share free."""
-    need, models = shape.gpu_millis, shape.gpu_models
-    return [gpu for gpu in free.gpus if gpu[0] >= need and (not models or model_matches(gpu[1], models))]
+    """The GPUs that suit the job and have its share free."""
+    need, takes_any = shape.gpu_millis, not (shape.gpu_models or shape.gpu_memory_bytes)
+    return [gpu for gpu in free.gpus if gpu[0] >= need and (takes_any or suits(gpu[1], gpu[2], shape))]
+
+
+def missing_resources(free: FreeResources, shape: Shape) -> list[tuple[str, int, int]]:
+    """The name of each countable resource of which one rank lacks some, how many there are, and how many it needs."""
+    have = dict(free.resources)
+    return [(name, have.get(name, 0), need) for name, need in shape.resources if have.get(name, 0) < need]
 
 
 def obstacle(free: FreeResources, shape: Shape) -> Obstacle | None:
@@ -118,10 +161,12 @@ def obstacle(free: FreeResources, shape: Shape) -> Obstacle | None:
         return "docker"
     if shape.container is not None and shape.container not in free.containers:
         return "container"
+    if shape.resources and missing_resources(free, shape):
+        return "resources"
     if shape.gpus:
         if len(free.gpus) < shape.gpus or free.gpus[-shape.gpus][0] < shape.gpu_millis:
             return "gpus"
-        if shape.gpu_models and len(usable_gpus(free, shape)) < shape.gpus:
+        if (shape.gpu_models or shape.gpu_memory_bytes) and len(usable_gpus(free, shape)) < shape.gpus:
             return "gpu_model"
     if free.cpu_millis < shape.cpu_millis:
         return "cpus"
@@ -137,10 +182,12 @@ def copies(free: FreeResources, shape: Shape) -> int:
     if shape.memory_bytes:
         count = min(count, free.memory_bytes // shape.memory_bytes)
     if shape.gpus:
-        shares = sum([millis // shape.gpu_millis for millis, _ in usable_gpus(free, shape)])
+        shares = sum([gpu[0] // shape.gpu_millis for gpu in usable_gpus(free, shape)])
         count = min(count, shares // shape.gpus)
     if shape.container is not None:
         count = min(count, free.containers.count(shape.container))
+    for name, need in shape.resources:
+        count = min(count, dict(free.resources)[name] // need)
     return count
 
 
@@ -184,7 +231,7 @@ def subtract(free: FreeResources, shape: Shape, devices: tuple[Device, ...]) -> 
     for device in devices:
         gpus.remove(device)
         if device[0] > shape.gpu_millis:
-            gpus.append((device[0] - shape.gpu_millis, device[1]))
+            gpus.append((device[0] - shape.gpu_millis, device[1], device[2]))
             gpus.sort()
     return _interned(
         free.cpu_millis - shape.cpu_millis,
@@ -194,6 +241,15 @@ def subtract(free: FreeResources, shape: Shape, devices: tuple[Device, ...]) -> 
         free.docker,
         free.containers if shape.container is None else _without(free.containers, shape.container, 1),
         free.lacks_hooks,
+        less_counts(free.resources, shape.resources, 1) if shape.resources else free.resources,
+    )
+
+
+def less_counts(have: Counts, taken: Counts, times: int) -> Counts:
+    needs = dict(taken)
+    return tuple(
+        (name, count if count == UNLIMITED else max(0, count - times * needs.get(name, 0)))
+        for name, count in have
     )
 
 
@@ -205,7 +261,7 @@ def set_aside(free: FreeResources, shape: Shape) -> FreeResources:
     """
     devices = usable_gpus(free, shape)[: shape.gpus]
     if len(devices) < shape.gpus:
-        devices = [gpu for gpu in free.gpus if model_matches(gpu[1], shape.gpu_models)][-shape.gpus :]
+        devices = [gpu for gpu in free.gpus if suits(gpu[1], gpu[2], shape)][-shape.gpus :]
     return subtract(free, shape, tuple(devices))
 
 
@@ -218,10 +274,11 @@ def _interned(
     docker: bool,
     containers: tuple[str, ...],
     lacks_hooks: bool,
+    resources: Counts,
 ) -> FreeResources:
     """Return one shared object for equal values, so that dict lookups match by identity and compare no fields."""
     return FreeResources(
-        max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks
+        max(0, cpu_millis), max(0, memory_bytes), gpus, labels, docker, containers, lacks_hooks, resources
     )
 
 

@@ -7,17 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
+from rota.fs import windows
 from rota.fs.atomic import DRAFT_PREFIX
 from rota.fs.frames import BadStream, Item, Reader, file_key
 from rota.fs.receiving import FolderReceiver
 from rota.schemas.base import codec
 from rota.schemas.http.outputs import Entry
 from rota.sdk.output_sources import OutputSources, WantedPart
-
-if TYPE_CHECKING:
-    pass
 
 Progress = Callable[[int, int | None], None]
 """A callback that gets the bytes received so far, and the total if that is known."""
@@ -101,14 +98,18 @@ class JobReceiver(FolderReceiver):
         super().begin()
 
     def place(self, entry: Entry) -> bytes | None:
-        path, destination = self._prefix + os.fsdecode(entry.path), self._destination
-        if entry.kind == "link" and _escapes_folder(path, os.fsdecode(entry.target)):
+        on_windows, destination = windows.is_windows(), self._destination
+        name = (
+            windows.storable(entry.path.decode(errors="replace")) if on_windows else os.fsdecode(entry.path)
+        )
+        path = self._prefix + name
+        if entry.kind == "link" and (on_windows or _escapes_folder(path, os.fsdecode(entry.target))):
             destination.links_left_out.append(path)
             return None
         if entry.kind != "folder":
             if destination.writers.setdefault(path, self._node) != self._node:
-                name = PurePosixPath(path)
-                self._duplicates[path] = str(name.with_stem(f"{name.stem}.from-{self._node}"))
+                first = PurePosixPath(path)
+                self._duplicates[path] = str(first.with_stem(f"{first.stem}.from-{self._node}"))
                 path = self._duplicates[path]
             self._placed = path
         return os.fsencode(path.removeprefix(self._prefix))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rota.fs.windows import is_windows
 from rota.schemas.spec.experiment import SEARCH_PATHS, ExperimentSpec
 
 MAX_SHIPPED_PATHS = 256
@@ -58,7 +59,7 @@ class ShippedPaths:
         )
 
     def _shipped_path(self, path: str, among: set[str]) -> str | None:
-        if not path.startswith("/"):
+        if not path.startswith("/") or is_windows():  # there, such a path is one of the node's
             return None
         # The last component may itself be a shipped link, so try the path without resolving it first.
         folder, name = os.path.split(os.path.normpath(path))

@@ -6,7 +6,7 @@ It uses `http.client`, because importing a larger client would double the time o
 import http.client
 import os
 import re
-import select
+import selectors
 import ssl
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -266,9 +266,9 @@ def _is_open(connection: http.client.HTTPConnection) -> bool:
     """Whether an idle connection is still open. It becomes readable only when the server closes it."""
     if connection.sock is None:
         return False
-    poll = select.poll()
-    poll.register(connection.sock, select.POLLIN)
-    return not poll.poll(0)
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.sock, selectors.EVENT_READ)
+        return not selector.select(0)
 
 
 def _exchange(

@@ -22,7 +22,7 @@ class UserMethods:
 
     def set_policy(
         self,
-        changes: Mapping[str, str | float | Sequence[str] | None],
+        changes: Mapping[str, str | float | Sequence[str] | Mapping[str, int] | None],
         *,
         user: str | None = None,
         project: str | None = None,
@@ -79,7 +79,9 @@ class UserMethods:
         return self.http.call("DELETE", f"/v1/users/{name_part(name)}", views.Changed)
 
 
-def _as_typed(value: str | float | Sequence[str] | None) -> str | None:
+def _as_typed(value: str | float | Sequence[str] | Mapping[str, int] | None) -> str | None:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={count}" for name, count in value.items())
     if isinstance(value, list | tuple):
         return ",".join(value)
     return None if value is None else str(value)

@@ -11,11 +11,10 @@ import re
 import stat
 import tomllib
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rota.fs import tarball
+from rota.fs import tarball, windows
 from rota.schemas.spec.experiment import ExperimentSpec
 from rota.specfile import local
 from rota.specfile.document import MAX_BYTES, Document, Invalid, decode
@@ -94,7 +93,10 @@ class _Collector:
     def pack(self) -> tuple[Document, bytes]:
         paths = self._files.keys() | self._texts.keys()
         root = Path(os.path.commonpath([self._folder, *(path.parent for path in paths)]))
-        relative = partial(os.path.relpath, start=root)
+
+        def relative(path: Path) -> str:
+            return windows.posix(os.path.relpath(path, root))
+
         found = [
             tarball.Found(relative(path), self._files.get(path) or path.stat()) for path in sorted(paths)
         ]

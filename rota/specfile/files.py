@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.fs import windows
 from rota.fs.os_errors import lost_working_folder
 from rota.schemas.spec.experiment import ExperimentSpec
-from rota.specfile import foreign, local
+from rota.specfile import foreign, laptops, local
 from rota.specfile.document import Document, Invalid, KeyPath, RepeatedKey, from_python, read_json
 from rota.specfile.experiment import EXAMPLE, MAX_SOURCE_CHARACTERS, from_document
 from rota.specfile.job import is_unset
@@ -149,10 +150,13 @@ def _resolved(document: dict[str, Document], folder: Path | None, submission: di
         code = "."  # `sync` needs shipped code, since synced folders are linked into it
     code = None if is_unset("code", code) else under("code", partial(local.code_folder, base), code)
     if not is_unset("outputs", document.get("outputs")):
-        document["outputs"] = str(under("outputs", partial(local.local_path, base), document["outputs"]))
-    submission["process_env"] = local.process_env(os.environ)
+        resolve = laptops.outputs_from_windows if windows.is_windows() else partial(local.local_path, base)
+        document["outputs"] = str(under("outputs", resolve, document["outputs"]))
+    if windows.is_windows():
+        laptops.convert_windows_paths(document, code)
+    submission["process_env"] = local.process_env(os.environ) if laptops.is_like_a_node() else {}
     if folder is not None and code is None:
-        submission["folder"] = str(base)
+        submission |= laptops.folder_keys(base)
     for key, value in (("outputs", document.get("outputs")), ("submission", submission)):
         under(key, from_python, value)  # raises if a folder's name is not UTF-8
     document["submission"] = submission

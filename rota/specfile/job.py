@@ -21,7 +21,7 @@ _EXCLUSIVE_PAIRS = {
     "minimize": "maximize",
 }
 _MUTUALLY_EXCLUSIVE = _EXCLUSIVE_PAIRS | {second: first for first, second in _EXCLUSIVE_PAIRS.items()}
-_MERGED = ("env", "labels")
+_MERGED = ("env", "labels", "resources")
 
 
 def _is_grid(keys: Keys) -> bool:
@@ -46,7 +46,7 @@ _DEPENDENT: dict[str, tuple[str, Callable[[Keys], bool]]] = {
     "minimize": ("`search`, `grid` or `count`", _is_grid),
     "maximize": ("`search`, `grid` or `count`", _is_grid),
     **dict.fromkeys(("trials", "sampler", "seed", "prune"), ("`search`", lambda keys: "search" in keys)),
-    "gpu_model": ("`gpus`", lambda keys: keys.get("gpus", (0,))[0] > 0),
+    **dict.fromkeys(("gpu_model", "gpu_memory"), ("`gpus`", lambda keys: keys.get("gpus", (0,))[0] > 0)),
     "when": ("`needs` or `after`", lambda keys: keys["when"] != "failure" or _waits(keys)),
     "warn_signal": ("`warn_before`", lambda keys: "warn_before" in keys),
     "warn_before": ("`warn_signal`", lambda keys: "warn_signal" in keys),
@@ -72,7 +72,7 @@ _NOT_INTERACTIVE: dict[str, tuple[Callable[[Any], bool], str]] = {
 # Keys that are copied to the spec's field of the same name.
 _LAUNCH_KEYS = set(Launch.__struct_fields__) - {"tasks"}
 _GROUP_KEYS = set(GroupSpec.__struct_fields__) - {"grid", "search", "after"}
-_SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes"} | {
+_SHAPE_FIELDS = {"cpus": "cpu_millis", "memory": "memory_bytes", "gpu_memory": "gpu_memory_bytes"} | {
     key: key for key in ("placement", "container")
 }
 
@@ -231,6 +231,7 @@ def _shape(keys: Keys) -> Shape:
         nodes=tuple(sorted(pinned)) if len(pinned) > 1 else (),
         exclude=tuple(sorted(keys.get("exclude", ()))),
         labels=tuple(sorted(keys.get("labels", {}).items())),
+        resources=tuple(sorted(each for each in keys.get("resources", {}).items() if each[1])),
         runtime="image" if "image" in keys else "container" if "container" in keys else "process",
         needs_hooks="environment" in keys
         or "setup" in keys

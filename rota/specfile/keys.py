@@ -56,7 +56,7 @@ EXPERIMENT_KEYS = _table(
     Key("outputs", v.absolute_path, "The folder for outputs on each node.", "the agent's setting", "FOLDER"),
     Key("sync", _sync, "`{folders: [...], ignore: [...]}`: per-project folders to keep in sync across the nodes.",
         flag="none"),
-    Key("defaults", dict, "Job keys for every job. A job's own win; `env` and `labels` are merged.",
+    Key("defaults", dict, "Job keys for every job. A job's own win; `env`, `labels` and `resources` are merged.",
         flag="none"),
     Key("jobs", dict, "Each job's name and keys.", flag="none"),
 )
@@ -111,6 +111,10 @@ JOB_KEYS = _table(
     Key("gpus", v.gpus, "GPUs for each rank: `2`, `0.25` of one, or `2..4` for as many as are free.", "0", "N"),
     Key("gpu_model", v.listed(v.word, commas=True), "A model, or several of which any will do, such as `A100`.",
         "any", "MODEL", "list"),
+    Key("gpu_memory", v.size, "Only GPUs with this much memory, such as `40G`. With a share of one, the share's size.",
+        metavar="SIZE"),
+    Key("resources", v.resources, "Countable resources for each rank, such as FPGAs or licences: `{fpga: 1}`.",
+        metavar="NAME=N", flag="pairs"),
     Key("ranks", v.ranks, "A gang of `4`, or `2..4`, placed all or none.", "1", "N"),
     Key("placement", v.choice("pack", "one_node", "spread"),
         "Where ranks go: `pack`, `one_node`, or `spread` (one a node).", "`pack`", "HOW"),
@@ -178,6 +182,7 @@ _SUGGESTIONS = {
     "timeout": "time_limit", "time": "time_limit", "walltime": "time_limit", "requirements": "environment",
     "cwd": "workdir", "volumes": "mounts", "replicas": "count", "num_nodes": "ranks", "gpu_type": "gpu_model",
     "interactive": "stdin", "terminal": "tty", "pty": "tty",
+    "vram": "gpu_memory", "gres": "resources", "licenses": "resources",
     "begin": "start_at", "hold": "paused", "nodelist": "node",
     "minimise": "minimize", "maximise": "maximize", "n_trials": "trials", "pruner": "prune", "sweep": "search",
 }

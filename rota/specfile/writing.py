@@ -28,6 +28,7 @@ _KEYS_OF_FIELDS = {
     "gpu_millis": "gpus",
     "max_gpus": "gpus",
     "gpu_models": "gpu_model",
+    "gpu_memory_bytes": "gpu_memory",
     "max_ranks": "ranks",
     "nodes": "node",
     "tasks": "command",
@@ -99,6 +100,8 @@ def _shape_keys(shape: Shape) -> Iterator[tuple[str, Any]]:
         else shape.gpu_millis < WHOLE and shape.gpu_millis / WHOLE,
         "ranks": shape.max_ranks and f"{shape.ranks}..{shape.max_ranks}",
         "gpu_model": list(shape.gpu_models),
+        "gpu_memory": shape.gpu_memory_bytes and _size(shape.gpu_memory_bytes),
+        "resources": dict(shape.resources),
         "node": list(shape.nodes),
         "labels": dict(shape.labels),
     }

@@ -34,6 +34,8 @@ class PolicySet(Acted):
     policy: dict[str, float]
     members: list[str] | None = None
     """The key `members` of a project, which `policy` leaves out."""
+    resources: dict[str, int] | None = None
+    """The key `resources` of the cluster, which `policy` leaves out too."""
 
 
 class TokenCreated(Acted):

@@ -24,6 +24,8 @@ class Gpu(Struct):
     model: str
     healthy: bool
     taken: bool
+    fault: str = ""
+    """Why it is not healthy, if that is known."""
 
 
 class NodeInventory(OfNode):
@@ -34,6 +36,7 @@ class NodeInventory(OfNode):
     gpus: list[Gpu]
     labels: dict[str, str]
     version: str
+    resources: dict[str, int] = {}
 
 
 class NodeDraining(NodeActed):

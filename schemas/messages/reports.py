@@ -20,6 +20,7 @@ MASTER_PORT = ""
 """The key of the rendezvous port among an attempt's ports. It is empty, so no user's port can have it."""
 
 Metrics = Annotated[dict[str, float], Meta(max_length=MAX_METRICS)]
+SelfTest = Literal["passed", "failed", "disk_full"]
 Warnings = Annotated[list[Sentence], Meta(max_length=MAX_WARNINGS)]
 
 
@@ -116,6 +117,10 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     """With the reason `start_error`: the jobs whose outputs this rank needs as inputs, but which no longer exist."""
     not_finite: Annotated[list[Sentence], Meta(max_length=MAX_METRICS)] = []
     """The metrics whose last value was NaN or infinite. They are not in `metrics`."""
+    gpu_fault: Sentence = ""
+    """For a rank that did not succeed: the hardware fault of one of its GPUs, with the card's name."""
+    self_test: SelfTest | None = None
+    """With the reason `start_error`: whether the node could then start a trivial command."""
 
 
 class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):

@@ -13,6 +13,7 @@ from rota.schemas.base.ids import Ref
 from rota.schemas.base.indices import Ranges
 from rota.schemas.spec import grid
 from rota.schemas.spec.grid import Axis
+from rota.schemas.spec.inventory import MAX_RESOURCES
 from rota.schemas.spec.notifications import NotifyList
 from rota.schemas.spec.search import Objective, Search
 
@@ -61,6 +62,10 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     """In place of `node`, when there are several: the only nodes that the job may use."""
     exclude: tuple[str, ...] = ()
     """The nodes that the user has ruled out."""
+    gpu_memory_bytes: Count = 0
+    """The memory that the rank needs in each of its GPUs, or in its share of one."""
+    resources: Annotated[tuple[tuple[Name, Positive], ...], Meta(max_length=MAX_RESOURCES)] = ()
+    """Countable resources by name, in order: a node's own, or those that the policy gives the whole cluster."""
 
     @property
     def names_nodes(self) -> bool:

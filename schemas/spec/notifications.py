@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from rota.schemas.base.bounds import Name
 
 WorkEvent = Literal["end", "success", "failure", "start", "idle", "deadline"]
-ClusterEvent = Literal["node_lost", "gpu_unhealthy", "disk_full", "problem", "seal"]
+ClusterEvent = Literal["node_lost", "gpu_unhealthy", "node_broken", "disk_full", "problem", "seal"]
 
 WORK_EVENTS: tuple[WorkEvent, ...] = get_args(WorkEvent)
 CLUSTER_EVENTS: tuple[ClusterEvent, ...] = get_args(ClusterEvent)

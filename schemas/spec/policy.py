@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from rota.schemas.base.bounds import Amount, Count, Digest, Name, Seconds, Whole
 from rota.schemas.base.ids import Role
+from rota.schemas.spec.inventory import Counts
 
 CLUSTER = "cluster"
 EVERYONE = "*"
@@ -32,6 +33,8 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     gpu_hour_price: Amount | None = None
     members: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_MEMBERS)] | None = None
     """The users who may submit to a project. `EVERYONE` among them stands for all."""
+    resources: Counts | None = None
+    """The countable resources, such as licences, that belong to the whole cluster and to no node."""
 
 
 def user_scope(user: str) -> str:

@@ -6,14 +6,14 @@ Both libraries are pinned. `test_adapter.py` and `test_uptime.py` in `tests/inte
 import asyncio
 import contextlib
 import logging
-import ssl
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import faust
+import faust.auth
 from aiokafka.client import CoordinationType
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, KafkaTimeoutError
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 from faust.tables import recovery
@@ -24,6 +24,7 @@ from mode import ServiceT
 from mode.utils.futures import maybe_async
 
 from rota.config.kafka import KafkaSettings
+from rota.streams.kafka.aiokafka_security import TokenProvider, tls_context
 
 FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_SECONDS = 30.0
@@ -59,6 +60,10 @@ class App(faust.App):
         super().on_rebalance_end()
         if self.on_assignment:
             self.on_assignment({partition.topic for partition in self.consumer.assignment()})
+
+    @property
+    def was_refused_its_session_timeout(self) -> bool:
+        return InvalidSessionTimeoutError.__name__ in repr(self.crash_reason)
 
     def _new_transport(self) -> "_Transport":
         return _Transport(self.conf.broker_consumer, self)
@@ -104,7 +109,9 @@ def create_app(kafka: KafkaSettings, name: str, host: Host, **overrides: Any) ->
 
 
 def _credentials(kafka: KafkaSettings) -> Any:
-    context = ssl.create_default_context(cafile=kafka.authority) if kafka.encrypted else None
+    context = tls_context(kafka)
+    if kafka.token_url:
+        return faust.auth.OAuthCredentials(oauth_cb=TokenProvider(kafka), ssl_context=context)
     if kafka.user:
         return faust.SASLCredentials(
             username=kafka.user, password=kafka.password, mechanism=kafka.mechanism, ssl_context=context

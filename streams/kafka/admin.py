@@ -81,11 +81,12 @@ class Admin:
             time.sleep(_PAUSE_SECONDS)
 
     def topic_config(self, topic: str) -> dict[str, str]:
+        """Only the retention and the cleanup policy are certain to be there: some brokers leave other settings out."""
         resource = ConfigResource(ResourceType.TOPIC, self.kafka.topic(topic))
 
         def request() -> dict[str, str]:
             answer = self.client.describe_configs([resource], request_timeout=self.timeout_s)[resource]
-            return {key: entry.value for key, entry in self.result(answer).items()}
+            return {key: entry.value for key, entry in self.result(answer).items() if entry.value is not None}
 
         return self._retry(request)
 

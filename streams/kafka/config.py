@@ -32,10 +32,24 @@ def connection(kafka: KafkaSettings) -> dict[str, str]:
     config = {"bootstrap.servers": kafka.servers, "security.protocol": security_protocol(kafka)}
     if kafka.user:
         config["sasl.mechanisms"] = kafka.mechanism
+    if kafka.token_url:
+        oauth = {
+            "method": "oidc",
+            "client.id": kafka.user,
+            "client.secret": kafka.password,
+            "token.endpoint.url": kafka.token_url,
+            "scope": kafka.token_scope,
+            "extensions": kafka.token_extensions,
+        }
+        config |= {f"sasl.oauthbearer.{key}": value for key, value in oauth.items() if value}
+    elif kafka.user:
         config["sasl.username"] = kafka.user
         config["sasl.password"] = kafka.password
     if kafka.authority:
         config["ssl.ca.location"] = str(kafka.authority)
+    if kafka.certificate:
+        config["ssl.certificate.location"] = str(kafka.certificate)
+        config["ssl.key.location"] = str(kafka.key or kafka.certificate)
     if kafka.encrypted:
         config["ssl.endpoint.identification.algorithm"] = "https"
     return config
@@ -44,8 +58,13 @@ def connection(kafka: KafkaSettings) -> dict[str, str]:
 def client_config(
     kafka: KafkaSettings, on_error: Callable[[KafkaError], None] | None = None
 ) -> dict[str, Any]:
-    if kafka.authority and not kafka.authority.is_file():
-        raise KafkaRefused(f"{kafka.authority} is missing; set kafka_authority to a PEM file.")
+    for name, path in (
+        ("authority", kafka.authority),
+        ("certificate", kafka.certificate),
+        ("key", kafka.key),
+    ):
+        if path and not path.is_file():
+            raise KafkaRefused(f"{path} is missing; set kafka_{name} to a PEM file.")
     return {
         **connection(kafka),
         "client.id": "rota",

@@ -10,6 +10,7 @@ _DENIALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+_CLIENT_CERTIFICATE_ALERTS = ("alert bad certificate", "alert certificate", "alert unknown ca")
 
 
 class KafkaProblem(ReportableError):
@@ -33,6 +34,14 @@ class OffsetMissing(KafkaProblem):
 def explain(kafka: KafkaSettings, error: KafkaError) -> KafkaProblem:
     """Convert a librdkafka error to a KafkaProblem."""
     where = f"Kafka at {kafka.servers}"
+    if error.code() == KafkaError._AUTHENTICATION and kafka.token_url:
+        cause = (
+            "gave no token" if "Failed to acquire" in error.str() else f"gave a token that {where} refused"
+        )
+        return KafkaRefused(
+            f"{kafka.token_url} {cause} for the client {kafka.user!r}; check kafka_token_url, kafka_user, "
+            "ROTA_KAFKA_PASSWORD, kafka_token_scope and kafka_token_extensions."
+        )
     if error.code() == KafkaError._AUTHENTICATION:
         return KafkaRefused(
             f"{where} refused the user {kafka.user!r} with {kafka.mechanism}; "
@@ -42,6 +51,19 @@ def explain(kafka: KafkaSettings, error: KafkaError) -> KafkaProblem:
         return KafkaRefused(
             f"The certificate of {where} is not trusted, or is for another name; "
             "set kafka_authority to the authority that signed it, and use a name that it lists."
+        )
+    if any(alert in error.str() for alert in _CLIENT_CERTIFICATE_ALERTS):
+        cause = (
+            f"refused the certificate {kafka.certificate}"
+            if kafka.certificate
+            else "wants a client certificate"
+        )
+        return KafkaRefused(f"{where} {cause}; set kafka_certificate and kafka_key to one that it trusts.")
+    if error.code() == KafkaError._INVALID_ARG and (
+        "ssl.key" in error.str() or "ssl.certificate" in error.str() or "Private key" in error.str()
+    ):
+        return KafkaRefused(
+            "kafka_certificate and kafka_key are not a certificate and its unencrypted key, as PEM; check both."
         )
     if error.code() in _DENIALS:
         return KafkaRefused(f"{where} does not let {kafka.user!r} do this ({error.str()}); check its ACLs.")

@@ -24,6 +24,7 @@ MAX_REPLICATION = 3
 # The journal's retention.bytes has this value while a restore fills it. No server starts on such a journal, so none
 # can mistake a partial history for the whole.
 RESTORING = str(2**63 - 1)
+_OPTIONAL_SETTINGS = ("segment.bytes", "segment.ms", "flush.messages", "unclean.leader.election.enable")
 _HOUR_MS = 3_600_000
 _DAY_MS = 24 * _HOUR_MS
 _MIB = 1 << 20
@@ -85,27 +86,47 @@ def _topic_config(topic: str, partitions: int, replication: int) -> dict[str, st
 
 
 def create_topics(admin: Admin, topics: list[str], overrides: Mapping[str, str] | None = None) -> None:
+    """A hosted Kafka may refuse the settings that only tune a topic. Such a topic is created without them."""
     kafka = admin.kafka
     replication = kafka.replication or min(len(admin.metadata().brokers), MAX_REPLICATION)
+    configs = {
+        topic: {**_topic_config(topic, kafka.partitions, replication), **(overrides or {})}
+        for topic in topics
+    }
+    failed = _create(admin, configs, replication)
+    plain = {
+        topic: {key: value for key, value in configs[topic].items() if key not in _OPTIONAL_SETTINGS}
+        for topic, error in failed.items()
+        if error.code() in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG)
+    }
+    if plain:
+        failed = {topic: failed[topic] for topic in failed.keys() - plain} | _create(
+            admin, plain, replication
+        )
+    for topic, error in failed.items():
+        raise KafkaRefused(
+            f"Kafka at {kafka.servers} would not create {kafka.topic(topic)}: {error.str().rstrip('.')}; "
+            "check `replication`, `partitions` and the user's rights, or create the topic yourself."
+        )
+
+
+def _create(admin: Admin, configs: dict[str, dict[str, str]], replication: int) -> dict[str, KafkaError]:
+    """Create topics, and return the error of each that is still missing."""
+    kafka, failed = admin.kafka, {}
     wanted = [
         NewTopic(
-            kafka.topic(topic),
-            num_partitions=kafka.partitions if PLANS[topic].keyed else 1,
-            replication_factor=replication,
-            config={**_topic_config(topic, kafka.partitions, replication), **(overrides or {})},
+            kafka.topic(topic), kafka.partitions if PLANS[topic].keyed else 1, replication, config=config
         )
-        for topic in topics
+        for topic, config in configs.items()
     ]
-    for name, created in admin.client.create_topics(wanted, request_timeout=admin.timeout_s).items():
+    answers = admin.client.create_topics(wanted, request_timeout=admin.timeout_s)
+    for topic in configs:
         try:
-            created.result()
+            answers[kafka.topic(topic)].result()
         except KafkaException as failure:
-            error = failure.args[0]
-            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise KafkaRefused(
-                    f"Kafka at {admin.kafka.servers} would not create {name}: {error.str().rstrip('.')}; "
-                    "check `replication` and the user's rights."
-                ) from None
+            if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                failed[topic] = failure.args[0]
+    return failed
 
 
 def _check_partitions(kafka: KafkaSettings, counts: dict[str, int]) -> None:
@@ -136,12 +157,12 @@ def _check_journal(admin: Admin) -> None:
         "unclean.leader.election.enable": "false",
     }
     for key, wanted in safe.items():
-        if config[key] != wanted:
+        if config.get(key, wanted) != wanted:  # Redpanda leaves out the settings that it has no use for
             raise KafkaRefused(
                 f"{name} has {key}={config[key]}, which would lose history; set it to {wanted}."
             )
     copies = len(admin.metadata(name).topics[name].partitions[0].replicas)
-    if copies >= 3 and int(config["min.insync.replicas"]) < 2:
+    if copies >= 3 and int(config.get("min.insync.replicas", 2)) < 2:
         raise KafkaRefused(
             f"{name} has min.insync.replicas=1, so losing one broker could lose history; set it to 2."
         )

@@ -1,6 +1,7 @@
 """compose/: the files are valid, and their commands and settings work as plain processes.
 
-No image is built or pulled. A volume becomes a folder, and a container's name and ports become free ports on loopback.
+A volume becomes a folder, and a container's name and ports become free ports on loopback. tests/containers builds the
+image.
 """
 
 import contextlib

@@ -5,7 +5,7 @@ import pytest
 from rota.agents.samplers import statistics
 from rota.agents.samplers.attribution import Attribution
 from rota.agents.samplers.gpu import Gpus
-from rota.agents.samplers.nvml import DeviceReading
+from rota.agents.samplers.nvml.card import DeviceReading
 from rota.agents.samplers.sampler import Sampler
 from rota.schemas.messages.samples import GpuProcess, GpuReading
 from tests.support.waiting import until

@@ -1,17 +1,16 @@
 """What only the container runtimes do, on a real engine."""
 
-import gzip
-import hashlib
-import http.server
+import base64
 import json
 import subprocess
-import threading
 
 import pytest
 
 from rota.schemas.spec.experiment import Workspace
-from tests.support.docker import IMAGE, busybox_layer
+from tests.support.docker import IMAGE
 from tests.support.node import Node
+from tests.support.nvml import Cards, build_library
+from tests.support.registry import Registry
 
 
 @pytest.fixture(scope="module")
@@ -87,49 +86,12 @@ def test_fifty_containers_that_print_a_word_and_exit_all_have_it_in_their_logs(n
 
 @pytest.fixture
 def registry():
-    """Serves the test image, and no other, as `pulled:1`."""
-    layer = busybox_layer()
-    packed = gzip.compress(layer, 1)
-
-    def digest(data):
-        return "sha256:" + hashlib.sha256(data).hexdigest()
-
-    def entry(kind, data):
-        return {"mediaType": f"application/vnd.docker.{kind}", "size": len(data), "digest": digest(data)}
-
-    architecture = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
-    rootfs = {"type": "layers", "diff_ids": [digest(layer)]}
-    config = json.dumps(
-        {"architecture": architecture, "os": "linux", "config": {}, "rootfs": rootfs}
-    ).encode()
-    kind = "application/vnd.docker.distribution.manifest.v2+json"
-    parts = {
-        "config": entry("container.image.v1+json", config),
-        "layers": [entry("image.rootfs.diff.tar.gzip", packed)],
-    }
-    manifest = json.dumps({"schemaVersion": 2, "mediaType": kind, **parts}).encode()
-    served = {"/v2/": b"{}", **{f"/v2/pulled/blobs/{digest(data)}": data for data in (config, packed)}}
-    served |= {f"/v2/pulled/manifests/{name}": manifest for name in ("1", digest(manifest))}
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = served.get(self.path, b"{}")
-            self.send_response(200 if self.path in served else 404)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_): ...
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with Registry() as serving:
+        yield serving
 
 
 def test_a_missing_image_is_pulled_and_one_that_cannot_be_is_named(node, registry):
-    assert in_image(node, "echo pulled", image=f"{registry}/pulled:1").log == b"pulled\n"
+    assert in_image(node, "echo pulled", image=f"{registry}/pulled:1").log.splitlines()[-1] == b"pulled"
     ended = in_image(node, "true", image=f"{registry}/absent:1").ended()
     assert ended.reason == "start_error" and f"{registry}/absent:1" in ended.message
 
@@ -165,3 +127,50 @@ def test_a_wiped_folder_removes_the_containers_that_it_had(node, docker_engine):
     (node.state / "private" / "ledger").unlink()
     node.start()
     assert not jobs_containers(docker_engine)
+
+
+def test_a_login_that_was_made_after_the_agents_start_is_used(kafka, docker_engine, registry, tmp_path):
+    registry.login = base64.b64encode(b"ada:secret").decode()
+    with Node(kafka, tmp_path, env=docker_engine.env | {"DOCKER_CONFIG": str(tmp_path)}) as node:
+        assert in_image(node, "true", image=f"{registry}/pulled:1").outcome == ("start_error", None)
+        (tmp_path / "config.json").write_text(
+            json.dumps({"auths": {str(registry): {"auth": registry.login}}})
+        )
+        assert in_image(node, "true", image=f"{registry}/pulled:1").outcome == ("exit", 0)
+
+
+def test_a_pull_that_stalls_shows_its_progress_and_can_be_cancelled(node, registry):
+    registry.stalls = True
+    job = in_image(node, "true", image=f"{registry}/pulled:1").printed(
+        f"[rota: pulling {registry}/pulled:1: "
+    )
+    assert job.stop().outcome == ("cancelled", None)
+    node.until(registry.hung_up.is_set)
+
+
+def test_a_pull_has_a_time_limit(kafka, docker_engine, registry, tmp_path):
+    registry.stalls = True
+    with Node(kafka, tmp_path, "--pull-timeout", "1s", env=docker_engine.env) as node:
+        ended = in_image(node, "true", image=f"{registry}/pulled:1").ended()
+    assert ended.reason == "start_error" and "took over 1s; raise the agent's --pull-timeout" in ended.message
+
+
+def test_in_a_running_container_gpus_are_named_by_uuid(kafka, docker_engine, tmp_path):
+    env = Cards(tmp_path / "cards", ["Tesla T4"] * 2).environment(build_library(tmp_path))
+    container = docker_engine.up("holds-one-gpu")
+    try:
+        with Node(kafka, tmp_path, env=docker_engine.env | env) as node:
+            shape = {"runtime": "container", "container": "holds-one-gpu", "gpus": 1}
+            assert (
+                node.run("echo $CUDA_VISIBLE_DEVICES", shape=shape, gpus=[1]).log.decode()
+                == f"{Cards.uuid(1)}\n"
+            )
+    finally:
+        docker_engine.client.remove_container(container, force=True)
+
+
+def test_a_gangs_container_may_lock_all_memory_or_says_that_it_may_not(node):
+    job = node.run("ulimit -l", shape={"runtime": "image"}, launch={"image": IMAGE}, world_size=2)
+    may_lift = subprocess.run(["sh", "-c", "ulimit -l unlimited"], capture_output=True).returncode == 0
+    assert job.outcome == ("exit", 0)
+    assert job.log == b"unlimited\n" if may_lift else b"so RDMA may fail" in job.log

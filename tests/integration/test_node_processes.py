@@ -64,7 +64,7 @@ def test_a_gang_rank_gets_what_torchrun_reads(node):
         "CUDA_VISIBLE_DEVICES": "0,1",
         "RANK": "1",
         "WORLD_SIZE": "2",
-        "LOCAL_RANK": "0",
+        "NODE_RANK": "1",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "23456",
         "PET_NNODES": "2",
@@ -219,3 +219,12 @@ def test_nothing_of_an_ended_rank_is_kept_but_its_outputs(node):
         lambda: not [*(node.state / "private" / "logs").iterdir(), *(node.state / "metrics").iterdir()]
     )
     assert keeper_pid(node.state)
+
+
+@pytest.mark.parametrize(("gpus", "local_rank"), [([], "0"), ([1], "0"), ([0, 1], "unset")])
+def test_only_a_rank_with_at_most_one_gpu_has_a_local_rank(node, gpus, local_rank):
+    gang = {"world_size": 2, "master_address": "127.0.0.1", "master_port": 23456}
+    job = node.run(
+        "echo $NODE_RANK ${LOCAL_RANK-unset}", rank=1, gpus=gpus, shape={"gpus": len(gpus)}, **gang
+    )
+    assert job.log.decode() == f"1 {local_rank}\n"

@@ -6,8 +6,11 @@ import zipfile
 import pytest
 
 from rota.agents.keeper.launch import end_keeper
+from tests.support.conda import conda_environment
 from tests.support.installing import install, run
 
+NEWEST_PYTHON = "3.14"
+"""The newest for which every dependency has a wheel."""
 PACKAGES = ("rota", "schemas", "projections", "streams", "agents", "api")
 
 IMPORT_ALL = """
@@ -46,8 +49,10 @@ def test_from_a_wheel_every_module_imports_and_the_demo_runs(wheel, tmp_path):
     assert "Best of 6" in run_demo(programs, tmp_path).stdout
 
 
-def test_from_a_git_url_the_demo_runs(repository, tmp_path):
-    programs = install(tmp_path, f"rota[agent,server] @ git+{repository.as_uri()}")
+def test_from_a_git_url_the_demo_runs_on_the_newest_python(repository, tmp_path):
+    python = conda_environment(f"python-{NEWEST_PYTHON}", f"python {NEWEST_PYTHON}.*") / "bin/python"
+    programs = install(tmp_path, f"rota[agent,server] @ git+{repository.as_uri()}", python=python)
+    assert run(programs / "python", "--version", cwd=tmp_path).stdout.startswith(f"Python {NEWEST_PYTHON}.")
     experiment = json.loads(run_demo(programs, tmp_path, "--json").stdout)
     assert (experiment["state"], experiment["counts"]) == ("succeeded", {"succeeded": 8})
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rota.local.home import SERVER, Secrets
 from rota.local.kafka.acls import grant_rights
 from rota.local.kafka.broker import Broker
-from rota.local.kafka.distribution import ensure_distribution
+from rota.local.kafka.distribution import KAFKA_VERSION, ensure_distribution
 from rota.local.ports import LOOPBACK, address, free_port
 from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.errors import KafkaUnreachable
@@ -23,7 +23,9 @@ class Brokers:
     `wrap(index, command)` may change a command, for instance to run it in a network namespace.
     """
 
-    def __init__(self, folder, hosts=(LOOPBACK,), wrap=lambda index, command: command, **options):
+    def __init__(
+        self, folder, hosts=(LOOPBACK,), wrap=lambda index, command: command, version=KAFKA_VERSION, **options
+    ):
         secrets = Secrets.generate()
         self.passwords = secrets.passwords
         controller_ports = [free_port() for _ in hosts]
@@ -43,7 +45,7 @@ class Brokers:
             for index, host in enumerate(hosts)
         ]
         self.processes = {}
-        self._wrap = wrap
+        self._wrap, self._version = wrap, version
 
     def __enter__(self):
         try:
@@ -61,7 +63,7 @@ class Brokers:
 
     def start(self, index=0):
         node = self.nodes[index]
-        command = self._wrap(index, node.prepare(ensure_distribution()))
+        command = self._wrap(index, node.prepare(ensure_distribution(version=self._version)))
         with (node.folder / "kafka.log").open("ab") as log:
             self.processes[index] = subprocess.Popen(command, stdout=log, stderr=log)
 

@@ -37,8 +37,8 @@ class DockerEngine:
             ]
             command += ["--bridge=none", "--iptables=false", "--ip6tables=false"]
             command += ["--ip-forward=false", "--ip-masq=false"]
-            with (folder / "log").open("wb") as log:
-                self._process = subprocess.Popen(command, stdout=log, stderr=log)
+            self._command = command
+            self._start()
             stack.callback(self._stop)
             self.client = docker.APIClient(self.address, version="1.41")
             stack.callback(self.client.close)
@@ -60,6 +60,17 @@ class DockerEngine:
         self.client.start(made["Id"])
         return made["Id"]
 
+    def restart_on_a_network_of_its_own(self):
+        """From now on the engine may make bridges and publish ports. `in_its_network` runs a command there."""
+        self._stop()
+        self._start("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "engine")
+        until(self._answers, message=(self.folder / "log").read_text)
+        self.in_its_network = ("nsenter", "--net", "--target", str(self._process.pid))
+
+    def _start(self, *wrapper):
+        with (self.folder / "log").open("ab") as log:
+            self._process = subprocess.Popen([*wrapper, *self._command], stdout=log, stderr=log)
+
     def _answers(self):
         assert self._process.poll() is None, (self.folder / "log").read_text()
         if (self.folder / "docker.sock").exists():
@@ -78,7 +89,7 @@ class DockerEngine:
         subprocess.run(["umount", self.folder / "run/netns/default"], capture_output=True)
 
 
-def busybox_layer():
+def busybox_layer(files=None):
     program = shutil.which("busybox")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
@@ -91,6 +102,10 @@ def busybox_layer():
         add("bin", tarfile.DIRTYPE, 0o755)
         add("tmp", tarfile.DIRTYPE, 0o1777)
         tar.add(program, "bin/busybox")
+        for name, data in (files or {}).items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            tar.addfile(entry, io.BytesIO(data))
         for name in set(subprocess.check_output([program, "--list"], text=True).split()) - {"busybox"}:
             add(f"bin/{name}", tarfile.SYMTYPE, 0o777, "busybox")
     return archive.getvalue()

@@ -20,7 +20,7 @@ def run(*command, cwd, status=0, env=None):
     return done
 
 
-def install(folder, requirement, constraints=None):
+def install(folder, requirement, constraints=None, python=sys.executable):
     """Install into `folder/venv`, in place of any Rota that is there, and return its `bin` folder.
 
     Without a `constraints` file, dependencies get the versions that the other tests run on.
@@ -30,7 +30,7 @@ def install(folder, requirement, constraints=None):
         pins = [f"{found.name}=={found.version}" for found in distributions() if found.name != "rota"]
         constraints.write_text("\n".join(pins))
     if not (folder / "venv").exists():
-        run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
+        run(*UV, "venv", "--python", python, "venv", cwd=folder)
     options = ("--python", "venv", "--reinstall-package", "rota", "-c", constraints)
     run(*UV, "pip", "install", *options, requirement, cwd=folder)
     return folder / "venv/bin"

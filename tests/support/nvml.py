@@ -7,11 +7,12 @@ GIB = 1 << 30
 NOT_SUPPORTED, NO_PERMISSION, LOST, UNKNOWN = "!3", "!4", "!15", "!999"
 
 
-def build_library(folder):
+def build_library(folder, build=0):
     library = folder / "libnvidia-ml.so.1"
     source = Path(__file__).with_name("nvml.c")
     subprocess.run(
-        ["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, source], check=True
+        ["cc", "-shared", "-fPIC", f"-DBUILD={build}", f"-Wl,-soname,{library.name}", "-o", library, source],
+        check=True,
     )
     return library
 
@@ -24,9 +25,7 @@ class Cards:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "count").write_text(str(len(models)))
         for index, model in enumerate(models):
-            self.set(
-                index, uuid=self.uuid(index), name=model, bus=f"00000000:{index + 1:02X}:00.0", minor=index
-            )
+            self.set(index, uuid=self.uuid(index), name=model, bus=self.bus(index), minor=index)
             self.set(
                 index, utilization="0 0", memory=f"0 {40 * GIB}", temperature=35, processes="", graphics=""
             )
@@ -35,6 +34,29 @@ class Cards:
     @staticmethod
     def uuid(index):
         return f"GPU-{index}{index}aa0000-0000-0000-0000-000000000000"
+
+    @staticmethod
+    def bus(index):
+        return f"00000000:{index + 1:02X}:00.0"
+
+    def slice(self, card, *profiles):
+        """Turn MIG on, with a slice of each profile such as `1g.5gb`. Slice N is the GPU instance N."""
+        self.set(card, mig=1, memory=NO_PERMISSION, utilization=NOT_SUPPORTED)
+        name = (self.folder / f"{card}/name").read_text()
+        for slot, profile in enumerate(profiles):
+            size = int(profile.partition(".")[2].removesuffix("gb")) * GIB * 95 // 100
+            index = 100 * (card + 1) + slot
+            self.set(index, name=f"{name} MIG {profile}", memory=f"0 {size}", processes="", instance=slot)
+            self.set(index, uuid=f"MIG-{index}aa00")
+
+    def raise_xid(self, card, xid, instance=0xFFFFFFFF):
+        with (self.folder / f"{card}/xids").open("a") as file:
+            file.write(f"\n{xid} {instance}")
+
+    def link(self, one, other, count=1):
+        for here, there in ((one, other), (other, one)):
+            first = len(list(self.folder.glob(f"{here}/nvlink*")))
+            self.set(here, **{f"nvlink{first + number}": self.bus(there) for number in range(count)})
 
     def set(self, index, **fields):
         """Set fields of one GPU, or of the driver if `index` is None."""

@@ -3,11 +3,14 @@
 import ctypes
 import os
 import subprocess
+import sys
 import time
 
+import psutil
 import pytest
 
 from rota.agents.samplers import gpu
+from rota.agents.samplers.attribution import OutsideLimits
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Sampler
 from rota.schemas.messages.samples import GpuProcess, GpuReading, RankGpuReading
@@ -221,3 +224,146 @@ def test_gpu_seconds_are_time_weighted_by_load_and_outlast_a_restart(cards, samp
     again = Sampler("node", 2.0, Gpus(), tmp_path)
     usage, _ = again.finish(again.watch("1/a", 1, 0, [0, 1], 1000, tmp_path / "metrics", adopted=True))
     assert before_last - after_first <= usage.gpu_seconds / 0.75 <= time.monotonic() - before_start
+
+
+MIB = 1 << 20
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"processes": f"{os.getpid()} {6 * MIB} 0", "memory": f"{400 * MIB} {8 * GIB}", "graphics": "7 1 1"},
+        {"processes": f"{os.getpid()} {6 * MIB} 60", "utilization": 60, "graphics": "7 1 1"},
+        {"processes": f"{os.getpid()} {28 * MIB} 0", "memory": f"{31 * MIB} {40 * GIB}"},
+        {"memory": f"{2800 * MIB} {8 * GIB}", "utilization": 7},
+    ],
+    ids=["a desktop", "a desktop that plays a video", "an MPS server", "WSL"],
+)
+def test_a_workstations_gpu_is_usable(cards, sampler, fields):
+    cards.set(0, **fields)
+    assert taken(sampler, times=3) == []
+
+
+def test_a_gpu_is_taken_by_memory_or_by_load_and_the_process_is_named(cards, tmp_path):
+    cards.set(0, processes=f"{os.getpid()} {3 * GIB} 0\n1 {6 * MIB} 0")
+    cards.set(1, processes=f"{UNSEEN_PID} {600 * MIB} 80", utilization=80)
+    cards.set(2, memory=f"{3 * GIB} {40 * GIB}", utilization=80)
+    cards.set(3, processes=f"{os.getpid()} {600 * MIB} 0")
+    sampler, lenient = (
+        Sampler("node", 2.0, Gpus(), tmp_path, outside=each) for each in (None, OutsideLimits(4 * GIB, 0.9))
+    )
+    assert (taken(sampler), taken(lenient)) == ([0, 1, 2], [])
+    own = psutil.Process()
+    assert [device.taken_by for device in sampler.offered()] == [
+        f"{own.name()}, pid {own.pid}, of the account {own.username()}",
+        f"pid {UNSEEN_PID}",
+        "a process that the driver does not list, which keeps it busy",
+        "",
+    ]
+
+
+def test_an_mps_server_does_not_hide_the_load_of_the_job_that_uses_it(cards, sampler, run):
+    run("1/a", [0])
+    cards.set(0, utilization=90, processes=f"{os.getpid()} {28 * MIB} 90")
+    assert (taken(sampler), take(sampler).ranks[0].gpus[0].utilization) == ([], 0.9)
+
+
+def test_each_mig_slice_is_a_gpu_and_its_card_is_not(cards, sampler):
+    cards.slice(1, "3g.20gb", "1g.5gb")
+    cards.set(201, memory=f"{GIB // 2} {5 * GIB}")
+    readings = {each.index: each for each in take(sampler).gpus}
+    assert [(device.index, device.model) for device in sampler.offered() if device.healthy] == [
+        (0, MODELS[0]),
+        (200, "3g.20gb"),
+        (201, "1g.5gb"),
+        (2, MODELS[2]),
+        (3, MODELS[3]),
+    ]
+    assert (readings[201].memory_bytes, readings[201].utilization) == (GIB // 2, None)
+    assert sampler.gpus.cuda_names([201, 2]) == ["MIG-201aa00", cards.uuid(2)]
+    cards.set(1, mig=0)
+    assert health(sampler) == [True] * 4 and sampler.gpus.cuda_names([2]) == ["2"]
+
+
+@pytest.mark.parametrize(("visible", "indices"), [("1", [200, 201]), ("MIG-201aa00,0", [0, 201]), ("3", [])])
+def test_cuda_visible_devices_selects_slices_by_their_card_or_their_uuid(
+    cards, monkeypatch, visible, indices
+):
+    cards.slice(1, "3g.20gb", "1g.5gb")
+    cards.slice(3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [device.index for device in Gpus().offered()] == indices
+
+
+def faults(sampler):
+    take(sampler)
+    return {device.index: device.fault for device in sampler.offered() if not device.healthy}
+
+
+def test_a_hardware_xid_or_an_ecc_error_marks_one_gpu_and_an_applications_xid_none(cards, sampler):
+    for xid in (13, 31, 43, 45, 68, 109):
+        cards.raise_xid(0, xid)
+    assert faults(sampler) == {}
+    cards.raise_xid(1, 48)
+    cards.set(2, ecc=1)
+    assert faults(sampler) == faults(sampler) == {1: "Xid 48", 2: "uncorrectable ECC error"}
+    cards.set(2, ecc=0)
+    assert faults(sampler) == {1: "Xid 48"}
+
+
+def test_an_xid_marks_only_its_slice_unless_it_is_the_whole_cards(cards, sampler):
+    cards.slice(1, "3g.20gb", "1g.5gb")
+    cards.raise_xid(1, 94, instance=1)
+    assert faults(sampler) == {201: "Xid 94"}
+    cards.raise_xid(1, 79)
+    assert faults(sampler) == {200: "Xid 79", 201: "Xid 94"}
+
+
+def test_a_driver_that_comes_late_or_is_reloaded_needs_no_restart(cards, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu, "INITIALISE_AGAIN_SECONDS", 0)
+    cards.set(None, fault="!9", load=1)
+    sampler = Sampler("node", 2.0, Gpus(), tmp_path)
+    assert health(sampler) == []
+    cards.set(None, fault="")
+    assert health(sampler) == [True] * 4
+    cards.raise_xid(0, 79)
+    assert faults(sampler) == {0: "Xid 79"}
+    cards.set(None, fault="!9", load=2)
+    take(sampler)
+    assert faults(sampler) == dict.fromkeys(range(4), "its driver has gone")
+    assert [device.uuid for device in sampler.offered()] == list(map(cards.uuid, range(4)))
+    cards.set(None, fault="")
+    assert faults(sampler) == {}
+
+
+UPGRADE = """
+import os, sys
+from rota.agents.samplers import gpu
+gpu.INITIALISE_AGAIN_SECONDS = 0
+gpus = gpu.Gpus()
+assert gpus.offered()[0].healthy
+os.replace(sys.argv[1], sys.argv[2])
+for name in ("build", "load"):
+    with open(f"{os.environ['FAKE_NVML']}/{name}", "w") as file:
+        file.write("1")
+print(*(gpus.sample()[0].reading.healthy for _ in range(3)))
+"""
+
+
+def test_after_an_upgrade_of_the_driver_its_new_library_is_loaded(cards, tmp_path):
+    old, new = build_library(tmp_path), build_library(cards.folder, build=1)
+    env = os.environ | cards.environment(old)
+    assert (
+        subprocess.check_output([sys.executable, "-c", UPGRADE, new, old], env=env) == b"False False True\n"
+    )
+
+
+def test_pairs_are_scored_by_nvlink_and_then_by_pcie(cards):
+    assert Gpus().links() == ()
+    cards.link(0, 2, count=2)
+    cards.set(1, ancestor3=10)
+    scores = {(one, other): score for one, other, score in Gpus().links()}
+    assert scores == dict.fromkeys([(0, 1), (0, 3), (1, 2), (2, 3)], 10) | {(0, 2): 210, (1, 3): 50}
+    for card in (1, 3):
+        cards.set(card, nvlink0="00000000:C0:00.0")  # an NVSwitch
+    assert (1, 3, 150) in Gpus().links()

@@ -12,21 +12,40 @@ from rota.agents.ranks import ports
 from rota.agents.runtimes import inside
 from rota.agents.runtimes.cgroup import Cgroups
 from rota.agents.runtimes.context import NodeDirs, RankContext
+from rota.agents.runtimes.docker import EngineKind
 from rota.agents.runtimes.image import container_config
 from rota.agents.state.store import RankState
 from rota.config.agent import AgentSettings
-from rota.schemas.spec.inventory import Gpu
 from tests.support.node import processes_with, start_order, wait_for
 
 
 def test_a_container_gets_its_gpu_by_id_and_no_host_index():
     start = start_order("1/main", "true", gpus=[1], launch={"image": "cuda"})
-    gpus = [Gpu(0, "GPU-aaa", "A100"), Gpu(1, "GPU-bbb", "A100")]
     config = container_config(
-        RankContext(1, start, RankState(), NodeDirs("/outputs", "/metrics", "")), [], gpus
+        RankContext(1, start, RankState(), NodeDirs("/outputs", "/metrics", "")),
+        [],
+        ["GPU-bbb"],
+        EngineKind(),
     )
     assert config["HostConfig"]["DeviceRequests"] == [{"DeviceIDs": ["GPU-bbb"], "Capabilities": [["gpu"]]}]
     assert not [variable for variable in config["Env"] if "VISIBLE_DEVICES" in variable]
+
+
+def test_only_a_gang_or_a_job_with_gpus_gets_what_rdma_needs(tmp_path, monkeypatch):
+    (tmp_path / "uverbs0").symlink_to("/dev/null")
+    (tmp_path / "by-path").mkdir()
+    monkeypatch.setattr("rota.agents.runtimes.image.INFINIBAND", tmp_path)
+
+    def asked(devices, **start):
+        context = RankContext(
+            1, start_order("1/main", "true", **start), RankState(), NodeDirs("/o", "/m", "")
+        )
+        host = container_config(context, [], devices, EngineKind())["HostConfig"]
+        return [device["PathInContainer"] for device in host["Devices"]], host["Ulimits"]
+
+    for_rdma = [f"{tmp_path}/uverbs0"], [{"Name": "memlock", "Soft": -1, "Hard": -1}]
+    assert asked(["GPU-a"], gpus=[0]) == asked([], world_size=2) == for_rdma
+    assert asked([]) == ([], [])
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash"])

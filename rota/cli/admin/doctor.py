@@ -1,20 +1,17 @@
 """`rota doctor`: check the cluster and this machine, and write a file for a bug report."""
 
-import shutil
 import sys
-import textwrap
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from rota.cli.display.output import json_option, note, paint, print_json, safe
+from rota.cli.display.findings import print_findings
+from rota.cli.display.output import json_option, note, print_json
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.doctor.machine import NO_LOGIN, with_local_findings
 from rota.local.home import Home
-from rota.schemas.base.units import listed, plural
 from rota.schemas.http.doctor import Diagnosis, Finding
 from rota.sdk.client import Client
 from rota.sdk.diagnosis import unreached
@@ -22,9 +19,6 @@ from rota.sdk.errors import RotaError
 
 INCOMPLETE = 4
 MAX_LOGS = 32
-
-_COLOURS = {"ok": "green", "skipped": "dim", "unknown": "magenta", "warning": "yellow", "error": "red"}
-_SEVERITY_COLUMNS, _CHECK_COLUMNS = 9, 14
 
 
 @click.command()
@@ -69,43 +63,13 @@ def doctor(bundle: str | None, logs: tuple[Path, ...], as_json: bool) -> None:
             [Finding.of_error("problems", "error", NO_LOGIN, str(error), "Run `rota login`.")]
         )
     diagnosis = with_local_findings(diagnosis, home, client.http.urls if client else [])
-    print_json(diagnosis) if as_json else _print(diagnosis)
+    print_json(diagnosis) if as_json else print_findings(diagnosis.findings)
     if bundle is not None:
         target = Path(bundle or time.strftime("rota-doctor-%Y%m%d-%H%M%S.json"))
         _write_bundle(target, diagnosis, client, home, logs)
     if not diagnosis.reached:
         sys.exit(UNREACHABLE)
     sys.exit({"ok": 0, "unknown": INCOMPLETE}.get(diagnosis.severity, FAILED))
-
-
-def _print(diagnosis: Diagnosis) -> None:
-    """Checks that were left out for one reason share a line."""
-    alike: dict[tuple[str, str], list[Finding]] = {}
-    for finding in diagnosis.findings:
-        alike.setdefault((finding.severity, finding.message), []).append(finding)
-    for first, *others in sorted(alike.values(), key=lambda findings: len(findings) > 1):
-        checks = f" ({', '.join(each.check for each in (first, *others))})" if others else ""
-        lines = _wrapped(first.message.removesuffix(".") + f"{checks}.")
-        lines += _wrapped(f"Fix: {first.fix}") if first.fix else []
-        label = paint(first.severity.ljust(_SEVERITY_COLUMNS), _COLOURS[first.severity])
-        label += paint(("the rest" if others else first.check).ljust(_CHECK_COLUMNS), "bold")
-        click.echo(label + ("\n" + " " * (_SEVERITY_COLUMNS + _CHECK_COLUMNS)).join(lines))
-    click.echo(f"\n{_summary(diagnosis)}")
-
-
-def _wrapped(text: str) -> list[str]:
-    if not sys.stdout.isatty():
-        return [safe(text)]
-    columns = max(40, shutil.get_terminal_size().columns - _SEVERITY_COLUMNS - _CHECK_COLUMNS)
-    return textwrap.wrap(safe(text), columns, break_long_words=False, break_on_hyphens=False)
-
-
-def _summary(diagnosis: Diagnosis) -> str:
-    counts = Counter[str](finding.severity for finding in diagnosis.findings)
-    parts = [plural(counts[severity], severity) for severity in ("error", "warning") if counts[severity]]
-    summary = f"Found {listed(parts)}." if parts else "Found nothing wrong."
-    unchecked = counts["unknown"] + counts["skipped"]
-    return f"{summary} {plural(unchecked, 'thing')} could not be checked." if unchecked else summary
 
 
 def _write_bundle(

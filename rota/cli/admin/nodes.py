@@ -246,11 +246,20 @@ def _note(node: Node) -> str:
         notes.append("uses the shared credential")
     if node.ends_at and not node.drain_reason:
         notes.append(f"leaves at {format_time(datetime.fromisoformat(node.ends_at).timestamp())}")
-    notes += [f"GPU {gpu.index} is unhealthy" for gpu in node.gpus if not gpu.healthy]
-    notes += [f"GPU {gpu.index} is in use outside Rota" for gpu in node.gpus if gpu.taken]
+    notes += [f"GPU {gpu.index} is unhealthy{_aside(gpu.fault)}" for gpu in node.gpus if not gpu.healthy]
+    notes += [
+        f"GPU {gpu.index} is in use outside Rota{_aside(gpu.taken_by)}" for gpu in node.gpus if gpu.taken
+    ]
+    notes += [
+        f"{node.free.resources.get(name, 0)}/{count} {name} free" for name, count in node.resources.items()
+    ]
     if (node.backlog_bytes or 0) >= MIN_SHOWN_BACKLOG_BYTES:
         notes.append(f"{words.size(node.backlog_bytes)} not yet sent")
     return "; ".join(filter(None, notes))
+
+
+def _aside(text: str | None) -> str:
+    return f": {text}" if text else ""
 
 
 def _maintenance(node: Node) -> str:

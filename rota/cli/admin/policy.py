@@ -20,6 +20,7 @@ _SHOWN_AS: dict[str, Callable[[Any], str]] = {
     ),
     **dict.fromkeys(("default_memory", "max_uploads"), words.size),
     "members": ",".join,
+    "resources": lambda counts: ",".join(f"{name}={count}" for name, count in counts.items()),
 }
 
 user_option = click.option("--user", metavar="NAME", help="For this user.")
@@ -97,6 +98,7 @@ def set_(changes: tuple[str, ...], user: str | None, project: str | None, as_jso
     idle_gpu_timeout    how long a job may leave GPUs idle while others wait
     cpu_hour_price      with gpu_hour_price, what `rota usage` charges
     members             who may submit to a project, as in ada,bob
+    resources           what the whole cluster shares, as in matlab=4,ansys=2
 
     \b
     Example:

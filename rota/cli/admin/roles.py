@@ -6,14 +6,14 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 from msgspec.structs import replace
 
 from rota.cli.admin.settings import Sectioned, settings_options
 from rota.cli.display.output import json_option, note, print_json, say
-from rota.cli.errors import Failure
+from rota.cli.errors import FAILED, Failure
 from rota.config.agent import AgentSettings
 from rota.config.catalog import refuse_unknown_keys
 from rota.config.gateway import GatewaySettings
@@ -32,9 +32,17 @@ _EXTRA_MODULES = {
 
 @click.command(cls=Sectioned)
 @click.option("--join", envvar="ROTA_JOIN", metavar="TOKEN", help="The token that `rota join-token` printed.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Join nothing: show what this machine would offer, and try a tiny job in each runtime.",
+)
+@click.option(
+    "--check-image", metavar="IMAGE", help="The image for --check. Default: the smallest that is here."
+)
 @settings_options(AgentSettings, KafkaSettings)
 @json_option
-def agent(join: str | None, as_json: bool, **flags: Any) -> None:
+def agent(join: str | None, check: bool, check_image: str | None, as_json: bool, **flags: Any) -> None:
     """Make this machine a node. Stopping the agent stops no task.
 
     The token is needed only for the first start, and not at all in the home of a `rota up`.
@@ -43,6 +51,7 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
 
     \b
     Example:
+      rota agent --check
       rota agent --join "$TOKEN" --label rack=2
     """
     require_extras("agent")
@@ -50,6 +59,8 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     from rota.agents.main import check_settings, run
     from rota.local.access.membership import NodeAccess
 
+    if check or check_image:
+        _check_machine(flags, check_image, as_json)
     home = _set_up(as_json)
     given = load(AgentSettings, flags)
     allocation = slurm_allocation.defaults(given)
@@ -61,6 +72,22 @@ def agent(join: str | None, as_json: bool, **flags: Any) -> None:
     if run(kafka, settings, access):
         logging.getLogger(__name__).info("The node's credential has changed, so the agent starts again.")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _check_machine(flags: Mapping[str, Any], image: str | None, as_json: bool) -> NoReturn:
+    from rota.agents.check.run import check
+    from rota.agents.host import slurm_allocation
+    from rota.agents.main import check_settings
+    from rota.cli.display.findings import print_findings
+
+    logging.disable(logging.WARNING)  # the findings say the same
+    refuse_unknown_keys(Home().folder)
+    check_settings(
+        settings := load(AgentSettings, flags, slurm_allocation.defaults(load(AgentSettings, flags)))
+    )
+    checked = check(settings, image)
+    print_json(checked) if as_json else print_findings(checked.findings)
+    sys.exit(FAILED if checked.severity == "error" else 0)
 
 
 @click.command(cls=Sectioned)

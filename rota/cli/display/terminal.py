@@ -30,6 +30,11 @@ def reset_modes() -> None:
             os.write(1, _LEAVE_FULL_SCREEN + _DEFAULT_MODES + b"\r\n")
 
 
+def has_raw_mode() -> bool:
+    """Whether standard input is a terminal that can pass on single keys. On Windows, input goes a line at a time."""
+    return os.isatty(0) and sys.platform != "win32"
+
+
 @contextmanager
 def raw_mode() -> Iterator[None]:
     """Pass every key on as it is typed, Ctrl-C too, and restore the terminal however the block ends."""

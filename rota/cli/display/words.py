@@ -1,7 +1,6 @@
 """Format states, counts, times and resources as short text, the same in every command."""
 
 import shlex
-import signal
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -9,6 +8,7 @@ from datetime import datetime
 from rota.cli.display.output import Styled
 from rota.schemas import views
 from rota.schemas.base.ids import JOB_OUTCOMES, JobState
+from rota.schemas.base.signals import LINUX_SIGNALS
 from rota.schemas.base.units import format_duration, format_size, format_time, plural
 
 _COLOURS = {
@@ -99,8 +99,8 @@ def ending(reason: str | None, exit_code: int | None, message: str) -> str:
     """Why an attempt or a job ended, unless it simply succeeded."""
     if reason == "exit" and not message:
         return f"exit code {exit_code}" if exit_code else ""
-    if reason == "signal" and not message and (exit_code or 0) - 128 in list(signal.Signals):
-        return f"killed by {signal.Signals((exit_code or 0) - 128).name}"
+    if reason == "signal" and not message and 0 < (number := (exit_code or 0) - 128) <= len(LINUX_SIGNALS):
+        return f"killed by SIG{LINUX_SIGNALS[number - 1]}"
     if reason == "declined" and message:
         return f"not started, and no retry used: {message.rstrip('.')}"
     return message.rstrip(".") or _REASONS.get(reason or "", reason or "")
@@ -122,10 +122,10 @@ def job_state(job: views.Job | views.Result) -> Styled:
 
 
 def resources(requested: views.Resources) -> str:
-    gpus = plural(requested.gpus, "GPU") + (
-        f" ({' or '.join(requested.gpu_models)})" if requested.gpu_models else ""
-    )
+    kind = ", ".join(filter(None, (" or ".join(requested.gpu_models), size(requested.gpu_memory))))
+    gpus = plural(requested.gpus, "GPU") + (f" ({kind})" if kind else "")
     parts = [plural(requested.cpus, "CPU"), size(requested.memory or None), gpus if requested.gpus else ""]
+    parts += [f"{count:,} {name}" for name, count in requested.resources.items()]
     each = ", ".join(filter(None, parts))
     return each if requested.ranks == 1 else f"{requested.ranks} ranks, each with {each}"
 

@@ -51,7 +51,7 @@ class EscapeReader:
 
 def connect(process: "RemoteProcess", *, stdin: bool, stdout: BinaryIO, stderr: BinaryIO) -> int:
     """Run until the command exits, and return its exit code. Raises `Disconnected`, or the process's errors."""
-    is_raw = stdin and process.tty and os.isatty(0)
+    is_raw = stdin and process.tty and terminal.has_raw_mode()
     with ExitStack() as cleanup:
         cleanup.enter_context(_handling_signals(process))
         if is_raw:

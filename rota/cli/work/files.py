@@ -12,6 +12,7 @@ from rota.cli.display.output import json_option, note, print_json, print_table, 
 from rota.cli.display.screen import Screen, is_terminal
 from rota.cli.errors import FAILED, UNREACHABLE, Failure
 from rota.cli.options import ref_argument
+from rota.fs import windows
 from rota.schemas.base.units import format_size, plural
 from rota.sdk.client import Client
 from rota.sdk.files import OutputFile, get_outputs, list_outputs, sync_project
@@ -57,7 +58,8 @@ def get(ref: str, dest: str | None, only: tuple[str, ...], attempt: int | None, 
     elif not fetched.missing:
         say(_nothing(ref, only))
     if fetched.links_left_out:
-        note(f"Left out links that lead outside the folder: {_some(fetched.links_left_out)}.")
+        which = "links" if windows.is_windows() else "links that lead outside the folder"
+        note(f"Left out {which}: {_some(fetched.links_left_out)}.")
     _end(fetched.notes, fetched.missing)
 
 

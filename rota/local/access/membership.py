@@ -287,6 +287,15 @@ def _variables(folder: Path, stored: _StoredMembership) -> dict[str, str]:
         "ROTA_KAFKA_USER": membership.kafka_user,
         "ROTA_KAFKA_PASSWORD": membership.kafka_password,
         "ROTA_KAFKA_MECHANISM": membership.kafka_mechanism,
+        **(
+            {
+                "ROTA_KAFKA_TOKEN_URL": membership.kafka_token_url,
+                "ROTA_KAFKA_TOKEN_SCOPE": membership.kafka_token_scope,
+                "ROTA_KAFKA_TOKEN_EXTENSIONS": membership.kafka_token_extensions,
+            }
+            if membership.kafka_mechanism == "OAUTHBEARER"
+            else {}
+        ),
         "ROTA_KAFKA_TLS": str(membership.kafka_tls).lower(),
         "ROTA_KAFKA_AUTHORITY": as_file("kafka-authority.pem", membership.kafka_authority),
         "ROTA_ADDRESS": LOOPBACK if membership.kafka.startswith(f"{LOOPBACK}:") else "",

@@ -31,20 +31,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ROTA_CACHE") or platformdirs.user_cache_dir("rota")).expanduser().absolute()
 
 
-def ensure_distribution(say: Say = print) -> Distribution:
+def ensure_distribution(say: Say = print, version: str = KAFKA_VERSION) -> Distribution:
     """Find or download Java and Kafka. A file lock makes it safe to call from several processes at once."""
     cache = cache_folder()
-    folder = cache / f"kafka-{KAFKA_VERSION}"
+    folder = cache / f"kafka-{version}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "lock"):
         java = find_java(cache, say)
         if not (folder / "libs").exists():
-            _fetch(find_maven(cache, say), java, folder, say)
+            _fetch(find_maven(cache, say), java, folder, version, say)
     return Distribution(java, folder)
 
 
-def _fetch(maven: Path, java: Path, folder: Path, say: Say) -> None:
-    say(f"Fetching Apache Kafka {KAFKA_VERSION} with Maven (once, about 45 MB)")
+def _fetch(maven: Path, java: Path, folder: Path, version: str, say: Say) -> None:
+    say(f"Fetching Apache Kafka {version} with Maven (once, about 45 MB)")
     partial = folder / "libs.partial"
     shutil.rmtree(partial, ignore_errors=True)
     shutil.copy(Path(__file__).with_name("pom.xml"), folder)
@@ -54,7 +54,7 @@ def _fetch(maven: Path, java: Path, folder: Path, say: Say) -> None:
         "--strict-checksums",
         "--update-snapshots",  # or else Maven remembers a failed download for a day
         "dependency:copy-dependencies",
-        f"-Dkafka.version={KAFKA_VERSION}",
+        f"-Dkafka.version={version}",
         f"-DoutputDirectory={partial}",
     ]
     environment = maven_environment(java, folder.parent)

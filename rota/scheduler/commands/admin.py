@@ -11,7 +11,7 @@ from rota.projections.live.state import State
 from rota.scheduler.commands import scale_down, windows
 from rota.scheduler.commands.outcomes import Decision
 from rota.scheduler.commands.registry import for_admins
-from rota.scheduler.lifecycle import attempts, maintenance
+from rota.scheduler.lifecycle import attempts, health, maintenance
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import listed, plural, quote
 from rota.schemas.journal import facts
@@ -112,6 +112,8 @@ def set_policy(state: State, command: Command, action: commands.SetPolicy, now: 
         return Outcome("invalid", "A policy is for the cluster, one user or one project.")
     if kind != "project" and action.changes.members:
         return Outcome("invalid", "Only a project has `members`: give --project.")
+    if action.scope != CLUSTER and action.changes.resources:
+        return Outcome("invalid", "Only the cluster has `resources`: leave out --user and --project.")
     for key in _PER_USER_KEYS if kind == "project" else ():
         if getattr(action.changes, key) is not None:
             return Outcome(
@@ -145,7 +147,10 @@ def _select(state: State, selector: str | dict[str, str]) -> list[Node] | Outcom
 
 def _undrain_all(nodes: list[Node], actor: str, keep_later: bool, now: float) -> Decision:
     undrained, cancelled, changed = [], 0, []
-    for node in nodes:
+    failing = [node for node in nodes if node.inventory.failed_check]
+    if len(failing) == len(nodes):
+        return Outcome("conflict", health.undrain_refusal(failing))
+    for node in (node for node in nodes if not node.inventory.failed_check):
         ending = [window for window in node.windows if window.starts_at <= now or not keep_later]
         if ending or node.drain is not None:
             changed.append(node.name)
@@ -156,6 +161,8 @@ def _undrain_all(nodes: list[Node], actor: str, keep_later: bool, now: float) ->
             undrained.append(node.name)
             yield from _undrain(node, actor, now)
     sentences = [f"{listed(undrained)} take{'s' * (len(undrained) == 1)} work again."] if undrained else []
+    if failing:
+        sentences.append(health.undrain_refusal(failing))
     if cancelled:
         sentences.append(f"Cancelled {plural(cancelled, 'maintenance window')} that had not started.")
     unchanged = f"{listed(node.name for node in nodes)} {'is' if len(nodes) == 1 else 'are'} not drained."

@@ -7,12 +7,15 @@ from rota.scheduler.fit import (
     FreeResources,
     allowed,
     capacity_of,
+    card_bytes,
     copies,
     fits_among,
     free_resources_of,
+    missing_resources,
     model_matches,
     obstacle,
     ranks_in,
+    suits,
     usable_gpus,
 )
 from rota.scheduler.planning.backfill import ActiveReservation, left_by
@@ -22,6 +25,7 @@ from rota.schemas.views import NodeReason
 
 MAX_LISTED_NODES = 20
 """With more nodes than this, `rota why` lists the nodes that have the same reason together."""
+MAX_LISTED_GPUS = 8
 
 
 def request(shape: Shape) -> str:
@@ -30,6 +34,7 @@ def request(shape: Shape) -> str:
     parts.append(plural(shape.cpu_millis / WHOLE, "CPU"))
     if shape.memory_bytes:
         parts.append(f"{format_size(shape.memory_bytes)} of memory")
+    parts += [f"{count:,} {name}" for name, count in shape.resources]
     return listed(parts) if shape.ranks == 1 else f"{shape.ranks} ranks of {listed(parts)}"
 
 
@@ -94,6 +99,9 @@ def _node_reason(node: Node, shape: Shape, bound: list[ActiveReservation], ends_
         return _unusable_gpus(node)
     free = free_resources_of(node)
     if obstacle(free, shape):
+        is_short_of_gpus = obstacle(free, shape) in ("gpus", "gpu_model")
+        if is_short_of_gpus and any(gpu.taken or not gpu.healthy for gpu in node.inventory.gpus):
+            return f"{_missing_now(free, shape)}; it {_unusable_gpus(node)}"
         return _missing_now(free, shape)
     if obstacle(left := left_by(bound, node.name, free), shape):
         owners = (
@@ -120,11 +128,13 @@ def _missing_when_idle(capacity: FreeResources, shape: Shape) -> str:
             return "has no Docker"
         case "container":
             return f"has no running container named {shape.container}"
+        case "resources":
+            name, count, _ = missing_resources(capacity, shape)[0]
+            return f"has only {count:,} {name}" if count else f"has no resource named {name}"
         case "gpus" | "gpu_model" if not capacity.gpus:
             return "has no GPUs"
-        case "gpus" | "gpu_model" if shape.gpu_models and not usable_gpus(capacity, shape):
-            models = listed(sorted({model for _, model in capacity.gpus}))
-            return f"has GPU model {models}, not {' or '.join(shape.gpu_models)}"
+        case "gpus" | "gpu_model" if not usable_gpus(capacity, shape):
+            return _unsuitable_gpus(capacity, shape)
         case "gpus" | "gpu_model":
             kind = f"{' or '.join(shape.gpu_models)} GPU".lstrip()
             return f"has only {plural(len(usable_gpus(capacity, shape)), kind)}"
@@ -134,15 +144,26 @@ def _missing_when_idle(capacity: FreeResources, shape: Shape) -> str:
             return f"has only {format_size(capacity.memory_bytes)} of memory"
 
 
+def _unsuitable_gpus(capacity: FreeResources, shape: Shape) -> str:
+    sizes = [size for _, model, size in capacity.gpus if model_matches(model, shape.gpu_models)]
+    if not sizes:
+        models = listed(sorted({model for _, model, _ in capacity.gpus}))
+        return f"has GPU model {models}, not {' or '.join(shape.gpu_models)}"
+    if not max(sizes):
+        return "has GPUs of unknown memory"
+    return f"has GPUs of {format_size(max(sizes))}, not {format_size(card_bytes(shape))}"
+
+
 def _missing_now(free: FreeResources, shape: Shape) -> str:
     """Which resource the job lacks on a node because other jobs are using it."""
     match obstacle(free, shape):
         case "container":
             return f"has another job in each container named {shape.container}"
+        case "resources":
+            name, count, need = missing_resources(free, shape)[0]
+            return f"has {count:,} {name} free, and the job needs {need:,}"
         case "gpus" | "gpu_model" if shape.gpu_millis < WHOLE:
-            most = max(
-                (millis for millis, model in free.gpus if model_matches(model, shape.gpu_models)), default=0
-            )
+            most = max((millis for millis, model, size in free.gpus if suits(model, size, shape)), default=0)
             return (
                 f"has at most {most / WHOLE:g} of a GPU free, and the job needs {shape.gpu_millis / WHOLE:g}"
             )
@@ -162,7 +183,12 @@ def _unusable_gpus(node: Node) -> str:
     parts = [plural(unhealthy, "unhealthy GPU")] if unhealthy else []
     if taken:
         parts.append(f"{plural(taken, 'GPU')} taken by something outside Rota")
-    return f"has {listed(parts)}"
+    causes = [
+        f"GPU {gpu.index}: {cause}"
+        for gpu in node.inventory.gpus
+        if (cause := gpu.taken_by if gpu.healthy else gpu.fault)
+    ]
+    return f"has {listed(parts)}" + (f" ({'; '.join(causes[:MAX_LISTED_GPUS])})" if causes else "")
 
 
 def _gang_too_large(capacities: list[FreeResources], shape: Shape) -> str:
@@ -176,7 +202,7 @@ def _gang_too_large(capacities: list[FreeResources], shape: Shape) -> str:
 
 def _nearness(free: FreeResources, shape: Shape) -> tuple[int, int, int]:
     """A sort key for the node nearest to fitting: how many checks it passes, then how much it has of what it lacks."""
-    checks = ["labels", "old_agent", "docker", "container", "gpus", "cpus", "memory"]
+    checks = ["labels", "old_agent", "docker", "container", "resources", "gpus", "cpus", "memory"]
     found = obstacle(free, shape)
     stage = checks.index("gpus" if found == "gpu_model" else found or "memory")
     if found == "cpus":
@@ -187,4 +213,5 @@ def _nearness(free: FreeResources, shape: Shape) -> tuple[int, int, int]:
 
 
 def _gpus(shape: Shape) -> str:
-    return plural(shape.gpus * shape.gpu_millis / WHOLE, f"{' or '.join(shape.gpu_models)} GPU".lstrip())
+    gpus = plural(shape.gpus * shape.gpu_millis / WHOLE, f"{' or '.join(shape.gpu_models)} GPU".lstrip())
+    return f"{gpus} with {format_size(shape.gpu_memory_bytes)}" if shape.gpu_memory_bytes else gpus

@@ -294,9 +294,9 @@ def _quotas(
     state: State, experiment: Experiment, shape: Shape
 ) -> Iterator[tuple[str, str, float, float, float]]:
     """For each quota: whose, its key, the limit, what is unused and what the job needs."""
-    needs = quota.Headroom(shape.ranks * shape.cpu_millis, shape.ranks * shape.gpus * shape.gpu_millis)
+    needs = (shape.ranks * shape.cpu_millis, shape.ranks * shape.gpus * shape.gpu_millis)
     for scope in (user_scope(experiment.user), project_scope(experiment.spec.project)):
-        amounts = zip(quota.quota(state, scope), quota.unused(state, scope), needs, strict=True)
+        amounts = zip(quota.quota(state, scope)[:2], quota.unused(state, scope)[:2], needs, strict=True)
         for key, (limit, unused, needed) in zip(("max_cpus", "max_gpus"), amounts, strict=True):
             yield scope.replace(":", " ", 1), key, limit / WHOLE, unused / WHOLE, needed / WHOLE
 
@@ -305,7 +305,17 @@ def _beyond_quota(state: State, experiment: Experiment, shape: Shape) -> str | N
     for owner, key, limit, _, needed in _quotas(state, experiment, shape):
         if needed > limit:
             return f"{owner} has {key}={limit:g}, and the job needs {needed:g}"
+    for name, total, _, need in _cluster_resources(state, shape):
+        if need > total:
+            return f"the cluster has {total:,} {name}, and the job needs {need:,}"
     return None
+
+
+def _cluster_resources(state: State, shape: Shape) -> Iterator[tuple[str, int, int, int]]:
+    """For each of the cluster's resources that the job asks for: its name, its total, the use, and the job's need."""
+    for name, need in shape.resources:
+        if (total := state.cluster_resources.get(name)) is not None:
+            yield name, total, state.resources_in_use[name], need * shape.ranks
 
 
 def _quotas_in_use(state: State, experiment: Experiment, shape: Shape) -> Iterator[str]:
@@ -315,6 +325,9 @@ def _quotas_in_use(state: State, experiment: Experiment, shape: Shape) -> Iterat
                 f"The quota of {owner} blocks it: {key} is {limit:g}, "
                 f"{limit - unused:g} in use, and the job needs {needed:g}."
             )
+    for name, total, used, need in _cluster_resources(state, shape):
+        if need > total - used:
+            yield f"It is waiting for {need:,} {name}: the cluster has {total:,}, with {used:,} in use."
 
 
 def _lack_of_resources(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rota.projections.live.experiment import WAITING, Attempt, Ending, Experiment, Group
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.lifecycle import declines, dependencies, prefetch, trials
+from rota.scheduler.lifecycle import declines, dependencies, health, prefetch, trials
 from rota.schemas.base.ids import JobOutcome, Ref
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact, Seat
@@ -261,9 +261,16 @@ def _free_rank(
         fact.elapsed, fact.log_bytes = report.elapsed, report.log_bytes
         fact.usage, fact.metrics, fact.warnings = report.usage, report.metrics, report.warnings
         fact.outputs, fact.declined, fact.lost_outputs = report.outputs, report.declined, report.lost_outputs
-        fact.not_finite = report.not_finite
+        fact.not_finite, fact.gpu_fault, fact.self_test = (
+            report.not_finite,
+            report.gpu_fault,
+            report.self_test,
+        )
     yield fact
-    if (node := state.nodes[rank.node]).drain is not None:
+    node = state.nodes[rank.node]
+    if fact.self_test is not None:
+        yield from health.follow_failed_starts(state, node, fact.message, now)
+    if node.drain is not None:
         yield from finish_drain(state, node, now)
 
 
@@ -287,6 +294,8 @@ def _end_attempt(state: State, attempt: Attempt, ending: Ending, now: float) -> 
         ending = Ending(
             "preempted", ending.exit_code, "requeued, since it ended on the warning of maintenance"
         )
+    if attempt.gpu_fault and ending.reason in ("exit", "signal", "start_error") and not _succeeded(ending):
+        ending = Ending("node_lost", ending.exit_code, attempt.gpu_fault)
     outcome, charged = _verdict(group, attempt, ending)
     is_whole_success = outcome == "succeeded" and ending.reason != "pruned"
     if group.trials and is_whole_success and (message := trials.missing_score(group, attempt.index)):
@@ -352,7 +361,8 @@ def _retry_delay(group: Group, attempt: Attempt, ending: Ending, charged: bool) 
 
 def _verdict(group: Group, attempt: Attempt, ending: Ending) -> tuple[JobOutcome | None, bool]:
     """The job's outcome, or None if it runs again; and whether the attempt counts against its retries."""
-    return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=attempt.lost)
+    lost = attempt.lost or ending.reason == "node_lost"
+    return _apply_retry_rules(group.spec, group.tried[attempt.index], ending, lost=lost)
 
 
 def _apply_retry_rules(

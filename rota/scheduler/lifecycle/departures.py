@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
-from rota.scheduler.lifecycle import attempts, declines
+from rota.scheduler.lifecycle import attempts, declines, health
 from rota.schemas.journal import facts
 from rota.schemas.journal.facts import Fact
 
@@ -13,12 +13,15 @@ REASON = "it is leaving the cluster"
 
 
 def follow_inventory(state: State, node: Node, now: float) -> Iterator[Fact]:
-    """Evacuate a node that has begun to leave, and undrain one that is back in a new allocation."""
+    """Evacuate a node that has begun to leave, undrain one that is back, and follow its health check."""
     if node.inventory.leaving and node.evacuation is None:
         yield facts.NodeDraining(now, node.name, ACTOR, REASON, evacuate=True)
         yield from attempts.finish_drain(state, node, now)
     elif not node.inventory.leaving and node.drain is not None and node.drain.reason == REASON:
         yield facts.NodeUndrained(now, node.name, ACTOR)
+    yield from health.follow_check(node, now)
+    if node.drain is not None and not node.drain.done:
+        yield from attempts.finish_drain(state, node, now)
 
 
 def remove_if_gone(state: State, node: Node, now: float) -> Iterator[Fact]:

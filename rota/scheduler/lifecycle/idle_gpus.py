@@ -16,7 +16,7 @@ from rota.scheduler.policy.limits import limits
 from rota.schemas.base.units import format_duration
 from rota.schemas.journal import facts
 from rota.schemas.messages.commands import ReportGpuUse
-from rota.schemas.spec.policy import project_scope, user_scope
+from rota.schemas.spec.policy import CLUSTER, project_scope, user_scope
 from rota.schemas.views import whole_timestamp
 
 MAX_NOTICE_SECONDS = 1800.0
@@ -37,10 +37,14 @@ class Demand:
     def wants(self, attempt: Attempt) -> bool:
         for rank in attempt.ranks:
             if not rank.ended and (node := self._state.nodes[rank.node]).takes_work:
-                models = {gpu.model for gpu in node.inventory.gpus if gpu.index in rank.gpus and gpu.healthy}
+                kinds = {
+                    (gpu.model, gpu.memory_bytes or 0)
+                    for gpu in node.inventory.gpus
+                    if gpu.index in rank.gpus and gpu.healthy
+                }
                 for job_class in self._gpu_classes:
                     if (
-                        any(fit.model_matches(model, job_class.shape.gpu_models) for model in models)
+                        any(fit.suits(*kind, job_class.shape) for kind in kinds)
                         and self._lacks_gpus_on(node, job_class)
                         and self._is_within_quota(job_class, attempt)
                         and self._is_unserved(job_class)
@@ -73,7 +77,7 @@ class Demand:
         if not (self._may_use(node, job_class) and (ranks := fit.ranks_in(fit.capacity_of(node), shape))):
             return False
         usable = fit.usable_gpus(fit.free_resources_of(node), shape)
-        return sum(millis // shape.gpu_millis for millis, _ in usable) < shape.gpus * min(ranks, shape.ranks)
+        return sum(gpu[0] // shape.gpu_millis for gpu in usable) < shape.gpus * min(ranks, shape.ranks)
 
     def _is_within_quota(self, job_class: JobClass, holder: Attempt) -> bool:
         """Whether the job's quotas would admit it, once `holder` has stopped."""
@@ -82,7 +86,7 @@ class Demand:
         # Several idle jobs may share the quota that the waiting job needs, so the holder's scopes count as empty.
         return all(
             (quota.quota if scope in held_by else quota.unused)(state, scope).admits(job_class.shape)
-            for scope in (user_scope(job_class.user), project_scope(job_class.project))
+            for scope in (user_scope(job_class.user), project_scope(job_class.project), CLUSTER)
         )
 
     def _is_unserved(self, job_class: JobClass) -> bool:

@@ -18,7 +18,7 @@ from rota.scheduler.planning.preemption import Eviction
 from rota.scheduler.planning.reservations import Reservations
 from rota.scheduler.policy import quota
 from rota.schemas.journal.facts import Fact
-from rota.schemas.spec.policy import project_scope, user_scope
+from rota.schemas.spec.policy import CLUSTER, project_scope, user_scope
 
 MAX_FRONT_GROUPS = 16
 """How many groups at the front of the queue are considered for a reservation, or for preemption."""
@@ -111,17 +111,16 @@ class BlockedJobs:
             if job_class in hopeless:
                 continue
             self.preempting = group.experiment
-            scopes = (user_scope(job_class.user), project_scope(job_class.project))
+            scopes = (user_scope(job_class.user), project_scope(job_class.project), CLUSTER)
             left = [promised.setdefault(scope, quota.unused(state, scope)) for scope in scopes]
-            eviction = self._plan_eviction(group, _startable(group, left[0].within(left[1])), now)
+            eviction = self._plan_eviction(
+                group, _startable(group, left[0].within(left[1]).within(left[2])), now
+            )
             if not (ranks := len(eviction.nodes)):
                 hopeless.add(job_class)
                 continue
-            shape = job_class.shape
             for scope in scopes:
-                promised[scope] = promised[scope].less(
-                    ranks * shape.cpu_millis, ranks * shape.gpus * shape.gpu_millis
-                )
+                promised[scope] = promised[scope].after(job_class.shape, ranks)
             message = f"preempted for {group.experiment}/{group.name}, which has a higher priority"
             for victim in eviction.needed():
                 yield from attempts.stop(state, victim, Ending("preempted", None, message), now)

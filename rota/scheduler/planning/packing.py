@@ -8,12 +8,13 @@ weigh more, and a GPU has less value on a node with too few free CPUs.
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
 from rota.projections.live.state import State
-from rota.scheduler.fit import Device, FreeResources, model_matches, usable_gpus
+from rota.scheduler.fit import Device, FreeResources, card_bytes, suits, usable_gpus
 from rota.schemas.spec.experiment import WHOLE, Shape
 
 Score = tuple[float, ...]
@@ -31,6 +32,7 @@ GAP_ARRIVALS = 50
 TIGHTNESS = 1e-5
 """A tie-break penalty per free thousandth of a GPU, so that the fuller node wins and whole nodes stay free."""
 MAX_CHOICES = 100_000
+_NO_DEVICE: Device = (0, "", 0)
 
 
 class _Demand(NamedTuple):
@@ -85,10 +87,9 @@ class Packing:
         if alike and now[0] - then[0] < RELEARN_EXPERIMENTS:
             return False
         self._learnt_at = now
-        supply: dict[str, int] = {}
-        for node in state.nodes.values():
-            for gpu in node.inventory.gpus:
-                supply[gpu.model] = supply.get(gpu.model, 0) + 1
+        supply = Counter(
+            (gpu.model, gpu.memory_bytes or 0) for node in state.nodes.values() for gpu in node.inventory.gpus
+        )
         self._build_tables(state.shapes, supply)
         return True
 
@@ -117,7 +118,7 @@ class Packing:
             for device in devices:
                 left.remove(device)
                 if device[0] > shape.gpu_millis:
-                    left.append((device[0] - shape.gpu_millis, device[1]))
+                    left.append((device[0] - shape.gpu_millis, device[1], device[2]))
             if (value := self._value(cpu_millis, memory_bytes, left)) > best:
                 best, chosen = value, devices
         choice = self._choices[key] = (round(measured - best, 9), resources.cpu_millis), chosen
@@ -126,7 +127,7 @@ class Packing:
     def _value(self, cpu_millis: int, memory_bytes: int, gpus: Iterable[Device]) -> float:
         free = whole = 0
         single = gaps = 0.0
-        model, known = "", self._devices
+        last_whole, known = _NO_DEVICE, self._devices
         for device in gpus:
             thresholds, values, gap = known.get(device) or self._device(device)
             usable = values[bisect_right(thresholds, cpu_millis)]
@@ -134,32 +135,32 @@ class Packing:
             gaps += gap * usable
             free += device[0]
             if device[0] == WHOLE:
-                whole, model = whole + 1, device[1]
+                whole, last_whole = whole + 1, device
         if not free:
             return 0.0
         cover = min(self._cpus.cover(cpu_millis / free), self._memory.cover(memory_bytes / free))
         value = single * cover + GAP_WEIGHT * gaps
         if whole > 1:
-            thresholds, values = self._several.get((whole, model)) or self._together(whole, model)
+            thresholds, values = self._several.get((whole, last_whole)) or self._together(whole, last_whole)
             value += values[bisect_right(thresholds, cpu_millis)]
         return value
 
-    def _build_tables(self, shapes: dict[Shape, int], supply: dict[str, int]) -> None:
+    def _build_tables(self, shapes: dict[Shape, int], supply: dict[tuple[str, int], int]) -> None:
         counts = {shape: count for shape, count in shapes.items() if shape.gpus and shape.node is None}
         # Small GPU fractions weigh more, since a gap that fits one such job often fits several.
         weights = {
             shape: count**POPULARITY_POWER * WHOLE / shape.gpu_millis for shape, count in counts.items()
         }
         total, all_gpus = sum(weights.values()), sum(supply.values())
-        self._demands: dict[tuple[str, ...], list[_Demand]] = {}
+        self._demands: dict[Shape, list[_Demand]] = {}
+        """Keyed by a shape that has only the GPU models and the size that those demands accept."""
         for shape, weight in weights.items():
-            if suited := sum(
-                gpus for model, gpus in supply.items() if model_matches(model, shape.gpu_models)
-            ):
+            if suited := sum(gpus for kind, gpus in supply.items() if suits(*kind, shape)):
                 demand = _Demand(
                     shape.cpu_millis, shape.gpus, shape.gpu_millis, weight / total * all_gpus / suited
                 )
-                self._demands.setdefault(shape.gpu_models, []).append(demand)
+                accepted = Shape(gpu_models=shape.gpu_models, gpu_memory_bytes=card_bytes(shape))
+                self._demands.setdefault(accepted, []).append(demand)
         sizes = [(shape, shape.gpus * shape.gpu_millis, count) for shape, count in counts.items()]
         self._cpus = _Proportion([(shape.cpu_millis / size, size * count) for shape, size, count in sizes])
         self._memory = _Proportion(
@@ -167,28 +168,28 @@ class Packing:
         )
         self._fills = _fills(counts)
         self._devices: dict[Device, tuple[list[int], list[float], float]] = {}
-        self._several: dict[tuple[int, str], _Steps] = {}
+        self._several: dict[tuple[int, Device], _Steps] = {}
         self._node_values: dict[FreeResources, float] = {}
         self._choices: dict[tuple[FreeResources, Shape], tuple[Score, tuple[Device, ...]]] = {}
 
     def _device(self, device: Device) -> tuple[list[int], list[float], float]:
         """A GPU's value to jobs of at most one GPU, by free CPU, and a factor for how fully such jobs would fill it."""
-        free, model = device
-        steps = _steps((d for d in self._for(model) if d.gpus == 1 and d.gpu_millis <= free), free)
+        free = device[0]
+        steps = _steps((d for d in self._for(device) if d.gpus == 1 and d.gpu_millis <= free), free)
         gap = self._fills[free] / steps.values[-1] if steps.values[-1] else 0.0
         self._devices[device] = *steps, gap
         return self._devices[device]
 
-    def _together(self, whole: int, model: str) -> _Steps:
+    def _together(self, whole: int, device: Device) -> _Steps:
         """The value of that many whole GPUs to multi-GPU jobs, by free CPU."""
-        self._several[whole, model] = _steps(
-            (d for d in self._for(model) if 1 < d.gpus <= whole), whole * WHOLE
+        self._several[whole, device] = _steps(
+            (d for d in self._for(device) if 1 < d.gpus <= whole), whole * WHOLE
         )
-        return self._several[whole, model]
+        return self._several[whole, device]
 
-    def _for(self, model: str) -> list[_Demand]:
+    def _for(self, device: Device) -> list[_Demand]:
         return [
-            each for wanted, found in self._demands.items() if model_matches(model, wanted) for each in found
+            each for wanted, found in self._demands.items() if suits(*device[1:], wanted) for each in found
         ]
 
 

@@ -13,6 +13,7 @@ from msgspec import structs
 
 from rota.projections.live.node import Node
 from rota.scheduler.fit import NOTHING, Device, FreeResources, allowed, obstacle, ranks_in, subtract
+from rota.scheduler.planning import topology
 from rota.scheduler.planning.capacity_index import CapacityIndex
 from rota.scheduler.planning.packing import Packing, Score
 from rota.scheduler.policy.quota import Headroom
@@ -50,7 +51,7 @@ def plan(
 
 
 def seats(nodes: Mapping[str, Node], shape: Shape, chosen: Plan) -> list[Seat]:
-    """Turn a plan, which knows GPUs only by model and free share, into each rank's node and GPU indices."""
+    """Turn a plan, which knows GPUs only by kind and free share, into each rank's node and GPU indices."""
     used: dict[str, dict[int, int]] = {}
     result = []
     for name, devices in chosen:
@@ -64,6 +65,10 @@ def seats(nodes: Mapping[str, Node], shape: Shape, chosen: Plan) -> list[Seat]:
                 indices.append(index)
             indices.sort()
         result.append(Seat(name, indices))
+    if used and shape.gpu_millis == WHOLE:
+        for name in used:
+            if nodes[name].inventory.gpu_links:
+                topology.rearrange(nodes[name], [seat for seat in result if seat.node == name])
     return result
 
 
@@ -72,11 +77,17 @@ def _index_of(device: Device, gpus: list[Gpu], used: dict[int, int]) -> int:
 
     It may have more free than the plan saw, since a reservation can withhold part of a GPU.
     """
-    free, model = device
+    free, model, memory_bytes = device
     larger = []
     for gpu in gpus:
         left = WHOLE - used.get(gpu.index, 0)
-        if left >= free and gpu.model == model and gpu.healthy and not gpu.taken:
+        if (
+            left >= free
+            and gpu.model == model
+            and (gpu.memory_bytes or 0) == memory_bytes
+            and gpu.healthy
+            and not gpu.taken
+        ):
             if left == free:
                 return gpu.index
             larger.append((left, gpu.index))

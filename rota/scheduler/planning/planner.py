@@ -91,6 +91,7 @@ class Planner:
         if state.policies is not self._policies:
             self._policies = state.policies
             self._fair_share.rebuild(state.queue.job_classes, now)
+            reservations.forget_capacities()
             review = True
         freed = {free for name in state.changed_nodes if (free := reservations.refresh(name)) is not None}
         state.changed_nodes.clear()

@@ -116,6 +116,10 @@ class Reservations:
             self._index.put(name, free)
         return free
 
+    def forget_capacities(self) -> None:
+        """Have `refresh` work out each node's capacity again, since the cluster's resources are part of it."""
+        self._inventories.clear()
+
     def rank_placed(self, name: str, shape: Shape, devices: tuple[Device, ...]) -> None:
         """Index a node again after a rank was placed there.
 

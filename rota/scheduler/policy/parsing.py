@@ -5,9 +5,10 @@ from collections.abc import Callable
 from rota.schemas.base import codec
 from rota.schemas.base.ids import is_name
 from rota.schemas.base.units import parse_duration, parse_size, quote
+from rota.schemas.spec.inventory import MAX_RESOURCES, parse_counts
 from rota.schemas.spec.policy import EVERYONE, MAX_MEMBERS, Policy
 
-PolicyValue = float | tuple[str, ...]
+PolicyValue = float | tuple[str, ...] | dict[str, int]
 
 
 def _members(text: str) -> tuple[str, ...]:
@@ -43,6 +44,10 @@ _READERS: dict[str, tuple[Callable[[str], PolicyValue], str]] = {
     "cpu_hour_price": _AMOUNT,
     "gpu_hour_price": _AMOUNT,
     "members": (_members, f"up to {MAX_MEMBERS:,} users' names joined by commas, or * for everyone"),
+    "resources": (
+        lambda text: parse_counts([text]),
+        f"up to {MAX_RESOURCES} names with their amounts, such as matlab=4,ansys=2",
+    ),
 }
 
 

@@ -65,13 +65,16 @@ def inventory_like(known: Sequence[Inventory], added: AddedNodes) -> Inventory:
 
     like = max(known, key=similarity, default=Inventory(8 * WHOLE, 64 << 30))
     scale = added.gpus / len(like.gpus) if added.gpus and like.gpus else 1
-    model = next((gpu.model for gpu in like.gpus if model_matches(gpu.model, wanted)), added.model or "GPU")
+    card = next(
+        (gpu for gpu in like.gpus if model_matches(gpu.model, wanted)), Gpu(0, "", added.model or "GPU")
+    )
     return structs.replace(
         like,
         cpu_millis=max(round(like.cpu_millis * scale), added.gpus * WHOLE),
         memory_bytes=round(like.memory_bytes * scale),
-        gpus=[Gpu(index, f"added-{index}", model) for index in range(added.gpus)],
+        gpus=[Gpu(index, f"added-{index}", card.model, card.memory_bytes) for index in range(added.gpus)],
         short_of_disk="",
+        failed_check="",
     )
 
 

@@ -6,7 +6,7 @@ import site
 import sys
 import sysconfig
 import tempfile
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from rota.fs.tarball import list_code, pack_code
@@ -58,8 +58,8 @@ def pack(modules: dict[str, Path]) -> bytes:
 
 def import_paths_within(code: Path) -> list[str]:
     """The entries of `sys.path` that lie in a shipped folder, relative to it."""
-    relative = map(partial(os.path.relpath, start=code), map(os.path.abspath, sys.path))
-    return [path for path in relative if not path.startswith("..") and not _is_installed(str(code / path))]
+    inside = (path for path in map(Path, map(os.path.abspath, sys.path)) if path.is_relative_to(code))
+    return [path.relative_to(code).as_posix() for path in inside if not _is_installed(str(path))]
 
 
 def _is_installed(path: str) -> bool:

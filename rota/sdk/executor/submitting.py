@@ -50,6 +50,7 @@ class Submitter:
         submission = draft.document["submission"]
         if draft.code is None:
             submission.pop("folder", None)
+            submission.pop("folder_optional", None)
             submission["code"] = self._ship_modules(client)
         paths = own_modules.import_paths_within(draft.code) if draft.code else ["."]
         self._runner = reattach(client.http, _runner_zip(), self._runner)
@@ -68,7 +69,8 @@ class Submitter:
 
     def _draft(self, name: str, jobs: int) -> Draft:
         has_own_python = any(self._job.get(key) for key in ("environment", "image", "container"))
-        callers = [] if has_own_python else [sys.executable, f"python3.{sys.version_info.minor}"]
+        own = [sys.executable] if sys.platform == "linux" else []
+        callers = [] if has_own_python else [*own, f"python3.{sys.version_info.minor}"]
         command = (
             f"for python in {shlex.join([*callers, 'python3', 'python'])}; do "
             f'command -v "$python" >/dev/null && exec "$python" "${_RUNNER_VARIABLE}"; done; '

@@ -6,8 +6,8 @@ drafts that no commit lists.
 """
 
 import errno
-import fcntl
 import os
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -151,9 +151,7 @@ class Folder:
 
     def _lock(self, stack: ExitStack) -> None:
         try:
-            fcntl.flock(
-                stack.enter_context((self._hidden / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
+            _lock_file(stack.enter_context((self._hidden / "lock").open("ab")).fileno())
         except BlockingIOError:
             raise Refused(
                 f"Another export is writing to {self.path}; stop it, or use another folder.", 409
@@ -187,8 +185,23 @@ class Folder:
                 raise Refused(f"{file} is missing, so the export cannot go on; {fix}.")
 
 
+def _lock_file(descriptor: int) -> None:
+    """Raises BlockingIOError if another process holds the lock."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            raise BlockingIOError from None
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

@@ -1,7 +1,6 @@
 """Readers: each takes one value of a document, and returns what the spec holds or raises `Invalid`."""
 
 import re
-import signal
 import time
 import unicodedata
 from collections.abc import Callable, Collection
@@ -10,9 +9,10 @@ from typing import TypeVar
 
 from rota.schemas.base import units
 from rota.schemas.base.ids import is_group_name, is_name
+from rota.schemas.base.signals import LINUX_ALIASES, LINUX_SIGNALS
 from rota.schemas.base.units import quote
 from rota.schemas.spec.experiment import MAX_RANKS, WHOLE
-from rota.schemas.spec.inventory import MAX_GPUS
+from rota.schemas.spec.inventory import MAX_GPUS, MAX_RESOURCES, resource_name
 from rota.specfile.document import Document, Invalid, nearest
 
 MAX_TEXT_BYTES = 128_000
@@ -220,9 +220,20 @@ def pairs(value: Document) -> dict[str, str]:
     return given
 
 
+def resources(value: Document) -> dict[str, int]:
+    given, counts = mapping(value, "{fpga: 1}"), dict[str, int]()
+    if len(given) > MAX_RESOURCES:
+        raise Invalid(f"a job may name {MAX_RESOURCES} resources")
+    for key, item in given.items():
+        if (known := under(key, lambda typed: resource_name(name(typed)), key)) in counts:
+            raise Invalid("it is given twice, since case does not matter; keep one", (key,))
+        counts[known] = under(key, whole(0), item)
+    return counts
+
+
 def signal_name(value: Document) -> str:
     typed = word(value).upper().removeprefix("SIG")
-    if f"SIG{typed}" not in signal.Signals.__members__ or typed in ("STOP", "CONT"):
+    if typed not in (*LINUX_SIGNALS, *LINUX_ALIASES) or typed in ("STOP", "CONT"):
         raise Invalid(
             f"{quote(value)} is not a signal that a job can be sent; write it like TERM, INT or USR1"
         )

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from rota.schemas.base.ids import EntryKind, Reason
 from rota.schemas.journal.facts.experiments import ExperimentFact
-from rota.schemas.messages.reports import Declined, OutputSize, Usage
+from rota.schemas.messages.reports import Declined, OutputSize, SelfTest, Usage
 from rota.schemas.spec.software import Software
 
 
@@ -193,6 +193,10 @@ class RankEnded(RankFact, tag="rank.ended.v1"):
     """References of the jobs whose outputs this rank needed and found to be gone."""
     not_finite: list[str] = []
     """The metrics whose last value was NaN or infinite."""
+    gpu_fault: str = ""
+    """The hardware fault of one of the rank's GPUs, with the card's name."""
+    self_test: SelfTest | None = None
+    """After a failure to start, whether the node could start a trivial command."""
 
 
 class RankAmended(RankFact, tag="rank.amended.v1"):

@@ -60,6 +60,8 @@ class NodeDraining(NodeFact, tag="node.draining.v1"):
     """Once the node is drained, it is sent the file operation `Evacuate`."""
     maintenance: bool = False
     """The node is drained only for a maintenance window, whose end undrains it."""
+    broken: bool = False
+    """The scheduler drained the node, because its health check fails or jobs fail to start there."""
 
 
 class NodeDrained(NodeFact, tag="node.drained.v1"):

@@ -73,9 +73,10 @@ export const clockTime = known((time) => {
 });
 
 /** A job's requested resources as text, such as `2 × (1 GPU, 4 CPUs)`. */
-export function request({ cpus, memory, gpus, gpu_models, ranks }) {
+export function request({ cpus, memory, gpus, gpu_models, gpu_memory, resources = {}, ranks }) {
   const devices = gpu_models.length ? `${amount(gpus)} ${gpu_models.join(" or ")}` : plural(gpus, "GPU");
-  const each = [gpus && devices, plural(cpus, "CPU"), memory && bytes(memory)].filter(Boolean).join(", ");
+  const each = [gpus && `${devices}${gpu_memory ? ` with ${bytes(gpu_memory)}` : ""}`, plural(cpus, "CPU"), memory && bytes(memory),
+    ...Object.entries(resources).map(([name, count]) => `${number(count)} ${name}`)].filter(Boolean).join(", ");
   return ranks > 1 ? `${ranks} × (${each})` : each;
 }
 

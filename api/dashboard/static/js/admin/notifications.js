@@ -12,7 +12,7 @@ import { Table } from "../parts/table.js";
 import { isAdmin, maySubmit } from "../session.js";
 import { html, useState } from "../ui.js";
 
-const CLUSTER_EVENTS = { node_lost: "A node is lost", gpu_unhealthy: "A GPU is unhealthy", disk_full: "A disk is full", problem: "A problem lasts", seal: "The journal is sealed" };
+const CLUSTER_EVENTS = { node_lost: "A node is lost", gpu_unhealthy: "A GPU is unhealthy", node_broken: "A node looks broken", disk_full: "A disk is full", problem: "A problem lasts", seal: "The journal is sealed" };
 const OWN_EVENTS = { end: "It ends", success: "It succeeds", failure: "It fails", start: "It starts", idle: "Its GPUs are idle", deadline: "Its deadline passes" };
 
 const pathOf = ({ name }) => `channels/${encodeURIComponent(name)}`;

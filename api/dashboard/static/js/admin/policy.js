@@ -12,6 +12,9 @@ import { isAdmin } from "../session.js";
 import { html } from "../ui.js";
 import { Form } from "./form.js";
 
+const counts = (resources) => Object.entries(resources).map((pair) => pair.join("=")).join(",");
+const exactly = ({ key, value }) => (key === "resources" ? counts(value) : String(value));
+
 /** For each key: its meaning, an example, and how its value is shown. */
 const KEYS = {
   weight: ["The fair-share weight", "2"],
@@ -30,6 +33,7 @@ const KEYS = {
   cpu_hour_price: ["The price of a CPU for an hour", "0.04"],
   gpu_hour_price: ["The price of a GPU for an hour", "2.5"],
   members: ["Who may submit to a project", "ada,bob", (users) => users.join(", ")],
+  resources: ["What the whole cluster shares, such as licences", "matlab=4,ansys=2", counts],
 };
 
 const fields = ({ scope, key }) => [
@@ -65,7 +69,7 @@ export function Policy() {
   const columns = [
     { label: "For", px: 66, grow: 1, cell: (row) => html`<span title=${whose(row)}>${row.name ? html`<span class="quiet wide">${row.scope} </span>${row.name}` : "cluster"}</span>`, value: whose },
     { label: "Key", px: 130, grow: 1, cell: ({ key }) => html`<code>${key}</code>`, value: ({ key }) => key },
-    { label: "Value", px: 64, grow: 1, cell: ({ key, value }) => html`<span class="name" title=${String(value)}>${plain((KEYS[key]?.[2] ?? String)(value))}</span>`, value: ({ value }) => String(value) },
+    { label: "Value", px: 64, grow: 1, cell: ({ key, value }) => html`<span class="name" title=${exactly({ key, value })}>${plain((KEYS[key]?.[2] ?? String)(value))}</span>`, value: exactly },
     { label: "Meaning", px: 280, grow: 2, wide: true, cell: ({ key }) => html`<span class="quiet">${KEYS[key]?.[0]}</span>` },
     isAdmin() && { label: "", px: 70, right: true, cell: unsetting },
   ];

@@ -33,6 +33,7 @@ function Summary({ node }) {
   return html`<${Facts} items=${[
     ["CPUs allocated", `${amount(cpus - free.cpus)} of ${amount(cpus)}`],
     ["Memory allocated", `${bytes(memory - free.memory)} of ${bytes(memory)}`],
+    ...Object.entries(node.resources ?? {}).map(([name, count]) => [`${plain(name)} allocated`, `${amount(count - free.resources[name])} of ${amount(count)}`]),
     disk && ["Disk", gauge(reading.disk_bytes, disk, `${bytes(reading.disk_bytes)} of ${bytes(disk)}`)],
     ["Address", plain(node.address)],
     ["Runs", node.docker ? "Processes, containers" : "Processes"],
@@ -167,6 +168,9 @@ export function NodePage({ name }) {
       <b>It is short of disk, and takes no new work:</b> ${plain(node.short_of_disk)}.${" "}
       <a href=${link(["admin"], { tab: "disk", by: "user" })}>See what takes the space</a>.
     <//>`}
+    ${node.gpus.map(({ index, healthy, fault, taken_by: user }) => (healthy
+      ? user && html`<${Callout} tone="info"><b>GPU ${index} is in use outside Rota:</b> ${plain(user)}<//>`
+      : fault && html`<${Callout} tone="bad"><b>GPU ${index} is unhealthy:</b> ${plain(fault)}<//>`))}
     ${node.maintenance?.map((each) => html`<${Maintenance} ...${each} />`)}
     ${node.shared_credential && html`<${Callout} tone="info">It still uses the credential that nodes once shared. Upgrade and restart its agent.<//>`}
     ${node.ends_at && !node.drain_reason && html`<${Callout} tone="info" icon="draining">It leaves the cluster at ${clockTime(node.ends_at)}, and takes no job whose time limit ends later.<//>`}
