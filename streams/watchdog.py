@@ -41,7 +41,7 @@ async def watch(apps: list[App], health: Health, admin: Admin) -> NoReturn:
     while True:
         await asyncio.sleep(1)
         for app in apps:
-            if app.crashed and app.was_refused_its_session_timeout:
+            if app.started and app.was_refused_its_session_timeout:
                 raise ProcessorFailed(
                     f"Kafka refuses a session timeout of {session_s} s; set failover_seconds to at least its "
                     "group.min.session.timeout.ms, or lower that."

@@ -70,6 +70,10 @@ class Hook:
             self.services.loop.call_soon_threadsafe(write)
             written.wait(LOG_TIMEOUT_SECONDS)
 
+    def tell(self, context: RankContext, line: str) -> None:
+        """Write a line of Rota's own to the job's log, from `prestart`."""
+        self.write_log(context, f"[rota: {line}]\n".encode())
+
     def warn(self, context: RankContext, sentence: str, *, in_log: bool = True) -> None:
         """Tell the user in `rota show` and, before the first task, in the job's log."""
         sentence = sentence.encode(errors="replace").decode()[:MAX_WARNING_CHARACTERS]
@@ -77,7 +81,7 @@ class Hook:
         if sentence not in warnings and len(warnings) < MAX_WARNINGS:
             warnings.append(sentence)
             if in_log:
-                self.write_log(context, f"[rota: {sentence}]\n".encode())
+                self.tell(context, sentence)
 
 
 def file_owner(context: RankContext) -> Owner | None:

@@ -1,6 +1,7 @@
 """Create and remove what the rank's runtime needs: a container, or a cgroup."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from rota.agents.hooks.base import Hook, file_owner
@@ -20,9 +21,7 @@ class RuntimeHook(Hook):
             Path(context.metrics_file).touch(0o600)
             os.chown(context.metrics_file, owner.uid, owner.gid)
         if self._runtime(context).is_slow(context):
-            self._runtime(context).prepare(
-                context, lambda line: self.write_log(context, f"[rota: {line}]\n".encode())
-            )
+            self._runtime(context).prepare(context, partial(self.tell, context))
 
     def needs_poststop(self, context: RankContext) -> bool:
         return self._runtime(context).is_slow(context)

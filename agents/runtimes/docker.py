@@ -69,11 +69,11 @@ class DockerEngine:
             "systemd",
         )
         # Podman says that it has no CPU quotas even where it has them.
-        limits = (
+        cpu, memory = (
             has_cgroups and (is_podman or info.get(key, True)) for key in ("CpuCfsQuota", "MemoryLimit")
         )
         kind = EngineKind(
-            is_podman, is_rootless, "name=userns" in options, *map(bool, limits), version=version["Version"]
+            is_podman, is_rootless, "name=userns" in options, bool(cpu), bool(memory), version["Version"]
         )
         if not (kind.limits_cpu and kind.limits_memory):
             log.warning(

@@ -11,6 +11,7 @@ from rota.schemas.base import codec
 from rota.sdk.addresses import ref_path
 from rota.sdk.errors import Refused, RotaError, Unreachable
 from rota.sdk.failures import needs_tls, unreachable
+from rota.sdk.tls_socket import WriteFirstSocket
 from rota.sdk.transport import CONNECT_SECONDS, Query, Transport, refusal, with_query
 
 if TYPE_CHECKING:
@@ -43,11 +44,13 @@ def messages(
     tries = http.tries()
     problem: RotaError = Unreachable()
     while url := next(tries, None):
-        connected = False
+        connected, tls = False, http.tls if url.startswith("https") else None
+        if tls:
+            tls.sslsocket_class = WriteFirstSocket
         try:
             with connect(
                 "ws" + url.removeprefix("http") + with_query(path, query()),
-                ssl=http.tls if url.startswith("https") else None,
+                ssl=tls,
                 additional_headers={"Authorization": f"Bearer {http.login.token}"},
                 proxy=None,
                 compression=None,

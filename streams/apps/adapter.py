@@ -63,7 +63,10 @@ class App(faust.App):
 
     @property
     def was_refused_its_session_timeout(self) -> bool:
-        return InvalidSessionTimeoutError.__name__ in repr(self.crash_reason)
+        """aiokafka keeps that error for the next fetch, which a worker without partitions never makes."""
+        return isinstance(self.consumer, _Consumer) and isinstance(
+            self.consumer.group_error, InvalidSessionTimeoutError
+        )
 
     def _new_transport(self) -> "_Transport":
         return _Transport(self.conf.broker_consumer, self)
@@ -215,6 +218,11 @@ class _Consumer(driver.Consumer):
 
     def _new_consumer_thread(self) -> driver.AIOKafkaConsumerThread:
         return _InlineConsumerThread(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
+
+    @property
+    def group_error(self) -> BaseException | None:
+        consumer = getattr(self._thread, "_consumer", None)
+        return consumer._coordinator._pending_exception if consumer and consumer._coordinator else None
 
     def resume_partitions(self, tps: Iterable[TP]) -> None:
         super().resume_partitions(tps)

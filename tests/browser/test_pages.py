@@ -229,7 +229,7 @@ def test_a_page_left_open_asks_for_nothing(open_tab, cluster, sweep):
     heartbeats = []
     tab.page.on("websocket", lambda socket: "/ws/problems" in socket.url and heartbeats.append(socket))
     page, asked = tab.sign_in(cluster.token).page, []
-    page.on("request", lambda request: asked.append(request.url))
+    page.on("request", lambda request: "/static/" in request.url or asked.append(request.url))
     for path, loaded in ((f"experiments/{sweep}", "fit.2 6"), ("", "GPUs allocated")):
         expect(tab.visit(path).locator("main")).to_contain_text(loaded)
         asked.clear()

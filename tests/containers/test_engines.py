@@ -97,7 +97,8 @@ def rootless_docker(folder):
     return (
         "mount --bind ids /etc/subuid; mount --bind ids /etc/subgid; "
         f"HOME=$PWD XDG_RUNTIME_DIR=$PWD {' '.join(as_nobody())} rootlesskit --state-dir $PWD/kit --copy-up /run "
-        "sh -c 'rm -f /run/docker /run/containerd; exec dockerd --rootless --config-file empty.json -H unix://$PWD/sock "
+        "sh -c 'rm -f /run/docker /run/containerd; exec dockerd --rootless "
+        "--config-file empty.json -H unix://$PWD/sock "
         "--data-root $PWD/data --exec-root $PWD/run --pidfile $PWD/pid --storage-driver vfs "
         "--bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false'"
     )

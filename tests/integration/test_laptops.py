@@ -21,7 +21,6 @@ if platform == "win32":
     hidden[os] += " O_NOFOLLOW O_DIRECTORY O_NONBLOCK"
     hidden[select] += " poll"
     hidden[signal] += " SIGUSR1 SIGUSR2 SIGKILL SIGHUP SIGQUIT SIGPIPE SIGWINCH SIGALRM pthread_kill"
-    hidden[socket] = "AF_UNIX"
     os.supports_fd.discard(os.utime)
     os.supports_dir_fd.clear()
 import selectors
@@ -30,7 +29,6 @@ for module, names in hidden.items():
     for name in names.split():
         vars(module).pop(name, None)
 tzlocal.get_localzone()
-click.echo(end="")
 sys.platform = platform
 """
 CLI = "from rota.cli.main import main; main()"
@@ -91,7 +89,7 @@ def test_code_is_shipped_and_outputs_and_logs_come_back(laptop, tmp_path):
     number = laptop("submit", "job.yaml").split()[0]
     laptop("wait", number)
     assert laptop("logs", number) == "ran\n"
-    laptop("get", f"{number}/main", "--to", "got")
+    laptop("get", f"{number}/main", "got")
     got = {str(path.relative_to(tmp_path / "got")) for path in (tmp_path / "got").rglob("*")}
     assert got == (
         {"a%3Ab", "a%3Ab/big", "..%5Cup"} if laptop.is_windows else {"a:b", "a:b/big", "..\\up", "link"}

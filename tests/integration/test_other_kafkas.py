@@ -64,6 +64,7 @@ class TokenEndpoint(http.server.BaseHTTPRequestHandler):
         )
         body = json.dumps({"access_token": ".".join([*parts, ""])}).encode()
         self.send_response(200 if (secret, form["grant_type"]) == ("secret", ["client_credentials"]) else 401)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -99,12 +100,9 @@ def hosted(tmp_path_factory):
         "super.users": "User:server;User:team;User:nodes;User:CN=server",
     }
 
-    def with_policy(_, command):
-        return [f"{word}:{folder}" if word == classpath else word for word in command]
-
     brokers = Brokers(
         folder,
-        wrap=with_policy,
+        classes=folder,
         key_file=folder / "bundle.pem",
         authority=identity.authority,
         overrides=overrides,
@@ -141,12 +139,11 @@ def runs_a_job_on_a_joined_node(folder, kafka, *agent_flags, env=None):
             output(cluster.client, finish(cluster.client, main={"command": "echo through"})["main"].id)
             == "through\n"
         )
-        assert all(topic["size"] is not None for topic in cluster.json("topics")["topics"])
+        assert all(topic["size"] is not None for topic in cluster.json("topics"))
 
 
 def refusal(folder, kafka):
-    refused = Cluster(folder, env=to_environment(kafka)).rota("up", "--detach", "--port", "0", status=None)
-    assert refused.returncode in (1, 3), refused.stderr
+    refused = Cluster(folder, env=to_environment(kafka)).rota("up", "--detach", "--port", "0", status=2)
     return refused.stderr
 
 

@@ -45,20 +45,24 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(1, 1)
 
     def training_step(self, batch, _):
-        print(f"worker {self.global_rank} of {self.trainer.world_size} sums {int(self.all_gather(self.global_rank).sum())}")
+        total = int(self.all_gather(self.global_rank).sum())
+        print(f"worker {self.global_rank} of {self.trainer.world_size} sums {total}")
         return self.layer(batch).sum()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 nodes, each = int(os.environ["PET_NNODES"]), int(os.environ["PET_NPROC_PER_NODE"])
-trainer = lightning.Trainer(accelerator="cpu", strategy="ddp", num_nodes=nodes, devices=each, max_steps=1, barebones=True)
+trainer = lightning.Trainer(
+    accelerator="cpu", strategy="ddp", num_nodes=nodes, devices=each, max_steps=1, barebones=True
+)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 1)))
 """
 ACCELERATE = """
 import accelerate, torch
 state = accelerate.Accelerator(cpu=True)
-print(f"worker {state.process_index} of {state.num_processes} sums {int(state.gather(torch.tensor([state.process_index])).sum())}")
+total = int(state.gather(torch.tensor([state.process_index])).sum())
+print(f"worker {state.process_index} of {state.num_processes} sums {total}")
 """
 
 

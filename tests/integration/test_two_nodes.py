@@ -138,3 +138,11 @@ def test_an_evacuation_waits_for_jobs_and_removing_a_node_with_outputs_asks_firs
         )
         os.close(keyboard)
         os.close(terminal)
+
+
+def test_every_stream_over_tls_opens_at_the_first_try(pair):
+    """Without `WriteFirstSocket`, about one in a hundred hangs on a busy machine."""
+    ref = finish(pair.client, main={"command": "echo hi"})["main"].id
+    with Client(pair.url, pair.token, authority=pair.authority, patience=0) as impatient:
+        for _ in range(300):
+            assert [each.data for each in impatient.follow_logs(ref)] == [b"hi\n"]

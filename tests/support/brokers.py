@@ -2,6 +2,7 @@
 
 import subprocess
 import uuid
+from types import SimpleNamespace
 
 from confluent_kafka import ElectionType
 from msgspec.structs import replace
@@ -20,11 +21,18 @@ from tests.support.waiting import until
 class Brokers:
     """One broker for each of `hosts`, numbered from 0. Leaving the `with` block kills them all.
 
-    `wrap(index, command)` may change a command, for instance to run it in a network namespace.
+    `wrap(index, command)` may change a command, for instance to run it in a network namespace. `classes` is a folder
+    of Java classes to add.
     """
 
     def __init__(
-        self, folder, hosts=(LOOPBACK,), wrap=lambda index, command: command, version=KAFKA_VERSION, **options
+        self,
+        folder,
+        hosts=(LOOPBACK,),
+        wrap=lambda index, command: command,
+        version=KAFKA_VERSION,
+        classes=None,
+        **options,
     ):
         secrets = Secrets.generate()
         self.passwords = secrets.passwords
@@ -45,7 +53,7 @@ class Brokers:
             for index, host in enumerate(hosts)
         ]
         self.processes = {}
-        self._wrap, self._version = wrap, version
+        self._wrap, self._version, self._classes = wrap, version, classes
 
     def __enter__(self):
         try:
@@ -63,7 +71,10 @@ class Brokers:
 
     def start(self, index=0):
         node = self.nodes[index]
-        command = self._wrap(index, node.prepare(ensure_distribution(version=self._version)))
+        kafka = ensure_distribution(version=self._version)
+        if self._classes:
+            kafka = SimpleNamespace(java=kafka.java, classpath=f"{kafka.classpath}:{self._classes}")
+        command = self._wrap(index, node.prepare(kafka))
         with (node.folder / "kafka.log").open("ab") as log:
             self.processes[index] = subprocess.Popen(command, stdout=log, stderr=log)
 

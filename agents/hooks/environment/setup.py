@@ -43,7 +43,7 @@ class SetupHook(SharedStep):
         # `setup` gets a container of its own, so that the first job starts from the same image as all later ones.
         runtime = self.services.runtimes[context.start.shape.runtime]
         try:
-            runtime.prepare(context)
+            runtime.prepare(context, lambda line: self.tell(context, line))
             self.run(context, command, _workdir(context))
         finally:
             runtime.release(context)

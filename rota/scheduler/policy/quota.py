@@ -62,7 +62,8 @@ def quota(state: State, scope: str) -> Headroom:
     )
     if configured == (None, None):
         return NO_QUOTA
-    return Headroom(*(UNLIMITED if limit is None else limit for limit in configured))
+    cpu_millis, gpu_millis = (UNLIMITED if limit is None else limit for limit in configured)
+    return Headroom(cpu_millis, gpu_millis)
 
 
 def unused(state: State, scope: str) -> Headroom:
