@@ -275,7 +275,8 @@ class Node:
         for rank_id, rank in live.items():
             own = (rank_id, family.exec_rank_id(rank_id)) if rank.rank_state.has_execs else (rank_id,)
             rank_ids.update(own)
-            if rank.start.shape.runtime == "container":
+            runtime = rank.start.shape.runtime
+            if runtime == "container" or (runtime == "image" and not self._machine.engine.limits_memory):
                 inner.update(map(family.inner_rank_id, own))
         pids = await asyncio.to_thread(
             family.pids_by_rank_id, rank_ids | inner, self._keeper.pid, bool(inner)

@@ -52,13 +52,13 @@ async def _containers(
     settings: AgentSettings, machine: Machine, trials: Trials, given: str | None
 ) -> AsyncIterator[Finding]:
     engine, in_image = machine.engine, replace(_SHAPE, runtime="image")
-    if engine.kind.limits_cpu and engine.kind.limits_memory:
-        yield Finding("docker", "ok", "engine", f"The engine is {engine.kind}.")
-    else:
-        message = f"The engine is {engine.kind}, and cannot limit containers' CPU or memory."
+    if shortcomings := engine.kind.shortcomings:
+        message = f"The engine is {engine.kind}. It cannot {', or '.join(shortcomings)}."
         yield Finding(
-            "docker", "warning", "engine_limits", message, "Delegate it a cgroup of version 2 under systemd."
+            "docker", "warning", "engine", message, "For such jobs, use an engine that runs as root."
         )
+    else:
+        yield Finding("docker", "ok", "engine", f"The engine is {engine.kind}.")
     images = [given] if given else await asyncio.to_thread(_smallest_images, engine)
     if not images:
         yield Finding(

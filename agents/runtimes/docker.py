@@ -33,6 +33,14 @@ class EngineKind(NamedTuple):
     limits_memory: bool = True
     version: str = ""
 
+    @property
+    def shortcomings(self) -> list[str]:
+        """What jobs in this engine's containers cannot have."""
+        found = [] if self.limits_cpu and self.limits_memory else ["limit containers' CPU or memory"]
+        if self.is_rootless and not self.is_podman:
+            found.append("give containers the node's network, which `ports` and gangs need")
+        return found
+
     def __str__(self) -> str:
         return f"{'rootless ' * self.is_rootless}{'Podman' if self.is_podman else 'Docker'} {self.version}"
 
@@ -75,11 +83,8 @@ class DockerEngine:
         kind = EngineKind(
             is_podman, is_rootless, "name=userns" in options, bool(cpu), bool(memory), version["Version"]
         )
-        if not (kind.limits_cpu and kind.limits_memory):
-            log.warning(
-                "The engine, %s, cannot limit containers. Memory is enforced from readings, and CPU not at all.",
-                kind,
-            )
+        for shortcoming in kind.shortcomings:
+            log.warning("The engine, %s, cannot %s.", kind, shortcoming)
         return kind
 
     @property

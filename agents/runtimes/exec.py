@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rota.agents.errors import StartError
-from rota.agents.keeper.family import exec_rank_id, inner_rank_id
+from rota.agents.keeper.family import inner_rank_id
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import acting_as
 from rota.agents.runtimes import inside
@@ -22,7 +22,7 @@ from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.copying import extract, replace_folder
 from rota.agents.runtimes.docker import DockerEngine, explained
 from rota.agents.runtimes.inside import NO_LEADER
-from rota.agents.runtimes.relayed import RelayedRuntime
+from rota.agents.runtimes.relayed import RelayedRuntime, inner_ids
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 from rota.schemas.messages.reports import MAX_WARNINGS
@@ -87,14 +87,14 @@ class ExecRuntime(RelayedRuntime):
         return self._relay(context, base, own=False, workdir=workdir)
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.pids = [pid for rank_id in _inner_ids(context) for pid in pids.get(rank_id, [])]
+        watch.pids = [pid for rank_id in inner_ids(context) for pid in pids.get(rank_id, [])]
 
     def suspend_execs(self, context: RankContext, stop: bool) -> None:
-        arguments = (str(_inner_ids(context)[1]), NO_LEADER, "STOP" if stop else "CONT", "rest")
+        arguments = (str(inner_ids(context)[1]), NO_LEADER, "STOP" if stop else "CONT", "rest")
         self._signaller.submit(self._try, context, inside.SIGNAL, *arguments)
 
     def kill_interactive(self, context: RankContext) -> None:
-        for rank_id in _inner_ids(context) if context.rank_state.container else ():
+        for rank_id in inner_ids(context) if context.rank_state.container else ():
             self._try(context, inside.SIGNAL, str(rank_id), NO_LEADER, "KILL", "rest")
 
     def port_host(self, context: RankContext) -> str:
@@ -183,11 +183,6 @@ class ExecRuntime(RelayedRuntime):
                     extract(tar, Path(path), keep_links=True)  # other ranks may have written here
                 else:
                     replace_folder(tar, Path(path))
-
-
-def _inner_ids(context: RankContext) -> tuple[int, int]:
-    """The ids that the processes of the rank's tasks, and those of `rota exec`, carry in the container."""
-    return inner_rank_id(context.rank_id), inner_rank_id(exec_rank_id(context.rank_id))
 
 
 def _is_under_a_mount(container: dict[str, Any], path: str) -> bool:

@@ -12,11 +12,12 @@ import psutil
 from rota.agents.errors import StartError
 from rota.agents.keeper.wire import Spawn
 from rota.agents.owner import Owner, acting_as
+from rota.agents.runtimes import podman
 from rota.agents.runtimes.context import RankContext
 from rota.agents.runtimes.docker import RANK_ID_LABEL, DockerEngine, EngineKind, explained
 from rota.agents.runtimes.inside import SHELL
 from rota.agents.runtimes.pull import pull
-from rota.agents.runtimes.relayed import RelayedRuntime
+from rota.agents.runtimes.relayed import RelayedRuntime, inner_ids
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.sampler import Watch
 from rota.config.agent import AgentSettings
@@ -57,7 +58,10 @@ class ImageRuntime(RelayedRuntime):
         self._engine.remove(
             _name(context)
         )  # left by an earlier try, or by an agent that died while preparing
-        context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
+        if self._engine.kind.is_podman and context.start.gpus:
+            context.rank_state.container = podman.create_with_gpus(client, config, _name(context))
+        else:
+            context.rank_state.container = client.create_container_from_config(config, _name(context))["Id"]
         try:
             client.start(context.rank_state.container)
         except APIError as error:
@@ -84,7 +88,10 @@ class ImageRuntime(RelayedRuntime):
         return "localhost"
 
     def set_sample_targets(self, context: RankContext, watch: Watch, pids: dict[int, list[int]]) -> None:
-        watch.container = context.rank_state.container
+        if self._engine.limits_memory:
+            watch.container = context.rank_state.container
+        else:  # the container has no cgroup of its own, so the engine's figures are the whole machine's
+            watch.pids = [pid for rank_id in inner_ids(context) for pid in pids.get(rank_id, [])]
 
     def enforces_memory(self, context: RankContext) -> bool:
         return context.start.shape.memory_bytes == 0 or self._engine.limits_memory
@@ -174,17 +181,12 @@ def _hardware(gpus: list[str], engine: EngineKind, *, communicates: bool) -> dic
     """The container's GPUs and, for a job that may use NCCL or MPI, what RDMA needs."""
     paths = sorted(map(str, INFINIBAND.glob("*"))) if communicates else []
     paths = [path for path in paths if Path(path).is_char_device()]
-    if engine.is_podman:  # it ignores `DeviceRequests`, and takes CDI names as devices
-        paths, gpus = [*paths, *(f"nvidia.com/gpu={gpu}" for gpu in gpus)], []
     # A rootless engine cannot raise a limit above its account's.
     locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] if engine.is_rootless else -1
     return {
         "DeviceRequests": [{"DeviceIDs": gpus, "Capabilities": [["gpu"]]}] if gpus else [],
         "Devices": [
-            {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"}
-            if path.startswith("/")
-            else {"PathOnHost": path}
-            for path in paths
+            {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in paths
         ],
         "Ulimits": [{"Name": "memlock", "Soft": locked, "Hard": locked}] if communicates else [],
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 import rota
 from rota.agents.errors import StartError
-from rota.agents.keeper.family import inner_rank_id
+from rota.agents.keeper.family import exec_rank_id, inner_rank_id
 from rota.agents.keeper.wire import Exited, Signal, Spawn
 from rota.agents.runtimes import diagnosis, environment, inside
 from rota.agents.runtimes.actions import SIGNALS
@@ -28,6 +28,11 @@ def own_environment() -> dict[str, str]:
     """The variables of a Python process that runs a module of Rota."""
     paths = [str(Path(rota.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
     return {"PYTHONPATH": ":".join(filter(None, paths)), "HOME": os.environ.get("HOME", "/")}
+
+
+def inner_ids(context: RankContext) -> tuple[int, int]:
+    """The ids that the processes of the rank's tasks, and those of `rota exec`, carry in the container."""
+    return inner_rank_id(context.rank_id), inner_rank_id(exec_rank_id(context.rank_id))
 
 
 class RelayedRuntime:

@@ -48,7 +48,8 @@ def engine(folder, script):
                     return (folder / "sock").exists() and client.ping()
 
             until(answers, message=(folder / "log").read_text)
-            client.import_image_from_data(busybox_layer(), *IMAGE.split(":"))
+            client.import_image_from_data(busybox_layer(), "imported")
+            client.tag("imported", *IMAGE.split(":"))  # Podman's import takes no tag
         yield {"DOCKER_HOST": f"unix://{folder}/sock"}
     finally:
         process.kill()
@@ -62,7 +63,13 @@ def checked(folder, env, *flags, status=0):
 
 def test_podman_runs_both_kinds_of_container_and_gives_a_gpu_by_its_cdi_name(kafka, folder):
     cards = Cards(folder / "cards", ["Tesla T4"] * 2)
-    devices = [{"name": cards.uuid(index), "containerEdits": {"env": [f"GIVEN={index}"]}} for index in (0, 1)]
+    devices = [
+        {
+            "name": cards.uuid(index),
+            "containerEdits": {"deviceNodes": [{"path": f"/dev/card{index}", "hostPath": "/dev/null"}]},
+        }
+        for index in (0, 1)
+    ]
     (folder / "cdi.json").write_text(
         json.dumps({"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices})
     )
@@ -72,7 +79,7 @@ def test_podman_runs_both_kinds_of_container_and_gives_a_gpu_by_its_cdi_name(kaf
     )
     script = (
         "mount -t tmpfs none /run; mkdir /run/cdi; cp cdi.json /run/cdi; CONTAINERS_CONF=$PWD/containers.conf "
-        "podman --root $PWD/data --storage-driver vfs --cgroup-manager cgroupfs --events-backend file "
+        "podman --root $PWD/data --storage-driver vfs --cgroup-manager cgroupfs --events-backend file --runtime runc "
         "system service --time 0 unix://$PWD/sock"
     )
     with engine(folder, script) as env:
@@ -82,9 +89,9 @@ def test_podman_runs_both_kinds_of_container_and_gives_a_gpu_by_its_cdi_name(kaf
         assert [found[code]["severity"] for code in ("image", "image_gpu", "container")] == ["ok"] * 3
         with Node(kafka, folder, env=env) as node:
             with_gpu = node.run(
-                "echo $GIVEN", shape={"runtime": "image", "gpus": 1}, launch={"image": IMAGE}, gpus=[1]
+                "ls /dev/card*", shape={"runtime": "image", "gpus": 1}, launch={"image": IMAGE}, gpus=[1]
             )
-            assert with_gpu.log.splitlines()[-1] == b"1"
+            assert with_gpu.log.splitlines()[-1] == b"/dev/card1"
             assert node.run("exit 7", **IN_IMAGE).outcome == ("exit", 7)
             assert node.run("echo up; sleep 300", **IN_IMAGE).printed("up").stop().outcome[0] == "cancelled"
 
@@ -97,7 +104,7 @@ def rootless_docker(folder):
     return (
         "mount --bind ids /etc/subuid; mount --bind ids /etc/subgid; "
         f"HOME=$PWD XDG_RUNTIME_DIR=$PWD {' '.join(as_nobody())} rootlesskit --state-dir $PWD/kit --copy-up /run "
-        "sh -c 'rm -f /run/docker /run/containerd; exec dockerd --rootless "
+        "sh -c 'rm -f /run/docker /run/containerd; exec unshare --net dockerd --rootless "
         "--config-file empty.json -H unix://$PWD/sock "
         "--data-root $PWD/data --exec-root $PWD/run --pidfile $PWD/pid --storage-driver vfs "
         "--bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false'"
@@ -118,8 +125,13 @@ def test_under_rootless_docker_a_jobs_files_are_the_agents(kafka, folder):
     ):
         shape = {"runtime": "image", "memory_bytes": 64 << 20}
         job = node.run("echo made > $ROTA_OUTPUT_DIR/file", shape=shape, launch={"image": IMAGE})
-        assert job.outcome == ("exit", 0), job.ended()
+        assert job.outcome == ("exit", 0), job.ended().message
         assert (job.output_dir / "file").owner() == "nobody"
+        greedy = node.run(
+            "x=$(head -c 200000000 /dev/zero | tr '\\0' a); sleep 300", shape=shape, launch={"image": IMAGE}
+        )
+        assert greedy.outcome[0] == "oom"
+        assert "cannot give containers the node's network" in node.process.log_file.read_text()
 
 
 def test_an_agent_of_another_account_says_that_it_cannot_use_a_rootless_engine(folder):
