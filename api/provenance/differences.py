@@ -26,7 +26,17 @@ MAX_VALUE_CHARACTERS = 2000
 UNKNOWN, HIDDEN = "unknown", "(hidden)"
 
 _NOT_SETTINGS = {"launch", "shape", "shared", "needs_hooks", "excluded_nodes", "runtime"}
-_DESCRIBED_APART = {"env", "tasks", "attachments", "priority", "cpu_millis", "gpu_millis", "memory_bytes"}
+_DESCRIBED_APART = {
+    "env",
+    "tasks",
+    "attachments",
+    "priority",
+    "cpu_millis",
+    "gpu_millis",
+    "memory_bytes",
+    "gpu_memory_bytes",
+    "resources",
+}
 
 Path = tuple[str, str]
 """A group's name, which is empty unless groups are compared by name, and a setting, which is empty for the group."""
@@ -116,6 +126,8 @@ def _settings(group: Group, cell: int | None, private: bool) -> dict[str, object
     found |= {f"env.{name}": value if private else HIDDEN for name, value in launch.env.items()}
     found |= {"cpus": shape.cpu_millis / WHOLE, "memory": shape.memory_bytes or None}
     found |= {"gpu_share": shape.gpu_millis / WHOLE, "priority": group.priority}
+    found |= {"gpu_memory": shape.gpu_memory_bytes or None}
+    found |= {f"resources.{name}": count for name, count in shape.resources}
     for part in (shape, launch, spec):
         found |= _fields(part)
     if private:
