@@ -210,10 +210,16 @@ class Faults:
                 until(
                     lambda: self.journal.of("node.lost", since, node=agent.name), "it was not declared lost"
                 )
+                lost_at = len(self.journal.facts)
                 time.sleep(rng.uniform(0, 2))
             finally:
                 agent.host.connect()
-            until(lambda: self.journal.of("node.returned", since, node=agent.name), "it did not return")
+            # An agent that was starting again, as after getting its own credential, comes back by joining.
+            comebacks = ("node.returned", "node.joined")
+            until(
+                lambda: any(self.journal.of(kind, lost_at, node=agent.name) for kind in comebacks),
+                "it did not return",
+            )
 
     def wipe_agent_folder(self, rng, agent):
         with self._fault_window(agent, wiped=True), self._rejoining(agent):

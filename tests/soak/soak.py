@@ -31,6 +31,7 @@ from tests.support.telemetry import scrape, total
 from tests.support.waiting import until
 
 RESULT_TIMEOUT_SECONDS = 60
+ISSUED = "credential.issued.v1"
 JOBS = {
     "fit": {"command": "echo $ROTA_INDEX", "count": NODES},
     "sum": {"command": "echo done", "needs": "fit"},
@@ -136,11 +137,12 @@ class Soak:
         self.followed_position = 0
         threading.Thread(target=self._follow_events, daemon=True).start()
         until(lambda: len({fact["node"] for fact in self.journal.of("node.joined")}) == NODES, START_SECONDS)
+        until(self._nodes_have_own_credentials, 2 * START_SECONDS, interval=0.5)
         self.leader, self.standby = until(self._leader_and_standby, START_SECONDS, interval=0.5)
         self._run_experiment()
         until(lambda: self.leader.metric("leader") and psutil.Process(self.leader.process.pid).children())
         self.processes = self._find_processes()
-        self.claims = len(self.journal.claims)
+        self.claims, self.idle_from = len(self.journal.claims), len(self.journal.facts)
 
     def stay_idle(self, pace):
         began, next_experiment_s = time.monotonic(), pace.experiment_every_s
@@ -214,7 +216,18 @@ class Soak:
             *(f"{name} ended" for name, process in self.processes.items() if not _is_alive(process)),
             *(f"{role.name} said: {words}" for role in self.cluster.roles for words in role.unplanned_exits),
         ]
-        self.failures["no_node_went_silent"] = [fact["node"] for fact in self.journal.of("node.unreachable")]
+        self.failures["no_node_went_silent"] = [
+            fact["node"] for fact in self.journal.of("node.unreachable", self.idle_from)
+        ]
+
+    def _nodes_have_own_credentials(self):
+        """Whether each agent has moved off the shared credential, and has started again with its own."""
+        registered = {
+            fact["node"]: at for at, fact in enumerate(self.journal.facts) if fact["type"] == ISSUED
+        }
+        return len(registered) == NODES and all(
+            self.journal.of("node.joined", at, node=name) for name, at in registered.items()
+        )
 
     def _leader_and_standby(self):
         """The leader and the standby, or None until both are ready and each has some telemetry partitions."""
