@@ -29,6 +29,7 @@ class Process(NamedTuple):
     parent: int
     group: int
     zombie: bool
+    stopped: bool
 
 
 def rank_ids_of(state_folder: str) -> range:
@@ -86,6 +87,11 @@ def is_alive(pid: int) -> bool:
     return process is not None and not process.zombie
 
 
+def is_running(pid: int) -> bool:
+    process = _describe(pid)
+    return process is not None and not (process.zombie or process.stopped)
+
+
 def send(pid: int, number: int, kill: Callable[[int, int], None] = os.kill) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         kill(pid, number)
@@ -132,4 +138,4 @@ def _describe(pid: int) -> Process | None:
             state, parent, group = stat.read(1024).rpartition(b")")[2].split()[:3]
     except (OSError, ValueError):
         return None
-    return Process(pid, int(parent), int(group), state == b"Z")
+    return Process(pid, int(parent), int(group), state == b"Z", state in b"Tt")

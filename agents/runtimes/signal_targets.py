@@ -16,6 +16,7 @@ from rota.schemas.spec.inline_code import SHELLS
 FLUSH_SECONDS = 1.0
 """The delay from the main process's exit to the KILL of the others, in which a `tee` can write its last lines."""
 _POLL_SECONDS = 0.1
+_STOPPING_SECONDS = 0.5
 _ENDING_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "KILL")
 
 Audience = Literal["handlers", "group", "all"]
@@ -73,8 +74,12 @@ def suspend(rank_id: int, stop: bool, sparing: int | None = None) -> None:
             steps += 1
         return steps
 
+    deadline = time.monotonic() + _STOPPING_SECONDS
     for pid in sorted(parents, key=depth, reverse=not stop):
         family.send(pid, signal.SIGSTOP if stop else signal.SIGCONT)
+        # SIGSTOP takes effect when the parent next gets a CPU, and until then its `wait` could report a stopped child.
+        while stop and pid in parents.values() and family.is_running(pid) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def is_shell(pid: int) -> bool:

@@ -95,12 +95,12 @@ class Blobs:
             return
         entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
         shards = [entry for entry in entries if _SHARD.fullmatch(entry.name) and entry.is_dir()]
-        for shard in shards:
-            if not is_private(shard):
-                for blob in shard.iterdir():
-                    restrict(blob)
-                restrict(shard)
-        if all(entry in shards or entry.name in _OWN_FOLDERS for entry in entries):
+        is_own = all(entry in shards or entry.name in _OWN_FOLDERS for entry in entries)
+        for entry in entries if is_own else shards:
+            if not is_private(entry):
+                for path in (*entry.rglob("*"), entry):
+                    restrict(path)
+        if is_own:
             restrict(folder.resolve())
 
     def _path(self, digest: str) -> str:
@@ -176,7 +176,8 @@ class Blobs:
         if top := self.folder:
             return list(_walk(top, folder))
         found = self.filesystem.find(f"{self.root}/{folder}/", detail=True)
-        return [self._entry(path, details) for path, details in found.items()]
+        # s3fs reports the folder itself if the first file appears in it during the search.
+        return [self._entry(path, details) for path, details in found.items() if details["type"] == "file"]
 
     def entry(self, name: str) -> Entry | None:
         try:

@@ -45,6 +45,7 @@ def test_a_search_of_the_log_reveals_its_match_and_a_line_has_a_link(tab, open_t
     expect(page.locator("mark")).to_have_text(["stra", "ddling"])
     expect(page.locator("mark").first).to_be_in_viewport(ratio=1)
     search.fill("199999")
+    expect(page.locator("mark")).to_have_text(["199999"])
     expect(output).to_contain_text(re.compile("1 of 1(?! so far)"))
     assert not page.evaluate("() => window.denied")
     page.get_by_role("button", name="Copy a link to this line").click()

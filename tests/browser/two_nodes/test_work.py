@@ -221,6 +221,7 @@ def test_a_member_adds_runs_pauses_and_removes_a_schedule(open_tab, pair):
     page.locator(".facts").get_by_role("link", name="tidy").click()
     page.get_by_role("button", name="Pause").click()
     expect(page.locator(".heading .pill")).to_have_text("paused")
+    tab.allow_errors("status of 404")  # the page may refresh on the removal's event before it is left
     page.get_by_role("button", name="Remove").click()
     confirm(page, "Remove schedule")
     expect(page.locator("main")).to_contain_text("No schedules yet")
