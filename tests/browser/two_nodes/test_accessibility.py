@@ -14,9 +14,23 @@ SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violat
   .filter(({ impact }) => impact === "serious" || impact === "critical")
   .flatMap(({ id, nodes }) => nodes.slice(0, 3)
     .map(({ html, failureSummary }) => `${id}: ${html.slice(0, 160)} ${failureSummary}`))"""
-LOOKS = {
-    "light, on a laptop": {"color_scheme": "light", "viewport": {"width": 1280, "height": 800}},
-    "dark, on a phone": {"color_scheme": "dark", "viewport": PHONE},
+# The elements that look clickable and that the keyboard cannot reach. The lines of the parallel-coordinates chart are
+# exempt, since the Jobs tab has the same links.
+POINTER_ONLY = """() => {
+  const FOCUSABLE = ":is(a[href], button, input, select, textarea, summary, [tabindex]):not([tabindex='-1'])";
+  const points = (element) => getComputedStyle(element).cursor === "pointer";
+  return [...document.body.querySelectorAll("*")]
+    .filter((each) => each.checkVisibility() && points(each) && !points(each.parentElement))
+    .filter((each) => !each.closest(FOCUSABLE) && !each.querySelector(FOCUSABLE) && !each.control)
+    .filter((each) => !each.closest(".parallel"))
+    .slice(0, 3).map((each) => `pointer only: ${each.outerHTML.slice(0, 160)}`);
+}"""
+LAPTOP = {"width": 1280, "height": 800}
+VISITS = {
+    "an admin, light, on a laptop": ("admin", {"color_scheme": "light", "viewport": LAPTOP}),
+    "an admin, dark, on a phone": ("admin", {"color_scheme": "dark", "viewport": PHONE}),
+    "a limited member, light, on a phone": ("member", {"color_scheme": "light", "viewport": PHONE}),
+    "a viewer, dark, on a laptop": ("viewer", {"color_scheme": "dark", "viewport": LAPTOP}),
 }
 
 
@@ -33,25 +47,27 @@ def ended(pair):
     pair.client.http.call("DELETE", "/v1/schedules/leap", dict)
 
 
-@pytest.mark.parametrize("look", LOOKS)
-def test_no_page_has_a_serious_finding(open_tab, pair, ended, look):
+@pytest.mark.parametrize("visit", VISITS)
+def test_no_page_has_a_serious_finding(open_tab, pair, ended, visit):
+    role, look = VISITS[visit]
     running(pair.client, gpus=0.25, node="alpha")
     waiting = submit(pair.client, main={"command": "true", "gpus": 4, "node": "alpha"}).id
-    tab, experiment, found = open_tab(pair, **LOOKS[look]), f"experiments/{ended}", {}
-    tab.allow_errors("status of 404")
+    tab, experiment, found = open_tab(pair, **look), f"experiments/{ended}", {}
+    tab.allow_errors("status of 404" if role == "admin" else "status of 40[34]")
     page = tab.visit("")
     page.evaluate(AXE_SCRIPT)
 
     def check(name, telling):
         page.locator(telling).first.wait_for(state="attached")
         expect(page.locator(".loading")).to_have_count(0)
-        if findings := page.evaluate(SERIOUS):
+        if findings := page.evaluate(SERIOUS) + page.evaluate(POINTER_ONLY):
             found[name] = findings
         if page.evaluate("() => document.documentElement.scrollWidth") > page.viewport_size["width"]:
             found[f"{name}, width"] = "It scrolls sideways."
 
     check("sign-in", ".sign-in")
-    tab.sign_in(pair.token)
+    projects = [pair.client.experiment(ended).project] if role == "member" else []
+    tab.sign_in(pair.token if role == "admin" else pair.member(f"a-{role}", *projects, role=role))
     for path, telling in (
         ("", ".shares"),
         ("experiments", "[aria-label=Experiments] .progress"),
@@ -80,12 +96,20 @@ def test_no_page_has_a_serious_finding(open_tab, pair, ended, look):
         ("admin?tab=topics", "[aria-label=Topics] .row"),
     ):
         tab.visit(path)
-        check(path, telling)
+        is_refused = role != "admin" and path.startswith(("admin", "what-if", "submit", "schedules"))
+        check(path, "main h1" if is_refused else telling)
+    if role != "admin":
+        assert found == {}
+        return
     tab.visit(f"experiments/{waiting}").get_by_role("button", name="Cancel", exact=True).click()
     check("dialog", "dialog")
     assert found == {}
     page.locator("dialog").evaluate("(dialog) => dialog.append(document.createElement('button'))")
     assert any(each.startswith("button-name") for each in page.evaluate(SERIOUS)), "axe misses a fault"
+    page.locator("dialog").evaluate(
+        "(dialog) => (dialog.appendChild(document.createElement('p')).style.cursor = 'pointer')"
+    )
+    assert page.evaluate(POINTER_ONLY), "a control that only a pointer reaches is missed"
 
 
 def test_work_is_started_found_and_cancelled_by_keyboard_alone(tab, pair):

@@ -215,6 +215,7 @@ def test_a_member_adds_runs_pauses_and_removes_a_schedule(open_tab, pair):
     page.get_by_label("Schedule's name").fill("tidy")
     page.get_by_label("When").fill("0 3 29 2 *")
     page.get_by_role("button", name="Add schedule").click()
+    expect(page.locator(".facts")).to_contain_text(re.compile(r"; 29 Feb 2\d{3}, "))
     page.get_by_role("button", name="Run now").click()
     expect(table(page, "Runs")).to_contain_text("succeeded")
     table(page, "Runs").get_by_role("link").click()

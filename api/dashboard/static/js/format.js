@@ -64,7 +64,13 @@ const fullDate = dates({ year: "numeric", month: "short", day: "numeric" });
 
 export const day = known((time) => fullDate(new Date(time)));
 
-export const dateTime = known((time) => `${dayOfYear(new Date(time))}, ${timeOfDay(new Date(time))}`);
+const HALF_YEAR_MS = 182 * 86_400_000;
+
+/** A date and a time of day, with the year too if it is over half a year away. */
+export const dateTime = known((time) => {
+  const date = new Date(time);
+  return `${(Math.abs(date - Date.now()) > HALF_YEAR_MS ? fullDate : dayOfYear)(date)}, ${timeOfDay(date)}`;
+});
 
 /** A time of day, with the date too if it is not today. */
 export const clockTime = known((time) => {
