@@ -3,7 +3,7 @@ SEED ?= 1
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, kill servers, or drive other programs.
-LONG_TESTS := tests/packaging tests/gateway/test_doctor.py tests/gateway/test_tables.py tests/gateway/test_log_archive.py tests/browser/test_admin.py tests/browser/two_nodes $(patsubst %,tests/integration/test_%.py,access agent_check any_node autoscaler backup compat compose doctor existing_kafka gc_races hardware home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter laptops leader maintenance node_credentials node_disk node_survival notifications other_kafkas prefetch problems provenance schedules seals search sharing slurm slurm_clients slurm_faults storage transfer_faults up uptime watchdog)
+LONG_TESTS := tests/packaging tests/gateway/test_doctor.py tests/gateway/test_tables.py tests/gateway/test_log_archive.py tests/browser/test_admin.py tests/browser/two_nodes $(patsubst %,tests/integration/test_%.py,access agent_check any_node autoscaler backup compat compose doctor existing_kafka gc_races hardware home inputs_runtimes interactive interactive_faults interactive_runtimes jupyter laptops leader maintenance node_credentials node_disk node_runtimes node_survival notifications other_kafkas prefetch problems provenance schedules seals search sharing slurm slurm_clients slurm_faults storage transfer_faults up uptime watchdog)
 # These fetch PyTorch, Lightning and Accelerate, about 1 GB once unpacked.
 PYTORCH_TESTS := tests/integration/test_pytorch.py
 SLURM_TESTS := tests/differential

@@ -3,7 +3,7 @@
 import pytest
 
 from rota.agents.samplers import statistics
-from rota.agents.samplers.attribution import Attribution
+from rota.agents.samplers.attribution import Attribution, OutsideLimits
 from rota.agents.samplers.gpu import Gpus
 from rota.agents.samplers.nvml.card import DeviceReading
 from rota.agents.samplers.sampler import Sampler
@@ -47,4 +47,8 @@ def test_a_process_in_a_container_is_its_ranks_on_a_gpu(docker_engine, container
     watch.container = container
     process = GpuProcess(docker_engine.client.inspect_container(container)["State"]["Pid"], 5 * MB)
     share = Attribution(DeviceReading(GpuReading(0, "GPU-0", "A100", processes=[process])), [watch])
-    assert (process.job, share.of(watch).memory_bytes, share.taken) == ("1/a", 5 * MB, False)
+    assert (process.job, share.of(watch).memory_bytes, share.taken_by(OutsideLimits(0, 0.0))) == (
+        "1/a",
+        5 * MB,
+        "",
+    )

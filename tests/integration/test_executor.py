@@ -123,7 +123,7 @@ def test_each_failure_names_its_cause(executor, monkeypatch):
         with pytest.raises(CallFailed, match=cause):
             future.result(90)
     version = type("Version", (tuple,), {"minor": sys.version_info.minor})((3, 4))
-    monkeypatch.setattr(submitting, "sys", SimpleNamespace(version_info=version, executable=sys.executable))
+    monkeypatch.setattr(submitting, "sys", SimpleNamespace(**vars(sys) | {"version_info": version}))
     with pytest.raises(CallFailed, match=r"the caller has Python 3\.4, and node ran it with 3\."):
         pool.submit(abs, 1).result(90)
     with pytest.raises(Refused, match="did you mean `gpus`"):

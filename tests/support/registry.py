@@ -22,11 +22,12 @@ def _entry(kind, data):
 
 
 class Registry(http.server.ThreadingHTTPServer):
-    """With `login` it wants that basic authentication. With `stalls` it sends only half of the layer."""
+    """With `login` it wants that basic authentication. With `stalls` half of the layer only trickles."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.login, self.stalls, self.hung_up = None, False, threading.Event()
+        self.closing = threading.Event()
         layer = busybox_layer({"unique": os.urandom(16)})
         self.packed = gzip.compress(layer, 1)
         architecture = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
@@ -50,6 +51,7 @@ class Registry(http.server.ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -70,9 +72,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if registry.stalls and body == registry.packed:
-            self.wfile.write(body[: len(body) // 2])
-            self.rfile.read(1)
-            registry.hung_up.set()
+            half = len(body) // 2
+            self.wfile.write(body[:half])
+            # Docker closes a cancelled download's connection only when more of it arrives.
+            try:
+                for at in range(half, half + 600):
+                    if registry.closing.wait(0.2):
+                        return
+                    self.wfile.write(body[at : at + 1])
+            except ConnectionError:
+                registry.hung_up.set()
         else:
             self.wfile.write(body)
 
