@@ -169,7 +169,6 @@ class Node:
     def handle_dispatches(self, dispatches: list[Dispatch]) -> None:
         for dispatch in dispatches:
             orders = self._session.receive(dispatch, time.monotonic())
-            self._ranks.forget_confirmed()
             if isinstance(orders, Sync):
                 self._handle_sync(orders)
             else:
@@ -178,6 +177,7 @@ class Node:
                         self._open_tunnel(order)
                     else:
                         self._ranks.apply_order(order)
+            self._ranks.forget_confirmed()  # last, since an order to start a successor refers to the rank before it
         self._changed()
 
     async def leave(self) -> None:

@@ -15,6 +15,7 @@ from rota.schemas.messages.reports import PrefetchReturned, RankEnded
 BRIEF_SECONDS = 0.05
 STREAK = 8
 """The node asks for prefetching after this many jobs of one experiment in a row succeed within `BRIEF_SECONDS`."""
+MAX_STREAKS = 256
 QUEUE_SECONDS = 0.4
 """How many seconds of work the node asks to have in each prefetch queue."""
 MAX_QUEUE_LENGTH = 128
@@ -31,8 +32,8 @@ class PrefetchQueues:
         """The jobs of each queue, each after the time at which it is returned. No queue is empty."""
         self._occupied: set[str] = set()
         """The queues whose resources a rank is using now."""
-        self._experiment = ""
-        self._streak = 0
+        self._streaks: dict[str, int] = {}
+        """By experiment, how many of its jobs in a row were brief. The one that last had a job end comes last."""
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -60,17 +61,24 @@ class PrefetchQueues:
         return True
 
     def before_end(self, start: Start, ended: RankEnded, now: float) -> None:
-        """Return expired jobs, and after a streak of brief jobs put a request for prefetching in `ended`.
+        """Return the jobs that must not follow, and after a streak of brief jobs ask for prefetching in `ended`.
 
         Call it before the end is reported: on reading the end, the scheduler promotes the first job in the queue.
         """
         if (queue := _queue_of(start)) in self._waiting and self._waiting[queue][0][0] <= now:
             self.expire(now)
-        experiment = start.job.partition("/")[0]
-        brief = (ended.reason, ended.exit_code) == ("exit", 0) and ended.elapsed < BRIEF_SECONDS
-        self._streak = (self._streak if experiment == self._experiment else 0) + 1 if brief else 0
-        self._experiment = experiment
-        if self._streak >= STREAK:
+        succeeded = (ended.reason, ended.exit_code) == ("exit", 0)
+        may_follow = (None, (start.job, start.attempt)) if succeeded else (None,)
+        if queue in self._waiting and self._waiting[queue][0][1].start.needs not in may_follow:
+            self._return_where(lambda due, wanted: wanted.start.line == queue and due < math.inf)
+        streak = self._streaks.pop(experiment := start.job.partition("/")[0], 0) + 1
+        if not (succeeded and ended.elapsed < BRIEF_SECONDS):
+            return
+        self._streaks[experiment] = streak
+        if len(self._streaks) > MAX_STREAKS:
+            del self._streaks[next(iter(self._streaks))]
+        if streak >= STREAK:
+            ended.takes_successors = True
             ended.line_length = int(QUEUE_SECONDS / max(ended.elapsed, QUEUE_SECONDS / MAX_QUEUE_LENGTH))
 
     def release(self, start: Start) -> Wanted | None:

@@ -89,7 +89,7 @@ class RankTable(ABC, Generic[R]):
         rank = self.ranks.get((order.job, order.attempt, order.rank))
         if isinstance(order, Start):
             if rank is None and not self.prefetched.enqueue(Wanted(order), self._clock()):
-                self._begin(self._add(order))
+                self._begin_if_allowed(self._add(order))
         elif rank is None:
             # The order is for a prefetched job, which is returned, so that the scheduler can act on it itself.
             if not isinstance(order, orders.Unpause):
@@ -165,7 +165,16 @@ class RankTable(ABC, Generic[R]):
         else:
             rank.unpause()
         if rank.rank_state.phase == "preparing":
-            self._begin(rank)
+            self._begin_if_allowed(rank)
+
+    def _begin_if_allowed(self, rank: R) -> None:
+        """A successor starts only after the success here of the job that it needs, with no inputs left to fetch."""
+        if needs := rank.start.needs:
+            before = self.ranks.get((*needs, 0))
+            if before is None or not _has_succeeded(before.rank_state) or rank.start.inputs_revision:
+                rank.stop("declined", f"It was sent ahead to follow {needs[0]}, and could not.")
+                return
+        self._begin(rank)
 
     def _add(self, start: Start) -> R:
         rank = self._create(start)
@@ -182,3 +191,7 @@ class RankTable(ABC, Generic[R]):
     def _retire(self, rank: R) -> None:
         self._ended.append(rank)
         self._on_ended(rank)
+
+
+def _has_succeeded(rank_state: RankState) -> bool:
+    return (rank_state.phase, rank_state.reason, rank_state.exit_code) == ("ended", "exit", 0)

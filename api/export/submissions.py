@@ -1,5 +1,6 @@
 """What rows need to know about an experiment: its submission, its trials' parameters, and when its jobs were queued."""
 
+import math
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -67,12 +68,14 @@ class Submission:
         return self._params.get((group, index), {}) if spec.search else grid.params(spec.grid, index)
 
     def queued_at(self, group: str, index: int) -> float:
-        """When a job last became free to start."""
-        latest = max(self._queued_alone.get((group, index), self.at), self.spec.groups[group].start_at or 0.0)
+        """When a job last became free to start. Infinity for a prefetched successor, which was never queued."""
+        spec = self.spec.groups[group]
+        latest = max(self._queued_alone.get((group, index), self.at), spec.start_at or 0.0)
         for at, members in reversed(self._queued_together.get(group, ())):
             if index in members:
                 return max(latest, at)
-        return latest
+        is_successor = spec.needs and (group, index) not in self._queued_alone
+        return math.inf if is_successor else latest
 
 
 _kept: dict[Path, dict[int, Submission]] = {}

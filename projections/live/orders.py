@@ -133,6 +133,8 @@ def _start(state: State, attempt: Attempt, number: int) -> Start:
     start = _plain_start(state, attempt, attempt.number, number)
     start.gpus, start.world_size = attempt.ranks[number].gpus, len(attempt.ranks)
     start.previous_node, start.line = attempt.previous_node, attempt.line
+    if attempt.outdated and attempt.line:
+        start.needs = _unmet_need(state, attempt)
     start.master_port = first.ports.get(MASTER_PORT)
     if ((shape.max_ranks or shape.ranks) > 1 or len(first.gpus) > 1) and first.node in state.nodes:
         start.master_address = state.nodes[first.node].inventory.address
@@ -143,7 +145,18 @@ def _prefetched_start(state: State, queue: PrefetchQueue, prefetched: Prefetched
     start = _plain_start(state, prefetched, prefetched.attempt, 0)
     tries = state.experiments[prefetched.experiment].groups[prefetched.group].tried.get(prefetched.index)
     start.previous_node, start.line = tries.node if tries else None, queue.name
+    start.needs = _unmet_need(state, prefetched)
     return start
+
+
+def _unmet_need(state: State, about: Attempt | PrefetchedJob) -> tuple[str, int] | None:
+    """The job that a successor needs and its attempt, unless the journal has its success."""
+    groups = state.experiments[about.experiment].groups
+    spec = groups[about.group].spec
+    if len(spec.needs) != 1 or spec.when != "success" or (need := groups[spec.needs[0]]).has_succeeded:
+        return None
+    running = state.attempts.get(job := need.ref(0))
+    return job, running.number if running else need.next_attempt(0)
 
 
 def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, rank: int) -> Start:
@@ -167,7 +180,7 @@ def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, ran
         spec.shape,
         experiment.spec.workspace,
         group.params(about.index),
-        inputs_revision=experiment.revision if _has_inputs_to_stage(experiment, spec) else 0,
+        inputs_revision=experiment.revision if has_inputs_to_stage(experiment, spec) else 0,
         resume=attempt > 1 and (tries is None or tries.left_outputs),
         retried_at=experiment.retried_at,
         without_folder=group.without_folder,
@@ -175,7 +188,7 @@ def _plain_start(state: State, about: Attempt | PrefetchedJob, attempt: int, ran
     )
 
 
-def _has_inputs_to_stage(experiment: Experiment, spec: GroupSpec) -> bool:
+def has_inputs_to_stage(experiment: Experiment, spec: GroupSpec) -> bool:
     if spec.inputs and any(each.experiment for each in spec.inputs):
         return True
     takes_needs = bool(spec.needs) and spec.inputs != []

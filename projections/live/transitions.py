@@ -17,7 +17,7 @@ SOURCES: dict[Phase, tuple[Phase, ...]] = {
     "queued": ("blocked", "deferred", "placed", *PREFETCHED, "unsampled"),
     "deferred": ("placed", "queued"),
     "paused": ("blocked", "queued", "deferred", "placed", "unsampled"),
-    "lined": ("queued", "lined_paused"),
+    "lined": ("queued", "lined_paused", "blocked"),
     "lined_paused": ("lined",),
     "lined_cancelled": ("lined", "lined_paused"),
     "succeeded": ("placed", "queued", "deferred", "paused"),

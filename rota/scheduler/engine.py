@@ -9,7 +9,7 @@ from rota.projections.apply import apply
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
 from rota.scheduler.commands.scheduled_runs import ScheduleClock
-from rota.scheduler.lifecycle import maintenance, overstays, prefetch, timers
+from rota.scheduler.lifecycle import maintenance, overstays, timers
 from rota.scheduler.nodes.liveness import Liveness, Timeouts
 from rota.scheduler.nodes.sessions import Sessions
 from rota.scheduler.planning.planner import Planner
@@ -78,14 +78,14 @@ class Engine:
 
     def handle(self, message: Input, now: float) -> None:
         """Decide one command, record of reports, or tick. Raises `InputFailed`."""
-        now = self._clock(now)
+        own_time, now = now, self._clock(now)
         try:
             if isinstance(message, Reports):
                 self._record(self._sessions.handle(message, now))
             elif isinstance(message, Command):
                 self._record(dispatch.command(self.state, message, now))
             elif message.epoch == self._epoch:
-                self._record(self._liveness.tick(now))
+                self._record(self._liveness.tick(now, own_time))
                 self._sessions.answer_heartbeats()
                 self._record(maintenance.follow_all_windows(self.state, now))
                 if now >= self._overstays_due_at:
@@ -141,10 +141,10 @@ class Engine:
             self._record([facts.ExperimentHeld(self._clock(now), experiment, reason)])
 
     def _fill_prefetch_queues(self, now: float) -> None:
-        for name, depth in self._sessions.prefetch_depths.items():
-            if depth and (node := self.state.nodes.get(name)):
-                self._record(prefetch.fill(self.state, node, depth, now))
-        self._sessions.prefetch_depths.clear()
+        for name, requests in self._sessions.prefetch_requests.items():
+            if requests and (node := self.state.nodes.get(name)):
+                self._record(self._planner.prefetcher.fill(node, requests, now))
+        self._sessions.prefetch_requests.clear()
 
     def _record(self, decided: Iterable[Fact]) -> None:
         state, keep = self.state, self._facts.append

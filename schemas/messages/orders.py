@@ -44,6 +44,8 @@ class Start(RankOrder, tag="start.v1"):
     """True if no node has the submitter's folder. The job runs in an image, so it starts without that folder."""
     attachments: dict[str, str] = {}
     """The blobs to fetch for the job, by the variable that holds each file's path."""
+    needs: tuple[str, int] | None = None
+    """For a prefetched job: a job and attempt that must have succeeded on this node, for this one to start."""
 
 
 def prefetch_queue_name(job: str, attempt: int) -> str:

@@ -121,6 +121,8 @@ class RankEnded(RankReport, tag="rank_ended.v1"):
     """For a rank that did not succeed: the hardware fault of one of its GPUs, with the card's name."""
     self_test: SelfTest | None = None
     """With the reason `start_error`: whether the node could then start a trivial command."""
+    takes_successors: bool = False
+    """With `line_length`: whether the agent obeys `Start.needs`."""
 
 
 class OutputsStored(Struct, tag="outputs_stored.v1", omit_defaults=True):

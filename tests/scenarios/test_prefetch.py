@@ -1,5 +1,7 @@
 """Prefetching: short jobs that are sent to their node ahead of time."""
 
+from collections import Counter
+
 import pytest
 
 from rota.projections.live import orders
@@ -11,9 +13,9 @@ from rota.schemas.messages.orders import Start, Stop
 from tests.support.core import Core, inventory
 
 
-def end_briefly(core, job, line_length=3):
+def end_briefly(core, job, line_length=3, **fields):
     attempt = core.state.attempts[job]
-    ended = reports.RankEnded(job, attempt.number, 0, "exit", 0, line_length=line_length)
+    ended = reports.RankEnded(job, attempt.number, 0, "exit", 0, line_length=line_length, **fields)
     core.take(core.record(attempt.ranks[0].node, ended))
 
 
@@ -179,3 +181,80 @@ def test_a_job_that_has_run_for_a_while_gets_no_prefetch_queue():
     core.advance(5)
     end_briefly(core, "1/a.1")
     assert list(core.state.nodes["n"].lines) == ["1/a.2"]
+
+
+def run_briefly(core, count):
+    """End the oldest attempt that many times, and return how many jobs of each experiment were promoted."""
+    for _ in range(count):
+        end_briefly(core, next(iter(core.state.attempts)))
+    return Counter(fact.experiment for fact in core.facts_of(facts.AttemptPlaced) if fact.behind)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"gpus": 1}, {"cpus": 2, "ranks": 2}, {"node": "other", "cpus": 2}, {"priority": -1}],
+)
+def test_a_job_that_could_not_have_the_allocation_does_not_stop_prefetching(keys):
+    core = Core()
+    core.add_node("n", cpus=2)
+    core.submit({"a": {"count": 100}})
+    core.submit({"waits": keys}, user="bob")
+    assert run_briefly(core, 20)[1] >= 18
+
+
+def test_several_users_are_prefetched_for_and_keep_their_weighted_shares():
+    core = Core()
+    core.add_node("n", cpus=8)
+    core.set_policy("user:cy", weight=2)
+    for user in ("ada", "bob", "cy"):
+        core.submit({"a": {"count": 1000}}, user=user)
+    before = run_briefly(core, 40)
+    assert run_briefly(core, 200) - before == {1: 50, 2: 50, 3: 100}
+
+
+@pytest.mark.parametrize("user", ["ada", "bob"])
+def test_prefetching_does_not_starve_a_larger_job(user):
+    core = Core()
+    core.add_node("n", cpus=4)
+    core.submit({"a": {"count": 1000}})
+    run_briefly(core, 10)
+    core.advance(0.1)
+    core.submit({"large": {"cpus": 4}}, user=user)
+    for _ in range(100):
+        core.advance(0.01)
+        run_briefly(core, 1)
+    assert core.state.experiments[2].outcome == "succeeded"
+
+
+def chain(takes_successors=True, **keys):
+    """`b` runs, and is followed by `c` and `d`."""
+    core = Core()
+    core.add_node("n", cpus=2)
+    core.submit({"a": {}, "b": {"needs": "a"}, "c": {"needs": "b"} | keys, "d": {"needs": "c"}})
+    end_briefly(core, "1/a", takes_successors=takes_successors)
+    return core
+
+
+def test_successors_are_prefetched_and_each_names_the_attempt_that_it_needs():
+    core = chain()
+    assert [core.start_order(job).needs for job in ("1/b", "1/c", "1/d")] == [None, ("1/b", 1), ("1/c", 1)]
+    assert run_briefly(core, 3) == {1: 2}
+    assert core.counts(1) == {"succeeded": 4}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"takes_successors": False}, {"when": "always"}, {"cpus": 2}, {"count": 2}, {"needs": ["a", "b"]}],
+)
+def test_other_dependants_wait_for_the_scheduler(keys):
+    assert prefetched(chain(**keys)) == []
+
+
+def test_the_successors_of_a_failed_job_are_skipped_whether_returned_or_promoted():
+    core = chain()
+    core.auto_start = False
+    core.end("1/b", 1)
+    assert orders.sync(core.state, core.state.nodes["n"], None).ranks[0].start.needs == ("1/b", 2)
+    give_back(core, "1/d")
+    core.end("1/c", None, "declined")
+    assert core.counts(1) == {"succeeded": 1, "failed": 1, "skipped": 2}

@@ -21,6 +21,8 @@ class Checker:
         """The ranks that have an allocation, by job, attempt and rank."""
         self.under_way = {}
         self.released, self.outdated = set(), set()
+        self.too_early = None
+        """A job that was promoted before its needs were met. The next fact must say that the attempt does not count."""
         self.attempts, self.last_endings = Counter(), {}
         self.failures = Counter()
         self.commands = Counter()
@@ -28,6 +30,10 @@ class Checker:
 
     def read(self, fact):
         self.seen[type(fact).__name__] += 1
+        if self.too_early:
+            is_void = isinstance(fact, facts.AttemptOutdated) and fact.job == self.too_early
+            require(is_void, f"{self.too_early} went before its needs")
+            self.too_early = None
         match fact:
             case facts.NodeJoined() | facts.NodeChanged():
                 self.inventories[fact.node] = fact.inventory
@@ -85,7 +91,10 @@ class Checker:
             require(
                 None not in ends, f"{fact.job} was placed while something that it needs was being retried"
             )
-        require(not (spec.needs or spec.after) or job in self.released, f"{fact.job} went before its needs")
+        if (spec.needs or spec.after) and job not in self.released:
+            require(fact.behind is not None, f"{fact.job} went before its needs")
+            self.too_early = None if self.needs_are_met(*job[:2]) else fact.job
+            self.seen["void successor" if self.too_early else "successor"] += 1
         require(self.failures[job] <= spec.retries, f"{fact.job} went past its retries")
         shape = spec.shape
         require(

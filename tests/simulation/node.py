@@ -17,6 +17,8 @@ class ModelNode:
         self.name, self.inventory, self.random = name, inventory, random
         self.started = started
         """How many times each rank was actually started. All nodes share this counter."""
+        self.succeeded = set()
+        """The jobs that have really succeeded here, whatever the journal says."""
         self.cut_off_until = 0.0
         self.declines = []
         """If not empty, the node declines some jobs, and may name one of these nodes as having their inputs."""
@@ -66,12 +68,12 @@ class ModelNode:
             return
         except HistoryDiverged as cause:
             raise AssertionError(f"{self.name} disowns a journal that was never replaced: {cause}") from None
-        self.table.forget_confirmed()
         if isinstance(received, orders.Sync):
             self.table.apply_sync(received, complete=True)
         else:
             for order in received:
                 self.table.apply_order(order)
+        self.table.forget_confirmed()
 
     def work(self, faulty):
         self.steps += 1
@@ -156,4 +158,7 @@ class ModelRank:
 
     def end(self, *ending, **details):
         self.rank_state.phase = "ended"
+        self.rank_state.reason, self.rank_state.exit_code = (*ending, None)[:2]
+        if ending == ("exit", 0):
+            self.node.succeeded.add(self.start.job)
         self.node.table.report_end(self, reports.RankEnded(*self.key, *ending, **details))

@@ -9,13 +9,14 @@ from collections import Counter
 import pytest
 
 from rota.agents.ranks import prefetch
+from rota.agents.ranks.table import RankTable
 from rota.agents.state.session import Session
 from rota.projections import journal
 from rota.projections.live import snapshot
 from rota.projections.live.state import BrokenInvariant
 from rota.scheduler.lifecycle import attempts, dependencies
 from tests.simulation.checker import Violation
-from tests.simulation.world import ShortJobWorld, run
+from tests.simulation.world import ChainWorld, ShortJobWorld, run
 
 
 def test_every_guarantee_holds_under_faults_and_every_feasible_job_ends():
@@ -54,6 +55,21 @@ def test_every_guarantee_holds_when_jobs_are_prefetched(eager_nodes):
         seen += run(seed, kind=ShortJobWorld).checker.seen
     rare = ["promoted", "JobReturned", "cancel prefetched", "pause prefetched", "node_lost", "NodeDrained"]
     assert [name for name in rare if not seen[name]] == []
+
+
+def test_every_guarantee_holds_when_successors_are_prefetched(eager_nodes):
+    seen = Counter()
+    for seed in range(int(os.environ.get("SEEDS", "8"))):
+        print("seed", seed)
+        seen += run(seed, kind=ChainWorld).checker.seen
+    assert [name for name in ("successor", "void successor", "JobReturned") if not seen[name]] == []
+
+
+def test_a_node_that_starts_a_successor_whatever_became_of_its_need_is_found(eager_nodes, monkeypatch):
+    monkeypatch.setattr(RankTable, "_begin_if_allowed", lambda table, rank: table._begin(rank))
+    with pytest.raises(Violation, match="had succeeded"):
+        for seed in range(8):
+            run(seed, kind=ChainWorld)
 
 
 def test_a_node_that_starts_prefetched_jobs_too_early_is_found(eager_nodes, monkeypatch):

@@ -257,6 +257,23 @@ class ShortJobWorld(World):
             )
 
 
+class ChainWorld(ShortJobWorld):
+    """Runs chains, whose successors are prefetched, and checks that none really starts too early."""
+
+    def experiment(self):
+        job = {"command": "true", "cpus": 4, "retries": self.random.choice([0, 3]), "retry_delay": "0s"}
+        jobs = {f"j{number}": job | {"needs": [f"j{number - 1}"] * bool(number)} for number in range(12)}
+        return specfile.from_json(codec.encode({"jobs": jobs}))
+
+    def check(self):
+        super().check()
+        succeeded = set().union(*(node.succeeded for node in self.nodes.values()))
+        for job, _, _ in self.started:
+            experiment, _, number = job.partition("/j")
+            need = f"{experiment}/j{int(number) - 1}"
+            require(number == "0" or need in succeeded, f"{job} started before {need} had succeeded")
+
+
 def run(seed, seconds=300, kind=World):
     world = kind(seed)
     for _ in range(seconds):

@@ -101,7 +101,7 @@ def handle_rank_report(state: State, node: Node, report: reports.RankReport, now
     about = (now, attempt.experiment, attempt.job, attempt.number, report.rank, node.name)
     if isinstance(report, reports.RankEnded):
         ending = Ending(report.reason, report.exit_code, report.message)
-        if report.reason == "declined":
+        if report.reason == "declined" and not attempt.outdated:
             group = state.group_of(attempt)
             yield from declines.handle_decline(state, group, node, report, now)
             if message := declines.missing_folder(state, group):

@@ -35,6 +35,11 @@ def block(group: Group, now: float) -> Iterator[Fact]:
         yield facts.JobBlocked(now, group.experiment, group.name, waiting)
 
 
+def are_met(experiment: Experiment, group: Group) -> bool:
+    """Whether all that the group depends on has ended, and in such a way that it runs."""
+    return not group.awaits_dependencies and _why_skipped(experiment, group) is None
+
+
 def would_run(experiment: Experiment, group: Group) -> bool:
     """Whether a retried job of this group may run, rather than be skipped at once."""
     return group.awaits_dependencies or _why_skipped(experiment, group) is None

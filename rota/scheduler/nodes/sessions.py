@@ -9,7 +9,7 @@ from rota.projections.live import orders
 from rota.projections.live.node import Node
 from rota.projections.live.state import State
 from rota.scheduler.commands import dispatch
-from rota.scheduler.lifecycle import attempts, departures
+from rota.scheduler.lifecycle import attempts, departures, prefetch
 from rota.scheduler.nodes import identity
 from rota.scheduler.nodes.liveness import Liveness
 from rota.schemas.journal import facts
@@ -39,8 +39,8 @@ class Sessions:
     def __init__(self, state: State, liveness: Liveness) -> None:
         self.current_report: int | None = None
         """The number of the report being processed, so that an exception can be blamed on it."""
-        self.prefetch_depths: dict[str, int] = {}
-        """By node, the prefetch depth that it last asked for. The engine empties this as it fills the queues."""
+        self.prefetch_requests: dict[str, dict[int, prefetch.Request]] = {}
+        """What nodes last asked to have prefetched, by experiment. The engine empties this as it fills the queues."""
         self._state = state
         self._liveness = liveness
         self._duplicates: dict[str, dict[str, None]] = {}
@@ -155,14 +155,22 @@ class Sessions:
             return
         for number, report in enumerate(record.reports[known:], node.taken + 1):
             self.current_report = number
+            if type(report) is RankEnded and (report.line_length or node.name in self.prefetch_requests):
+                self._note_prefetch_request(node, report)
             if self._rejected and (error := self._rejected.pop((node.name, node.incarnation, number), None)):
                 yield self._reject_report(node, report, error, now)
             elif own := identity.confined(self._state, node, report):
                 yield from dispatch.report(self._state, node, own, now)
-            if type(report) is RankEnded:
-                self.prefetch_depths[node.name] = report.line_length
         self.current_report = None
         yield facts.NodeReported(now, node.name, record.first + len(record.reports) - 1)
+
+    def _note_prefetch_request(self, node: Node, report: RankEnded) -> None:
+        if attempt := self._state.attempts.get(report.job):
+            requests = self.prefetch_requests.setdefault(node.name, {})
+            if report.line_length:
+                requests[attempt.experiment] = prefetch.Request(report.line_length, report.takes_successors)
+            else:
+                requests.pop(attempt.experiment, None)
 
     def _reject_report(self, node: Node, report: Report, error: str, now: float) -> Fact:
         if isinstance(report, PrefetchReturned):

@@ -43,13 +43,10 @@ class SchedulingKey(Struct, frozen=True, cache_hash=True, gc=False):
     time_limit: float | None
     limited_project: str | None
 
-    def floor(self) -> "SchedulingKey":
-        """A key that is no harder to satisfy: CPU, memory and time limit are rounded down to their two leading bits."""
-        shape, limit = self.shape, self.time_limit
-        smaller = replace(
-            shape, cpu_millis=_leading(shape.cpu_millis), memory_bytes=_leading(shape.memory_bytes)
-        )
-        return replace(self, shape=smaller, time_limit=None if limit is None else _leading(int(limit)))
+    def family(self) -> "SchedulingKey":
+        """A key that is no harder to satisfy: without CPU and memory, and with the time limit rounded down."""
+        limit = None if self.time_limit is None else _leading(int(self.time_limit))
+        return replace(self, shape=replace(self.shape, cpu_millis=0, memory_bytes=0), time_limit=limit)
 
 
 def _leading(amount: int) -> int:
@@ -99,7 +96,8 @@ class FairShareQueue:
         """
         self.keys: dict[SchedulingKey, int] = {}
         """How many job classes have each scheduling key."""
-        self.floors: dict[SchedulingKey, SchedulingKey] = {}
+        self.families: dict[SchedulingKey, dict[SchedulingKey, tuple[int, int]]] = {}
+        """The scheduling keys by their `family`, each with its CPU and memory."""
         self._shared: dict[SchedulingKey, SchedulingKey] = {}
         """One shared object for equal keys, so that set lookups match by identity and compare no fields."""
         self._entries: dict[JobClass, QueueEntry] = {}
@@ -277,7 +275,7 @@ class FairShareQueue:
         )
         key = self._shared.setdefault(key, key)
         if key not in self.keys:
-            self.floors[key] = key.floor()
+            self.families.setdefault(key.family(), {})[key] = key.shape.cpu_millis, key.shape.memory_bytes
         self.keys[key] = self.keys.get(key, 0) + 1
         tenant.counts[key] = tenant.counts.get(key, 0) + 1
         tenant.keys.add(key)
@@ -290,4 +288,8 @@ class FairShareQueue:
             tenant.keys.remove(key)
         self.keys[key] -= 1
         if not self.keys[key]:
-            del self.keys[key], self.floors[key], self._shared[key]
+            del self.keys[key], self._shared[key]
+            family = key.family()
+            del self.families[family][key]
+            if not self.families[family]:
+                del self.families[family]

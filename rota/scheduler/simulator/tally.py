@@ -120,7 +120,10 @@ class Tally:
             fact.attempt == 1
             and (ready_at := self._ready_at.get(experiment.id, {}).get(fact.group)) is not None
         ):
-            self._waits.setdefault(experiment.user, []).append(fact.at - ready_at)
+            # A prefetched successor was never queued: it started as its dependency ended.
+            group = experiment.groups[fact.group]
+            is_successor = fact.behind and group.spec.needs and group.queued_at == experiment.submitted_at
+            self._waits.setdefault(experiment.user, []).append(0.0 if is_successor else fact.at - ready_at)
         self.last_activity = fact.at
 
     def _count_queued(self, experiment: Experiment) -> None:

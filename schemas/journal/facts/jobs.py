@@ -98,7 +98,10 @@ class PrefetchFact(JobsFact):
 
 
 class JobPrefetched(PrefetchFact, tag="job.lined_up.v1"):
-    """The jobs were sent to a node ahead of time, each to start there when the job before it ends."""
+    """The jobs were sent to a node ahead of time, each to start there when the job before it ends.
+
+    A job that was still blocked needs the one before it, and starts only if that succeeds.
+    """
 
     behind: str
     """The running job whose allocation these jobs will take over."""
