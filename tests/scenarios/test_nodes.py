@@ -70,6 +70,13 @@ def test_a_silent_node_is_unreachable_and_then_lost_and_its_job_moves(core):
     assert core.dispatches[-1][1].sync.ranks == []
 
 
+def test_silence_is_timed_while_the_leaders_clock_is_behind_the_journals(core):
+    core.now -= 3600
+    core.silent = {"n1"}
+    core.tick(16)
+    assert core.state.nodes["n1"].state == "unreachable"
+
+
 def test_an_outage_of_the_scheduler_or_kafka_blames_no_node(core):
     core.silent = {"n1", "n2"}
     core.tick(10)

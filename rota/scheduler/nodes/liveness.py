@@ -56,15 +56,16 @@ class Liveness:
     def is_silent(self, node: Node) -> bool:
         return node.contact != "heard" or self._silence(node) >= self._timeouts.unreachable_ticks
 
-    def tick(self, now: float) -> Iterator[Fact]:
+    def tick(self, now: float, own_time: float) -> Iterator[Fact]:
         """Count one tick, and declare silent nodes unreachable or lost.
 
         The leader sends its ticks through Kafka and reads them back, so its own lag is not taken for a node's silence.
+        `own_time` is by the leader's clock. While that is behind the last leader's, the journal's `now` stands still.
         """
-        gap = TICK_SECONDS if self._ticked_at is None else now - self._ticked_at
+        gap = TICK_SECONDS if self._ticked_at is None else abs(own_time - self._ticked_at)
         if gap < TICK_SECONDS / 2:
             return  # ticks that queued up during an outage arrive together, and show no passing of time
-        self._ticked_at = now
+        self._ticked_at = own_time
         self.ticks += 1
         if gap > HEARTBEAT_SECONDS:
             self._counting_since = (
