@@ -123,6 +123,35 @@ def placing(case: str, queued: int, batch: int, placements: int) -> tuple[float,
     return filling, spent / placed, forecasting, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def longest_pass(sizes: int) -> float:
+    """The CPU seconds of the longest step of scheduling, as groups of that many distinct sizes arrive and run."""
+    cluster, chance, steps = Cluster(), random.Random(3), []
+    collect_garbage_rarely()
+
+    def schedule() -> None:
+        more = True
+        while more:
+            began = time.process_time()
+            more = cluster.engine.schedule(cluster.now)
+            steps.append(time.process_time() - began)
+        cluster.engine.drain()
+
+    for user in range(50):
+        shapes = (
+            Shape(chance.randrange(1000, 32_000), chance.randrange(1 << 10, 256 << 10) << 20, gpus=gpus)
+            for gpus in chance.choices((0, 1, 2, 4, 8), (1, 6, 2, 1, 1), k=sizes // 50)
+        )
+        groups = {f"job{n}": GroupSpec(LAUNCH, shape, grid=[Copies(20)]) for n, shape in enumerate(shapes)}
+        cluster.command(f"user{user}", commands.Submit(ExperimentSpec("sizes", groups)))
+    schedule()
+    for _ in range(60):
+        for job in chance.sample(list(cluster.state.attempts), 50):
+            cluster.end(job)
+        cluster.now += 0.1
+        schedule()
+    return max(steps)
+
+
 def submit_and_cancel() -> tuple[float, float]:
     """The CPU seconds to submit a million-job grid, and to cancel it while 8,000 of its jobs run."""
     cluster = Cluster()
@@ -165,7 +194,13 @@ def main() -> None:
                 f"{long[3]:20.0f} MB   {long[2] * 1000:.0f} ms",
                 flush=True,
             )
+        longest_s = statistics.median(
+            pool.submit(longest_pass, 50_000).result() for _ in range(options.rounds)
+        )
         submitting, cancelling = pool.submit(submit_and_cancel).result()
+    print(
+        f"The longest step of a pass, with 50,000 distinct sizes: {longest_s * 1000:.0f} ms (target 100 ms)"
+    )
     print(
         f"A million-job grid: submitted in {submitting:.4f} s, cancelled in {cancelling:.3f} s (target 1 s each)"
     )

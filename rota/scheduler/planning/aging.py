@@ -25,6 +25,8 @@ SHARE_TOLERANCE = 2.0
 BLOCKED_SIZE_RATIO = 0.25
 """Jobs at least this fraction of an overdue job's size must wait for it. Smaller ones may still backfill."""
 GROUPS_PER_JOB_CLASS = 4
+JOB_CLASSES_PER_REVIEW = 4096
+"""A longer queue is searched for overdue groups one part after another."""
 
 
 class Aging:
@@ -34,6 +36,7 @@ class Aging:
         self._state = state
         self._starts: deque[float] = deque()
         self._overdue_before = -1.0
+        self._first_searched = 0
         self._found: list[tuple[JobClass, Group]] | None = None
 
     def started(self, now: float) -> None:
@@ -44,6 +47,9 @@ class Aging:
 
     def review(self) -> None:
         self._found = None
+        self._first_searched += JOB_CLASSES_PER_REVIEW
+        if self._first_searched >= len(self._state.queue.job_classes):
+            self._first_searched = 0
 
     def is_overdue(self, group: Group) -> bool:
         """Whether the group is overdue. A grid that has run or is running any job never is, however many are queued."""
@@ -53,9 +59,9 @@ class Aging:
         """The oldest few overdue groups of each shape and priority, oldest first. Cached until the next `review`."""
         if self._found is None:
             found: dict[tuple[Shape, int], list[tuple[float, int, int, JobClass, Group]]] = {}
-            for job_class, groups in (
-                self._state.queue.job_classes.items() if self._overdue_before >= 0 else ()
-            ):
+            job_classes = self._state.queue.job_classes.items() if self._overdue_before >= 0 else ()
+            first = self._first_searched
+            for job_class, groups in islice(job_classes, first, first + JOB_CLASSES_PER_REVIEW):
                 for group in map(groups.__getitem__, islice(groups, GROUPS_PER_JOB_CLASS)):
                     if self.is_overdue(group):
                         entry = group.queued_at, group.experiment, group.order, job_class, group

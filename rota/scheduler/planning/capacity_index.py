@@ -5,13 +5,14 @@ Nodes with equal free resources share one entry. Each job shape tests an entry o
 
 import heapq
 from collections.abc import Iterator
-from itertools import chain
 
 from rota.scheduler.fit import Device, FreeResources, obstacle
 from rota.scheduler.planning.packing import Packing, Score
 from rota.schemas.spec.experiment import Shape
 
 MAX_TRACKED_SHAPES = 65_536
+TESTS_PER_SCORE = 20
+"""About how many tests of fit cost as much as one packing score."""
 
 Choice = tuple[Score, int, FreeResources, tuple[Device, ...]]
 """An entry's packing score, its serial number, its free resources, and the GPUs that the rank would get."""
@@ -41,6 +42,8 @@ class CapacityIndex:
         self._live: dict[int, FreeResources] = {}
         """The current entries by serial number, ascending. A value that leaves and comes back gets a new number."""
         self._last_serial = 0
+        self.tests = 0
+        """About how often a shape was tested against an entry. The planner bounds its steps by this, and resets it."""
         self._fitting: dict[Shape, _Fitting] = {}
 
     def put(self, name: str, free: FreeResources | None) -> None:
@@ -74,14 +77,6 @@ class CapacityIndex:
             fitting.unscored.pop()
         return bool(fitting.unscored) or self._top(fitting) is not None
 
-    def any_fit_within(self, shape: Shape, looser: Shape) -> bool:
-        """Like `any_fit`, but tests only entries that the smaller shape `looser` fits, and caches nothing new."""
-        fitting, live = self._catch_up(looser), self._live
-        return any(
-            serial in live and obstacle(free, shape) is None
-            for serial, free in chain(fitting.unscored, (choice[1:3] for choice in fitting.scored))
-        )
-
     def best(self, shape: Shape) -> Choice | None:
         """The entry with the best packing score for one rank of this shape, or None if it fits nowhere."""
         fitting = self._catch_up(shape)
@@ -89,6 +84,7 @@ class CapacityIndex:
             if serial in self._live:
                 score, devices = self.packing.choose(free, shape)
                 heapq.heappush(fitting.scored, (score, serial, free, devices))
+        self.tests += TESTS_PER_SCORE * len(fitting.unscored)
         fitting.unscored.clear()
         return self._top(fitting)
 
@@ -113,6 +109,7 @@ class CapacityIndex:
             fitting = self._fitting[shape] = _Fitting()
         seen = fitting.seen
         if seen != self._last_serial:
+            self.tests += min(self._last_serial - seen, len(self._live))
             for serial, free in reversed(self._live.items()):
                 if serial <= seen:
                     break

@@ -7,7 +7,8 @@ or begin maintenance, before it would end.
 
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -27,16 +28,32 @@ Plan = list[tuple[str, tuple[Device, ...]]]
 Offer = tuple[FreeResources, int, list[str]]
 """Free resources, how many of the job's ranks fit in them, and the nodes that have exactly those resources."""
 
+_SIZE = attrgetter("cpu_millis", "memory_bytes")
 
-def can_place(
-    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources], looser: Shape | None = None
-) -> bool:
-    """Whether the job fits now. `looser`, a shape no larger than the job's, only narrows the search."""
+
+def can_place(index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources]) -> bool:
+    """Whether the job fits now."""
     if shape.ranks == 1 and not shape.names_nodes:
-        fits = index.any_fit(shape) if looser is None else index.any_fit_within(shape, looser)
+        fits = index.any_fit(shape)
         if not (fits and NOTHING in overrides.values()):  # or else it may fit only on a node that it outlasts
             return fits or any(obstacle(free, shape) is None for free in overrides.values())
     return _most_ranks(_offers(index, shape, overrides, shape.ranks), shape) >= shape.ranks
+
+
+def size_limits(
+    index: CapacityIndex, shape: Shape, overrides: Mapping[str, FreeResources]
+) -> tuple[list[int], list[int]]:
+    """The largest sizes that a rank could have, were it otherwise of this shape: CPUs ascending, and memory for each.
+
+    A size fits nowhere if it has more memory than `memory[bisect_left(cpus, its CPUs)]`.
+    """
+    extra = (free for free in overrides.values() if obstacle(free, shape) is None)
+    cpus, memory = [], [-1]
+    for size in sorted(map(_SIZE, chain(index.all_fitting(shape), extra)), reverse=True):
+        if size[1] > memory[-1]:
+            cpus.append(size[0])
+            memory.append(size[1])
+    return cpus[::-1], memory[::-1]
 
 
 def plan(

@@ -9,8 +9,9 @@ until resources are freed, and the pass ends when no key is open.
 """
 
 import math
-from collections.abc import Iterator
-from itertools import compress
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from rota.projections.live.experiment import Group
 from rota.projections.live.queue import JobClass
@@ -24,16 +25,20 @@ from rota.scheduler.planning.fair_share import NO_NODE, FairShareQueue, QueueEnt
 from rota.scheduler.planning.locality import Locality
 from rota.scheduler.planning.packing import Packing
 from rota.scheduler.planning.placement import Plan
+from rota.scheduler.planning.prefetching import Prefetcher
 from rota.scheduler.planning.reservations import Reservations
 from rota.scheduler.policy import quota
 from rota.schemas.journal.facts import Fact
-from rota.schemas.spec.experiment import Shape
 from rota.schemas.spec.policy import project_scope, user_scope
 
 MAX_STEP_DECISIONS = 500
 """How many placements one step tries before it returns, so that a long pass does not delay other inputs."""
+MAX_STEP_TESTS = 30_000
+"""A step also returns once it has tested this often whether a size fits, as when every job has a size of its own."""
+MAX_STEP_JOB_CLASSES = 2000
+"""How many new or changed job classes one step takes in. Nothing is placed until all are in the order."""
 FEW_SCHEDULING_KEYS = 64
-"""With more open keys than this, they are first ruled out in bulk by their rounded-down sizes."""
+"""With more open keys than this, they are first ruled out in bulk by their sizes."""
 REVIEW_SECONDS = 1.0
 """How often the planner reviews what changes with time alone: fair shares, reservations' starts, and preemption."""
 
@@ -55,6 +60,7 @@ class Planner:
         self._fair_share = FairShareQueue(state, state.queue.job_classes, state.now)
         self._blocked_jobs = BlockedJobs(state, self._fair_share, self._index, self._reservations)
         self._locality = Locality(state, self._index)
+        self.prefetcher = Prefetcher(state, self._reservations)
         self._open: set[SchedulingKey] = set()
         self._due: list[ActiveReservation] = []
         """Reservations whose job may fit now."""
@@ -74,6 +80,10 @@ class Planner:
     def step(self, now: float) -> Iterator[Fact]:
         """Yield the facts of one step of a pass. The caller must apply each fact before it asks for the next."""
         self._placing = None
+        if len(changed := self._state.queue.changed_job_classes) > MAX_STEP_JOB_CLASSES:
+            self._absorb_job_classes(list(islice(changed, MAX_STEP_JOB_CLASSES)))
+            self.more = True
+            return
         self._absorb_changes(now)
         yield from self._place_all(now)
         if self._may_preempt and not self.more:
@@ -106,14 +116,17 @@ class Planner:
             self._review(now)
         if self._index.packing.learn(state):
             self._index.forget_scores()
-        for job_class in state.queue.changed_job_classes:
-            self._may_preempt |= self._blocked_jobs.could_preempt(job_class)
-            self._reopen(job_class)
+        self._absorb_job_classes(list(state.queue.changed_job_classes))
         if review or freed or state.changed_accounts:
             self._open = set(self._fair_share.keys)
         self._due = reservations.active[:] if review or self.more else reservations.fitting(freed)
-        state.queue.changed_job_classes.clear()
         state.changed_accounts.clear()
+
+    def _absorb_job_classes(self, job_classes: list[JobClass]) -> None:
+        for job_class in job_classes:
+            del self._state.queue.changed_job_classes[job_class]
+            self._may_preempt |= self._blocked_jobs.could_preempt(job_class)
+            self._reopen(job_class)
 
     def _review(self, now: float) -> None:
         self._reviewed_at = now
@@ -134,7 +147,7 @@ class Planner:
 
     def _place_all(self, now: float) -> Iterator[Fact]:
         reservations = self._reservations
-        self.more = False
+        self.more, self._index.tests = False, 0
         self._fair_share.rewind()
         for _ in range(MAX_STEP_DECISIONS):
             if reservations.released_nodes:
@@ -153,6 +166,8 @@ class Planner:
                 seats = placement.seats(self._state.nodes, job_class.shape, plan)
                 yield attempts.place(group, group.jobs["queued"].first, seats, now)
                 self._placed(job_class, group, plan, now)
+                if self._index.tests >= MAX_STEP_TESTS:
+                    break
         self.more = True
 
     def _retry_released_nodes(self, now: float) -> None:
@@ -203,23 +218,46 @@ class Planner:
         return job_class, groups[experiment, order], plan
 
     def _close_unplaceable(self, now: float) -> None:
-        floors = self._fair_share.floors
-        if len(self._open) <= FEW_SCHEDULING_KEYS:
-            self._open = {key for key in self._open if key in floors and self._possible(key, now)}
+        before, keys = self._open, self._fair_share.keys
+        if len(before) <= FEW_SCHEDULING_KEYS:
+            self._open = {key for key in before if key in keys and self._possible(key, now)}
             return
-        # Thousands of keys round down to a few. Test those first: a key can fit only where its rounded size does.
-        keys = list(self._open)
-        rounded = list(map(floors.get, keys))
-        possible = {floor: floor and self._possible(floor, now) for floor in dict.fromkeys(rounded)}
-        hopeful = compress(keys, map(possible.get, rounded))
-        self._open = {key for key in hopeful if self._possible(key, now, floors[key].shape)}
+        self._open = set()
+        for family, sizes in self._fair_share.families.items():
+            self._open.update(self._possible_in(family, sizes, before, now))
 
-    def _possible(self, key: SchedulingKey, now: float, looser: Shape | None = None) -> bool:
+    def _possible_in(
+        self,
+        family: SchedulingKey,
+        sizes: dict[SchedulingKey, tuple[int, int]],
+        among: set[SchedulingKey],
+        now: float,
+    ) -> Iterable[SchedulingKey]:
+        """A large family's keys are ruled out by their sizes alone, which is far cheaper than testing each."""
+        if len(sizes) <= FEW_SCHEDULING_KEYS:
+            return (key for key in sizes if key in among and self._possible(key, now))
+        overrides = self._reservations.overrides(family.priority, end_of(family.time_limit, now))
+        cpus, memory = placement.size_limits(self._index, family.shape, overrides)
+        if not cpus:
+            return ()
+        if 4 * len(among) < len(sizes):  # otherwise it is faster to read `sizes` through, in memory's order
+            sizes = {key: sizes[key] for key in among if key in sizes}
+        self._index.tests += len(sizes)
+        fitting = [
+            key
+            for key, size in sizes.items()
+            if size[1] <= memory[bisect_left(cpus, size[0])] and key in among
+        ]
+        if family.shape.ranks == 1 and not (family.shape.names_nodes or family.limited_project or overrides):
+            return fitting
+        return (key for key in fitting if self._possible(key, now))
+
+    def _possible(self, key: SchedulingKey, now: float) -> bool:
         project = key.limited_project
         if project is not None and not quota.unused(self._state, project_scope(project)).admits(key.shape):
             return False
         overrides = self._reservations.overrides(key.priority, end_of(key.time_limit, now))
-        return placement.can_place(self._index, key.shape, overrides, looser)
+        return placement.can_place(self._index, key.shape, overrides)
 
     def _try_reserved(self, reservation: ActiveReservation, now: float) -> _Start | None:
         """Try to start a job that has a reservation. It may go wherever it fits, not only on its reserved nodes."""
