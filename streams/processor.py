@@ -27,6 +27,7 @@ from rota.streams.kafka.admin import Admin
 from rota.streams.kafka.producer import Producer
 from rota.streams.leadership.dispatch import Dispatcher
 from rota.streams.leadership.election import LeaderElection
+from rota.streams.leadership.exit_watch import watch_leader
 from rota.streams.leadership.inputs import Inputs
 from rota.streams.leadership.leader import LeaderContext
 from rota.streams.leadership.poison import Poison
@@ -54,7 +55,8 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     health, registry = Health(), CollectorRegistry()
     registry.register(health)
     ProcessCollector(registry=registry)
-    port = resources.enter_context(_listen(settings, registry, health)).port
+    metrics = resources.enter_context(_listen(settings, registry, health))
+    port = metrics.port
     # The name must be unique and survive a restart. The metrics port makes it so on this host.
     name = f"{socket.gethostname()}:{port}"
     folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="rota-faust-"))
@@ -77,12 +79,21 @@ async def _serve(kafka: KafkaSettings, settings: ProcessorSettings, resources: c
     context = LeaderContext(inputs, dispatcher, Poison(), health, Admin(kafka), timeouts, gauges.observe)
     metrics_url = _metrics_url(settings.metrics_listen, port)
     election: LeaderElection = LeaderElection(kafka, journal, context, name, metrics_url)
+    metrics.add_text(gauges.text)
     if "jqueuer" in settings.compat:
         from rota.streams.metrics.jqueuer import JQueuerGauges
 
         resources.enter_context(JQueuerGauges(kafka, registry, leads=lambda: health.leading))
 
-    background = [watch(apps, health, context.admin), keep_exporting(kafka, settings, health), _stop_signal()]
+    async def take_over_from(leader: str) -> None:
+        await asyncio.gather(*(app.evict(leader) for app in apps))
+
+    background = [
+        watch(apps, health, context.admin),
+        watch_leader(lambda: election.other_leader, take_over_from),
+        keep_exporting(kafka, settings, health),
+        _stop_signal(),
+    ]
     await _run_until_one_ends(election, apps, background)
 
 

@@ -8,7 +8,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import faust
 import faust.auth
@@ -28,6 +28,8 @@ from rota.streams.kafka.aiokafka_security import TokenProvider, tls_context
 
 FETCH_WAIT_MS = 1000
 PREFETCH_WAIT_SECONDS = 30.0
+SAMPLE_GATHER_SECONDS = 0.1
+"""The pause between fetches of samples, which lets many share one. A fetch costs as much as several samples."""
 METADATA_MAX_AGE_MS = 10_000
 """A standby processor fetches nothing, so only this metadata refresh tells it that a broker has gone."""
 _NO_POLL_LIMIT_SECONDS = 100 * 365 * 86_400.0
@@ -67,6 +69,12 @@ class App(faust.App):
         return isinstance(self.consumer, _Consumer) and isinstance(
             self.consumer.group_error, InvalidSessionTimeoutError
         )
+
+    async def evict(self, name: str) -> None:
+        """Remove a processor that has ended from the group, and take over its partitions without waiting."""
+        if isinstance(self.consumer, _Consumer) and self.rebalancing_count:
+            with contextlib.suppress(KafkaError):  # on failure, its session times out instead
+                await self.consumer.replace_member(name)
 
     def _new_transport(self) -> "_Transport":
         return _Transport(self.conf.broker_consumer, self)
@@ -171,7 +179,7 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
             # A fetch for only the idle partition would block in the broker and delay the busy one's next fetch.
             fetcher._prefetch_backoff = PREFETCH_WAIT_SECONDS
         with contextlib.suppress(KafkaError):  # on failure, the old session times out instead
-            await self._evict_predecessor()
+            await self.evict(self.app.conf.broker_client_id)  # this processor's previous process
         return True
 
     async def stop(self) -> None:
@@ -187,13 +195,13 @@ class _InlineConsumerThread(driver.AIOKafkaConsumerThread):
         await self._ensure_consumer().seek_to_end()
         return {}
 
-    async def _evict_predecessor(self) -> None:
-        """Remove this processor's previous process from the consumer group, so that no rebalance waits for it."""
+    async def evict(self, name: str) -> None:
+        """Remove the members with this client id from the consumer group, so that no rebalance waits for them."""
         client, group = self._ensure_consumer()._client, self.app.conf.id
         coordinator = await client.coordinator_lookup(CoordinationType.GROUP, group)
         described = await client.send(coordinator, DescribeGroupsRequest([group]))
         for member, client_id, *_ in described.groups[0][5]:
-            if client_id == self.app.conf.broker_client_id:
+            if client_id == name:
                 await client.send(coordinator, LeaveGroupRequest(group, member))
 
 
@@ -224,6 +232,12 @@ class _Consumer(driver.Consumer):
         consumer = getattr(self._thread, "_consumer", None)
         return consumer._coordinator._pending_exception if consumer and consumer._coordinator else None
 
+    async def replace_member(self, name: str) -> None:
+        thread = cast(_InlineConsumerThread, self._thread)
+        await thread.evict(name)
+        if not self.app.rebalancing:
+            thread._ensure_consumer()._coordinator.request_rejoin()  # or it would wait for its next heartbeat
+
     def resume_partitions(self, tps: Iterable[TP]) -> None:
         super().resume_partitions(tps)
         self._resumed.set()
@@ -245,6 +259,8 @@ class _Consumer(driver.Consumer):
     async def _wait_next_records(self, timeout: float) -> Any:
         """Wake as soon as partitions resume. With none active, Faust sleeps a second at a time, delaying a failover."""
         if self._get_active_partitions():
+            if self.app.tables and not self.app.rebalancing:
+                await asyncio.sleep(SAMPLE_GATHER_SECONDS)
             return await super()._wait_next_records(timeout)
         self._resumed.clear()
         with contextlib.suppress(TimeoutError):

@@ -42,9 +42,16 @@ class LeaderElection:
         self._name = name
         self._metrics_url = metrics_url
         self._retiring = False
+        self._followed_claim: Claim | None = None
         self.leading_state: State | None = None
         self.state: State | None = None
         """The state that this processor follows or leads. None while it replays the journal."""
+
+    @property
+    def other_leader(self) -> Claim | None:
+        """The claim of the processor that this one stands by for."""
+        claim = self._followed_claim
+        return claim if claim and claim.leader != self._name and not self._inputs.assigned else None
 
     async def run(self) -> None:
         """Run until `retire`. Raises only errors that a rebuild cannot fix: DamagedJournal and KafkaRefused."""
@@ -137,6 +144,7 @@ class LeaderElection:
         ignored = replica.reader.acceptor.ignored
         for fact in await asyncio.to_thread(replica.reader.read):
             replica.apply(fact)
+        self._followed_claim = replica.reader.acceptor.claim
         self._health.position = replica.state.position
         self._health.rejected[JOURNAL] += replica.reader.acceptor.ignored - ignored
 

@@ -7,7 +7,7 @@ event loop, a few milliseconds at a time, and does all other work on its own thr
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import get_args
 
@@ -15,13 +15,14 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rota.projections.gauges import Gauge, Point, reading_points, state_points
+from rota.projections.gauges import Point, reading_points, state_points
 from rota.projections.live.state import State
 from rota.projections.resources import is_expired
 from rota.schemas.base import indices
 from rota.schemas.base.ids import JOB_OUTCOMES, Reason
 from rota.schemas.journal.facts import AttemptEnded, Fact, JobEnded
 from rota.streams.apps.telemetry import Telemetry, read_entry
+from rota.streams.metrics.exposition import gauge_text
 from rota.streams.metrics.forecasts import forecast_points
 
 SLICE_SECONDS = 0.002
@@ -50,18 +51,16 @@ class Gauges(Collector):
             elif type(fact) is AttemptEnded:
                 self._attempts_ended[fact.reason] += 1
 
-    def describe(self) -> list[Metric]:
-        """Describe nothing. Otherwise registering would call `collect` on the event loop, which would deadlock."""
-        return []
-
-    def collect(self) -> Iterator[Metric]:
-        """Compute the gauges for one scrape. Raises TimeoutError if the scheduler's event loop is stuck."""
+    def text(self) -> bytes:
+        """The gauges about the state and the samples. Raises TimeoutError if the scheduler's event loop is stuck."""
         reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
         try:
             points, entries = reading.result(SCRAPE_SECONDS)
         finally:
             reading.cancel()
-        yield from _families(chain(points, _reading_points(entries, time.time())))
+        return gauge_text(chain(points, _reading_points(entries, time.time())))
+
+    def collect(self) -> Iterator[Metric]:
         yield _counter("rota_jobs_ended", "Jobs that ended under this leader.", "state", self._jobs_ended)
         yield _counter(
             "rota_attempts_ended", "Attempts that ended under this leader.", "reason", self._attempts_ended
@@ -92,16 +91,6 @@ def _reading_points(entries: list[bytes], now: float) -> Iterator[Point]:
         latest = read_entry(entry)
         if latest is not None and not is_expired(latest, now):
             yield from reading_points(latest, now)
-
-
-def _families(points: Iterable[Point]) -> Iterable[Metric]:
-    families: dict[Gauge, GaugeMetricFamily] = {}
-    for gauge, labels, value in points:
-        if value is not None:
-            if gauge not in families:
-                families[gauge] = GaugeMetricFamily(gauge.name, gauge.description, labels=gauge.labels)
-            families[gauge].add_metric(labels, value)
-    return families.values()
 
 
 def _counter(name: str, description: str, label: str, counts: dict[str, int]) -> Metric:

@@ -27,6 +27,10 @@ class MetricsServer:
         self.port = self._server.server_address[1]
         threading.Thread(target=self._server.serve_forever, args=(0.25,), name="metrics", daemon=True).start()
 
+    def add_text(self, text: Callable[[], bytes]) -> None:
+        """Begin each scrape with these lines, which may raise TimeoutError."""
+        self._server.texts.append(text)
+
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
@@ -45,6 +49,7 @@ class _Server(ThreadingHTTPServer):
         self.address_family = socket.AF_INET6 if ":" in listen else socket.AF_INET
         self.registry = registry
         self.unready = unready
+        self.texts: list[Callable[[], bytes]] = []
         super().__init__((listen, port), _Handler)
 
     def server_bind(self) -> None:
@@ -72,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _scrape(self) -> None:
         encode, content_type = choose_encoder(self.headers.get("Accept", ""))
         try:
-            body = encode(self.server.registry)
+            body = b"".join([*(text() for text in self.server.texts), encode(self.server.registry)])
         except TimeoutError:
             self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"The process is too busy to be measured.\n")
         else:

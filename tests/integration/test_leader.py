@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 
+import psutil
 import pytest
 
 from rota.schemas.base import codec
@@ -122,6 +123,20 @@ def test_a_standby_takes_over_from_a_stopped_a_killed_and_a_paused_leader(bench)
     until(lambda: {first.metric("leader"), second.metric("leader")} == {0, 1})
     assert names(commander) == list("abcdef")
     assert [fact.experiment for fact in commander.of(facts.ExperimentSubmitted)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_standby_replaces_a_killed_leader_without_waiting_for_its_session_to_end(bench):
+    """The session lasts longer than a command is waited for."""
+    first = bench.processor(failover_seconds=120).wait_until_leading()
+    second = bench.processor(failover_seconds=120).wait_until_ready()
+    bench.commander.submit("a")
+    standby = psutil.Process(second.process.pid)
+    until(lambda: any(each.raddr[1:] == (first.settings.metrics_port,) for each in standby.net_connections()))
+
+    first.kill()
+
+    bench.commander.submit("b")
+    assert second.metric("leader") == 1
 
 
 def test_no_input_or_pass_stops_the_leader_for_good(bench):
