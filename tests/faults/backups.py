@@ -92,8 +92,10 @@ class Backups:
             {"Authorization": f"Bearer {self._cluster.token}"},
         )
         for gateway in self._cluster.gateways:
-            connection = http.client.HTTPConnection(gateway.url.removeprefix("http://"), timeout=30)
-            with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+            with (
+                gateway.connection(30) as connection,
+                contextlib.suppress(OSError, http.client.HTTPException),
+            ):
                 connection.request("PUT", f"/v1/blobs/{digest}", content, headers)
                 if connection.getresponse().status == 201:
                     return digest
@@ -124,7 +126,7 @@ class Backups:
             if facts != [_as_written(fact) for fact in journal.facts[: len(facts)]]:
                 yield f"{file.name} is not a beginning of the journal"
             manifests = {fact["manifest"] for fact in facts if fact["type"] == "folders.published.v1"}
-            outputs = blobs_of_last_copies(facts, self._cluster.folder / "blobs")
+            outputs = blobs_of_last_copies(facts, self._cluster)
             if blobs != outputs | manifests | {self._listed[manifest] for manifest in manifests}:
                 yield f"{file.name} does not hold exactly the blobs that its facts name"
 

@@ -9,6 +9,7 @@ import itertools
 import json
 import logging
 import os
+import random
 import shutil
 import statistics
 import sys
@@ -25,6 +26,7 @@ from rota.streams.kafka.tail import Tail
 from rota.streams.kafka.topics import EVENTS, JOURNAL
 from tests.faults import checker, file_jobs, patches, recurring, schedule
 from tests.faults.backups import Backups
+from tests.faults.bystanders import Bystanders
 from tests.faults.clients import MARKS_VARIABLE, Clients
 from tests.faults.cluster import NODES, START_SECONDS, FaultCluster
 from tests.faults.faults import Faults
@@ -32,9 +34,8 @@ from tests.faults.hosts import enter_namespaces
 from tests.faults.journal import Journal
 from tests.support.waiting import until
 
-SECONDS_PER_FAULT = 4.0
 SETTLE_SECONDS = 240
-TARGETS_SECONDS = {"kill -9": 10, "clean stop": 3}
+TARGETS_SECONDS = {"kill -9": 3, "clean stop": 3}
 
 SABOTAGE = {
     # For each guarantee: the patch that breaks it, the fault that exposes it, and the checks of which one must
@@ -62,7 +63,7 @@ def run(options):
     print(f"Seed {options.seed}; logs in {folder}", flush=True)
     patch, fault, expected = SABOTAGE.get(options.sabotage, ("", None, None))
     kinds = [fault] if fault else options.only
-    cluster = FaultCluster(folder, patch)
+    cluster = FaultCluster(folder, patch, full=not expected, old=options.upgrade)
     journal = follow(cluster)
     until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_SECONDS)
 
@@ -72,17 +73,30 @@ def run(options):
     plan = schedule.Schedule(
         faults, options.seed, 1 if fault else options.faults, kinds
     )  # one fault only, as a sabotaged cluster may not survive a second
-    backups, duration_s = Backups(cluster, clients, journal), options.faults * SECONDS_PER_FAULT
+    backups, duration_s = Backups(cluster, clients, journal), options.faults * options.pace
+    bystanders = Bystanders(cluster, clients, journal)
     has_schedule = not (expected or options.brief)  # its runs would keep brief jobs from being prefetched
-    if has_schedule:
-        recurring.add(clients)
-    with contextlib.nullcontext() if expected else backups.running(duration_s):
-        work(clients, plan, options.jobs, duration_s, timeout_s=15 if expected else SETTLE_SECONDS)
+    with working(clients, plan, options.jobs, duration_s, 15 if expected else SETTLE_SECONDS):
+        if options.upgrade:
+            faults.upgrade(random.Random(options.seed))
+            print(
+                f"Upgraded every role from the first release in {time.monotonic() - began:.0f} s", flush=True
+            )
+        with contextlib.ExitStack() as meanwhile:
+            if has_schedule:
+                recurring.add(clients)
+                meanwhile.enter_context(bystanders.running())
+            if not expected:
+                meanwhile.enter_context(backups.running(duration_s))
+            plan.run(duration_s)
     recurrence = recurring.remove(clients, journal, SETTLE_SECONDS) if has_schedule else None
     evidence = gather(cluster, clients, faults, journal, timeout_s=5 if expected else SETTLE_SECONDS)
-    evidence.recurrence = recurrence
+    evidence.recurrence, evidence.terminals = recurrence, bystanders.terminals
+    evidence.missing_blobs = file_jobs.missing_blobs(evidence.journal, cluster)
     found = checker.violations(evidence) | ({} if expected else backups.violations(evidence.journal))
     report(cluster, plan, faults, backups, evidence, found, time.monotonic() - began)
+    if has_schedule:
+        report_bystanders(cluster, bystanders, evidence)
 
     if expected:
         passed = any(found[check] for check in expected)
@@ -93,6 +107,8 @@ def run(options):
         passed = not (plan.misfires or any(found.values()))
         print("No violation." if passed else f"FAILED; the logs and the journal are in {folder}")
     cluster.closed.set()
+    if cluster.docker:
+        cluster.docker.__exit__()
     if passed and not options.keep:
         shutil.rmtree(folder, ignore_errors=True)
     return passed
@@ -116,6 +132,12 @@ def parse_options():
     parser.add_argument(
         "--brief", action="store_true", help="submit grids of brief jobs, which are prefetched"
     )
+    parser.add_argument(
+        "--upgrade", action="store_true", help="start on the first release, and upgrade under load"
+    )
+    parser.add_argument(
+        "--pace", type=float, default=4.0, help="seconds for each fault, if they can be that quick"
+    )
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()
 
@@ -132,7 +154,8 @@ def follow(cluster):
     return journal
 
 
-def work(clients, plan, jobs, duration_s, timeout_s):
+@contextlib.contextmanager
+def working(clients, plan, jobs, duration_s, timeout_s):
     """Submit jobs for as long as faults are injected. Then give the clients time to get their last answers."""
     over = threading.Event()
 
@@ -142,7 +165,7 @@ def work(clients, plan, jobs, duration_s, timeout_s):
     rate = jobs / duration_s
     users = threading.Thread(target=clients.keep_submitting, args=(rate, enough), daemon=True)
     users.start()
-    plan.run(duration_s)
+    yield
     over.set()
     users.join(timeout_s + max(0, jobs - clients.uncancelled_jobs) / rate * 2)
     clients.given_up.set()
@@ -183,7 +206,7 @@ def gather(cluster, clients, faults, followed, timeout_s):
     }
     run_events = [checker.RunEvent.parse(line) for line in clients.run_events.read_text().splitlines()]
     file_events = [checker.FileEvent.parse(line) for line in clients.file_events.read_text().splitlines()]
-    files = file_events, file_jobs.stored_checkpoints(journal, cluster.folder / "blobs")
+    files = file_events, file_jobs.stored_checkpoints(journal, cluster)
     return checker.Evidence(
         clients.submissions,
         journal,
@@ -253,6 +276,19 @@ def report(cluster, plan, faults, backups, evidence, found, elapsed_s):
         )
         for sentence in sentences[:5]:
             print(f"           {sentence}")
+
+
+def report_bystanders(cluster, bystanders, evidence):
+    whole = [each for each in evidence.terminals if each.exit_code == 0]
+    print(
+        f"{len(whole)} of {len(evidence.terminals)} terminals ran to their end, "
+        f"{sum(each.reconnections > 0 for each in whole)} across a lost connection"
+    )
+    print(f"{bystanders.collections} collections deleted {len(list(cluster.deleted_blobs.iterdir()))} blobs")
+    boxed = sum(event.what == "start" and event.job.endswith("/boxed") for event in evidence.run_events)
+    print(
+        f"{boxed} attempts ran in containers; {len(evidence.journal.of('trial.suggested'))} trials were sampled"
+    )
 
 
 def report_files(evidence):

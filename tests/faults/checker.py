@@ -1,6 +1,7 @@
 """Compares three records: what clients were told, the journal, and the events that jobs logged themselves.
 
-It shares no code with the scheduler. Each check yields one sentence for each violation.
+It shares no code with the scheduler. Each check yields one sentence for each violation. A fact's time is that at
+which the broker wrote it, since the processors' clocks may be wrong.
 """
 
 import math
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.faults.journal import Journal
+
+TERMINAL_LINES = 400
 
 
 @dataclass
@@ -46,7 +49,8 @@ class FileEvent(NamedTuple):
     """A line that an attempt logs about what it did with the files of the job `about`."""
 
     what: str
-    """`wrote` or `read`, with a digest as `value`; `saving`, `saved`, `resumed` or `torn`, with a step."""
+    """`wrote` or `read`, with a digest as `value`; `saving`, `saved`, `resumed` or `torn`, with a step;
+    `sampled`, with a trial's parameter."""
     about: str
     job: str
     attempt: int
@@ -78,6 +82,15 @@ class Recurrence(NamedTuple):
     until: float
 
 
+class TerminalSession(NamedTuple):
+    """What a terminal inside a job showed of a command that counts to `TERMINAL_LINES`."""
+
+    job: str
+    output: bytes
+    exit_code: int | None
+    reconnections: int = 0
+
+
 @dataclass
 class Evidence:
     """Everything that was observed in a fault run, with indexes for the checks."""
@@ -96,6 +109,8 @@ class Evidence:
     stored_checkpoints: dict[str, dict[int, bool]] = field(default_factory=dict)
     """By manifest and step, whether the checkpoint in that stored copy is whole."""
     recurrence: Recurrence | None = None
+    terminals: list[TerminalSession] = field(default_factory=list)
+    missing_blobs: list[str] = field(default_factory=list)
 
     def __post_init__(self):
         self.submitted = defaultdict(list)
@@ -139,13 +154,15 @@ class Evidence:
             return (
                 placed is not None
                 and attempt not in stored
-                and any(self.was_wiped(placement["node"], placed["at"], at) for placement in placed["ranks"])
+                and any(
+                    self.was_wiped(placement["node"], placed["written"], at) for placement in placed["ranks"]
+                )
             )
 
         excused = {
             (fact["experiment"], self.placed[fact["job"], fact["attempt"]]["group"])
             for fact in self.journal.of("rank.ended")
-            if (lost := fact.get("lost_outputs")) and all(is_gone(job, fact["at"]) for job in lost)
+            if (lost := fact.get("lost_outputs")) and all(is_gone(job, fact["written"]) for job in lost)
         }
         failed = {(f["experiment"], f["group"]) for f in self.journal.of("job.ended", state="failed")}
         return {number for number, _ in excused} - {number for number, _ in failed - excused}
@@ -174,7 +191,9 @@ def cancels_kept(evidence):
     cancels = {fact["experiment"]: fact for fact in reversed(evidence.journal.of("experiment.cancelled"))}
     for number, submission in evidence.by_id.items():
         over = cancels.get(number) or evidence.ended.get(number)
-        if submission.cancelled_at is not None and (over is None or over["at"] > submission.cancelled_at):
+        if submission.cancelled_at is not None and (
+            over is None or over["written"] > submission.cancelled_at
+        ):
             yield f"experiment {number} went on after its cancel was acknowledged"
     # A prefetched job was sent to its node when it was prefetched, not when it was promoted.
     sent = [fact for fact in evidence.placed.values() if "behind" not in fact]
@@ -247,7 +266,7 @@ def no_healthy_node_lost(evidence):
     def excused(fact, whole_node):
         return any(
             window.node == fact["node"]
-            and window.start <= fact["at"] <= window.end
+            and window.start <= fact["written"] <= window.end
             and window.whole_node >= whole_node
             for window in evidence.fault_windows
         )
@@ -257,7 +276,7 @@ def no_healthy_node_lost(evidence):
             yield f"{fact['node']} was declared lost at position {fact['position']}"
     for fact in evidence.journal.of("rank.ended", reason="node_lost"):
         with_its_gang = any(
-            excused({"node": placement["node"], "at": fact["at"]}, whole_node=False)
+            excused({"node": placement["node"], "written": fact["written"]}, whole_node=False)
             for placement in evidence.placed[fact["job"], fact["attempt"]]["ranks"]
         )
         if not with_its_gang:
@@ -336,7 +355,7 @@ def no_checkpoint_went_back(evidence):
         if fact["type"] == "attempt.placed.v1" and resumed.get(attempt, math.inf) < least[job]:
             yield f"{job} attempt {fact['attempt']} resumed from step {resumed[attempt]}, not {least[job]} or later"
         elif fact["type"] == "rank.ended.v1" and fact["reason"] == "exit" and attempt in saved:
-            if not evidence.was_wiped(fact["node"], evidence.placed[attempt]["at"], fact["at"]):
+            if not evidence.was_wiped(fact["node"], evidence.placed[attempt]["written"], fact["written"]):
                 least[job] = max(least[job], saved[attempt])
         elif fact["type"] == "outputs.stored.v1":
             steps = evidence.stored_checkpoints[fact["manifest"]]
@@ -374,6 +393,48 @@ def one_run_for_each_due_time(evidence):
             yield f"experiment {number}, for due time {due_at}, is {state}"
 
 
+def trials_ran_as_sampled(evidence):
+    """A trial is sampled once, whichever gateways were asked, and each of its attempts gets those parameters."""
+    sampled = {}
+    for fact in evidence.journal.of("trial.suggested"):
+        job = f"{fact['experiment']}/{fact['group']}.{fact['index']}"
+        if job in sampled:
+            yield f"{job} was sampled again at position {fact['position']}"
+        sampled[job] = fact["params"]["x"]
+    for event in evidence.file_events:
+        if event.what == "sampled" and event.value != sampled.get(event.job):
+            yield f"{event.job} attempt {event.attempt} got {event.value}; the journal says {sampled.get(event.job)}"
+
+
+def needs_came_first(evidence):
+    """No job starts before each job that it needs has reached its end, by the jobs' own events."""
+    ended_at = {}
+    for event in evidence.run_events:
+        if event.what == "end":
+            ended_at.setdefault(event.job, event.time)
+    groups = {
+        fact["experiment"]: fact["spec"]["groups"] for fact in evidence.journal.of("experiment.submitted")
+    }
+    for event in evidence.run_events:
+        number, _, name = event.job.partition("/")
+        own = groups.get(int(number), {}) if event.what == "start" else {}
+        for need in own.get(name.partition(".")[0], {}).get("needs", ()):
+            if not own[need].get("grid") and ended_at.get(f"{number}/{need}", math.inf) > event.time:
+                yield f"{event.job} attempt {event.attempt} started before {need} had ended"
+
+
+def terminals_lost_no_byte(evidence):
+    """A terminal's output may be cut short with its job, but it has no gap and no repeat."""
+    whole = b"".join(b"%d\r\n" % number for number in range(1, TERMINAL_LINES + 1))
+    for job, output, exit_code, _ in evidence.terminals:
+        if not whole.startswith(output) or (exit_code == 0 and output != whole):
+            yield f"the terminal in {job} ended with {exit_code}, after {len(output)} bytes: {output[-60:]}"
+
+
+def no_needed_blob_collected(evidence):
+    yield from (f"the blob {digest} of a last stored copy is gone" for digest in evidence.missing_blobs)
+
+
 CHECKS = (
     submissions_kept,
     one_experiment_for_each_key,
@@ -390,6 +451,10 @@ CHECKS = (
     no_checkpoint_torn,
     no_checkpoint_went_back,
     one_run_for_each_due_time,
+    trials_ran_as_sampled,
+    needs_came_first,
+    terminals_lost_no_byte,
+    no_needed_blob_collected,
 )
 
 

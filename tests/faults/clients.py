@@ -10,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults import file_jobs
 from tests.faults.checker import Submission
+from tests.support.docker import IMAGE
 
 MARKS_VARIABLE = "CHAOS_MARKS"
 MAX_UNANSWERED = 24
 CANCELLED_SHARE = 0.1
+CHAIN_SHARE = 0.5
+CONTAINER_SHARE = 0.04
 REPEATED_SHARE = 0.3
 """The share of submissions that are sent to both gateways at once, as by a client that timed out and retried."""
 
@@ -33,9 +36,12 @@ class Clients:
 
     def __init__(self, cluster, seed, brief=False):
         self.submissions = []
-        self.run_events = cluster.folder / "marks"
+        self.records = cluster.folder / "records"
+        self.records.mkdir()
+        self.run_events = self.records / "marks"
         self.run_events.touch()
-        self.file_events = cluster.folder / "notes"
+        self.run_events.chmod(0o666)  # containers run as another user
+        self.file_events = self.records / "notes"
         self.file_events.touch()
         self.uncancelled_jobs = 0
         self.given_up = threading.Event()
@@ -60,12 +66,23 @@ class Clients:
         rng = random.Random(f"{self._seed}/{number}")
         if jobs is None and cancel_after_s is None and rng.random() < CANCELLED_SHARE:
             cancel_after_s = rng.uniform(0, 1.5)
-        jobs = jobs or (_brief_jobs(rng, cancel_after_s) if self._brief else _jobs(rng))
+        jobs = jobs or (_brief_jobs(rng, cancel_after_s) if self._brief else self._mixed_jobs(rng))
         shares = {name: min(1, job.get("gpus", 0)) for name, job in jobs.items()}
-        submission = Submission(f"key-{number}", sum(job.get("count", 1) for job in jobs.values()), shares)
+        submission = Submission(
+            f"key-{number}", sum(job.get("count", job.get("trials", 1)) for job in jobs.values()), shares
+        )
         self.uncancelled_jobs += submission.jobs if cancel_after_s is None else 0
         self.submissions.append(submission)
         return submission, self._pool.submit(self._submit_and_cancel, submission, jobs, rng, cancel_after_s)
+
+    def _mixed_jobs(self, rng):
+        jobs = _plain_jobs(rng)
+        if not self._cluster.release:  # the first release has no transfers and no searches
+            jobs |= file_jobs.some_jobs(rng)
+        if self._cluster.docker and rng.random() < CONTAINER_SHARE:
+            mount, naps = f"{self.records}:{self.records}", {"NAPS": f"{rng.uniform(0, 5):.2f}"}
+            jobs["boxed"] = {"image": IMAGE, "shell": "sh", "mounts": [mount], "env": naps}
+        return jobs | {"last": {"needs": list(jobs)}}
 
     def document(self, name, jobs):
         defaults = {"shell": "bash", "retries": 20, "retry_delay": "1s", "grace": "1s"}
@@ -84,17 +101,15 @@ class Clients:
         return None
 
     def request(self, gateway, method, path, document=None, key=None, timeout_s=30):
-        connection = http.client.HTTPConnection(self._cluster.gateways[gateway].url[7:], timeout=timeout_s)
         headers = {"Authorization": f"Bearer {self._cluster.token}", "Content-Type": "application/json"}
-        try:
-            body = None if document is None else json.dumps(document)
-            connection.request(method, path, body, headers | ({"Idempotency-Key": key} if key else {}))
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
-        except (OSError, http.client.HTTPException):
-            return None, None
-        finally:
-            connection.close()
+        body = None if document is None else json.dumps(document)
+        with self._cluster.gateways[gateway].connection(timeout_s) as connection:
+            try:
+                connection.request(method, path, body, headers | ({"Idempotency-Key": key} if key else {}))
+                response = connection.getresponse()
+                return response.status, json.loads(response.read())
+            except (OSError, http.client.HTTPException):
+                return None, None
 
     def _submit_and_cancel(self, submission, jobs, rng, cancel_after_s):
         document, gateway = self.document(submission.key, jobs), rng.randrange(2)
@@ -125,15 +140,17 @@ class Clients:
 
 
 def _brief_jobs(rng, cancel_after_s):
-    """Far more short jobs than fit, so that they are prefetched.
+    """Far more short jobs than fit, or a chain of them, so that they are prefetched.
 
     Those to be cancelled get priority, to start soon.
     """
     size = {"cpus": 32, "priority": int(cancel_after_s is not None)}
+    if rng.random() < CHAIN_SHARE:
+        return {f"hop{n}": size | {"needs": [f"hop{n - 1}"] * bool(n)} for n in range(rng.randint(50, 150))}
     return {"quick": size | {"count": rng.randint(100, 400)}, "last": size | {"needs": "quick"}}
 
 
-def _jobs(rng):
+def _plain_jobs(rng):
     def naps(count, longest_s):
         return {"NAPS": " ".join(f"{rng.uniform(0.05, longest_s):.2f}" for _ in range(count))}
 
@@ -148,5 +165,4 @@ def _jobs(rng):
         jobs["long"] = {"gpus": rng.choice((0, 1)), "env": naps(rng.randint(4, 20), 2)}
     if rng.random() < 0.01:
         jobs["longer_than_a_lease"] = {"gpus": 1, "env": naps(60, 2)}
-    jobs |= file_jobs.some_jobs(rng)
-    return jobs | {"last": {"needs": list(jobs)}}
+    return jobs

@@ -1,20 +1,25 @@
 """The cluster under test: three brokers, two processors, two gateways and five nodes, all real."""
 
+import contextlib
+import http.client
 import os
 import secrets
+import ssl
 import subprocess
 import sys
+import tarfile
 import threading
-import urllib.error
-import urllib.request
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from rota.config.load import to_environment
+from rota.local.access import certificates
 from tests.faults import patches
 from tests.faults.hosts import HUB, Host, small_disk
 from tests.support.brokers import Brokers
+from tests.support.docker import DockerEngine
 from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
 
@@ -25,6 +30,18 @@ NODE_DISK_MB = 512
 TRANSFER_BYTES_PER_SECOND = 1 << 20
 """The transfer rate. It is slow so that faults hit transfers in progress."""
 START_SECONDS = 240
+BROKER_DISK_MB = 1024
+FIRST_RELEASE = Path(__file__).parents[1] / "golden" / "releases" / "95ddf3b.tar.xz"
+CLOCK_ERRORS_SECONDS = {
+    "processor0": -4,
+    "processor1": 4,
+    "gateway0": 120,
+    "gateway1": -120,
+    "node0": 3600,
+    "node1": -3600,
+    "node2": 30,
+    "node3": -30,
+}
 # Long timeouts: three brokers share a small, busy machine, and must not declare each other dead.
 _BROKER_TIMEOUTS = {
     "broker.session.timeout.ms": 9000,
@@ -44,25 +61,26 @@ class Role:
         self.log = cluster.folder / f"{name}.log"
         self.unplanned_exits = []
         self.process = None
-        main = f"{patch}\nfrom rota.cli.main import main; main()"
-        self._command = [
-            _OWN_SESSION,
-            *(host.enter if host else ()),
-            sys.executable,
-            "-c",
-            main,
-            *map(str, arguments),
-        ]
+        self.release = cluster.release
+        """The folder of an earlier release's source that the next start runs, or None for the checkout."""
+        self._tls = cluster.tls
+        self._arguments, self._patch = list(map(str, arguments)), patch
+        self._clock = (
+            patches.WRONG_CLOCK.format(seconds=error) if (error := cluster.clock_errors.get(name)) else ""
+        )
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("ROTA_")}
         self._env = inherited | env | {"ROTA_HOME": str(cluster.folder / name)}
         self._wanted = False
         self._lock = threading.RLock()
 
     def start(self):
+        main = f"{self._clock}{'' if self.release else self._patch}\nfrom rota.cli.main import main; main()"
+        command = [_OWN_SESSION, *(self.host.enter if self.host else ()), sys.executable, "-P", "-c", main]
+        env = self._env | ({"PYTHONPATH": str(self.release)} if self.release else {})
         with self._lock, self.log.open("ab") as log:
             self._wanted = True
             self.process = subprocess.Popen(
-                self._command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command + self._arguments, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def end(self, signal):
@@ -81,16 +99,19 @@ class Role:
     def last_log_line(self):
         return self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
 
+    def connection(self, timeout_s):
+        url = urlsplit(self.url)
+        if url.scheme == "https":
+            return contextlib.closing(
+                http.client.HTTPSConnection(url.netloc, timeout=timeout_s, context=self._tls)
+            )
+        return contextlib.closing(http.client.HTTPConnection(url.netloc, timeout=timeout_s))
+
     def get(self, path):
-        try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                self.url + path, timeout=25
-            ) as reply:
+        with self.connection(25) as connection, contextlib.suppress(OSError, http.client.HTTPException):
+            connection.request("GET", path)
+            if (reply := connection.getresponse()).status == 200:
                 return reply.read().decode()
-        except urllib.error.HTTPError as refusal:
-            refusal.close()
-        except OSError:
-            pass
         return ""
 
     def wait_until_ready(self):
@@ -108,13 +129,28 @@ class Role:
 class FaultCluster:
     """Starts the brokers, processors, gateways and agents, and restarts any role that exits unexpectedly."""
 
-    def __init__(self, folder, sabotage="", broker_settings=None, prepare=None):
-        """`prepare(brokers, kafka)` is called once the topics exist, before any role starts."""
+    def __init__(self, folder, sabotage="", broker_settings=None, prepare=None, *, full=False, old=False):
+        """`prepare(brokers, kafka)` is called once the topics exist, before any role starts.
+
+        A `full` cluster has TLS, a Docker engine and clocks that differ. An `old` one starts on the first release.
+        """
         self.folder = folder
+        self.clock_errors = CLOCK_ERRORS_SECONDS if full else {}
+        self.release = folder / "release" if old else None
+        if old:
+            with tarfile.open(FIRST_RELEASE) as archive:
+                archive.extractall(self.release, filter="data")
+        self.identity = certificates.issue(folder / "tls", [HUB, "127.0.0.1"]) if full else None
+        self.tls = ssl.create_default_context(cafile=self.identity.authority) if full else None
+        tls = {"key_file": self.identity.bundle, "authority": self.identity.authority} if full else {}
+        self.deleted_blobs = folder / "deleted-blobs"
+        self.deleted_blobs.mkdir()
+        for index in range(3):
+            small_disk(folder / f"broker-{index}", BROKER_DISK_MB)
         self.token, self._agent_token = secrets.token_hex(16), secrets.token_hex(16)
         overrides = _BROKER_TIMEOUTS | (broker_settings or {})
         self.brokers = Brokers(
-            folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=overrides
+            folder, (HUB,) * 3, lambda _, command: [_OWN_SESSION, *command], overrides=overrides, **tls
         ).__enter__()
         self.kafka = self.brokers.fresh()
         if prepare:
@@ -122,13 +158,15 @@ class FaultCluster:
         self._sabotage = sabotage
         self.processors = [self.processor(f"processor{number}", Host(number)) for number in range(2)]
         self.gateways = [self._gateway(f"gateway{number}") for number in range(2)]
-        # A gateway without TLS listens only on loopback, which the nodes' hosts cannot reach.
+        # The gateways listen on loopback, and the nodes reach them through proxies that slow the transfers.
         ports = (urlsplit(gateway.url).port for gateway in self.gateways)
         self._proxies = [Proxy(port, HUB, TRANSFER_BYTES_PER_SECOND) for port in ports]
-        self.agents = []
         for number in range(NODES):
             small_disk(self.disk(f"node{number}"), NODE_DISK_MB)
-            self.agents.append(self.agent(f"node{number}", Host(10 + number), f"node{number}"))
+        self.docker = DockerEngine().__enter__() if full else None
+        self.agents = [
+            self.agent(f"node{number}", Host(10 + number), f"node{number}") for number in range(NODES)
+        ]
         self.roles = [*self.processors, *self.gateways, *self.agents]
         for role in self.roles:
             role.start()
@@ -171,9 +209,12 @@ class FaultCluster:
             host.address,
         ]
         arguments += ["--cpus", 64, "--memory", "16G", "--gpus", 12, "--gpu-model", "A100"]
-        urls = [proxy.url for proxy in self._proxies]
+        arguments += ["--allow-mount", self.folder / "records"]
+        urls = [proxy.url.replace("http", "https" if self.tls else "http") for proxy in self._proxies]
         arguments += ["--gateway", ",".join(reversed(urls) if int(node[-1]) % 2 else urls)]
         env = to_environment(self.brokers.settings("agent", self.kafka.prefix))
+        if self.identity:
+            env |= self.docker.env | {"ROTA_GATEWAY_AUTHORITY": str(self.identity.authority)}
         return Role(self, name, arguments, env | {"ROTA_AGENT_TOKEN": self._agent_token}, host)
 
     def _gateway(self, name):
@@ -185,7 +226,11 @@ class FaultCluster:
             "ROTA_NODE_KAFKA_USERS": "true",
             "ROTA_BLOBS": str(self.folder / "blobs"),
         }
-        return Role(self, name, arguments, env, url=f"http://127.0.0.1:{port}")
+        if self.identity:
+            arguments += ["--tls-certificate", self.identity.bundle, "--tls-key", self.identity.bundle]
+        patch = patches.KEEP_DELETED_BLOBS.format(blobs=env["ROTA_BLOBS"], kept=str(self.deleted_blobs))
+        url = f"{'https' if self.tls else 'http'}://127.0.0.1:{port}"
+        return Role(self, name, arguments, env, patch=patch, url=url)
 
     def _supervise(self):
         while not self.closed.wait(1):

@@ -146,6 +146,18 @@ class Faults:
         assert not any(killed_at < fact["written"] < killed_at + LOST_SECONDS for fact in self.journal.facts)
         self._wait_for_replicas()
 
+    def fill_broker_disk(self, rng):
+        """Kafka stops when it cannot write. The disk is usually that of the journal's leader."""
+        self._wait_for_replicas()
+        brokers, index = (
+            self.cluster.brokers,
+            rng.choice((self._journal_partition().leader - 1, rng.randrange(3))),
+        )
+        with _full_disk(brokers.nodes[index].folder) as fill:
+            until(lambda: fill() and brokers.processes[index].poll() is not None, "the broker went on")
+            self._wait_for_placement()
+        brokers.start(index)
+
     # The gateways and their clients
 
     def kill_gateway(self, rng):
@@ -253,19 +265,32 @@ class Faults:
             shutil.rmtree(folder)
 
     def fill_disk(self, rng, agent):
-        ballast = self.cluster.disk(agent.name) / "ballast"
-        refusals, deadline = 0, time.monotonic() + rng.uniform(3, 6)
-        with self._fault_window(agent), ballast.open("wb", buffering=0) as file:
-            try:
-                while not refusals or time.monotonic() < deadline:
-                    try:
-                        file.write(bytes(1 << 20))
-                    except OSError as error:
-                        assert error.errno == errno.ENOSPC, error
-                        refusals += 1
-                        time.sleep(0.02)
-            finally:
-                ballast.unlink()
+        deadline = time.monotonic() + rng.uniform(3, 6)
+        with self._fault_window(agent), _full_disk(self.cluster.disk(agent.name)) as fill:
+            while fill() and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    # The upgrade
+
+    def upgrade(self, rng):
+        """Move each role from the first release to the checkout, in the manual's order, with faults in between."""
+        cluster = self.cluster
+        leader, standby = self._leader_and_standby()
+        for role in (*cluster.gateways, standby, leader, *cluster.agents):
+            is_agent = role in cluster.agents
+            with contextlib.ExitStack() as stack:
+                if is_agent:
+                    stack.enter_context(self._fault_window(role))
+                    stack.enter_context(self._rejoining(role))
+                role.end(rng.choice((SIGTERM, SIGKILL)))
+                role.release = None
+                role.start()
+                if not is_agent:
+                    role.wait_until_ready()
+            self._wait_for_placement()
+            if rng.random() < 0.5:
+                self.kill_agent(rng, rng.choice(cluster.agents))
+        cluster.release = None
 
     def _leader_and_standby(self):
         def settled():
@@ -327,7 +352,7 @@ class Faults:
         joined = until(
             lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again"
         )
-        self.fault_windows.append(FaultWindow(agent.name, lease_end, joined[0]["at"], whole_node=True))
+        self.fault_windows.append(FaultWindow(agent.name, lease_end, joined[0]["written"], whole_node=True))
 
     def _wait_for_placement(self):
         since = len(self.journal.facts)
@@ -346,6 +371,26 @@ class Faults:
                 return parts and all(len(part.isrs) == 3 for part in parts)
 
         until(in_sync, "the replicas are not in sync")
+
+
+@contextlib.contextmanager
+def _full_disk(folder):
+    """Yields a function that takes all the space that is free by then, and returns True."""
+    ballast = folder / "ballast"
+
+    def fill():
+        try:
+            while True:
+                file.write(bytes(1 << 20))
+        except OSError as error:
+            assert error.errno == errno.ENOSPC, error
+        return True
+
+    try:
+        with ballast.open("wb", buffering=0) as file:
+            yield fill
+    finally:
+        ballast.unlink()
 
 
 def until(condition, otherwise):

@@ -1,4 +1,4 @@
-"""Jobs that write outputs, read them on other nodes, and keep checkpoints. Each logs what it wrote and found."""
+"""Jobs that write outputs, read them on other nodes, keep checkpoints or are trials. Each logs what it found."""
 
 import msgspec
 
@@ -7,6 +7,7 @@ from tests.faults.cluster import NODES
 NOTES_VARIABLE = "CHAOS_NOTES"
 TRANSFER_SHARE = 0.15
 TRAINING_SHARE = 0.08
+SEARCH_SHARE = 0.06
 CHECKPOINT_BYTES = 1 << 16
 
 # These scripts run between a job's `start` and `end` events. Any write may hit a full disk, which fails the
@@ -48,6 +49,10 @@ while (( step++ < STEPS )); do
     sleep 0.3
 done
 """
+_TRIAL = """
+note sampled $ROTA_JOB $x
+echo "{\\"loss\\": $x}" >> "$ROTA_METRICS_FILE" || exit 1
+"""
 
 
 def some_jobs(rng):
@@ -62,39 +67,56 @@ def some_jobs(rng):
         jobs["use"] = {"work": _USE, "count": 2, "needs": "make", "node": node, "env": reads}
     if rng.random() < TRAINING_SHARE:
         jobs["train"] = {"work": _TRAIN, "persist": "1s", "env": {"STEPS": str(rng.randint(10, 40))}}
+    if rng.random() < SEARCH_SHARE:
+        space = {"search": {"x": {"uniform": [1, 2]}}, "minimize": "loss"}
+        jobs["tune"] = space | {"work": _TRIAL, "trials": 6, "max_parallel": 2}
     return {name: job | {"work": _FUNCTIONS + job["work"]} for name, job in jobs.items()}
 
 
-def stored_checkpoints(journal, blobs):
+def stored_checkpoints(journal, cluster):
     """For each manifest that the journal names, whether each step's checkpoint in it is whole."""
 
     def checkpoints(manifest):
-        for path, blocks in _files(blobs, manifest).items():
+        for path, blocks in _files(cluster, manifest).items():
             if path.startswith(b"step-"):
                 step, content = (
                     int(path.removeprefix(b"step-")),
-                    b"".join(_read(blobs, each) for each in blocks),
+                    b"".join(_read(cluster, each) for each in blocks),
                 )
                 yield step, content == b"%0*d" % (CHECKPOINT_BYTES // 2, step) * 2
 
     return {fact["manifest"]: dict(checkpoints(fact["manifest"])) for fact in journal.of("outputs.stored")}
 
 
-def blobs_of_last_copies(facts, blobs):
+def blobs_of_last_copies(facts, cluster):
     """The manifest and the blocks of each attempt's last stored copy."""
     stored = (fact for fact in facts if fact["type"] == "outputs.stored.v1")
     manifests = set(
         {(fact["job"], fact["attempt"], fact["node"]): fact["manifest"] for fact in stored}.values()
     )
     return manifests | {
-        block for each in manifests for blocks in _files(blobs, each).values() for block in blocks
+        block for each in manifests for blocks in _files(cluster, each).values() for block in blocks
     }
 
 
-def _files(blobs, manifest):
+def missing_blobs(journal, cluster):
+    """The blobs of the attempts' last stored copies that are not in the store."""
+    return sorted(
+        each for each in blobs_of_last_copies(journal.facts, cluster) if not _path(cluster, each).exists()
+    )
+
+
+def _files(cluster, manifest):
     """The digests of each path's blocks."""
-    return {path: blocks for path, *_, blocks in msgspec.msgpack.decode(_read(blobs, manifest))["entries"]}
+    return {path: blocks for path, *_, blocks in msgspec.msgpack.decode(_read(cluster, manifest))["entries"]}
 
 
-def _read(blobs, digest):
-    return (blobs / digest[:2] / digest).read_bytes()
+def _read(cluster, digest):
+    try:
+        return _path(cluster, digest).read_bytes()
+    except FileNotFoundError:
+        return (cluster.deleted_blobs / digest).read_bytes()
+
+
+def _path(cluster, digest):
+    return cluster.folder / "blobs" / digest[:2] / digest

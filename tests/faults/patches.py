@@ -1,4 +1,4 @@
-"""Python code that is run inside a processor before Rota starts, to inject faults that it has no switch for."""
+"""Python code that is run inside a role before Rota starts, to inject faults that it has no switch for."""
 
 POISON = """
 from rota.scheduler.commands import dispatch
@@ -33,3 +33,20 @@ def forgetful(state, command, now):
     return remembering(state, command, now)
 dispatch.command = forgetful
 """
+
+WRONG_CLOCK = """
+import time
+time.time = lambda right=time.time: right() + {seconds}
+time.time_ns = lambda right=time.time_ns: right() + {seconds} * 10**9
+"""
+
+KEEP_DELETED_BLOBS = """
+import contextlib, os, sys
+def keep(event, arguments):
+    is_in_store = event == "os.remove" and str(arguments[0]).startswith({blobs!r})
+    if is_in_store and len(name := os.path.basename(arguments[0])) == 64:
+        with contextlib.suppress(OSError):
+            os.link(arguments[0], os.path.join({kept!r}, name))
+sys.addaudithook(keep)
+"""
+"""Lets the checker read the stored copies that garbage collection has deleted since."""

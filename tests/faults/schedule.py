@@ -18,7 +18,8 @@ _SERVERS = {
     "poison_input": 5,
     "damage_snapshots": 3,
     "malformed_records": 4,
-    "kill_broker": 6,
+    "kill_broker": 4,
+    "fill_broker_disk": 2,
     "kill_all_brokers": 2,
     # This node fault is in the servers' track because each new leader restarts the node's lease, so no failover
     # may happen during it.

@@ -12,7 +12,15 @@ from rota.schemas.messages import commands
 from rota.schemas.spec.policy import Token
 from rota.schemas.spec.schedule import ScheduleSpec
 from tests.faults import checker
-from tests.faults.checker import Evidence, FaultWindow, FileEvent, Recurrence, RunEvent, Submission
+from tests.faults.checker import (
+    Evidence,
+    FaultWindow,
+    FileEvent,
+    Recurrence,
+    RunEvent,
+    Submission,
+    TerminalSession,
+)
 from tests.faults.journal import Journal
 from tests.support.core import ADMIN, Core
 
@@ -29,7 +37,7 @@ def sound():
     core.end("1/a.1")
     journal = Journal()
     journal.feed(0, codec.encode(Claim("leader", 0.0)), 0)
-    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), 0)
+    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), core.now)
     submissions = [Submission("one", 2, {"a": 1}, {1}), Submission("two", 1, {"a": 1}, {2}, core.now)]
     lines = [
         "start|1/a.0|1|0|n1|0|1",
@@ -67,7 +75,7 @@ def log_event(evidence, what, attempt, value, job="9/train"):
 
 def add(evidence, kind, attempt, **fields):
     """A fact about a job that the other checks do not see."""
-    fact = {"type": f"{kind}.v1", "experiment": 9, "job": "9/train", "attempt": attempt, "at": 50.0}
+    fact = {"type": f"{kind}.v1", "experiment": 9, "job": "9/train", "attempt": attempt, "written": 50.0}
     evidence.journal.facts.append(fact | {"position": len(evidence.journal.facts) + 1} | fields)
 
 
@@ -76,7 +84,12 @@ def store(evidence, attempt, steps):
     add(evidence, "outputs.stored", attempt, manifest=str(steps), final=False)
 
 
-LOST = {"type": "node.lost.v1", "node": "n1", "at": 5, "position": 99}
+def start_too_early(evidence):
+    evidence.journal.of("experiment.submitted")[0]["spec"]["groups"] |= {"b": {}, "c": {"needs": ["b"]}}
+    evidence.run_events += map(RunEvent.parse, ("start|1/c|1|0|n1||5", "end|1/b|1|0|n1||6"))
+
+
+LOST = {"type": "node.lost.v1", "node": "n1", "written": 5, "position": 99}
 DAMAGE = {
     "submissions_kept": lambda it: it.submissions[0].ids.add(7),
     "one_experiment_for_each_key": lambda it: repeat(it, "experiment.submitted", experiment=3),
@@ -97,6 +110,10 @@ DAMAGE = {
     "no_checkpoint_torn": lambda it: log_event(it, "torn", 2, 7),
     "no_checkpoint_went_back": lambda it: (store(it, 1, {3: True}), store(it, 1, {})),
     "one_run_for_each_due_time": lambda it: setattr(it, "recurrence", Recurrence(3, 9.0)),
+    "trials_ran_as_sampled": lambda it: log_event(it, "sampled", 1, 1.5),
+    "needs_came_first": start_too_early,
+    "terminals_lost_no_byte": lambda it: it.terminals.append(TerminalSession("1/a.0", b"1\r\n3\r\n", None)),
+    "no_needed_blob_collected": lambda it: it.missing_blobs.append("0" * 64),
 }
 
 
@@ -121,7 +138,7 @@ def scheduled():
     core.end("2/tick")
     journal = Journal()
     journal.feed(0, codec.encode(Claim("leader", 0.0)), 0)
-    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), 0)
+    journal.feed(1, codec.encode(Batch(0, 1, core.facts)), core.now)
     assert (len(journal.of("schedule.fired")), len(journal.of("schedule.skipped"))) == (2, 1)
     lines = [RunEvent.parse(f"end|{number}/tick|1|0|n1||1") for number in (1, 2)]
     return Evidence([], journal, lines, [], [], {}, set(), 0, recurrence=Recurrence(3, core.now))
