@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.peers import floor
-from benchmarks.peers.systems import MOST_SLOTS, Celery, Dask, Rota
+from benchmarks.peers.systems import MOST_SLOTS, THREADS, USERS, Celery, Dask, Rota
 
 CHAIN = 100
+SUBMISSIONS = 2000
 STARTS = 40
 IDLE_SECONDS = 0.05
 """The pause before each timed start, so that the system is idle."""
@@ -63,16 +64,32 @@ def rows(jobs):
             "a second",
             MOST_SLOTS,
             rate(MOST_SLOTS),
-            1.25,
+            1.75,
             2,
         ),
-        Row("Submit to process start, idle", "ms", MOST_SLOTS, start_delay_ms, 3, 1),
+        Row(
+            f"The same from {USERS} users, beside a job that can never fit",
+            "a second",
+            MOST_SLOTS,
+            lambda each: jobs / each.busy_batch(jobs),
+            1.5,
+            2,
+        ),
+        Row(
+            f"{SUBMISSIONS:,} submissions of one job, from {THREADS} threads",
+            "a second",
+            MOST_SLOTS,
+            lambda each: SUBMISSIONS / each.separate(SUBMISSIONS),
+            1,
+            1.5,
+        ),
+        Row("Submit to process start, idle", "ms", MOST_SLOTS, start_delay_ms, 1.5, 1),
         Row(
             f"One hop in a chain of {CHAIN}",
             "ms",
             MOST_SLOTS,
             lambda each: 1000 * each.chain(CHAIN) / CHAIN,
-            3,
+            1.5,
             1,
         ),
         Row("Listing, as a new process", "ms", MOST_SLOTS, command_line_ms, 0.5, 0.25),

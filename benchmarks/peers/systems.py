@@ -1,4 +1,4 @@
-"""Each system behind the same four measurements, all on 127.0.0.1. Each returns seconds."""
+"""Each system behind the same measurements, all on 127.0.0.1. Each returns seconds."""
 
 import contextlib
 import logging
@@ -6,21 +6,31 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.peers import work
+from rota.sdk.client import Client
 from tests.support.cluster import ROTA, Cluster
 from tests.support.waiting import free_port, until
 
 BIN = Path(sys.executable).parent
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 MOST_SLOTS = 16
+USERS = 4
+THREADS = 8
 
 
 def timed(action):
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
+
+
+def in_threads(action, items):
+    """Call `action` with each item, in a thread each, and return the results."""
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(action, items))
 
 
 def require(condition, what):
@@ -48,15 +58,44 @@ class Rota:
     def __init__(self, stack, folder):
         self.cluster = stack.enter_context(Cluster(folder, "--cpus", str(MOST_SLOTS)))
         self.client = self.cluster.client
+        tokens = [self.client.create_token(f"user{number}").token for number in range(THREADS)]
+        self.members = [stack.enter_context(Client(self.cluster.url, token)) for token in tokens]
 
-    def run(self, jobs):
-        submission = self.client.submit({"jobs": jobs})
+    def run(self, jobs, client=None):
+        submission = (client or self.client).submit({"jobs": jobs})
         require(submission.wait().state == "succeeded", "Rota's jobs")
         return submission.id
 
     def batch(self, count, slots):
         jobs = {"true": {"command": work.NOTHING, "count": count, "cpus": MOST_SLOTS // slots}}
         return timed(lambda: self.run(jobs))
+
+    def busy_batch(self, count):
+        never = self.members[-1].submit(
+            {"jobs": {"huge": {"command": work.NOTHING, "cpus": 10 * MOST_SLOTS}}}
+        )
+        jobs = {"true": {"command": work.NOTHING, "count": count // USERS}}
+        seconds = timed(lambda: in_threads(lambda member: self.run(jobs, member), self.members[:USERS]))
+        self.client.cancel(never.id)
+        return seconds
+
+    def separate(self, count):
+        def submit(member):
+            document = {"jobs": {"true": {"command": work.NOTHING}}}
+            last = [member.submit(document) for _ in range(count // THREADS)][-1]
+            last.wait()
+
+        def is_done():
+            states = ("queued", "running")
+            return not any(list(self.client.experiments(state=state, limit=1)) for state in states)
+
+        def run():
+            in_threads(submit, self.members)
+            until(is_done)
+
+        seconds = timed(run)
+        require({each.state for each in self.client.experiments(limit=count)} == {"succeeded"}, "Rota's jobs")
+        return seconds
 
     def start_delay(self):
         before = time.time()
@@ -111,6 +150,26 @@ class Celery:
 
         return timed(run)
 
+    def busy_batch(self, count):
+        """Celery has no users and no sizes, so the task that can never run is on a queue that no worker serves."""
+        from celery import group
+
+        def run():
+            groups = [
+                group((self.nothing.s() for _ in range(count // USERS)), app=self.app)() for _ in range(USERS)
+            ]
+            require(not any(any(each.get(timeout=600)) for each in groups), "Celery's tasks")
+
+        self.nothing.apply_async(queue="unserved", ignore_result=True)
+        return timed(run)
+
+    def separate(self, count):
+        def submit(_):
+            results = [self.nothing.delay() for _ in range(count // THREADS)]
+            require(not any(each.get(timeout=600) for each in results), "Celery's tasks")
+
+        return timed(lambda: in_threads(submit, range(THREADS)))
+
     def start_delay(self):
         before = time.time()
         return self.app.tasks["read_clock"].delay().get(timeout=60) - before
@@ -161,6 +220,23 @@ class Dask:
             require(results == [0] * count, "Dask's tasks")
 
         return timed(run)
+
+    def busy_batch(self, count):
+        def run(_):
+            results = self.client.gather(self.client.map(work.run_nothing, range(count // USERS), pure=False))
+            require(not any(results), "Dask's tasks")
+
+        never = self.client.submit(work.run_nothing, resources={"GPU": 1}, pure=False)
+        seconds = timed(lambda: in_threads(run, range(USERS)))
+        never.cancel()
+        return seconds
+
+    def separate(self, count):
+        def submit(_):
+            futures = [self.client.submit(work.run_nothing, pure=False) for _ in range(count // THREADS)]
+            require(not any(self.client.gather(futures)), "Dask's tasks")
+
+        return timed(lambda: in_threads(submit, range(THREADS)))
 
     def start_delay(self):
         before = time.time()
