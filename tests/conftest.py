@@ -4,7 +4,26 @@ import contextlib
 
 import pytest
 
+from tests.support.privileges import REASON, require_root
+
 SHARED_NODE = ("--cpus", "64", "--memory", "256G", "--gpus", "4", "--gpu-model", "NVIDIA A100")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "root: the test needs root")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root"):
+        require_root()
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := sum(REASON in str(each.longrepr) for each in terminalreporter.stats.get("skipped", ())):
+        terminalreporter.write_line(
+            f"{skipped} tests were skipped: they need root, for Docker or other accounts."
+        )
 
 
 @pytest.fixture(scope="session")

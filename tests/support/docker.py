@@ -10,6 +10,7 @@ from pathlib import Path
 
 import docker
 
+from tests.support.privileges import require_root
 from tests.support.waiting import until
 
 IMAGE = "rota-test:busybox"
@@ -19,6 +20,7 @@ class DockerEngine:
     """Give `env` to an agent. `client` is a `docker.APIClient`; `up(name)` starts a container that idles."""
 
     def __enter__(self):
+        require_root()
         with contextlib.ExitStack() as stack:
             # Not under pytest's folder, whose path is too long for the engine's sockets.
             self.folder = folder = Path(tempfile.mkdtemp(prefix="rota-docker-"))

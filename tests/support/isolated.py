@@ -9,6 +9,7 @@ import psutil
 from rota.sdk.client import Client
 from tests.support.cluster import NODE, ROTA, Cluster
 from tests.support.docs import ROOT
+from tests.support.privileges import require_root
 
 NODES = (NODE, "other")
 MEMBER = "bea"
@@ -25,6 +26,7 @@ class IsolatedCluster(Cluster):
     """
 
     def __init__(self, folder, *node_flags, **options):
+        require_root()
         super().__init__(folder, "--no-agent", **options)
         self._node_flags = node_flags
         self._machines = {}
