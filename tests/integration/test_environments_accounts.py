@@ -21,6 +21,8 @@ from tests.support.work import output, reach
 ONE, TWO = "daemon", "bin"
 FLAGS = ("--run-as", "submitter", "--cpus", "8")
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture(scope="module")
 def top():

@@ -21,6 +21,8 @@ from tests.support.waiting import until
 ONE, TWO = "daemon", "bin"
 SYNC = {"project": "shared", "sync": {"folders": ["data"]}}
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture(scope="module")
 def top():

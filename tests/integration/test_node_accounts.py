@@ -15,6 +15,8 @@ from tests.support.node import Node
 
 USER = pwd.getpwnam("daemon")
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture(scope="module")
 def cgroup():

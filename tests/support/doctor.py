@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from rota.streams.kafka.admin import Admin
+from tests.support.privileges import require_root
 
 
 def other_machine(folder, clock_s=0, release=None):
@@ -22,6 +23,7 @@ def other_machine(folder, clock_s=0, release=None):
 
 @contextmanager
 def small_disk(folder, megabytes):
+    require_root()
     folder.mkdir(exist_ok=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=711", "tmpfs", folder], check=True)
     try:

@@ -75,6 +75,7 @@ def test_the_cluster_that_a_backup_came_from_counts_until_it_has_been_silent_for
     assert blob_records.other_clusters(blobs, ["original"]) == [f"{blobs.url}/records/clusters/restored"]
 
 
+@pytest.mark.root
 def test_what_root_writes_in_another_accounts_store_is_that_accounts(blobs):
     blobs.folder.mkdir()
     os.chown(blobs.folder, 65534, 65534)
