@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SEED ?= 1
+SEEDS ?= 1 2 3 4
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, kill servers, or drive other programs.
@@ -48,15 +48,15 @@ lint: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 200 --jobs 20000
-	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults 10 --jobs 5000 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
+	for seed in $(SEEDS); do $(BIN)/python -m tests.faults.chaos --seed $$seed --faults 500 --jobs 5000 --upgrade || exit; done
+	$(BIN)/python -m tests.faults.chaos --pace 4 --faults 10 --jobs 5000 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
 
 # Injects each kind of fault once, then checks that the checker notices a guarantee that is broken on purpose.
 chaos-short: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300
-	$(BIN)/python -m tests.faults.chaos --break fencing --faults 2 --jobs 100
-	$(BIN)/python -m tests.faults.chaos --break deduplication --faults 1 --jobs 100
+	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300 --pace 40 --upgrade
+	$(BIN)/python -m tests.faults.chaos --break fencing --pace 4 --faults 2 --jobs 100
+	$(BIN)/python -m tests.faults.chaos --break deduplication --pace 4 --faults 1 --jobs 100
 
 soak: .venv/installed-dev
 	@.ci/packages

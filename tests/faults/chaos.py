@@ -1,6 +1,6 @@
 """A seeded fault run on a real cluster, judged by an independent checker. docs/guarantees.md has the method.
 
-python -m tests.faults.chaos --seed 1 --faults 200 --jobs 20000
+python -m tests.faults.chaos --seed 1 --faults 500 --jobs 5000 --upgrade
 """
 
 import argparse
@@ -118,10 +118,10 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
-        "--faults", type=int, default=200, help="at least this many, and each kind at least once"
+        "--faults", type=int, default=500, help="at least this many, and each kind at least once"
     )
     parser.add_argument(
-        "--jobs", type=int, default=20_000, help="at least this many, not counting cancelled ones"
+        "--jobs", type=int, default=5000, help="at least this many, not counting cancelled ones"
     )
     parser.add_argument(
         "--only", action="append", choices=schedule.KINDS, metavar="FAULT", help="may be repeated"
@@ -136,7 +136,7 @@ def parse_options():
         "--upgrade", action="store_true", help="start on the first release, and upgrade under load"
     )
     parser.add_argument(
-        "--pace", type=float, default=4.0, help="seconds for each fault, if they can be that quick"
+        "--pace", type=float, default=2.5, help="seconds for each fault, if they can be that quick"
     )
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 
-# Of 200 faults, how many are of each kind.
+# Of 400 faults, how many are of each kind. The shares make all tracks last about equally long.
 _SERVERS = {
     "kill_leader": 10,
     "stop_leader": 8,
@@ -25,17 +25,18 @@ _SERVERS = {
     # may happen during it.
     "cut_off_node_past_its_lease": 4,
 }
-_GATEWAYS = {"kill_gateway": 22, "delete_database": 4, "race_cancels": 20}
+_GATEWAYS = {"kill_gateway": 44, "delete_database": 8, "race_cancels": 40}
 _NODES = {
-    "kill_agent": 36,
-    "kill_keeper": 14,
-    "cut_off_node_briefly": 18,
-    "wipe_agent_folder": 8,
-    "clone_agent_folder": 10,
-    "fill_disk": 10,
+    "kill_agent": 94,
+    "kill_keeper": 36,
+    "cut_off_node_briefly": 47,
+    "wipe_agent_folder": 21,
+    "clone_agent_folder": 26,
+    "fill_disk": 26,
 }
 _SHARES = _SERVERS | _GATEWAYS | _NODES
 KINDS = tuple(_SHARES)
+NODE_TRACKS = 3
 MAX_MISFIRES = 3
 
 
@@ -58,7 +59,7 @@ class Schedule:
         servers, gateways, nodes = (
             [kind for kind in deck if kind in track] for track in (_SERVERS, _GATEWAYS, _NODES)
         )
-        self._tracks = [servers, gateways, nodes[0::2], nodes[1::2]]
+        self._tracks = [servers, gateways, *(nodes[track::NODE_TRACKS] for track in range(NODE_TRACKS))]
 
     def run(self, duration_s):
         """Inject the faults. One that has no effect fails the run, which still goes on until `MAX_MISFIRES`."""
