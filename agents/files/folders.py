@@ -35,6 +35,8 @@ from rota.schemas.http.outputs import Entry
 
 FIRST_RELEASE = "first"
 """The stamp of experiments from Rota's first release, which did not send nodes the time of submission."""
+MAX_CLOCK_ERROR_SECONDS = 3600
+"""How far this node's clock may be behind the leader's, when a folder's age must tell whose it is."""
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -118,7 +120,10 @@ class ExperimentFolder:
             return os.path.basename(os.readlink(self._owner_link))
         # An agent of the first release leaves no link. A folder older than this experiment cannot be its own.
         with suppress(FileNotFoundError):
-            if self._submitted_at is None or self.path.lstat().st_mtime < self._submitted_at:
+            if (
+                self._submitted_at is None
+                or self.path.lstat().st_mtime + MAX_CLOCK_ERROR_SECONDS < self._submitted_at
+            ):
                 return FIRST_RELEASE
         return None
 
