@@ -36,7 +36,7 @@ class Probe:
     def __init__(self, kafka):
         self._producer, self._tail = Producer(kafka), Tail(kafka, JOURNAL)
         self.kafka = kafka
-        self.ended = self.joined = 0
+        self.ended = self.joined = self.claims = 0
         self._timeline = re.search(rb'"timeline":"(\w+)"', self.wait_for(b'"timeline.started'))[1].decode()
 
     def close(self):
@@ -47,6 +47,7 @@ class Probe:
         values = [record.value for record in self._tail.read(timeout_s)]
         self.ended += sum(value.count(b"attempt.ended.v1") for value in values)
         self.joined += sum(value.count(b"node.joined.v1") for value in values)
+        self.claims += sum(b'"claim.v1"' in value[:32] for value in values)
         return values
 
     def wait_for(self, *texts):
@@ -100,7 +101,7 @@ def measure_load(probe, parts, options):
     began, ended = time.monotonic(), probe.ended
     waits_s = work(probe, options.seconds, options.finished)
     jobs, elapsed_s = probe.ended - ended, time.monotonic() - began
-    row("Jobs from placed to ended", f"{jobs / elapsed_s:,.0f} a second", "must 2,000; goal 5,000")
+    row("Jobs from placed to ended", f"{jobs / elapsed_s:,.0f} a second", "must 4,000; goal 10,000")
     for name, process in parts.items():
         figure = f"{(cpu_s(process) - before[name]) / jobs * 1e6:.0f} µs a job, {megabytes(process)} MB"
         row(f"Cost in the {name}", figure, "under 1 GB" if name == "processor" else "")
@@ -156,6 +157,29 @@ def measure_restart(probe, processor):
     row(name, f"{time.monotonic() - began:.1f} s", "after a million: must 10 s; goal 3")
 
 
+def measure_standby(probe, first, folder, seconds):
+    """Whether the load makes a standby take over from a leader that is alive, and how soon it replaces a dead one."""
+    second = Processor(probe.kafka, folder)
+    try:
+        second.wait_until_ready()
+        probe.rest(5)  # its joining is a rebalance, after which the journal is claimed again
+        claims, ended = probe.claims, probe.ended
+        probe.rest(seconds)
+        figure = f"{probe.claims - claims} in {seconds:g} s and {probe.ended - ended:,} jobs"
+        row(f"False failovers, after {claims} claims before", figure, "must 0")
+        leader = first if first.metric("leader") else second
+        began = time.monotonic()
+        leader.kill()
+        probe.wait_for(b'"claim.v1"', b"attempt.placed.v1")
+        row(
+            "kill -9 to the standby's first placement",
+            f"{time.monotonic() - began:.1f} s",
+            "must 3 s; goal 1",
+        )
+    finally:
+        second.kill()
+
+
 @contextlib.contextmanager
 def running(brokers, folder):
     kafka = brokers.fresh()
@@ -195,6 +219,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--finished", type=int, default=0, help="go on until this many jobs have ended")
     parser.add_argument("--ratios", action="store_true")
+    parser.add_argument("--standby", action="store_true", help="then run a standby under the same load")
     options = parser.parse_args()
     print(f"{options.nodes:,} stand-in nodes of {options.cpus} CPUs, {options.queued:,} queued jobs")
     with tempfile.TemporaryDirectory() as folder, Brokers(Path(folder)) as brokers:
@@ -207,6 +232,8 @@ def main():
             with loaded(probe, options.nodes, queued, options.cpus) as nodes:
                 measure_load(probe, parts | {"stand-ins": nodes}, options)
                 measure_restart(probe, processor)
+                if options.standby:
+                    measure_standby(probe, processor, Path(folder), options.seconds)
 
 
 if __name__ == "__main__":

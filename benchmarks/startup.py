@@ -15,7 +15,7 @@ from tests.support.cluster import Cluster
 
 READY_TARGET_SECONDS = 15
 MEMORY_TARGET_MB = 700
-CPU_TARGET_PERCENT = 5
+CPU_TARGET_PERCENT = 2.5
 SETTLE_SECONDS = 15
 
 
