@@ -80,6 +80,11 @@ class Endpoint:
             response = problem.response()
         except ClientDisconnect:
             response = Problem(400, "The request was cut short; send it again.").response()
+        except asyncio.CancelledError:
+            if not gateway.stopping:
+                raise
+            # uvicorn would answer 500, which clients do not retry.
+            response = Problem(504, "The gateway stopped before it had an answer; try again.").response()
         except (sqlite3.OperationalError, OSError) as error:
             response = _storage_problem(gateway, error).response()
         for name, value in _PRIVATE.items():

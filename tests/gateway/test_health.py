@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -50,6 +51,15 @@ def problems_while_ticking(journal, gateway, wanted, epoch=0, **figures):
 def test_each_kind_of_lag_comes_and_goes(journal, gateway, figures, said):
     problems_while_ticking(journal, gateway, [])
     assert said in problems_while_ticking(journal, gateway, ["lag"], **figures)
+
+
+def test_a_command_that_a_shutdown_cuts_off_gets_an_answer_that_clients_retry(journal, tmp_path):
+    with Gateway(journal.kafka, tmp_path).start() as stopping, ThreadPoolExecutor() as pool:
+        answer = pool.submit(stopping.request, "POST", "/v1/nodes/n1/drain")
+        until(lambda: "rota_gateway_commands_waiting 1" in stopping.http.get("/metrics").text)
+        assert stopping.stop() == 0
+        assert (answer.result().status_code, "stopped" in answer.result().text) == (504, True)
+        assert "Traceback" not in stopping.log()
 
 
 def test_the_ticks_of_a_deposed_leader_do_not_count_and_a_command_is_told_why_it_waited(journal, gateway):
