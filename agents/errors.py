@@ -7,6 +7,8 @@ from rota.schemas.base.errors import REVOKED, ReportableError
 if TYPE_CHECKING:  # a shim imports this module without the installed packages
     from rota.schemas.messages.reports import Declined
 
+DISK_IS_FULL = "is full; make room"
+
 
 class AgentError(ReportableError):
     """The agent cannot run. Its tasks are left alone."""

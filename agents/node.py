@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rota.agents.errors import AgentError, StartError
+from rota.agents.errors import DISK_IS_FULL, AgentError, StartError
 from rota.agents.files.operations import FileOperations
 from rota.agents.host.machine import Machine
 from rota.agents.keeper import family
@@ -339,7 +339,7 @@ class Node:
         self._commit_is_scheduled = False
         self._record_boot()
         if not self._state_store.save():
-            cause = f"the disk of {self._folder.path} is full; make room"
+            cause = f"the disk of {self._folder.path} {DISK_IS_FULL}"
             while spawns := self._keeper.withdraw_spawns():  # failing one start may promote a prefetched job
                 now = time.monotonic()
                 self._handle_events([Exited(each.rank_id, each.task, now, error=cause) for each in spawns])

@@ -1,15 +1,17 @@
 """After a rank has failed, find out whether the node is to blame."""
 
 import errno
+import os
 import subprocess
 import tempfile
 
-from rota.agents.errors import StartError
+from rota.agents.errors import DISK_IS_FULL, StartError
 from rota.agents.hooks.base import Hook, has_succeeded
 from rota.agents.runtimes.context import RankContext
 from rota.schemas.messages.reports import SelfTest
 
 SELF_TEST_SECONDS = 10.0
+_FULL_DISK_TEXTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), DISK_IS_FULL)
 
 
 class FaultsHook(Hook):
@@ -28,7 +30,9 @@ class FaultsHook(Hook):
         if gpu := next(faulty, None):
             rank_state.gpu_fault = f"{gpu.label} failed: {gpu.fault}"
         elif rank_state.reason == "start_error":
-            rank_state.self_test = self._self_test(context)
+            # The disk may have room again by now, so a test would pass and the failure count against the node.
+            was_full = any(text in rank_state.message for text in _FULL_DISK_TEXTS)
+            rank_state.self_test = "disk_full" if was_full else self._self_test(context)
 
     def _self_test(self, context: RankContext) -> SelfTest:
         """Do what every start needs, with nothing that the job chose."""

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
-from rota.agents.errors import StartError
+from rota.agents.errors import DISK_IS_FULL, StartError
 from rota.agents.hooks.runner import HookRunner
 from rota.agents.keeper import family
 from rota.agents.keeper.wire import Event, Exited, Forget, Greeting, Orphaned, Started, Wrote
@@ -122,7 +122,7 @@ class Reconciler(RankTable[RankRunner]):
     def _begin(self, rank: RankRunner) -> None:
         try:
             if not self._services.state_store.has_disk_space():
-                raise StartError(f"the disk of {self._services.folder.path} is full; make room")
+                raise StartError(f"the disk of {self._services.folder.path} {DISK_IS_FULL}")
             environment.check(rank.start.launch)
             self._check_gpus(rank.start)
             self._choose_ports(rank)
