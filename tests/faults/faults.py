@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import shutil
 import signal
@@ -23,6 +24,7 @@ from tests.faults.hosts import Host
 from tests.support import waiting
 
 EFFECT_TIMEOUT_SECONDS = 240
+OVERDUE_SECONDS = 30
 
 
 class Faults:
@@ -35,6 +37,7 @@ class Faults:
         self._admin = Admin(cluster.kafka)
         self._producer = Producer(cluster.kafka)
         self._spare_host = Host(2)
+        self._rejoining_since = {}
 
     # The processors
 
@@ -292,6 +295,13 @@ class Faults:
                 self.kill_agent(rng, rng.choice(cluster.agents))
         cluster.release = None
 
+    def wait_for_overdue_nodes(self):
+        """A wiped node is accepted after a silence that each new leader times afresh, so one must lead for a while."""
+        while (
+            min(self._rejoining_since.copy().values(), default=math.inf) < time.monotonic() - OVERDUE_SECONDS
+        ):
+            time.sleep(0.5)
+
     def _leader_and_standby(self):
         def settled():
             if not all(processor.get("/readyz") for processor in self.cluster.processors):
@@ -349,9 +359,13 @@ class Faults:
         """
         since, lease_end = len(self.journal.facts), time.time() + LOST_SECONDS - HEARTBEAT_SECONDS
         yield
-        joined = until(
-            lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again"
-        )
+        self._rejoining_since[agent.name] = time.monotonic()
+        try:
+            joined = until(
+                lambda: self.journal.of("node.joined", since, node=agent.name), "it did not join again"
+            )
+        finally:
+            del self._rejoining_since[agent.name]
         self.fault_windows.append(FaultWindow(agent.name, lease_end, joined[0]["written"], whole_node=True))
 
     def _wait_for_placement(self):

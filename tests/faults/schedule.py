@@ -80,6 +80,8 @@ class Schedule:
             time.sleep(max(rng.uniform(0.5, 1.5), due - time.monotonic()))
             if len(self.misfires) >= MAX_MISFIRES:
                 return
+            if kind in _SERVERS:
+                self._faults.wait_for_overdue_nodes()
             with self._target(kind, rng) as target:
                 name = " ".join([time.strftime("%T"), kind, *(agent.name for agent in target)])
                 started = time.monotonic()
