@@ -1,5 +1,4 @@
 PYTHON ?= python3
-SEEDS ?= 1 2 3 4
 BIN := .venv/bin
 
 # The slow tests: they install Rota afresh, start brokers of their own, kill servers, or drive other programs.
@@ -8,6 +7,8 @@ LONG_TESTS := tests/packaging tests/gateway/test_doctor.py tests/gateway/test_ta
 PYTORCH_TESTS := tests/integration/test_pytorch.py
 SLURM_TESTS := tests/differential
 CONTAINER_TESTS := tests/containers
+CHAOS := $(BIN)/python -m tests.faults.chaos
+BROKER_FAULTS := kill_broker kill_all_brokers fill_broker_disk
 # The faults that are run again on short jobs, which nodes prefetch.
 PREFETCH_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
@@ -48,15 +49,17 @@ lint: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	@.ci/packages
-	for seed in $(SEEDS); do $(BIN)/python -m tests.faults.chaos --seed $$seed --faults 500 --jobs 5000 --upgrade || exit; done
-	$(BIN)/python -m tests.faults.chaos --pace 4 --faults 10 --jobs 5000 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
+	$(CHAOS) --seed 1 --faults 500 --jobs 5000 --upgrade
+	$(CHAOS) --seed 2 --faults 500 --jobs 5000 --upgrade
+	$(CHAOS) --seed 3 --faults 500 --jobs 5000 --pace 1.5 $(addprefix --skip=,$(BROKER_FAULTS))
+	$(CHAOS) --seed 4 --faults 500 --jobs 15000 --pace 1.5 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
 
 # Injects each kind of fault once, then checks that the checker notices a guarantee that is broken on purpose.
 chaos-short: .venv/installed-dev
 	@.ci/packages
-	$(BIN)/python -m tests.faults.chaos --faults 1 --jobs 300 --pace 40 --upgrade
-	$(BIN)/python -m tests.faults.chaos --break fencing --pace 4 --faults 2 --jobs 100
-	$(BIN)/python -m tests.faults.chaos --break deduplication --pace 4 --faults 1 --jobs 100
+	$(CHAOS) --faults 1 --jobs 300 --pace 40 --upgrade
+	$(CHAOS) --break fencing --pace 4 --faults 2 --jobs 100
+	$(CHAOS) --break deduplication --pace 4 --faults 1 --jobs 100
 
 soak: .venv/installed-dev
 	@.ci/packages
@@ -71,6 +74,7 @@ bench: .venv/installed-bench
 	@.ci/packages
 	$(BIN)/python -m benchmarks.peers
 
+# Keep the pins installable on Debian 12's Python, 3.11.2: pip would otherwise search for a solution without end.
 constraints: .venv/installed-bench
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 

@@ -62,7 +62,9 @@ def run(options):
     folder = Path(tempfile.mkdtemp(prefix="rota-chaos-"))
     print(f"Seed {options.seed}; logs in {folder}", flush=True)
     patch, fault, expected = SABOTAGE.get(options.sabotage, ("", None, None))
-    kinds = [fault] if fault else options.only
+    kinds = (
+        [fault] if fault else [kind for kind in options.only or schedule.KINDS if kind not in options.skip]
+    )
     cluster = FaultCluster(folder, patch, full=not expected, old=options.upgrade)
     journal = follow(cluster)
     until(lambda: len({fact["node"] for fact in journal.of("node.joined")}) == NODES, START_SECONDS)
@@ -125,6 +127,9 @@ def parse_options():
     )
     parser.add_argument(
         "--only", action="append", choices=schedule.KINDS, metavar="FAULT", help="may be repeated"
+    )
+    parser.add_argument(
+        "--skip", action="append", default=[], choices=schedule.KINDS, metavar="FAULT", help="may be repeated"
     )
     parser.add_argument(
         "--break", dest="sabotage", choices=SABOTAGE, help="succeed only if the checker then fails"
