@@ -81,7 +81,7 @@ class Workspaces:
 
     def chown_for_container(self, folder: Path, owner: Owner | None) -> None:
         """Let a container's user write what the agent has made as root. Under `run_as` the account made it."""
-        if owner is not None and not self._run_as and os.geteuid() == 0:
+        if owner is not None and not self._run_as and os.geteuid() == 0 and os.path.lexists(folder):
             _change_owner(folder, owner)
 
     def publish(self, start: Start, owner: Owner | None) -> None:

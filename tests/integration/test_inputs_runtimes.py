@@ -1,6 +1,7 @@
 """Inputs, resuming and `persist` in every runtime, with and without `--run-as`."""
 
 import contextlib
+import shutil
 from typing import NamedTuple
 
 import pytest
@@ -103,6 +104,17 @@ def test_an_attempt_finds_exactly_what_the_last_one_left(nodes, pair, tmp_path):
     assert found == [["only-1", "trail"], ["only-2", "trail"]]
     get_outputs(client, f"{number}/train", tmp_path)
     assert contents(tmp_path) == {"trail": f"{pair.first}\n{pair.second}\n{pair.first}\n", "only-3": ""}
+
+
+def test_an_attempt_starts_although_what_the_last_one_left_is_gone(nodes, pair):
+    client = nodes.users[ONE]
+    with drained(nodes, pair.second):
+        number = run(client, "failed", train=pair.job(f"ls {OUT}; touch {OUT}/half; [ $ROTA_ATTEMPT = 2 ]"))
+    shutil.rmtree(nodes.folder / pair.first / "outputs" / str(number))
+    with drained(nodes, pair.first):
+        client.retry(number)
+        ended(client, number)
+    assert "half" not in output(client, f"{number}/train", attempt=2)
 
 
 def test_persist_stores_private_files(nodes, pair, tmp_path):
