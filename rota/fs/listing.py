@@ -18,6 +18,7 @@ FOLDER_FLAGS = os.O_RDONLY | DIRECTORY | NOFOLLOW
 FILE_FLAGS = os.O_RDONLY | NOFOLLOW | NONBLOCK
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 """The errors of opening a path that a running job has removed, or replaced with a link."""
+MAX_LISTINGS = 3
 
 
 @contextmanager
@@ -41,12 +42,24 @@ def list_folder(top: int, skip: Callable[[str], bool] | None = None) -> list[Ent
 
     `skip` leaves out top-level names. Raises ValueError for more than `MAX_OUTPUT_FILES` entries.
     """
+    for _ in range(MAX_LISTINGS):
+        # A file that vanishes during a listing may have a successor, such as the next checkpoint, that it lacks too.
+        entries, is_whole = _list_once(top, skip)
+        if is_whole:
+            break
+    return entries
+
+
+def _list_once(top: int, skip: Callable[[str], bool] | None) -> tuple[list[Entry], bool]:
     entries: list[Entry] = []
-    pending = [b""]
+    pending, is_whole = [b""], True
     while pending:
         prefix = pending.pop()
         with opened_folder(prefix.rstrip(b"/") or b".", top) as folder:
-            for entry in _children(folder, prefix, None if prefix else skip) if folder is not None else ():
+            for entry in [None] if folder is None else _children(folder, prefix, None if prefix else skip):
+                if entry is None:
+                    is_whole = False
+                    continue
                 entries.append(entry)
                 if entry.kind == "folder":
                     pending.append(entry.path + b"/")
@@ -54,10 +67,11 @@ def list_folder(top: int, skip: Callable[[str], bool] | None = None) -> list[Ent
                     raise ValueError(
                         f"a job's folder has over {MAX_OUTPUT_FILES:,} files; pack some into archives"
                     )
-    return entries
+    return entries, is_whole
 
 
-def _children(folder: int, prefix: bytes, skip: Callable[[str], bool] | None) -> Iterator[Entry]:
+def _children(folder: int, prefix: bytes, skip: Callable[[str], bool] | None) -> Iterator[Entry | None]:
+    """Yields None for each name that a running job has just removed."""
     for name in os.listdir(folder):
         if name.startswith(DRAFT_PREFIX) or (skip and skip(name)):
             continue
@@ -69,8 +83,8 @@ def _children(folder: int, prefix: bytes, skip: Callable[[str], bool] | None) ->
                 yield Entry(path, "folder", mode=status.st_mode & 0o777)
             elif stat.S_ISLNK(status.st_mode):
                 yield Entry(path, "link", target=os.fsencode(os.readlink(name, dir_fd=folder)))
-        except FileNotFoundError:  # a running job has just removed the file
-            pass
+        except FileNotFoundError:
+            yield None
 
 
 def make_links_relative(entries: list[Entry], experiment_dir: Path, job: str) -> None:

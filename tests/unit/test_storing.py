@@ -135,3 +135,15 @@ def test_the_first_format_is_still_read():
         (b"step", "folder", 0, b"", 0),
         (b"step/\xff", "file", 3, b"", 1),
     ]
+
+
+def test_a_checkpoint_that_is_replaced_while_the_folder_is_listed_does_not_leave_it_empty(tmp_path):
+    (tmp_path / "step-1").touch()
+
+    def replace_first(name):
+        if name == "step-1":
+            (tmp_path / "step-1").rename(tmp_path / "step-2")
+        return False
+
+    with opened_folder(tmp_path) as folder:
+        assert [entry.path for entry in list_folder(folder, replace_first)] == [b"step-2"]
