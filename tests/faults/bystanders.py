@@ -11,7 +11,10 @@ from tests.support.waiting import until
 
 COLLECT_EVERY_SECONDS = 10
 START_TIMEOUT_SECONDS = 240
-_COUNT = f"for ((n = 1; n <= {TERMINAL_LINES}; n++)); do echo $n; ((n % 20)) || sleep 0.5; done"
+# Without stderr, where bash would report a `sleep` that is killed with the job.
+_COUNT = (
+    f"exec 2>/dev/null; for ((n = 1; n <= {TERMINAL_LINES}; n++)); do echo $n; ((n % 20)) || sleep 0.5; done"
+)
 
 
 class Bystanders:
