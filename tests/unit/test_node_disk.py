@@ -245,6 +245,7 @@ def test_expired_outputs_go_unless_spared_running_or_written_by_a_later_attempt(
     assert sorted(os.listdir(folder.path)) == ["b", "grid.1", "grid.2"]
 
 
+@pytest.mark.root
 def test_a_node_that_was_short_needs_more_room_to_resume(tmp_path):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m,nr_inodes=1000", "tmpfs", tmp_path], check=True)
 

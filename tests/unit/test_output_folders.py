@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.agents.files.folders import ExperimentFolder, JobFolder, Record, Source
+from rota.agents.files.folders import MAX_CLOCK_ERROR_SECONDS, ExperimentFolder, JobFolder, Record, Source
 from tests.support.files import contents, write
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "outputs-v1"
@@ -43,7 +43,7 @@ def test_two_experiments_with_one_id_never_share_a_folder(tmp_path, first_stamp)
 
 def test_a_folder_of_the_first_release_is_its_experiments_and_no_later_ones(tmp_path):
     write(tmp_path / "42", {"main/model": "old"})
-    os.utime(tmp_path / "42", (EARLIER, EARLIER))
+    os.utime(tmp_path / "42", (EARLIER - MAX_CLOCK_ERROR_SECONDS,) * 2)
     assert ExperimentFolder(tmp_path, 42, None).find() == tmp_path / "42"
     ExperimentFolder(tmp_path, 42, LATER).remove()
     assert contents(claimed(tmp_path, LATER).path) == {}
@@ -90,3 +90,16 @@ def test_the_first_format_is_still_read(tmp_path):
     assert (folder.is_used_by("n1"), folder.is_used_by("n2")) == (True, False)
     assert (job.read().sources, contents(job.path)) == ([Source(2, "n2")], {"step": "2\n"})
     assert contents(job.find(1).path) == {"step": "1\n"}
+
+
+@pytest.mark.parametrize(
+    ("submitted_later_s", "is_own"), [(-10, True), (4, True), (600, True), (86_400, False)]
+)
+def test_a_clock_that_is_behind_the_leaders_does_not_disown_a_folder(tmp_path, submitted_later_s, is_own):
+    (tmp_path / "17" / "train").mkdir(parents=True)
+    folder = ExperimentFolder(tmp_path, 17, (tmp_path / "17").stat().st_mtime + submitted_later_s)
+    assert (folder.find() / "train").exists() == is_own
+
+    folder.claim_path()
+    assert (tmp_path / "17" / "train").exists() == is_own
+    assert (tmp_path / "17.history-first" / "train").exists() != is_own

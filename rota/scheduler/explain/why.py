@@ -151,7 +151,9 @@ def _under_way(state: State, attempt: Attempt, now: float) -> str:
     if eviction := maintenance.eviction(state, attempt, now):
         text += f" {eviction}"
     if attempt.outdated:
-        text += " A job that it depends on was retried or did not succeed, so this attempt does not count."
+        text += (
+            " A job that it depends on was retried or did not succeed, so it will run again or be skipped."
+        )
     silent = [name for name in names if name in state.nodes and state.nodes[name].contact != "heard"]
     return f"{text} Nothing has been heard from {listed(silent)} lately." if silent else text
 
