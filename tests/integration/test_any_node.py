@@ -107,7 +107,7 @@ def nodes_of(attempt):
 
 
 def assert_succeeded_apart(experiment):
-    """Each job ran on another node than one of the jobs that it needs, and than its own last attempt."""
+    """Each job ran on another node than one of the jobs that it needs, and than its own failed attempt."""
     assert experiment.user != "admin"
     if not any(job.attempts for job in experiment.jobs) and experiment.state == "cancelled":
         return
@@ -118,7 +118,9 @@ def assert_succeeded_apart(experiment):
         assert bool(needed) == bool(needs[job.group])
         assert not needed or any(nodes_of(each) != nodes_of(job.attempts[-1]) for each in needed), job
         for earlier, later in itertools.pairwise(job.attempts):
-            assert len(later.ranks) > 1 or nodes_of(earlier) != nodes_of(later), job
+            # After a success, a job runs again only behind its dependencies, which take any number of turns.
+            if (earlier.reason, earlier.exit_code) != ("exit", 0):
+                assert len(later.ranks) > 1 or nodes_of(earlier) != nodes_of(later), job
 
 
 def assert_told_to_ship_code(experiments):

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import shutil
 import signal
 import subprocess
@@ -99,7 +100,8 @@ def succeed(client, number):
 
 def assert_ran_on_whole_inputs(client, number):
     succeed(client, number)
-    assert output(client, f"{number}/use") == output(client, f"{number}/make") != ""
+    printed = re.sub(r"\[rota: fetching .* so far]\n", "", output(client, f"{number}/use"))
+    assert printed == output(client, f"{number}/make") != ""
 
 
 def events(client, kind, **filters):
