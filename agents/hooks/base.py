@@ -89,9 +89,5 @@ def file_owner(context: RankContext) -> Owner | None:
     return container_user(context) if context.start.shape.runtime == "image" else context.account.owner
 
 
-def has_succeeded(context: RankContext) -> bool:
-    return (context.rank_state.reason, context.rank_state.exit_code) == ("exit", 0)
-
-
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

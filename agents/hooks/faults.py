@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 
 from rota.agents.errors import DISK_IS_FULL, StartError
-from rota.agents.hooks.base import Hook, has_succeeded
+from rota.agents.hooks.base import Hook
 from rota.agents.runtimes.context import RankContext
 from rota.schemas.messages.reports import SelfTest
 
@@ -19,7 +19,7 @@ class FaultsHook(Hook):
 
     def needs_poststop(self, context: RankContext) -> bool:
         return context.rank_state.reason == "start_error" or (
-            bool(context.start.gpus) and not has_succeeded(context)
+            bool(context.start.gpus) and not context.rank_state.has_succeeded
         )
 
     def poststop(self, context: RankContext) -> None:

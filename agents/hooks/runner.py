@@ -7,7 +7,7 @@ import time
 from rota.agents.errors import StartError
 from rota.agents.files.leases import experiment_lease
 from rota.agents.hooks.attachments import AttachmentsHook
-from rota.agents.hooks.base import Hook, has_succeeded
+from rota.agents.hooks.base import Hook
 from rota.agents.hooks.code import CodeHook
 from rota.agents.hooks.environment.build import EnvironmentHook
 from rota.agents.hooks.environment.search_paths import SearchPathsHook
@@ -132,4 +132,4 @@ def _poststop(hooks: list[Hook], context: RankContext) -> str | None:
             failure = failure or f"the job ran, but {error}"
         except Exception:
             log.exception("%s failed after %s", type(hook).__name__, context.start.job)
-    return failure if has_succeeded(context) else None
+    return failure if context.rank_state.has_succeeded else None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rota.agents.errors import StartError
 from rota.agents.files.gateway_client import FilesError
-from rota.agents.hooks.base import Hook, file_owner, has_succeeded
+from rota.agents.hooks.base import Hook, file_owner
 from rota.agents.runtimes.context import RankContext
 
 
@@ -21,7 +21,7 @@ class SyncHook(Hook):
             context.mounts.append(str(copy))
 
     def needs_poststop(self, context: RankContext) -> bool:
-        return context.start.workspace.sync is not None and has_succeeded(context)
+        return context.start.workspace.sync is not None and context.rank_state.has_succeeded
 
     def poststop(self, context: RankContext) -> None:
         try:

@@ -171,7 +171,8 @@ class RankTable(ABC, Generic[R]):
         """A successor starts only after the success here of the job that it needs, with no inputs left to fetch."""
         if needs := rank.start.needs:
             before = self.ranks.get((*needs, 0))
-            if before is None or not _has_succeeded(before.rank_state) or rank.start.inputs_revision:
+            is_met = before and before.rank_state.phase == "ended" and before.rank_state.has_succeeded
+            if not is_met or rank.start.inputs_revision:
                 rank.stop("declined", f"It was sent ahead to follow {needs[0]}, and could not.")
                 return
         self._begin(rank)
@@ -191,7 +192,3 @@ class RankTable(ABC, Generic[R]):
     def _retire(self, rank: R) -> None:
         self._ended.append(rank)
         self._on_ended(rank)
-
-
-def _has_succeeded(rank_state: RankState) -> bool:
-    return (rank_state.phase, rank_state.reason, rank_state.exit_code) == ("ended", "exit", 0)

@@ -88,6 +88,10 @@ class RankState(Struct, omit_defaults=True):
     gpu_fault: str = ""
     self_test: SelfTest | None = None
 
+    @property
+    def has_succeeded(self) -> bool:
+        return (self.reason, self.exit_code) == ("exit", 0)
+
 
 class Change(Struct, omit_defaults=True):
     """One line of the state store: what changed since the line before. Ranks are keyed by rank id."""
