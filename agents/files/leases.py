@@ -27,18 +27,21 @@ class Leases:
         self._exclusive: set[str] = set()
 
     @contextmanager
-    def shared(self, name: str) -> Iterator[None]:
+    def shared(self, name: str, timeout_s: float | None = None) -> Iterator[bool]:
+        """Gives False, and holds nothing, if another has the exclusive lease for longer than `timeout_s`."""
         with self._changed:
-            self._changed.wait_for(lambda: name not in self._exclusive)
-            self._shared[name] += 1
+            is_held = self._changed.wait_for(lambda: name not in self._exclusive, timeout_s)
+            if is_held:
+                self._shared[name] += 1
         try:
-            yield
+            yield is_held
         finally:
-            with self._changed:
-                self._shared[name] -= 1
-                if not self._shared[name]:
-                    del self._shared[name]
-                    self._changed.notify_all()
+            if is_held:
+                with self._changed:
+                    self._shared[name] -= 1
+                    if not self._shared[name]:
+                        del self._shared[name]
+                        self._changed.notify_all()
 
     @contextmanager
     def exclusive(self, name: str, timeout_s: float | None = 0.0) -> Iterator[bool]:
