@@ -1,5 +1,7 @@
 """Queries about nodes, the queue, and why a job waits."""
 
+import re
+
 from msgspec.structs import replace
 
 from rota.api.problems import Problem
@@ -17,6 +19,8 @@ from rota.schemas.spec.policy import Actor
 
 QUEUE_SHOWN = 200
 NOTED_WAIT_SECONDS = 2.0
+
+_JOB_REFERENCE = re.compile(r"(?<![\w/.-])([0-9]{1,15})/[\w.@+-]*[\w@+-]")
 
 
 def node(view: ClusterView, actor: Actor, name: str) -> views.Node:
@@ -61,10 +65,23 @@ def why(view: ClusterView, actor: Actor, ref: Ref) -> views.Why:
         state = job_state(group, start, {}) if ref.group and stop - start == 1 else experiment.state
         return views.Why(state=state, summary=f"{ref} waits for nothing: it has ended ({state}).{waited}")
     found = explain.why(view.state, ref, view.now)
-    found.summary += waited
+    found.summary = _without_unseen_jobs(view, actor, found.summary) + waited
+    for each in found.nodes:
+        each.reason = _without_unseen_jobs(view, actor, each.reason)
     wants_gpus = any(group.spec.shape.gpus and "queued" in group.jobs for group, _, _ in spans)
     waits = wants_gpus and (ref.cell is None or found.state == "queued")
     return replace(found, idle_gpus=idle_gpus(view, actor)) if waits else found
+
+
+def _without_unseen_jobs(view: ClusterView, actor: Actor, text: str) -> str:
+    """An explanation names the jobs in the way. Leave out those of projects that the caller's token may not see."""
+
+    def shown(reference: re.Match[str]) -> str:
+        experiment = view.state.experiments.get(int(reference[1]))
+        is_seen = experiment is None or actor.sees(experiment.spec.project)
+        return reference[0] if is_seen else "another project's job"
+
+    return _JOB_REFERENCE.sub(shown, text)
 
 
 def _past_wait(view: ClusterView, experiment: Experiment, group: Group, index: int) -> str:
