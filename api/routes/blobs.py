@@ -82,12 +82,15 @@ async def get_blob(context: RequestContext) -> Response:
     if (size := await asyncio.to_thread(blobs.size, digest)) is None:
         raise missing
 
-    def attachment_owner() -> str | None:
+    def opened() -> IO[bytes]:
         try:
-            with blobs.open(digest) as file:
-                return attachments.owner_of(file.read(attachments.MAX_HEADER_BYTES))
+            return blobs.open(digest)
         except FileNotFoundError:  # it has just been collected
             raise missing from None
+
+    def attachment_owner() -> str | None:
+        with opened() as file:
+            return attachments.owner_of(file.read(attachments.MAX_HEADER_BYTES))
 
     actor = context.actor
     if actor.role not in ("agent", "admin") or actor.projects:
@@ -102,10 +105,12 @@ async def get_blob(context: RequestContext) -> Response:
         if await asyncio.to_thread(blobs.size, digest) is None:
             raise missing
 
-    def blocks() -> Iterator[bytes]:
-        with blobs.open(digest) as file:
-            while block := file.read(_BLOCK_BYTES):
-                yield block
-
-    content = iter(()) if context.request.method == "HEAD" else blocks()
+    # The blob is opened before the status is sent, so that one collected meanwhile is a 404 and not a cut-off body.
+    content = iter(()) if context.request.method == "HEAD" else _blocks(await asyncio.to_thread(opened))
     return StreamingResponse(content, headers={"Content-Length": str(size)}, media_type=BYTES)
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while block := file.read(_BLOCK_BYTES):
+            yield block

@@ -104,6 +104,15 @@ def test_a_blob_comes_back_by_its_digest(gateway):
     assert gateway.fetch(path, "agent").content == data
 
 
+def test_a_blob_that_cannot_be_opened_is_refused_before_its_body(gateway):
+    digest = hashlib.sha256(b"unreadable").hexdigest()
+    assert gateway.request("PUT", f"/v1/blobs/{digest}", "agent", content=b"unreadable").status_code == 201
+    [stored] = gateway.home.glob(f"blobs/*/{digest}")
+    stored.unlink()
+    stored.mkdir()
+    assert_problem(gateway.fetch(f"/v1/blobs/{digest}", "agent"), 503)
+
+
 def test_a_page_of_another_origin_cannot_use_the_session(gateway):
     given = gateway.request("POST", "/v1/session").headers["set-cookie"]
     gateway.http.cookies.clear()
