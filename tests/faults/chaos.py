@@ -18,6 +18,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -227,10 +228,9 @@ def gather(cluster, clients, faults, followed, timeout_s):
 
 def experiment_states(clients, gateway, journal):
     numbers = [fact["experiment"] for fact in journal.of("experiment.submitted")]
-    answers = (
-        (number, clients.request(gateway, "GET", f"/v1/experiments/{number}?limit=1")) for number in numbers
-    )
-    return {number: body["state"] for number, (status, body) in answers if status == 200}
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda n: clients.request(gateway, "GET", f"/v1/experiments/{n}?limit=1"), numbers)
+        return {n: body["state"] for n, (status, body) in zip(numbers, answers, strict=True) if status == 200}
 
 
 def leftovers():

@@ -258,10 +258,16 @@ class Faults:
         subprocess.run(
             ["cp", "-a", original, folder], stderr=subprocess.DEVNULL
         )  # files come and go meanwhile
-        clone.start()
-        try:
+
+        def last_words():
+            """An agent that starts while Kafka is down exits, so the clone is then started again."""
+            clone.start()
             until(lambda: clone.process.poll() is not None, "the clone was not refused")
-            assert "Another agent" in clone.last_log_line(), clone.last_log_line()
+            return "does not answer" not in clone.last_log_line() and clone.last_log_line()
+
+        try:
+            said = until(last_words, "Kafka never answered the clone")
+            assert "Another agent" in said, said
         finally:
             clone.end(SIGKILL)
             end_keeper(folder)
