@@ -11,7 +11,7 @@ from rota.sdk.client import Client
 from rota.sdk.errors import Refused
 from tests.support.browser import PHONE
 from tests.support.cluster import Cluster
-from tests.support.doctor import small_disk
+from tests.support.disks import small_disk
 from tests.support.waiting import until
 
 TABS = ("health", "people", "tokens", "policy", "disk")
@@ -152,7 +152,7 @@ def test_a_forced_cancel_ends_a_job_that_ignores_term(tab, cluster):
 
 
 def test_a_node_says_why_it_is_short_of_disk_and_is_revoked_with_its_join_token(tab, cluster):
-    with small_disk(cluster.folder / "lent", 100) as disk:
+    with small_disk(cluster.folder / "lent", 100, "mode=711") as disk:
         agent = cluster.add_agent("lent", "--min-free-disk", "50M")
         (disk / "filler").write_bytes(bytes(60 << 20))
         expect(tab.visit("").locator(".node", has_text="lent")).to_contain_text("short of disk")

@@ -17,8 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from rota.config.load import to_environment
 from rota.local.access import certificates
 from tests.faults import patches
-from tests.faults.hosts import HUB, Host, small_disk
+from tests.faults.hosts import HUB, Host
 from tests.support.brokers import Brokers
+from tests.support.disks import mount_small_disk
 from tests.support.docker import DockerEngine
 from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
@@ -146,7 +147,7 @@ class FaultCluster:
         self.deleted_blobs = folder / "deleted-blobs"
         self.deleted_blobs.mkdir()
         for index in range(3):
-            small_disk(folder / f"broker-{index}", BROKER_DISK_MB)
+            mount_small_disk(folder / f"broker-{index}", BROKER_DISK_MB)
         self.token, self._agent_token = secrets.token_hex(16), secrets.token_hex(16)
         overrides = _BROKER_TIMEOUTS | (broker_settings or {})
         self.brokers = Brokers(
@@ -162,7 +163,7 @@ class FaultCluster:
         ports = (urlsplit(gateway.url).port for gateway in self.gateways)
         self._proxies = [Proxy(port, HUB, TRANSFER_BYTES_PER_SECOND) for port in ports]
         for number in range(NODES):
-            small_disk(self.disk(f"node{number}"), NODE_DISK_MB)
+            mount_small_disk(self.disk(f"node{number}"), NODE_DISK_MB)
         self.docker = DockerEngine().__enter__() if full else None
         self.agents = [
             self.agent(f"node{number}", Host(10 + number), f"node{number}") for number in range(NODES)

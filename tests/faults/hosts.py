@@ -48,10 +48,5 @@ class Host:
         _ip(f"link set {self._link} master hub up")
 
 
-def small_disk(folder, megabytes):
-    folder.mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder], check=True)
-
-
 def _ip(*commands, within=()):
     subprocess.run([*within, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)

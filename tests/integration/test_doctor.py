@@ -10,8 +10,9 @@ import pytest
 
 from rota.schemas.http.doctor import CHECKS
 from tests.support.cluster import NODE, Cluster
+from tests.support.disks import small_disk
 from tests.support.docs import run_page
-from tests.support.doctor import amiss, other_machine, small_disk
+from tests.support.doctor import amiss, other_machine
 from tests.support.waiting import free_port, until
 
 
@@ -19,7 +20,7 @@ from tests.support.waiting import free_port, until
 def patient(broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("doctor")
     with (
-        small_disk(folder / "blobs", 20),
+        small_disk(folder / "blobs", 20, "mode=711"),
         Cluster(folder, "--blobs", folder / "blobs", broker=broker) as cluster,
     ):
         yield cluster
@@ -60,7 +61,7 @@ def test_a_new_cluster_passes_every_check_at_once(patient):
 
 
 def test_a_node_with_a_wrong_clock_another_release_and_little_disk(patient, tmp_path):
-    with small_disk(patient.folder / "odd", 200) as disk:
+    with small_disk(patient.folder / "odd", 200, "mode=711") as disk:
         agent = patient.add_agent(
             "odd", "--min-free-disk", "12M", env=other_machine(tmp_path, clock_s=-90.5, release="0.1.9")
         )

@@ -11,6 +11,7 @@ import pytest
 
 from rota.sdk.client import Client
 from tests.support.cluster import Cluster
+from tests.support.disks import small_disk
 from tests.support.docker import IMAGE
 from tests.support.environments import BUILDING, LOCAL, is_running, nap, run, submit, version_of
 from tests.support.files import write
@@ -36,17 +37,16 @@ def guarded(broker, docker_engine, top):
     flags = (*FLAGS, "--state-dir", top / "state", "--secrets-dir", top / "secrets")
     disk = write(top / "state" / "environments", {})
     write(top / "secrets" / ONE, {"WHEELS": str(top / "private-wheels")})
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=711", "tmpfs", disk], check=True)
-    try:
-        with Cluster(top / "cluster", *flags, broker=broker, env=docker_engine.env) as cluster:
-            cluster._state_folders.add(top / "state")
-            cluster.users = {
-                user: Client(cluster.url, cluster.json("token", "create", user, "--role", "member")["token"])
-                for user in (ONE, TWO)
-            }
-            yield cluster
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+    with (
+        small_disk(disk, 8, "mode=711"),
+        Cluster(top / "cluster", *flags, broker=broker, env=docker_engine.env) as cluster,
+    ):
+        cluster._state_folders.add(top / "state")
+        cluster.users = {
+            user: Client(cluster.url, cluster.json("token", "create", user, "--role", "member")["token"])
+            for user in (ONE, TWO)
+        }
+        yield cluster
 
 
 @pytest.fixture(autouse=True)

@@ -3,13 +3,13 @@
 import os
 import shutil
 import signal
-import subprocess
 
 import pytest
 
 from rota.agents.files.trees import walk
 from rota.sdk.client import Client
 from tests.support.cluster import Cluster
+from tests.support.disks import small_disk
 from tests.support.environments import BUILDING, LOCAL, run, version_of
 from tests.support.files import write
 from tests.support.waiting import until
@@ -25,16 +25,15 @@ OUT, EXP = '"$ROTA_OUTPUT_DIR"', '"$ROTA_EXPERIMENT_DIR"'
 def pair(broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("disks")
     disk = write(folder / SMALL, {})
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], check=True)
-    try:
-        with Cluster(folder, "--cpus", "8", broker=broker, env={"ROTA_UNREACHABLE_SECONDS": "8"}) as cluster:
-            cluster.disk = disk
-            cluster.small = cluster.add_agent(
-                SMALL, "--cpus", "4", "--min-free-disk", "8M", "--sample-seconds", "0.2"
-            )
-            yield cluster
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+    with (
+        small_disk(disk, 64),
+        Cluster(folder, "--cpus", "8", broker=broker, env={"ROTA_UNREACHABLE_SECONDS": "8"}) as cluster,
+    ):
+        cluster.disk = disk
+        cluster.small = cluster.add_agent(
+            SMALL, "--cpus", "4", "--min-free-disk", "8M", "--sample-seconds", "0.2"
+        )
+        yield cluster
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from rota.schemas.messages.reports import TaskEnded, TaskStarted
 from rota.streams.kafka.topics import ensure_topics
 from tests.support.brokers import Brokers
 from tests.support.cluster import NODE
+from tests.support.disks import small_disk
 from tests.support.node import Node, processes_with, wait_for
 from tests.support.waiting import until
 
@@ -218,23 +219,20 @@ def test_a_wrong_clock_changes_no_duration(kafka, tmp_path):
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    folder = tmp_path / "state"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "rota-test", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+def state_disk(tmp_path):
+    with small_disk(tmp_path / "state", 4) as folder:
+        yield folder
 
 
-def test_on_a_full_disk_jobs_go_on_and_exits_are_reported(kafka, tmp_path, small_disk):
+def test_on_a_full_disk_jobs_go_on_and_exits_are_reported(kafka, tmp_path, state_disk):
     with Node(kafka, tmp_path) as node:
         long = node.run(f"{wait_for(tmp_path / 'go')}; exit 5").started()
         flood = node.run("echo first; yes | head -c 20000000; exit 3")
         assert flood.outcome == ("exit", 3) and flood.log.startswith(b"first\ny\n")
         assert "lost to a full disk" in flood.ended().message
-        node.until(lambda: not os.listdir(small_disk / "private" / "logs"))
+        node.until(lambda: not os.listdir(state_disk / "private" / "logs"))
 
-        filler = small_disk / "filler"
+        filler = state_disk / "filler"
         subprocess.run(f"cat /dev/zero > {filler}", shell=True, capture_output=True)
         refusal = node.until(lambda: node.run("true").ended().message)
         assert "is full" in refusal

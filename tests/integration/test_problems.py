@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 from contextlib import contextmanager
 
 import httpx
@@ -12,20 +11,19 @@ import pytest
 
 from rota.api.health import KINDS
 from tests.support.cluster import Cluster
+from tests.support.disks import small_disk
 from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
-def small_disk(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("disk")
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+def blob_disk(tmp_path_factory):
+    with small_disk(tmp_path_factory.mktemp("disk"), 16) as folder:
+        yield folder
 
 
 @pytest.fixture(scope="module")
-def troubled(broker, small_disk, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("problems"), "--blobs", small_disk, broker=broker) as cluster:
+def troubled(broker, blob_disk, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("problems"), "--blobs", blob_disk, broker=broker) as cluster:
         yield cluster
 
 
@@ -87,31 +85,28 @@ def test_one_of_two_gateways_down_is_a_problem(troubled):
     assert status["leader"] and ["127.0.0.1:1 " in each["message"] for each in status["problems"]] == [True]
 
 
-def test_a_full_disk_is_named_by_status_and_by_what_fails_on_it(troubled, small_disk, tmp_path):
+def test_a_full_disk_is_named_by_status_and_by_what_fails_on_it(troubled, blob_disk, tmp_path):
     number = troubled.json("run", "--", "echo weights > $ROTA_OUTPUT_DIR/model")["id"]
-    login = {"ROTA_HOME": str(small_disk), "ROTA_TOKEN": troubled.token}
+    login = {"ROTA_HOME": str(blob_disk), "ROTA_TOKEN": troubled.token}
     with pytest.raises(OSError, match="No space"):
-        (small_disk / "filler").write_bytes(bytes(17 << 20))
+        (blob_disk / "filler").write_bytes(bytes(17 << 20))
     try:
-        assert f"The disk of {small_disk} is full" in status_with(troubled, "disk")[1]
+        assert f"The disk of {blob_disk} is full" in status_with(troubled, "disk")[1]
         said = troubled.rota("login", troubled.url, status=2, env=login).stderr
-        assert f"{small_disk}/client.json: No space left on device; free some space" in said
-        said = troubled.rota("backup", small_disk / "all.zip", status=2).stderr
-        assert f"{small_disk}/all.zip" in said and "No space left" in said and ".all.zip." not in said
-        assert [path.name for path in small_disk.iterdir() if path.is_file()] == ["filler"]
+        assert f"{blob_disk}/client.json: No space left on device; free some space" in said
+        said = troubled.rota("backup", blob_disk / "all.zip", status=2).stderr
+        assert f"{blob_disk}/all.zip" in said and "No space left" in said and ".all.zip." not in said
+        assert [path.name for path in blob_disk.iterdir() if path.is_file()] == ["filler"]
         for role in (
-            ("gateway", "--port", "0", "--gateway-dir", small_disk / "gateway"),
-            ("agent", "--name", "other", "--state-dir", small_disk / "agent"),
+            ("gateway", "--port", "0", "--gateway-dir", blob_disk / "gateway"),
+            ("agent", "--name", "other", "--state-dir", blob_disk / "agent"),
         ):
             said = troubled.rota(*role, status=2).stderr
             assert "Traceback" not in said and str(role[-1]) in said.splitlines()[-1], said
     finally:
-        (small_disk / "filler").unlink()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "ro,size=1m", "tmpfs", tmp_path], check=True)
-    try:
+        (blob_disk / "filler").unlink()
+    with small_disk(tmp_path, 1, "ro"):
         said = troubled.rota("get", number, tmp_path, status=2).stderr
-    finally:
-        subprocess.run(["umount", tmp_path], check=True)
     assert f"{tmp_path}/model: Read-only file system" in said
 
 

@@ -16,6 +16,7 @@ from rota.agents.keeper.launch import end_keeper
 from rota.schemas.http.outputs import BLOCK_BYTES, JobOutputs
 from rota.sdk.files import get_outputs
 from tests.support.cluster import NODE, Cluster
+from tests.support.disks import small_disk
 from tests.support.files import contents
 from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
@@ -214,10 +215,7 @@ def test_a_checkpoint_that_is_being_rewritten_stays_in_the_copies(two_nodes, cli
 
 
 def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(two_nodes, client, add_node):
-    disk = two_nodes.folder / "small"
-    disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", disk], check=True)
-    try:
+    with small_disk(two_nodes.folder / "small", 40) as disk:
         small = add_node("small")
         # One of the two parts would fit, and they come from different nodes.
         make = {
@@ -242,8 +240,6 @@ def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(two_nodes, 
         succeed(client, client.submit({"jobs": jobs}).id)
         assert events(client, "node.unreachable", node="small") == []
         small.close()
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_a_cancelled_transfer_leaves_nothing_on_the_receiver(two_nodes, client):

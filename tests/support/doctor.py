@@ -1,12 +1,8 @@
 """Conditions for `rota doctor` to find, and ways to read what it found."""
 
-import subprocess
-from contextlib import contextmanager
-
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from rota.streams.kafka.admin import Admin
-from tests.support.privileges import require_root
 
 
 def other_machine(folder, clock_s=0, release=None):
@@ -19,17 +15,6 @@ def other_machine(folder, clock_s=0, release=None):
         (metadata := folder / f"rota-{release}.dist-info").mkdir()
         (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: rota\nVersion: {release}\n")
     return {"PYTHONPATH": str(folder)}
-
-
-@contextmanager
-def small_disk(folder, megabytes):
-    require_root()
-    folder.mkdir(exist_ok=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=711", "tmpfs", folder], check=True)
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def set_topic(kafka, topic, settings):

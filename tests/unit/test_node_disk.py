@@ -25,6 +25,7 @@ from rota.agents.state.store import RankState
 from rota.api.readers.node_disks import _count_shared_once
 from rota.config.agent import AgentSettings
 from rota.schemas.messages.file_operations import RemoveOutputs
+from tests.support.disks import small_disk
 from tests.support.files import write
 
 KB, MB, DAY = 1024, 1 << 20, 86_400
@@ -247,12 +248,10 @@ def test_expired_outputs_go_unless_spared_running_or_written_by_a_later_attempt(
 
 @pytest.mark.root
 def test_a_node_that_was_short_needs_more_room_to_resume(tmp_path):
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m,nr_inodes=1000", "tmpfs", tmp_path], check=True)
-
     def is_short(least=None):
         return [bool(shortage([tmp_path], least, resuming=resuming)) for resuming in (False, True)]
 
-    try:
+    with small_disk(tmp_path, 20, "nr_inodes=1000"):
         for free, expected in (
             (2 * MB, [False, False]),
             (1200 * KB, [False, True]),
@@ -266,8 +265,6 @@ def test_a_node_that_was_short_needs_more_room_to_resume(tmp_path):
         for number in range(995):
             (tmp_path / str(number)).touch()
         assert shortage([tmp_path], None, resuming=False).endswith("needs 15 free inodes")
-    finally:
-        subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
 @pytest.mark.parametrize("keys", [{"min_free_disk": "5"}, {"min_free_disk": "-1G"}, {"cache_age": "soon"}])
