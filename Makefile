@@ -12,19 +12,21 @@ BROKER_FAULTS := kill_broker kill_all_brokers fill_broker_disk
 # The faults that are run again on short jobs, which nodes prefetch.
 PREFETCH_FAULTS := kill_agent kill_leader kill_keeper cut_off_node_past_its_lease race_cancels fill_disk
 
-.PHONY: install demo test test-long test-slurm test-pytorch test-containers lint chaos chaos-short soak soak-short bench constraints
+.PHONY: install demo packages test test-long test-slurm test-pytorch test-containers lint chaos chaos-short chaos-once chaos-broken soak soak-short bench constraints
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/rota demo
 
-test: .venv/installed-dev
+# Installs the programs that the tests drive.
+packages: .venv/installed-dev
 	@.ci/packages
+
+test: packages
 	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS) $(PYTORCH_TESTS) $(SLURM_TESTS) $(CONTAINER_TESTS))
 
-test-long: .venv/installed-dev
-	@.ci/packages
+test-long: packages
 	$(BIN)/pytest -n 2 --dist loadfile $(LONG_TESTS)
 
 # Holds Rota's Slurm commands to Debian's Slurm, which it starts on loopback.
@@ -36,8 +38,7 @@ test-pytorch: .venv/installed-dev
 	$(BIN)/pytest $(PYTORCH_TESTS)
 
 # Runs jobs under Podman and rootless Docker, and builds the image on a base from debootstrap.
-test-containers: .venv/installed-dev
-	@.ci/packages
+test-containers: packages
 	@.ci/packages containers
 	$(BIN)/pytest $(CONTAINER_TESTS)
 
@@ -47,31 +48,31 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/installed-dev
-	@.ci/packages
+chaos: packages
 	$(CHAOS) --seed 1 --faults 500 --jobs 5000 --upgrade
 	$(CHAOS) --seed 2 --faults 500 --jobs 5000 --upgrade
 	$(CHAOS) --seed 3 --faults 500 --jobs 5000 --pace 1.5 $(addprefix --skip=,$(BROKER_FAULTS))
 	$(CHAOS) --seed 4 --faults 500 --jobs 15000 --pace 1.5 --brief $(addprefix --only=,$(PREFETCH_FAULTS))
 
-# Injects each kind of fault once, then checks that the checker notices a guarantee that is broken on purpose.
-chaos-short: .venv/installed-dev
-	@.ci/packages
+chaos-short: chaos-once chaos-broken
+
+# Injects each kind of fault once.
+chaos-once: packages
 	$(CHAOS) --faults 1 --jobs 300 --pace 40 --upgrade
+
+# Checks that the checker notices a guarantee that is broken on purpose.
+chaos-broken: packages
 	$(CHAOS) --break fencing --pace 4 --faults 2 --jobs 100
 	$(CHAOS) --break deduplication --pace 4 --faults 1 --jobs 100
 
-soak: .venv/installed-dev
-	@.ci/packages
+soak: packages
 	$(BIN)/python -m tests.soak.soak
 
 # A two-minute soak, with timers and retention shortened.
-soak-short: .venv/installed-dev
-	@.ci/packages
+soak-short: packages
 	$(BIN)/python -m tests.soak.soak --quick
 
-bench: .venv/installed-bench
-	@.ci/packages
+bench: .venv/installed-bench packages
 	$(BIN)/python -m benchmarks.peers
 
 # Keep the pins installable on Debian 12's Python, 3.11.2: pip would otherwise search for a solution without end.
