@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -99,8 +100,13 @@ class OutputsHook(Hook):
                 has_writers = not final or start.world_size > 1
                 if has_writers and not persisted.knows_last_copy:
                     if manifest := self._last_manifest(context, connection):
-                        with suppress(GatewayRefused):  # the manifest is gone: start with no earlier copy
+                        try:
                             persisted.copy.continue_from(connection, manifest)
+                        except GatewayRefused as refusal:
+                            # A node may read a manifest only once the journal has its report, so a later period tries
+                            # again. After any other refusal the manifest is gone, and there is no earlier copy.
+                            if refusal.status == HTTPStatus.FORBIDDEN and not final:
+                                return
                     persisted.knows_last_copy = True
                 being_written = files_being_written() if has_writers else set()
                 with acting_as(owner):

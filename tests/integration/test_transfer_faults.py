@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 import shutil
 import signal
@@ -45,6 +46,11 @@ class Node:
 
     def start(self):
         self.agent = self._cluster.add_agent(self.name, *self._flags, env=self._env)
+
+    def start_without_scheduler(self, join_token):
+        self.agent = self._cluster.add_agent(
+            self.name, *self._flags, env={"ROTA_JOIN": join_token}, wait=False
+        )
 
     def kill(self):
         self.agent.kill()
@@ -212,6 +218,33 @@ def test_a_checkpoint_that_is_being_rewritten_stays_in_the_copies(two_nodes, cli
     attempt = len(client.job(job).attempts)
     copy = until(lambda: [each for each in stored_files(client, job, attempt) if each != (1, 6)])
     assert copy == [(2, 6)]  # the marker, and the checkpoint as it was
+
+
+def test_a_restarted_agent_keeps_a_checkpoint_whose_copy_the_journal_still_lacks(two_nodes, client, tmp_path):
+    script = f"cd {OUT}; {gate(tmp_path / 'save')}; echo whole > last.pt; {gate(tmp_path / 'rewrite')}; "
+    script += f"exec 3> last.pt; touch marker {tmp_path}/open; {FOR_EVER}"
+    job = f"{client.submit({'jobs': {'train': on(SOURCE, script, persist='1s')}})}/train"
+    until(lambda: client.job(job).state == "running")
+    join_token, processor = two_nodes.json("join-token")["token"], two_nodes.pid("processor")
+    state_store = two_nodes.folder / SOURCE / "private" / "ledger"
+
+    def refusals():
+        return re.findall(r'"403"} (\S+)', httpx.get(f"{two_nodes.url}/metrics", trust_env=False).text)
+
+    os.kill(processor, signal.SIGSTOP)
+    try:
+        (tmp_path / "save").touch()
+        until(lambda: f'"job":"{job}","attempt":1,"manifest"' in state_store.read_text())
+        two_nodes.source.kill()
+        (tmp_path / "rewrite").touch()
+        until((tmp_path / "open").exists)
+        before = refusals()
+        two_nodes.source.start_without_scheduler(join_token)
+        until(lambda: refusals() != before)
+    finally:
+        os.kill(processor, signal.SIGCONT)
+    copy = until(lambda: [each for each in stored_files(client, job, 1) if each != (1, 6)])
+    assert copy == [(2, 6)]
 
 
 def test_inputs_that_do_not_fit_fail_the_job_and_leave_the_disk_free(two_nodes, client, add_node):

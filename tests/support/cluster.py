@@ -113,7 +113,7 @@ class Cluster:
         elsewhere = {key: "" for key in self.env if key.startswith("ROTA_") and key != "ROTA_CACHE"}
         elsewhere |= {
             "ROTA_HOME": str(self.folder / f"{name}-home"),
-            "ROTA_JOIN": self.json("join-token")["token"],
+            "ROTA_JOIN": (env or {}).get("ROTA_JOIN") or self.json("join-token")["token"],
         }
         joins = len(self._joins(name))
         flags = ("--name", name, "--state-dir", self.folder / name, *flags)
