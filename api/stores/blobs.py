@@ -97,9 +97,10 @@ class Blobs:
         shards = [entry for entry in entries if _SHARD.fullmatch(entry.name) and entry.is_dir()]
         is_own = all(entry in shards or entry.name in _OWN_FOLDERS for entry in entries)
         for entry in entries if is_own else shards:
-            if not is_private(entry):
-                for path in (*entry.rglob("*"), entry):
-                    restrict(path)
+            with suppress(FileNotFoundError):  # another gateway's collection has just emptied it
+                if not is_private(entry):
+                    for path in (*entry.rglob("*"), entry):
+                        restrict(path)
         if is_own:
             restrict(folder.resolve())
 

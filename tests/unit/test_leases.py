@@ -9,6 +9,7 @@ from rota.api.storage.lifetimes import DAY, HOUR, ended_leases
 from rota.api.stores import blob_records, leases
 from rota.api.stores.blobs import Blobs
 from rota.api.stores.leases import Lease, Sweep, SweepExpired
+from rota.fs.permissions import is_private
 from rota.projections.live.state import State
 from tests.support.core import Core
 
@@ -82,3 +83,13 @@ def test_what_root_writes_in_another_accounts_store_is_that_accounts(blobs):
     with leases.backing_up(blobs):
         blob_records.record_backup(blobs, blob_records.LastBackup(1.0, 2, 3))
         assert {path.stat().st_uid for path in blobs.folder.rglob("*")} == {65534}
+
+
+def test_a_gateway_starts_while_another_removes_an_emptied_folder_of_blobs(tmp_path, monkeypatch):
+    blobs = Blobs(str(tmp_path))
+    digest = blobs.put(b"garbage")
+    monkeypatch.setattr(
+        "rota.api.stores.blobs.is_private", lambda path: blobs.delete(digest) or is_private(path)
+    )
+    blobs.make_private()
+    assert list(tmp_path.iterdir()) == []
