@@ -18,8 +18,8 @@ from rota.api.stores.database import delete_database
 from rota.config.kafka import KafkaSettings
 from rota.projections.live.state import BrokenInvariant
 from rota.schemas.journal.facts import Fact
-from rota.streams.kafka.admin import Admin
-from rota.streams.kafka.errors import KafkaProblem
+from rota.streams.kafka.admin import TIMEOUT_SECONDS, Admin
+from rota.streams.kafka.errors import KafkaProblem, KafkaUnreachable
 from rota.streams.kafka.tail import Record, Tail
 from rota.streams.kafka.topics import JOURNAL
 
@@ -175,7 +175,12 @@ def _open_recorder(kafka: KafkaSettings, path: Path, end: int) -> Recorder:
     else:
         if _is_same_journal(kafka, recorder, end):
             return recorder
-        log.warning("%s was made from another journal, and is being rebuilt.", path)
+        log.warning(
+            "%s was made from another journal, and is being rebuilt. It had read %d records, and Kafka has %d.",
+            path,
+            recorder.acceptor.offset,
+            end,
+        )
         recorder.close()
     delete_database(path)
     return Recorder(path)
@@ -186,4 +191,6 @@ def _is_same_journal(kafka: KafkaSettings, recorder: Recorder, end: int) -> bool
     if not 0 < offset <= end:
         return offset == 0
     with Tail(kafka, JOURNAL, {0: offset - 1}) as tail:
-        return digest(next(tail.catch_up())[0].value) == recorder.digest
+        if not (records := tail.read(TIMEOUT_SECONDS, limit=1)):
+            raise KafkaUnreachable("Kafka did not serve the journal in time; check that it is running.")
+        return digest(records[0].value) == recorder.digest

@@ -92,25 +92,32 @@ class Admin:
 
     def first_offsets(self, topic: str) -> dict[int, int]:
         """For each partition, the offset of its oldest record."""
-        return self._offsets(topic, OffsetSpec.earliest())
+        return self._retry(lambda: self._known(topic, self._offsets(topic, OffsetSpec.earliest())))
 
     def end_offsets(self, topic: str) -> dict[int, int]:
         """For each partition, the offset that its next record will get."""
-        return self._offsets(topic, OffsetSpec.latest())
+        return self._retry(lambda: self._known(topic, self._offsets(topic, OffsetSpec.latest())))
 
     def offsets_at(self, topic: str, time_s: float) -> dict[int, int]:
         """For each partition, the first offset written at or after a Unix time, or else its end."""
         ends = self.end_offsets(topic)
-        found = self._offsets(topic, OffsetSpec.for_timestamp(max(0, int(time_s * 1000))))
+        found = self._retry(
+            lambda: self._offsets(topic, OffsetSpec.for_timestamp(max(0, int(time_s * 1000))))
+        )
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def _offsets(self, topic: str, spec: Any) -> dict[int, int]:
-        def request() -> dict[int, int]:
-            asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
-            answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
-            return {part.partition: self.result(answer).offset for part, answer in answers.items()}
+        asked = {TopicPartition(self.kafka.topic(topic), part): spec for part in self.partitions(topic)}
+        answers = self.client.list_offsets(asked, request_timeout=self.timeout_s)
+        return {part.partition: self.result(answer).offset for part, answer in answers.items()}
 
-        return self._retry(request)
+    def _known(self, topic: str, offsets: dict[int, int]) -> dict[int, int]:
+        """Refuse a negative offset, which stands for none. A reader would take it to mean that it has caught up."""
+        if min(offsets.values()) < 0:
+            raise KafkaUnreachable(
+                f"Kafka at {self.kafka.servers} gave no offset for {self.kafka.topic(topic)}; check its brokers."
+            )
+        return offsets
 
     def result(self, answer: "Future[T]") -> T:
         """Wait for an answer, without relying on librdkafka to time its request out."""

@@ -93,6 +93,14 @@ def test_a_reader_that_retention_has_passed_is_at_the_end_of_an_emptied_topic(ka
         assert read_all(tail) == [b"d"]
 
 
+def test_an_answer_without_an_offset_is_never_taken_for_the_end_of_a_topic(kafka, monkeypatch):
+    with Producer(kafka) as producer:
+        producer.submit(topics.JOURNAL, b"first").result()
+    ask, lacking = Admin._offsets, iter([{0: -1}])
+    monkeypatch.setattr(Admin, "_offsets", lambda *arguments: next(lacking, None) or ask(*arguments))
+    assert Admin(kafka).end_offsets(topics.JOURNAL) == {0: 1}
+
+
 def test_a_record_that_cannot_be_sent_is_reported(kafka):
     with Producer(kafka) as producer, pytest.raises(KafkaUnreachable, match="too large"):
         producer.submit(topics.LOGS, bytes(2 << 20)).result()
