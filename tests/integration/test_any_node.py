@@ -168,7 +168,7 @@ def test_a_page(isolated, path, tmp_path):
         "UV_FIND_LINKS": str(tmp_path),
         "UV_OFFLINE": "1",
     }
-    if any(re.search(r"\brota run\b", block.text) for block in blocks(page)):
+    if any(re.search(r"\brota run\b(?! --code)", block.text) for block in blocks(page)):
         with experiments_apart(isolated) as experiments, contextlib.suppress(AssertionError):
             run_page(isolated, page, env)
         assert_told_to_ship_code(experiments)
