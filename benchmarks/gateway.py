@@ -15,6 +15,7 @@ import psutil
 import uvloop
 from websockets.asyncio.client import connect
 
+from benchmarks.processes import cpu_seconds
 from rota import specfile
 from rota.api.server.run import allow_many_files
 from rota.schemas.base import codec
@@ -92,13 +93,9 @@ def timed(action, *args, **query):
     return time.perf_counter() - started
 
 
-def cpu_s(process):
-    return sum(process.cpu_times()[:2])
-
-
 def measure_replay(gateway, facts):
     seconds = timed(gateway.start)
-    spent_s = cpu_s(psutil.Process(gateway.process.pid))
+    spent_s = cpu_seconds(psutil.Process(gateway.process.pid))
     row(
         "rebuild from Kafka, process start included",
         f"{facts / seconds:,.0f} facts/s, {seconds:.1f} s",
@@ -143,9 +140,9 @@ def measure_queries(gateway, state):
         "usage",
         "usage?since=1h",
     ):
-        before_s = cpu_s(process)
+        before_s = cpu_seconds(process)
         times_ms = [1000 * timed(fetch, path) for _ in range(REPEATS)]
-        spent_ms = 1000 * (cpu_s(process) - before_s) / REPEATS
+        spent_ms = 1000 * (cpu_seconds(process) - before_s) / REPEATS
         middle_ms = statistics.median(times_ms)
         row(path, f"median {middle_ms:.0f} ms, worst {max(times_ms):.0f} ms, CPU {spent_ms:.0f} ms", "100 ms")
 
@@ -166,7 +163,7 @@ async def measure_sockets(gateway, journal, path, clients):
         return time.perf_counter()
 
     process = psutil.Process(gateway.process.pid)
-    delays, before_s = [], cpu_s(process)
+    delays, before_s = [], cpu_seconds(process)
     for change in range(CHANGES):
         name = f"probe-{path}-{change}."
         listening = asyncio.gather(*(received(socket, name.encode()) for socket in sockets))
@@ -181,7 +178,7 @@ async def measure_sockets(gateway, journal, path, clients):
         f"median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms",
         "250 ms",
     )
-    row("  the gateway's CPU time", f"{1000 * (cpu_s(process) - before_s) / CHANGES:.0f} ms a change")
+    row("  the gateway's CPU time", f"{1000 * (cpu_seconds(process) - before_s) / CHANGES:.0f} ms a change")
     own, workers = process.memory_info().rss, sum(child.memory_info().rss for child in process.children())
     row("  the gateway's memory", f"{own / 2**20:.0f} MB, and {workers / 2**20:.0f} MB in workers", "400 MB")
     for socket in sockets:

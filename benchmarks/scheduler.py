@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import standins
+from benchmarks.processes import cpu_seconds
 from rota.schemas.base import codec
 from rota.schemas.messages.commands import Command, Submit
 from rota.schemas.spec.experiment import MAX_JOBS
@@ -73,10 +74,6 @@ class Probe:
             self.read(left_s)
 
 
-def cpu_s(process):
-    return sum(process.cpu_times()[:2])
-
-
 def megabytes(process):
     return round(process.memory_info().rss / 1e6)
 
@@ -86,10 +83,10 @@ def row(name, figure, target=""):
 
 
 def measure_idle(probe, parts):
-    before = {name: cpu_s(process) for name, process in parts.items()}
+    before = {name: cpu_seconds(process) for name, process in parts.items()}
     probe.rest(5)
     for name, process in parts.items():
-        share = (cpu_s(process) - before[name]) / 5
+        share = (cpu_seconds(process) - before[name]) / 5
         row(f"Idle {name}", f"{share:.1%} of a core, {megabytes(process)} MB")
     waits_s = [probe.rest(0.02) or probe.submit() for _ in range(100)]
     row("A submission when idle, to its outcome", f"median {statistics.median(waits_s) * 1000:.1f} ms")
@@ -97,13 +94,13 @@ def measure_idle(probe, parts):
 
 def measure_load(probe, parts, options):
     work(probe, 2)
-    before = {name: cpu_s(process) for name, process in parts.items()}
+    before = {name: cpu_seconds(process) for name, process in parts.items()}
     began, ended = time.monotonic(), probe.ended
     waits_s = work(probe, options.seconds, options.finished)
     jobs, elapsed_s = probe.ended - ended, time.monotonic() - began
     row("Jobs from placed to ended", f"{jobs / elapsed_s:,.0f} a second", "must 4,000; goal 10,000")
     for name, process in parts.items():
-        figure = f"{(cpu_s(process) - before[name]) / jobs * 1e6:.0f} µs a job, {megabytes(process)} MB"
+        figure = f"{(cpu_seconds(process) - before[name]) / jobs * 1e6:.0f} µs a job, {megabytes(process)} MB"
         row(f"Cost in the {name}", figure, "under 1 GB" if name == "processor" else "")
     p99_s = statistics.quantiles(waits_s, n=100, method="inclusive")[98]
     figure = f"median {statistics.median(waits_s) * 1000:.0f} ms, p99 {p99_s * 1000:.0f} ms"
@@ -120,9 +117,9 @@ def work(probe, seconds, finished=0):
 
 
 def cost_us(probe, processor, jobs):
-    before, ended = cpu_s(processor), probe.ended
+    before, ended = cpu_seconds(processor), probe.ended
     work(probe, 0, ended + jobs)
-    return (cpu_s(processor) - before) / (probe.ended - ended) * 1e6
+    return (cpu_seconds(processor) - before) / (probe.ended - ended) * 1e6
 
 
 def measure_ratios(brokers, folder, options):

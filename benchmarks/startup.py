@@ -9,6 +9,7 @@ import time
 
 import psutil
 
+from benchmarks.processes import cpu_seconds
 from rota.agents.keeper.launch import keeper_pid
 from rota.local.kafka.distribution import ensure_distribution
 from tests.support.cluster import Cluster
@@ -35,10 +36,6 @@ def everything(cluster):
     if keeper := keeper_pid(cluster.home / "agent"):
         found["keeper"] = psutil.Process(keeper)
     return found
-
-
-def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
 
 
 def main():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.processes import cpu_seconds
 from rota.schemas.base import codec
 from rota.schemas.messages.commands import SetPolicy
 from rota.schemas.spec.policy import CLUSTER, Policy
@@ -54,10 +55,6 @@ def keep_timing(action, every_s, stop, timings):
 def starved_seconds(pid):
     """How long a process's main thread has spent runnable but waiting for a CPU."""
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
-
-
-def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
 
 
 def measure(bench, arguments):
